@@ -1,0 +1,19 @@
+//! The values that go in and come out, and the schema that describes them.
+
+mod array;
+mod attributes;
+pub(crate) mod cast;
+mod dtype;
+pub(crate) mod schema;
+mod steps;
+mod value;
+
+pub use array::Array;
+pub use attributes::{Attribute, Attributes};
+pub use dtype::{DType, Element};
+pub use schema::{Field, Schema};
+pub(crate) use steps::NamedValue;
+pub use steps::{Step, Steps};
+pub use value::Value;
+
+pub(crate) type Shape = smallvec::SmallVec<[usize; 4]>;

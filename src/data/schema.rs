@@ -1,0 +1,183 @@
+use std::collections::BTreeSet;
+use std::fmt::{self, Display};
+
+use super::DType;
+use crate::error::{Result, bail};
+use crate::limits::{MAX_FIELDS, MAX_RANK, MAX_VALUE_BYTES, check_name};
+
+pub(crate) const REWARD: &str = "reward";
+pub(crate) const TERMINATED: &str = "terminated";
+pub(crate) const TRUNCATED: &str = "truncated";
+pub(crate) const NEXT_PREFIX: &str = "next_";
+
+/// Whether `name` is `group` or lies under `group/`.
+pub(crate) fn is_within(name: &str, group: &str) -> bool {
+    name.strip_prefix(group).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// The name, type and per-step shape of one field.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Field {
+    pub(crate) name: String,
+    pub(crate) dtype: DType,
+    pub(crate) shape: Vec<usize>,
+    /// Whether `next_<name>` is folded into the following step.
+    pub(crate) has_next: bool,
+}
+
+impl Field {
+    /// Describes a field. Scalars, bytes and text have an empty shape.
+    pub fn new(name: impl Into<String>, dtype: DType, shape: &[usize]) -> Self {
+        Self { name: name.into(), dtype, shape: shape.to_vec(), has_next: false }
+    }
+
+    /// The name, with `/` between the levels of a nested one.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The shape of one step's value.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// Bytes per step, or `None` for bytes and text.
+    pub(crate) fn width(&self) -> Option<usize> {
+        let size = self.dtype.size()?;
+        Some(self.shape.iter().fold(size, |bytes, &side| bytes.saturating_mul(side)))
+    }
+
+    pub(crate) fn is_observation(&self) -> bool {
+        is_within(&self.name, "observation")
+    }
+
+    pub(crate) fn is_flag(&self) -> bool {
+        self.name == TERMINATED || self.name == TRUNCATED
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        check_name("field", &self.name)?;
+        let name = &self.name;
+        if self.shape.len() > MAX_RANK {
+            let rank = self.shape.len();
+            bail!(InvalidInput, "field {name:?} has {rank} axes; the limit is {MAX_RANK}");
+        }
+        match self.width() {
+            None if !self.shape.is_empty() => {
+                bail!(InvalidInput, "field {name:?} is {self}, but a step holds one {}", self.dtype)
+            }
+            Some(width) if width > MAX_VALUE_BYTES => bail!(
+                InvalidInput,
+                "field {name:?} is {self}, over the limit of {MAX_VALUE_BYTES} bytes a step"
+            ),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Prints the type and shape, as in `float32[17]`.
+impl Display for Field {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.shape.is_empty() {
+            return write!(formatter, "{}", self.dtype);
+        }
+        write!(formatter, "{}{:?}", self.dtype, self.shape)
+    }
+}
+
+/// The fields of a table, in the order given and followed by `terminated` and `truncated`, which
+/// every table has.
+///
+/// A `next_<field>` is not a field of its own, since it is stored once, as the following step's
+/// `<field>`.
+///
+/// ```
+/// use replaydb::{DType, Field, Schema};
+///
+/// let schema = Schema::new([
+///     Field::new("observation", DType::U8, &[84, 84]),
+///     Field::new("action", DType::I64, &[]),
+/// ])?;
+/// assert_eq!(schema.fields().len(), 4);
+/// # Ok::<(), replaydb::Error>(())
+/// ```
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Schema {
+    fields: Vec<Field>,
+}
+
+impl Schema {
+    /// Checks the fields against each other and against the limits.
+    pub fn new(fields: impl IntoIterator<Item = Field>) -> Result<Self> {
+        let given: Vec<Field> = fields.into_iter().take(MAX_FIELDS + 1).collect();
+        if given.len() > MAX_FIELDS {
+            bail!(InvalidInput, "a step has more than {MAX_FIELDS} fields, which is the limit");
+        }
+        let mut names = BTreeSet::new();
+        for field in &given {
+            field.check()?;
+            if !names.insert(field.name.as_str()) {
+                bail!(InvalidInput, "field {:?} is given twice", field.name);
+            }
+        }
+        let next_is_given = |field: &Field| names.contains(&*format!("{NEXT_PREFIX}{}", field.name));
+        // Next values are kept or dropped together, so other pairs fold only beside observations'.
+        let folds = given.iter().filter(|field| field.is_observation()).all(next_is_given);
+        let mut fields: Vec<Field> = given.iter().filter(|f| !f.is_flag()).cloned().collect();
+        for field in &mut fields {
+            let is_next = field.name.starts_with(NEXT_PREFIX);
+            field.has_next |= field.is_observation() || (folds && !is_next && next_is_given(field));
+        }
+        let folded: BTreeSet<String> = (fields.iter().filter(|field| field.has_next))
+            .map(|field| format!("{NEXT_PREFIX}{}", field.name))
+            .collect();
+        fields.retain(|field| !folded.contains(&field.name));
+        if fields.is_empty() {
+            bail!(InvalidInput, "a step needs at least one field besides its flags");
+        }
+        Ok(Self::from_stored(fields))
+    }
+
+    pub(crate) fn from_stored(mut fields: Vec<Field>) -> Self {
+        fields.extend([TERMINATED, TRUNCATED].map(|flag| Field::new(flag, DType::Bool, &[])));
+        Self { fields }
+    }
+
+    /// Every field.
+    pub fn fields(&self) -> &[Field] {
+        &self.fields
+    }
+
+    /// The field with this name.
+    pub fn field(&self, name: &str) -> Option<&Field> {
+        self.fields.iter().find(|field| field.name == name)
+    }
+
+    /// The fields that take up space in chunks. Flags live in the episode index instead.
+    pub(crate) fn stored(&self) -> &[Field] {
+        &self.fields[..self.fields.len() - 2]
+    }
+
+    pub(crate) fn has_observation(&self) -> bool {
+        self.fields.iter().any(Field::is_observation)
+    }
+
+    /// Whether both have the same fields, in any order.
+    pub(crate) fn agrees_with(&self, other: &Self) -> bool {
+        self.fields.len() == other.fields.len()
+            && self.fields.iter().all(|field| other.field(&field.name) == Some(field))
+    }
+}
+
+/// Prints each field, as in `observation float32[17], reward float32`.
+impl Display for Schema {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let fields: Vec<_> = self.fields.iter().map(|f| format!("{} {f}", f.name)).collect();
+        formatter.write_str(&fields.join(", "))
+    }
+}

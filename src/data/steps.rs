@@ -1,0 +1,92 @@
+use super::Value;
+
+pub(crate) type NamedValue<'a> = (&'a str, Value<'a>);
+
+/// One step for [`Table::add`](crate::Table::add).
+///
+/// ```
+/// let (before, after) = ([0.0f32, 0.1], [0.2f32, 0.3]);
+/// let step = replaydb::Step::new()
+///     .with("observation", &before)
+///     .with("action", 1i64)
+///     .with("reward", 0.5f32)
+///     .with("next_observation", &after)
+///     .with("terminated", false);
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Step<'a> {
+    pub(crate) values: Vec<NamedValue<'a>>,
+    pub(crate) priority: Option<f32>,
+    pub(crate) stream: u32,
+}
+
+impl<'a> Step<'a> {
+    /// A step on stream 0 with no fields yet.
+    pub fn new() -> Self {
+        Self { values: Vec::with_capacity(8), ..Self::default() }
+    }
+
+    /// Adds a field.
+    pub fn with(mut self, name: &'a str, value: impl Into<Value<'a>>) -> Self {
+        self.values.push((name, value.into()));
+        self
+    }
+
+    /// Gives the step a priority instead of the table's default.
+    pub fn priority(mut self, priority: f32) -> Self {
+        self.priority = Some(priority);
+        self
+    }
+
+    /// Chooses the stream: one for each environment or actor.
+    pub fn stream(mut self, stream: u32) -> Self {
+        self.stream = stream;
+        self
+    }
+}
+
+/// Consecutive steps of one stream for [`Table::extend`](crate::Table::extend). The leading axis
+/// of every value is time.
+///
+/// ```
+/// use replaydb::{Steps, Value};
+///
+/// let observations = [0.0f32; 3 * 17];
+/// let steps = Steps::new()
+///     .with("observation", Value::from(&observations).with_shape(&[3, 17]))
+///     .with("reward", &[0.0f32, 0.0, 1.0])
+///     .with("terminated", &[false, false, true]);
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Steps<'a> {
+    pub(crate) values: Vec<NamedValue<'a>>,
+    pub(crate) priorities: Option<&'a [f32]>,
+    pub(crate) stream: u32,
+}
+
+impl<'a> Steps<'a> {
+    /// Steps on stream 0 with no fields yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a field, with a row for each step.
+    pub fn with(mut self, name: &'a str, values: impl Into<Value<'a>>) -> Self {
+        self.values.push((name, values.into()));
+        self
+    }
+
+    /// Gives each step a priority instead of the table's default.
+    pub fn priorities(mut self, priorities: &'a [f32]) -> Self {
+        self.priorities = Some(priorities);
+        self
+    }
+
+    /// Chooses the stream: one for each environment or actor.
+    pub fn stream(mut self, stream: u32) -> Self {
+        self.stream = stream;
+        self
+    }
+}

@@ -1,0 +1,99 @@
+use std::fmt::{self, Display};
+use std::io;
+
+/// The result of any fallible replaydb call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What a caller can do about an [`Error`].
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An argument or a source file is wrong. Nothing was changed.
+    InvalidInput,
+    /// A file, table, checkpoint, episode or step does not exist.
+    NotFound,
+    /// The operating system refused a read or a write.
+    Io,
+    /// Stored bytes are damaged.
+    Corrupt,
+    /// The file was written by a newer replaydb.
+    Unsupported,
+    /// Another process is writing to the database.
+    Locked,
+    /// The database was opened read-only.
+    ReadOnly,
+    /// The database has been closed.
+    Closed,
+    /// No step in the table fits the sampler.
+    NothingToSample,
+    /// The caller stopped an import. Running it again goes on where it was.
+    Interrupted,
+}
+
+/// A failure, with a message that names the file, the place and the cause.
+#[derive(Clone, Debug)]
+pub struct Error(Box<(ErrorKind, String)>);
+
+impl Error {
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new((kind, message.into())))
+    }
+
+    /// The class of the failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.0
+    }
+
+    /// Puts `place` in front of the message.
+    #[cold]
+    pub(crate) fn at(mut self, place: impl Display) -> Self {
+        self.0.1 = format!("{place}: {}", self.0.1);
+        self
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0.1)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        let kind = match error.kind() {
+            io::ErrorKind::NotFound => ErrorKind::NotFound,
+            _ => ErrorKind::Io,
+        };
+        Self::new(kind, error.to_string())
+    }
+}
+
+/// Names where a failure happened.
+pub(crate) trait Context<T> {
+    fn at<P: Display>(self, place: impl FnOnce() -> P) -> Result<T>;
+}
+
+impl<T, E: Into<Error>> Context<T> for Result<T, E> {
+    fn at<P: Display>(self, place: impl FnOnce() -> P) -> Result<T> {
+        self.map_err(|error| error.into().at(place()))
+    }
+}
+
+/// Builds an [`Error`] from a kind and a format string.
+macro_rules! error {
+    ($kind:ident, $($message:tt)+) => {
+        $crate::error::Error::new($crate::error::ErrorKind::$kind, format!($($message)+))
+    };
+}
+
+/// Returns an [`Error`] built from a kind and a format string.
+macro_rules! bail {
+    ($($arguments:tt)+) => {
+        return Err($crate::error::error!($($arguments)+))
+    };
+}
+
+pub(crate) use {bail, error};
