@@ -19,7 +19,11 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
         bail!(InvalidInput, "a {what} name cannot be empty");
     }
     if name.len() > MAX_NAME_BYTES {
-        bail!(InvalidInput, "a {what} name has {} bytes; the limit is {MAX_NAME_BYTES}", name.len());
+        bail!(
+            InvalidInput,
+            "a {what} name has {} bytes; the limit is {MAX_NAME_BYTES}",
+            name.len()
+        );
     }
     Ok(())
 }

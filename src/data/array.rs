@@ -55,8 +55,12 @@ impl Array {
         &mut bytemuck::cast_slice_mut(&mut self.words)[..self.byte_len]
     }
 
-    pub(crate) fn items_mut(&mut self) -> &mut [Vec<u8>] {
-        &mut self.items
+    /// Sets one step's value, counting steps through all the leading axes.
+    pub(crate) fn set_row(&mut self, row: usize, value: &[u8]) {
+        match self.dtype.size() {
+            Some(_) => self.bytes_mut()[row * value.len()..][..value.len()].copy_from_slice(value),
+            None => self.items[row] = value.to_vec(),
+        }
     }
 }
 

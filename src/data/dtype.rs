@@ -72,6 +72,16 @@ impl DType {
         DTYPES.get(usize::from(tag)).map(|entry| entry.0)
     }
 
+    pub(crate) fn integer(size: u64, is_signed: bool) -> Option<Self> {
+        let position = [1, 2, 4, 8].iter().position(|&known| known == size)?;
+        Self::from_tag(if is_signed { Self::I8 } else { Self::U8 } as u8 + position as u8)
+    }
+
+    /// The IEEE float of this size.
+    pub(crate) fn float(size: u64) -> Option<Self> {
+        [Self::F16, Self::F32, Self::F64].into_iter().find(|f| f.size() == Some(size as usize))
+    }
+
     pub(crate) fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }

@@ -125,7 +125,8 @@ impl Schema {
                 bail!(InvalidInput, "field {:?} is given twice", field.name);
             }
         }
-        let next_is_given = |field: &Field| names.contains(&*format!("{NEXT_PREFIX}{}", field.name));
+        let next_is_given =
+            |field: &Field| names.contains(&*format!("{NEXT_PREFIX}{}", field.name));
         // Next values are kept or dropped together, so other pairs fold only beside observations'.
         let folds = given.iter().filter(|field| field.is_observation()).all(next_is_given);
         let mut fields: Vec<Field> = given.iter().filter(|f| !f.is_flag()).cloned().collect();

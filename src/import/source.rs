@@ -31,11 +31,18 @@ pub(crate) trait Source: Send {
 }
 
 /// What a source holds, in the names of our data model.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Outline {
     pub steps: u64,
     /// Includes flags, of any numeric type, and `next_` fields where the source has them.
     pub fields: Vec<Field>,
     /// Entries that are not imported, each with the reason.
     pub left_out: Vec<String>,
+}
+
+impl Outline {
+    /// The decoded size of a step, with a guess for byte strings and text.
+    pub fn step_bytes(&self) -> usize {
+        self.fields.iter().map(|field| field.width().unwrap_or(256)).sum()
+    }
 }

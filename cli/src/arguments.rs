@@ -1,0 +1,120 @@
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+/// An embedded, transactional, on-disk replay database for reinforcement learning
+#[derive(Parser)]
+#[command(name = "replaydb", version)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print the result as one JSON document
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Add datasets to a table: all of them or none
+    ///
+    /// If it is interrupted or killed, the same command goes on where it was.
+    Import(Import),
+    /// Show the tables, their fields and the checkpoints
+    Info(Info),
+    /// Draw one uniform batch, and describe or save it
+    Sample(Sample),
+    /// Create, restore, list and delete checkpoints
+    Checkpoint(Checkpoint),
+}
+
+#[derive(Args)]
+pub struct Import {
+    /// The database, which is created if need be
+    pub db: PathBuf,
+    /// D4RL HDF5 files, NPZ files with the same keys, or folders of them
+    #[arg(required = true, value_name = "SOURCE")]
+    pub sources: Vec<PathBuf>,
+    /// The table, which is created if need be
+    #[arg(long, value_name = "NAME", default_value = "default")]
+    pub table: String,
+    /// Read every source as d4rl or npz [default: recognised by content]
+    #[arg(long, value_name = "F")]
+    pub format: Option<String>,
+    /// How many threads to use [default: one for each core]
+    #[arg(long, value_name = "N")]
+    pub threads: Option<NonZeroUsize>,
+    /// Check the sources and show what would be imported, but change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Also import sources that are already in the table
+    #[arg(long)]
+    pub again: bool,
+}
+
+#[derive(Args)]
+pub struct Info {
+    /// The database
+    pub db: PathBuf,
+    /// Show only this table
+    #[arg(long, value_name = "NAME")]
+    pub table: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Sample {
+    /// The database
+    pub db: PathBuf,
+    /// The table
+    #[arg(long, value_name = "NAME", default_value = "default")]
+    pub table: String,
+    /// How many samples to draw
+    #[arg(long, value_name = "N", default_value = "256")]
+    pub batch_size: NonZeroUsize,
+    /// Make the draw repeatable
+    #[arg(long, value_name = "S")]
+    pub seed: Option<u64>,
+    /// Draw this many consecutive steps of an episode, instead of transitions
+    #[arg(long, value_name = "L")]
+    pub slice_length: Option<NonZeroUsize>,
+    /// Save the batch, with its ids, as a NumPy .npz file
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Checkpoint {
+    /// The database
+    pub db: PathBuf,
+    #[command(subcommand)]
+    pub action: CheckpointAction,
+}
+
+#[derive(Subcommand)]
+pub enum CheckpointAction {
+    /// Keep the present state of all tables under a name
+    Create {
+        /// Its name, which must be new
+        name: String,
+        /// Then delete all but the newest N checkpoints
+        #[arg(long, value_name = "N")]
+        keep_last: Option<NonZeroUsize>,
+    },
+    /// Put the tables back as they were at a checkpoint
+    Restore {
+        /// The checkpoint
+        name: String,
+        /// Restore only this table; may be repeated
+        #[arg(long, value_name = "NAME")]
+        table: Vec<String>,
+    },
+    /// Go back to the state that the last restore displaced
+    Undo,
+    /// Delete a checkpoint, and free what only it held
+    Delete {
+        /// The checkpoint
+        name: String,
+    },
+    /// List the checkpoints, oldest first
+    List,
+}

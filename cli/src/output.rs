@@ -1,0 +1,47 @@
+//! What the commands share in printing.
+
+use std::io::{self, Write};
+
+use replaydb::{Field, Schema};
+use serde_json::{Value, json};
+
+pub type Outcome = Result<Report, Box<dyn std::error::Error>>;
+
+/// A command's result, for people and for programs.
+pub struct Report {
+    pub lines: Vec<String>,
+    pub json: Value,
+}
+
+/// Names come from users' files, so control characters in them are shown and not obeyed.
+pub fn line(mut out: impl Write, text: &str) -> io::Result<()> {
+    let show = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() };
+    writeln!(out, "{}", text.chars().map(show).collect::<String>())
+}
+
+pub fn notice(text: &str) {
+    // With stderr closed there is nowhere to say so.
+    let _ = line(io::stderr(), text);
+}
+
+/// As in `1,024 steps` and `1 step`.
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", indicatif::HumanCount(number), if number == 1 { "" } else { "s" })
+}
+
+/// Indented lines of two aligned columns.
+pub fn columns<'a>(rows: impl IntoIterator<Item = (&'a str, String)>) -> Vec<String> {
+    let rows: Vec<_> = rows.into_iter().collect();
+    let width = rows.iter().map(|row| row.0.chars().count()).max().unwrap_or(0);
+    rows.iter().map(|(name, rest)| format!("  {name:width$}  {rest}")).collect()
+}
+
+pub fn field_lines(schema: &Schema) -> Vec<String> {
+    columns(schema.fields().iter().map(|field| (field.name(), field.to_string())))
+}
+
+pub fn fields_json(schema: Option<&Schema>) -> Value {
+    let entry =
+        |f: &Field| (f.name().to_owned(), json!({"dtype": f.dtype().name(), "shape": f.shape()}));
+    schema.iter().flat_map(|schema| schema.fields()).map(entry).collect()
+}

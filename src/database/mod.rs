@@ -1,0 +1,106 @@
+//! The database: the public handle here, and what it owns in the submodules.
+
+mod background;
+mod catalog;
+mod checkpoint;
+mod engine;
+mod follow;
+mod options;
+mod session;
+
+use std::fmt::{self, Debug};
+use std::path::Path;
+use std::sync::Arc;
+
+pub use checkpoint::{CheckpointInfo, RestoreOptions};
+pub(crate) use engine::Engine;
+pub(crate) use follow::Freshness;
+pub use options::OpenOptions;
+pub(crate) use session::Session;
+
+use crate::error::Result;
+use crate::import::{Import, ImportSummary};
+use crate::table::{Table, TableOptions};
+
+/// One file of tables, priorities, samplers and checkpoints.
+///
+/// It closes when [`Self::close`] is called, or else when it and all its tables and samplers have
+/// been dropped. Either way it commits first, but only `close` can report a failure.
+pub struct Database {
+    session: Arc<Session>,
+    is_released: bool,
+}
+
+impl Database {
+    /// Opens or creates a database with the default [`OpenOptions`].
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::options().open(path)
+    }
+
+    /// The default settings, to change and then open with.
+    pub fn options() -> OpenOptions {
+        OpenOptions::default()
+    }
+
+    /// Gets a table, or creates it with no capacity. A read-only database only gets.
+    pub fn table(&self, name: &str) -> Result<Table> {
+        self.table_with(name, TableOptions::new())
+    }
+
+    /// Gets or creates a table. Fails if `options` contradict the stored ones.
+    pub fn table_with(&self, name: &str, options: TableOptions) -> Result<Table> {
+        Ok(Table { session: self.session.clone(), core: self.session.table(name, options)? })
+    }
+
+    /// Every table, oldest first.
+    pub fn tables(&self) -> Result<Vec<Table>> {
+        self.session.catch_up(Freshness::Latest)?;
+        let table = |core| Table { session: self.session.clone(), core };
+        Ok(self.session.tables.read().iter().cloned().map(table).collect())
+    }
+
+    /// Adds the steps of datasets to a table, which is created if need be: all of them or none.
+    ///
+    /// If it is interrupted or killed, the same import goes on where it was.
+    pub fn import(&self, table: &str, import: Import<'_>) -> Result<ImportSummary> {
+        import.run(&self.session, table)
+    }
+
+    /// Makes all tables, priorities and named samplers durable, as of one moment.
+    pub fn commit(&self) -> Result<()> {
+        self.session.commit()
+    }
+
+    /// Rises whenever step ids are rewound, by a restore or a crash. An id from an earlier epoch
+    /// may now mean another step.
+    pub fn epoch(&self) -> Result<u64> {
+        self.session.catch_up(Freshness::Latest)?;
+        Ok(self.session.catalog.lock().root.epoch)
+    }
+
+    /// The bytes that the file takes on disk. Its length is larger, because its end is sparse.
+    pub fn disk_bytes(&self) -> Result<u64> {
+        self.session.disk_bytes()
+    }
+
+    /// Commits and closes. Its tables and samplers fail from then on, unless another open of the
+    /// same file in this process still shares it.
+    pub fn close(mut self) -> Result<()> {
+        self.is_released = true;
+        self.session.release_and_close()
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        if !self.is_released {
+            self.session.release();
+        }
+    }
+}
+
+impl Debug for Database {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Database").field(&self.session.path).finish()
+    }
+}

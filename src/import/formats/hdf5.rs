@@ -1,0 +1,209 @@
+//! HDF5 as a container of flat arrays. Nothing else names the HDF5 library.
+
+use std::ops::Range;
+use std::path::Path;
+
+use bytemuck::cast_slice_mut;
+use parking_lot::Mutex;
+use rayon::prelude::*;
+use rust_hdf5::{DatatypeMessage, H5Dataset, H5File, Hdf5Error};
+
+use super::d4rl::{Entry, FlatSource, RowReader};
+use crate::data::{Array, DType};
+use crate::error::{Context, Error, Result, error};
+use crate::import::source::{Format, Source};
+
+const SIGNATURE: &[u8] = b"\x89HDF\r\n\x1a\n";
+/// About how much one parallel task decodes.
+const TASK_BYTES: usize = 256 << 10;
+
+pub(super) struct D4rlHdf5;
+
+impl Format for D4rlHdf5 {
+    fn name(&self) -> &'static str {
+        "d4rl"
+    }
+
+    fn recognises(&self, _: &Path, head: &[u8]) -> bool {
+        // A user block may come first.
+        let is_at = |offset| head.get(offset..).is_some_and(|rest| rest.starts_with(SIGNATURE));
+        [0, 512, 1024, 2048, 4096].into_iter().any(is_at)
+    }
+
+    fn open(&self, path: &Path, buffer_bytes: usize) -> Result<Box<dyn Source>> {
+        let file = H5File::options().no_locking().open(path).map_err(unreadable)?;
+        let entry = |name: String| {
+            let dataset = file.dataset(&name).map_err(unreadable).at(|| format!("{name:?}"))?;
+            let shape = dataset.shape().map_err(unreadable)?;
+            // Observations and next observations are the two large arrays.
+            let rows = reader(dataset, &shape, buffer_bytes / 2);
+            Ok(Entry { name, shape, rows })
+        };
+        let entries = file.dataset_names().map_err(unreadable)?.into_iter().map(entry);
+        Ok(Box::new(FlatSource::new(entries.collect::<Result<_>>()?)?))
+    }
+}
+
+fn unreadable(cause: Hdf5Error) -> Error {
+    error!(InvalidInput, "cannot read it as HDF5, so it may be cut off or damaged: {cause}")
+}
+
+fn dtype(datatype: &DatatypeMessage) -> Option<DType> {
+    Some(match *datatype {
+        DatatypeMessage::FixedPoint { size, signed, .. } => DType::integer(size.into(), signed)?,
+        DatatypeMessage::FloatingPoint { size: 2, mantissa_size: 7, .. } => DType::BF16,
+        DatatypeMessage::FloatingPoint { size, .. } => DType::float(size.into())?,
+        DatatypeMessage::Enum { ref base, ref members } => match dtype(base)? {
+            DType::I8 | DType::U8 if members.iter().map(|m| &*m.name).eq(["FALSE", "TRUE"]) => {
+                DType::Bool
+            }
+            base => base,
+        },
+        DatatypeMessage::FixedString { .. } | DatatypeMessage::VarLenString { .. } => DType::Text,
+        _ => return None,
+    })
+}
+
+fn reader(
+    dataset: H5Dataset,
+    shape: &[u64],
+    buffer_bytes: usize,
+) -> Result<(DType, Box<dyn RowReader>), String> {
+    let datatype = dataset.datatype().map_err(|cause| cause.to_string())?;
+    let unsupported = || format!("of the type {datatype}, which cannot be stored");
+    let dtype = dtype(&datatype).ok_or_else(unsupported)?;
+    let Some(element_bytes) = dtype.size() else {
+        return match shape.len() {
+            0 | 1 => Ok((dtype, Box::new(TextReader(dataset)))),
+            _ => Err("several texts a step, which cannot be stored".into()),
+        };
+    };
+    let row_bytes = shape.iter().skip(1).fold(element_bytes as u64, |n, &s| n.saturating_mul(s));
+    let row_bytes = row_bytes as usize;
+    let chunk = dataset.chunk_dims().unwrap_or_default();
+    // If a whole row of chunks does not fit the buffer, its chunks are inflated more than once.
+    let band = chunk.first().map_or(1, |&rows| rows.min((buffer_bytes / row_bytes.max(1)) as u64));
+    let tensor = Tensor {
+        dataset,
+        shape: shape.to_vec(),
+        element_bytes,
+        row_bytes,
+        band: band.max(1),
+        chunk_columns: chunk.get(1).copied().unwrap_or(u64::MAX).max(1),
+    };
+    Ok((dtype, Box::new(TensorReader { tensor, ahead: Vec::new(), ahead_rows: 0..0 })))
+}
+
+struct TextReader(H5Dataset);
+
+impl RowReader for TextReader {
+    fn read(&mut self, start: u64, out: &mut Array) -> Result<()> {
+        let texts = self.0.read_strings_slice(&[start], &[out.shape()[0] as u64]);
+        let texts = texts.map_err(unreadable)?.into_iter().take(out.shape()[0]);
+        texts.enumerate().for_each(|(row, text)| out.set_row(row, text.as_bytes()));
+        Ok(())
+    }
+}
+
+struct Tensor {
+    dataset: H5Dataset,
+    shape: Vec<u64>,
+    element_bytes: usize,
+    row_bytes: usize,
+    /// The rows of a chunk. h5py's chunks are often tall and a single column wide, so any part of
+    /// such a band costs as much to read as all of it.
+    band: u64,
+    /// A chunk's extent along the second axis.
+    chunk_columns: u64,
+}
+
+impl Tensor {
+    /// Decodes whole rows, in parallel.
+    fn read(&self, start: u64, out: &mut [u8]) -> Result<()> {
+        let band_bytes = self.band as usize * self.row_bytes;
+        let task_rows = self.band * (TASK_BYTES / band_bytes).max(1) as u64;
+        let tasks = out.par_chunks_mut(task_rows as usize * self.row_bytes).enumerate();
+        tasks.try_for_each(|(task, out)| self.read_band(start + task as u64 * task_rows, out))
+    }
+
+    fn read_band(&self, start: u64, out: &mut [u8]) -> Result<()> {
+        let rows = start..start + (out.len() / self.row_bytes) as u64;
+        let columns = self.shape.get(1).copied().unwrap_or(1);
+        if out.len() <= 8 * TASK_BYTES || self.chunk_columns >= columns {
+            return self.read_box(rows, 0..columns, out);
+        }
+        let (column_bytes, out) = (self.row_bytes / columns as usize, Mutex::new(out));
+        (0..columns.div_ceil(self.chunk_columns)).into_par_iter().try_for_each(|strip| {
+            let first = strip * self.chunk_columns;
+            let end = columns.min(first + self.chunk_columns);
+            let within_row = first as usize * column_bytes..end as usize * column_bytes;
+            let mut strip = Array::zeroed(DType::U8, &[rows.clone().count(), within_row.len()]);
+            self.read_box(rows.clone(), first..end, strip.bytes_mut())?;
+            let parts = strip.as_bytes().chunks_exact(within_row.len());
+            for (row, part) in out.lock().chunks_exact_mut(self.row_bytes).zip(parts) {
+                row[within_row.clone()].copy_from_slice(part);
+            }
+            Ok(())
+        })
+    }
+
+    /// The library converts to this machine's byte order, whatever type of that size it is given.
+    fn read_box(&self, rows: Range<u64>, columns: Range<u64>, out: &mut [u8]) -> Result<()> {
+        let (mut starts, mut counts) = (vec![0; self.shape.len()], self.shape.clone());
+        for (axis, range) in [rows, columns].into_iter().enumerate().take(self.shape.len()) {
+            (starts[axis], counts[axis]) = (range.start, range.end - range.start);
+        }
+        match self.element_bytes {
+            1 => self.dataset.read_slice_into::<u8>(out, &starts, &counts),
+            2 => self.dataset.read_slice_into::<u16>(cast_slice_mut(out), &starts, &counts),
+            4 => self.dataset.read_slice_into::<u32>(cast_slice_mut(out), &starts, &counts),
+            _ => self.dataset.read_slice_into::<u64>(cast_slice_mut(out), &starts, &counts),
+        }
+        .map_err(unreadable)
+    }
+}
+
+struct TensorReader {
+    tensor: Tensor,
+    /// The band in which the last read ended; in words, to align its elements.
+    ahead: Vec<u64>,
+    ahead_rows: Range<u64>,
+}
+
+impl TensorReader {
+    /// Fills as much of `out` as has been decoded already, and returns the rest.
+    fn copy_ahead<'a>(&self, start: &mut u64, out: &'a mut [u8]) -> &'a mut [u8] {
+        if !self.ahead_rows.contains(start) {
+            return out;
+        }
+        let offset = |row: u64| (row - self.ahead_rows.start) as usize * self.tensor.row_bytes;
+        let ready = &bytemuck::cast_slice(&self.ahead)[offset(*start)..offset(self.ahead_rows.end)];
+        let (now, later) = out.split_at_mut(out.len().min(ready.len()));
+        now.copy_from_slice(&ready[..now.len()]);
+        *start += (now.len() / self.tensor.row_bytes) as u64;
+        later
+    }
+}
+
+impl RowReader for TensorReader {
+    fn read(&mut self, mut start: u64, out: &mut Array) -> Result<()> {
+        let end = start + out.shape()[0] as u64;
+        let out = self.copy_ahead(&mut start, out.bytes_mut());
+        if out.is_empty() {
+            return Ok(());
+        }
+        let Tensor { band, row_bytes, .. } = self.tensor;
+        let mut last_band = start.max(end / band * band);
+        self.ahead_rows = last_band..end.next_multiple_of(band).min(self.tensor.shape[0]);
+        let ahead_bytes = (self.ahead_rows.end - last_band) as usize * row_bytes;
+        self.ahead.resize(ahead_bytes.div_ceil(8), 0);
+        let (whole_bands, rest) = out.split_at_mut((last_band - start) as usize * row_bytes);
+        let ahead = &mut cast_slice_mut(&mut self.ahead)[..ahead_bytes];
+        let tensor = &self.tensor;
+        let (a, b) =
+            rayon::join(|| tensor.read(start, whole_bands), || tensor.read(last_band, ahead));
+        a.and(b)?;
+        self.copy_ahead(&mut last_band, rest);
+        Ok(())
+    }
+}

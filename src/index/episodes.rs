@@ -1,0 +1,351 @@
+//! Which steps are live, and how they form episodes.
+//!
+//! Steps are numbered in the order of their arrival, whatever their stream.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use super::paged::{Paged, widen};
+
+/// A link that is neither of these is the distance to the episode's next step.
+const DEAD: u32 = 0;
+const LAST: u32 = u32::MAX;
+const EPISODES_PER_PAGE: usize = 1024;
+
+/// The flags of an episode's last step. With neither, the episode was cut.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub(crate) struct End {
+    pub terminated: bool,
+    pub truncated: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Membership {
+    /// The low bits of the episode's id.
+    episode: u32,
+    /// Counts up along the episode, and may wrap.
+    position: u32,
+}
+
+/// What decides which of an episode's steps a sampler may draw.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Outline {
+    /// Live steps.
+    pub len: u32,
+    /// Whether earlier steps have been evicted.
+    pub is_clipped: bool,
+    /// Whether the last step came with its next values.
+    pub has_next: bool,
+    pub end: Option<End>,
+}
+
+/// Step and row numbers are kept as their low 32 bits, to stay within 64 bytes an episode.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Episode {
+    pub outline: Outline,
+    pub stream: u32,
+    first_step: u32,
+    first_position: u32,
+    final_row: u32,
+    /// Every live step, if they are not consecutive.
+    #[expect(
+        clippy::box_collection,
+        reason = "most episodes have none, and stay 24 bytes smaller"
+    )]
+    scattered: Option<Box<VecDeque<u32>>>,
+}
+
+/// An episode that is neither open nor has a live step.
+static GONE: Episode = Episode {
+    outline: Outline { len: 0, is_clipped: false, has_next: false, end: None },
+    stream: 0,
+    first_step: 0,
+    first_position: 0,
+    final_row: 0,
+    scattered: None,
+};
+
+#[derive(Clone, Copy, Debug)]
+struct Stream {
+    last_episode: u64,
+    is_open: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Episodes {
+    /// The first live step, or `head` if there is none. While a log is replayed it may be ahead of
+    /// `head`, and steps before it are only counted.
+    pub oldest: u64,
+    pub head: u64,
+    pub live_steps: u64,
+    pub live_episodes: u64,
+    pub next_episode: u64,
+    pub next_final_row: u64,
+    links: Paged<u32>,
+    memberships: Paged<Membership>,
+    episodes: Paged<Episode, EPISODES_PER_PAGE>,
+    /// How many episodes each page of `episodes` holds.
+    page_counts: BTreeMap<u64, u32>,
+    streams: BTreeMap<u32, Stream>,
+    /// Encoded attributes by the last episode that they describe, with the first.
+    attributes: BTreeMap<u64, (u64, Box<[u8]>)>,
+}
+
+impl Episodes {
+    pub fn window(&self) -> Range<u64> {
+        self.oldest..self.head
+    }
+
+    #[inline]
+    pub fn has_holes(&self) -> bool {
+        self.live_steps != self.head.wrapping_sub(self.oldest)
+    }
+
+    #[inline]
+    pub fn is_live(&self, step: u64) -> bool {
+        self.window().contains(&step) && (!self.has_holes() || self.links.value(step) != DEAD)
+    }
+
+    #[inline]
+    pub fn prefetch_link(&self, step: u64) {
+        self.links.prefetch(step);
+    }
+
+    #[inline]
+    pub fn prefetch_membership(&self, step: u64) {
+        self.memberships.prefetch(step);
+    }
+
+    /// The step after a live one in its episode. A number that is no step is returned as it is.
+    #[inline]
+    pub fn following(&self, step: u64) -> Option<u64> {
+        let link = self.links.value(step);
+        (link != LAST).then_some(step + u64::from(link))
+    }
+
+    #[inline]
+    pub fn episode_of(&self, step: u64) -> u64 {
+        widen(self.memberships.value(step).episode, self.next_episode.saturating_sub(1 << 32))
+    }
+
+    /// A live step's episode id, and its index among that episode's live steps.
+    #[inline]
+    pub fn place_of(&self, step: u64) -> (u64, u32) {
+        let (id, position) = (self.episode_of(step), self.memberships.value(step).position);
+        (id, position.wrapping_sub(self.episode(id).first_position))
+    }
+
+    #[inline]
+    pub fn episode(&self, id: u64) -> &Episode {
+        self.episodes.get(id).unwrap_or(&GONE)
+    }
+
+    #[inline]
+    pub fn step_at(&self, episode: &Episode, index: u32) -> u64 {
+        let low = match &episode.scattered {
+            Some(steps) => steps[index as usize],
+            None => episode.first_step.wrapping_add(index),
+        };
+        widen(low, self.oldest)
+    }
+
+    /// Visits the steps at `indexes`, as ranges of consecutive ones.
+    #[inline]
+    pub fn for_each_run(
+        &self,
+        episode: &Episode,
+        indexes: Range<u32>,
+        mut visit: impl FnMut(Range<u64>),
+    ) {
+        if episode.scattered.is_some() {
+            indexes
+                .map(|index| self.step_at(episode, index))
+                .for_each(|step| visit(step..step + 1));
+        } else if !indexes.is_empty() {
+            let first = self.step_at(episode, indexes.start);
+            visit(first..first + indexes.len() as u64);
+        }
+    }
+
+    /// The row of an ended episode's final values.
+    pub fn final_row(&self, episode: &Episode) -> u64 {
+        widen(episode.final_row, self.next_final_row.saturating_sub(1 << 32))
+    }
+
+    /// The episodes that have live steps, by id.
+    pub fn iter(&self) -> impl Iterator<Item = (u64, &Episode)> {
+        let page_len = EPISODES_PER_PAGE as u64;
+        (self.page_counts.keys().flat_map(move |page| page * page_len..(page + 1) * page_len))
+            .map(|id| (id, self.episode(id)))
+            .filter(|(_, episode)| episode.outline.len > 0)
+    }
+
+    #[inline]
+    pub fn open_episode(&self, stream: u32) -> Option<u64> {
+        self.streams.get(&stream).filter(|state| state.is_open).map(|state| state.last_episode)
+    }
+
+    /// The stream's open episode, or else its last one if that is still live.
+    pub fn latest_episode(&self, stream: u32) -> Option<u64> {
+        self.streams.get(&stream).map(|state| state.last_episode)
+    }
+
+    pub fn stream_count(&self) -> usize {
+        self.streams.len()
+    }
+
+    /// Each stream that has an open episode, with that episode.
+    pub fn open_episodes(&self) -> impl Iterator<Item = (u32, u64)> {
+        let open = self.streams.iter().filter(|(_, state)| state.is_open);
+        open.map(|(&stream, state)| (stream, state.last_episode))
+    }
+
+    pub fn attributes(&self, id: u64) -> Option<&[u8]> {
+        let (_, (first, bytes)) = self.attributes.range(id..).next()?;
+        (*first <= id).then_some(bytes)
+    }
+
+    pub fn all_attributes(&self) -> impl Iterator<Item = &[u8]> {
+        self.attributes.values().map(|(_, bytes)| &**bytes)
+    }
+
+    /// Gives the same attributes to episodes that will be evicted in order.
+    pub(super) fn describe(&mut self, ids: Range<u64>, attributes: &[u8]) {
+        if !ids.is_empty() && self.episode(ids.end - 1).outline.len > 0 {
+            self.attributes.insert(ids.end - 1, (ids.start, attributes.into()));
+        }
+    }
+
+    /// Makes `id` the stream's open episode, with no steps yet.
+    pub(super) fn open(&mut self, stream: u32, id: u64, outline: Outline) {
+        *self.episodes.get_mut(id) = Episode { outline, stream, ..Episode::default() };
+        *self.page_counts.entry(id / EPISODES_PER_PAGE as u64).or_default() += 1;
+        self.streams.insert(stream, Stream { last_episode: id, is_open: true });
+        self.next_episode = self.next_episode.max(id + 1);
+    }
+
+    pub(super) fn append(&mut self, id: u64, count: u64, has_next: bool) {
+        let end = self.head + count;
+        let start = self.oldest.clamp(self.head, end);
+        let last = self.episode(id).outline.len.checked_sub(1);
+        let last = last.map(|index| self.step_at(self.episode(id), index));
+        let episode = self.episodes.get_mut(id);
+        episode.outline.has_next = has_next;
+        episode.outline.is_clipped |= start > self.head;
+        self.head = end;
+        if start == end {
+            return;
+        }
+        match last {
+            Some(last) => {
+                *self.links.get_mut(last) = (start - last) as u32;
+                if last + 1 != start && episode.scattered.is_none() {
+                    let earlier =
+                        (0..episode.outline.len).map(|i| episode.first_step.wrapping_add(i));
+                    episode.scattered = Some(Box::new(earlier.collect()));
+                }
+            }
+            None => {
+                (episode.first_step, episode.scattered) = (start as u32, None);
+                self.live_episodes += 1;
+            }
+        }
+        if let Some(steps) = &mut episode.scattered {
+            let added = (end - start) as usize;
+            if steps.capacity() - steps.len() < added {
+                // Doubling would take a long open episode past the memory bound.
+                steps.reserve_exact(added.max(8 + steps.len() / 4));
+            }
+            steps.extend((start..end).map(|step| step as u32));
+        }
+        let position = episode.first_position.wrapping_add(episode.outline.len);
+        self.memberships.write(start..end, |first, entries| {
+            let position = position.wrapping_add((first - start) as u32);
+            for (offset, entry) in (0..).zip(entries) {
+                *entry = Membership { episode: id as u32, position: position.wrapping_add(offset) };
+            }
+        });
+        self.links.write(start..end - 1, |_, links| links.fill(1));
+        *self.links.get_mut(end - 1) = LAST;
+        episode.outline.len += (end - start) as u32;
+        self.live_steps += end - start;
+    }
+
+    pub(super) fn end(&mut self, id: u64, end: End) {
+        let episode = self.episodes.get_mut(id);
+        episode.outline.end = Some(end);
+        episode.final_row = self.next_final_row as u32;
+        self.next_final_row += u64::from(episode.outline.has_next);
+        if let Some(steps) = &mut episode.scattered {
+            steps.shrink_to_fit();
+        }
+        self.streams.insert(episode.stream, Stream { last_episode: id, is_open: false });
+        if episode.outline.len == 0 {
+            self.forget(id);
+        }
+    }
+
+    /// Removes an open episode and all its steps.
+    pub(super) fn discard(&mut self, id: u64) {
+        let len = self.episode(id).outline.len;
+        for index in 0..len {
+            *self.links.get_mut(self.step_at(self.episode(id), index)) = DEAD;
+        }
+        self.live_steps -= u64::from(len);
+        self.live_episodes -= u64::from(len > 0);
+        self.forget(id);
+        self.skip_dead_steps();
+    }
+
+    /// How many of the oldest steps, up to `limit`, are consecutive and in one episode; and which.
+    pub(super) fn oldest_run(&self, limit: u64) -> (u64, u32) {
+        let (id, _) = self.place_of(self.oldest);
+        let episode = self.episode(id);
+        let run = if episode.scattered.is_some() { 1 } else { episode.outline.len };
+        (id, u64::from(run).min(limit) as u32)
+    }
+
+    /// Removes what [`Self::oldest_run`] found.
+    pub(super) fn evict(&mut self, id: u64, count: u32) {
+        let episode = self.episodes.get_mut(id);
+        episode.outline.len -= count;
+        episode.outline.is_clipped = true;
+        episode.first_step = episode.first_step.wrapping_add(count);
+        episode.first_position = episode.first_position.wrapping_add(count);
+        if let Some(steps) = &mut episode.scattered {
+            steps.pop_front();
+        }
+        if episode.outline.len == 0 {
+            self.live_episodes -= 1;
+            if episode.outline.end.is_some() {
+                self.forget(id);
+            }
+        }
+        self.live_steps -= u64::from(count);
+        self.oldest += u64::from(count);
+        self.skip_dead_steps();
+    }
+
+    fn skip_dead_steps(&mut self) {
+        while self.oldest < self.head && self.links.value(self.oldest) == DEAD {
+            self.oldest += 1;
+        }
+        self.links.release_before(self.oldest);
+        self.memberships.release_before(self.oldest);
+    }
+
+    fn forget(&mut self, id: u64) {
+        let stream = std::mem::take(self.episodes.get_mut(id)).stream;
+        if self.latest_episode(stream) == Some(id) {
+            self.streams.remove(&stream);
+        }
+        self.attributes.remove(&id);
+        let page = id / EPISODES_PER_PAGE as u64;
+        let count = self.page_counts.entry(page).or_insert(1);
+        *count -= 1;
+        if *count == 0 {
+            self.page_counts.remove(&page);
+            self.episodes.release_page_of(id);
+        }
+    }
+}

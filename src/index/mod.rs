@@ -1,0 +1,157 @@
+//! What a table keeps in memory about its steps: episodes, priorities, and what each kind of
+//! sampler may draw. It knows nothing of the steps' contents.
+
+mod episodes;
+mod paged;
+mod power;
+mod priorities;
+mod pyramid;
+mod view;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use episodes::Outline;
+pub(crate) use episodes::{End, Episode, Episodes};
+pub(crate) use paged::widen;
+pub(crate) use power::power;
+use priorities::Priorities;
+pub(crate) use view::{Rule, View, ViewKey, Weighting};
+
+/// Changes take effect on the views' trees at the next [`Index::refresh`].
+#[derive(Debug, Default)]
+pub(crate) struct Index {
+    pub episodes: Episodes,
+    pub priorities: Priorities,
+    views: Vec<View>,
+}
+
+impl Index {
+    pub fn view(&self, key: &ViewKey) -> Option<&View> {
+        self.views.iter().find(|view| view.key == *key)
+    }
+
+    /// Builds the view if there is none. It is kept up to date for as long as the result is held.
+    pub fn lease_view(&mut self, key: ViewKey) -> Arc<()> {
+        if let Some(view) = self.view(&key) {
+            return view.users.clone();
+        }
+        self.drop_unused_views();
+        if key.weighting.is_some() {
+            self.priorities.track_least(&self.episodes);
+        }
+        let view = View::new(key, &self.episodes, &self.priorities);
+        let lease = view.users.clone();
+        self.views.push(view);
+        lease
+    }
+
+    pub fn drop_unused_views(&mut self) {
+        self.views.retain(|view| Arc::strong_count(&view.users) > 1);
+    }
+
+    pub fn greatest_priority(&mut self) -> f32 {
+        self.priorities.greatest(&self.episodes.window())
+    }
+
+    /// Takes up an episode whose earlier steps are all gone.
+    pub fn reopen(&mut self, stream: u32, id: u64, has_next: bool) {
+        self.episodes.open(
+            stream,
+            id,
+            Outline { has_next, is_clipped: true, ..Outline::default() },
+        );
+    }
+
+    /// Adds steps to the stream's open episode, or to a new one.
+    #[inline]
+    pub fn append(
+        &mut self,
+        stream: u32,
+        count: u64,
+        has_next: bool,
+        priority_at: impl Fn(usize) -> f32,
+    ) {
+        let id = self.episodes.open_episode(stream).unwrap_or_else(|| {
+            let id = self.episodes.next_episode;
+            self.episodes.open(stream, id, Outline::default());
+            id
+        });
+        let (before, head) = (self.episodes.episode(id).outline, self.episodes.head);
+        self.episodes.append(id, count, has_next);
+        let skipped = self.episodes.oldest.saturating_sub(head).min(count);
+        let priority_at = |offset| priority_at(skipped as usize + offset);
+        self.priorities.insert(head + skipped..head + count, priority_at);
+        self.tell_views(id, &before, 0);
+    }
+
+    pub fn end(&mut self, stream: u32, end: End) {
+        if let Some(id) = self.episodes.open_episode(stream) {
+            let before = self.episodes.episode(id).outline;
+            self.episodes.end(id, end);
+            self.tell_views(id, &before, 0);
+        }
+    }
+
+    pub fn discard(&mut self, stream: u32) {
+        let Some(id) = self.episodes.open_episode(stream) else { return };
+        let episode = self.episodes.episode(id);
+        self.episodes.for_each_run(episode, 0..episode.outline.len, |steps| {
+            self.views.iter_mut().for_each(|view| view.remove(steps.clone()));
+            self.priorities.remove(steps);
+        });
+        self.episodes.discard(id);
+    }
+
+    pub fn describe(&mut self, ids: Range<u64>, attributes: &[u8]) {
+        self.episodes.describe(ids, attributes);
+    }
+
+    /// Removes the oldest steps for as long as `excess` says that there are some too many.
+    #[inline]
+    pub fn evict(&mut self, excess: impl Fn(&Episodes) -> u64) {
+        while self.episodes.live_steps > 0 && excess(&self.episodes) > 0 {
+            let (id, count) = self.episodes.oldest_run(excess(&self.episodes));
+            let steps = self.episodes.oldest..self.episodes.oldest + u64::from(count);
+            self.views.iter_mut().for_each(|view| view.remove(steps.clone()));
+            self.priorities.remove(steps);
+            let before = self.episodes.episode(id).outline;
+            self.episodes.evict(id, count);
+            self.tell_views(id, &before, count);
+        }
+    }
+
+    #[inline]
+    fn tell_views(&mut self, id: u64, before: &Outline, evicted: u32) {
+        for view in &mut self.views {
+            let episode = self.episodes.episode(id);
+            view.follow((before, evicted), episode, &self.episodes, &self.priorities);
+        }
+    }
+
+    /// Changes the priorities of live steps. Of two changes to one step, the later holds.
+    pub fn set_priorities(&mut self, steps: &[u64], priorities: &[f32]) {
+        steps.iter().for_each(|&step| self.priorities.prefetch(step));
+        self.views.iter_mut().for_each(|view| view.reweigh(steps, priorities));
+        steps.iter().zip(priorities).for_each(|(&step, &p)| self.priorities.set(step, p));
+    }
+
+    /// Changes the priorities of those of `steps` that are live to `priority_at(offset)`.
+    pub fn set_priority_range(&mut self, steps: Range<u64>, priority_at: impl Fn(usize) -> f32) {
+        let held = steps.start.max(self.episodes.oldest)..steps.end.min(self.episodes.head);
+        let priority_of = |step: u64| priority_at((step - steps.start) as usize);
+        if self.episodes.has_holes() {
+            let live = held.clone().filter(|&step| self.episodes.is_live(step));
+            live.for_each(|step| self.priorities.set(step, priority_of(step)));
+        } else {
+            self.priorities.set_range(held.clone(), |i| priority_of(held.start + i as u64));
+        }
+        self.views.iter_mut().for_each(|view| view.weigh(held.clone(), &self.priorities));
+    }
+
+    pub fn refresh(&mut self) {
+        let window = self.episodes.window();
+        self.priorities.refresh(&window);
+        self.views.iter_mut().for_each(|view| view.refresh(&window));
+    }
+}

@@ -1,0 +1,246 @@
+//! The steps that one kind of sampler may draw, kept up to date by every write.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::episodes::{Episode, Episodes, Outline};
+use super::paged::Paged;
+use super::power::power;
+use super::priorities::Priorities;
+use super::pyramid::{Combine, Pyramid, Sum, choose};
+
+/// Masses that share a cache line and an entry of the tree.
+const LEAF: u64 = 16;
+
+/// What a sampler needs around a step.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Rule {
+    /// Earlier steps that must be live, unless the episode starts sooner.
+    pub behind: u32,
+    /// Steps from the drawn one on.
+    pub span: u32,
+    /// Whether an episode shorter than the span is drawn, once, from its start.
+    pub allows_short: bool,
+    /// Whether each of those steps must have a next observation.
+    pub needs_next: bool,
+}
+
+impl Rule {
+    /// How many of the episode's live steps a window may use.
+    #[inline]
+    pub fn usable(&self, episode: &Outline) -> u32 {
+        let is_whole = episode.has_next || episode.end.is_some_and(|end| end.terminated);
+        episode.len.saturating_sub(u32::from(self.needs_next && !is_whole))
+    }
+
+    /// The indexes, among the episode's live steps, of those that can be drawn.
+    #[inline]
+    pub fn starts(&self, episode: &Outline) -> Range<u32> {
+        let first = if episode.is_clipped { self.behind } else { 0 };
+        let available = self.usable(episode).saturating_sub(first);
+        let short = u32::from(self.allows_short && available > 0);
+        first..first + (available + 1).saturating_sub(self.span).max(short)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Weighting {
+    pub alpha: f64,
+    pub epsilon: f64,
+}
+
+impl Weighting {
+    #[inline(always)]
+    pub fn mass(self, priority: f32) -> f32 {
+        power(f64::from(priority) + self.epsilon, self.alpha)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct ViewKey {
+    pub rule: Rule,
+    /// Holds only each episode's first start, so that a draw is uniform over episodes.
+    pub one_per_episode: bool,
+    pub weighting: Option<Weighting>,
+}
+
+impl ViewKey {
+    fn members(&self, episode: &Outline) -> Range<u32> {
+        let starts = self.rule.starts(episode);
+        if self.one_per_episode { starts.start..starts.end.min(starts.start + 1) } else { starts }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(align(64))]
+struct Leaf([f32; LEAF as usize]);
+
+impl Leaf {
+    #[inline(always)]
+    fn total(&self) -> f64 {
+        Sum::all(std::array::from_fn(|i| f64::from(self.0[i]) + f64::from(self.0[i + 8])))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct View {
+    pub key: ViewKey,
+    /// Each sampler that uses the view holds a clone.
+    pub(super) users: Arc<()>,
+    members: Paged<u64, 512>,
+    counts: Pyramid<Sum>,
+    /// Empty without a weighting. A step that is not a member has mass 0.
+    leaves: Paged<Leaf, 1024>,
+    masses: Pyramid<Sum>,
+}
+
+impl View {
+    pub(super) fn new(key: ViewKey, episodes: &Episodes, priorities: &Priorities) -> Self {
+        let (users, members, counts, leaves, masses) = Default::default();
+        let mut view = Self { key, users, members, counts, leaves, masses };
+        for (_, episode) in episodes.iter() {
+            let members = key.members(&episode.outline);
+            episodes.for_each_run(episode, members, |steps| view.set_bits(steps, true));
+        }
+        let window = episodes.window();
+        (window.start / 64..window.end.div_ceil(64)).for_each(|word| view.counts.mark_stale(word));
+        view.weigh(window.clone(), priorities);
+        view.refresh(&window);
+        view
+    }
+
+    pub fn len(&self) -> u64 {
+        self.counts.total() as u64
+    }
+
+    #[inline]
+    pub fn contains(&self, step: u64) -> bool {
+        self.members.value(step / 64) >> (step % 64) & 1 == 1
+    }
+
+    pub fn total_mass(&self) -> f64 {
+        self.masses.total()
+    }
+
+    /// Finds the members with the given ranks, which are whole numbers below [`Self::len`].
+    pub fn select(&self, ranks: &mut [f64], steps: &mut [u64]) {
+        self.counts.descend(ranks, steps);
+        for (rank, step) in ranks.iter().zip(steps) {
+            let word = (0..*rank as u32).fold(self.members.value(*step), |w, _| w & (w - 1));
+            *step = *step * 64 + u64::from(word.trailing_zeros());
+        }
+    }
+
+    /// Finds the step at each running total of mass, and replaces the total by the step's mass.
+    pub fn select_by_mass(&self, targets: &mut [f64], steps: &mut [u64]) {
+        self.masses.descend(targets, steps);
+        steps.iter().for_each(|&leaf| self.leaves.prefetch(leaf));
+        for (target, step) in targets.iter_mut().zip(steps) {
+            let masses = self.leaves.value(*step).0.map(f64::from);
+            let chosen = choose(&masses, target);
+            (*step, *target) = (*step * LEAF + chosen as u64, masses[chosen]);
+        }
+    }
+
+    fn mark(&mut self, steps: Range<u64>, is_member: bool) {
+        (steps.start / 64..steps.end.div_ceil(64)).for_each(|word| self.counts.mark_stale(word));
+        self.set_bits(steps, is_member);
+    }
+
+    fn set_bits(&mut self, steps: Range<u64>, is_member: bool) {
+        let mut step = steps.start;
+        while step < steps.end {
+            let count = (64 - step % 64).min(steps.end - step);
+            let bits = u64::MAX >> (64 - count) << (step % 64);
+            let word = self.members.get_mut(step / 64);
+            *word = if is_member { *word | bits } else { *word & !bits };
+            step += count;
+        }
+    }
+
+    /// Recomputes the masses of consecutive steps.
+    pub(super) fn weigh(&mut self, mut steps: Range<u64>, priorities: &Priorities) {
+        let Some(weighting) = self.key.weighting else { return };
+        // Steps that were never updated share a priority, so most need no power.
+        let mut last = (f32::NAN, 0.0);
+        while !steps.is_empty() {
+            let (leaf, start) = (steps.start / LEAF, (steps.start % LEAF) as usize);
+            let given = priorities.leading(&(steps.start..steps.end.min((leaf + 1) * LEAF)));
+            let masses = &mut self.leaves.get_mut(leaf).0[start..start + given.len()];
+            if given.iter().all(|&priority| priority == last.0) {
+                masses.fill(last.1);
+            } else {
+                masses.iter_mut().zip(given).for_each(|(mass, &p)| *mass = weighting.mass(p));
+                last = (given[0], masses[0]);
+            }
+            let members = self.members.value(steps.start / 64) >> (steps.start % 64);
+            if (members.trailing_ones() as usize) < masses.len() {
+                let outside = masses.iter_mut().enumerate().filter(|(i, _)| members >> i & 1 == 0);
+                outside.for_each(|(_, mass)| *mass = 0.0);
+            }
+            self.masses.mark_stale(leaf);
+            steps.start += given.len() as u64;
+        }
+    }
+
+    /// Gives scattered steps the masses of their new priorities.
+    pub(super) fn reweigh(&mut self, steps: &[u64], priorities: &[f32]) {
+        let Some(weighting) = self.key.weighting else { return };
+        steps.iter().for_each(|step| self.leaves.prefetch(step / LEAF));
+        let masses: Vec<f32> = priorities.iter().map(|&p| weighting.mass(p)).collect();
+        for (&step, mass) in steps.iter().zip(masses) {
+            if self.contains(step) {
+                self.leaves.get_mut(step / LEAF).0[(step % LEAF) as usize] = mass;
+                self.masses.mark_stale(step / LEAF);
+            }
+        }
+    }
+
+    pub(super) fn remove(&mut self, steps: Range<u64>) {
+        self.mark(steps.clone(), false);
+        if self.key.weighting.is_some() {
+            for step in steps {
+                self.leaves.get_mut(step / LEAF).0[(step % LEAF) as usize] = 0.0;
+                self.masses.mark_stale(step / LEAF);
+            }
+        }
+    }
+
+    /// Follows a change to an episode that was `before`, and has since lost `evicted` steps.
+    pub(super) fn follow(
+        &mut self,
+        (before, evicted): (&Outline, u32),
+        episode: &Episode,
+        episodes: &Episodes,
+        priorities: &Priorities,
+    ) {
+        let old = self.key.members(before);
+        let old = old.start.saturating_sub(evicted)..old.end.saturating_sub(evicted);
+        let new = self.key.members(&episode.outline);
+        for gone in difference(&old, &new) {
+            episodes.for_each_run(episode, gone, |steps| self.remove(steps));
+        }
+        for added in difference(&new, &old) {
+            episodes.for_each_run(episode, added, |steps| {
+                self.mark(steps.clone(), true);
+                self.weigh(steps, priorities);
+            });
+        }
+    }
+
+    pub(super) fn refresh(&mut self, window: &Range<u64>) {
+        let count = |word| self.members.value(word).count_ones().into();
+        self.counts.refresh(window.start / 64..=window.end / 64, count);
+        self.members.release_before(window.start / 64);
+        if self.key.weighting.is_some() {
+            let total = |leaf| self.leaves.get(leaf).map_or(0.0, Leaf::total);
+            self.masses.refresh(window.start / LEAF..=window.end / LEAF, total);
+            self.leaves.release_before(window.start / LEAF);
+        }
+    }
+}
+
+/// The parts of `a` before and after `b`.
+fn difference(a: &Range<u32>, b: &Range<u32>) -> [Range<u32>; 2] {
+    [a.start..a.end.min(b.start), a.start.max(b.end)..a.end]
+}

@@ -1,0 +1,223 @@
+//! Fills a batch's arrays: from the step columns, the final values and the episode index.
+
+use smallvec::SmallVec;
+
+use super::Batch;
+use super::selection::{Content, Output, Selection};
+use super::window::{self, Span, Successors};
+use crate::column::{Column, NO_ROW, Target};
+use crate::data::cast::Number;
+use crate::data::{Array, Field, Shape};
+use crate::error::{Context, Result};
+use crate::index::{End, Episodes};
+use crate::rows::{Layout, Packing, Rows};
+use crate::table::IdSpace;
+
+/// The rows that a batch's arrays come from.
+#[derive(Default)]
+struct Sources {
+    /// Every step of each slice or n-step window.
+    runs: Vec<u64>,
+    next: Successors,
+    stacks: Vec<u64>,
+    next_stacks: Successors,
+}
+
+impl Sources {
+    fn next_for(&self, output: &Output) -> &Successors {
+        if output.is_stacked { &self.next_stacks } else { &self.next }
+    }
+}
+
+impl Selection {
+    /// Reads the samples that start at `starts`, which fit the selection's rule and size limit.
+    pub fn read(
+        &self,
+        rows: &Rows,
+        episodes: &Episodes,
+        mut starts: Vec<u64>,
+        ids: IdSpace,
+    ) -> Result<Batch> {
+        let sources = self.locate(&starts, episodes);
+        let is_slice = matches!(self.window.span, Span::Slice { .. });
+        let current = if is_slice { &sources.runs } else { &starts };
+        let layout = &rows.layout;
+        let blank = |output: &Output| blank(output, starts.len(), sources.runs.len(), layout);
+        let mut arrays: Vec<Array> = self.outputs.iter().map(blank).collect();
+
+        self.gather(&rows.steps, &layout.steps, layout, &mut arrays, |output| {
+            match output.content {
+                Content::Current(field) if output.is_stacked => Some((field, &sources.stacks)),
+                Content::Current(field) => Some((field, current)),
+                Content::Return(field) => Some((field, &sources.runs)),
+                Content::Next(field) => Some((field, &sources.next_for(output).steps)),
+                _ => None,
+            }
+        })?;
+        if !sources.next.finals.is_empty() {
+            self.gather(&rows.finals, &layout.finals, layout, &mut arrays, |o| match o.content {
+                Content::Next(field) => Some((field, &sources.next_for(o).finals)),
+                _ => None,
+            })
+            .at(|| "final values")?;
+        }
+        for (output, array) in self.outputs.iter().zip(&mut arrays) {
+            self.complete(output, array, &sources, rows, starts.len());
+        }
+
+        let mut batch = Batch { names: self.names.clone(), arrays, ..Batch::default() };
+        if let Span::Slice { pad, .. } = self.window.span {
+            batch.mask = pad.then(|| sources.runs.iter().map(|&step| step != NO_ROW).collect());
+            let mut last = 0;
+            let id = |step| {
+                last = if step == NO_ROW { last } else { ids.id(step) };
+                last
+            };
+            batch.step_ids = Some(sources.runs.into_iter().map(id).collect());
+        }
+        starts.iter_mut().for_each(|start| *start = ids.id(*start));
+        batch.ids = starts;
+        Ok(batch)
+    }
+
+    fn locate(&self, starts: &[u64], episodes: &Episodes) -> Sources {
+        let runs = match self.window.span {
+            Span::Slice { len, .. } | Span::NStep { steps: len, .. } => {
+                window::runs_from(starts, len, &self.rule, episodes)
+            }
+            Span::Stored | Span::Transition => Vec::new(),
+        };
+        let ends_of_windows: Vec<u64>;
+        // The steps whose values are returned, and those whose flags and next values are.
+        let (current, last) = match self.window.span {
+            Span::Slice { .. } => (&runs[..], &runs[..]),
+            Span::NStep { steps, .. } => {
+                let windows = runs.chunks_exact(steps as usize);
+                ends_of_windows = windows.map(|window| window[real_len(window) - 1]).collect();
+                (starts, &ends_of_windows[..])
+            }
+            Span::Stored | Span::Transition => (starts, starts),
+        };
+        let mut sources = Sources { next: Successors::of(last, episodes), ..Sources::default() };
+        if let Some(depth) = self.window.stack {
+            let pads_with_zeros = self.window.pads_stack_with_zeros;
+            let stacks = |steps| window::stacks(steps, depth, pads_with_zeros, episodes);
+            sources.stacks = stacks(current);
+            let other_stacks = (!std::ptr::eq(current, last)).then(|| stacks(last));
+            let last_stacks = other_stacks.as_ref().unwrap_or(&sources.stacks);
+            sources.next_stacks = sources.next.stacked(last_stacks, depth as usize);
+        }
+        sources.runs = runs;
+        sources
+    }
+
+    /// Fills each array for which `source` names a field and rows, a column at a time.
+    fn gather<'a>(
+        &self,
+        columns: &[Column],
+        packing: &Packing,
+        layout: &Layout,
+        arrays: &'a mut [Array],
+        source: impl Fn(&Output) -> Option<(usize, &'a Vec<u64>)>,
+    ) -> Result<()> {
+        let fields = layout.schema.stored();
+        let mut targets: SmallVec<[Target; 8]> = SmallVec::new();
+        for (output, out) in self.outputs.iter().zip(arrays) {
+            let Some((field, rows)) = source(output) else { continue };
+            if let Some(cell) = packing.cells[field] {
+                let width = fields[field].width().unwrap_or(0);
+                targets.push(Target { column: cell.column, rows, offset: cell.offset, width, out });
+            }
+        }
+        targets.sort_by_key(|target| (target.column, target.rows.as_ptr()));
+        for targets in targets.chunk_by_mut(|a, b| a.column == b.column) {
+            let column = targets[0].column;
+            columns[column].gather(targets).at(|| {
+                let names = packing.columns[column].fields.iter().map(|&i| &fields[i].name);
+                format!("fields {:?}", names.collect::<Vec<_>>())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Adds what does not come from a column.
+    fn complete(&self, output: &Output, array: &mut Array, from: &Sources, rows: &Rows, n: usize) {
+        let mut flag = |is_set: &dyn Fn(End) -> bool| {
+            let flags = array.bytes_mut();
+            from.next.ends.iter().for_each(|&(position, end)| flags[position] = is_set(end).into());
+        };
+        match (output.content, self.window.span) {
+            (Content::Terminated, _) => flag(&|end| end.terminated),
+            (Content::Truncated, Span::Stored) => flag(&|end| end.truncated),
+            (Content::Truncated, _) => flag(&|end| end.truncated || !end.terminated),
+            (Content::Next(field), _) => {
+                for &(position, stream) in &from.next_for(output).pending {
+                    if let Some(values) = rows.pending.get(stream) {
+                        array.set_row(position, &values[field]);
+                    }
+                }
+            }
+            (Content::Return(_), Span::NStep { steps, gamma }) => {
+                *array = discounted_sums(array, &from.runs, steps as usize, gamma, output, n);
+            }
+            (Content::Discount, Span::NStep { steps, gamma }) => {
+                let discount =
+                    |window| (0..real_len(window)).fold(1.0, |product, _| product * gamma);
+                let mut all: Vec<f64> =
+                    from.runs.chunks_exact(steps as usize).map(discount).collect();
+                from.next
+                    .ends
+                    .iter()
+                    .filter(|end| end.1.terminated)
+                    .for_each(|end| all[end.0] = 0.0);
+                write_numbers(array, all.into_iter());
+            }
+            _ => {}
+        }
+    }
+}
+
+fn real_len(window: &[u64]) -> usize {
+    window.partition_point(|&step| step != NO_ROW)
+}
+
+fn batch_shape(rows: usize, row_shape: &[usize]) -> Shape {
+    std::iter::once(rows).chain(row_shape.iter().copied()).collect()
+}
+
+/// A return starts out as its window's rewards, and is summed afterwards.
+fn blank(output: &Output, samples: usize, run_steps: usize, layout: &Layout) -> Array {
+    if let Content::Return(field) = output.content {
+        let Field { dtype, shape, .. } = &layout.schema.stored()[field];
+        return Array::zeroed(*dtype, &batch_shape(run_steps, shape));
+    }
+    Array::zeroed(output.dtype, &batch_shape(samples, &output.shape))
+}
+
+fn discounted_sums(
+    rewards: &Array,
+    runs: &[u64],
+    steps: usize,
+    gamma: f64,
+    output: &Output,
+    samples: usize,
+) -> Array {
+    let (dtype, elements) = (rewards.dtype(), output.shape.iter().product::<usize>());
+    let size = dtype.size().unwrap_or(0);
+    let reward = |index: usize| Number::read(dtype, &rewards.as_bytes()[index * size..][..size]);
+    let sum = |index: usize| {
+        let (first, element) = (index / elements * steps, index % elements);
+        let window = first..first + real_len(&runs[first..first + steps]);
+        let rewards = window.rev().map(|row| reward(row * elements + element).to_f64());
+        rewards.reduce(|later, reward| reward + gamma * later).unwrap_or(0.0)
+    };
+    let mut sums = Array::zeroed(output.dtype, &batch_shape(samples, &output.shape));
+    write_numbers(&mut sums, (0..samples * elements).map(sum));
+    sums
+}
+
+fn write_numbers(array: &mut Array, numbers: impl Iterator<Item = f64>) {
+    let dtype = array.dtype();
+    let cells = array.bytes_mut().chunks_exact_mut(dtype.size().unwrap_or(1));
+    cells.zip(numbers).for_each(|(cell, number)| Number::Float(number).write(dtype, cell));
+}

@@ -1,0 +1,55 @@
+use std::sync::Arc;
+
+use crate::data::{Array, Element};
+use crate::error::{Context, Result, error};
+
+/// Named arrays whose leading axis is the sample, with the samples' ids and weights.
+///
+/// A batch owns its memory, and later calls never change it.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Batch {
+    /// Each sample's step id; of a slice, its first step's.
+    pub ids: Vec<u64>,
+    /// Importance weights, which are all 1 unless the sampler is prioritized. Empty if the batch
+    /// was not sampled.
+    pub weights: Vec<f32>,
+    /// The chance of each sample in one draw. Empty if the batch was not sampled.
+    pub probabilities: Vec<f64>,
+    /// For slices, the id of every step, row by row. Padding repeats the last real step's.
+    pub step_ids: Option<Vec<u64>>,
+    /// For padded slices, whether each step is real, row by row.
+    pub mask: Option<Vec<bool>>,
+    /// For a [`Mix`](crate::Mix), the position in it of the sampler that drew each sample.
+    pub source: Option<Vec<u32>>,
+    pub(crate) names: Arc<[String]>,
+    pub(crate) arrays: Vec<Array>,
+}
+
+impl Batch {
+    /// The number of samples.
+    pub fn len(&self) -> usize {
+        self.ids.len()
+    }
+
+    /// Whether there are no samples.
+    pub fn is_empty(&self) -> bool {
+        self.ids.is_empty()
+    }
+
+    /// The array with this name.
+    pub fn get(&self, name: &str) -> Option<&Array> {
+        self.iter().find(|entry| entry.0 == name).map(|entry| entry.1)
+    }
+
+    /// The elements of an array, row by row. Fails if there is no such array of `T`.
+    pub fn values<T: Element>(&self, name: &str) -> Result<&[T]> {
+        let missing = || error!(NotFound, "the batch has no {name:?}, only {:?}", self.names);
+        self.get(name).ok_or_else(missing)?.as_slice().at(|| format!("field {name:?}"))
+    }
+
+    /// Each array with its name.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Array)> {
+        self.names.iter().map(String::as_str).zip(&self.arrays)
+    }
+}

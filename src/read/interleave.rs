@@ -1,0 +1,95 @@
+//! Joins the batches of several samplers into one.
+
+use super::Batch;
+use crate::data::{Array, Shape};
+use crate::error::{Result, bail};
+
+impl Batch {
+    /// Spreads the rows of each part evenly over the result. Each part comes with the number of
+    /// its source, and there is at least one.
+    pub(crate) fn interleave(parts: &[(u32, Self)]) -> Result<Self> {
+        let (first_source, first) = &parts[0];
+        if let Some((source, other)) = parts.iter().find(|part| !part.1.is_like(first)) {
+            let [ours, theirs] = [first, other].map(Self::describe);
+            bail!(
+                InvalidInput,
+                "sampler {first_source} of the mix gives {ours}, but sampler {source} gives {theirs}"
+            );
+        }
+        let mut order: Vec<(usize, usize)> = (parts.iter().enumerate())
+            .flat_map(|(part, (_, batch))| (0..batch.len()).map(move |row| (part, row)))
+            .collect();
+        let middle =
+            |&(part, row): &(usize, usize)| (row as f64 + 0.5) / parts[part].1.len() as f64;
+        order.sort_by(|a, b| middle(a).total_cmp(&middle(b)));
+
+        let rows = Interleaving { parts, order };
+        let has_mask = parts.iter().any(|part| part.1.mask.is_some());
+        let mask = |batch: &Self| batch.mask.clone().unwrap_or(vec![true; batch.step_ids().len()]);
+        let masks: Vec<Vec<bool>> = parts.iter().map(|part| mask(&part.1)).collect();
+        Ok(Self {
+            ids: rows.collect(|part| &parts[part].1.ids),
+            weights: rows.collect(|part| &parts[part].1.weights),
+            probabilities: rows.collect(|part| &parts[part].1.probabilities),
+            step_ids: first
+                .step_ids
+                .as_ref()
+                .map(|_| rows.collect(|part| parts[part].1.step_ids())),
+            mask: has_mask.then(|| rows.collect(|part| &masks[part])),
+            source: Some(rows.order.iter().map(|&(part, _)| parts[part].0).collect()),
+            names: first.names.clone(),
+            arrays: first.iter().map(|(name, like)| rows.array(name, like)).collect(),
+        })
+    }
+
+    fn step_ids(&self) -> &[u64] {
+        self.step_ids.as_deref().unwrap_or_default()
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        let kind = |array: &Array| (array.dtype(), Shape::from_slice(&array.shape()[1..]));
+        self.arrays.len() == other.arrays.len()
+            && self.step_ids.is_some() == other.step_ids.is_some()
+            && self.iter().all(|(name, array)| other.get(name).map(kind) == Some(kind(array)))
+    }
+
+    fn describe(&self) -> String {
+        let entry =
+            |(name, a): (&str, &Array)| format!("{name} {}{:?}", a.dtype(), &a.shape()[1..]);
+        self.iter().map(entry).collect::<Vec<_>>().join(", ")
+    }
+}
+
+struct Interleaving<'a> {
+    parts: &'a [(u32, Batch)],
+    /// The part and the row that each row of the result comes from.
+    order: Vec<(usize, usize)>,
+}
+
+impl Interleaving<'_> {
+    /// Each row's share of its part's `values`.
+    fn rows<'v, T: 'v>(&self, values: impl Fn(usize) -> &'v [T]) -> impl Iterator<Item = &'v [T]> {
+        let width = |part: usize| values(part).len() / self.parts[part].1.len().max(1);
+        let all: Vec<_> = (0..self.parts.len()).map(|part| (values(part), width(part))).collect();
+        self.order.iter().map(move |&(part, row)| &all[part].0[row * all[part].1..][..all[part].1])
+    }
+
+    fn collect<'v, T: Clone + 'v>(&self, values: impl Fn(usize) -> &'v [T]) -> Vec<T> {
+        self.rows(values).flatten().cloned().collect()
+    }
+
+    fn array(&self, name: &str, like: &Array) -> Array {
+        let mut shape = Shape::from_slice(like.shape());
+        shape[0] = self.order.len();
+        let mut joined = Array::zeroed(like.dtype(), &shape);
+        let of = |part: usize| self.parts[part].1.get(name).unwrap_or(like);
+        if like.dtype().size().is_some() {
+            let rows = self.rows(|part| of(part).as_bytes());
+            rows.enumerate().for_each(|(row, bytes)| joined.set_row(row, bytes));
+        } else {
+            let items = self.rows(|part| of(part).items()).flatten();
+            items.enumerate().for_each(|(index, item)| joined.set_row(index, item));
+        }
+        joined
+    }
+}

@@ -1,0 +1,12 @@
+//! From step numbers to a batch of arrays.
+
+mod assemble;
+mod batch;
+mod interleave;
+mod npz;
+mod selection;
+mod window;
+
+pub use batch::Batch;
+pub(crate) use selection::Selection;
+pub(crate) use window::{Span, Window};

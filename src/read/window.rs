@@ -1,0 +1,122 @@
+//! Which steps belong to each sample: its slice or n-step window, its stacks, and what follows.
+
+use crate::column::NO_ROW;
+use crate::index::{End, Episodes, Rule};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Span {
+    /// One step as it was written.
+    Stored,
+    Transition,
+    NStep {
+        steps: u32,
+        gamma: f64,
+    },
+    Slice {
+        len: u32,
+        pad: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Window {
+    pub span: Span,
+    /// The depth of observation stacks.
+    pub stack: Option<u32>,
+    pub pads_stack_with_zeros: bool,
+}
+
+impl Window {
+    pub const STORED: Self = Self { span: Span::Stored, stack: None, pads_stack_with_zeros: false };
+}
+
+/// Where the next values of a list of steps are.
+#[derive(Debug, Default)]
+pub(super) struct Successors {
+    /// [`NO_ROW`] where the values are in one of the other two.
+    pub steps: Vec<u64>,
+    /// Final rows; empty if none is needed.
+    pub finals: Vec<u64>,
+    /// A position, and the stream whose pending values go there.
+    pub pending: Vec<(usize, u32)>,
+    /// A position whose step ends its episode.
+    pub ends: Vec<(usize, End)>,
+}
+
+impl Successors {
+    pub fn of(steps: &[u64], episodes: &Episodes) -> Self {
+        steps.iter().for_each(|&step| episodes.prefetch_link(step));
+        let mut lasts = Vec::new();
+        let following = |(position, &step): (usize, &u64)| match episodes.following(step) {
+            Some(following) => following,
+            None => {
+                episodes.prefetch_membership(step);
+                lasts.push(position);
+                step
+            }
+        };
+        let following = steps.iter().enumerate().map(following).collect();
+        let mut found = Self { steps: following, ..Self::default() };
+        for position in lasts {
+            let episode = episodes.episode(episodes.episode_of(steps[position]));
+            found.ends.extend(episode.outline.end.map(|end| (position, end)));
+            if !episode.outline.has_next {
+                continue;
+            }
+            found.steps[position] = NO_ROW;
+            if episode.outline.end.is_none() {
+                found.pending.push((position, episode.stream));
+            } else {
+                found.finals.resize(steps.len(), NO_ROW);
+                found.finals[position] = episodes.final_row(episode);
+            }
+        }
+        found
+    }
+
+    /// The same values as the newest frames of stacks, given the stacks of the steps themselves.
+    pub fn stacked(&self, stacks: &[u64], depth: usize) -> Self {
+        let mut stacked = Self::default();
+        for (stack, &next) in stacks.chunks_exact(depth).zip(&self.steps) {
+            stacked.steps.extend(stack[1..].iter().chain([&next]));
+        }
+        for &row in &self.finals {
+            stacked.finals.extend(std::iter::repeat_n(NO_ROW, depth - 1).chain([row]));
+        }
+        let newest = |&(position, stream): &(usize, u32)| ((position + 1) * depth - 1, stream);
+        stacked.pending = self.pending.iter().map(newest).collect();
+        stacked
+    }
+}
+
+/// `len` entries for each start: its episode's usable steps from there on, then [`NO_ROW`].
+pub(super) fn runs_from(starts: &[u64], len: u32, rule: &Rule, episodes: &Episodes) -> Vec<u64> {
+    starts.iter().for_each(|&start| episodes.prefetch_membership(start));
+    let mut steps = Vec::with_capacity(starts.len() * len as usize);
+    for &start in starts {
+        let (id, index) = episodes.place_of(start);
+        let episode = episodes.episode(id);
+        let count = (rule.usable(&episode.outline) - index).min(len);
+        episodes.for_each_run(episode, index..index + count, |run| steps.extend(run));
+        steps.extend(std::iter::repeat_n(NO_ROW, (len - count) as usize));
+    }
+    steps
+}
+
+/// `depth` entries for each step: those before it in its episode, oldest first, then itself.
+pub(super) fn stacks(steps: &[u64], depth: u32, pads_with_zeros: bool, all: &Episodes) -> Vec<u64> {
+    steps.iter().for_each(|&step| all.prefetch_membership(step));
+    let mut stacks = Vec::with_capacity(steps.len() * depth as usize);
+    for &step in steps {
+        if step == NO_ROW {
+            stacks.extend(std::iter::repeat_n(NO_ROW, depth as usize));
+            continue;
+        }
+        let (id, index) = all.place_of(step);
+        let episode = all.episode(id);
+        let padding = if pads_with_zeros { NO_ROW } else { all.step_at(episode, 0) };
+        let earlier = |back| index.checked_sub(back).map_or(padding, |i| all.step_at(episode, i));
+        stacks.extend((0..depth).rev().map(earlier));
+    }
+    stacks
+}

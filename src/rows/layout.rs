@@ -1,0 +1,136 @@
+//! Which column holds each field, and what each name in a write stands for.
+
+use crate::chunk::WIDE_ROW_BYTES;
+use crate::data::schema::{NEXT_PREFIX, TERMINATED, TRUNCATED};
+use crate::data::{DType, Field, Schema};
+use crate::error::{Result, error};
+use crate::store::records::FieldRecord;
+
+/// Fields are numbered as in [`Schema::stored`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Role {
+    Current(usize),
+    Next(usize),
+    Terminated,
+    Truncated,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Cell {
+    pub column: usize,
+    pub offset: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ColumnLayout {
+    /// `None` for rows of any length.
+    pub width: Option<usize>,
+    pub fields: Vec<usize>,
+}
+
+/// The columns of either the steps or the final values.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Packing {
+    pub columns: Vec<ColumnLayout>,
+    /// `None` for a field that is not here, or has no elements.
+    pub cells: Vec<Option<Cell>>,
+}
+
+impl Packing {
+    fn new(fields: &[Field], groups: &[u32], holds: impl Fn(&Field) -> bool) -> Self {
+        let mut columns: Vec<ColumnLayout> = Vec::new();
+        let mut cells = vec![None; fields.len()];
+        for (number, field) in fields.iter().enumerate() {
+            if !holds(field) || field.width() == Some(0) {
+                continue;
+            }
+            let shared = columns.iter().position(|c| groups[c.fields[0]] == groups[number]);
+            let column = shared.unwrap_or_else(|| {
+                columns.push(ColumnLayout { width: Some(0), fields: Vec::new() });
+                columns.len() - 1
+            });
+            let offset = columns[column].width.unwrap_or(0);
+            columns[column].width = field.width().map(|width| offset + width);
+            columns[column].fields.push(number);
+            cells[number] = Some(Cell { column, offset });
+        }
+        Self { columns, cells }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Layout {
+    pub schema: Schema,
+    pub steps: Packing,
+    pub finals: Packing,
+    /// The fields that have a `next_` form.
+    pub next_fields: Vec<usize>,
+    groups: Vec<u32>,
+    /// Sorted by length and then by name.
+    roles: Vec<(String, Role)>,
+}
+
+impl Layout {
+    /// Puts narrow fields side by side, so that a sample touches few cache lines. Any other field
+    /// gets a column of its own, with its own codec, that is read only when the field is asked for.
+    pub fn new(schema: Schema) -> Self {
+        let (mut shared_group, mut shared_width) = (0, WIDE_ROW_BYTES);
+        let group_of = |(number, field): (u32, &Field)| match field.width() {
+            Some(width @ ..WIDE_ROW_BYTES) => {
+                if shared_width + width >= WIDE_ROW_BYTES {
+                    (shared_group, shared_width) = (number, 0);
+                }
+                shared_width += width;
+                shared_group
+            }
+            _ => number,
+        };
+        let groups = (0..).zip(schema.stored()).map(group_of).collect();
+        Self::with_groups(schema, groups)
+    }
+
+    fn with_groups(schema: Schema, groups: Vec<u32>) -> Self {
+        let fields = schema.stored();
+        let next_fields: Vec<usize> = (0..fields.len()).filter(|&i| fields[i].has_next).collect();
+        let mut roles =
+            vec![(TERMINATED.into(), Role::Terminated), (TRUNCATED.into(), Role::Truncated)];
+        roles.extend(fields.iter().enumerate().map(|(i, f)| (f.name.clone(), Role::Current(i))));
+        let next_role = |&i: &usize| (format!("{NEXT_PREFIX}{}", fields[i].name), Role::Next(i));
+        roles.extend(next_fields.iter().map(next_role));
+        roles.sort_by(|(a, _), (b, _)| (a.len(), a).cmp(&(b.len(), b)));
+        let steps = Packing::new(fields, &groups, |_| true);
+        let finals = Packing::new(fields, &groups, |field| field.has_next);
+        Self { schema, steps, finals, next_fields, groups, roles }
+    }
+
+    #[inline]
+    pub fn role(&self, name: &str) -> Option<Role> {
+        let order = |(known, _): &(String, Role)| (known.len(), &**known).cmp(&(name.len(), name));
+        self.roles.binary_search_by(order).ok().map(|found| self.roles[found].1)
+    }
+
+    pub fn to_records(&self) -> Vec<FieldRecord> {
+        let record = |(field, &group): (&Field, &u32)| FieldRecord {
+            name: field.name.clone(),
+            dtype: field.dtype as u8,
+            shape: field.shape.iter().map(|&side| side as u64).collect(),
+            has_next: field.has_next,
+            group,
+        };
+        self.schema.stored().iter().zip(&self.groups).map(record).collect()
+    }
+
+    pub fn from_records(records: &[FieldRecord]) -> Result<Self> {
+        let field = |record: &FieldRecord| {
+            let name = record.name.clone();
+            let dtype = DType::from_tag(record.dtype).ok_or_else(|| {
+                error!(Unsupported, "field {name:?} has a type that needs a newer replaydb")
+            })?;
+            let shape = record.shape.iter().map(|&side| side as usize).collect();
+            let field = Field { name, dtype, shape, has_next: record.has_next };
+            field.check().map(|()| field)
+        };
+        let schema = Schema::from_stored(records.iter().map(field).collect::<Result<_>>()?);
+        Ok(Self::with_groups(schema, records.iter().map(|record| record.group).collect()))
+    }
+}

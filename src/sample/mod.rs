@@ -1,0 +1,13 @@
+//! Choosing steps. Nothing here knows how they are stored.
+
+mod mix;
+mod options;
+mod pick;
+mod prefetch;
+mod random;
+mod sampler;
+
+pub use mix::Mix;
+pub use options::{FramePad, SamplerOptions, SliceBy, Strategy};
+pub use prefetch::{Batches, Prefetch};
+pub use sampler::Sampler;

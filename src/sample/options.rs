@@ -1,0 +1,221 @@
+use crate::error::{Result, bail};
+use crate::index::Weighting;
+use crate::limits::{MAX_BATCH_STEPS, check_name};
+use crate::read::{Span, Window};
+
+/// How a sampler chooses steps.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum Strategy {
+    /// Independently, each with the same chance.
+    #[default]
+    Uniform,
+    /// Independently, each in proportion to its mass, `(priority + epsilon) ^ alpha`. If every
+    /// mass is 0, uniformly.
+    Prioritized,
+    /// Each once in a random order, then again. Steps written during a round join the next one.
+    Shuffled,
+}
+
+/// What a slice sampler is uniform over.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum SliceBy {
+    /// All valid starts, so that long episodes are seen more often.
+    #[default]
+    Start,
+    /// Episodes, and then the starts of the one drawn.
+    Episode,
+}
+
+/// What stands in a frame stack for the time before its episode began.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum FramePad {
+    /// The episode's first observation.
+    #[default]
+    Repeat,
+    /// Zeros.
+    Zero,
+}
+
+/// Settings for [`Table::sampler`](crate::Table::sampler).
+///
+/// ```
+/// use replaydb::{SamplerOptions, Strategy};
+///
+/// let rainbow = SamplerOptions::named("learner")
+///     .strategy(Strategy::Prioritized)
+///     .alpha(0.5)
+///     .n_step(3, 0.99)
+///     .frame_stack(4)
+///     .seed(0);
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SamplerOptions {
+    pub(super) name: Option<String>,
+    pub(super) strategy: Strategy,
+    pub(super) seed: Option<u64>,
+    pub(super) beta: f64,
+    pub(super) slice_by: SliceBy,
+    pub(super) fields: Option<Vec<String>>,
+    weighting: Weighting,
+    slice_length: Option<usize>,
+    pad: bool,
+    n_step: Option<(usize, f64)>,
+    frame_stack: Option<usize>,
+    frame_pad: FramePad,
+}
+
+impl Default for SamplerOptions {
+    fn default() -> Self {
+        Self {
+            name: None,
+            strategy: Strategy::default(),
+            seed: None,
+            beta: 0.4,
+            slice_by: SliceBy::default(),
+            fields: None,
+            weighting: Weighting { alpha: 0.6, epsilon: 1e-8 },
+            slice_length: None,
+            pad: false,
+            n_step: None,
+            frame_stack: None,
+            frame_pad: FramePad::default(),
+        }
+    }
+}
+
+impl SamplerOptions {
+    /// Uniform transitions from a sampler that is not saved.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A sampler whose position and `beta` are saved with commits and checkpoints. Asked for
+    /// again, it goes on where it was. A read-only database has none.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..Self::default() }
+    }
+
+    /// See [`Strategy`].
+    pub fn strategy(mut self, strategy: Strategy) -> Self {
+        self.strategy = strategy;
+        self
+    }
+
+    /// Makes the draws repeatable. Without it the seed is random.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
+        self
+    }
+
+    /// The exponent of a step's mass; 0.6 by default.
+    pub fn alpha(mut self, alpha: f64) -> Self {
+        self.weighting.alpha = alpha;
+        self
+    }
+
+    /// A weight is `(mass / least positive live mass) ^ -beta`; 0.4 by default.
+    pub fn beta(mut self, beta: f64) -> Self {
+        self.beta = beta;
+        self
+    }
+
+    /// Added to each priority; 1e-8 by default.
+    pub fn epsilon(mut self, epsilon: f64) -> Self {
+        self.weighting.epsilon = epsilon;
+        self
+    }
+
+    /// Draws this many consecutive steps of one episode, as arrays of `(n, length, ...)`. A
+    /// prioritized slice has its first step's priority.
+    pub fn slice_length(mut self, length: usize) -> Self {
+        self.slice_length = Some(length);
+        self
+    }
+
+    /// See [`SliceBy`].
+    pub fn slice_by(mut self, by: SliceBy) -> Self {
+        self.slice_by = by;
+        self
+    }
+
+    /// Draws episodes shorter than a slice too, padded with zeros and masked.
+    pub fn pad(mut self, pad: bool) -> Self {
+        self.pad = pad;
+        self
+    }
+
+    /// Makes `reward` the discounted sum over the m ≤ `steps` transitions left in the episode. The
+    /// next values and the flags are the last one's, and `discount` is `gamma ^ m`, or 0 if it is
+    /// terminated.
+    pub fn n_step(mut self, steps: usize, gamma: f64) -> Self {
+        self.n_step = Some((steps, gamma));
+        self
+    }
+
+    /// Returns each observation with those before it, oldest first, as `(n, depth, ...)`.
+    pub fn frame_stack(mut self, depth: usize) -> Self {
+        self.frame_stack = Some(depth);
+        self
+    }
+
+    /// See [`FramePad`].
+    pub fn frame_pad(mut self, pad: FramePad) -> Self {
+        self.frame_pad = pad;
+        self
+    }
+
+    /// Decodes and returns only these arrays. `observation` also takes `observation/...`.
+    pub fn fields<S: Into<String>>(mut self, names: impl IntoIterator<Item = S>) -> Self {
+        self.fields = Some(names.into_iter().map(Into::into).collect());
+        self
+    }
+
+    pub(super) fn weighting(&self) -> Option<Weighting> {
+        (self.strategy == Strategy::Prioritized).then_some(self.weighting)
+    }
+
+    /// Checks every setting, and returns the shape of a sample.
+    pub(super) fn to_window(&self) -> Result<Window> {
+        self.name.iter().try_for_each(|name| check_name("sampler", name))?;
+        check_exponent("alpha", self.weighting.alpha)?;
+        check_exponent("beta", self.beta)?;
+        check_exponent("epsilon", self.weighting.epsilon)?;
+        if self.slice_by == SliceBy::Episode && self.strategy != Strategy::Uniform {
+            bail!(InvalidInput, "slicing by episode needs the uniform strategy");
+        }
+        let span = match (self.slice_length, self.n_step) {
+            (Some(_), Some(_)) => bail!(InvalidInput, "slice_length and n_step exclude each other"),
+            (Some(len), None) => Span::Slice { len: length("slice_length", len)?, pad: self.pad },
+            _ if self.pad || self.slice_by == SliceBy::Episode => {
+                bail!(InvalidInput, "pad and slice_by need a slice_length")
+            }
+            (None, Some((steps, gamma @ 0.0..=1.0))) => {
+                Span::NStep { steps: length("n_step", steps)?, gamma }
+            }
+            (None, Some((_, gamma))) => {
+                bail!(InvalidInput, "gamma must be from 0 to 1, not {gamma}")
+            }
+            (None, None) => Span::Transition,
+        };
+        let stack = self.frame_stack.map(|depth| length("frame_stack", depth)).transpose()?;
+        Ok(Window { span, stack, pads_stack_with_zeros: self.frame_pad == FramePad::Zero })
+    }
+}
+
+pub(super) fn check_exponent(name: &str, value: f64) -> Result<()> {
+    if !(value.is_finite() && value >= 0.0) {
+        bail!(InvalidInput, "{name} must be finite and not negative, not {value}");
+    }
+    Ok(())
+}
+
+fn length(name: &str, value: usize) -> Result<u32> {
+    if !(1..=MAX_BATCH_STEPS).contains(&(value as u64)) {
+        bail!(InvalidInput, "{name} must be from 1 to {MAX_BATCH_STEPS}, not {value}");
+    }
+    Ok(value as u32)
+}

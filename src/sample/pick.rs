@@ -1,0 +1,108 @@
+//! Draws step numbers from a view. The result depends only on the table's contents and the
+//! sampler's position.
+
+use super::Strategy;
+use super::random::{Permutation, Random};
+use crate::index::{Index, View, Weighting, power};
+use crate::store::records::{SamplerRecord, ShuffleRecord};
+
+/// Trying random steps beats descending the tree while at least one in this many can be drawn.
+const SPARSEST_FOR_REJECTION: u64 = 4;
+
+pub(super) struct Picked {
+    pub steps: Vec<u64>,
+    pub weights: Vec<f32>,
+    pub probabilities: Vec<f64>,
+}
+
+impl SamplerRecord {
+    pub(crate) fn new(seed: u64, beta: f64) -> Self {
+        Self { seed, initial_beta: beta, beta, ..Self::default() }
+    }
+}
+
+/// Draws `count` steps from a view that is not empty, and moves `position` on.
+pub(super) fn pick(
+    strategy: Strategy,
+    view: &View,
+    index: &Index,
+    position: &mut SamplerRecord,
+    count: usize,
+) -> Picked {
+    let mut random = Random::for_batch(position.seed, position.batches);
+    position.batches += 1;
+    let steps = match (strategy, view.key.weighting) {
+        (_, Some(weighting)) if view.total_mass() > 0.0 => {
+            return prioritized(view, index, weighting, position.beta, &mut random, count);
+        }
+        (Strategy::Shuffled, _) => shuffled(view, index, position, count),
+        _ => uniform(view, index, &mut random, count),
+    };
+    let probabilities = vec![1.0 / view.len() as f64; count];
+    let mut picked = Picked { steps, weights: vec![1.0; count], probabilities };
+    if view.key.one_per_episode {
+        for (step, probability) in picked.steps.iter_mut().zip(&mut picked.probabilities) {
+            let episode = index.episodes.episode(index.episodes.episode_of(*step));
+            let starts = view.key.rule.starts(&episode.outline);
+            let offset = random.below(starts.len() as u64) as u32;
+            *step = index.episodes.step_at(episode, starts.start + offset);
+            *probability /= starts.len() as f64;
+        }
+    }
+    picked
+}
+
+fn uniform(view: &View, index: &Index, random: &mut Random, count: usize) -> Vec<u64> {
+    let (members, window) = (view.len(), index.episodes.window());
+    let width = window.end - window.start;
+    let mut steps = vec![0; count];
+    if members * SPARSEST_FOR_REJECTION < width {
+        let mut ranks: Vec<f64> = (0..count).map(|_| random.below(members) as f64).collect();
+        view.select(&mut ranks, &mut steps);
+        return steps;
+    }
+    let mut found = 0;
+    while let Some(step) = steps.get_mut(found) {
+        *step = window.start + random.below(width);
+        found += usize::from(view.contains(*step));
+    }
+    steps
+}
+
+fn prioritized(
+    view: &View,
+    index: &Index,
+    weighting: Weighting,
+    beta: f64,
+    random: &mut Random,
+    count: usize,
+) -> Picked {
+    let total = view.total_mass();
+    let mut masses: Vec<f64> = (0..count).map(|_| random.fraction() * total).collect();
+    let mut steps = vec![0; count];
+    view.select_by_mass(&mut masses, &mut steps);
+    let least = f64::from(weighting.mass(index.priorities.least(weighting.epsilon > 0.0)));
+    let weights = masses.iter().map(|mass| power(least / mass, beta)).collect();
+    masses.iter_mut().for_each(|mass| *mass /= total);
+    Picked { steps, weights, probabilities: masses }
+}
+
+fn shuffled(view: &View, index: &Index, position: &mut SamplerRecord, count: usize) -> Vec<u64> {
+    let (shuffle, window) = (&mut position.shuffle, index.episodes.window());
+    let mut steps = Vec::with_capacity(count);
+    while steps.len() < count {
+        let len = shuffle.end - shuffle.start;
+        if shuffle.visited == len || shuffle.end <= window.start {
+            let (round, start, end) = (shuffle.round + 1, window.start, window.end);
+            *shuffle = ShuffleRecord { round, start, end, visited: 0 };
+            continue;
+        }
+        let order = Permutation::new(position.seed, shuffle.round, len);
+        while steps.len() < count && shuffle.visited < len {
+            let step = shuffle.start + order.at(shuffle.visited);
+            steps.extend(view.contains(step).then_some(step));
+            shuffle.visited += 1;
+        }
+    }
+    steps
+}

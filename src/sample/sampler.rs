@@ -1,0 +1,239 @@
+use std::fmt::{self, Debug};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::mix::Members;
+use super::options::check_exponent;
+use super::pick::{Picked, pick};
+use super::{Batches, Prefetch, SamplerOptions, SliceBy};
+use crate::database::Freshness;
+use crate::error::{Context, Error, Result, bail, error};
+use crate::index::{View, ViewKey};
+use crate::read::{Batch, Selection, Window};
+use crate::rows::Rows;
+use crate::store::records::SamplerRecord;
+use crate::table::{Table, TableState, Versions};
+
+/// Draws batches from one table.
+///
+/// Its batches depend only on its seed, its position and the table's contents: never on the cache,
+/// the threads or prefetching. Clones share one position.
+///
+/// ```
+/// use replaydb::{Database, SamplerOptions, Steps, Strategy};
+///
+/// # let folder = tempfile::tempdir()?;
+/// let table = Database::open(folder.path().join("run.replay"))?.table("online")?;
+/// table.extend(&Steps::new().with("reward", &[0.0f32, 1.0, 2.0]))?;
+///
+/// let sampler = table.sampler(SamplerOptions::named("learner").strategy(Strategy::Prioritized))?;
+/// let batch = sampler.sample(32)?;
+/// let td_errors = batch.values::<f32>("reward")?;
+/// assert_eq!(table.update_priorities(&batch.ids, td_errors)?, 32);
+/// # Ok::<(), replaydb::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Sampler(Arc<Inner>);
+
+struct Inner {
+    table: Table,
+    options: SamplerOptions,
+    window: Window,
+    /// Locked only after the table, if both are.
+    position: Arc<Mutex<SamplerRecord>>,
+    plan: Mutex<Option<Arc<Plan>>>,
+}
+
+/// What a draw needs, for as long as the table's layout version stays the same.
+struct Plan {
+    layout_version: u64,
+    selection: Selection,
+    view: ViewKey,
+    _view_lease: Arc<()>,
+}
+
+/// What a batch was drawn from, and where it leaves its sampler.
+#[derive(Clone, Copy)]
+pub(super) struct Receipt {
+    pub versions: Versions,
+    pub before: SamplerRecord,
+    pub after: SamplerRecord,
+}
+
+impl Sampler {
+    pub(crate) fn new(table: Table, options: SamplerOptions) -> Result<Self> {
+        let window = options.to_window().at(|| table.place())?;
+        table.read(Freshness::Latest, |state| {
+            let select = |rows| Selection::new(rows, window, options.fields.as_deref()).map(drop);
+            state.rows.iter().try_for_each(select)
+        })?;
+        let start = SamplerRecord::new(options.seed.unwrap_or_else(rand::random), options.beta);
+        let position = match &options.name {
+            Some(name) => table.write(|state| take_up(state, name, start, options.seed))?,
+            None => Arc::new(start.into()),
+        };
+        Ok(Self(Arc::new(Inner { table, options, window, position, plan: None.into() })))
+    }
+
+    /// The table that it draws from.
+    pub fn table(&self) -> &Table {
+        &self.0.table
+    }
+
+    /// The current exponent of the importance weights.
+    pub fn beta(&self) -> f64 {
+        self.0.position.lock().beta
+    }
+
+    /// Changes the exponent of the importance weights, from the next batch on.
+    pub fn set_beta(&self, beta: f64) -> Result<()> {
+        check_exponent("beta", beta)?;
+        self.0.position.lock().beta = beta;
+        Ok(())
+    }
+
+    /// Draws `count` samples. If no step can be drawn, the error says why.
+    pub fn sample(&self, count: usize) -> Result<Batch> {
+        self.with_plan(count, |state, rows, plan, view| {
+            // The lock is not held while reading, so that threads can share a sampler.
+            let (before, picked, after) = {
+                let mut position = self.0.position.lock();
+                let before = *position;
+                let strategy = self.0.options.strategy;
+                (before, pick(strategy, view, state.index(), &mut position, count), *position)
+            };
+            self.read(state, rows, plan, picked).inspect_err(|_| {
+                let mut position = self.0.position.lock();
+                if *position == after {
+                    *position = before;
+                }
+            })
+        })
+    }
+
+    /// An endless iterator of batches of `count`, which a thread draws ahead of time.
+    pub fn batches(&self, count: usize, prefetch: Prefetch) -> Batches {
+        Batches::new(Members::one(self.clone()), count, prefetch)
+    }
+
+    pub(super) fn position(&self) -> &Arc<Mutex<SamplerRecord>> {
+        &self.0.position
+    }
+
+    /// Draws the batch that the sampler would at `before`, without moving it.
+    pub(super) fn draw_at(&self, before: SamplerRecord, count: usize) -> Result<(Batch, Receipt)> {
+        self.with_plan(count, |state, rows, plan, view| {
+            let mut after = before;
+            let picked = pick(self.0.options.strategy, view, state.index(), &mut after, count);
+            let receipt = Receipt { versions: self.relevant_versions(state), before, after };
+            Ok((self.read(state, rows, plan, picked)?, receipt))
+        })
+    }
+
+    /// The table's versions, without those that cannot change this sampler's batches.
+    pub(super) fn relevant_versions(&self, state: &TableState) -> Versions {
+        let priorities = self.0.options.weighting().map_or(0, |_| state.versions.priorities);
+        Versions { priorities, ..state.versions }
+    }
+
+    fn read(&self, state: &TableState, rows: &Rows, plan: &Plan, picked: Picked) -> Result<Batch> {
+        let Picked { steps, weights, probabilities } = picked;
+        let batch = plan.selection.read(rows, state.episodes(), steps, self.0.table.core.ids)?;
+        Ok(Batch { weights, probabilities, ..batch })
+    }
+
+    /// Runs `draw` with a current plan and a view that is not empty.
+    #[inline]
+    fn with_plan<T>(
+        &self,
+        count: usize,
+        draw: impl Fn(&TableState, &Rows, &Plan, &View) -> Result<T>,
+    ) -> Result<T> {
+        loop {
+            let drawn = self.0.table.read(Freshness::Recent, |state| {
+                let Some(rows) = &state.rows else { return Err(self.nothing_to_sample(state)) };
+                let plan = self.0.plan.lock().clone();
+                let plan = plan.filter(|plan| plan.layout_version == state.versions.layout);
+                let view = plan.as_ref().and_then(|plan| state.index().view(&plan.view));
+                let (Some(plan), Some(view)) = (plan, view) else { return Ok(None) };
+                plan.selection.check_size(count)?;
+                if view.len() == 0 {
+                    return Err(self.nothing_to_sample(state));
+                }
+                draw(state, rows, &plan, view).map(Some)
+            })?;
+            match drawn {
+                Some(drawn) => return Ok(drawn),
+                None => self.make_plan().at(|| self.0.table.place())?,
+            }
+        }
+    }
+
+    #[cold]
+    fn make_plan(&self) -> Result<()> {
+        let Inner { table, options, window, plan, .. } = &*self.0;
+        let mut state = table.core.state.write();
+        let Some(rows) = &state.rows else { return Ok(()) };
+        let selection = Selection::new(rows, *window, options.fields.as_deref())?;
+        let one_per_episode = options.slice_by == SliceBy::Episode;
+        let view =
+            ViewKey { rule: selection.rule, one_per_episode, weighting: options.weighting() };
+        let _view_lease = state.timeline.index.lease_view(view);
+        let layout_version = state.versions.layout;
+        *plan.lock() = Some(Arc::new(Plan { layout_version, selection, view, _view_lease }));
+        Ok(())
+    }
+
+    #[cold]
+    fn nothing_to_sample(&self, state: &TableState) -> Error {
+        let episodes = state.episodes();
+        let plan = self.0.plan.lock().clone();
+        let Some(rule) = plan.map(|plan| plan.view.rule).filter(|_| episodes.live_steps > 0) else {
+            return error!(NothingToSample, "it has no steps to sample");
+        };
+        match episodes.iter().map(|(_, episode)| rule.usable(&episode.outline)).max().unwrap_or(0) {
+            0 => error!(
+                NothingToSample,
+                "none of its {} steps is a transition: each is the last of its episode, is not \
+                 terminated, and has no next observation",
+                episodes.live_steps
+            ),
+            longest if longest < rule.span && !rule.allows_short => error!(
+                NothingToSample,
+                "a slice of {} steps is longer than every episode; the longest has {longest}",
+                rule.span
+            ),
+            _ => error!(
+                NothingToSample,
+                "no step that could be drawn still has the {} before it that its frame stack needs",
+                rule.behind
+            ),
+        }
+    }
+}
+
+/// The saved position of a named sampler, or `start` if it is new.
+fn take_up(
+    state: &mut TableState,
+    name: &str,
+    start: SamplerRecord,
+    given_seed: Option<u64>,
+) -> Result<Arc<Mutex<SamplerRecord>>> {
+    let shared = state.samplers.entry(name.into()).or_insert_with(|| Arc::new(start.into()));
+    let mut saved = shared.lock();
+    if let Some(seed) = given_seed.filter(|&seed| seed != saved.seed) {
+        bail!(InvalidInput, "sampler {name:?} has seed {}, but {seed} was given", saved.seed);
+    }
+    // The same script gives the same starting beta, and must get the annealed one back.
+    if saved.initial_beta != start.initial_beta {
+        (saved.initial_beta, saved.beta) = (start.initial_beta, start.beta);
+    }
+    Ok(shared.clone())
+}
+
+impl Debug for Sampler {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Sampler").field(&self.0.table).field(&self.0.options).finish()
+    }
+}

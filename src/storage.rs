@@ -1,0 +1,62 @@
+//! What every column of one database shares.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::cache::Cache;
+use crate::error::{Result, error};
+use crate::store::Store;
+use crate::store::records::FIRST_DATA_SERIES;
+
+pub(crate) struct Storage {
+    pub store: Store,
+    pub cache: Arc<Cache>,
+    pub workers: Workers,
+    next_series: AtomicU64,
+}
+
+impl Storage {
+    pub fn new(store: Store, cache_bytes: usize, workers: Workers, next_series: u64) -> Arc<Self> {
+        let next_series = next_series.max(FIRST_DATA_SERIES).into();
+        Arc::new(Self { store, cache: Cache::new(cache_bytes), workers, next_series })
+    }
+
+    pub fn new_series(&self) -> u64 {
+        self.next_series.fetch_add(1, Ordering::Relaxed)
+    }
+
+    pub fn next_series(&self) -> u64 {
+        self.next_series.load(Ordering::Relaxed)
+    }
+}
+
+pub(crate) struct Workers(ThreadPool);
+
+impl Workers {
+    /// One for each core unless `threads` says otherwise.
+    pub fn new(threads: Option<usize>) -> Result<Self> {
+        if let Some(threads @ (0 | 1025..)) = threads {
+            return Err(error!(InvalidInput, "threads must be from 1 to 1024, not {threads}"));
+        }
+        let builder = ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0));
+        let pool = builder.thread_name(|_| "replaydb-worker".into()).build();
+        pool.map(Self).map_err(|cause| error!(Io, "cannot start threads: {cause}"))
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.current_num_threads()
+    }
+
+    /// Runs `work` where rayon's parallel iterators use these threads.
+    pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        if rayon::current_thread_index().is_none() {
+            return self.0.install(work);
+        }
+        // A thread of the caller's own pool would take up other jobs while it waits, and one of
+        // them could ask for a lock that it holds. Joining a plain thread only blocks.
+        std::thread::scope(|scope| scope.spawn(|| self.0.install(work)).join())
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+}

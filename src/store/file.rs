@@ -1,0 +1,150 @@
+//! Creating, opening, repairing and closing the file.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard};
+use redb::{ConcurrencyMode, DatabaseError, ReadTransaction, ReadableDatabase};
+
+use super::records::{ROOT, RootRecord};
+use super::transaction::check_format;
+use super::{Snapshot, Transaction};
+use crate::error::{Error, Result, bail, error};
+
+/// Chunks have a cache of their own, so redb's needs to hold little more than branch pages.
+const REDB_CACHE_BYTES: usize = 4 << 20;
+/// How long to wait for another process that may only be repairing the file.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+
+pub(super) enum Handle {
+    Writer(redb::Database),
+    Reader(redb::ReadOnlyDatabase),
+}
+
+impl Handle {
+    pub fn begin_read(&self) -> Result<ReadTransaction> {
+        Ok(match self {
+            Self::Writer(database) => database.begin_read()?,
+            Self::Reader(database) => database.begin_read()?,
+        })
+    }
+}
+
+pub(crate) struct Store(RwLock<Option<Handle>>);
+
+impl Store {
+    /// Makes an empty database unless there is a file with something in it.
+    pub fn create_if_absent(path: &Path) -> Result<()> {
+        let is_empty_file = match fs::metadata(path) {
+            Ok(metadata) if metadata.is_file() && metadata.len() == 0 => true,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => false,
+            other => return Ok(other.map(drop)?),
+        };
+        let path = if is_empty_file { fs::canonicalize(path)? } else { std::path::absolute(path)? };
+        let folder = path.parent().unwrap_or(&path);
+        if !folder.is_dir() {
+            bail!(NotFound, "the folder {} does not exist", folder.display());
+        }
+        // Built under another name, so that a kill cannot leave half a database at `path`.
+        let draft = tempfile::Builder::new()
+            .prefix(".replaydb-")
+            .make_in(folder, |path| File::create_new(path))?
+            .into_temp_path();
+        let database = builder().create(&draft)?;
+        Transaction::run(database.begin_write()?, |transaction| {
+            transaction.put_record(ROOT, &RootRecord::default())
+        })?;
+        database.close()?;
+        let published =
+            if is_empty_file { draft.persist(&path) } else { draft.persist_noclobber(&path) };
+        match published {
+            Err(race) if race.error.kind() == io::ErrorKind::AlreadyExists => {}
+            other => other.map_err(|failure| failure.error)?,
+        }
+        #[cfg(unix)]
+        File::open(folder)?.sync_all()?;
+        Ok(())
+    }
+
+    pub fn open_writer(path: &Path) -> Result<Self> {
+        Self::checked(Handle::Writer(patiently(|| builder().open(path))?))
+    }
+
+    pub fn open_reader(path: &Path) -> Result<Self> {
+        Self::checked(Handle::Reader(patiently(|| match builder().open_read_only(path) {
+            // The last writer crashed, and only a writable open can repair the file.
+            Err(DatabaseError::RepairAborted) => {
+                builder().open(path)?.close()?;
+                builder().open_read_only(path)
+            }
+            other => other,
+        })?))
+    }
+
+    fn checked(handle: Handle) -> Result<Self> {
+        check_format(&handle.begin_read()?)?;
+        Ok(Self(RwLock::new(Some(handle))))
+    }
+
+    fn handle(&self) -> Result<MappedRwLockReadGuard<'_, Handle>> {
+        RwLockReadGuard::try_map(self.0.read(), Option::as_ref)
+            .map_err(|_| error!(Closed, "the database is closed"))
+    }
+
+    pub fn snapshot(&self) -> Result<Snapshot<'_>> {
+        Snapshot::new(self.handle()?)
+    }
+
+    /// Applies `change` atomically. It is durable on return.
+    pub fn write(&self, change: impl FnOnce(&mut Transaction<'_>) -> Result<()>) -> Result<()> {
+        match &*self.handle()? {
+            Handle::Writer(database) => Transaction::run(database.begin_write()?, change),
+            Handle::Reader(_) => bail!(ReadOnly, "the database is open read-only"),
+        }
+    }
+
+    pub fn close(&self) -> Result<()> {
+        match self.0.write().take() {
+            Some(Handle::Writer(database)) => Ok(database.close()?),
+            Some(Handle::Reader(database)) => Ok(database.close()?),
+            None => Ok(()),
+        }
+    }
+}
+
+fn builder() -> redb::Builder {
+    let mut builder = redb::Builder::new();
+    builder.set_cache_size(REDB_CACHE_BYTES).set_concurrency_mode(ConcurrencyMode::SingleWriter);
+    builder
+}
+
+fn patiently<T>(open: impl Fn() -> Result<T, DatabaseError>) -> Result<T> {
+    let start = Instant::now();
+    loop {
+        match open() {
+            Err(DatabaseError::DatabaseAlreadyOpen) if start.elapsed() < LOCK_PATIENCE => {
+                std::thread::sleep(Duration::from_millis(20));
+            }
+            other => return Ok(other?),
+        }
+    }
+}
+
+pub(super) fn explain(error: redb::Error) -> Error {
+    match error {
+        redb::Error::DatabaseAlreadyOpen => error!(
+            Locked,
+            "another process has it open for writing; a database has one writer at a time, and \
+             any number of read-only processes"
+        ),
+        redb::Error::Io(error) => match error.kind() {
+            io::ErrorKind::InvalidData => error!(InvalidInput, "not a replaydb database"),
+            io::ErrorKind::UnexpectedEof => error!(Corrupt, "the file is cut off"),
+            _ => error.into(),
+        },
+        redb::Error::Corrupted(cause) => error!(Corrupt, "the file is damaged or cut off: {cause}"),
+        other => error!(Io, "{other}"),
+    }
+}

@@ -1,0 +1,264 @@
+//! The stored form of everything but rows and logs. These layouts are the file format: to change
+//! one, add a struct with a new [`Record::VERSION`] and keep reading the old.
+
+use rkyv::rancor::Error as RkyvError;
+use rkyv::util::AlignedVec;
+use rkyv::{Archive, Deserialize, Serialize};
+
+use super::{BlobKey, Extent, ExtentSet};
+use crate::data::{Attribute, Attributes};
+use crate::error::{Result, error};
+
+pub(crate) const ROOT: BlobKey = BlobKey { series: 0, index: 0 };
+/// The tables as they were before the last restore.
+pub(crate) const UNDO: BlobKey = BlobKey { series: 0, index: 1 };
+pub(crate) const IMPORT: BlobKey = BlobKey { series: 0, index: 2 };
+pub(crate) const CHECKPOINT_SERIES: u64 = 1;
+pub(crate) const FIRST_DATA_SERIES: u64 = 16;
+
+pub(crate) trait Record: Sized {
+    /// Stored as the blob's encoding.
+    const VERSION: u8 = 1;
+    fn to_bytes(&self) -> Result<Vec<u8>>;
+    fn from_bytes(bytes: &[u8]) -> Result<Self>;
+}
+
+macro_rules! records {
+    ($($record:ty),*) => {$(
+        impl Record for $record {
+            fn to_bytes(&self) -> Result<Vec<u8>> {
+                let bytes = rkyv::to_bytes::<RkyvError>(self);
+                let bytes = bytes.map_err(|cause| error!(InvalidInput, "cannot encode: {cause}"))?;
+                Ok(bytes.into_vec())
+            }
+
+            fn from_bytes(bytes: &[u8]) -> Result<Self> {
+                let mut aligned = AlignedVec::<16>::with_capacity(bytes.len());
+                aligned.extend_from_slice(bytes);
+                rkyv::from_bytes::<Self, RkyvError>(&aligned)
+                    .map_err(|cause| error!(Corrupt, "a record is malformed: {cause}"))
+            }
+        }
+    )*};
+}
+
+records!(RootRecord, CheckpointRecord, ImportRecord, Vec<(String, AttributeRecord)>);
+
+#[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) struct RootRecord {
+    pub epoch: u64,
+    /// True from a writer's first transaction until its clean close.
+    pub writer_is_open: bool,
+    pub next_series: u64,
+    /// Every data blob in the file.
+    pub held: ExtentSet,
+    /// A table's position is its number in step ids.
+    pub tables: Vec<TableRecord>,
+    /// Indexes into the checkpoint series, oldest first.
+    pub checkpoints: Vec<u64>,
+    pub has_undo: bool,
+    pub has_import: bool,
+}
+
+#[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) struct CheckpointRecord {
+    pub name: String,
+    pub created_unix_millis: u64,
+    /// Made by `resume`, before the trainer had any state.
+    pub is_initial: bool,
+    pub tables: Vec<TableRecord>,
+    pub state: Extent,
+    pub state_len: u64,
+}
+
+#[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) struct TableRecord {
+    pub name: String,
+    pub settings: SettingsRecord,
+    /// `None` until there is a schema.
+    pub rows: Option<RowsRecord>,
+    pub events: LogRecord,
+    pub priorities: PrioritiesRecord,
+    /// The first live step and the next to be written.
+    pub oldest: u64,
+    pub head: u64,
+    pub samplers: Vec<(String, SamplerRecord)>,
+}
+
+#[derive(Archive, Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) struct SettingsRecord {
+    pub capacity: Option<u64>,
+    /// 0 is FIFO.
+    pub remover: u8,
+    pub splits_discontinuities: bool,
+    pub new_steps_get_live_maximum: bool,
+}
+
+#[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) struct RowsRecord {
+    pub fields: Vec<FieldRecord>,
+    pub next_was_given: bool,
+    pub steps: Vec<ColumnRecord>,
+    pub finals: Vec<ColumnRecord>,
+    /// The next values of each open episode's last step.
+    pub pending: Extent,
+}
+
+#[derive(Archive, Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub(crate) struct FieldRecord {
+    pub name: String,
+    pub dtype: u8,
+    pub shape: Vec<u64>,
+    pub has_next: bool,
+    /// Fields with the same number share a column, side by side in schema order.
+    pub group: u32,
+}
+
+#[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) struct ColumnRecord {
+    pub runs: Vec<Run>,
+    /// The row and chunk numbers at which the unsealed rows start.
+    pub tail_row: u64,
+    pub tail_chunk: u64,
+    /// Blobs that, joined, are the unsealed rows.
+    pub tail_log: Vec<Extent>,
+    /// 0 until the first rows have shown what suits them.
+    pub rows_per_chunk: u32,
+}
+
+/// Consecutive chunks of equal length under consecutive keys.
+#[derive(Archive, Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub(crate) struct Run {
+    pub first_row: u64,
+    pub first_chunk: u64,
+    pub rows_per_chunk: u32,
+    pub blobs: Extent,
+}
+
+/// A column of bytes, and where to start reading it.
+#[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) struct LogRecord {
+    pub bytes: ColumnRecord,
+    pub start: u64,
+}
+
+#[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) struct PrioritiesRecord {
+    pub log: LogRecord,
+    /// The log offset at which the current pass of restating began.
+    pub pass_start: u64,
+    /// The steps that this pass has still to restate.
+    pub pass_next: u64,
+    pub pass_end: u64,
+    pub largest_seen: f32,
+}
+
+#[derive(Archive, Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) struct SamplerRecord {
+    pub seed: u64,
+    pub batches: u64,
+    pub initial_beta: f64,
+    pub beta: f64,
+    pub shuffle: ShuffleRecord,
+}
+
+/// Progress through a permutation of the steps `start..end`.
+#[derive(Archive, Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) struct ShuffleRecord {
+    pub round: u64,
+    pub start: u64,
+    pub end: u64,
+    pub visited: u64,
+}
+
+/// An import that is staged but not published.
+#[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) struct ImportRecord {
+    /// A hash of the table, the schema and the sources' contents.
+    pub identity: u128,
+    pub rows: RowsRecord,
+    pub events: LogRecord,
+    /// An entry for each source begun.
+    pub sources: Vec<SourceProgress>,
+}
+
+#[derive(Archive, Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) struct SourceProgress {
+    pub steps: u64,
+    pub episodes: u64,
+    pub splits: u64,
+    pub ends_unflagged: bool,
+}
+
+impl ColumnRecord {
+    pub fn extents(&self) -> impl Iterator<Item = Extent> + '_ {
+        self.runs.iter().map(|run| run.blobs).chain(self.tail_log.iter().copied())
+    }
+}
+
+impl RowsRecord {
+    pub fn extents(&self) -> impl Iterator<Item = Extent> + '_ {
+        self.steps.iter().chain(&self.finals).flat_map(ColumnRecord::extents).chain([self.pending])
+    }
+}
+
+impl TableRecord {
+    /// Whether both have the same steps, episodes and priorities, whatever their samplers.
+    pub fn has_same_steps(&self, other: &Self) -> bool {
+        (&self.rows, &self.events, &self.priorities, self.oldest)
+            == (&other.rows, &other.events, &other.priorities, other.oldest)
+    }
+
+    pub fn extents(&self) -> impl Iterator<Item = Extent> + '_ {
+        (self.rows.iter().flat_map(RowsRecord::extents))
+            .chain(self.events.bytes.extents())
+            .chain(self.priorities.log.bytes.extents())
+    }
+}
+
+impl CheckpointRecord {
+    pub fn extents(&self) -> impl Iterator<Item = Extent> + '_ {
+        self.tables.iter().flat_map(TableRecord::extents).chain([self.state])
+    }
+}
+
+impl ImportRecord {
+    pub fn extents(&self) -> impl Iterator<Item = Extent> + '_ {
+        self.rows.extents().chain(self.events.bytes.extents())
+    }
+}
+
+/// Mirrors [`Attribute`], so that the public type can grow without moving the format.
+#[derive(Archive, Deserialize, Serialize)]
+enum AttributeRecord {
+    Bool(bool),
+    Int(i128),
+    Float(f64),
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+macro_rules! mirror {
+    ($value:expr, $from:ident => $to:ident) => {
+        match $value {
+            $from::Bool(value) => $to::Bool(value),
+            $from::Int(value) => $to::Int(value),
+            $from::Float(value) => $to::Float(value),
+            $from::Text(value) => $to::Text(value),
+            $from::Bytes(value) => $to::Bytes(value),
+        }
+    };
+}
+
+impl Record for Attributes {
+    fn to_bytes(&self) -> Result<Vec<u8>> {
+        let entries = self.clone().into_iter();
+        let entries = entries.map(|(name, v)| (name, mirror!(v, Attribute => AttributeRecord)));
+        entries.collect::<Vec<_>>().to_bytes()
+    }
+
+    fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let entries = Vec::<(String, AttributeRecord)>::from_bytes(bytes)?.into_iter();
+        Ok(entries.map(|(name, v)| (name, mirror!(v, AttributeRecord => Attribute))).collect())
+    }
+}

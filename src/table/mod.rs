@@ -1,0 +1,251 @@
+//! Tables: the public handle here, and the state behind it in the submodules.
+
+mod episode;
+mod ids;
+mod options;
+mod state;
+mod timeline;
+mod write;
+
+use std::fmt::{self, Debug};
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+pub use episode::{EndReason, EpisodeInfo};
+pub(crate) use ids::{IdSpace, MAX_TABLES};
+pub use options::{DefaultPriority, OnDiscontinuity, TableOptions};
+pub(crate) use state::{TableState, Versions};
+pub(crate) use write::{IMPORT_STREAM, check_priorities};
+
+use crate::data::{Attributes, Schema, Step, Steps};
+use crate::database::{Freshness, Session};
+use crate::error::{Context, Result, bail};
+use crate::import::{Import, ImportSummary};
+use crate::read::{Batch, Selection, Window};
+use crate::rows::Input;
+use crate::sample::{Sampler, SamplerOptions};
+
+/// How often a follower starts a read again because the writer had freed a chunk that it needed.
+const FOLLOWER_RETRIES: usize = 16;
+
+pub(crate) struct TableCore {
+    pub name: String,
+    pub ids: IdSpace,
+    pub state: RwLock<TableState>,
+}
+
+/// Steps that share a schema, a capacity and a set of priorities.
+///
+/// Clones refer to the same table, and any thread may write, sample or update at any time. A write
+/// is visible to samplers at once, and durable at the next commit.
+///
+/// ```
+/// use replaydb::{Database, Step, TableOptions};
+///
+/// # let folder = tempfile::tempdir()?;
+/// let db = Database::open(folder.path().join("run.replay"))?;
+/// let table = db.table_with("online", TableOptions::new().capacity(2))?;
+/// for t in 0..3 {
+///     table.add(&Step::new().with("observation", t).with("next_observation", t + 1))?;
+/// }
+/// let steps = table.get(&table.ids()?, None)?;
+/// assert_eq!(steps.values::<i32>("observation")?, [1, 2]);
+/// assert_eq!(steps.values::<i32>("next_observation")?, [2, 3]);
+/// # Ok::<(), replaydb::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Table {
+    pub(crate) session: Arc<Session>,
+    pub(crate) core: Arc<TableCore>,
+}
+
+impl Table {
+    /// The table's name.
+    pub fn name(&self) -> &str {
+        &self.core.name
+    }
+
+    /// The most steps that it keeps.
+    pub fn capacity(&self) -> Option<u64> {
+        self.core.state.read().settings.capacity
+    }
+
+    /// The fields, or `None` before the first write.
+    pub fn schema(&self) -> Result<Option<Schema>> {
+        self.read(Freshness::Latest, |state| Ok(state.schema().cloned()))
+    }
+
+    /// The number of live steps.
+    pub fn len(&self) -> Result<u64> {
+        self.read(Freshness::Latest, |state| Ok(state.episodes().live_steps))
+    }
+
+    /// Whether there is no live step.
+    pub fn is_empty(&self) -> Result<bool> {
+        Ok(self.len()? == 0)
+    }
+
+    /// The number of episodes that have a live step.
+    pub fn num_episodes(&self) -> Result<u64> {
+        self.read(Freshness::Latest, |state| Ok(state.episodes().live_episodes))
+    }
+
+    /// The ids of the live steps, oldest first.
+    pub fn ids(&self) -> Result<Vec<u64>> {
+        self.read(Freshness::Latest, |state| {
+            let live = state.episodes().window().filter(|&step| state.episodes().is_live(step));
+            Ok(live.map(|step| self.core.ids.id(step)).collect())
+        })
+    }
+
+    /// The episodes that have a live step, in the order in which they began.
+    pub fn episodes(&self) -> Result<Vec<EpisodeInfo>> {
+        self.read(Freshness::Latest, |state| {
+            let info = |(id, episode): (u64, &crate::index::Episode)| {
+                let (len, end) = (episode.outline.len.into(), episode.outline.end);
+                let attributes = state.attributes(id)?;
+                Ok(EpisodeInfo { id, len, end: end.map(EndReason::of), attributes })
+            };
+            state.episodes().iter().map(info).collect()
+        })
+    }
+
+    /// Writes one step and returns its id. The first write sets the schema.
+    ///
+    /// Fails, and changes nothing, if a field is unknown, missing, of the wrong shape or of a type
+    /// that does not fit, or if the step does not continue its stream's open episode.
+    pub fn add(&self, step: &Step<'_>) -> Result<u64> {
+        let input = Input { values: &step.values, has_time_axis: false };
+        let priority = step.priority.as_ref().map(std::slice::from_ref);
+        Ok(self.write_steps(input, step.stream, priority)?.start)
+    }
+
+    /// Writes consecutive steps, all or none, and returns their ids. Fails as [`Self::add`] does.
+    pub fn extend(&self, steps: &Steps<'_>) -> Result<Range<u64>> {
+        let input = Input { values: &steps.values, has_time_axis: true };
+        self.write_steps(input, steps.stream, steps.priorities)
+    }
+
+    #[inline]
+    fn write_steps(&self, input: Input, stream: u32, given: Option<&[f32]>) -> Result<Range<u64>> {
+        self.session.wait_for_disk()?;
+        let steps = self.write(|state| state.write(input, stream, given))?;
+        Ok(self.core.ids.id(steps.start)..self.core.ids.id(steps.end))
+    }
+
+    /// Cuts the stream's open episode, if it has one.
+    ///
+    /// `attributes` are added to that episode or, if a flag has already ended it, to the stream's
+    /// last one.
+    pub fn end_episode(&self, stream: u32, attributes: Option<&Attributes>) -> Result<()> {
+        self.write(|state| state.end_episode(stream, attributes))
+    }
+
+    /// Removes the stream's open episode, if it has one, and returns how many steps that was.
+    pub fn discard_episode(&self, stream: u32) -> Result<u64> {
+        self.write(|state| Ok(state.discard_episode(stream)))
+    }
+
+    /// Sets priorities, and returns how many of the ids were live. The others are skipped.
+    ///
+    /// A priority that is NaN, infinite or negative, or an id of another table, refuses the whole
+    /// call.
+    pub fn update_priorities(&self, ids: &[u64], priorities: &[f32]) -> Result<usize> {
+        self.write(|state| {
+            check_priorities(priorities, ids.len(), "ids")?;
+            Ok(state.update_priorities(&self.core.ids.steps(ids)?, priorities))
+        })
+    }
+
+    /// The stored fields of live steps, or only those in `fields`.
+    ///
+    /// `next_<field>` is included if any write has given it. A last step that has no final value
+    /// repeats its own there.
+    pub fn get(&self, ids: &[u64], fields: Option<&[&str]>) -> Result<Batch> {
+        self.read(Freshness::Latest, |state| {
+            let steps = self.core.ids.steps(ids)?;
+            if let Some(position) = steps.iter().position(|&s| !state.episodes().is_live(s)) {
+                bail!(NotFound, "id {} at position {position} is not a live step", ids[position]);
+            }
+            self.read_stored(state, steps, fields)
+        })
+    }
+
+    /// An episode's live steps in order, as [`Self::get`] returns them.
+    pub fn episode(&self, id: u64, fields: Option<&[&str]>) -> Result<Batch> {
+        self.read(Freshness::Latest, |state| {
+            let episode = state.episodes().episode(id);
+            if episode.outline.len == 0 {
+                bail!(NotFound, "episode {id} has no live steps");
+            }
+            let steps = (0..episode.outline.len).map(|i| state.episodes().step_at(episode, i));
+            self.read_stored(state, steps.collect(), fields)
+        })
+    }
+
+    fn read_stored(
+        &self,
+        state: &TableState,
+        steps: Vec<u64>,
+        only: Option<&[&str]>,
+    ) -> Result<Batch> {
+        let Some(rows) = &state.rows else { return Ok(Batch::default()) };
+        let selection = Selection::new(rows, Window::STORED, only)?;
+        selection.check_size(steps.len())?;
+        selection.read(rows, state.episodes(), steps, self.core.ids)
+    }
+
+    /// Makes a sampler, or takes up a named one where it was.
+    pub fn sampler(&self, options: SamplerOptions) -> Result<Sampler> {
+        Sampler::new(self.clone(), options)
+    }
+
+    /// Adds the steps of datasets, as [`Database::import`](crate::Database::import) does.
+    pub fn import_dataset(&self, import: Import<'_>) -> Result<ImportSummary> {
+        import.run(&self.session, self.name())
+    }
+
+    pub(crate) fn place(&self) -> String {
+        format!("{}: table {:?}", self.session.path.display(), self.core.name)
+    }
+
+    /// Runs `read` on the state. A follower first catches up with the writer.
+    #[inline]
+    pub(crate) fn read<T>(
+        &self,
+        freshness: Freshness,
+        mut read: impl FnMut(&TableState) -> Result<T>,
+    ) -> Result<T> {
+        let (mut commit, mut retries) = (self.session.catch_up(freshness)?, 0);
+        loop {
+            let state = self.core.state.read();
+            self.session.check_usable()?;
+            let error = match read(&state) {
+                Ok(result) => return Ok(result),
+                Err(error) => error,
+            };
+            drop(state);
+            let before = std::mem::replace(&mut commit, self.session.catch_up(Freshness::Latest)?);
+            if commit == before || retries == FOLLOWER_RETRIES {
+                return Err(error.at(self.place()));
+            }
+            retries += 1;
+        }
+    }
+
+    #[inline]
+    pub(crate) fn write<T>(&self, write: impl FnOnce(&mut TableState) -> Result<T>) -> Result<T> {
+        let mut state = self.core.state.write();
+        // Checked under the lock, so that a write that succeeds is in the commit that closes.
+        self.session.check_writable()?;
+        write(&mut state).at(|| self.place())
+    }
+}
+
+impl Debug for Table {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.place())
+    }
+}

@@ -1,0 +1,151 @@
+//! Everything that one table holds in memory, and how it is saved and loaded.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::timeline::Timeline;
+use crate::column::Outbox;
+use crate::data::Schema;
+use crate::error::{Result, bail};
+use crate::index::{Episodes, Index};
+use crate::journal::{EventLog, PriorityLog};
+use crate::rows::{Layout, Rows};
+use crate::storage::Storage;
+use crate::store::Snapshot;
+use crate::store::records::{SamplerRecord, SettingsRecord, TableRecord};
+
+/// Counters that rise with each change and never rewind, to tell whether work done earlier holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Versions {
+    /// Which fields a batch has, and the views: rises with a new schema and with a reload.
+    pub layout: u64,
+    pub steps: u64,
+    pub priorities: u64,
+}
+
+pub(crate) struct TableState {
+    pub(super) storage: Arc<Storage>,
+    pub settings: SettingsRecord,
+    /// `None` until there is a schema.
+    pub rows: Option<Rows>,
+    pub timeline: Timeline,
+    pub(super) events: EventLog,
+    pub(super) priority_log: PriorityLog,
+    /// The named samplers.
+    pub samplers: BTreeMap<String, Arc<Mutex<SamplerRecord>>>,
+    pub versions: Versions,
+}
+
+impl TableState {
+    pub fn new(storage: &Arc<Storage>, settings: SettingsRecord) -> Self {
+        Self {
+            storage: storage.clone(),
+            settings,
+            rows: None,
+            timeline: Timeline::default(),
+            events: EventLog::new(storage),
+            priority_log: PriorityLog::new(storage),
+            samplers: BTreeMap::new(),
+            versions: Versions::default(),
+        }
+    }
+
+    #[inline]
+    pub fn index(&self) -> &Index {
+        &self.timeline.index
+    }
+
+    #[inline]
+    pub fn episodes(&self) -> &Episodes {
+        &self.timeline.index.episodes
+    }
+
+    pub fn schema(&self) -> Option<&Schema> {
+        self.rows.as_ref().map(|rows| &rows.layout.schema)
+    }
+
+    pub fn set_layout(&mut self, layout: Layout) {
+        self.rows = Some(Rows::new(&self.storage, layout, true));
+        self.versions.layout += 1;
+    }
+
+    /// Frees the steps and the index. The settings and the samplers stay.
+    pub fn clear(&mut self) {
+        let old = std::mem::replace(self, Self::new(&self.storage, self.settings));
+        self.samplers = old.samplers;
+        self.versions = Versions { layout: old.versions.layout + 1, ..old.versions };
+    }
+
+    /// Hands over sealed chunks, so that memory stays bounded between commits.
+    pub fn spill(&mut self, outbox: &mut Outbox) {
+        self.rows.iter_mut().for_each(|rows| rows.spill(outbox));
+        self.events.spill(outbox);
+    }
+
+    /// Hands over all that is not in the file, and describes this moment.
+    pub fn capture(&mut self, name: &str, outbox: &mut Outbox) -> TableRecord {
+        self.timeline.index.drop_unused_views();
+        TableRecord {
+            name: name.into(),
+            settings: self.settings,
+            rows: self.rows.as_mut().map(|rows| rows.capture(outbox)),
+            events: self.events.capture(outbox),
+            priorities: self.priority_log.capture(&self.timeline.index, outbox),
+            oldest: self.episodes().oldest,
+            head: self.episodes().head,
+            samplers: self.samplers.iter().map(|(name, s)| (name.clone(), *s.lock())).collect(),
+        }
+    }
+
+    /// Replaces the steps and priorities by those of `record`.
+    pub fn load(&mut self, record: &TableRecord, snapshot: &Snapshot<'_>) -> Result<()> {
+        self.clear();
+        self.timeline.index.episodes.oldest = record.oldest;
+        self.replay(record, snapshot).inspect_err(|_| self.clear())
+    }
+
+    /// Moves on to a later `record` of the same history, reading only what is new if it can.
+    pub fn follow(&mut self, record: &TableRecord, snapshot: &Snapshot<'_>) -> Result<()> {
+        if self.episodes().head <= record.oldest || !self.events.can_catch_up(&record.events) {
+            return self.load(record, snapshot);
+        }
+        self.replay(record, snapshot).inspect_err(|_| self.clear())
+    }
+
+    fn replay(&mut self, record: &TableRecord, snapshot: &Snapshot<'_>) -> Result<()> {
+        if record.settings.remover != 0 {
+            bail!(Unsupported, "its remover needs a newer replaydb");
+        }
+        if let (Some(stored), None) = (&record.rows, &self.rows) {
+            self.set_layout(Layout::from_records(&stored.fields)?);
+        }
+        if let (Some(stored), Some(rows)) = (&record.rows, &mut self.rows) {
+            self.versions.layout += u64::from(rows.next_was_given != stored.next_was_given);
+            rows.catch_up(stored, snapshot)?;
+        }
+        let timeline = &mut self.timeline;
+        self.events.catch_up(&record.events, snapshot, |event| timeline.apply(event, |_| 0.0))?;
+        timeline.index.evict(|episodes| record.oldest.saturating_sub(episodes.oldest));
+        if timeline.index.episodes.window() != (record.oldest..record.head) {
+            bail!(Corrupt, "its episode log does not lead to its steps");
+        }
+        self.priority_log.catch_up(&record.priorities, snapshot, &mut timeline.index)?;
+        timeline.index.refresh();
+        timeline.newly_unneeded_finals();
+        self.versions.steps += 1;
+        Ok(())
+    }
+
+    /// Puts the named samplers where `saved` has them, and those that it lacks at their start.
+    pub fn load_samplers(&mut self, saved: &[(String, SamplerRecord)]) {
+        for sampler in self.samplers.values() {
+            let mut sampler = sampler.lock();
+            *sampler = SamplerRecord::new(sampler.seed, sampler.initial_beta);
+        }
+        for (name, record) in saved {
+            *self.samplers.entry(name.clone()).or_default().lock() = *record;
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! Every change to a table. Each is checked in full before any of it is made.
+
+use std::ops::Range;
+
+use super::ids::MAX_STEPS;
+use super::state::TableState;
+use crate::data::Attributes;
+use crate::error::{Result, bail, error};
+use crate::index::End;
+use crate::journal::Event;
+use crate::limits::{MAX_ATTRIBUTE_BYTES, MAX_LIVE_STEPS};
+use crate::rows::{Input, Layout, Prepared, Rows};
+use crate::store::records::Record;
+
+/// The stream of imported episodes, which no write can use.
+pub(crate) const IMPORT_STREAM: u32 = u32::MAX;
+
+impl TableState {
+    /// Returns the numbers of the new steps.
+    pub fn write(
+        &mut self,
+        input: Input<'_>,
+        stream: u32,
+        priorities: Option<&[f32]>,
+    ) -> Result<Range<u64>> {
+        check_stream(stream)?;
+        let Some(rows) = &self.rows else { return self.write_first(input, stream, priorities) };
+        let write = Prepared::new(&rows.layout, input)?;
+        if let Some(priorities) = priorities {
+            check_priorities(priorities, write.len, "steps")?;
+        }
+        self.check_room(write.len as u64)?;
+        let cuts = rows.discontinuities(&write, stream);
+        if let Some(cut) = cuts.first().filter(|_| !self.settings.splits_discontinuities) {
+            let (name, row) = (&rows.layout.schema.stored()[cut.field].name, cut.row);
+            bail!(
+                InvalidInput,
+                "{name:?} in row {row} differs from \"next_{name}\" of the step before it on stream \
+                 {stream}, which has neither flag set; give each environment its own stream, end \
+                 the episode first, or create the table to split at discontinuities"
+            );
+        }
+
+        let head = self.episodes().head;
+        self.priority_log.note_seen(priorities.unwrap_or_default());
+        let default =
+            if priorities.is_none() { self.default_priority(write.len as u64) } else { 0.0 };
+        let Self { rows: Some(rows), timeline, events, versions, .. } = self else {
+            return Ok(head..head);
+        };
+        let had_next = rows.next_was_given;
+        rows.append(&write, stream, &cuts, |event| {
+            let done = (timeline.index.episodes.head - head) as usize;
+            timeline.apply(event, |offset| priorities.map_or(default, |all| all[done + offset]));
+            events.push(event);
+        });
+        versions.layout += u64::from(rows.next_was_given != had_next);
+        self.settle();
+        Ok(head..head + write.len as u64)
+    }
+
+    /// The first write sets the schema, unless it is refused.
+    #[cold]
+    fn write_first(
+        &mut self,
+        input: Input<'_>,
+        stream: u32,
+        priorities: Option<&[f32]>,
+    ) -> Result<Range<u64>> {
+        self.set_layout(Layout::new(input.schema()?));
+        let written = self.write(input, stream, priorities);
+        if !written.as_ref().is_ok_and(|steps| !steps.is_empty()) {
+            self.rows = None;
+        }
+        written
+    }
+
+    pub fn check_room(&self, added: u64) -> Result<()> {
+        let episodes = self.episodes();
+        if episodes.head + added > MAX_STEPS
+            || episodes.head + added - episodes.oldest > MAX_LIVE_STEPS
+        {
+            bail!(
+                InvalidInput,
+                "{added} more steps would pass the limit of {MAX_LIVE_STEPS} at a time or \
+                 {MAX_STEPS} in all"
+            );
+        }
+        Ok(())
+    }
+
+    fn default_priority(&mut self, added: u64) -> f32 {
+        if !self.settings.new_steps_get_live_maximum {
+            return self.priority_log.largest_seen;
+        }
+        // Evicting first keeps an outlier from handing its priority to the step that replaces it.
+        self.evict_to_fit(added);
+        self.timeline.index.refresh();
+        Some(self.timeline.index.greatest_priority()).filter(|&p| p > 0.0).unwrap_or(1.0)
+    }
+
+    #[inline]
+    fn evict_to_fit(&mut self, added: u64) {
+        if let Some(capacity) = self.settings.capacity {
+            self.timeline.index.evict(|all| (all.live_steps + added).saturating_sub(capacity));
+        }
+    }
+
+    /// Evicts, and brings the trees, the columns and the log in line with the index.
+    #[inline]
+    fn settle(&mut self) {
+        self.evict_to_fit(0);
+        self.timeline.index.refresh();
+        self.events.maintain(&self.timeline.index.episodes);
+        if let Some(rows) = &mut self.rows {
+            let oldest = self.timeline.index.episodes.oldest;
+            rows.steps.iter_mut().for_each(|column| column.drop_before(oldest));
+            if let Some(row) = self.timeline.newly_unneeded_finals() {
+                rows.finals.iter_mut().for_each(|column| column.drop_before(row));
+            }
+        }
+        self.versions.steps += 1;
+    }
+
+    fn record(&mut self, event: Event<'_>) {
+        self.timeline.apply(event, |_| 0.0);
+        self.events.push(event);
+    }
+
+    fn cut(&mut self, stream: u32) {
+        if let (Some(_), Some(rows)) = (self.episodes().open_episode(stream), &mut self.rows) {
+            rows.finish_episode(stream);
+            self.record(Event::End { stream, end: End::default() });
+            self.settle();
+        }
+    }
+
+    pub fn cut_open_episodes(&mut self) {
+        let streams: Vec<u32> = self.episodes().open_episodes().map(|open| open.0).collect();
+        streams.into_iter().for_each(|stream| self.cut(stream));
+    }
+
+    pub fn end_episode(&mut self, stream: u32, attributes: Option<&Attributes>) -> Result<()> {
+        check_stream(stream)?;
+        let Some(added) = attributes else {
+            self.cut(stream);
+            return Ok(());
+        };
+        let id = self.episodes().latest_episode(stream);
+        let id =
+            id.ok_or_else(|| error!(NotFound, "stream {stream} has no episode to describe"))?;
+        let mut all = self.attributes(id)?;
+        all.extend(added.clone());
+        let attributes = &all.to_bytes()?;
+        if attributes.len() > MAX_ATTRIBUTE_BYTES {
+            let len = attributes.len();
+            bail!(InvalidInput, "attributes take {len} bytes; the limit is {MAX_ATTRIBUTE_BYTES}");
+        }
+        self.cut(stream);
+        self.record(Event::Describe {
+            age: self.episodes().next_episode - id,
+            count: 1,
+            attributes,
+        });
+        Ok(())
+    }
+
+    pub fn attributes(&self, episode: u64) -> Result<Attributes> {
+        self.episodes().attributes(episode).map_or(Ok(Attributes::new()), Attributes::from_bytes)
+    }
+
+    /// Returns how many live steps were removed.
+    pub fn discard_episode(&mut self, stream: u32) -> u64 {
+        let live = self.episodes().live_steps;
+        if let (Some(_), Some(rows)) = (self.episodes().open_episode(stream), &mut self.rows) {
+            rows.discard_episode(stream);
+            self.record(Event::Discard { stream });
+            self.settle();
+        }
+        live - self.episodes().live_steps
+    }
+
+    /// Returns how many of the steps were live. The priorities have been checked.
+    pub fn update_priorities(&mut self, steps: &[u64], priorities: &[f32]) -> usize {
+        let is_live = |step: &u64| self.episodes().is_live(*step);
+        if !steps.iter().all(is_live) {
+            let live = steps.iter().zip(priorities).filter(|(step, _)| is_live(step));
+            let (steps, priorities): (Vec<u64>, Vec<f32>) = live.unzip();
+            return self.update_priorities(&steps, &priorities);
+        }
+        self.timeline.index.set_priorities(steps, priorities);
+        self.timeline.index.refresh();
+        self.priority_log.note_changes(steps, priorities, self.episodes().live_steps);
+        self.versions.priorities += 1;
+        steps.len()
+    }
+
+    /// Appends `count` staged steps, which `events` divide into episodes.
+    pub fn adopt<'a>(
+        &mut self,
+        staged: &Rows,
+        count: u64,
+        events: impl Iterator<Item = Event<'a>>,
+    ) {
+        if self.rows.is_none() {
+            self.set_layout(staged.layout.clone());
+        }
+        self.rows.iter_mut().for_each(|rows| rows.adopt(staged));
+        self.versions.layout += 1;
+        let priority = self.default_priority(count);
+        for event in events {
+            self.timeline.apply(event, |_| priority);
+            self.events.push(event);
+            self.settle();
+        }
+    }
+}
+
+fn check_stream(stream: u32) -> Result<()> {
+    if stream == IMPORT_STREAM {
+        bail!(InvalidInput, "stream {stream} is reserved for imports");
+    }
+    Ok(())
+}
+
+pub(crate) fn check_priorities(priorities: &[f32], count: usize, of_what: &str) -> Result<()> {
+    if priorities.len() != count {
+        bail!(InvalidInput, "there are {} priorities for {count} {of_what}", priorities.len());
+    }
+    let is_valid = |priority: &f32| (0.0..=f32::MAX).contains(priority);
+    // The first pass has no early exit, so that it vectorises.
+    if priorities.iter().fold(true, |valid, priority| valid & is_valid(priority)) {
+        return Ok(());
+    }
+    let position = priorities.iter().take_while(|priority| is_valid(priority)).count();
+    let priority = priorities[position];
+    bail!(InvalidInput, "priority {position} is {priority}; it must be finite and not negative")
+}
