@@ -1,1 +1,55 @@
-fn main(){}
+//! replaydb beside bare in-memory versions of the same work. `docs/performance.md` has the method.
+//!
+//! `cargo bench` runs everything, and `cargo bench -- uniform import` only what it names.
+
+mod bare;
+mod frames;
+mod import;
+mod measure;
+mod memory;
+mod sampling;
+mod saving;
+mod slices;
+mod vectors;
+
+use std::path::Path;
+
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+type Benchmark = fn(&Path) -> Outcome;
+
+const BENCHMARKS: [(&str, Benchmark); 9] = [
+    ("uniform", sampling::uniform),
+    ("prioritized", sampling::prioritized),
+    ("slices", slices::run),
+    ("import", import::run),
+    ("frames", frames::run),
+    ("checkpoint", saving::checkpoint),
+    ("resume", saving::resume),
+    ("latency", saving::latency),
+    ("memory", memory::run),
+];
+
+fn main() -> Outcome {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    if let [flag, rest @ ..] = &arguments[..]
+        && flag == memory::CHILD_FLAG
+    {
+        return memory::child(rest);
+    }
+    // `cargo test --all-targets` also runs this, without the flag.
+    if !arguments.iter().any(|argument| argument == "--bench") {
+        return Ok(());
+    }
+    let chosen: Vec<_> = arguments.iter().filter(|argument| !argument.starts_with("--")).collect();
+    if let Some(unknown) = chosen.iter().find(|&&name| BENCHMARKS.iter().all(|b| b.0 != name)) {
+        return Err(format!("no benchmark {unknown:?}, only {:?}", BENCHMARKS.map(|b| b.0)).into());
+    }
+    for (name, run) in BENCHMARKS {
+        if chosen.is_empty() || chosen.iter().any(|&chosen| chosen == name) {
+            println!("\n{name}");
+            // Not the system's temporary folder, which may be in memory.
+            run(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?.path())?;
+        }
+    }
+    Ok(())
+}

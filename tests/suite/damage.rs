@@ -1,0 +1,70 @@
+//! Damaged bytes give an error that says where, and never reach a trainer.
+
+use std::fs;
+
+use replaydb::{ErrorKind, SamplerOptions};
+
+use crate::support::*;
+
+const WIDTH: usize = 400;
+
+fn filled(scratch: &Scratch) -> Vec<u8> {
+    write_noise(&ring(&scratch.open(), 5000), 0, 1000, WIDTH);
+    fs::read(scratch.path()).unwrap()
+}
+
+fn flip_step(scratch: &Scratch, mut file: Vec<u8>, id: u64) {
+    // Freed pages may hold older copies.
+    let step = noise(id, WIDTH);
+    while let Some(position) = file.windows(WIDTH).position(|window| window == step) {
+        file[position + 7] ^= 0x10;
+    }
+    fs::write(scratch.path(), file).unwrap();
+}
+
+#[test]
+fn a_flipped_bit_names_its_steps_and_spares_the_others() {
+    let scratch = Scratch::new();
+    flip_step(&scratch, filled(&scratch), 200);
+    let table = ring(&scratch.open(), 5000);
+    let place = ["test.replay", "table \"default\"", "[\"noise\"]", "rows 163 to 325", "checksum"];
+    assert_fails(table.get(&[200], None), ErrorKind::Corrupt, &place);
+    assert_is_noise(&table.get(&[0, 162, 326, 999], None).unwrap(), WIDTH);
+
+    let sampler = table.sampler(SamplerOptions::named("learner").seed(0)).unwrap();
+    assert_fails(sampler.sample(500), ErrorKind::Corrupt, &["checksum"]);
+    let ids_only = |options: SamplerOptions| table.sampler(options.fields([""; 0])).unwrap().sample(5);
+    assert_eq!(ids_only(SamplerOptions::named("learner")).unwrap(), ids_only(seeded()).unwrap());
+}
+
+#[test]
+fn a_damaged_checkpoint_does_not_cost_the_present_state() {
+    let scratch = Scratch::new();
+    let db = scratch.open();
+    write_noise(&ring(&db, 100), 0, 10, WIDTH);
+    db.checkpoint("old", b"").unwrap();
+    write_noise(&ring(&db, 100), 10, 1000, WIDTH);
+    db.close().unwrap();
+    flip_step(&scratch, fs::read(scratch.path()).unwrap(), 0);
+
+    let db = scratch.open();
+    write_noise(&ring(&db, 100), 1010, 5, WIDTH);
+    assert_fails(db.restore("old"), ErrorKind::Corrupt, &["checksum"]);
+    let batch = everything(&ring(&db, 100));
+    assert!(batch.ids.iter().copied().eq(915..1015));
+    assert_is_noise(&batch, WIDTH);
+}
+
+#[test]
+fn a_cut_off_database_is_refused_and_left_as_it_is() {
+    let scratch = Scratch::new();
+    let file = filled(&scratch);
+    for len in [20, 400, 4096, 100_001, file.len() / 2, file.len() - 4096, file.len() - 1] {
+        fs::write(scratch.path(), &file[..len]).unwrap();
+        for read_only in [true, false] {
+            let opened = options().read_only(read_only).open(scratch.path());
+            assert_fails(opened, ErrorKind::Corrupt, &["test.replay", "cut off"]);
+        }
+        assert!(fs::read(scratch.path()).unwrap() == file[..len]);
+    }
+}

@@ -1,0 +1,20 @@
+//! Tests of the public API. They share one binary, to be linked once.
+
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod bad_input;
+mod boundaries;
+mod checkpoints;
+mod damage;
+mod fields;
+mod frequencies;
+mod golden;
+mod import;
+mod mix;
+mod model;
+mod prefetch;
+mod priorities;
+mod processes;
+mod space;
+mod support;
+mod threads;

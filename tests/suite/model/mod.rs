@@ -1,0 +1,296 @@
+//! Random operations on a database and on a plain model, which must agree throughout.
+//!
+//! `REPLAYDB_SEEDS=100..2000` runs other seeds than the first few.
+
+mod contents;
+mod expect;
+mod plain;
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use expect::{Kind, assert_same_contents};
+use plain::{Model, Step};
+use rand::rngs::StdRng;
+use rand::seq::{IndexedRandom, IteratorRandom};
+use rand::{RngExt, SeedableRng};
+use replaydb::{
+    Batch, Database, ErrorKind, FramePad, OnDiscontinuity, OpenOptions, RestoreOptions, Sampler,
+    SamplerOptions, Strategy, Table, TableOptions,
+};
+
+use crate::support::{Scratch, options};
+
+const OPERATIONS: usize = 250;
+const STREAMS: u32 = 4;
+
+/// A model, with the batches that the named samplers drew next from it, if they were asked.
+type Saved = (Model, Option<Vec<Option<Batch>>>);
+
+struct Open {
+    db: Database,
+    table: Table,
+    samplers: Vec<Sampler>,
+}
+
+struct Run {
+    random: StdRng,
+    scratch: Scratch,
+    options: OpenOptions,
+    capacity: usize,
+    /// The chance that a step ends its episode.
+    end_chance: f64,
+    kinds: Vec<Kind>,
+    open: Option<Open>,
+    /// A read-only table with a sampler for each kind.
+    follower: Option<(Table, Vec<Sampler>)>,
+    model: Model,
+    committed: Model,
+    checkpoints: BTreeMap<String, Saved>,
+    undo: Option<Model>,
+    drawn: Vec<Batch>,
+}
+
+fn random_kind(random: &mut StdRng) -> Kind {
+    let strategies = [Strategy::Uniform, Strategy::Prioritized, Strategy::Prioritized, Strategy::Shuffled];
+    let strategy = *strategies.choose(random).unwrap();
+    let slice = random.random_bool(0.4).then(|| (random.random_range(1..12), random.random()));
+    let pad = *[FramePad::Repeat, FramePad::Zero].choose(random).unwrap();
+    Kind {
+        strategy,
+        epsilon: *[0.0, 0.01].choose(random).unwrap(),
+        n_step: (slice.is_none() && random.random()).then(|| random.random_range(1..6)),
+        by_episode: slice.is_some() && strategy == Strategy::Uniform && random.random(),
+        stack: random.random_bool(0.4).then(|| (random.random_range(1..5), pad)),
+        slice,
+    }
+}
+
+impl Run {
+    fn new(seed: u64, options: OpenOptions) -> Self {
+        let mut random = StdRng::seed_from_u64(seed);
+        let capacity = [1, 9, 150, 600, 600, 100_000][seed as usize % 6];
+        let model = Model::new(capacity);
+        let mut run = Self {
+            end_chance: *[0.002, 0.05, 0.05, 0.3, 0.95].choose(&mut random).unwrap(),
+            kinds: (0..4).map(|_| random_kind(&mut random)).collect(),
+            scratch: Scratch::new(),
+            committed: model.clone(),
+            checkpoints: BTreeMap::new(),
+            drawn: Vec::new(),
+            open: None,
+            follower: None,
+            undo: None,
+            random,
+            options,
+            capacity,
+            model,
+        };
+        run.reopen(false);
+        run
+    }
+
+    fn db(&self) -> &Database {
+        &self.open.as_ref().unwrap().db
+    }
+
+    fn table(&self) -> &Table {
+        &self.open.as_ref().unwrap().table
+    }
+
+    fn samplers(&self, table: &Table, base: impl Fn(u64) -> SamplerOptions) -> Vec<Sampler> {
+        let sampler = |(n, kind): (u64, &Kind)| table.sampler(kind.configure(base(n).seed(n))).unwrap();
+        (0..).zip(&self.kinds).map(sampler).collect()
+    }
+
+    fn reopen(&mut self, keep_open: bool) {
+        let db = self.options.clone().keep_open(keep_open).open(self.scratch.path()).unwrap();
+        let settings = TableOptions::new().capacity(self.capacity as u64);
+        let table = db.table_with("t", settings.on_discontinuity(OnDiscontinuity::Split)).unwrap();
+        let samplers = self.samplers(&table, |n| SamplerOptions::named(n.to_string()));
+        self.open = Some(Open { db, table, samplers });
+        if !keep_open {
+            self.model.cut_all();
+        }
+        if self.follower.is_none() {
+            self.db().commit().unwrap();
+            self.committed = self.model.clone();
+            let db = self.options.clone().read_only(true).open(self.scratch.path()).unwrap();
+            let table = db.table("t").unwrap();
+            self.follower = Some((table.clone(), self.samplers(&table, |_| SamplerOptions::new())));
+        }
+    }
+
+    fn priority(&mut self) -> f32 {
+        if self.random.random_bool(0.1) { 0.0 } else { 10f32.powf(self.random.random_range(-3.0..3.0)) }
+    }
+
+    fn write(&mut self) {
+        let stream = self.random.random_range(0..STREAMS);
+        let len = if self.random.random() { 1 } else { self.random.random_range(1..120) };
+        let (has_next, has_priorities) = (self.random.random_bool(0.8), self.random.random());
+        let mut announced = self.model.announced(stream);
+        let mut steps = Vec::new();
+        for _ in 0..len {
+            let ends = self.random.random_bool(self.end_chance);
+            let flags = if ends { self.random.random_range(1..4) } else { 0 };
+            let continues = self.random.random_bool(0.99);
+            let step = Step {
+                observation: announced.filter(|_| continues).unwrap_or(self.random.random()),
+                next: has_next.then(|| self.random.random()),
+                reward: self.random.random_range(-8..8) as f32,
+                terminated: flags & 1 != 0,
+                truncated: flags & 2 != 0,
+                priority: if has_priorities { self.priority() } else { f32::NAN },
+                episode: 0,
+                is_live: true,
+            };
+            announced = step.next.filter(|_| !ends);
+            steps.push(step);
+        }
+        let first = self.model.steps.len() as u64;
+        assert_eq!(contents::write(self.table(), stream, &steps), first..first + len);
+        self.model.write(stream, &steps);
+    }
+
+    fn update_priorities(&mut self) {
+        let head = self.model.steps.len() as u64;
+        let near_the_live = head.saturating_sub(self.capacity as u64 + 20)..head + 3;
+        let count = *[1, 5, 30, 400].choose(&mut self.random).unwrap();
+        let ids: Vec<u64> = (0..count).map(|_| self.random.random_range(near_the_live.clone())).collect();
+        let priorities: Vec<f32> = (0..count).map(|_| self.priority()).collect();
+        let pairs = ids.iter().zip(&priorities);
+        let live = pairs.filter(|&(&id, &priority)| self.model.update(id as usize, priority)).count();
+        assert_eq!(self.table().update_priorities(&ids, &priorities).unwrap(), live);
+    }
+
+    fn checked_batches(&self, samplers: &[Sampler], model: &Model) -> Vec<Option<Batch>> {
+        let check = |(sampler, kind): (&Sampler, &Kind)| match sampler.sample(12) {
+            Ok(batch) => {
+                kind.assert_is_right(&batch, model);
+                Some(batch)
+            }
+            Err(error) => {
+                assert_eq!(error.kind(), ErrorKind::NothingToSample, "{error}");
+                assert!(kind.chances(model).is_empty(), "{kind:?}: {error}");
+                None
+            }
+        };
+        samplers.iter().zip(&self.kinds).map(check).collect()
+    }
+
+    fn sample(&mut self) -> Vec<Option<Batch>> {
+        let batches = self.checked_batches(&self.open.as_ref().unwrap().samplers, &self.model);
+        self.drawn.extend(batches.iter().flatten().cloned());
+        batches
+    }
+
+    fn checkpoint(&mut self) {
+        let name = format!("c{}", self.random.random_range(0..4));
+        self.db().checkpoint(&name, name.as_bytes()).unwrap();
+        (self.committed, self.undo) = (self.model.clone(), None);
+        let batches = self.random.random_bool(0.8).then(|| self.sample());
+        self.checkpoints.insert(name, (self.model.clone(), batches));
+    }
+
+    fn restore(&mut self) {
+        let Some((name, saved)) = self.checkpoints.iter().choose(&mut self.random) else { return };
+        let (keep_open, (model, batches)) = (self.random.random_bool(0.7), saved.clone());
+        let options = RestoreOptions::named(name).keep_open(keep_open);
+        assert_eq!(self.db().restore_with(&options).unwrap(), name.as_bytes());
+        self.undo = Some(std::mem::replace(&mut self.model, model));
+        if !keep_open {
+            self.model.cut_all();
+        }
+        self.committed = self.model.clone();
+        if let Some(batches) = batches.filter(|_| keep_open) {
+            assert!(self.sample() == batches, "the batches after a restore differ");
+        }
+    }
+
+    /// Goes on from the file as it is between two transactions, which is what a kill leaves.
+    fn crash(&mut self) {
+        let image = self.scratch.file("image");
+        fs::copy(self.scratch.path(), &image).unwrap();
+        (self.open, self.follower) = (None, None);
+        fs::rename(image, self.scratch.path()).unwrap();
+        self.model = self.committed.clone();
+    }
+
+    fn step(&mut self) {
+        let stream = self.random.random_range(0..STREAMS);
+        match self.random.random_range(0..100) {
+            0..42 => self.write(),
+            42..52 => self.update_priorities(),
+            52..62 => drop(self.sample()),
+            62..65 => {
+                self.table().end_episode(stream, None).unwrap();
+                self.model.cut(stream);
+            }
+            65..68 => {
+                let label: i64 = self.random.random();
+                let ended = self.table().end_episode(stream, Some(&[("label".into(), label.into())].into()));
+                assert_eq!(ended.is_ok(), self.model.label(stream, label));
+            }
+            68..71 => {
+                let discarded = self.table().discard_episode(stream).unwrap();
+                assert_eq!(discarded, self.model.discard(stream) as u64);
+            }
+            71..79 => {
+                self.db().commit().unwrap();
+                self.committed = self.model.clone();
+            }
+            79..83 => self.checkpoint(),
+            83..86 => self.restore(),
+            86..87 => {
+                assert_eq!(self.db().undo_restore().is_ok(), self.undo.is_some());
+                if let Some(undo) = &mut self.undo {
+                    std::mem::swap(undo, &mut self.model);
+                    self.committed = self.model.clone();
+                }
+            }
+            87..88 => {
+                let name = format!("c{stream}");
+                let deleted = self.db().delete_checkpoint(&name).is_ok();
+                assert_eq!(deleted, self.checkpoints.remove(&name).is_some());
+            }
+            choice @ 88..92 => {
+                if choice < 90 {
+                    self.open.take().unwrap().db.close().unwrap();
+                    self.committed = self.model.clone();
+                } else {
+                    self.crash();
+                }
+                self.reopen(choice % 2 == 0);
+            }
+            92..96 => assert_same_contents(self.table(), &self.model),
+            _ => {
+                let (table, samplers) = self.follower.as_ref().unwrap();
+                assert_same_contents(table, &self.committed);
+                self.checked_batches(samplers, &self.committed);
+            }
+        }
+    }
+
+    fn finish(mut self) -> Vec<Batch> {
+        (0..OPERATIONS).for_each(|_| self.step());
+        assert_same_contents(self.table(), &self.model);
+        for (name, (model, _)) in &self.checkpoints {
+            self.db().restore_with(&RestoreOptions::named(name).keep_open(true)).unwrap();
+            assert_same_contents(self.table(), model);
+        }
+        self.drawn
+    }
+}
+
+#[test]
+fn a_database_agrees_with_the_model_whatever_its_cache_and_threads() {
+    let seeds = std::env::var("REPLAYDB_SEEDS").unwrap_or("0..18".into());
+    let (first, end) = seeds.split_once("..").unwrap();
+    for seed in first.parse().unwrap()..end.parse().unwrap() {
+        println!("seed {seed}");
+        let tiny = Run::new(seed, options().cache_bytes(100_000).threads(3)).finish();
+        let large = Run::new(seed, options().cache_bytes(1 << 30).threads(1)).finish();
+        assert!(tiny == large, "the batches depend on the cache or the threads");
+    }
+}

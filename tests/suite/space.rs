@@ -1,0 +1,130 @@
+//! Disk and memory stay in proportion. `cargo test --release -- --ignored` runs the full sizes.
+
+use replaydb::{Database, OnDiscontinuity, Step, Steps, TableOptions, Value};
+
+use crate::processes::{Other, role};
+use crate::support::*;
+
+const MIB: u64 = 1 << 20;
+
+/// A number from one of the kernel's reports on this process.
+fn own(report: &str, key: &str) -> u64 {
+    let text = std::fs::read_to_string(format!("/proc/self/{report}")).unwrap();
+    let line = text.lines().find_map(|line| line.strip_prefix(key)).unwrap();
+    line.split_whitespace().next().unwrap().parse().unwrap()
+}
+
+/// Runs the calling test's `work` where no other test adds to the process's counters.
+fn in_a_process_of_its_own(work: impl FnOnce(&std::path::Path)) {
+    let Some(path) = role() else {
+        let scratch = Scratch::new();
+        return drop(Other::start(&scratch.path()).wait_for("passed alone"));
+    };
+    work(&path);
+    println!("passed alone");
+}
+
+fn far_larger_than_the_cache(mebibytes: u64) {
+    const WIDTH: usize = 4096;
+    in_a_process_of_its_own(|path| {
+        let open = || options().cache_bytes(8 << 20).open(path).unwrap();
+        let (db, rows) = (open(), mebibytes * 256);
+        let table = db.table("default").unwrap();
+        (0..mebibytes).for_each(|part| write_noise(&table, part * 256, 256, WIDTH));
+        db.checkpoint("all", b"").unwrap();
+
+        let written = own("io", "wchar:");
+        write_noise(&table, rows, 256, WIDTH);
+        db.checkpoint("one more", b"").unwrap();
+        let written = own("io", "wchar:") - written;
+        assert!(written < 3 * MIB, "a checkpoint of 1 MiB more wrote {written} bytes");
+        assert!(db.disk_bytes().unwrap() < mebibytes * MIB / 100 * 115);
+        db.close().unwrap();
+
+        let db = open();
+        db.restore("all").unwrap();
+        let table = db.table("default").unwrap();
+        let edges = [0, 1 << 31, 1 << 32].map(|byte: u64| byte / WIDTH as u64);
+        let edges = edges.into_iter().flat_map(|row| [row.saturating_sub(1), row]);
+        assert_is_noise(&table.get(&Vec::from_iter(edges.filter(|&row| row < rows)), None).unwrap(), WIDTH);
+        let sampler = table.sampler(seeded()).unwrap();
+        (0..20).for_each(|_| assert_is_noise(&sampler.sample(256).unwrap(), WIDTH));
+        let peak = own("status", "VmHWM:") * 1024;
+        assert!(peak < (8 + 64) * MIB + 32 * rows, "the process took {peak} bytes");
+    });
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_table_far_larger_than_the_cache_stays_in_bounds() {
+    far_larger_than_the_cache(300);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "writes 5 GiB"]
+fn a_table_of_five_gibibytes_stays_in_bounds() {
+    far_larger_than_the_cache(5 << 10);
+}
+
+#[test]
+fn a_ring_with_checkpoints_stops_growing() {
+    let scratch = Scratch::new();
+    let db = scratch.open();
+    let split = TableOptions::new().capacity(5000).on_discontinuity(OnDiscontinuity::Split);
+    let table = db.table_with("t", split).unwrap();
+    let turn = |turn: u64| {
+        for part in 0..5 {
+            // Unrelated rows, so that the final values and both logs turn over too.
+            let [now, next] = [0, 1].map(|which| noise(turn * 10 + part * 2 + which, 1000 * 50));
+            let rows = |bytes| Value::from_raw(replaydb::DType::U8, &[1000, 50], bytes);
+            let steps = Steps::new().with("observation", rows(&now)).with("next_observation", rows(&next));
+            let ids: Vec<u64> = table.extend(&steps.stream(u32::from(now[0]))).unwrap().collect();
+            table.update_priorities(&ids, &Vec::from_iter(now[..1000].iter().map(|&p| f32::from(p)))).unwrap();
+            db.commit().unwrap();
+        }
+        db.checkpoint_keeping_last(&turn.to_string(), &noise(turn, 50_000), 3).unwrap();
+        db.disk_bytes().unwrap()
+    };
+    let sizes: Vec<u64> = (0..100).map(turn).collect();
+    let (early, late) = (sizes[..30].iter().max().unwrap(), sizes[30..].iter().max().unwrap());
+    assert!(*late < early / 10 * 12, "{sizes:?}");
+}
+
+#[test]
+fn next_observations_are_stored_once_and_frames_shrink() {
+    let disk_bytes_a_step = |frame: &dyn Fn(u64) -> Vec<u8>| {
+        let scratch = Scratch::new();
+        let db = scratch.open();
+        let table = db.table("t").unwrap();
+        for time in 0..4000 {
+            let (now, next) = (frame(time), frame(time + 1));
+            table.add(&Step::new().with("observation", &now).with("next_observation", &next)).unwrap();
+        }
+        db.commit().unwrap();
+        db.disk_bytes().unwrap() / 4000
+    };
+    assert!(disk_bytes_a_step(&|time| noise(time, 7056)) < 7056 * 115 / 100);
+    let a_moving_sprite = |time: u64| {
+        let mut frame = noise(0, 7056);
+        frame[time as usize..][..20].fill(0);
+        frame
+    };
+    assert!(disk_bytes_a_step(&a_moving_sprite) < 7056 / 30);
+}
+
+#[test]
+fn thousands_of_streams_and_frequent_commits_leave_no_trail() {
+    let scratch = Scratch::new();
+    let db: Database = scratch.open();
+    let table = db.table("t").unwrap();
+    for step in 0..40_960u32 {
+        table.add(&Step::new().with("x", &noise(step.into(), 100)).stream(step % 4096)).unwrap();
+        if step % 100 == 0 {
+            db.commit().unwrap();
+        }
+    }
+    assert!(db.disk_bytes().unwrap() < 40_960 * 100 * 115 / 100 + MIB);
+    drop((table, db));
+    assert_eq!(episode_lengths(&scratch.open().table("t").unwrap()), [10; 4096]);
+}
