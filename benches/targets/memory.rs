@@ -27,8 +27,8 @@ pub fn run(folder: &Path) -> Outcome {
         Ok(())
     };
     let [a, b, c] = ["a", "b", "c"].map(|name| folder.join(name).into_os_string());
-    let (import, train) = ("import".as_ref(), "train".as_ref());
-    let ten_files = [&[import, &a], &[ordered.as_os_str(); 10][..]].concat();
+    let (import, train): (&OsStr, &OsStr) = ("import".as_ref(), "train".as_ref());
+    let ten_files = [&[import, &*a][..], &[ordered.as_os_str(); 10][..]].concat();
     report("importing 10M steps", &ten_files, LARGE_STEPS, LARGE_STEPS / EPISODE)?;
     report("training on them", &[train, &a], LARGE_STEPS, LARGE_STEPS / EPISODE)?;
     report("importing 1M shuffled steps", &[import, &b, shuffled.as_ref()], STEPS, STEPS)?;

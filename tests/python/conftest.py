@@ -1,0 +1,54 @@
+"""These tests run the built command on files that h5py and NumPy wrote, and read its output
+with NumPy."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[2]
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).absolute()
+
+
+class Command:
+    """`replaydb`, in a folder of its own, on the database `test.replay`."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.db = folder / "test.replay"
+
+    def line(self, name, *arguments):
+        return [TARGET / "debug" / "replaydb", name, self.db, *map(str, arguments)]
+
+    def run(self, *arguments, status=0):
+        done = subprocess.run(
+            self.line(*arguments), cwd=self.folder, capture_output=True, text=True
+        )
+        assert done.returncode == status, done.stderr
+        return done
+
+    def json(self, *arguments):
+        return json.loads(self.run(*arguments, "--json").stdout)
+
+    def error(self, *arguments):
+        done = self.run(*arguments, status=1)
+        assert done.stdout == ""
+        return done.stderr
+
+    def sample(self, *arguments):
+        self.run("sample", "--out", "batch.npz", *arguments)
+        with np.load(self.folder / "batch.npz") as batch:
+            return dict(batch)
+
+
+@pytest.fixture
+def replaydb(tmp_path):
+    return Command(tmp_path)
+
+
+@pytest.fixture
+def datasets():
+    return ROOT / "datasets"

@@ -1,0 +1,26 @@
+"""Whole datasets: the bundled ones, and every .hdf5 under $REPLAYDB_D4RL if that is set."""
+
+import os
+from pathlib import Path
+
+import pytest
+from conftest import ROOT
+from reference import assert_table_holds, read
+
+FILES = [ROOT / "datasets" / name for name in ["cartpole.hdf5", "acrobot-pixels.npz"]]
+if "REPLAYDB_D4RL" in os.environ:
+    FILES += sorted(Path(os.environ["REPLAYDB_D4RL"]).absolute().rglob("*.hdf5"))
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
+def test_samples_match_the_source_before_and_after_a_restore(replaydb, path):
+    arrays = read(path)
+    replaydb.run("import", path)
+    assert_table_holds(replaydb, arrays)
+
+    replaydb.run("checkpoint", "create", "once")
+    replaydb.run("import", path, "--again")
+    steps = replaydb.json("info")["tables"]["default"]["steps"]
+    assert steps == 2 * len(arrays["observations"])
+    replaydb.run("checkpoint", "restore", "once")
+    assert_table_holds(replaydb, arrays)
