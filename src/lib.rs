@@ -43,6 +43,10 @@
 #[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
 compile_error!("replaydb needs a 64-bit little-endian target");
 
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
 mod cache;
 mod chunk;
 mod column;

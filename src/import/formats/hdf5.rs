@@ -1,5 +1,7 @@
 //! HDF5 as a container of flat arrays. Nothing else names the HDF5 library.
 
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::Path;
 
@@ -24,10 +26,17 @@ impl Format for D4rlHdf5 {
         "d4rl"
     }
 
-    fn recognises(&self, _: &Path, head: &[u8]) -> bool {
-        // A user block may come first.
-        let is_at = |offset| head.get(offset..).is_some_and(|rest| rest.starts_with(SIGNATURE));
-        [0, 512, 1024, 2048, 4096].into_iter().any(is_at)
+    fn recognises(&self, path: &Path, head: &[u8]) -> bool {
+        // A user block of 512 bytes, or any larger power of two, may come first.
+        let follows_a_user_block = |mut file: File| {
+            let read = |power| {
+                let mut bytes = [0; 8];
+                file.seek(SeekFrom::Start(1 << power)).and_then(|_| file.read_exact(&mut bytes)).ok()?;
+                Some(bytes)
+            };
+            (9..63).map_while(read).any(|bytes| bytes == SIGNATURE)
+        };
+        head.starts_with(SIGNATURE) || File::open(path).is_ok_and(follows_a_user_block)
     }
 
     fn open(&self, path: &Path, buffer_bytes: usize) -> Result<Box<dyn Source>> {

@@ -11,10 +11,11 @@ use std::path::Path;
 use super::source::Format;
 use crate::error::{Result, bail, error};
 
-const FORMATS: [&dyn Format; 2] = [&hdf5::D4rlHdf5, &npz::FlatNpz];
+/// NPZ comes first, since an archive may hold HDF5's signature where a user block would end.
+const FORMATS: [&dyn Format; 2] = [&npz::FlatNpz, &hdf5::D4rlHdf5];
 /// The files that are taken from a folder.
 pub(super) const EXTENSIONS: [&str; 3] = ["h5", "hdf5", "npz"];
-const HEAD_BYTES: u64 = 8192;
+const HEAD_BYTES: u64 = 512;
 
 fn names() -> String {
     FORMATS.map(Format::name).join(", ")
