@@ -63,7 +63,8 @@ impl Trainer {
     /// Returns the size of each sample's error.
     fn learn(&mut self, batch: &Batch) -> replaydb::Result<Vec<f32>> {
         let (cells, actions) = (batch.values::<u8>("observation")?, batch.values::<u8>("action")?);
-        let (rewards, discounts) = (batch.values::<f32>("reward")?, batch.values::<f32>("discount")?);
+        let (rewards, discounts) =
+            (batch.values::<f32>("reward")?, batch.values::<f32>("discount")?);
         let next_cells = batch.values::<u8>("next_observation")?;
         let learn_from = |i: usize| {
             let next = usize::from(next_cells[i]);
@@ -102,7 +103,9 @@ pub fn train(path: &Path, steps: u64) -> Result<(), Box<dyn Error>> {
 
     // The environment is part of the trainer's state, so the open episode can go on.
     let mut trainer = match db.resume_with(&RestoreOptions::newest().keep_open(true))? {
-        Some(bytes) => bytemuck::try_pod_read_unaligned(&bytes).map_err(|_| "not this trainer's")?,
+        Some(bytes) => {
+            bytemuck::try_pod_read_unaligned(&bytes).map_err(|_| "not this trainer's")?
+        }
         None => Trainer::zeroed(),
     };
     println!("starting at step {}", trainer.step);

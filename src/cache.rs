@@ -161,7 +161,7 @@ impl Slots {
 
 /// One column's chunks.
 pub(crate) struct Shelf {
-    cache: Arc<Cache>,
+    pub cache: Arc<Cache>,
     slots: RwLock<Slots>,
     pub is_filling: AtomicBool,
 }

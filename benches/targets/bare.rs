@@ -52,7 +52,8 @@ impl Bare {
     /// The whole batch descends a level at a time, so that its cache misses overlap.
     pub fn prioritized(&mut self, count: usize) -> (Vec<u64>, Columns, Vec<f32>) {
         let total = sum(&self.levels[self.levels.len() - 1][0]);
-        let mut targets: Vec<f64> = (0..count).map(|_| self.random.random::<f64>() * total).collect();
+        let mut targets: Vec<f64> =
+            (0..count).map(|_| self.random.random::<f64>() * total).collect();
         let mut ids = vec![0; count];
         for level in self.levels.iter().rev() {
             for (id, target) in ids.iter_mut().zip(&mut targets) {
@@ -101,6 +102,9 @@ fn sum([a, b, c, d, e, f, g, h]: &[f64; 8]) -> f64 {
 
 fn read<T: bytemuck::Pod>(path: &Path) -> Outcome<Vec<T>> {
     let mut values = bytemuck::zeroed_vec(path.metadata()?.len() as usize / size_of::<T>());
-    std::io::Read::read_exact(&mut std::fs::File::open(path)?, bytemuck::cast_slice_mut(&mut values))?;
+    std::io::Read::read_exact(
+        &mut std::fs::File::open(path)?,
+        bytemuck::cast_slice_mut(&mut values),
+    )?;
     Ok(values)
 }

@@ -19,13 +19,19 @@ pub fn stacks() -> SamplerOptions {
 pub fn run(folder: &Path) -> Outcome {
     let recorded = Path::new(env!("CARGO_TARGET_TMPDIR")).join("atari");
     let Ok(games) = recorded.read_dir() else {
-        println!("  no Atari frames (see docs/performance.md); using the bundled ones, 20 times over");
+        println!(
+            "  no Atari frames (see docs/performance.md); using the bundled ones, 20 times over"
+        );
         return compare("Acrobot", &vec!["datasets/acrobot-pixels.npz".into(); 20], folder);
     };
     let mut games = games.map(|game| Ok(game?.path())).collect::<Outcome<Vec<_>>>()?;
     games.sort();
     for game in games {
-        compare(&game.file_stem().unwrap_or_default().to_string_lossy(), &[game.clone()], folder)?;
+        compare(
+            &game.file_stem().unwrap_or_default().to_string_lossy(),
+            std::slice::from_ref(&game),
+            folder,
+        )?;
     }
     Ok(())
 }
@@ -50,7 +56,8 @@ fn compare(game: &str, sources: &[PathBuf], folder: &Path) -> Outcome {
         let ids = [(); 32].map(|()| random.random_range(DEPTH..frames.len() as u64 - 1));
         Ok((stacks_at(&ids), stacks_at(&ids.map(|id| id + 1))))
     };
-    let times = alternate([&mut || time(500, || Ok(sampler.sample(32)?)), &mut || time(500, &mut bare)])?;
+    let times =
+        alternate([&mut || time(500, || Ok(sampler.sample(32)?)), &mut || time(500, &mut bare)])?;
 
     let batch = sampler.sample(32)?;
     let newest = batch.values::<u8>("observation")?.chunks(frames[0].len()).skip(3).step_by(4);

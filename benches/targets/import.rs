@@ -11,7 +11,13 @@ use crate::vectors::{self, Columns, STEPS, STORED_STEP_BYTES};
 
 /// Writes D4RL's layout, in the chunks that h5py chooses for a million rows.
 pub fn write_hdf5(path: &Path, columns: &Columns) -> Outcome {
-    fn put<T: H5Type>(file: &H5File, name: &str, values: &[T], rows: u64, chunk: &[u64]) -> Outcome {
+    fn put<T: H5Type>(
+        file: &H5File,
+        name: &str,
+        values: &[T],
+        rows: u64,
+        chunk: &[u64],
+    ) -> Outcome {
         let shape = &[rows, values.len() as u64 / rows][..chunk.len()];
         let dataset = file.new_dataset::<T>().shape(shape).chunk(chunk).deflate(4).create(name)?;
         Ok(dataset.write_raw(values)?)
@@ -33,7 +39,10 @@ pub fn run(folder: &Path) -> Outcome {
         std::fs::write(&path, [])?;
         time(1, || {
             let db = Database::options().threads(threads).open(&path)?;
-            ensure(db.import("default", Import::new([&source]))?.steps() == STEPS, "the step count")?;
+            ensure(
+                db.import("default", Import::new([&source]))?.steps() == STEPS,
+                "the step count",
+            )?;
             Ok(db.close()?)
         })
     };
@@ -42,11 +51,16 @@ pub fn run(folder: &Path) -> Outcome {
         let read = |name: String| Ok(file.dataset(&name)?.read_raw_bytes()?);
         file.dataset_names()?.into_iter().map(read).collect::<Outcome<Vec<_>>>()
     };
-    let [one, two, read] = alternate([&mut || import(1), &mut || import(2), &mut || time(1, only_read)])?;
+    let [one, two, read] =
+        alternate([&mut || import(1), &mut || import(2), &mut || time(1, only_read)])?;
     let db = Database::open(&path)?;
     vectors::check(&db.table("default")?.sampler(SamplerOptions::new())?.sample(10_000)?)?;
     report_times("import on 1 thread / on 2", [one, two], Target::AtLeast(1.6));
     report_times("import on 2 threads / only reading it on 1", [two, read], Target::None);
-    report_bytes("disk / payload", [db.disk_bytes()?, STEPS * STORED_STEP_BYTES], Target::AtMost(1.15));
+    report_bytes(
+        "disk / payload",
+        [db.disk_bytes()?, STEPS * STORED_STEP_BYTES],
+        Target::AtMost(1.15),
+    );
     Ok(())
 }

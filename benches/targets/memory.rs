@@ -26,8 +26,9 @@ pub fn run(folder: &Path) -> Outcome {
         report_bytes(&format!("{what} / bound"), [peak_of(arguments)?, bound], Target::AtMost(1.0));
         Ok(())
     };
-    let [a, b, c] = ["a", "b", "c"].map(|name| folder.join(name).into_os_string());
+    let [a, b, c, d] = ["a", "b", "c", "d"].map(|name| folder.join(name).into_os_string());
     let (import, train): (&OsStr, &OsStr) = ("import".as_ref(), "train".as_ref());
+    report("importing 1M steps", &[import, &d, ordered.as_ref()], STEPS, STEPS / EPISODE)?;
     let ten_files = [&[import, &*a][..], &[ordered.as_os_str(); 10][..]].concat();
     report("importing 10M steps", &ten_files, LARGE_STEPS, LARGE_STEPS / EPISODE)?;
     report("training on them", &[train, &a], LARGE_STEPS, LARGE_STEPS / EPISODE)?;
@@ -46,7 +47,9 @@ pub fn child(arguments: &[String]) -> Outcome {
     let [work, path, sources @ ..] = arguments else { return Err("too few arguments".into()) };
     let small_cache = Database::options().cache_bytes(CACHE_BYTES as usize);
     match work.as_str() {
-        "import" => drop(small_cache.open(path)?.import("default", Import::new(sources).again(true))?),
+        "import" => {
+            drop(small_cache.open(path)?.import("default", Import::new(sources).again(true))?)
+        }
         "train" => train(&small_cache.open(path)?)?,
         "ring" => ring(&small_cache.open(path)?)?,
         _ => {

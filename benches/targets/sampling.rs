@@ -24,10 +24,9 @@ pub fn sample_and_update(sampler: &Sampler, round: u64) -> Outcome<replaydb::Bat
 pub fn uniform(folder: &Path) -> Outcome {
     let (_db, table) = vectors::database(&folder.join("db"), STEPS)?;
     let (sampler, mut bare) = (table.sampler(SamplerOptions::new().seed(0))?, Bare::new(STEPS));
-    let times = alternate([
-        &mut || time(10_000, || Ok(sampler.sample(BATCH)?)),
-        &mut || time(10_000, || Ok(bare.uniform(BATCH))),
-    ])?;
+    let times = alternate([&mut || time(10_000, || Ok(sampler.sample(BATCH)?)), &mut || {
+        time(10_000, || Ok(bare.uniform(BATCH)))
+    }])?;
     vectors::check(&sampler.sample(BATCH)?)?;
     let (ids, batch) = bare.uniform(BATCH);
     ensure(batch == Columns::generate(ids.into_iter()), "the bare batch")?;

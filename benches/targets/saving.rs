@@ -34,7 +34,8 @@ impl Trainer {
     fn train_and_checkpoint(&mut self) -> Outcome<Duration> {
         vectors::write(self.sampler.table(), self.head..self.head + 1000)?;
         self.head += 1000;
-        (0..100).try_for_each(|round| sample_and_update(&self.sampler, self.head + round).map(drop))?;
+        (0..100)
+            .try_for_each(|round| sample_and_update(&self.sampler, self.head + round).map(drop))?;
         time(1, || Ok(self.db.checkpoint_keeping_last(&self.head.to_string(), b"", 3)?))
     }
 }
@@ -54,7 +55,11 @@ pub fn checkpoint(folder: &Path) -> Outcome {
         &mut || large.train_and_checkpoint(),
         &mut dump_then_sync,
     ])?;
-    report_times("at 1M steps: replaydb, synced / bare dump, unsynced", [ours, dumped], Target::None);
+    report_times(
+        "at 1M steps: replaydb, synced / bare dump, unsynced",
+        [ours, dumped],
+        Target::None,
+    );
     report_times("at 10M steps / at 1M", [at_ten_million, ours], Target::AtMost(2.0));
     Ok(())
 }

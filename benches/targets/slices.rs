@@ -30,7 +30,8 @@ impl Added {
     }
 
     fn full_table(&self, path: &Path, steps: usize) -> Outcome<Sampler> {
-        let table = Database::open(path)?.table_with("t", TableOptions::new().capacity(steps as u64))?;
+        let table =
+            Database::open(path)?.table_with("t", TableOptions::new().capacity(steps as u64))?;
         (0..steps / ADDED).try_for_each(|_| table.extend(&self.steps()).map(drop))?;
         Ok(table.sampler(SamplerOptions::new().slice_length(LENGTH).seed(0))?)
     }

@@ -36,7 +36,13 @@ pub fn transition(step: u64) -> Transition {
     let state = step + step / EPISODE;
     let [reward, action @ ..] = noise::<7>(!step);
     let flags = [0, u8::from(step % EPISODE == EPISODE - 1), 0, 0];
-    Transition { observation: noise(state), action, reward, next_observation: noise(state + 1), flags }
+    Transition {
+        observation: noise(state),
+        action,
+        reward,
+        next_observation: noise(state + 1),
+        flags,
+    }
 }
 
 /// Transitions field by field, as a batch holds them.

@@ -13,7 +13,7 @@ pub(crate) use gather::{NO_ROW, Target};
 pub(crate) use log::Log;
 pub(crate) use outbox::{Outbox, read_bytes};
 
-use crate::cache::{Charge, Shelf};
+use crate::cache::{Cache, Charge, Shelf};
 use crate::chunk::{Chunk, WIDE_ROW_BYTES, decode_bytes};
 use crate::error::Result;
 use crate::storage::Storage;
@@ -54,18 +54,20 @@ pub(crate) struct Column {
 
 impl Column {
     pub fn new(storage: &Arc<Storage>, width: Option<usize>, is_cached: bool) -> Self {
+        // An import's chunks must not make writers wait for a spill that cannot write them.
+        let cache = if is_cached { &storage.cache } else { &Cache::new(0) };
         Self {
             storage: storage.clone(),
             width,
             is_cached,
             directory: Directory::default(),
-            shelf: Shelf::new(&storage.cache),
+            shelf: Shelf::new(cache),
             rows_per_chunk: 0,
             tail: Chunk::new(width),
             tail_rows: 0,
             tail_row: 0,
             tail_chunk: 0,
-            tail_charge: Charge::new(&storage.cache),
+            tail_charge: Charge::new(cache),
             tail_log: Vec::new(),
             logged_bytes: 0,
             chunk_series: storage.new_series(),
@@ -78,6 +80,11 @@ impl Column {
     pub fn rows(&self) -> std::ops::Range<u64> {
         let first = self.directory.runs().first().map_or(self.tail_row, |run| run.first_row);
         first..self.tail_row + self.tail_rows as u64
+    }
+
+    /// The unwritten bytes of a column that is not cached.
+    pub fn staged_bytes(&self) -> usize {
+        self.shelf.cache.unwritten_bytes()
     }
 
     /// Adds a fixed-width row that is made of `parts`.

@@ -1,6 +1,6 @@
 //! What the file holds as of its last transaction, and the freeing of blobs that nothing needs.
 
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::storage::Storage;
 use crate::store::records::{
     CHECKPOINT_SERIES, CheckpointRecord, IMPORT, ImportRecord, ROOT, RootRecord, TableRecord, UNDO,
@@ -31,15 +31,24 @@ pub(super) fn read_checkpoints(
     root: &RootRecord,
     snapshot: &Snapshot<'_>,
 ) -> Result<Vec<CheckpointRecord>> {
-    root.checkpoints.iter().map(|&index| snapshot.record(checkpoint_key(index))).collect()
+    let read = |&index| snapshot.record(checkpoint_key(index)).at(|| "the record of a checkpoint");
+    root.checkpoints.iter().map(read).collect()
 }
 
 impl Catalog {
     pub fn load(root: RootRecord, snapshot: &Snapshot<'_>) -> Result<Self> {
         Ok(Self {
             checkpoints: read_checkpoints(&root, snapshot)?,
-            undo: root.has_undo.then(|| snapshot.record(UNDO)).transpose()?,
-            import: root.has_import.then(|| snapshot.record(IMPORT)).transpose()?,
+            undo: root
+                .has_undo
+                .then(|| snapshot.record(UNDO))
+                .transpose()
+                .at(|| "the undo state")?,
+            import: root
+                .has_import
+                .then(|| snapshot.record(IMPORT))
+                .transpose()
+                .at(|| "the import journal")?,
             root,
             ..Self::default()
         })
@@ -55,6 +64,11 @@ impl Catalog {
 
     pub fn import(&self) -> Option<&ImportRecord> {
         self.import.as_ref()
+    }
+
+    /// Makes the next write happen even if nothing else has changed.
+    pub fn touch(&mut self) {
+        self.root_changed = true;
     }
 
     pub fn set_tables(&mut self, tables: Vec<TableRecord>) {

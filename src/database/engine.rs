@@ -32,6 +32,8 @@ pub(crate) struct Engine {
     /// A write that failed. Memory and file may disagree after it, so nothing more is done.
     failure: OnceLock<Error>,
     is_closed: AtomicBool,
+    /// Whether the file records that this writer has it open.
+    is_announced: AtomicBool,
 }
 
 /// Every table, held still.
@@ -65,6 +67,7 @@ impl Engine {
             follower: options.read_only.then(Follower::new),
             failure: OnceLock::new(),
             is_closed: false.into(),
+            is_announced: false.into(),
         };
         match &engine.follower {
             Some(follower) => engine.follow(follower)?,
@@ -143,10 +146,13 @@ impl Engine {
 
     #[inline]
     pub fn check_usable(&self) -> Result<()> {
+        if let Some(failure) = self.failure.get() {
+            return Err(failure.clone());
+        }
         if self.is_closed.load(SeqCst) {
             bail!(Closed, "{}: the database is closed", self.path.display());
         }
-        self.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
+        Ok(())
     }
 
     #[inline]
@@ -155,6 +161,22 @@ impl Engine {
             bail!(ReadOnly, "{}: the database is open read-only", self.path.display());
         }
         self.check_usable()
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.failure.get().is_some()
+    }
+
+    /// Comes before the first id is given out, so that a crash after that raises the epoch.
+    #[inline]
+    pub(super) fn announce(&self) -> Result<()> {
+        if !self.is_announced.load(SeqCst) {
+            let mut catalog = self.lock_catalog()?;
+            catalog.touch();
+            self.write_blobs(&mut catalog, &[])?;
+            self.is_announced.store(true, SeqCst);
+        }
+        Ok(())
     }
 
     /// The right to write to the file.

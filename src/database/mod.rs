@@ -28,7 +28,6 @@ use crate::table::{Table, TableOptions};
 /// been dropped. Either way it commits first, but only `close` can report a failure.
 pub struct Database {
     session: Arc<Session>,
-    is_released: bool,
 }
 
 impl Database {
@@ -85,17 +84,8 @@ impl Database {
 
     /// Commits and closes. Its tables and samplers fail from then on, unless another open of the
     /// same file in this process still shares it.
-    pub fn close(mut self) -> Result<()> {
-        self.is_released = true;
-        self.session.release_and_close()
-    }
-}
-
-impl Drop for Database {
-    fn drop(&mut self) {
-        if !self.is_released {
-            self.session.release();
-        }
+    pub fn close(self) -> Result<()> {
+        self.session.release()
     }
 }
 

@@ -83,6 +83,6 @@ impl OpenOptions {
     /// A second writable open of one file in one process shares the first, with its settings. One
     /// in another process fails.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Database> {
-        Ok(Database { session: Session::open(path.as_ref(), self)?, is_released: false })
+        Ok(Database { session: Session::open(path.as_ref(), self)?.into() })
     }
 }

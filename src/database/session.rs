@@ -2,8 +2,8 @@
 
 use std::ops::Deref;
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
@@ -18,48 +18,68 @@ const START_SPILLING_BYTES: usize = 4 << 20;
 /// Above this many, writers wait for the disk.
 const MAX_UNWRITTEN_BYTES: usize = 16 << 20;
 
-/// The files that this process has open for writing.
-static WRITERS: Mutex<Vec<Weak<Session>>> = Mutex::new(Vec::new());
+/// The files that this process has open for writing. It is held while one opens or closes, so that
+/// another thread either shares that file or comes after it.
+static WRITERS: Mutex<Vec<Writer>> = Mutex::new(Vec::new());
 
+struct Writer {
+    file: same_file::Handle,
+    engine: Arc<Engine>,
+    background: Arc<Background>,
+    sessions: usize,
+}
+
+impl Writer {
+    fn close(self) -> Result<()> {
+        self.background.stop();
+        self.engine.close()
+    }
+}
+
+/// One call of `open`, held by its `Database` and by the tables and samplers that came from it.
 pub(crate) struct Session {
     engine: Arc<Engine>,
-    background: Option<Background>,
-    file: same_file::Handle,
-    /// How many `Database` values there are for this session.
-    databases: AtomicUsize,
+    /// `None` if it is read-only.
+    background: Option<Arc<Background>>,
+    is_released: AtomicBool,
 }
 
 impl Session {
-    pub(super) fn open(path: &Path, options: &OpenOptions) -> Result<Arc<Self>> {
-        let identify = || same_file::Handle::from_path(path).at(|| path.display());
-        let start = |file| {
-            let engine = Arc::new(Engine::open(path, options).at(|| path.display())?);
-            let background = (!options.read_only)
-                .then(|| Background::start(engine.clone(), options.commit_interval))
-                .transpose()?;
-            Ok(Arc::new(Self { engine, background, file, databases: 1.into() }))
-        };
+    pub(super) fn open(path: &Path, options: &OpenOptions) -> Result<Self> {
+        let start = || Engine::open(path, options).map(Arc::new).at(|| path.display());
+        let session =
+            |engine, background| Ok(Self { engine, background, is_released: false.into() });
         if options.read_only {
-            return start(identify()?);
+            return session(start()?, None);
         }
-        let mut writers = WRITERS.lock();
         if options.create {
             Store::create_if_absent(path).at(|| path.display())?;
         }
-        let file = identify()?;
-        writers.retain(|session| session.strong_count() > 0);
-        let mut open = writers.iter().filter_map(Weak::upgrade);
-        if let Some(session) = open.find(|session| session.file == file) {
-            session.check_usable()?;
-            session.databases.fetch_add(1, Ordering::SeqCst);
-            return Ok(session);
+        let file = same_file::Handle::from_path(path).at(|| path.display())?;
+        let mut writers = WRITERS.lock();
+        for failed in writers.extract_if(.., |w| w.file == file && w.engine.has_failed()) {
+            // Its own sessions go on reporting the failure.
+            let _ = failed.close();
         }
-        start(file).inspect(|session| writers.push(Arc::downgrade(session)))
+        if let Some(writer) = writers.iter_mut().find(|writer| writer.file == file) {
+            writer.sessions += 1;
+            return session(writer.engine.clone(), Some(writer.background.clone()));
+        }
+        let engine = start()?;
+        let background = Arc::new(Background::start(engine.clone(), options.commit_interval)?);
+        writers.push(Writer {
+            file,
+            engine: engine.clone(),
+            background: background.clone(),
+            sessions: 1,
+        });
+        session(engine, Some(background))
     }
 
-    /// Keeps the steps that exist only in memory bounded.
+    /// Comes before steps are added, and keeps those that exist only in memory bounded.
     #[inline]
-    pub fn wait_for_disk(&self) -> Result<()> {
+    pub fn prepare_to_add(&self) -> Result<()> {
+        self.announce()?;
         match (self.storage.cache.unwritten_bytes(), &self.background) {
             (MAX_UNWRITTEN_BYTES.., _) => self.spill()?,
             (START_SPILLING_BYTES.., Some(background)) => background.request_spill(),
@@ -68,25 +88,23 @@ impl Session {
         Ok(())
     }
 
-    /// Returns whether that was the last `Database`.
-    pub(super) fn release(&self) -> bool {
-        self.databases.fetch_sub(1, Ordering::SeqCst) == 1
-    }
-
-    pub(super) fn release_and_close(&self) -> Result<()> {
-        // Held throughout, so that an open in another thread either shares this or comes after it.
-        let mut writers = WRITERS.lock();
-        if !self.release() {
-            drop(writers);
-            return self.commit();
+    /// Commits, and closes the file unless another session shares it.
+    pub(super) fn release(&self) -> Result<()> {
+        if self.is_released.swap(true, SeqCst) {
+            return Ok(());
         }
-        writers.retain(|session| !std::ptr::eq(session.as_ptr(), self));
-        self.close()
-    }
-
-    fn close(&self) -> Result<()> {
-        self.background.iter().for_each(Background::stop);
-        self.engine.close()
+        if self.background.is_none() {
+            return self.engine.close();
+        }
+        let mut writers = WRITERS.lock();
+        if let Some(position) = writers.iter().position(|w| Arc::ptr_eq(&w.engine, &self.engine)) {
+            writers[position].sessions -= 1;
+            if writers[position].sessions == 0 {
+                return writers.swap_remove(position).close();
+            }
+        }
+        drop(writers);
+        self.commit()
     }
 }
 
@@ -102,6 +120,6 @@ impl Deref for Session {
 impl Drop for Session {
     fn drop(&mut self) {
         // There is nobody left to tell. `Database::close` reports this.
-        let _ = self.close();
+        let _ = self.release();
     }
 }

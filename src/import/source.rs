@@ -3,7 +3,16 @@
 use std::path::Path;
 
 use crate::data::{Array, Field};
-use crate::error::Result;
+use crate::error::{Error, Result, error};
+
+/// Blames the file, unless the operating system failed, after which the import can go on.
+pub(crate) fn unreadable(container: &str, cause: &(dyn std::error::Error + 'static)) -> Error {
+    let mut causes = std::iter::successors(Some(cause), |cause| cause.source());
+    if causes.any(|cause| cause.downcast_ref().and_then(std::io::Error::raw_os_error).is_some()) {
+        return error!(Io, "{cause}");
+    }
+    error!(InvalidInput, "cannot read it as {container}, so it may be cut off or damaged: {cause}")
+}
 
 /// One kind of dataset.
 pub(crate) trait Format: Sync {

@@ -69,7 +69,7 @@ impl<'a> Staging<'a> {
                 || format!("{}: rows {} to {end}", block.source.path.display(), block.start);
             self.store_block(&block).at(place)?;
         }
-        if self.engine.storage.cache.unwritten_bytes() >= BYTES_PER_TRANSACTION {
+        if self.rows.staged_bytes() >= BYTES_PER_TRANSACTION {
             self.save()?;
         }
         Ok(())

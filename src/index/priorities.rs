@@ -63,6 +63,9 @@ impl Priorities {
     #[inline]
     pub fn prefetch(&self, step: u64) {
         self.values.prefetch(step);
+        if let Some(least) = &self.least {
+            least.0.prefetch(step / GROUP);
+        }
     }
 
     /// A first part of the priorities of `steps`.

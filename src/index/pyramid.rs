@@ -64,6 +64,11 @@ impl<C: Combine> Pyramid<C> {
     }
 
     #[inline]
+    pub fn prefetch(&self, group: u64) {
+        self.levels.iter().take(1).for_each(|level| level.prefetch(group / 8));
+    }
+
+    #[inline]
     pub fn group_value(&self, group: u64) -> f64 {
         let node = self.levels.first().and_then(|level| level.get(group / 8));
         node.map_or(0.0, |node| node.0[group as usize % 8])
@@ -87,6 +92,12 @@ impl<C: Combine> Pyramid<C> {
             let [below, above] = &mut self.levels[level - 1..=level] else { continue };
             self.stale.iter_mut().for_each(|entry| *entry /= 8);
             self.stale.dedup();
+            // Near the top a batch touches each node many times, so all are recomputed once.
+            let (first, last) = (window.start() >> (3 * level), window.end() >> (3 * level));
+            if self.stale.len() as u64 > last - first + 1 {
+                self.stale.retain(|node| !(first..=last).contains(node));
+                self.stale.extend(first..=last);
+            }
             for &node in &self.stale {
                 above.get_mut(node / 8).0[node as usize % 8] = C::all(below.value(node).0);
             }
@@ -126,39 +137,71 @@ impl<C: Combine> Pyramid<C> {
 }
 
 impl Pyramid<Sum> {
-    /// Finds the group in which each running total in `targets` falls, and leaves the remainder
+    /// Finds the group in which each target, from 0 to the total, falls, and leaves the remainder
     /// within that group in its place. The total must be positive.
     ///
     /// The whole batch goes down a level at a time, so that its cache misses overlap.
     pub fn descend(&self, targets: &mut [f64], groups: &mut [u64]) {
         let halves = self.halves();
-        for (target, node) in targets.iter_mut().zip(&mut *groups) {
-            *node = self.top.1 + choose(&halves, target) as u64;
-        }
+        groups.fill(0);
+        descend_once(targets, groups, |_| &halves);
+        groups.iter_mut().for_each(|node| *node += self.top.1);
         for level in self.levels[..=self.top.0].iter().rev() {
             groups.iter().for_each(|&node| level.prefetch(node));
-            for (target, node) in targets.iter_mut().zip(&mut *groups) {
-                *node = *node * 8 + choose(&level.value(*node).0, target) as u64;
-            }
+            descend_once(targets, groups, |node| level.get(node).map_or(&[0.0; 8], |node| &node.0));
         }
     }
 }
 
-/// The child in which `target` falls, which is never an empty one.
+/// Draws that descend side by side, so that the compiler gives each a vector lane.
+const LANES: usize = 4;
+
+/// Replaces each node by the child in which its target falls, which is never an empty one, and the
+/// target by its remainder within that child.
 #[inline(always)]
-pub(crate) fn choose<const N: usize>(children: &[f64; N], target: &mut f64) -> usize {
-    let mut before = [0.0; N];
-    let mut chosen = 0;
-    for child in 1..N {
-        before[child] = before[child - 1] + children[child - 1];
-        chosen += usize::from(before[child] <= *target);
+pub(crate) fn descend_once<'a, T: Copy + Into<f64> + 'a, const N: usize>(
+    targets: &mut [f64],
+    nodes: &mut [u64],
+    children_of: impl Fn(u64) -> &'a [T; N],
+) {
+    let ((targets, last_targets), (nodes, last_nodes)) =
+        (targets.as_chunks_mut(), nodes.as_chunks_mut());
+    targets.iter_mut().zip(nodes).for_each(|(t, n)| choose::<T, N, LANES>(t, n, &children_of));
+    for (target, node) in last_targets.iter_mut().zip(last_nodes) {
+        choose(std::array::from_mut(target), std::array::from_mut(node), &children_of);
     }
-    if children[chosen] == 0.0 {
-        // Rounding has carried the target past the end.
-        chosen = children.iter().rposition(|&child| child > 0.0).unwrap_or(0);
+}
+
+#[inline(always)]
+fn choose<'a, T: Copy + Into<f64> + 'a, const N: usize, const L: usize>(
+    targets: &mut [f64; L],
+    nodes: &mut [u64; L],
+    children_of: &impl Fn(u64) -> &'a [T; N],
+) {
+    let children: [_; L] = std::array::from_fn(|lane| children_of(nodes[lane]));
+    let (mut sums, mut before, mut chosen) = ([0.0; L], [0.0; L], [0u64; L]);
+    #[expect(clippy::needless_range_loop, reason = "it indexes within each lane")]
+    for child in 0..N - 1 {
+        let masses: [f64; L] = std::array::from_fn(|lane| children[lane][child].into());
+        for lane in 0..L {
+            sums[lane] += masses[lane];
+            // A mask, since a branch here would be mispredicted half the time.
+            let is_passed = u64::from(sums[lane] <= targets[lane]).wrapping_neg();
+            before[lane] += f64::from_bits(masses[lane].to_bits() & is_passed);
+            chosen[lane] = chosen[lane].wrapping_sub(is_passed);
+        }
     }
-    *target -= before[chosen];
-    chosen
+    for lane in 0..L {
+        targets[lane] -= before[lane];
+        nodes[lane] = nodes[lane] * N as u64 + chosen[lane];
+    }
+    for (node, children) in nodes.iter_mut().zip(children) {
+        if children[*node as usize % N].into() == 0.0 {
+            // Rounding has carried the target past the end.
+            let last = children.iter().rposition(|&mass| mass.into() > 0.0).unwrap_or(0);
+            *node = *node / N as u64 * N as u64 + last as u64;
+        }
+    }
 }
 
 #[cfg(test)]
@@ -168,7 +211,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_moving_window_equals_a_tree_built_afresh_and_a_linear_search() {
+    fn a_moving_window_equals_a_tree_built_afresh_and_shares_out_its_total() {
         let mut random = rand::rngs::StdRng::seed_from_u64(3);
         let mut values = vec![0.0; 60_000];
         let mut tree = Pyramid::<Sum>::default();
@@ -188,20 +231,22 @@ mod tests {
             fresh.refresh(window, |group| values[group as usize]);
             assert_eq!((tree.top, tree.total()), (fresh.top, values.iter().sum()));
 
-            let target = random.random_range(0.0..tree.total());
-            let mut running = values.iter().scan(0.0, |sum, value| {
-                *sum += value;
-                Some(*sum)
-            });
-            let mut found = [0];
-            tree.descend(&mut [target], &mut found);
-            assert_eq!(Some(found[0] as usize), running.position(|sum| sum > target));
+            // The values are whole, so each group must take as many whole targets as its value.
+            let mut targets: Vec<f64> = (0..tree.total() as u32).map(f64::from).collect();
+            let (mut groups, mut hits) = (vec![0; targets.len()], vec![0.0; values.len()]);
+            tree.descend(&mut targets, &mut groups);
+            groups.iter().for_each(|&group| hits[group as usize] += 1.0);
+            assert!(hits == values);
         }
     }
 
     #[test]
-    fn a_target_past_the_end_takes_the_last_child_that_has_mass() {
-        assert_eq!(choose(&[0.0, 2.0, 1.0, 0.0], &mut 3.0), 2);
-        assert_eq!(choose(&[0.0, 2.0, 1.0, 0.0], &mut 0.0), 1);
+    fn a_target_past_the_end_takes_a_child_that_has_mass() {
+        for only in 0..8 {
+            let children: [f64; 8] = std::array::from_fn(|child| f64::from(child == only));
+            let mut nodes = [0; 5];
+            descend_once(&mut [0.0, 0.5, 1.0, 1.5, 1.5], &mut nodes, |_| &children);
+            assert_eq!(nodes, [only as u64; 5]);
+        }
     }
 }

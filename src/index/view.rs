@@ -7,7 +7,7 @@ use super::episodes::{Episode, Episodes, Outline};
 use super::paged::Paged;
 use super::power::power;
 use super::priorities::Priorities;
-use super::pyramid::{Combine, Pyramid, Sum, choose};
+use super::pyramid::{Combine, Pyramid, Sum, descend_once};
 
 /// Masses that share a cache line and an entry of the tree.
 const LEAF: u64 = 16;
@@ -122,7 +122,7 @@ impl View {
         self.masses.total()
     }
 
-    /// Finds the members with the given ranks, which are whole numbers below [`Self::len`].
+    /// Finds the member that each whole number below [`Self::len`] stands for.
     pub fn select(&self, ranks: &mut [f64], steps: &mut [u64]) {
         self.counts.descend(ranks, steps);
         for (rank, step) in ranks.iter().zip(steps) {
@@ -131,14 +131,14 @@ impl View {
         }
     }
 
-    /// Finds the step at each running total of mass, and replaces the total by the step's mass.
+    /// Finds the step in whose mass each target falls, and replaces the target by that mass.
     pub fn select_by_mass(&self, targets: &mut [f64], steps: &mut [u64]) {
         self.masses.descend(targets, steps);
         steps.iter().for_each(|&leaf| self.leaves.prefetch(leaf));
+        let masses = |leaf| self.leaves.get(leaf).map_or(&[0.0; LEAF as usize], |leaf| &leaf.0);
+        descend_once(targets, steps, masses);
         for (target, step) in targets.iter_mut().zip(steps) {
-            let masses = self.leaves.value(*step).0.map(f64::from);
-            let chosen = choose(&masses, target);
-            (*step, *target) = (*step * LEAF + chosen as u64, masses[chosen]);
+            *target = masses(*step / LEAF)[(*step % LEAF) as usize].into();
         }
     }
 
@@ -187,6 +187,7 @@ impl View {
     pub(super) fn reweigh(&mut self, steps: &[u64], priorities: &[f32]) {
         let Some(weighting) = self.key.weighting else { return };
         steps.iter().for_each(|step| self.leaves.prefetch(step / LEAF));
+        steps.iter().for_each(|step| self.members.prefetch(step / 64));
         let masses: Vec<f32> = priorities.iter().map(|&p| weighting.mass(p)).collect();
         for (&step, mass) in steps.iter().zip(masses) {
             if self.contains(step) {

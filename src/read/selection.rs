@@ -103,7 +103,7 @@ impl Selection {
 
 /// Whether a sampled step comes with next values, and so must have them.
 fn has_transitions(rows: &Rows) -> bool {
-    rows.layout.schema.has_observation() || rows.next_was_given
+    !rows.layout.next_fields.is_empty()
 }
 
 fn available(rows: &Rows, window: Window) -> Result<Vec<(String, Output)>> {

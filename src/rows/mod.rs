@@ -142,6 +142,11 @@ impl Rows {
         self.steps.iter_mut().chain(&mut self.finals)
     }
 
+    /// The unwritten bytes of rows that are not cached.
+    pub fn staged_bytes(&self) -> usize {
+        self.steps.iter().chain(&self.finals).map(Column::staged_bytes).sum()
+    }
+
     pub fn spill(&mut self, outbox: &mut Outbox) {
         self.columns().for_each(|column| column.spill(outbox));
     }

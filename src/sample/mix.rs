@@ -3,7 +3,7 @@ use std::sync::Arc;
 use super::random::Random;
 use super::sampler::Receipt;
 use super::{Batches, Prefetch, Sampler};
-use crate::database::Freshness;
+use crate::database::{Engine, Freshness};
 use crate::error::{Result, bail};
 use crate::read::Batch;
 use crate::store::records::SamplerRecord;
@@ -122,7 +122,7 @@ impl Members {
     /// Each table once, in the order in which a commit locks them.
     fn tables(&self) -> Vec<&Table> {
         let mut tables: Vec<&Table> = self.samplers.iter().map(Sampler::table).collect();
-        tables.sort_by_key(|table| (Arc::as_ptr(&table.session), table.core.ids));
+        tables.sort_by_key(|table| (std::ptr::from_ref::<Engine>(&table.session), table.core.ids));
         tables.dedup_by_key(|table| Arc::as_ptr(&table.core));
         tables
     }
@@ -179,7 +179,9 @@ impl Members {
             let table = tables.iter().position(|t| Arc::ptr_eq(&t.core, &sampler.table().core));
             let versions = sampler.relevant_versions(&states[table.unwrap_or(0)]);
             let is_met = match unchanged {
-                Unchanged::Position => **position == receipt.before,
+                Unchanged::Position => {
+                    (**position, versions.layout) == (receipt.before, receipt.versions.layout)
+                }
                 Unchanged::Batch => (**position, versions) == (receipt.before, receipt.versions),
                 Unchanged::History => {
                     (position.batches, versions.layout)
@@ -205,7 +207,7 @@ impl Members {
 /// What must still hold for a batch that was drawn earlier to be handed over.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Unchanged {
-    /// Nothing else has used the samplers.
+    /// Nothing else has used the samplers, and no restore has rewound the ids.
     Position,
     /// Drawing now would give the same batch.
     Batch,

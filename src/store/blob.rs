@@ -12,6 +12,8 @@ const BLOB_VERSION: u8 = 1;
 const PAGE_BYTES: usize = 4096;
 /// Room for redb's leaf header and our key.
 const LEAF_OVERHEAD: usize = 64;
+/// The largest value that shares a page with others.
+pub(super) const SMALL_PIECE_BYTES: usize = PAGE_BYTES - LEAF_OVERHEAD;
 const LARGEST_LEAF: usize = 1 << 20;
 /// The most content that one 64 KiB leaf holds: large enough to write fast, small enough to fetch
 /// for a single row.

@@ -1,7 +1,8 @@
 //! Creating, opening, repairing and closing the file.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,7 @@ use crate::error::{Error, Result, bail, error};
 
 /// Chunks have a cache of their own, so redb's needs to hold little more than branch pages.
 const REDB_CACHE_BYTES: usize = 4 << 20;
+const REDB_RECOVERY_REQUIRED: u8 = 2;
 /// How long to wait for another process that may only be repairing the file.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -43,6 +45,16 @@ impl Store {
             other => return Ok(other.map(drop)?),
         };
         let path = if is_empty_file { fs::canonicalize(path)? } else { std::path::absolute(path)? };
+        // Of two processes that find an empty file, the second must not replace the first's.
+        let empty_file = is_empty_file.then(|| File::open(&path)).transpose()?;
+        if let Some(file) =
+            empty_file.as_ref().filter(|file| file.metadata().is_ok_and(|m| m.len() == 0))
+        {
+            file.lock()?;
+        }
+        if is_empty_file && fs::metadata(&path)?.len() > 0 {
+            return Ok(());
+        }
         let folder = path.parent().unwrap_or(&path);
         if !folder.is_dir() {
             bail!(NotFound, "the folder {} does not exist", folder.display());
@@ -73,6 +85,7 @@ impl Store {
     }
 
     pub fn open_reader(path: &Path) -> Result<Self> {
+        check_length(path)?;
         Self::checked(Handle::Reader(patiently(|| match builder().open_read_only(path) {
             // The last writer crashed, and only a writable open can repair the file.
             Err(DatabaseError::RepairAborted) => {
@@ -100,7 +113,12 @@ impl Store {
     /// Applies `change` atomically. It is durable on return.
     pub fn write(&self, change: impl FnOnce(&mut Transaction<'_>) -> Result<()>) -> Result<()> {
         match &*self.handle()? {
-            Handle::Writer(database) => Transaction::run(database.begin_write()?, change),
+            Handle::Writer(database) => {
+                // redb can panic on a damaged page. As an error, that stops all further commits.
+                let run = AssertUnwindSafe(|| Transaction::run(database.begin_write()?, change));
+                catch_unwind(run)
+                    .unwrap_or_else(|_| bail!(Corrupt, "a page of the file is damaged"))
+            }
             Handle::Reader(_) => bail!(ReadOnly, "the database is open read-only"),
         }
     }
@@ -118,6 +136,26 @@ fn builder() -> redb::Builder {
     let mut builder = redb::Builder::new();
     builder.set_cache_size(REDB_CACHE_BYTES).set_concurrency_mode(ConcurrencyMode::SingleWriter);
     builder
+}
+
+/// redb compares the file's length with its header only when it opens for writing.
+fn check_length(path: &Path) -> Result<()> {
+    let header = || -> Option<[u32; 8]> {
+        let mut header = [0u32; 8];
+        File::open(path).ok()?.read_exact(bytemuck::cast_slice_mut(&mut header)).ok()?;
+        header[0].to_le_bytes().eq(b"redb").then_some(header)
+    };
+    let Some(before) = header() else { return Ok(()) };
+    let [.., page_bytes, region_header, region_data, regions, trailing] = before.map(u128::from);
+    let last_region = if trailing > 0 { region_header + trailing } else { 0 };
+    let expected = page_bytes * (1 + regions * (region_header + region_data) + last_region);
+    let len = fs::metadata(path)?.len();
+    // While a writer is open, or after its crash, redb goes by the length and not by the header.
+    let is_closed = before[2].to_le_bytes()[1] & REDB_RECOVERY_REQUIRED == 0;
+    if is_closed && u128::from(len) < expected && header() == Some(before) {
+        bail!(Corrupt, "the file is cut off: it has {len} bytes of {expected}");
+    }
+    Ok(())
 }
 
 fn patiently<T>(open: impl Fn() -> Result<T, DatabaseError>) -> Result<T> {

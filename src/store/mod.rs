@@ -1,4 +1,4 @@
-//! The file: checksummed blobs in one redb table. Nothing outside this module names redb or rkyv.
+//! The file: checksummed blobs in redb. Nothing outside this module names redb or rkyv.
 
 mod blob;
 mod extents;

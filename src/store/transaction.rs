@@ -3,7 +3,7 @@
 use parking_lot::MappedRwLockReadGuard;
 use redb::{ReadOnlyTable, ReadTransaction, Table, TableDefinition, TableError, WriteTransaction};
 
-use super::blob::HEADER_BYTES;
+use super::blob::SMALL_PIECE_BYTES;
 use super::file::Handle;
 use super::records::Record;
 use super::{Blob, BlobKey, Extent};
@@ -19,11 +19,14 @@ const HEADER: TableDefinition<u8, u64> = TableDefinition::new("replaydb");
 const VERSION: u8 = 0;
 const REQUIRED_FEATURES: u8 = 1;
 const COMMIT_NUMBER: u8 = 2;
-const BLOBS: TableDefinition<u128, &[u8]> = TableDefinition::new("blobs");
+/// Kept apart, because redb gives a small value that lands beside a large one a page of its own.
+const SMALL_PIECES: TableDefinition<u128, &[u8]> = TableDefinition::new("small");
+const LARGE_PIECES: TableDefinition<u128, &[u8]> = TableDefinition::new("large");
 
 /// One committed state of the file. Keep it briefly: it stops the reuse of freed pages.
 pub(crate) struct Snapshot<'a> {
-    blobs: ReadOnlyTable<u128, &'static [u8]>,
+    small: ReadOnlyTable<u128, &'static [u8]>,
+    large: ReadOnlyTable<u128, &'static [u8]>,
     transaction: ReadTransaction,
     _open: MappedRwLockReadGuard<'a, Handle>,
 }
@@ -31,8 +34,9 @@ pub(crate) struct Snapshot<'a> {
 impl<'a> Snapshot<'a> {
     pub(super) fn new(handle: MappedRwLockReadGuard<'a, Handle>) -> Result<Self> {
         let transaction = handle.begin_read()?;
-        let blobs = transaction.open_table(BLOBS)?;
-        Ok(Self { blobs, transaction, _open: handle })
+        let (small, large) =
+            (transaction.open_table(SMALL_PIECES)?, transaction.open_table(LARGE_PIECES)?);
+        Ok(Self { small, large, transaction, _open: handle })
     }
 
     /// Rises with every transaction.
@@ -41,9 +45,10 @@ impl<'a> Snapshot<'a> {
     }
 
     pub fn blob(&self, key: BlobKey) -> Result<Blob<'static>> {
-        let piece = |number| match self.blobs.get_owned(key.of_piece(number))? {
+        let piece = |number| match self.small.get_owned(key.of_piece(number))? {
             Some(piece) => Ok(piece),
-            None => Err(error!(Corrupt, "it is missing from the file")),
+            None => (self.large.get_owned(key.of_piece(number))?)
+                .ok_or_else(|| error!(Corrupt, "it is missing from the file")),
         };
         let read = || {
             let first = piece(0)?;
@@ -94,7 +99,8 @@ pub(super) fn check_format(transaction: &ReadTransaction) -> Result<()> {
 
 /// The changes of one atomic, durable write.
 pub(crate) struct Transaction<'a> {
-    blobs: Table<'a, u128, &'static [u8]>,
+    small: Table<'a, u128, &'static [u8]>,
+    large: Table<'a, u128, &'static [u8]>,
 }
 
 impl Transaction<'_> {
@@ -104,7 +110,10 @@ impl Transaction<'_> {
     ) -> Result<()> {
         // Without this, opening after a crash would walk the whole file.
         transaction.set_quick_repair(true);
-        change(&mut Transaction { blobs: transaction.open_table(BLOBS)? })?;
+        change(&mut Transaction {
+            small: transaction.open_table(SMALL_PIECES)?,
+            large: transaction.open_table(LARGE_PIECES)?,
+        })?;
         let mut header = transaction.open_table(HEADER)?;
         let last = redb::ReadableTable::get(&header, COMMIT_NUMBER)?.map(|number| number.value());
         if last.is_none() {
@@ -118,16 +127,11 @@ impl Transaction<'_> {
 
     pub fn put(&mut self, blob: &Blob<'_>) -> Result<()> {
         let (header, pieces) = blob.split();
-        for (number, piece) in (0..).zip(pieces) {
-            let key = blob.key().of_piece(number);
-            if number > 0 {
-                self.blobs.insert(key, piece)?;
-                continue;
-            }
-            let mut value = Vec::with_capacity(HEADER_BYTES + piece.len());
-            value.extend_from_slice(&header);
-            value.extend_from_slice(piece);
-            self.blobs.insert(key, value.as_slice())?;
+        let first = [&header, pieces[0]].concat();
+        for (number, piece) in (0..).zip([&first[..]].iter().chain(&pieces[1..])) {
+            let is_small = piece.len() <= SMALL_PIECE_BYTES;
+            let table = if is_small { &mut self.small } else { &mut self.large };
+            table.insert(blob.key().of_piece(number), piece)?;
         }
         Ok(())
     }
@@ -141,7 +145,10 @@ impl Transaction<'_> {
 
     pub fn delete(&mut self, extent: Extent) -> Result<()> {
         let bound = |index| BlobKey { series: extent.series, index }.of_piece(0);
-        Ok(self.blobs.retain_in(bound(extent.start)..bound(extent.end), |_, _| false)?)
+        for table in [&mut self.small, &mut self.large] {
+            table.retain_in(bound(extent.start)..bound(extent.end), |_, _| false)?;
+        }
+        Ok(())
     }
 }
 

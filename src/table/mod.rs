@@ -130,7 +130,7 @@ impl Table {
 
     #[inline]
     fn write_steps(&self, input: Input, stream: u32, given: Option<&[f32]>) -> Result<Range<u64>> {
-        self.session.wait_for_disk()?;
+        self.session.prepare_to_add()?;
         let steps = self.write(|state| state.write(input, stream, given))?;
         Ok(self.core.ids.id(steps.start)..self.core.ids.id(steps.end))
     }

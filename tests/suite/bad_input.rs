@@ -11,10 +11,14 @@ use crate::support::*;
 fn a_wrong_write_names_the_field() {
     let scratch = Scratch::new();
     let table = ring(&scratch.open(), 10);
-    let with_action = |action: Value<'static>| Step::new().with("observation", &[1u8, 2]).with("action", action);
+    let with_action =
+        |action: Value<'static>| Step::new().with("observation", &[1u8, 2]).with("action", action);
     table.add(&with_action(0u8.into())).unwrap();
     let mistakes = [
-        (with_action(Value::from(&[1u8, 2, 3])), "\"action\": its shape is [3], but the table's is []"),
+        (
+            with_action(Value::from(&[1u8, 2, 3])),
+            "\"action\": its shape is [3], but the table's is []",
+        ),
         (with_action(0.5.into()), "\"action\": it is float64, which cannot be stored as"),
         (with_action(300.into()), "\"action\": element 0 is 300, which does not fit uint8"),
         (with_action("left".into()), "\"action\": it is text"),
@@ -36,7 +40,11 @@ fn a_refused_first_write_sets_no_schema() {
     let scratch = Scratch::new();
     let table = ring(&scratch.open(), 10);
     let unequal = Steps::new().with("image", &[0u8; 500]).with("flag", &[false; 501]);
-    assert_fails(table.extend(&unequal), InvalidInput, &["\"flag\" has 501 rows", "\"image\" has 500"]);
+    assert_fails(
+        table.extend(&unequal),
+        InvalidInput,
+        &["\"flag\" has 501 rows", "\"image\" has 500"],
+    );
     assert_fails(table.add(&Step::new().with("x", 1).priority(f32::NAN)), InvalidInput, &["NaN"]);
     assert_fails(table.extend(&Steps::new().with("x", 1)), InvalidInput, &["no axis for time"]);
     assert_eq!(table.schema().unwrap(), None);
@@ -75,8 +83,16 @@ fn senseless_and_oversized_settings_are_refused() {
         assert_fails(table.sampler(options), InvalidInput, &[cause]);
     }
     assert_fails(table.sampler(seeded()).unwrap().sample(usize::MAX), InvalidInput, &["limits"]);
-    assert_fails(Schema::new([Field::new("x", DType::F64, &[usize::MAX, 2])]), InvalidInput, &["limit"]);
-    assert_fails(db.table_with("new", TableOptions::new().capacity(0)), InvalidInput, &["capacity"]);
+    assert_fails(
+        Schema::new([Field::new("x", DType::F64, &[usize::MAX, 2])]),
+        InvalidInput,
+        &["limit"],
+    );
+    assert_fails(
+        db.table_with("new", TableOptions::new().capacity(0)),
+        InvalidInput,
+        &["capacity"],
+    );
     assert_fails(db.table(""), InvalidInput, &["empty"]);
     assert_eq!(db.tables().unwrap().len(), 1);
 }

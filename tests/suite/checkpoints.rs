@@ -88,11 +88,15 @@ fn a_restore_leaves_other_tables_alone_and_resets_later_samplers() {
     let later = db.table("later").unwrap();
     let sampler = chosen.sampler(SamplerOptions::named("later")).unwrap();
     let first_batch = sampler.sample(10).unwrap();
-    [&chosen, &other, &later].map(|table| write_episode(table, 0, 1, None)).to_vec();
+    [&chosen, &other, &later].into_iter().for_each(|table| write_episode(table, 0, 1, None));
     let lengths = || [&chosen, &other, &later].map(|table| table.len().unwrap());
 
     let epoch = db.epoch().unwrap();
-    assert_fails(db.restore_with(&RestoreOptions::newest().tables(["later"])), ErrorKind::NotFound, &["later"]);
+    assert_fails(
+        db.restore_with(&RestoreOptions::newest().tables(["later"])),
+        ErrorKind::NotFound,
+        &["later"],
+    );
     db.restore_with(&RestoreOptions::newest().tables(["chosen"])).unwrap();
     assert_eq!((lengths(), db.epoch().unwrap()), ([100, 1, 1], epoch + 1));
     assert_eq!(sampler.sample(10).unwrap(), first_batch);
@@ -123,7 +127,8 @@ fn a_named_sampler_goes_on_after_reopening_with_its_annealed_beta() {
     let named = || SamplerOptions::named("learner").seed(5);
     let table = ring(&scratch.open(), 100);
     write_episode(&table, 0, 100, Some("terminated"));
-    let (sampler, twin) = (table.sampler(named()).unwrap(), table.sampler(seeded().seed(5)).unwrap());
+    let (sampler, twin) =
+        (table.sampler(named()).unwrap(), table.sampler(seeded().seed(5)).unwrap());
     assert_eq!(sampler.sample(9).unwrap(), twin.sample(9).unwrap());
     sampler.set_beta(0.9).unwrap();
     let expected = twin.sample(9).unwrap();
@@ -134,4 +139,23 @@ fn a_named_sampler_goes_on_after_reopening_with_its_annealed_beta() {
     assert_eq!((sampler.sample(9).unwrap(), sampler.beta()), (expected, 0.9));
     assert_eq!(table.sampler(named().beta(0.1)).unwrap().beta(), 0.1);
     assert_fails(table.sampler(named().seed(6)), ErrorKind::InvalidInput, &["seed 5", "6"]);
+}
+
+#[test]
+fn chunks_written_between_commits_are_kept_while_needed_and_never_count_as_committed() {
+    let scratch = Scratch::new();
+    let db = options().cache_bytes(0).open(scratch.path()).unwrap();
+    let table = ring(&db, 20_000);
+    write_noise(&table, 0, 100, 4000);
+    db.checkpoint("a", b"").unwrap();
+    (0..30).for_each(|part| write_noise(&table, 100 + 1000 * part, 1000, 4000));
+    // These transactions free what is not needed, and the first of them commits nothing.
+    db.delete_checkpoint("a").unwrap();
+    assert_is_noise(&everything(&table), 4000);
+    let follower = options().read_only(true).open(scratch.path()).unwrap();
+    assert!(follower.disk_bytes().unwrap() > 50_000_000);
+    assert_eq!(follower.table("default").unwrap().len().unwrap(), 100);
+    assert_is_noise(&everything(&follower.table("default").unwrap()), 4000);
+    db.commit().unwrap();
+    assert!(everything(&follower.table("default").unwrap()) == everything(&table));
 }

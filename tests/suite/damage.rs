@@ -33,7 +33,8 @@ fn a_flipped_bit_names_its_steps_and_spares_the_others() {
 
     let sampler = table.sampler(SamplerOptions::named("learner").seed(0)).unwrap();
     assert_fails(sampler.sample(500), ErrorKind::Corrupt, &["checksum"]);
-    let ids_only = |options: SamplerOptions| table.sampler(options.fields([""; 0])).unwrap().sample(5);
+    let ids_only =
+        |options: SamplerOptions| table.sampler(options.fields([""; 0])).unwrap().sample(5);
     assert_eq!(ids_only(SamplerOptions::named("learner")).unwrap(), ids_only(seeded()).unwrap());
 }
 

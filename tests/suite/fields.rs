@@ -14,7 +14,8 @@ fn every_dtype_and_width_comes_back_bit_for_bit() {
     for (dtype, shape) in dtypes.into_iter().flat_map(|dtype| shapes.map(|shape| (dtype, shape))) {
         let shape = [&[ROWS], shape].concat();
         // Random bits include NaNs with payloads, negative zero and subnormals.
-        let mut bytes = noise(fields.len() as u64, dtype.size().unwrap() * shape.iter().product::<usize>());
+        let mut bytes =
+            noise(fields.len() as u64, dtype.size().unwrap() * shape.iter().product::<usize>());
         bytes.iter_mut().filter(|_| dtype == Bool).for_each(|byte| *byte &= 1);
         fields.push((format!("{dtype}{shape:?}"), dtype, shape, bytes));
     }
@@ -30,15 +31,20 @@ fn every_dtype_and_width_comes_back_bit_for_bit() {
     assert!(batch.get("blob").unwrap().items() == blobs);
     for (name, dtype, shape, bytes) in &fields {
         let array = batch.get(name).unwrap();
-        assert!((array.dtype(), array.shape(), array.as_bytes()) == (*dtype, shape, bytes), "{name}");
+        assert!(
+            (array.dtype(), array.shape(), array.as_bytes()) == (*dtype, shape, bytes),
+            "{name}"
+        );
     }
 }
 
 #[test]
 fn later_writes_are_cast_as_a_numpy_user_expects() {
     let scratch = Scratch::new();
-    let schema = Schema::new([Field::new("action", DType::U8, &[]), Field::new("reward", DType::F32, &[])]);
-    let table = scratch.open().table_with("t", TableOptions::new().schema(schema.unwrap())).unwrap();
+    let schema =
+        Schema::new([Field::new("action", DType::U8, &[]), Field::new("reward", DType::F32, &[])]);
+    let table =
+        scratch.open().table_with("t", TableOptions::new().schema(schema.unwrap())).unwrap();
     table.add(&Step::new().with("reward", 2).with("action", 255i64)).unwrap();
     let steps = Steps::new()
         .with("action", &[true, false])
@@ -65,7 +71,8 @@ fn a_next_value_is_compared_after_casting() {
 fn any_field_can_have_a_next_form() {
     let scratch = Scratch::new();
     let table = ring(&scratch.open(), 10);
-    let steps = Steps::new().with("state", &[1, 2]).with("next_state", &[2, 3]).with("next_goal", &[8, 9]);
+    let steps =
+        Steps::new().with("state", &[1, 2]).with("next_state", &[2, 3]).with("next_goal", &[8, 9]);
     table.extend(&steps).unwrap();
     let schema = table.schema().unwrap().unwrap();
     let names: Vec<_> = schema.fields().iter().map(Field::name).collect();
@@ -77,7 +84,8 @@ fn any_field_can_have_a_next_form() {
 fn only_the_chosen_fields_are_returned() {
     let scratch = Scratch::new();
     let table = ring(&scratch.open(), 10);
-    let step = Step::new().with("observation/a", 1).with("observation/b", 2).with("observations", 3);
+    let step =
+        Step::new().with("observation/a", 1).with("observation/b", 2).with("observations", 3);
     table.add(&step.with("reward", 4).with("discount", 0.5).with("terminated", true)).unwrap();
     let names = |options| {
         let batch = table.sampler(options).unwrap().sample(1).unwrap();
@@ -85,10 +93,24 @@ fn only_the_chosen_fields_are_returned() {
     };
     let chosen = seeded().fields(["observation", "next_observation/b"]);
     assert_eq!(names(chosen), "observation/a observation/b next_observation/b");
-    assert_fails(table.sampler(seeded().fields(["rewards"])), ErrorKind::InvalidInput, &["rewards"]);
+    assert_fails(
+        table.sampler(seeded().fields(["rewards"])),
+        ErrorKind::InvalidInput,
+        &["rewards"],
+    );
 
     let n_step = seeded().n_step(2, 0.9);
     assert_fails(table.sampler(n_step.clone()), ErrorKind::InvalidInput, &["discount"]);
     let batch = table.sampler(n_step.fields(["reward", "discount"])).unwrap().sample(1).unwrap();
     assert_eq!([values::<f32>(&batch, "reward"), values(&batch, "discount")], [[4.0], [0.0]]);
+}
+
+#[test]
+fn a_declared_next_value_is_not_made_up() {
+    let scratch = Scratch::new();
+    let schema = Schema::new(["state", "next_state"].map(|name| Field::new(name, DType::I32, &[])));
+    let table =
+        scratch.open().table_with("t", TableOptions::new().schema(schema.unwrap())).unwrap();
+    table.extend(&Steps::new().with("state", &[1, 2, 3])).unwrap();
+    assert_eq!(drawn_ids(&table.sampler(seeded()).unwrap()), [0, 1]);
 }

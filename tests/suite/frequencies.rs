@@ -39,8 +39,10 @@ fn uniform_draws_are_uniform_and_independent() {
     assert_distributed_as(&draws, (4777..7777).map(|id| (id, 1.0)));
     // Neighbours in a batch, and the same place in neighbouring batches.
     for lag in [1, 256] {
-        let pairs = draws.chunks_exact(2 * lag).flat_map(|two| (0..lag).map(|i| (two[i], two[i + lag])));
-        let cells: Vec<u64> = pairs.map(|(a, b)| (a - 4777) / 300 * 10 + (b - 4777) / 300).collect();
+        let pairs =
+            draws.chunks_exact(2 * lag).flat_map(|two| (0..lag).map(|i| (two[i], two[i + lag])));
+        let cells: Vec<u64> =
+            pairs.map(|(a, b)| (a - 4777) / 300 * 10 + (b - 4777) / 300).collect();
         assert_distributed_as(&cells, (0..100).map(|cell| (cell, 1.0)));
     }
 }
@@ -53,7 +55,10 @@ fn prioritized_draws_follow_the_masses() {
     let ids = table.ids().unwrap();
     table.update_priorities(&ids, &Vec::from_iter(ids.iter().map(|&id| priority(id)))).unwrap();
     let draws = draws(&table.sampler(prioritized().alpha(0.6).epsilon(0.5)).unwrap());
-    assert_distributed_as(&draws, ids.iter().map(|&id| (id, (f64::from(priority(id)) + 0.5).powf(0.6))));
+    assert_distributed_as(
+        &draws,
+        ids.iter().map(|&id| (id, (f64::from(priority(id)) + 0.5).powf(0.6))),
+    );
 }
 
 #[test]
@@ -81,7 +86,8 @@ fn shuffling_gives_each_step_once_a_round_and_every_order_alike() {
     write_episode(&table, 0, 5, None);
     let draws = draws(&table.sampler(seeded().strategy(Strategy::Shuffled)).unwrap());
     let number = |order: &[u64]| order.iter().fold(0, |number, id| number * 5 + id);
-    let is_an_order = |number: &u64| (0..5).all(|id| (0..5).any(|at| number / 5u64.pow(at) % 5 == id));
+    let is_an_order =
+        |number: &u64| (0..5).all(|id| (0..5).any(|at| number / 5u64.pow(at) % 5 == id));
     let rounds: Vec<u64> = draws.chunks_exact(5).map(number).collect();
     assert_distributed_as(&rounds, (0..3125).filter(is_an_order).map(|order| (order, 1.0)));
 }

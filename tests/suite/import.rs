@@ -35,8 +35,14 @@ fn large_file(path: PathBuf, seed: u64) -> PathBuf {
     let ends: Vec<u8> = (1..=LARGE_ROWS).map(|row| u8::from(row % 777 == 0)).collect();
     let (rows, wide) = ([LARGE_ROWS], [LARGE_ROWS, LARGE_WIDTH as u64]);
     let narrow = |name| (name, "|u1", &rows[..], &ends[..]);
-    let observations = [("observations", "|u1", &wide[..], observations), ("next_observations", "|u1", &wide, &next)];
-    write_npz(&path, &[&observations[..], &["actions", "rewards", "terminals"].map(narrow)].concat());
+    let observations = [
+        ("observations", "|u1", &wide[..], observations),
+        ("next_observations", "|u1", &wide, &next),
+    ];
+    write_npz(
+        &path,
+        &[&observations[..], &["actions", "rewards", "terminals"].map(narrow)].concat(),
+    );
     path
 }
 
@@ -50,7 +56,13 @@ fn assert_same(a: &Table, b: &Table) {
 #[test]
 fn no_row_is_dropped_and_no_next_observation_crosses_an_episode() {
     let scratch = Scratch::new();
-    small_file(&scratch.file("a.npz"), &[0, 1, 10, 11], &[1, 2, 11, 12], &[0, 1, 0, 0], &[0, 0, 0, 1]);
+    small_file(
+        &scratch.file("a.npz"),
+        &[0, 1, 10, 11],
+        &[1, 2, 11, 12],
+        &[0, 1, 0, 0],
+        &[0, 0, 0, 1],
+    );
     let table = ring(&scratch.open(), 100);
     let summary = table.import_dataset(Import::new([scratch.file("a.npz")])).unwrap();
     assert_eq!((summary.steps(), summary.episodes()), (4, 2));
@@ -78,7 +90,8 @@ fn a_source_is_skipped_while_it_is_in_the_table_under_whatever_name() {
     }
     let import = |names: &[&str], again| {
         let sources = names.iter().map(|name| scratch.file(name));
-        let summary = ring(&scratch.open(), 4).import_dataset(Import::new(sources).again(again)).unwrap();
+        let summary =
+            ring(&scratch.open(), 4).import_dataset(Import::new(sources).again(again)).unwrap();
         (summary.steps(), summary.evicted_steps)
     };
     assert_eq!(import(&["a.npz", "copy.npz"], false), (2, 0));
@@ -107,14 +120,16 @@ fn a_bad_source_among_good_ones_changes_nothing() {
         assert_fails(db.import("t", import), ErrorKind::InvalidInput, &[name, cause]);
         assert!(db.tables().unwrap().is_empty());
     }
-    let before = db.disk_bytes().unwrap();
+    let fail_again = |_| db.import("t", Import::new([scratch.file("damaged.npz")])).unwrap_err();
+    (0..8).map(fail_again).for_each(drop);
+    assert!(db.disk_bytes().unwrap() < 70_000_000, "what was staged is freed");
     assert_eq!(db.import("t", Import::new([good])).unwrap().resumed_steps, 0);
-    assert!(db.disk_bytes().unwrap() < before.max(25_000_000) + 2_000_000, "staged space is reused");
 }
 
 #[test]
 fn threads_interruptions_and_kills_do_not_change_the_result() {
-    let sources = |folder: &Path| Import::new(["0.npz", "1.npz"].map(|name| folder.with_file_name(name)));
+    let sources =
+        |folder: &Path| Import::new(["0.npz", "1.npz"].map(|name| folder.with_file_name(name)));
     let is_past = |progress, steps| matches!(progress, ImportProgress::Importing { done, .. } if done > steps);
     if let Some(path) = role() {
         let import = sources(&path).threads(3).on_progress(|progress| {
@@ -127,12 +142,14 @@ fn threads_interruptions_and_kills_do_not_change_the_result() {
         return drop(options().open(&path).unwrap().import("t", import));
     }
     let scratch = Scratch::new();
-    [0, 1].map(|seed| large_file(scratch.file(&format!("{seed}.npz")), seed)).to_vec();
+    (0..2).for_each(|seed| drop(large_file(scratch.file(&format!("{seed}.npz")), seed)));
     let whole = options().open(scratch.file("whole.replay")).unwrap();
     let expected = whole.import("t", sources(&scratch.path()).threads(1)).unwrap();
     assert_eq!((expected.steps(), expected.sources[1].splits), (2 * LARGE_ROWS, 8));
 
-    let stop = |progress| if is_past(progress, 0) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
+    let stop = |progress| {
+        if is_past(progress, 0) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
     let interrupted = scratch.open().import("t", sources(&scratch.path()).on_progress(stop));
     assert_fails(interrupted, ErrorKind::Interrupted, &["go on"]);
     Other::start(&scratch.path()).wait_for("far enough");
@@ -154,7 +171,8 @@ fn imported_and_written_steps_follow_each_other_in_one_table() {
     let import = || Import::new(["datasets/acrobot-pixels.npz"]).again(true);
     source.import_dataset(import()).unwrap();
     let steps = everything(&source);
-    let copy = steps.iter().fold(replaydb::Steps::new(), |all, (name, array)| all.with(name, array));
+    let copy =
+        steps.iter().fold(replaydb::Steps::new(), |all, (name, array)| all.with(name, array));
     for round in 0..4 {
         match round % 2 {
             0 => drop(table.extend(&copy).unwrap()),

@@ -40,7 +40,11 @@ fn priorities_find_their_tables() {
     let mix = Mix::new(samplers.clone().map(|sampler| (sampler, 1.0))).unwrap();
     let kept = mix.sample(2).unwrap().ids;
     let all = samplers.clone().map(|sampler| sampler.table().ids().unwrap()).concat();
-    assert_fails(mix.update_priorities(&[all[0], 5 << 40], &[0.0; 2]), ErrorKind::InvalidInput, &["position 1"]);
+    assert_fails(
+        mix.update_priorities(&[all[0], 5 << 40], &[0.0; 2]),
+        ErrorKind::InvalidInput,
+        &["position 1"],
+    );
     let priorities: Vec<f32> = all.iter().map(|id| kept.contains(id).into()).collect();
     assert_eq!(mix.update_priorities(&all, &priorities).unwrap(), 100);
     assert_eq!(samplers.map(|sampler| drawn_ids(&sampler)).concat(), kept);

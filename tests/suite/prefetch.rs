@@ -8,10 +8,12 @@ fn train(strategy: Strategy, prefetch: Option<Prefetch>) -> Vec<Batch> {
     let db = scratch.open();
     let table = ring(&db, 500);
     write_episode(&table, 0, 300, Some("truncated"));
-    let sampler = table.sampler(SamplerOptions::named("learner").strategy(strategy).seed(1)).unwrap();
+    let sampler =
+        table.sampler(SamplerOptions::named("learner").strategy(strategy).seed(1)).unwrap();
     let mut batches = prefetch.map(|prefetch| sampler.batches(16, prefetch));
     let step = |round: usize| {
-        let batch = batches.as_mut().map_or_else(|| sampler.sample(16), |b| b.next().unwrap()).unwrap();
+        let batch =
+            batches.as_mut().map_or_else(|| sampler.sample(16), |b| b.next().unwrap()).unwrap();
         match round % 40 {
             5..8 => write_episode(&table, 0, 30, Some("terminated")),
             12 | 13 => drop(table.update_priorities(&batch.ids, &[round as f32; 16]).unwrap()),
@@ -31,7 +33,10 @@ fn exact_prefetching_never_changes_a_batch() {
     for strategy in [Strategy::Uniform, Strategy::Prioritized, Strategy::Shuffled] {
         let expected = train(strategy, None);
         for depth in [0, 1, 8] {
-            assert!(train(strategy, Some(Prefetch::exact(depth))) == expected, "{strategy:?} {depth}");
+            assert!(
+                train(strategy, Some(Prefetch::exact(depth))) == expected,
+                "{strategy:?} {depth}"
+            );
         }
     }
 }

@@ -39,7 +39,8 @@ fn the_tree_does_not_drift() {
     sampler.sample(1).unwrap();
     let mut random = rand::rngs::StdRng::seed_from_u64(0);
     for _ in 0..1000 {
-        let mut update = || (random.random_range(0..5000), 10f32.powf(random.random_range(-8.0..8.0)));
+        let mut update =
+            || (random.random_range(0..5000), 10f32.powf(random.random_range(-8.0..8.0)));
         let (ids, priorities): (Vec<u64>, Vec<f32>) = (0..1000).map(|_| update()).unzip();
         table.update_priorities(&ids, &priorities).unwrap();
     }
@@ -57,7 +58,11 @@ fn a_bad_priority_refuses_the_whole_call() {
     let sampler = table.sampler(prioritized()).unwrap();
     for (bad, shown) in [(f32::NAN, "NaN"), (f32::INFINITY, "inf"), (-1.0, "-1")] {
         let message = format!("priority 1 is {shown}");
-        assert_fails(table.update_priorities(&[0, 1], &[2.0, bad]), ErrorKind::InvalidInput, &[&message]);
+        assert_fails(
+            table.update_priorities(&[0, 1], &[2.0, bad]),
+            ErrorKind::InvalidInput,
+            &[&message],
+        );
         let priorities = [2.0, bad];
         let steps = Steps::new().with("x", &[0.0f32; 2]).priorities(&priorities);
         assert_fails(table.extend(&steps), ErrorKind::InvalidInput, &[&message]);
@@ -83,7 +88,11 @@ fn another_tables_id_is_an_error() {
     let db = scratch.open();
     let [first, second] = ["first", "second"].map(|name| db.table(name).unwrap());
     let ids = [add_one(&first), add_one(&second)];
-    assert_fails(second.update_priorities(&ids, &[2.0; 2]), ErrorKind::InvalidInput, &["position 0"]);
+    assert_fails(
+        second.update_priorities(&ids, &[2.0; 2]),
+        ErrorKind::InvalidInput,
+        &["position 0"],
+    );
     assert_fails(first.get(&ids, None), ErrorKind::InvalidInput, &["position 1"]);
 }
 
@@ -124,8 +133,11 @@ fn priorities_survive_many_foldings_of_their_log() {
         for _ in 0..5 {
             let mut pick = || (expected.len() - random.random_range(1..=20_000)) as u64;
             let ids: Vec<u64> = (0..700).map(|_| pick()).collect();
-            let priorities: Vec<f32> = ids.iter().map(|_| random.random_range(1..99) as f32).collect();
-            ids.iter().zip(&priorities).for_each(|(&id, &priority)| expected[id as usize] = priority);
+            let priorities: Vec<f32> =
+                ids.iter().map(|_| random.random_range(1..99) as f32).collect();
+            ids.iter()
+                .zip(&priorities)
+                .for_each(|(&id, &priority)| expected[id as usize] = priority);
             table.update_priorities(&ids, &priorities).unwrap();
             add_with(&table, &priorities[..100]);
             expected.extend(&priorities[..100]);

@@ -19,8 +19,19 @@ pub struct Other(Child, Lines<BufReader<ChildStdout>>);
 impl Other {
     /// Runs the calling test in another process, where [`role`] gives it `path`.
     pub fn start(path: &Path) -> Self {
-        let mut child = Command::new(std::env::current_exe().unwrap())
-            .args([std::thread::current().name().unwrap(), "--exact", "--nocapture", "--include-ignored"])
+        Self::start_after(":", path)
+    }
+
+    fn start_after(shell_commands: &str, path: &Path) -> Self {
+        let mut child = Command::new("sh")
+            .args(["-c", &format!("{shell_commands}; exec \"$0\" \"$@\"")])
+            .arg(std::env::current_exe().unwrap())
+            .args([
+                std::thread::current().name().unwrap(),
+                "--exact",
+                "--nocapture",
+                "--include-ignored",
+            ])
             .env("REPLAYDB_TEST_PATH", path)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -116,7 +127,10 @@ fn priorities_and_the_sampler_come_back_in_a_new_process() {
     };
     if let Some(path) = role() {
         let (db, sampler) = start(&path);
-        sampler.table().extend(&Steps::new().with("x", &[0, 1, 2]).priorities(&[1.0, 4.0, 16.0])).unwrap();
+        sampler
+            .table()
+            .extend(&Steps::new().with("x", &[0, 1, 2]).priorities(&[1.0, 4.0, 16.0]))
+            .unwrap();
         sampler.sample(7).unwrap();
         db.checkpoint("a", b"").unwrap();
         println!("batches {}", next_batches(&sampler));
@@ -127,7 +141,8 @@ fn priorities_and_the_sampler_come_back_in_a_new_process() {
     let (db, sampler) = start(&scratch.path());
     assert_eq!(db.epoch().unwrap(), 1, "a crash raises the epoch");
     let chance = |id| {
-        let (batch, row) = sample_at(&sampler.table().sampler(prioritized().alpha(0.5)).unwrap(), id);
+        let (batch, row) =
+            sample_at(&sampler.table().sampler(prioritized().alpha(0.5)).unwrap(), id);
         batch.probabilities[row]
     };
     assert_eq!([0, 1, 2].map(chance), [1.0 / 7.0, 2.0 / 7.0, 4.0 / 7.0]);
@@ -139,7 +154,8 @@ fn priorities_and_the_sampler_come_back_in_a_new_process() {
 #[test]
 fn a_reader_follows_background_commits_and_a_second_writer_is_refused() {
     if let Some(path) = role() {
-        let db = Database::options().commit_interval(Some(Duration::from_millis(5))).open(path).unwrap();
+        let db =
+            Database::options().commit_interval(Some(Duration::from_millis(5))).open(path).unwrap();
         let table = ring(&db, 300);
         db.commit().unwrap();
         println!("open");
@@ -152,7 +168,11 @@ fn a_reader_follows_background_commits_and_a_second_writer_is_refused() {
     let scratch = Scratch::new();
     let mut writer = Other::start(&scratch.path());
     writer.wait_for("open");
-    assert_fails(Database::open(scratch.path()), ErrorKind::Locked, &["test.replay", "another process"]);
+    assert_fails(
+        Database::open(scratch.path()),
+        ErrorKind::Locked,
+        &["test.replay", "another process"],
+    );
     let table = options().read_only(true).open(scratch.path()).unwrap().table("default").unwrap();
     while table.is_empty().unwrap() {}
     let (sampler, goal) = (table.sampler(seeded()).unwrap(), table.ids().unwrap()[0] + 3000);
@@ -169,4 +189,44 @@ fn a_reader_follows_background_commits_and_a_second_writer_is_refused() {
     ring(&db, 300).end_episode(0, None).unwrap();
     db.commit().unwrap();
     assert!(everything(&table) == everything(&ring(&db, 300)));
+}
+
+#[test]
+fn each_crash_that_loses_ids_raises_the_epoch() {
+    if let Some(path) = role() {
+        let db = options().open(path).unwrap();
+        let id = ring(&db, 10).add(&Step::new().with("x", 1)).unwrap();
+        println!("gave out {id} in {}", db.epoch().unwrap());
+        return wait_to_be_killed();
+    }
+    let scratch = Scratch::new();
+    let runs = [(); 3].map(|()| Other::start(&scratch.path()).wait_for("gave out "));
+    assert_eq!(runs, ["0 in 0", "0 in 1", "0 in 2"]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_failed_background_write_is_raised_and_reopening_goes_on_from_the_last_commit() {
+    let Some(path) = role() else {
+        let scratch = Scratch::new();
+        // With the signal ignored, a file that passes the limit gives an error.
+        return drop(
+            Other::start_after("trap '' XFSZ; ulimit -f 16000", &scratch.path())
+                .wait_for("went on"),
+        );
+    };
+    let db = options().open(&path).unwrap();
+    let table = ring(&db, 1_000_000);
+    write_noise(&table, 0, 100, 4000);
+    db.commit().unwrap();
+    let row = noise(0, 4000);
+    let failure =
+        (0..100_000).try_for_each(|_| table.add(&Step::new().with("noise", &row)).map(drop));
+    assert_fails(failure, ErrorKind::Io, &["test.replay", "reopen"]);
+    assert_fails(db.commit(), ErrorKind::Io, &["reopen"]);
+
+    let batch = everything(&ring(&options().open(&path).unwrap(), 1_000_000));
+    assert_eq!(batch.len(), 100);
+    assert_is_noise(&batch, 4000);
+    println!("went on");
 }

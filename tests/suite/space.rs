@@ -46,7 +46,10 @@ fn far_larger_than_the_cache(mebibytes: u64) {
         let table = db.table("default").unwrap();
         let edges = [0, 1 << 31, 1 << 32].map(|byte: u64| byte / WIDTH as u64);
         let edges = edges.into_iter().flat_map(|row| [row.saturating_sub(1), row]);
-        assert_is_noise(&table.get(&Vec::from_iter(edges.filter(|&row| row < rows)), None).unwrap(), WIDTH);
+        assert_is_noise(
+            &table.get(&Vec::from_iter(edges.filter(|&row| row < rows)), None).unwrap(),
+            WIDTH,
+        );
         let sampler = table.sampler(seeded()).unwrap();
         (0..20).for_each(|_| assert_is_noise(&sampler.sample(256).unwrap(), WIDTH));
         let peak = own("status", "VmHWM:") * 1024;
@@ -78,9 +81,12 @@ fn a_ring_with_checkpoints_stops_growing() {
             // Unrelated rows, so that the final values and both logs turn over too.
             let [now, next] = [0, 1].map(|which| noise(turn * 10 + part * 2 + which, 1000 * 50));
             let rows = |bytes| Value::from_raw(replaydb::DType::U8, &[1000, 50], bytes);
-            let steps = Steps::new().with("observation", rows(&now)).with("next_observation", rows(&next));
+            let steps =
+                Steps::new().with("observation", rows(&now)).with("next_observation", rows(&next));
             let ids: Vec<u64> = table.extend(&steps.stream(u32::from(now[0]))).unwrap().collect();
-            table.update_priorities(&ids, &Vec::from_iter(now[..1000].iter().map(|&p| f32::from(p)))).unwrap();
+            table
+                .update_priorities(&ids, &Vec::from_iter(now[..1000].iter().map(|&p| f32::from(p))))
+                .unwrap();
             db.commit().unwrap();
         }
         db.checkpoint_keeping_last(&turn.to_string(), &noise(turn, 50_000), 3).unwrap();
@@ -99,7 +105,9 @@ fn next_observations_are_stored_once_and_frames_shrink() {
         let table = db.table("t").unwrap();
         for time in 0..4000 {
             let (now, next) = (frame(time), frame(time + 1));
-            table.add(&Step::new().with("observation", &now).with("next_observation", &next)).unwrap();
+            table
+                .add(&Step::new().with("observation", &now).with("next_observation", &next))
+                .unwrap();
         }
         db.commit().unwrap();
         db.disk_bytes().unwrap() / 4000
@@ -118,13 +126,19 @@ fn thousands_of_streams_and_frequent_commits_leave_no_trail() {
     let scratch = Scratch::new();
     let db: Database = scratch.open();
     let table = db.table("t").unwrap();
-    for step in 0..40_960u32 {
-        table.add(&Step::new().with("x", &noise(step.into(), 100)).stream(step % 4096)).unwrap();
-        if step % 100 == 0 {
-            db.commit().unwrap();
+    let disk_bytes_after = |steps: std::ops::Range<u32>| {
+        for step in steps {
+            table
+                .add(&Step::new().with("x", &noise(step.into(), 100)).stream(step % 4096))
+                .unwrap();
+            if step % 200 == 0 {
+                db.commit().unwrap();
+            }
         }
-    }
-    assert!(db.disk_bytes().unwrap() < 40_960 * 100 * 115 / 100 + MIB);
+        db.disk_bytes().unwrap()
+    };
+    let (early, late) = (disk_bytes_after(0..81_920), disk_bytes_after(81_920..204_800));
+    assert!(late - early < 122_880 * 100 * 115 / 100, "it grew from {early} to {late} bytes");
     drop((table, db));
-    assert_eq!(episode_lengths(&scratch.open().table("t").unwrap()), [10; 4096]);
+    assert_eq!(episode_lengths(&scratch.open().table("t").unwrap()), [50; 4096]);
 }

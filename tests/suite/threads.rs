@@ -11,14 +11,19 @@ const STEPS_EACH: u64 = 4000;
 
 /// Mostly the same from step to step, so that it is stored as frames.
 fn frame(stream: u32, time: u64) -> Vec<u64> {
-    (0..300).map(|word| if word == time % 300 { time } else { u64::from(stream) << 32 | word }).collect()
+    (0..300)
+        .map(|word| if word == time % 300 { time } else { u64::from(stream) << 32 | word })
+        .collect()
 }
 
 fn act(table: &Table, stream: u32) {
     for time in 0..STEPS_EACH {
-        let (now, next, tag) = (frame(stream, time), frame(stream, time + 1), [stream.into(), time]);
+        let (now, next, tag) =
+            (frame(stream, time), frame(stream, time + 1), [stream.into(), time]);
         let step = Step::new().with("observation", &now).with("next_observation", &next);
-        table.add(&step.with("tag", &tag).with("truncated", time % 97 == 96).stream(stream)).unwrap();
+        table
+            .add(&step.with("tag", &tag).with("truncated", time % 97 == 96).stream(stream))
+            .unwrap();
     }
 }
 
@@ -46,7 +51,11 @@ fn learn(table: &Table, updates: bool, is_done: impl Fn() -> bool) {
 fn writers_learners_checkpoints_and_a_follower_run_at_once() {
     let scratch = Scratch::new();
     let options = Database::options().cache_bytes(200_000);
-    let db = options.clone().commit_interval(Some(Duration::from_millis(3))).open(scratch.path()).unwrap();
+    let db = options
+        .clone()
+        .commit_interval(Some(Duration::from_millis(3)))
+        .open(scratch.path())
+        .unwrap();
     let table = ring(&db, 1500);
     db.commit().unwrap();
     let follower = options.read_only(true).open(scratch.path()).unwrap().table("default").unwrap();
@@ -56,9 +65,12 @@ fn writers_learners_checkpoints_and_a_follower_run_at_once() {
         scope.spawn(|| learn(&table, true, is_done));
         scope.spawn(|| learn(&table, true, is_done));
         scope.spawn(|| learn(&follower, false, is_done));
-        scope.spawn(|| (0..20).for_each(|n| db.checkpoint_keeping_last(&n.to_string(), b"", 2).unwrap()));
+        scope.spawn(|| {
+            (0..20).for_each(|n| db.checkpoint_keeping_last(&n.to_string(), b"", 2).unwrap())
+        });
         let table = &table;
-        let writers: Vec<_> = (0..WRITERS).map(|stream| scope.spawn(move || act(table, stream))).collect();
+        let writers: Vec<_> =
+            (0..WRITERS).map(|stream| scope.spawn(move || act(table, stream))).collect();
         let results: Vec<_> = writers.into_iter().map(|writer| writer.join()).collect();
         finished.store(1, SeqCst);
         assert!(results.iter().all(Result::is_ok));
@@ -74,7 +86,8 @@ fn threads_that_share_a_sampler_get_its_batches_once_each() {
     let table = ring(&scratch.open(), 1000);
     write_episode(&table, 0, 1000, None);
     let [shared, alone] = [(); 2].map(|()| table.sampler(seeded()).unwrap());
-    let mut drawn: Vec<_> = (0..500).into_par_iter().map(|_| shared.sample(8).unwrap().ids).collect();
+    let mut drawn: Vec<_> =
+        (0..500).into_par_iter().map(|_| shared.sample(8).unwrap().ids).collect();
     let mut expected: Vec<_> = (0..500).map(|_| alone.sample(8).unwrap().ids).collect();
     drawn.sort();
     expected.sort();
@@ -103,5 +116,8 @@ fn a_second_open_in_one_process_shares_the_first() {
     write_episode(&ring(&first, 10), 0, 3, None);
     first.close().unwrap();
     write_episode(&ring(&second, 10), 3, 2, None);
-    assert_eq!(episode_lengths(&ring(&second, 10)), [5]);
+    let table = ring(&second, 10);
+    drop(second);
+    scratch.open().close().unwrap();
+    assert_eq!(episode_lengths(&table), [5]);
 }

@@ -12,8 +12,8 @@ use rust_hdf5::{DatatypeMessage, H5Dataset, H5File, Hdf5Error};
 
 use super::d4rl::{Entry, FlatSource, RowReader};
 use crate::data::{Array, DType};
-use crate::error::{Context, Error, Result, error};
-use crate::import::source::{Format, Source};
+use crate::error::{Context, Error, Result};
+use crate::import::source::{self, Format, Source};
 
 const SIGNATURE: &[u8] = b"\x89HDF\r\n\x1a\n";
 /// About how much one parallel task decodes.
@@ -29,9 +29,11 @@ impl Format for D4rlHdf5 {
     fn recognises(&self, path: &Path, head: &[u8]) -> bool {
         // A user block of 512 bytes, or any larger power of two, may come first.
         let follows_a_user_block = |mut file: File| {
-            let read = |power| {
+            let read = |power: u64| {
                 let mut bytes = [0; 8];
-                file.seek(SeekFrom::Start(1 << power)).and_then(|_| file.read_exact(&mut bytes)).ok()?;
+                file.seek(SeekFrom::Start(1 << power))
+                    .and_then(|_| file.read_exact(&mut bytes))
+                    .ok()?;
                 Some(bytes)
             };
             (9..63).map_while(read).any(|bytes| bytes == SIGNATURE)
@@ -54,7 +56,10 @@ impl Format for D4rlHdf5 {
 }
 
 fn unreadable(cause: Hdf5Error) -> Error {
-    error!(InvalidInput, "cannot read it as HDF5, so it may be cut off or damaged: {cause}")
+    match &cause {
+        Hdf5Error::Io(cause) => source::unreadable("HDF5", cause),
+        other => source::unreadable("HDF5", other),
+    }
 }
 
 fn dtype(datatype: &DatatypeMessage) -> Option<DType> {

@@ -12,7 +12,7 @@ use zip::{CompressionMethod, ZipArchive};
 use super::d4rl::{Entry, FlatSource, RowReader};
 use crate::data::{Array, DType};
 use crate::error::{Context, Error, Result, bail, error};
-use crate::import::source::{Format, Source};
+use crate::import::source::{self, Format, Source};
 use crate::limits::MAX_VALUE_BYTES;
 
 const MAX_HEADER_BYTES: u32 = 1 << 16;
@@ -57,8 +57,8 @@ impl Format for FlatNpz {
     }
 }
 
-fn unreadable(cause: impl std::fmt::Display) -> Error {
-    error!(InvalidInput, "cannot read it as NPZ, so it may be cut off or damaged: {cause}")
+fn unreadable(cause: impl std::error::Error + 'static) -> Error {
+    source::unreadable("NPZ", &cause)
 }
 
 /// Where one array is. The ZIP library lends out only one member at a time, and ours are read side

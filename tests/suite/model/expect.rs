@@ -55,7 +55,8 @@ pub struct Kind {
 
 impl Kind {
     pub fn configure(&self, options: SamplerOptions) -> SamplerOptions {
-        let mut options = options.strategy(self.strategy).alpha(ALPHA).beta(BETA).epsilon(self.epsilon);
+        let mut options =
+            options.strategy(self.strategy).alpha(ALPHA).beta(BETA).epsilon(self.epsilon);
         if let Some(steps) = self.n_step {
             options = options.n_step(steps, GAMMA);
         }
@@ -87,7 +88,8 @@ impl Kind {
         let (length, pad) = self.slice.unwrap_or((1, false));
         let is_first = model.around(step).0.iter().all(|&s| !self.stack_is_whole(model, s));
         let available = self.window(model, step, length).len();
-        self.stack_is_whole(model, step) && (available == length || (pad && is_first && available > 0))
+        self.stack_is_whole(model, step)
+            && (available == length || (pad && is_first && available > 0))
     }
 
     fn mass(&self, model: &Model, step: usize) -> f64 {
@@ -97,9 +99,12 @@ impl Kind {
     /// The chance and the weight of each step that can be drawn.
     pub fn chances(&self, model: &Model) -> BTreeMap<u64, (f64, f64)> {
         let live = model.live();
-        let starts: Vec<usize> = live.iter().copied().filter(|&s| self.can_start_at(model, s)).collect();
+        let starts: Vec<usize> =
+            live.iter().copied().filter(|&s| self.can_start_at(model, s)).collect();
         let mut starts_by_episode = BTreeMap::<usize, f64>::new();
-        starts.iter().for_each(|&s| *starts_by_episode.entry(model.steps[s].episode).or_default() += 1.0);
+        starts
+            .iter()
+            .for_each(|&s| *starts_by_episode.entry(model.steps[s].episode).or_default() += 1.0);
         let total: f64 = starts.iter().map(|&step| self.mass(model, step)).sum();
         let masses = live.iter().map(|&step| self.mass(model, step));
         let least = masses.filter(|&mass| mass > 0.0).fold(f64::MAX, f64::min);
@@ -147,25 +152,34 @@ impl Kind {
         if let Some((_, pad)) = self.slice {
             assert_eq!(batch.mask, pad.then(|| windows.iter().map(|w| !w.is_empty()).collect()));
             let mut pairs = batch.step_ids.as_ref().unwrap().iter().zip(&windows);
-            assert!(pairs.all(|(&id, window)| window.first().is_none_or(|&step| step as u64 == id)));
+            assert!(
+                pairs.all(|(&id, window)| window.first().is_none_or(|&step| step as u64 == id))
+            );
         }
     }
 
     fn assert_windows(&self, batch: &Batch, model: &Model, windows: &[Vec<usize>]) {
-        let stacks = windows.iter().flat_map(|window| self.stack_at(model, window.first().copied()));
+        let stacks =
+            windows.iter().flat_map(|window| self.stack_at(model, window.first().copied()));
         assert_observations(batch, CURRENT, stacks.collect());
         let lasts = || windows.iter().map(|window| window.last().copied());
         if self.has_next(model) {
             let next_stack = |last: Option<usize>| {
-                self.stack_at(model, last).into_iter().skip(1).chain([last.and_then(|s| model.next_of(s))])
+                self.stack_at(model, last)
+                    .into_iter()
+                    .skip(1)
+                    .chain([last.and_then(|s| model.next_of(s))])
             };
             assert_observations(batch, NEXT, lasts().flat_map(next_stack).collect());
         }
-        let terminated: Vec<bool> = lasts().map(|s| s.is_some_and(|s| model.steps[s].terminated)).collect();
-        let truncated: Vec<bool> = lasts().map(|s| s.is_some_and(|s| model.reads_as_truncated(s))).collect();
+        let terminated: Vec<bool> =
+            lasts().map(|s| s.is_some_and(|s| model.steps[s].terminated)).collect();
+        let truncated: Vec<bool> =
+            lasts().map(|s| s.is_some_and(|s| model.reads_as_truncated(s))).collect();
         assert_eq!(values::<bool>(batch, "terminated"), terminated);
         assert_eq!(values::<bool>(batch, "truncated"), truncated);
-        let discounted = |(age, &step): (i32, &usize)| GAMMA.powi(age) as f32 * model.steps[step].reward;
+        let discounted =
+            |(age, &step): (i32, &usize)| GAMMA.powi(age) as f32 * model.steps[step].reward;
         let rewards = windows.iter().map(|window| (0..).zip(window).map(discounted).sum::<f32>());
         assert_eq!(values::<f32>(batch, "reward"), rewards.collect::<Vec<_>>());
         if self.n_step.is_some() {

@@ -52,7 +52,8 @@ struct Run {
 }
 
 fn random_kind(random: &mut StdRng) -> Kind {
-    let strategies = [Strategy::Uniform, Strategy::Prioritized, Strategy::Prioritized, Strategy::Shuffled];
+    let strategies =
+        [Strategy::Uniform, Strategy::Prioritized, Strategy::Prioritized, Strategy::Shuffled];
     let strategy = *strategies.choose(random).unwrap();
     let slice = random.random_bool(0.4).then(|| (random.random_range(1..12), random.random()));
     let pad = *[FramePad::Repeat, FramePad::Zero].choose(random).unwrap();
@@ -99,7 +100,8 @@ impl Run {
     }
 
     fn samplers(&self, table: &Table, base: impl Fn(u64) -> SamplerOptions) -> Vec<Sampler> {
-        let sampler = |(n, kind): (u64, &Kind)| table.sampler(kind.configure(base(n).seed(n))).unwrap();
+        let sampler =
+            |(n, kind): (u64, &Kind)| table.sampler(kind.configure(base(n).seed(n))).unwrap();
         (0..).zip(&self.kinds).map(sampler).collect()
     }
 
@@ -122,7 +124,11 @@ impl Run {
     }
 
     fn priority(&mut self) -> f32 {
-        if self.random.random_bool(0.1) { 0.0 } else { 10f32.powf(self.random.random_range(-3.0..3.0)) }
+        if self.random.random_bool(0.1) {
+            0.0
+        } else {
+            10f32.powf(self.random.random_range(-3.0..3.0))
+        }
     }
 
     fn write(&mut self) {
@@ -157,10 +163,12 @@ impl Run {
         let head = self.model.steps.len() as u64;
         let near_the_live = head.saturating_sub(self.capacity as u64 + 20)..head + 3;
         let count = *[1, 5, 30, 400].choose(&mut self.random).unwrap();
-        let ids: Vec<u64> = (0..count).map(|_| self.random.random_range(near_the_live.clone())).collect();
+        let ids: Vec<u64> =
+            (0..count).map(|_| self.random.random_range(near_the_live.clone())).collect();
         let priorities: Vec<f32> = (0..count).map(|_| self.priority()).collect();
         let pairs = ids.iter().zip(&priorities);
-        let live = pairs.filter(|&(&id, &priority)| self.model.update(id as usize, priority)).count();
+        let live =
+            pairs.filter(|&(&id, &priority)| self.model.update(id as usize, priority)).count();
         assert_eq!(self.table().update_priorities(&ids, &priorities).unwrap(), live);
     }
 
@@ -229,7 +237,9 @@ impl Run {
             }
             65..68 => {
                 let label: i64 = self.random.random();
-                let ended = self.table().end_episode(stream, Some(&[("label".into(), label.into())].into()));
+                let ended = self
+                    .table()
+                    .end_episode(stream, Some(&[("label".into(), label.into())].into()));
                 assert_eq!(ended.is_ok(), self.model.label(stream, label));
             }
             68..71 => {

@@ -77,7 +77,8 @@ impl Model {
                 _ => None,
             };
             self.largest_priority = self.largest_priority.max(step.priority);
-            let priority = if step.priority.is_nan() { self.largest_priority } else { step.priority };
+            let priority =
+                if step.priority.is_nan() { self.largest_priority } else { step.priority };
             self.next_was_given |= step.next.is_some();
             self.steps.push(Step { episode, priority, ..step.clone() });
         }
