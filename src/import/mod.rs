@@ -10,6 +10,7 @@ mod waves;
 
 use std::ops::ControlFlow;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 pub use summary::{ImportProgress, ImportSummary, SourceSummary};
@@ -128,14 +129,21 @@ impl<'a> Import<'a> {
         Ok(summary)
     }
 
-    /// Stores each wave of rows while the next one is decoded.
+    /// Stores rows while the next are decoded.
     fn stage(&self, plan: &Plan, staging: &mut Staging<'_>, engine: &Engine) -> Result<()> {
         let total = plan.to_import().map(|source| source.outline.steps).sum();
         let mut waves = Waves::new(plan, staging.progress(), engine.storage.cache.budget());
-        let mut wave = waves.next()?;
-        while !wave.is_empty() {
-            let (stored, next) = rayon::join(|| staging.store(wave), || waves.next());
-            wave = stored.and(next)?;
+        let mut blocks = waves.next_until(|| true)?;
+        while !blocks.is_empty() {
+            let is_stored = AtomicBool::new(false);
+            let store = || {
+                let stored = staging.store(blocks);
+                is_stored.store(true, Relaxed);
+                stored
+            };
+            let (stored, next) =
+                rayon::join(store, || waves.next_until(|| is_stored.load(Relaxed)));
+            blocks = stored.and(next)?;
             let reported = self.report(ImportProgress::Importing { done: staging.steps(), total });
             if reported.is_err() {
                 return staging.save().and(reported);

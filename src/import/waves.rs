@@ -10,6 +10,7 @@ use crate::error::{Context, Result, bail};
 use crate::store::records::SourceProgress;
 
 const WAVE_BYTES: usize = 8 << 20;
+const MAX_WAVES_AHEAD: usize = 4;
 /// Bounds the files that are open at once.
 const SOURCES_PER_WAVE: usize = 64;
 const MIN_BUFFER_BYTES: usize = 16 << 20;
@@ -36,10 +37,12 @@ pub(super) struct Waves<'a> {
     row: u64,
     open: Option<Box<dyn Source>>,
     buffer_bytes: usize,
+    waves_ahead: usize,
 }
 
 impl<'a> Waves<'a> {
-    /// Starts after what is `staged`. Tall chunks are buffered in up to half of the cache budget.
+    /// Starts after what is `staged`. Tall chunks and further waves may each take up to half of
+    /// the cache budget.
     pub fn new(plan: &'a Plan, staged: &[SourceProgress], cache_bytes: usize) -> Self {
         let mut left: Vec<_> = plan.to_import().skip(staged.len().saturating_sub(1)).collect();
         left.reverse();
@@ -47,11 +50,22 @@ impl<'a> Waves<'a> {
         if !staged.is_empty() && left.pop_if(|source| source.outline.steps == row).is_some() {
             row = 0;
         }
-        Self { left, row, open: None, buffer_bytes: MIN_BUFFER_BYTES.max(cache_bytes / 2) }
+        let buffer_bytes = MIN_BUFFER_BYTES.max(cache_bytes / 2);
+        let waves_ahead = (1 + cache_bytes / 4 / WAVE_BYTES).min(MAX_WAVES_AHEAD);
+        Self { left, row, open: None, buffer_bytes, waves_ahead }
     }
 
-    /// Decodes the next blocks in the current rayon pool; none at the end.
-    pub fn next(&mut self) -> Result<Vec<Block<'a>>> {
+    /// Decodes a wave in the current rayon pool, and a few more while `is_wanted` is false, which
+    /// keeps the cores busy while a transaction waits for the disk. Returns nothing at the end.
+    pub fn next_until(&mut self, is_wanted: impl Fn() -> bool) -> Result<Vec<Block<'a>>> {
+        let mut blocks = self.next()?;
+        for _ in (1..self.waves_ahead).take_while(|_| !is_wanted()) {
+            blocks.extend(self.next()?);
+        }
+        Ok(blocks)
+    }
+
+    fn next(&mut self) -> Result<Vec<Block<'a>>> {
         let (mut tasks, mut room) = (Vec::new(), WAVE_BYTES);
         while let Some(&source) = self.left.last().filter(|_| tasks.len() < SOURCES_PER_WAVE) {
             let step_bytes = source.outline.step_bytes().max(1);
