@@ -114,3 +114,18 @@ fn a_declared_next_value_is_not_made_up() {
     table.extend(&Steps::new().with("state", &[1, 2, 3])).unwrap();
     assert_eq!(drawn_ids(&table.sampler(seeded()).unwrap()), [0, 1]);
 }
+
+#[test]
+fn an_empty_write_or_batch_is_no_error() {
+    let scratch = Scratch::new();
+    let table = ring(&scratch.open(), 10);
+    write_episode(&table, 0, 5, None);
+    write_episode(&table, 77, 0, None);
+    assert_eq!(episode_lengths(&table), [5]);
+    assert_eq!(table.get(&[], None).unwrap().get("reward").unwrap().shape(), [0]);
+    for options in [prioritized().n_step(2, 0.5), seeded().slice_length(2).pad(true)] {
+        let batch = table.sampler(options.frame_stack(3)).unwrap().sample(0).unwrap();
+        assert_eq!(batch.get("next_observation").unwrap().shape().last(), Some(&3));
+        assert!(batch.is_empty());
+    }
+}

@@ -69,22 +69,21 @@ pub fn wait_to_be_killed() {
 #[test]
 fn a_killed_trainer_ends_with_the_same_parameters() {
     if let Some(path) = role() {
-        return q_learning::train(&path, 30_000).unwrap();
+        return q_learning::train(&path, 60_000).unwrap();
     }
     let scratch = Scratch::new();
     let expected = Other::start(&scratch.file("whole.replay")).wait_for("done: ");
     assert!(expected.starts_with("a path of 14 steps"), "{expected}");
 
     let mut random = rand::rngs::StdRng::seed_from_u64(0);
-    for marker in ["running", "starting", "step-2000", "starting", "checkpoint", "step-22000"] {
+    // While it opens the file, just after it has resumed, and between checkpoints.
+    for marker in ["running", "starting", "checkpoint", "checkpoint"].repeat(3) {
         let mut trainer = Other::start(&scratch.path());
         trainer.wait_for(marker);
-        if marker.starts_with("step") || marker == "running" {
-            std::thread::sleep(Duration::from_micros(random.random_range(0..3000)));
-        }
+        std::thread::sleep(Duration::from_micros(random.random_range(0..3000)));
     }
     let mut trainer = Other::start(&scratch.path());
-    assert!(trainer.wait_for("starting at step ").parse::<u64>().unwrap() >= 22_000);
+    assert!(trainer.wait_for("starting at step ").parse::<u64>().unwrap() >= 12_000);
     assert_eq!(trainer.wait_for("done: "), expected);
 }
 
