@@ -22,6 +22,12 @@ impl Array {
         Self { dtype, shape: Shape::from_slice(shape), words, byte_len, items }
     }
 
+    /// As [`Self::zeroed`], with a leading axis of `rows`.
+    pub(crate) fn zeroed_rows(dtype: DType, rows: usize, row_shape: &[usize]) -> Self {
+        let shape: Shape = std::iter::once(rows).chain(row_shape.iter().copied()).collect();
+        Self::zeroed(dtype, &shape)
+    }
+
     /// The type of the elements.
     pub fn dtype(&self) -> DType {
         self.dtype

@@ -82,10 +82,7 @@ impl Engine {
             let table = self.push_table(&mut self.tables.write(), &record.name, record.settings);
             let mut state = table.state.write();
             state.load(record, &snapshot).at(|| table_place(record))?;
-            state.load_samplers(&record.samplers);
-            if !keep_open {
-                state.cut_open_episodes();
-            }
+            state.resume_writing(&record.samplers, keep_open);
         }
         // The last writer crashed, so ids that it gave out may be given out again.
         root.epoch += u64::from(root.writer_is_open);
@@ -141,7 +138,12 @@ impl Engine {
             }
             Ok(table.clone())
         };
-        get_or_create().at(|| format!("{}: table {name:?}", self.path.display()))
+        get_or_create().at(|| self.place_of_table(name))
+    }
+
+    /// How an error names a table.
+    pub fn place_of_table(&self, name: &str) -> String {
+        format!("{}: table {name:?}", self.path.display())
     }
 
     #[inline]

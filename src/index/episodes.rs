@@ -299,7 +299,7 @@ impl Episodes {
 
     /// How many of the oldest steps, up to `limit`, are consecutive and in one episode; and which.
     pub(super) fn oldest_run(&self, limit: u64) -> (u64, u32) {
-        let (id, _) = self.place_of(self.oldest);
+        let id = self.episode_of(self.oldest);
         let episode = self.episode(id);
         let run = if episode.scattered.is_some() { 1 } else { episode.outline.len };
         (id, u64::from(run).min(limit) as u32)

@@ -20,8 +20,12 @@ impl<T, const N: usize> Default for Paged<T, N> {
 impl<T: Clone + Default, const N: usize> Paged<T, N> {
     #[inline(always)]
     pub fn get(&self, index: u64) -> Option<&T> {
-        let page = self.pages.get((index / N as u64).wrapping_sub(self.first_page) as usize)?;
-        Some(&page.as_ref()?[index as usize % N])
+        Some(&self.page_of(index)?[index as usize % N])
+    }
+
+    #[inline(always)]
+    fn page_of(&self, index: u64) -> Option<&[T; N]> {
+        self.pages.get((index / N as u64).wrapping_sub(self.first_page) as usize)?.as_deref()
     }
 
     #[inline(always)]
@@ -87,8 +91,7 @@ impl<T: Clone + Default, const N: usize> Paged<T, N> {
     /// The entries from `index` to the end of its page.
     #[inline]
     pub fn rest_of_page(&self, index: u64) -> Option<&[T]> {
-        let page = self.pages.get((index / N as u64).wrapping_sub(self.first_page) as usize)?;
-        Some(&page.as_ref()?[index as usize % N..])
+        Some(&self.page_of(index)?[index as usize % N..])
     }
 
     /// Frees the page that holds `index`.

@@ -7,7 +7,7 @@ use super::selection::{Content, Output, Selection};
 use super::window::{self, Span, Successors};
 use crate::column::{Column, NO_ROW, Target};
 use crate::data::cast::Number;
-use crate::data::{Array, Field, Shape};
+use crate::data::{Array, Field};
 use crate::error::{Context, Result};
 use crate::index::{End, Episodes};
 use crate::rows::{Layout, Packing, Rows};
@@ -181,17 +181,13 @@ fn real_len(window: &[u64]) -> usize {
     window.partition_point(|&step| step != NO_ROW)
 }
 
-fn batch_shape(rows: usize, row_shape: &[usize]) -> Shape {
-    std::iter::once(rows).chain(row_shape.iter().copied()).collect()
-}
-
 /// A return starts out as its window's rewards, and is summed afterwards.
 fn blank(output: &Output, samples: usize, run_steps: usize, layout: &Layout) -> Array {
     if let Content::Return(field) = output.content {
         let Field { dtype, shape, .. } = &layout.schema.stored()[field];
-        return Array::zeroed(*dtype, &batch_shape(run_steps, shape));
+        return Array::zeroed_rows(*dtype, run_steps, shape);
     }
-    Array::zeroed(output.dtype, &batch_shape(samples, &output.shape))
+    Array::zeroed_rows(output.dtype, samples, &output.shape)
 }
 
 fn discounted_sums(
@@ -211,7 +207,7 @@ fn discounted_sums(
         let rewards = window.rev().map(|row| reward(row * elements + element).to_f64());
         rewards.reduce(|later, reward| reward + gamma * later).unwrap_or(0.0)
     };
-    let mut sums = Array::zeroed(output.dtype, &batch_shape(samples, &output.shape));
+    let mut sums = Array::zeroed_rows(output.dtype, samples, &output.shape);
     write_numbers(&mut sums, (0..samples * elements).map(sum));
     sums
 }

@@ -24,9 +24,6 @@ impl Batch {
         order.sort_by(|a, b| middle(a).total_cmp(&middle(b)));
 
         let rows = Interleaving { parts, order };
-        let has_mask = parts.iter().any(|part| part.1.mask.is_some());
-        let mask = |batch: &Self| batch.mask.clone().unwrap_or(vec![true; batch.step_ids().len()]);
-        let masks: Vec<Vec<bool>> = parts.iter().map(|part| mask(&part.1)).collect();
         Ok(Self {
             ids: rows.collect(|part| &parts[part].1.ids),
             weights: rows.collect(|part| &parts[part].1.weights),
@@ -35,7 +32,7 @@ impl Batch {
                 .step_ids
                 .as_ref()
                 .map(|_| rows.collect(|part| parts[part].1.step_ids())),
-            mask: has_mask.then(|| rows.collect(|part| &masks[part])),
+            mask: parts.iter().any(|part| part.1.mask.is_some()).then(|| rows.mask()),
             source: Some(rows.order.iter().map(|&(part, _)| parts[part].0).collect()),
             names: first.names.clone(),
             arrays: first.iter().map(|(name, like)| rows.array(name, like)).collect(),
@@ -78,10 +75,17 @@ impl Interleaving<'_> {
         self.rows(values).flatten().cloned().collect()
     }
 
+    /// A part without a mask has no padding.
+    fn mask(&self) -> Vec<bool> {
+        let mask = |batch: &Batch| {
+            batch.mask.clone().unwrap_or_else(|| vec![true; batch.step_ids().len()])
+        };
+        let masks: Vec<Vec<bool>> = self.parts.iter().map(|part| mask(&part.1)).collect();
+        self.collect(|part| &masks[part])
+    }
+
     fn array(&self, name: &str, like: &Array) -> Array {
-        let mut shape = Shape::from_slice(like.shape());
-        shape[0] = self.order.len();
-        let mut joined = Array::zeroed(like.dtype(), &shape);
+        let mut joined = Array::zeroed_rows(like.dtype(), self.order.len(), &like.shape()[1..]);
         let of = |part: usize| self.parts[part].1.get(name).unwrap_or(like);
         if like.dtype().size().is_some() {
             let rows = self.rows(|part| of(part).as_bytes());

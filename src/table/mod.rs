@@ -208,7 +208,7 @@ impl Table {
     }
 
     pub(crate) fn place(&self) -> String {
-        format!("{}: table {:?}", self.session.path.display(), self.core.name)
+        self.session.place_of_table(self.name())
     }
 
     /// Runs `read` on the state. A follower first catches up with the writer.

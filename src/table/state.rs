@@ -138,8 +138,12 @@ impl TableState {
         Ok(())
     }
 
-    /// Puts the named samplers where `saved` has them, and those that it lacks at their start.
-    pub fn load_samplers(&mut self, saved: &[(String, SamplerRecord)]) {
+    /// What a writer does after loading, at an open or a restore. Named samplers go where `saved`
+    /// has them, or else to their start, and open episodes are cut unless they are to be kept.
+    pub fn resume_writing(&mut self, saved: &[(String, SamplerRecord)], keep_open: bool) {
+        if !keep_open {
+            self.cut_open_episodes();
+        }
         for sampler in self.samplers.values() {
             let mut sampler = sampler.lock();
             *sampler = SamplerRecord::new(sampler.seed, sampler.initial_beta);

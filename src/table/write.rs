@@ -135,7 +135,7 @@ impl TableState {
         }
     }
 
-    pub fn cut_open_episodes(&mut self) {
+    pub(super) fn cut_open_episodes(&mut self) {
         let streams: Vec<u32> = self.episodes().open_episodes().map(|open| open.0).collect();
         streams.into_iter().for_each(|stream| self.cut(stream));
     }

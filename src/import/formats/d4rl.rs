@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use crate::data::schema::is_within;
-use crate::data::{Array, DType, Field, Shape};
+use crate::data::{Array, DType, Field};
 use crate::error::{Context, Result, bail};
 use crate::import::source::{Outline, Source};
 
@@ -105,8 +105,7 @@ impl Source for FlatSource {
 
     fn read(&mut self, start: u64, count: usize) -> Result<Vec<Array>> {
         let read = |((name, reader), field): (&mut (String, Box<dyn RowReader>), &Field)| {
-            let shape: Shape = std::iter::once(count).chain(field.shape.iter().copied()).collect();
-            let mut array = Array::zeroed(field.dtype, &shape);
+            let mut array = Array::zeroed_rows(field.dtype, count, &field.shape);
             let end = start + count as u64;
             reader.read(start, &mut array).at(|| format!("{name:?}, rows {start} to {end}"))?;
             Ok(array)
