@@ -1,5 +1,6 @@
 use std::fmt::{self, Display};
 use std::io;
+use std::sync::Arc;
 
 /// The result of any fallible replaydb call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -22,44 +23,64 @@ pub enum ErrorKind {
     Locked,
     /// The database was opened read-only.
     ReadOnly,
-    /// The database has been closed.
+    /// The database has been closed, or was opened before this process was forked.
     Closed,
     /// No step in the table fits the sampler.
     NothingToSample,
+    /// A wait ran out of time.
+    TimedOut,
     /// The caller stopped an import. Running it again goes on where it was.
     Interrupted,
 }
 
 /// A failure, with a message that names the file, the place and the cause.
 #[derive(Clone, Debug)]
-pub struct Error(Box<(ErrorKind, String)>);
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
 
 impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new((kind, message.into())))
+        Self(Box::new(Details { kind, message: message.into(), source: None }))
+    }
+
+    /// A failure of the caller's own code.
+    pub(crate) fn caused_by(what: &str, cause: Box<dyn std::error::Error + Send + Sync>) -> Self {
+        let mut error = Self::new(ErrorKind::InvalidInput, what);
+        error.0.source = Some(cause.into());
+        error
     }
 
     /// The class of the failure.
     pub fn kind(&self) -> ErrorKind {
-        self.0.0
+        self.0.kind
     }
 
     /// Puts `place` in front of the message.
     #[cold]
     pub(crate) fn at(mut self, place: impl Display) -> Self {
-        self.0.1 = format!("{place}: {}", self.0.1);
+        self.0.message = format!("{place}: {}", self.0.message);
         self
     }
 }
 
 impl Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.0.1)
+        formatter.write_str(&self.0.message)
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.0.source.as_deref()?)
+    }
+}
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {

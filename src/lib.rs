@@ -58,6 +58,7 @@ mod import;
 mod index;
 mod journal;
 mod limits;
+mod process;
 mod read;
 mod rows;
 mod sample;
@@ -69,7 +70,13 @@ pub use data::{Array, Attribute, Attributes, DType, Element, Field, Schema, Step
 pub use database::{CheckpointInfo, Database, OpenOptions, RestoreOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use import::{Import, ImportProgress, ImportSummary, SourceSummary};
+pub use process::close_inherited_files;
 pub use read::Batch;
-pub use sample::{Batches, FramePad, Mix, Prefetch, Sampler, SamplerOptions, SliceBy, Strategy};
+pub use sample::{
+    Batches, FramePad, GoalFrom, Hindsight, Mix, Prefetch, Sampler, SamplerOptions, SliceBy,
+    Strategy,
+};
 pub use store::FORMAT_VERSION;
-pub use table::{DefaultPriority, EndReason, EpisodeInfo, OnDiscontinuity, Table, TableOptions};
+pub use table::{
+    Autoreset, DefaultPriority, EndReason, EpisodeInfo, OnDiscontinuity, Table, TableOptions,
+};

@@ -1,3 +1,5 @@
+use bytemuck::{cast_slice, cast_slice_mut};
+
 use super::{DType, Element, Shape, Value};
 use crate::error::{Result, bail, error};
 
@@ -6,20 +8,31 @@ use crate::error::{Result, bail, error};
 pub struct Array {
     dtype: DType,
     shape: Shape,
-    /// Words rather than bytes, so that every element type is aligned.
-    words: Vec<u64>,
-    byte_len: usize,
-    items: Vec<Vec<u8>>,
+    elements: Elements,
+}
+
+/// Allocated by element size, so that they are aligned and can be handed over as a typed `Vec`.
+#[derive(Clone, Debug, PartialEq)]
+enum Elements {
+    One(Vec<u8>),
+    Two(Vec<u16>),
+    Four(Vec<u32>),
+    Eight(Vec<u64>),
+    Items(Vec<Vec<u8>>),
 }
 
 impl Array {
     /// Zeros, or empty strings. The caller has checked the size against its limit.
     pub(crate) fn zeroed(dtype: DType, shape: &[usize]) -> Self {
-        let elements: usize = shape.iter().product();
-        let byte_len = elements * dtype.size().unwrap_or(0);
-        let items = if dtype.size().is_none() { vec![Vec::new(); elements] } else { Vec::new() };
-        let words = vec![0; byte_len.div_ceil(8)];
-        Self { dtype, shape: Shape::from_slice(shape), words, byte_len, items }
+        let len = shape.iter().product();
+        let elements = match dtype.size() {
+            Some(1) => Elements::One(vec![0; len]),
+            Some(2) => Elements::Two(vec![0; len]),
+            Some(4) => Elements::Four(vec![0; len]),
+            Some(_) => Elements::Eight(vec![0; len]),
+            None => Elements::Items(vec![Vec::new(); len]),
+        };
+        Self { dtype, shape: Shape::from_slice(shape), elements }
     }
 
     /// As [`Self::zeroed`], with a leading axis of `rows`.
@@ -40,32 +53,74 @@ impl Array {
 
     /// The elements. Fails if `T` is not the array's type.
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
-        if T::DTYPE != self.dtype {
-            bail!(InvalidInput, "the array holds {}, not {}", self.dtype, T::DTYPE);
-        }
+        self.check_type::<T>()?;
         bytemuck::checked::try_cast_slice(self.as_bytes())
             .map_err(|_| error!(InvalidInput, "the array holds a bool that is neither 0 nor 1"))
     }
 
+    /// The elements, in the same memory. Fails if `T` is not the array's type.
+    pub fn into_vec<T: Element>(self) -> Result<Vec<T>> {
+        self.check_type::<T>()?;
+        Ok(match self.elements {
+            Elements::One(bits) => T::from_bits(bits),
+            Elements::Two(bits) => T::from_bits(bits),
+            Elements::Four(bits) => T::from_bits(bits),
+            Elements::Eight(bits) => T::from_bits(bits),
+            Elements::Items(_) => Vec::new(),
+        })
+    }
+
+    fn check_type<T: Element>(&self) -> Result<()> {
+        if T::DTYPE != self.dtype {
+            bail!(InvalidInput, "the array holds {}, not {}", self.dtype, T::DTYPE);
+        }
+        Ok(())
+    }
+
     /// The little-endian bytes of a tensor; empty for byte strings and text.
     pub fn as_bytes(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.words)[..self.byte_len]
+        match &self.elements {
+            Elements::One(bits) => bits,
+            Elements::Two(bits) => cast_slice(bits),
+            Elements::Four(bits) => cast_slice(bits),
+            Elements::Eight(bits) => cast_slice(bits),
+            Elements::Items(_) => &[],
+        }
     }
 
     /// The byte strings, or the UTF-8 of each text; empty for a tensor.
     pub fn items(&self) -> &[Vec<u8>] {
-        &self.items
+        match &self.elements {
+            Elements::Items(items) => items,
+            _ => &[],
+        }
     }
 
+    #[inline]
     pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut bytemuck::cast_slice_mut(&mut self.words)[..self.byte_len]
+        match &mut self.elements {
+            Elements::One(bits) => bits,
+            Elements::Two(bits) => cast_slice_mut(bits),
+            Elements::Four(bits) => cast_slice_mut(bits),
+            Elements::Eight(bits) => cast_slice_mut(bits),
+            Elements::Items(_) => &mut [],
+        }
+    }
+
+    /// One step's value, in an array with one leading axis.
+    pub(crate) fn row(&self, row: usize) -> &[u8] {
+        let width = self.as_bytes().len() / self.shape[0];
+        match &self.elements {
+            Elements::Items(items) => &items[row],
+            _ => &self.as_bytes()[row * width..][..width],
+        }
     }
 
     /// Sets one step's value, counting steps through all the leading axes.
     pub(crate) fn set_row(&mut self, row: usize, value: &[u8]) {
-        match self.dtype.size() {
-            Some(_) => self.bytes_mut()[row * value.len()..][..value.len()].copy_from_slice(value),
-            None => self.items[row] = value.to_vec(),
+        match &mut self.elements {
+            Elements::Items(items) => items[row] = value.to_vec(),
+            _ => self.bytes_mut()[row * value.len()..][..value.len()].copy_from_slice(value),
         }
     }
 }
@@ -75,7 +130,7 @@ impl<'a> From<&'a Array> for Value<'a> {
         if array.dtype.size().is_some() {
             return Value::from_raw(array.dtype, &array.shape, array.as_bytes());
         }
-        let items = array.items.iter().map(Vec::as_slice).collect();
+        let items = array.items().iter().map(Vec::as_slice).collect();
         Value::from_items(array.dtype, items).with_shape(&array.shape)
     }
 }

@@ -57,6 +57,13 @@ impl Number {
         }
     }
 
+    /// As [`Self::write`], and returns whether the number fits.
+    #[inline]
+    pub fn store(self, dtype: DType, out: &mut [u8]) -> bool {
+        self.write(dtype, out);
+        self.survives_as(Self::read(dtype, out))
+    }
+
     /// Whether `stored` still stands for `self`: an integer exactly, a float but for rounding.
     fn survives_as(self, stored: Self) -> bool {
         match (self, stored) {
@@ -91,12 +98,22 @@ pub(crate) fn convert(bytes: &[u8], from: DType, to: DType) -> Result<Vec<u8>> {
     let (Some(from_size), Some(to_size)) = (from.size(), to.size()) else {
         bail!(InvalidInput, "{from} cannot be stored as {to}");
     };
+    // NumPy has no bfloat16, so its bits travel as uint16.
+    if (from, to) == (DType::U16, DType::BF16) {
+        return Ok(bytes.to_vec());
+    }
+    if (from, to) == (DType::F64, DType::F32) {
+        let narrow = |bytes: &[u8; 8]| (f64::from_le_bytes(*bytes) as f32).to_le_bytes();
+        let narrowed: Vec<[u8; 4]> = bytes.as_chunks().0.iter().map(narrow).collect();
+        if narrowed.iter().fold(true, |all, &bytes| all & f32::from_le_bytes(bytes).is_finite()) {
+            return Ok(narrowed.into_flattened());
+        }
+    }
     let mut converted = vec![0; bytes.len() / from_size * to_size];
     let pairs = bytes.chunks_exact(from_size).zip(converted.chunks_exact_mut(to_size));
     for (index, (source, target)) in pairs.enumerate() {
         let given = Number::read(from, source);
-        given.write(to, target);
-        if !given.survives_as(Number::read(to, target)) {
+        if !given.store(to, target) {
             bail!(InvalidInput, "element {index} is {given}, which does not fit {to}");
         }
     }

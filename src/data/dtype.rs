@@ -63,6 +63,11 @@ impl DType {
         DTYPES[self as usize].1
     }
 
+    /// The type with this [`name`](Self::name).
+    pub fn from_name(name: &str) -> Option<Self> {
+        DTYPES.iter().find(|entry| entry.1 == name).map(|entry| entry.0)
+    }
+
     /// Bytes per element, or `None` for bytes and text.
     pub fn size(self) -> Option<usize> {
         DTYPES[self as usize].2
@@ -94,7 +99,10 @@ impl Display for DType {
 }
 
 mod sealed {
-    pub trait Sealed: bytemuck::NoUninit + bytemuck::CheckedBitPattern {}
+    pub trait Sealed: bytemuck::NoUninit + bytemuck::CheckedBitPattern {
+        /// Reuses the memory of `bits`, whose elements have this type's size.
+        fn from_bits<B: bytemuck::Pod>(bits: Vec<B>) -> Vec<Self>;
+    }
 }
 
 /// A Rust type that tensors can hold: `bool`, the integers, `f32`, `f64`, and the `half` crate's
@@ -106,12 +114,26 @@ pub trait Element: sealed::Sealed {
 
 macro_rules! elements {
     ($($rust:ty => $dtype:ident),*) => {$(
-        impl sealed::Sealed for $rust {}
+        impl sealed::Sealed for $rust {
+            fn from_bits<B: bytemuck::Pod>(bits: Vec<B>) -> Vec<Self> {
+                bytemuck::cast_vec(bits)
+            }
+        }
         impl Element for $rust {
             const DTYPE: DType = DType::$dtype;
         }
     )*};
 }
 
-elements!(bool => Bool, i8 => I8, i16 => I16, i32 => I32, i64 => I64, u8 => U8, u16 => U16,
+impl sealed::Sealed for bool {
+    fn from_bits<B: bytemuck::Pod>(bits: Vec<B>) -> Vec<Self> {
+        bytemuck::cast_vec::<B, u8>(bits).into_iter().map(|byte| byte != 0).collect()
+    }
+}
+
+impl Element for bool {
+    const DTYPE: DType = DType::Bool;
+}
+
+elements!(i8 => I8, i16 => I16, i32 => I32, i64 => I64, u8 => U8, u16 => U16,
     u32 => U32, u64 => U64, f16 => F16, bf16 => BF16, f32 => F32, f64 => F64);

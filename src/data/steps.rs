@@ -46,8 +46,9 @@ impl<'a> Step<'a> {
     }
 }
 
-/// Consecutive steps of one stream for [`Table::extend`](crate::Table::extend). The leading axis
-/// of every value is time.
+/// Several steps. The leading axis of every value is time for
+/// [`Table::extend`](crate::Table::extend), and the stream for
+/// [`Table::add_vector`](crate::Table::add_vector).
 ///
 /// ```
 /// use replaydb::{Steps, Value};

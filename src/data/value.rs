@@ -17,6 +17,7 @@ use super::{DType, Element, Shape};
 pub struct Value<'a> {
     pub(crate) dtype: DType,
     pub(crate) shape: Shape,
+    pub(crate) is_literal: bool,
     data: Data<'a>,
 }
 
@@ -30,7 +31,7 @@ enum Data<'a> {
 impl<'a> Value<'a> {
     /// A tensor given as little-endian bytes in row-major order.
     pub fn from_raw(dtype: DType, shape: &[usize], bytes: &'a [u8]) -> Self {
-        Self { dtype, shape: Shape::from_slice(shape), data: Data::Tensor(bytes) }
+        Self::new(dtype, shape, Data::Tensor(bytes))
     }
 
     /// One step's byte string.
@@ -55,8 +56,21 @@ impl<'a> Value<'a> {
         self
     }
 
+    /// Marks numbers whose type nobody chose, such as Python's. They are rounded into any float
+    /// field, and as a table's first `reward` they make it float32.
+    #[must_use]
+    pub fn literal(mut self) -> Self {
+        self.is_literal = self.dtype.size().is_some();
+        self
+    }
+
+    #[inline]
+    fn new(dtype: DType, shape: &[usize], data: Data<'a>) -> Self {
+        Self { dtype, shape: Shape::from_slice(shape), is_literal: false, data }
+    }
+
     pub(crate) fn from_items(dtype: DType, items: Vec<&'a [u8]>) -> Self {
-        Self { dtype, shape: Shape::from_slice(&[items.len()]), data: Data::Items(items) }
+        Self::new(dtype, &[items.len()], Data::Items(items))
     }
 
     /// The bytes of a tensor; empty for byte strings and text.
@@ -90,7 +104,7 @@ impl<T: Element> From<T> for Value<'_> {
     fn from(scalar: T) -> Self {
         let mut bytes = [0; 8];
         bytes[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&scalar));
-        Self { dtype: T::DTYPE, shape: Shape::new(), data: Data::Scalar(bytes) }
+        Self::new(T::DTYPE, &[], Data::Scalar(bytes))
     }
 }
 

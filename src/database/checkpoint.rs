@@ -266,7 +266,7 @@ impl Engine {
             if !loaded.and_then(|all| all.get(position)).is_some_and(|l| l.has_same_steps(record)) {
                 state.load(record, &snapshot).at(|| table_place(record))?;
             }
-            state.resume_writing(&record.samplers, keep_open);
+            state.resume_writing(record, keep_open);
         }
         Ok(())
     }

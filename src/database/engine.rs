@@ -14,6 +14,7 @@ use super::{Freshness, OpenOptions};
 use crate::column::Outbox;
 use crate::error::{Context, Error, Result, bail};
 use crate::limits::check_name;
+use crate::process::Origin;
 use crate::rows::Layout;
 use crate::storage::{Storage, Workers};
 use crate::store::records::{ROOT, RootRecord, SettingsRecord, TableRecord};
@@ -31,6 +32,7 @@ pub(crate) struct Engine {
     pub(super) follower: Option<Follower>,
     /// A write that failed. Memory and file may disagree after it, so nothing more is done.
     failure: OnceLock<Error>,
+    pub origin: Origin,
     is_closed: AtomicBool,
     /// Whether the file records that this writer has it open.
     is_announced: AtomicBool,
@@ -66,6 +68,7 @@ impl Engine {
             importing: Mutex::default(),
             follower: options.read_only.then(Follower::new),
             failure: OnceLock::new(),
+            origin: Origin::default(),
             is_closed: false.into(),
             is_announced: false.into(),
         };
@@ -82,7 +85,7 @@ impl Engine {
             let table = self.push_table(&mut self.tables.write(), &record.name, record.settings);
             let mut state = table.state.write();
             state.load(record, &snapshot).at(|| table_place(record))?;
-            state.resume_writing(&record.samplers, keep_open);
+            state.resume_writing(record, keep_open);
         }
         // The last writer crashed, so ids that it gave out may be given out again.
         root.epoch += u64::from(root.writer_is_open);
@@ -97,8 +100,8 @@ impl Engine {
         settings: SettingsRecord,
     ) -> Arc<TableCore> {
         let state = TableState::new(&self.storage, settings).into();
-        let table =
-            Arc::new(TableCore { name: name.into(), ids: IdSpace::of_table(tables.len()), state });
+        let (ids, capacity) = (IdSpace::of_table(tables.len()), settings.capacity);
+        let table = Arc::new(TableCore { name: name.into(), ids, capacity, state });
         tables.push(table.clone());
         table
     }
@@ -146,8 +149,22 @@ impl Engine {
         format!("{}: table {name:?}", self.path.display())
     }
 
+    /// Comes before any lock is taken, since in a forked child it may never be free.
+    #[inline]
+    pub fn check_process(&self) -> Result<()> {
+        if self.origin.is_ancestor() {
+            bail!(
+                Closed,
+                "{}: it was opened before this process was forked; open it again here, read-only",
+                self.path.display()
+            );
+        }
+        Ok(())
+    }
+
     #[inline]
     pub fn check_usable(&self) -> Result<()> {
+        self.check_process()?;
         if let Some(failure) = self.failure.get() {
             return Err(failure.clone());
         }
@@ -183,6 +200,7 @@ impl Engine {
 
     /// The right to write to the file.
     pub fn lock_catalog(&self) -> Result<MutexGuard<'_, Catalog>> {
+        self.check_process()?;
         let catalog = self.catalog.lock();
         self.check_writable().map(|()| catalog)
     }

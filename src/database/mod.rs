@@ -82,9 +82,9 @@ impl Database {
         self.session.disk_bytes()
     }
 
-    /// Commits and closes. Its tables and samplers fail from then on, unless another open of the
-    /// same file in this process still shares it.
-    pub fn close(self) -> Result<()> {
+    /// Commits and closes. It, its tables and its samplers fail from then on, unless another open
+    /// of the same file in this process still shares it. In a forked child this does nothing.
+    pub fn close(&self) -> Result<()> {
         self.session.release()
     }
 }

@@ -11,6 +11,7 @@ use super::OpenOptions;
 use super::background::Background;
 use super::engine::Engine;
 use crate::error::{Context, Result};
+use crate::process::PerProcess;
 use crate::store::Store;
 
 /// Above this many bytes of sealed chunks, the background thread starts writing them.
@@ -20,7 +21,7 @@ const MAX_UNWRITTEN_BYTES: usize = 16 << 20;
 
 /// The files that this process has open for writing. It is held while one opens or closes, so that
 /// another thread either shares that file or comes after it.
-static WRITERS: Mutex<Vec<Writer>> = Mutex::new(Vec::new());
+static WRITERS: PerProcess<Mutex<Vec<Writer>>> = PerProcess::new();
 
 struct Writer {
     file: same_file::Handle,
@@ -56,7 +57,7 @@ impl Session {
             Store::create_if_absent(path).at(|| path.display())?;
         }
         let file = same_file::Handle::from_path(path).at(|| path.display())?;
-        let mut writers = WRITERS.lock();
+        let mut writers = WRITERS.get().lock();
         for failed in writers.extract_if(.., |w| w.file == file && w.engine.has_failed()) {
             // Its own sessions go on reporting the failure.
             let _ = failed.close();
@@ -79,6 +80,7 @@ impl Session {
     /// Comes before steps are added, and keeps those that exist only in memory bounded.
     #[inline]
     pub fn prepare_to_add(&self) -> Result<()> {
+        self.check_process()?;
         self.announce()?;
         match (self.storage.cache.unwritten_bytes(), &self.background) {
             (MAX_UNWRITTEN_BYTES.., _) => self.spill()?,
@@ -90,13 +92,17 @@ impl Session {
 
     /// Commits, and closes the file unless another session shares it.
     pub(super) fn release(&self) -> Result<()> {
+        if self.origin.is_ancestor() {
+            std::mem::forget((self.engine.clone(), self.background.clone()));
+            return Ok(());
+        }
         if self.is_released.swap(true, SeqCst) {
             return Ok(());
         }
         if self.background.is_none() {
             return self.engine.close();
         }
-        let mut writers = WRITERS.lock();
+        let mut writers = WRITERS.get().lock();
         if let Some(position) = writers.iter().position(|w| Arc::ptr_eq(&w.engine, &self.engine)) {
             writers[position].sessions -= 1;
             if writers[position].sessions == 0 {

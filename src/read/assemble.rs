@@ -49,7 +49,7 @@ impl Selection {
             match output.content {
                 Content::Current(field) if output.is_stacked => Some((field, &sources.stacks)),
                 Content::Current(field) => Some((field, current)),
-                Content::Return(field) => Some((field, &sources.runs)),
+                Content::Return(field) | Content::Rewards(field) => Some((field, &sources.runs)),
                 Content::Next(field) => Some((field, &sources.next_for(output).steps)),
                 _ => None,
             }
@@ -157,10 +157,14 @@ impl Selection {
                     }
                 }
             }
-            (Content::Return(_), Span::NStep { steps, gamma }) => {
+            (Content::Return(_), Span::NStep { steps, gamma, .. }) => {
                 *array = discounted_sums(array, &from.runs, steps as usize, gamma, output, n);
             }
-            (Content::Discount, Span::NStep { steps, gamma }) => {
+            (Content::RewardMask, _) => {
+                let flags = array.bytes_mut().iter_mut().zip(&from.runs);
+                flags.for_each(|(flag, &step)| *flag = (step != NO_ROW).into());
+            }
+            (Content::Discount, Span::NStep { steps, gamma, .. }) => {
                 let discount =
                     |window| (0..real_len(window)).fold(1.0, |product, _| product * gamma);
                 let mut all: Vec<f64> =

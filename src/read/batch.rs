@@ -22,6 +22,8 @@ pub struct Batch {
     pub mask: Option<Vec<bool>>,
     /// For a [`Mix`](crate::Mix), the position in it of the sampler that drew each sample.
     pub source: Option<Vec<u32>>,
+    /// With [`Hindsight`](crate::Hindsight), whether each sample has a new goal.
+    pub relabelled: Option<Vec<bool>>,
     pub(crate) names: Arc<[String]>,
     pub(crate) arrays: Vec<Array>,
 }
@@ -51,5 +53,29 @@ impl Batch {
     /// Each array with its name.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Array)> {
         self.names.iter().map(String::as_str).zip(&self.arrays)
+    }
+
+    /// Takes the arrays out of the batch, without copying them.
+    pub fn drain(&mut self) -> impl Iterator<Item = (&str, Array)> {
+        self.names.iter().map(String::as_str).zip(self.arrays.drain(..))
+    }
+
+    pub(crate) fn get_mut(&mut self, name: &str) -> Option<&mut Array> {
+        self.arrays.get_mut(self.names.iter().position(|known| known == name)?)
+    }
+
+    /// The ids and arrays of some samples, which are single steps.
+    pub(crate) fn transitions_at(&self, rows: &[usize]) -> Self {
+        let take = |array: &Array| {
+            let mut taken = Array::zeroed_rows(array.dtype(), rows.len(), &array.shape()[1..]);
+            rows.iter().enumerate().for_each(|(to, &from)| taken.set_row(to, array.row(from)));
+            taken
+        };
+        Self {
+            ids: rows.iter().map(|&row| self.ids[row]).collect(),
+            names: self.names.clone(),
+            arrays: self.arrays.iter().map(take).collect(),
+            ..Self::default()
+        }
     }
 }

@@ -32,7 +32,9 @@ impl Batch {
                 .step_ids
                 .as_ref()
                 .map(|_| rows.collect(|part| parts[part].1.step_ids())),
-            mask: parts.iter().any(|part| part.1.mask.is_some()).then(|| rows.mask()),
+            // A part without a mask has no padding.
+            mask: rows.flags(|batch| &batch.mask, |batch| vec![true; batch.step_ids().len()]),
+            relabelled: rows.flags(|batch| &batch.relabelled, |batch| vec![false; batch.len()]),
             source: Some(rows.order.iter().map(|&(part, _)| parts[part].0).collect()),
             names: first.names.clone(),
             arrays: first.iter().map(|(name, like)| rows.array(name, like)).collect(),
@@ -75,13 +77,16 @@ impl Interleaving<'_> {
         self.rows(values).flatten().cloned().collect()
     }
 
-    /// A part without a mask has no padding.
-    fn mask(&self) -> Vec<bool> {
-        let mask = |batch: &Batch| {
-            batch.mask.clone().unwrap_or_else(|| vec![true; batch.step_ids().len()])
-        };
-        let masks: Vec<Vec<bool>> = self.parts.iter().map(|part| mask(&part.1)).collect();
-        self.collect(|part| &masks[part])
+    /// Flags that only some parts may have.
+    fn flags(
+        &self,
+        of: impl Fn(&Batch) -> &Option<Vec<bool>>,
+        or_else: impl Fn(&Batch) -> Vec<bool>,
+    ) -> Option<Vec<bool>> {
+        self.parts.iter().find(|part| of(&part.1).is_some())?;
+        let flags = |(_, batch): &(u32, Batch)| of(batch).clone().unwrap_or_else(|| or_else(batch));
+        let all: Vec<Vec<bool>> = self.parts.iter().map(flags).collect();
+        Some(self.collect(|part| &all[part]))
     }
 
     fn array(&self, name: &str, like: &Array) -> Array {

@@ -11,6 +11,7 @@ use crate::limits::{MAX_BATCH_BYTES, MAX_BATCH_STEPS};
 use crate::rows::Rows;
 
 const DISCOUNT: &str = "discount";
+const REWARD_MASK: &str = "reward_mask";
 
 /// Fields are numbered as in the schema.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,6 +20,10 @@ pub(super) enum Content {
     Next(usize),
     /// The discounted sum of a field over an n-step window.
     Return(usize),
+    /// A field at each step of an n-step window.
+    Rewards(usize),
+    /// Whether each step of an n-step window is real.
+    RewardMask,
     Discount,
     Terminated,
     Truncated,
@@ -55,15 +60,20 @@ impl Selection {
                 bail!(InvalidInput, "there is no field {:?}, only {known:?}", unknown.as_ref());
             }
             outputs.retain(|output| only.iter().any(|name| is_within(&output.0, name.as_ref())));
-            // Once fields are chosen, the name means the n-step discount.
-            if matches!(window.span, Span::NStep { .. }) {
-                outputs.retain(|(name, o)| name != DISCOUNT || o.content == Content::Discount);
+        }
+        for (name, computed) in [(DISCOUNT, Content::Discount), (REWARD_MASK, Content::RewardMask)]
+        {
+            if outputs.iter().filter(|output| output.0 == name).count() < 2 {
+                continue;
             }
-        } else if outputs.iter().filter(|output| output.0 == DISCOUNT).count() > 1 {
-            bail!(
-                InvalidInput,
-                "n-step batches have their own {DISCOUNT:?}; choose fields to leave the stored one out"
-            );
+            if only.is_none() {
+                bail!(
+                    InvalidInput,
+                    "n-step batches have their own {name:?}; choose fields to leave the stored one out"
+                );
+            }
+            // Once fields are chosen, the name means the computed one.
+            outputs.retain(|output| output.0 != name || output.1.content == computed);
         }
         let (names, outputs): (Vec<String>, Vec<Output>) = outputs.into_iter().unzip();
         let has_next = outputs.iter().any(|output| matches!(output.content, Content::Next(_)));
@@ -85,6 +95,14 @@ impl Selection {
             bytes_per_sample: outputs.iter().map(bytes).fold(0, u64::saturating_add),
             outputs,
         })
+    }
+
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.names.iter().any(|known| known == name)
     }
 
     pub fn check_size(&self, samples: usize) -> Result<()> {
@@ -132,10 +150,17 @@ fn available(rows: &Rows, window: Window) -> Result<Vec<(String, Output)>> {
         }
         _ => DType::F32,
     };
+    let unsummed = match window.span {
+        Span::NStep { steps, sums_rewards: false, .. } => Some(steps as usize),
+        _ => None,
+    };
     let mut outputs = Vec::new();
     for (number, field) in schema.stored().iter().enumerate() {
         let mut current = output(Content::Current(number), field);
-        if is_n_step && field.name == REWARD {
+        if let Some(steps) = unsummed.filter(|_| field.name == REWARD) {
+            current.content = Content::Rewards(number);
+            current.shape.insert(0, steps);
+        } else if is_n_step && field.name == REWARD {
             current = Output { content: Content::Return(number), dtype: sum_type, ..current };
         }
         outputs.push((field.name.clone(), current));
@@ -148,5 +173,9 @@ fn available(rows: &Rows, window: Window) -> Result<Vec<(String, Output)>> {
     outputs.push(scalar(TERMINATED, Content::Terminated, DType::Bool));
     outputs.push(scalar(TRUNCATED, Content::Truncated, DType::Bool));
     outputs.extend(is_n_step.then(|| scalar(DISCOUNT, Content::Discount, sum_type)));
+    outputs.extend(unsummed.map(|steps| {
+        let mask = Field::new(REWARD_MASK, DType::Bool, &[steps]);
+        (REWARD_MASK.into(), output(Content::RewardMask, &mask))
+    }));
     Ok(outputs)
 }

@@ -11,6 +11,7 @@ pub(crate) enum Span {
     NStep {
         steps: u32,
         gamma: f64,
+        sums_rewards: bool,
     },
     Slice {
         len: u32,

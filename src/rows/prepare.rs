@@ -6,7 +6,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::layout::{Layout, Role};
 use crate::data::cast::{self, Number};
-use crate::data::schema::NEXT_PREFIX;
+use crate::data::schema::{NEXT_PREFIX, REWARD};
 use crate::data::{DType, Field, NamedValue, Schema, Value};
 use crate::error::{Context, Result, bail};
 use crate::index::End;
@@ -33,7 +33,7 @@ impl Input<'_> {
             match (value.shape.first(), first.shape.first()) {
                 _ if !self.has_time_axis => {}
                 (None, _) => {
-                    bail!(InvalidInput, "field {name:?} is a scalar, with no axis for time")
+                    bail!(InvalidInput, "field {name:?} is a scalar, with no axis for the steps")
                 }
                 (Some(rows), Some(expected)) if rows != expected => bail!(
                     InvalidInput,
@@ -52,8 +52,11 @@ impl Input<'_> {
     /// The schema that these values would give a new table.
     pub fn schema(&self) -> Result<Schema> {
         self.len()?;
-        let field =
-            |(name, value): &NamedValue| Field::new(*name, value.dtype, self.step_shape(value));
+        let field = |(name, value): &NamedValue| {
+            // A first reward of 0 must not make an integer field.
+            let dtype = if value.is_literal && *name == REWARD { DType::F32 } else { value.dtype };
+            Field::new(*name, dtype, self.step_shape(value))
+        };
         Schema::new(self.values.iter().map(field))
     }
 }
@@ -73,6 +76,14 @@ impl Cells<'_> {
             Self::Absent => &[],
             Self::Fixed(bytes, width) => &bytes[row * width..][..*width],
             Self::Items(items) => items[row],
+        }
+    }
+
+    fn only(&self, row: usize) -> Cells<'_> {
+        match self {
+            Self::Absent => Cells::Absent,
+            Self::Fixed(_, width) => Cells::Fixed(self.row(row).into(), *width),
+            Self::Items(items) => Cells::Items(&items[row..=row]),
         }
     }
 
@@ -131,6 +142,21 @@ impl<'a> Prepared<'a> {
         let ends = (0..len).filter_map(end_at).collect();
         Ok(Self { len, current, next, has_next, ends })
     }
+
+    pub fn end_at(&self, row: usize) -> Option<End> {
+        self.ends.binary_search_by_key(&(row + 1), |end| end.0).ok().map(|i| self.ends[i].1)
+    }
+
+    /// One row as a write of its own.
+    pub fn row(&self, row: usize) -> Prepared<'_> {
+        Prepared {
+            len: 1,
+            current: self.current.iter().map(|cells| cells.only(row)).collect(),
+            next: self.next.iter().map(|cells| cells.only(row)).collect(),
+            has_next: self.has_next,
+            ends: self.end_at(row).map(|end| (1, end)).into_iter().collect(),
+        }
+    }
 }
 
 /// `(N,1)` and `(N,)` are the same thing to a NumPy user.
@@ -151,7 +177,8 @@ pub(crate) fn check_fits(dtype: DType, shape: &[usize], field: &Field) -> Result
 
 #[inline]
 fn conform<'a>(value: &'a Value<'a>, shape: &[usize], field: &Field) -> Result<Cells<'a>> {
-    check_fits(value.dtype, shape, field)?;
+    let is_rounded = value.is_literal && field.dtype.is_float();
+    check_fits(if is_rounded { field.dtype } else { value.dtype }, shape, field)?;
     let Some(width) = field.width() else {
         if let Some(item) = value.items().iter().find(|item| item.len() > MAX_VALUE_BYTES) {
             bail!(InvalidInput, "a value has {} bytes; the limit is {MAX_VALUE_BYTES}", item.len());

@@ -1,7 +1,9 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::random::Random;
 use super::sampler::Receipt;
+use super::wait::until_drawn;
 use super::{Batches, Prefetch, Sampler};
 use crate::database::{Engine, Freshness};
 use crate::error::{Result, bail};
@@ -56,7 +58,13 @@ impl Mix {
 
     /// Draws `count` samples. Each keeps the weight and probability that its own sampler gave it.
     pub fn sample(&self, count: usize) -> Result<Batch> {
-        self.0.sample(count).map(|drawn| drawn.batch)
+        self.0.check_process()?;
+        self.0.hand_over(self.0.sample(count)?.batch)
+    }
+
+    /// As [`Self::sample`], but waits up to `timeout` for every sampler to have a step to draw.
+    pub fn sample_within(&self, count: usize, timeout: Duration) -> Result<Batch> {
+        until_drawn(timeout, || self.sample(count))
     }
 
     /// An endless iterator of batches of `count`, which a thread draws ahead of time.
@@ -125,6 +133,16 @@ impl Members {
         tables.sort_by_key(|table| (std::ptr::from_ref::<Engine>(&table.session), table.core.ids));
         tables.dedup_by_key(|table| Arc::as_ptr(&table.core));
         tables
+    }
+
+    pub fn check_process(&self) -> Result<()> {
+        self.samplers.iter().try_for_each(|sampler| sampler.table().session.check_process())
+    }
+
+    pub fn hand_over(&self, mut batch: Batch) -> Result<Batch> {
+        let mut samplers = self.samplers.iter().zip(0..);
+        samplers.try_for_each(|(sampler, source)| sampler.set_rewards(&mut batch, source))?;
+        Ok(batch)
     }
 
     fn positions(&self) -> Vec<SamplerRecord> {
@@ -200,7 +218,7 @@ impl Members {
 
     /// Gives `positions` the samplers' current betas.
     pub fn refresh_betas(&self, positions: &mut [SamplerRecord]) {
-        positions.iter_mut().zip(&self.samplers).for_each(|(p, sampler)| p.beta = sampler.beta());
+        positions.iter_mut().zip(self.positions()).for_each(|(old, new)| old.beta = new.beta);
     }
 }
 

@@ -1,7 +1,9 @@
+use super::Hindsight;
 use crate::error::{Result, bail};
 use crate::index::Weighting;
 use crate::limits::{MAX_BATCH_STEPS, check_name};
-use crate::read::{Span, Window};
+use crate::read::{Selection, Span, Window};
+use crate::rows::Rows;
 
 /// How a sampler chooses steps.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -59,11 +61,13 @@ pub struct SamplerOptions {
     pub(super) seed: Option<u64>,
     pub(super) beta: f64,
     pub(super) slice_by: SliceBy,
-    pub(super) fields: Option<Vec<String>>,
+    fields: Option<Vec<String>>,
+    pub(super) hindsight: Option<Hindsight>,
     weighting: Weighting,
     slice_length: Option<usize>,
     pad: bool,
     n_step: Option<(usize, f64)>,
+    sums_rewards: bool,
     frame_stack: Option<usize>,
     frame_pad: FramePad,
 }
@@ -77,10 +81,12 @@ impl Default for SamplerOptions {
             beta: 0.4,
             slice_by: SliceBy::default(),
             fields: None,
+            hindsight: None,
             weighting: Weighting { alpha: 0.6, epsilon: 1e-8 },
             slice_length: None,
             pad: false,
             n_step: None,
+            sums_rewards: true,
             frame_stack: None,
             frame_pad: FramePad::default(),
         }
@@ -156,6 +162,20 @@ impl SamplerOptions {
         self
     }
 
+    /// With `false`, an n-step `reward` is the window's own rewards, as `(n, steps, ...)` padded
+    /// with zeros, and `reward_mask` marks the real ones. This is for trainers that clip or
+    /// normalise each before summing.
+    pub fn sum_rewards(mut self, sum: bool) -> Self {
+        self.sums_rewards = sum;
+        self
+    }
+
+    /// Gives transitions goals that their episodes reached.
+    pub fn hindsight(mut self, hindsight: Hindsight) -> Self {
+        self.hindsight = Some(hindsight);
+        self
+    }
+
     /// Returns each observation with those before it, oldest first, as `(n, depth, ...)`.
     pub fn frame_stack(mut self, depth: usize) -> Self {
         self.frame_stack = Some(depth);
@@ -178,6 +198,18 @@ impl SamplerOptions {
         (self.strategy == Strategy::Prioritized).then_some(self.weighting)
     }
 
+    /// The arrays of a batch, and those that hindsight reads its goals from.
+    pub(super) fn select(
+        &self,
+        rows: &Rows,
+        window: Window,
+    ) -> Result<(Selection, Option<Selection>)> {
+        let selection = Selection::new(rows, window, self.fields.as_deref())?;
+        let goals =
+            self.hindsight.as_ref().map(|h| h.select_goals(rows, &selection)).transpose()?;
+        Ok((selection, goals))
+    }
+
     /// Checks every setting, and returns the shape of a sample.
     pub(super) fn to_window(&self) -> Result<Window> {
         self.name.iter().try_for_each(|name| check_name("sampler", name))?;
@@ -187,22 +219,30 @@ impl SamplerOptions {
         if self.slice_by == SliceBy::Episode && self.strategy != Strategy::Uniform {
             bail!(InvalidInput, "slicing by episode needs the uniform strategy");
         }
+        if !self.sums_rewards && self.n_step.is_none() {
+            bail!(InvalidInput, "sum_rewards needs n_step");
+        }
         let span = match (self.slice_length, self.n_step) {
             (Some(_), Some(_)) => bail!(InvalidInput, "slice_length and n_step exclude each other"),
             (Some(len), None) => Span::Slice { len: length("slice_length", len)?, pad: self.pad },
             _ if self.pad || self.slice_by == SliceBy::Episode => {
                 bail!(InvalidInput, "pad and slice_by need a slice_length")
             }
-            (None, Some((steps, gamma @ 0.0..=1.0))) => {
-                Span::NStep { steps: length("n_step", steps)?, gamma }
-            }
+            (None, Some((steps, gamma @ 0.0..=1.0))) => Span::NStep {
+                steps: length("n_step", steps)?,
+                gamma,
+                sums_rewards: self.sums_rewards,
+            },
             (None, Some((_, gamma))) => {
                 bail!(InvalidInput, "gamma must be from 0 to 1, not {gamma}")
             }
             (None, None) => Span::Transition,
         };
         let stack = self.frame_stack.map(|depth| length("frame_stack", depth)).transpose()?;
-        Ok(Window { span, stack, pads_stack_with_zeros: self.frame_pad == FramePad::Zero })
+        let window =
+            Window { span, stack, pads_stack_with_zeros: self.frame_pad == FramePad::Zero };
+        self.hindsight.iter().try_for_each(|hindsight| hindsight.check(window))?;
+        Ok(window)
     }
 }
 

@@ -53,6 +53,12 @@ impl Batches {
         Self { members, count, prefetch, worker: None, last: None }
     }
 
+    fn next_batch(&mut self) -> Result<Batch> {
+        self.members.check_process()?;
+        let batch = self.take_prefetched()?.map_or_else(|| self.draw_on_request(), Ok)?;
+        self.members.hand_over(batch)
+    }
+
     fn take_prefetched(&mut self) -> Result<Option<Batch>> {
         // The worker stops at an error, which drawing on request then meets and reports.
         let drawn = self.worker.as_ref().and_then(|(queue, _)| queue.recv().ok());
@@ -108,12 +114,16 @@ impl Iterator for Batches {
     type Item = Result<Batch>;
 
     fn next(&mut self) -> Option<Result<Batch>> {
-        self.take_prefetched().transpose().or_else(|| Some(self.draw_on_request()))
+        Some(self.next_batch())
     }
 }
 
 impl Drop for Batches {
     fn drop(&mut self) {
+        if self.members.check_process().is_err() {
+            // The thread stayed in the parent.
+            std::mem::forget(self.worker.take());
+        }
         self.stop_worker();
     }
 }

@@ -1,14 +1,18 @@
 use std::fmt::{self, Debug};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use rand::TryRng;
+use rand::rngs::SysRng;
 
 use super::mix::Members;
 use super::options::check_exponent;
 use super::pick::{Picked, pick};
+use super::wait::until_drawn;
 use super::{Batches, Prefetch, SamplerOptions, SliceBy};
 use crate::database::Freshness;
-use crate::error::{Context, Error, Result, bail, error};
+use crate::error::{Context, Error, ErrorKind, Result, bail, error};
 use crate::index::{View, ViewKey};
 use crate::read::{Batch, Selection, Window};
 use crate::rows::Rows;
@@ -49,6 +53,7 @@ struct Inner {
 struct Plan {
     layout_version: u64,
     selection: Selection,
+    goals: Option<Selection>,
     view: ViewKey,
     _view_lease: Arc<()>,
 }
@@ -65,10 +70,12 @@ impl Sampler {
     pub(crate) fn new(table: Table, options: SamplerOptions) -> Result<Self> {
         let window = options.to_window().at(|| table.place())?;
         table.read(Freshness::Latest, |state| {
-            let select = |rows| Selection::new(rows, window, options.fields.as_deref()).map(drop);
-            state.rows.iter().try_for_each(select)
+            state.rows.iter().try_for_each(|rows| options.select(rows, window).map(drop))
         })?;
-        let start = SamplerRecord::new(options.seed.unwrap_or_else(rand::random), options.beta);
+        // From the system, because forked children would share a generator's state.
+        let seed = options.seed.map_or_else(|| SysRng.try_next_u64(), Ok);
+        let seed = seed.map_err(|cause| error!(Io, "cannot get a random seed: {cause}"))?;
+        let start = SamplerRecord::new(seed, options.beta);
         let position = match &options.name {
             Some(name) => table.write(|state| take_up(state, name, start, options.seed))?,
             None => Arc::new(start.into()),
@@ -82,20 +89,30 @@ impl Sampler {
     }
 
     /// The current exponent of the importance weights.
-    pub fn beta(&self) -> f64 {
-        self.0.position.lock().beta
+    pub fn beta(&self) -> Result<f64> {
+        self.0.table.session.check_process()?;
+        Ok(self.0.position.lock().beta)
     }
 
     /// Changes the exponent of the importance weights, from the next batch on.
     pub fn set_beta(&self, beta: f64) -> Result<()> {
         check_exponent("beta", beta)?;
+        self.0.table.session.check_process()?;
         self.0.position.lock().beta = beta;
         Ok(())
     }
 
+    /// How many steps it can draw now; when slicing by episode, how many episodes.
+    pub fn num_eligible(&self) -> Result<u64> {
+        match self.with_plan(0, |_, _, _, view| Ok(view.len())) {
+            Err(error) if error.kind() == ErrorKind::NothingToSample => Ok(0),
+            other => other,
+        }
+    }
+
     /// Draws `count` samples. If no step can be drawn, the error says why.
     pub fn sample(&self, count: usize) -> Result<Batch> {
-        self.with_plan(count, |state, rows, plan, view| {
+        let mut batch = self.with_plan(count, |state, rows, plan, view| {
             // The lock is not held while reading, so that threads can share a sampler.
             let (before, picked, after) = {
                 let mut position = self.0.position.lock();
@@ -103,13 +120,25 @@ impl Sampler {
                 let strategy = self.0.options.strategy;
                 (before, pick(strategy, view, state.index(), &mut position, count), *position)
             };
-            self.read(state, rows, plan, picked).inspect_err(|_| {
+            self.read(state, rows, plan, picked, &before).inspect_err(|_| {
                 let mut position = self.0.position.lock();
                 if *position == after {
                     *position = before;
                 }
             })
-        })
+        })?;
+        self.set_rewards(&mut batch, 0).map(|()| batch)
+    }
+
+    /// As [`Self::sample`], but waits up to `timeout` for a step that can be drawn.
+    pub fn sample_within(&self, count: usize, timeout: Duration) -> Result<Batch> {
+        until_drawn(timeout, || self.sample(count))
+    }
+
+    /// Comes last, when a batch is handed over, because it runs the caller's code.
+    pub(super) fn set_rewards(&self, batch: &mut Batch, source: u32) -> Result<()> {
+        let Some(hindsight) = &self.0.options.hindsight else { return Ok(()) };
+        hindsight.set_rewards(batch, source).at(|| self.0.table.place())
     }
 
     /// An endless iterator of batches of `count`, which a thread draws ahead of time.
@@ -127,7 +156,7 @@ impl Sampler {
             let mut after = before;
             let picked = pick(self.0.options.strategy, view, state.index(), &mut after, count);
             let receipt = Receipt { versions: self.relevant_versions(state), before, after };
-            Ok((self.read(state, rows, plan, picked)?, receipt))
+            Ok((self.read(state, rows, plan, picked, &before)?, receipt))
         })
     }
 
@@ -137,9 +166,23 @@ impl Sampler {
         Versions { priorities, ..state.versions }
     }
 
-    fn read(&self, state: &TableState, rows: &Rows, plan: &Plan, picked: Picked) -> Result<Batch> {
+    fn read(
+        &self,
+        state: &TableState,
+        rows: &Rows,
+        plan: &Plan,
+        picked: Picked,
+        position: &SamplerRecord,
+    ) -> Result<Batch> {
         let Picked { steps, weights, probabilities } = picked;
-        let batch = plan.selection.read(rows, state.episodes(), steps, self.0.table.core.ids)?;
+        let episodes = state.episodes();
+        let relabelling = self.0.options.hindsight.as_ref().zip(plan.goals.as_ref());
+        let goal_steps = relabelling
+            .map(|(hindsight, _)| hindsight.pick(&steps, &plan.view.rule, episodes, position));
+        let mut batch = plan.selection.read(rows, episodes, steps, self.0.table.core.ids)?;
+        if let Some(((hindsight, goals), goal_steps)) = relabelling.zip(goal_steps) {
+            hindsight.set_goals(&mut batch, &goal_steps, (goals, rows, episodes))?;
+        }
         Ok(Batch { weights, probabilities, ..batch })
     }
 
@@ -175,13 +218,13 @@ impl Sampler {
         let Inner { table, options, window, plan, .. } = &*self.0;
         let mut state = table.core.state.write();
         let Some(rows) = &state.rows else { return Ok(()) };
-        let selection = Selection::new(rows, *window, options.fields.as_deref())?;
+        let (selection, goals) = options.select(rows, *window)?;
         let one_per_episode = options.slice_by == SliceBy::Episode;
         let view =
             ViewKey { rule: selection.rule, one_per_episode, weighting: options.weighting() };
         let _view_lease = state.timeline.index.lease_view(view);
         let layout_version = state.versions.layout;
-        *plan.lock() = Some(Arc::new(Plan { layout_version, selection, view, _view_lease }));
+        *plan.lock() = Some(Arc::new(Plan { layout_version, selection, goals, view, _view_lease }));
         Ok(())
     }
 

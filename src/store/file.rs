@@ -7,12 +7,14 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard};
+use redb::backends::FileBackend;
 use redb::{ConcurrencyMode, DatabaseError, ReadTransaction, ReadableDatabase};
 
 use super::records::{ROOT, RootRecord};
 use super::transaction::check_format;
 use super::{Snapshot, Transaction};
 use crate::error::{Error, Result, bail, error};
+use crate::process::{ClosedInChildren, Descriptor};
 
 /// Chunks have a cache of their own, so redb's needs to hold little more than branch pages.
 const REDB_CACHE_BYTES: usize = 4 << 20;
@@ -28,13 +30,13 @@ pub(super) enum Handle {
 impl Handle {
     pub fn begin_read(&self) -> Result<ReadTransaction> {
         Ok(match self {
-            Self::Writer(database) => database.begin_read()?,
-            Self::Reader(database) => database.begin_read()?,
+            Self::Writer(database) => database.begin_read().map_err(explain)?,
+            Self::Reader(database) => database.begin_read().map_err(explain)?,
         })
     }
 }
 
-pub(crate) struct Store(RwLock<Option<Handle>>);
+pub(crate) struct Store(RwLock<Option<(ClosedInChildren, Handle)>>);
 
 impl Store {
     /// Makes an empty database unless there is a file with something in it.
@@ -64,11 +66,11 @@ impl Store {
             .prefix(".replaydb-")
             .make_in(folder, |path| File::create_new(path))?
             .into_temp_path();
-        let database = builder().create(&draft)?;
-        Transaction::run(database.begin_write()?, |transaction| {
+        let database = builder().create(&draft).map_err(explain)?;
+        Transaction::run(database.begin_write().map_err(explain)?, |transaction| {
             transaction.put_record(ROOT, &RootRecord::default())
         })?;
-        database.close()?;
+        database.close().map_err(explain)?;
         let published =
             if is_empty_file { draft.persist(&path) } else { draft.persist_noclobber(&path) };
         match published {
@@ -81,28 +83,44 @@ impl Store {
     }
 
     pub fn open_writer(path: &Path) -> Result<Self> {
-        Self::checked(Handle::Writer(patiently(|| builder().open(path))?))
+        // Given an empty file, redb would make a database of its own.
+        if fs::metadata(path)?.len() == 0 {
+            bail!(InvalidInput, "not a replaydb database");
+        }
+        Self::checked(patiently(|| {
+            let file = File::options().read(true).write(true).open(path)?;
+            Ok((
+                Descriptor::of(&file),
+                Handle::Writer(builder().create_with_backend(FileBackend::new(file))?),
+            ))
+        })?)
     }
 
     pub fn open_reader(path: &Path) -> Result<Self> {
         check_length(path)?;
-        Self::checked(Handle::Reader(patiently(|| match builder().open_read_only(path) {
+        let open = || {
+            let file = File::open(path)?;
+            let descriptor = Descriptor::of(&file);
+            let database = builder().open_read_only_with_backend(FileBackend::new(file))?;
+            Ok((descriptor, Handle::Reader(database)))
+        };
+        Self::checked(patiently(|| match open() {
             // The last writer crashed, and only a writable open can repair the file.
             Err(DatabaseError::RepairAborted) => {
                 builder().open(path)?.close()?;
-                builder().open_read_only(path)
+                open()
             }
             other => other,
-        })?))
+        })?)
     }
 
-    fn checked(handle: Handle) -> Result<Self> {
+    fn checked((descriptor, handle): (Descriptor, Handle)) -> Result<Self> {
         check_format(&handle.begin_read()?)?;
-        Ok(Self(RwLock::new(Some(handle))))
+        Ok(Self(RwLock::new(Some((descriptor.close_in_children(), handle)))))
     }
 
     fn handle(&self) -> Result<MappedRwLockReadGuard<'_, Handle>> {
-        RwLockReadGuard::try_map(self.0.read(), Option::as_ref)
+        RwLockReadGuard::try_map(self.0.read(), |open| open.as_ref().map(|open| &open.1))
             .map_err(|_| error!(Closed, "the database is closed"))
     }
 
@@ -115,7 +133,9 @@ impl Store {
         match &*self.handle()? {
             Handle::Writer(database) => {
                 // redb can panic on a damaged page. As an error, that stops all further commits.
-                let run = AssertUnwindSafe(|| Transaction::run(database.begin_write()?, change));
+                let run = AssertUnwindSafe(|| {
+                    Transaction::run(database.begin_write().map_err(explain)?, change)
+                });
                 catch_unwind(run)
                     .unwrap_or_else(|_| bail!(Corrupt, "a page of the file is damaged"))
             }
@@ -124,9 +144,9 @@ impl Store {
     }
 
     pub fn close(&self) -> Result<()> {
-        match self.0.write().take() {
-            Some(Handle::Writer(database)) => Ok(database.close()?),
-            Some(Handle::Reader(database)) => Ok(database.close()?),
+        match self.0.write().take().map(|open| open.1) {
+            Some(Handle::Writer(database)) => database.close().map_err(explain),
+            Some(Handle::Reader(database)) => database.close().map_err(explain),
             None => Ok(()),
         }
     }
@@ -165,13 +185,14 @@ fn patiently<T>(open: impl Fn() -> Result<T, DatabaseError>) -> Result<T> {
             Err(DatabaseError::DatabaseAlreadyOpen) if start.elapsed() < LOCK_PATIENCE => {
                 std::thread::sleep(Duration::from_millis(20));
             }
-            other => return Ok(other?),
+            other => return other.map_err(explain),
         }
     }
 }
 
-pub(super) fn explain(error: redb::Error) -> Error {
-    match error {
+/// Not a `From`, which would make redb's types part of the public API.
+pub(super) fn explain(error: impl Into<redb::Error>) -> Error {
+    match error.into() {
         redb::Error::DatabaseAlreadyOpen => error!(
             Locked,
             "another process has it open for writing; a database has one writer at a time, and \

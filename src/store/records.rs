@@ -82,6 +82,8 @@ pub(crate) struct TableRecord {
     /// The first live step and the next to be written.
     pub oldest: u64,
     pub head: u64,
+    /// Streams whose next row under next-step autoreset is a filler.
+    pub fillers_due: Vec<u32>,
     pub samplers: Vec<(String, SamplerRecord)>,
 }
 

@@ -4,10 +4,10 @@ use parking_lot::MappedRwLockReadGuard;
 use redb::{ReadOnlyTable, ReadTransaction, Table, TableDefinition, TableError, WriteTransaction};
 
 use super::blob::SMALL_PIECE_BYTES;
-use super::file::Handle;
+use super::file::{Handle, explain};
 use super::records::Record;
 use super::{Blob, BlobKey, Extent};
-use crate::error::{Context, Error, Result, bail, error};
+use crate::error::{Context, Result, bail, error};
 
 /// The version of the file format that this build reads and writes.
 pub const FORMAT_VERSION: u32 = 1;
@@ -34,8 +34,10 @@ pub(crate) struct Snapshot<'a> {
 impl<'a> Snapshot<'a> {
     pub(super) fn new(handle: MappedRwLockReadGuard<'a, Handle>) -> Result<Self> {
         let transaction = handle.begin_read()?;
-        let (small, large) =
-            (transaction.open_table(SMALL_PIECES)?, transaction.open_table(LARGE_PIECES)?);
+        let (small, large) = (
+            transaction.open_table(SMALL_PIECES).map_err(explain)?,
+            transaction.open_table(LARGE_PIECES).map_err(explain)?,
+        );
         Ok(Self { small, large, transaction, _open: handle })
     }
 
@@ -45,9 +47,9 @@ impl<'a> Snapshot<'a> {
     }
 
     pub fn blob(&self, key: BlobKey) -> Result<Blob<'static>> {
-        let piece = |number| match self.small.get_owned(key.of_piece(number))? {
+        let piece = |number| match self.small.get_owned(key.of_piece(number)).map_err(explain)? {
             Some(piece) => Ok(piece),
-            None => (self.large.get_owned(key.of_piece(number))?)
+            None => (self.large.get_owned(key.of_piece(number)).map_err(explain)?)
                 .ok_or_else(|| error!(Corrupt, "it is missing from the file")),
         };
         let read = || {
@@ -74,9 +76,9 @@ fn header_entry(transaction: &ReadTransaction, entry: u8) -> Result<u64> {
         Err(TableError::TableDoesNotExist(_) | TableError::TableTypeMismatch { .. }) => {
             bail!(InvalidInput, "not a replaydb database, but another program's redb file")
         }
-        header => header?,
+        header => header.map_err(explain)?,
     };
-    let value = header.get_owned(entry)?.map(|value| value.value());
+    let value = header.get_owned(entry).map_err(explain)?.map(|value| value.value());
     value.ok_or_else(|| error!(Corrupt, "the file's header is damaged"))
 }
 
@@ -111,18 +113,20 @@ impl Transaction<'_> {
         // Without this, opening after a crash would walk the whole file.
         transaction.set_quick_repair(true);
         change(&mut Transaction {
-            small: transaction.open_table(SMALL_PIECES)?,
-            large: transaction.open_table(LARGE_PIECES)?,
+            small: transaction.open_table(SMALL_PIECES).map_err(explain)?,
+            large: transaction.open_table(LARGE_PIECES).map_err(explain)?,
         })?;
-        let mut header = transaction.open_table(HEADER)?;
-        let last = redb::ReadableTable::get(&header, COMMIT_NUMBER)?.map(|number| number.value());
+        let mut header = transaction.open_table(HEADER).map_err(explain)?;
+        let last = redb::ReadableTable::get(&header, COMMIT_NUMBER)
+            .map_err(explain)?
+            .map(|number| number.value());
         if last.is_none() {
-            header.insert(VERSION, u64::from(FORMAT_VERSION))?;
-            header.insert(REQUIRED_FEATURES, 0)?;
+            header.insert(VERSION, u64::from(FORMAT_VERSION)).map_err(explain)?;
+            header.insert(REQUIRED_FEATURES, 0).map_err(explain)?;
         }
-        header.insert(COMMIT_NUMBER, last.unwrap_or(0).wrapping_add(1))?;
+        header.insert(COMMIT_NUMBER, last.unwrap_or(0).wrapping_add(1)).map_err(explain)?;
         drop(header);
-        Ok(transaction.commit()?)
+        transaction.commit().map_err(explain)
     }
 
     pub fn put(&mut self, blob: &Blob<'_>) -> Result<()> {
@@ -131,7 +135,7 @@ impl Transaction<'_> {
         for (number, piece) in (0..).zip([&first[..]].iter().chain(&pieces[1..])) {
             let is_small = piece.len() <= SMALL_PIECE_BYTES;
             let table = if is_small { &mut self.small } else { &mut self.large };
-            table.insert(blob.key().of_piece(number), piece)?;
+            table.insert(blob.key().of_piece(number), piece).map_err(explain)?;
         }
         Ok(())
     }
@@ -146,21 +150,10 @@ impl Transaction<'_> {
     pub fn delete(&mut self, extent: Extent) -> Result<()> {
         let bound = |index| BlobKey { series: extent.series, index }.of_piece(0);
         for table in [&mut self.small, &mut self.large] {
-            table.retain_in(bound(extent.start)..bound(extent.end), |_, _| false)?;
+            table
+                .retain_in(bound(extent.start)..bound(extent.end), |_, _| false)
+                .map_err(explain)?;
         }
         Ok(())
     }
 }
-
-macro_rules! from_redb {
-    ($($source:ident),*) => {$(
-        #[doc(hidden)]
-        impl From<redb::$source> for Error {
-            fn from(error: redb::$source) -> Self {
-                super::file::explain(error.into())
-            }
-        }
-    )*};
-}
-
-from_redb!(CommitError, DatabaseError, StorageError, TableError, TransactionError);

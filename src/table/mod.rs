@@ -5,6 +5,7 @@ mod ids;
 mod options;
 mod state;
 mod timeline;
+mod vector;
 mod write;
 
 use std::fmt::{self, Debug};
@@ -17,6 +18,7 @@ pub use episode::{EndReason, EpisodeInfo};
 pub(crate) use ids::{IdSpace, MAX_TABLES};
 pub use options::{DefaultPriority, OnDiscontinuity, TableOptions};
 pub(crate) use state::{TableState, Versions};
+pub use vector::Autoreset;
 pub(crate) use write::{IMPORT_STREAM, check_priorities};
 
 use crate::data::{Attributes, Schema, Step, Steps};
@@ -33,6 +35,7 @@ const FOLLOWER_RETRIES: usize = 16;
 pub(crate) struct TableCore {
     pub name: String,
     pub ids: IdSpace,
+    pub capacity: Option<u64>,
     pub state: RwLock<TableState>,
 }
 
@@ -69,7 +72,7 @@ impl Table {
 
     /// The most steps that it keeps.
     pub fn capacity(&self) -> Option<u64> {
-        self.core.state.read().settings.capacity
+        self.core.capacity
     }
 
     /// The fields, or `None` before the first write.
@@ -119,28 +122,55 @@ impl Table {
     pub fn add(&self, step: &Step<'_>) -> Result<u64> {
         let input = Input { values: &step.values, has_time_axis: false };
         let priority = step.priority.as_ref().map(std::slice::from_ref);
-        Ok(self.write_steps(input, step.stream, priority)?.start)
+        Ok(self.add_steps(|state| state.write(input, step.stream, priority))?.start)
     }
 
     /// Writes consecutive steps, all or none, and returns their ids. Fails as [`Self::add`] does.
     pub fn extend(&self, steps: &Steps<'_>) -> Result<Range<u64>> {
         let input = Input { values: &steps.values, has_time_axis: true };
-        self.write_steps(input, steps.stream, steps.priorities)
+        self.add_steps(|state| state.write(input, steps.stream, steps.priorities))
+    }
+
+    /// Writes one step of a vector environment: row `i` goes to the `i`th stream from
+    /// [`Steps::stream`] on. Rows whose `mask` is false are left out, and so are fillers; the
+    /// result is the ids of the others. Fails as [`Self::add`] does.
+    ///
+    /// Every call counts as a step of every environment, masked or not. After resetting one by
+    /// hand, call [`Self::end_episode`], so that its next row is not taken for a filler.
+    pub fn add_vector(
+        &self,
+        steps: &Steps<'_>,
+        autoreset: Autoreset,
+        mask: Option<&[bool]>,
+    ) -> Result<Range<u64>> {
+        self.add_steps(|state| state.write_vector(steps, autoreset, mask))
     }
 
     #[inline]
-    fn write_steps(&self, input: Input, stream: u32, given: Option<&[f32]>) -> Result<Range<u64>> {
+    fn add_steps(
+        &self,
+        add: impl FnOnce(&mut TableState) -> Result<Range<u64>>,
+    ) -> Result<Range<u64>> {
         self.session.prepare_to_add()?;
-        let steps = self.write(|state| state.write(input, stream, given))?;
+        let steps = self.write(add)?;
         Ok(self.core.ids.id(steps.start)..self.core.ids.id(steps.end))
     }
 
     /// Cuts the stream's open episode, if it has one.
     ///
     /// `attributes` are added to that episode or, if a flag has already ended it, to the stream's
-    /// last one.
+    /// last one. Without them, the call also says that the environment has been reset, so that
+    /// [`Self::add_vector`] expects no filler.
     pub fn end_episode(&self, stream: u32, attributes: Option<&Attributes>) -> Result<()> {
         self.write(|state| state.end_episode(stream, attributes))
+    }
+
+    /// Removes every step. The schema and the samplers stay, and checkpoints keep what they hold.
+    pub fn clear(&self) -> Result<()> {
+        self.write(|state| {
+            state.remove_all();
+            Ok(())
+        })
     }
 
     /// Removes the stream's open episode, if it has one, and returns how many steps that was.
@@ -237,6 +267,7 @@ impl Table {
 
     #[inline]
     pub(crate) fn write<T>(&self, write: impl FnOnce(&mut TableState) -> Result<T>) -> Result<T> {
+        self.session.check_process()?;
         let mut state = self.core.state.write();
         // Checked under the lock, so that a write that succeeds is in the commit that closes.
         self.session.check_writable()?;

@@ -1,6 +1,6 @@
 //! Everything that one table holds in memory, and how it is saved and loaded.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -33,6 +33,8 @@ pub(crate) struct TableState {
     pub timeline: Timeline,
     pub(super) events: EventLog,
     pub(super) priority_log: PriorityLog,
+    /// Streams whose next row under next-step autoreset is a filler.
+    pub(super) fillers_due: BTreeSet<u32>,
     /// The named samplers.
     pub samplers: BTreeMap<String, Arc<Mutex<SamplerRecord>>>,
     pub versions: Versions,
@@ -47,6 +49,7 @@ impl TableState {
             timeline: Timeline::default(),
             events: EventLog::new(storage),
             priority_log: PriorityLog::new(storage),
+            fillers_due: BTreeSet::new(),
             samplers: BTreeMap::new(),
             versions: Versions::default(),
         }
@@ -95,6 +98,7 @@ impl TableState {
             priorities: self.priority_log.capture(&self.timeline.index, outbox),
             oldest: self.episodes().oldest,
             head: self.episodes().head,
+            fillers_due: self.fillers_due.iter().copied().collect(),
             samplers: self.samplers.iter().map(|(name, s)| (name.clone(), *s.lock())).collect(),
         }
     }
@@ -140,7 +144,8 @@ impl TableState {
 
     /// What a writer does after loading, at an open or a restore. Named samplers go where `saved`
     /// has them, or else to their start, and open episodes are cut unless they are to be kept.
-    pub fn resume_writing(&mut self, saved: &[(String, SamplerRecord)], keep_open: bool) {
+    pub fn resume_writing(&mut self, saved: &TableRecord, keep_open: bool) {
+        self.fillers_due = saved.fillers_due.iter().copied().collect();
         if !keep_open {
             self.cut_open_episodes();
         }
@@ -148,7 +153,7 @@ impl TableState {
             let mut sampler = sampler.lock();
             *sampler = SamplerRecord::new(sampler.seed, sampler.initial_beta);
         }
-        for (name, record) in saved {
+        for (name, record) in &saved.samplers {
             *self.samplers.entry(name.clone()).or_default().lock() = *record;
         }
     }

@@ -9,7 +9,7 @@ use crate::error::{Result, bail, error};
 use crate::index::End;
 use crate::journal::Event;
 use crate::limits::{MAX_ATTRIBUTE_BYTES, MAX_LIVE_STEPS};
-use crate::rows::{Input, Layout, Prepared, Rows};
+use crate::rows::{Discontinuity, Input, Layout, Prepared, Rows};
 use crate::store::records::Record;
 
 /// The stream of imported episodes, which no write can use.
@@ -24,15 +24,51 @@ impl TableState {
         priorities: Option<&[f32]>,
     ) -> Result<Range<u64>> {
         check_stream(stream)?;
-        let Some(rows) = &self.rows else { return self.write_first(input, stream, priorities) };
+        let Some(rows) = &self.rows else {
+            return self.write_first(input, |state| state.write(input, stream, priorities));
+        };
         let write = Prepared::new(&rows.layout, input)?;
         if let Some(priorities) = priorities {
             check_priorities(priorities, write.len, "steps")?;
         }
         self.check_room(write.len as u64)?;
         let cuts = rows.discontinuities(&write, stream);
+        self.check_continuity(&rows.layout, &cuts, 0, stream)?;
+
+        let head = self.episodes().head;
+        let default =
+            if priorities.is_none() { self.default_priority(write.len as u64) } else { 0.0 };
+        self.append(&write, stream, &cuts, priorities, default);
+        self.settle();
+        Ok(head..head + write.len as u64)
+    }
+
+    /// The first write sets the schema, unless it is refused or stores nothing.
+    #[cold]
+    pub(super) fn write_first(
+        &mut self,
+        input: Input<'_>,
+        write: impl FnOnce(&mut Self) -> Result<Range<u64>>,
+    ) -> Result<Range<u64>> {
+        self.set_layout(Layout::new(input.schema()?));
+        let written = write(self);
+        if !written.as_ref().is_ok_and(|steps| !steps.is_empty()) {
+            self.rows = None;
+        }
+        written
+    }
+
+    /// `first_row` is where the rows that `cuts` count begin in the caller's input.
+    #[inline]
+    pub(super) fn check_continuity(
+        &self,
+        layout: &Layout,
+        cuts: &[Discontinuity],
+        first_row: usize,
+        stream: u32,
+    ) -> Result<()> {
         if let Some(cut) = cuts.first().filter(|_| !self.settings.splits_discontinuities) {
-            let (name, row) = (&rows.layout.schema.stored()[cut.field].name, cut.row);
+            let (name, row) = (&layout.schema.stored()[cut.field].name, first_row + cut.row);
             bail!(
                 InvalidInput,
                 "{name:?} in row {row} differs from \"next_{name}\" of the step before it on stream \
@@ -40,39 +76,31 @@ impl TableState {
                  the episode first, or create the table to split at discontinuities"
             );
         }
+        Ok(())
+    }
 
-        let head = self.episodes().head;
+    /// Stores a write that has been checked.
+    #[inline]
+    pub(super) fn append(
+        &mut self,
+        write: &Prepared<'_>,
+        stream: u32,
+        cuts: &[Discontinuity],
+        priorities: Option<&[f32]>,
+        default: f32,
+    ) {
         self.priority_log.note_seen(priorities.unwrap_or_default());
-        let default =
-            if priorities.is_none() { self.default_priority(write.len as u64) } else { 0.0 };
-        let Self { rows: Some(rows), timeline, events, versions, .. } = self else {
-            return Ok(head..head);
+        let Self { rows: Some(rows), timeline, events, versions, fillers_due, .. } = self else {
+            return;
         };
-        let had_next = rows.next_was_given;
-        rows.append(&write, stream, &cuts, |event| {
+        let (head, had_next) = (timeline.index.episodes.head, rows.next_was_given);
+        rows.append(write, stream, cuts, |event| {
             let done = (timeline.index.episodes.head - head) as usize;
             timeline.apply(event, |offset| priorities.map_or(default, |all| all[done + offset]));
             events.push(event);
         });
         versions.layout += u64::from(rows.next_was_given != had_next);
-        self.settle();
-        Ok(head..head + write.len as u64)
-    }
-
-    /// The first write sets the schema, unless it is refused.
-    #[cold]
-    fn write_first(
-        &mut self,
-        input: Input<'_>,
-        stream: u32,
-        priorities: Option<&[f32]>,
-    ) -> Result<Range<u64>> {
-        self.set_layout(Layout::new(input.schema()?));
-        let written = self.write(input, stream, priorities);
-        if !written.as_ref().is_ok_and(|steps| !steps.is_empty()) {
-            self.rows = None;
-        }
-        written
+        fillers_due.remove(&stream);
     }
 
     pub fn check_room(&self, added: u64) -> Result<()> {
@@ -89,7 +117,7 @@ impl TableState {
         Ok(())
     }
 
-    fn default_priority(&mut self, added: u64) -> f32 {
+    pub(super) fn default_priority(&mut self, added: u64) -> f32 {
         if !self.settings.new_steps_get_live_maximum {
             return self.priority_log.largest_seen;
         }
@@ -108,7 +136,7 @@ impl TableState {
 
     /// Evicts, and brings the trees, the columns and the log in line with the index.
     #[inline]
-    fn settle(&mut self) {
+    pub(super) fn settle(&mut self) {
         self.evict_to_fit(0);
         self.timeline.index.refresh();
         self.events.maintain(&self.timeline.index.episodes);
@@ -138,12 +166,21 @@ impl TableState {
     pub(super) fn cut_open_episodes(&mut self) {
         let streams: Vec<u32> = self.episodes().open_episodes().map(|open| open.0).collect();
         streams.into_iter().for_each(|stream| self.cut(stream));
+        self.fillers_due.clear();
+    }
+
+    pub fn remove_all(&mut self) {
+        self.cut_open_episodes();
+        self.timeline.index.evict(|all| all.live_steps);
+        self.priority_log.largest_seen = 1.0;
+        self.settle();
     }
 
     pub fn end_episode(&mut self, stream: u32, attributes: Option<&Attributes>) -> Result<()> {
         check_stream(stream)?;
         let Some(added) = attributes else {
             self.cut(stream);
+            self.fillers_due.remove(&stream);
             return Ok(());
         };
         let id = self.episodes().latest_episode(stream);

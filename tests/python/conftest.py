@@ -45,7 +45,7 @@ class Command:
 
 
 @pytest.fixture
-def replaydb(tmp_path):
+def cli(tmp_path):
     return Command(tmp_path)
 
 

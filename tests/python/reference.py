@@ -71,19 +71,19 @@ def assert_rows(batch, expected, rows):
         np.testing.assert_array_equal(batch[name], wanted, err_msg=name, strict=True)
 
 
-def assert_table_holds(replaydb, arrays):
+def assert_table_holds(cli, arrays):
     expected, is_last, can_be_drawn = transitions(arrays)
-    table = replaydb.json("info")["tables"]["default"]
+    table = cli.json("info")["tables"]["default"]
     assert (table["steps"], table["episodes"]) == (len(is_last), is_last.sum())
 
     draws = min(20 * len(is_last), 200_000_000 // arrays["observations"][:1].nbytes // 4)
-    batch = replaydb.sample("--batch-size", draws, "--seed", 0)
+    batch = cli.sample("--batch-size", draws, "--seed", 0)
     assert_rows(batch, expected, batch["ids"])
     assert can_be_drawn[batch["ids"]].all()
     if draws == 20 * len(is_last):
         assert len(set(batch["ids"])) == can_be_drawn.sum()
 
-    slices = replaydb.sample("--slice-length", 5, "--seed", 0, "--batch-size", 64)
+    slices = cli.sample("--slice-length", 5, "--seed", 0, "--batch-size", 64)
     rows = slices["ids"][:, None] + np.arange(5, dtype=np.uint64)
     np.testing.assert_array_equal(slices["step_ids"], rows)
     assert not is_last[rows[:, :-1]].any()

@@ -13,14 +13,14 @@ if "REPLAYDB_D4RL" in os.environ:
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
-def test_samples_match_the_source_before_and_after_a_restore(replaydb, path):
+def test_samples_match_the_source_before_and_after_a_restore(cli, path):
     arrays = read(path)
-    replaydb.run("import", path)
-    assert_table_holds(replaydb, arrays)
+    cli.run("import", path)
+    assert_table_holds(cli, arrays)
 
-    replaydb.run("checkpoint", "create", "once")
-    replaydb.run("import", path, "--again")
-    steps = replaydb.json("info")["tables"]["default"]["steps"]
+    cli.run("checkpoint", "create", "once")
+    cli.run("import", path, "--again")
+    steps = cli.json("info")["tables"]["default"]["steps"]
     assert steps == 2 * len(arrays["observations"])
-    replaydb.run("checkpoint", "restore", "once")
-    assert_table_holds(replaydb, arrays)
+    cli.run("checkpoint", "restore", "once")
+    assert_table_holds(cli, arrays)

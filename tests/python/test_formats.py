@@ -31,97 +31,97 @@ either_container = pytest.mark.parametrize("write", [write_hdf5, write_npz])
     ],
     ids=str,
 )
-def test_hdf5_storage_options(replaydb, tmp_path, options):
+def test_hdf5_storage_options(cli, tmp_path, options):
     arrays = make(rows=3000)
-    replaydb.run("import", write_hdf5(tmp_path / "data.bin", arrays, **options))
-    assert_table_holds(replaydb, arrays)
+    cli.run("import", write_hdf5(tmp_path / "data.bin", arrays, **options))
+    assert_table_holds(cli, arrays)
 
 
 @pytest.mark.parametrize("chunks", [(2500, 3, 7), (999, 40, 40), (1, 40, 40)], ids=str)
-def test_chunks_that_straddle_what_is_decoded_at_once(replaydb, tmp_path, chunks):
+def test_chunks_that_straddle_what_is_decoded_at_once(cli, tmp_path, chunks):
     arrays = make(rows=6000, shape=(40, 40), dtype=np.uint8)
     with h5py.File(tmp_path / "data.h5", "w") as file:
         for key, array in arrays.items():
             shape = chunks[: array.ndim]
             file.create_dataset(key, data=array, chunks=shape, compression=1)
-    replaydb.run("import", "data.h5")
-    assert_table_holds(replaydb, arrays)
+    cli.run("import", "data.h5")
+    assert_table_holds(cli, arrays)
 
 
 @either_container
-def test_every_dtype_in_either_byte_order(replaydb, tmp_path, write):
+def test_every_dtype_in_either_byte_order(cli, tmp_path, write):
     arrays = make()
     for number, dtype in enumerate(DTYPES):
         arrays[f"infos/{number}"] = arrays["observations"].astype(dtype)
-    replaydb.run("import", write(tmp_path / "data", arrays))
-    assert_table_holds(replaydb, arrays)
+    cli.run("import", write(tmp_path / "data", arrays))
+    assert_table_holds(cli, arrays)
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 @pytest.mark.parametrize("order", "CF")
-def test_npz_orders_across_several_waves(replaydb, tmp_path, save, order):
+def test_npz_orders_across_several_waves(cli, tmp_path, save, order):
     arrays = make(rows=9000, shape=(3, 4, 11), dtype=np.float64)
     save(tmp_path / "data.npz", **{k: v.copy(order) for k, v in arrays.items()})
-    replaydb.run("import", "data.npz")
-    assert_table_holds(replaydb, arrays)
+    cli.run("import", "data.npz")
+    assert_table_holds(cli, arrays)
 
 
 @either_container
-def test_numeric_column_flags_and_missing_optional_keys(replaydb, tmp_path, write):
+def test_numeric_column_flags_and_missing_optional_keys(cli, tmp_path, write):
     arrays = make(rows=250)
     del arrays["timeouts"], arrays["next_observations"]
     arrays["terminals"] = arrays["terminals"].astype(np.float32)[:, None]
     arrays["infos"] = np.zeros((250, 0))
-    source = replaydb.json("import", write(tmp_path / "data", arrays))["sources"][0]
+    source = cli.json("import", write(tmp_path / "data", arrays))["sources"][0]
     assert source["casts"] == ["terminated from float32[1] to bool"]
     assert source["ends_unflagged"]
-    assert_table_holds(replaydb, arrays)
+    assert_table_holds(cli, arrays)
 
 
 @either_container
-def test_text_stays_text(replaydb, tmp_path, write):
+def test_text_stays_text(cli, tmp_path, write):
     arrays = make()
     texts = np.array(["", "öffne 🚪", "<b>x</b>\n"] * 100)
     stored = texts.astype(h5py.string_dtype()) if write is write_hdf5 else texts
-    replaydb.run("import", write(tmp_path / "data", {**arrays, "infos/task": stored}))
-    assert_table_holds(replaydb, {**arrays, "infos/task": texts})
+    cli.run("import", write(tmp_path / "data", {**arrays, "infos/task": stored}))
+    assert_table_holds(cli, {**arrays, "infos/task": texts})
 
 
 @either_container
-def test_what_is_not_per_step_is_left_out_and_reported(replaydb, tmp_path, write):
+def test_what_is_not_per_step_is_left_out_and_reported(cli, tmp_path, write):
     arrays = make()
     extras = {
         "metadata/policy/weight": np.zeros(300),
         "returns": np.zeros(4),
         "infos/phase": np.zeros(300, np.complex64),
     }
-    summary = replaydb.json("import", write(tmp_path / "data", arrays | extras))
+    summary = cli.json("import", write(tmp_path / "data", arrays | extras))
     left_out = [entry.split()[0] for entry in summary["sources"][0]["left_out"]]
     assert left_out == ["metadata", "infos/phase", "returns"]
-    assert_table_holds(replaydb, arrays)
+    assert_table_holds(cli, arrays)
 
 
-def test_shuffled_transitions_are_one_step_episodes(replaydb, tmp_path):
+def test_shuffled_transitions_are_one_step_episodes(cli, tmp_path):
     order = np.arange(3000) * 7 % 3000
     arrays = {key: array[order] for key, array in make(rows=3000).items()}
-    summary = replaydb.json("import", write_hdf5(tmp_path / "data", arrays))
+    summary = cli.json("import", write_hdf5(tmp_path / "data", arrays))
     assert summary["episodes"] == 3000
-    batch = replaydb.sample("--batch-size", 10_000)
+    batch = cli.sample("--batch-size", 10_000)
     expected = arrays["next_observations"][batch["ids"]]
     np.testing.assert_array_equal(batch["next_observation"], expected)
 
 
-def test_a_folder_is_read_in_numeric_order_and_later_files_are_cast(replaydb, tmp_path):
+def test_a_folder_is_read_in_numeric_order_and_later_files_are_cast(cli, tmp_path):
     parts = [make(seed=seed) for seed in range(12)]
     (tmp_path / "parts").mkdir()
     (tmp_path / "parts" / "._part-0.npz").write_bytes(b"left by another system")
     for number, part in enumerate(parts):
         wider = {"rewards": part["rewards"].astype(np.float64)} if number else {}
         write_npz(tmp_path / "parts" / f"part-{number}.npz", part | wider)
-    summary = replaydb.json("import", "parts")
+    summary = cli.json("import", "parts")
     assert summary["sources"][11]["casts"] == ["reward from float64 to float32"]
     whole = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
-    assert_table_holds(replaydb, whole)
+    assert_table_holds(cli, whole)
 
 
 @either_container
@@ -139,26 +139,26 @@ def test_a_folder_is_read_in_numeric_order_and_later_files_are_cast(replaydb, tm
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_inconsistent_files_are_refused(replaydb, tmp_path, write, change, cause):
+def test_inconsistent_files_are_refused(cli, tmp_path, write, change, cause):
     arrays = {k: v for k, v in (make() | change).items() if v is not None}
-    message = replaydb.error("import", write(tmp_path / "bad-data", arrays))
+    message = cli.error("import", write(tmp_path / "bad-data", arrays))
     assert "bad-data" in message and cause in message
-    assert not replaydb.db.exists()
+    assert not cli.db.exists()
 
 
 @either_container
 @pytest.mark.parametrize("share", [0.001, 0.3, 0.999])
-def test_cut_off_files_are_refused(replaydb, tmp_path, write, share):
+def test_cut_off_files_are_refused(cli, tmp_path, write, share):
     path = write(tmp_path / "bad-data", make(rows=3000))
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
-    message = replaydb.error("import", path)
+    message = cli.error("import", path)
     assert "bad-data" in message and "cut off" in message
-    assert not replaydb.db.exists()
+    assert not cli.db.exists()
 
 
-def test_pickles_are_never_loaded(replaydb, tmp_path):
+def test_pickles_are_never_loaded(cli, tmp_path):
     objects = np.array([{}] * 300)
     write_npz(tmp_path / "extra.npz", make() | {"infos": objects})
-    assert "pickled" in replaydb.json("import", "extra.npz")["sources"][0]["left_out"][0]
+    assert "pickled" in cli.json("import", "extra.npz")["sources"][0]["left_out"][0]
     write_npz(tmp_path / "needed.npz", make() | {"actions": objects})
-    assert '"actions" is pickled' in replaydb.error("import", "needed.npz")
+    assert '"actions" is pickled' in cli.error("import", "needed.npz")

@@ -24,13 +24,13 @@ def xoshiro256plusplus(a, b, c, d):
         c, d = c ^ shifted, rotate(d, 45)
 
 
-def test_a_seed_gives_the_documented_draws(replaydb, tmp_path):
+def test_a_seed_gives_the_documented_draws(cli, tmp_path):
     seed, batch = 42, 0
     state = [
         scramble(scramble(seed + word * 0x9E3779B97F4A7C15) + scramble(batch))
         for word in [1, 2, 3, 4]
     ]
     words = xoshiro256plusplus(*state)
-    replaydb.run("import", write_hdf5(tmp_path / "data", make(rows=1000)))
-    drawn = replaydb.json("sample", "--seed", seed)["ids"]
+    cli.run("import", write_hdf5(tmp_path / "data", make(rows=1000)))
+    drawn = cli.json("sample", "--seed", seed)["ids"]
     assert drawn == [next(words) * 1000 >> 64 for _ in range(256)]

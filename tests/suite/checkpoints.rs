@@ -136,8 +136,8 @@ fn a_named_sampler_goes_on_after_reopening_with_its_annealed_beta() {
 
     let table = ring(&scratch.open(), 100);
     let sampler = table.sampler(named()).unwrap();
-    assert_eq!((sampler.sample(9).unwrap(), sampler.beta()), (expected, 0.9));
-    assert_eq!(table.sampler(named().beta(0.1)).unwrap().beta(), 0.1);
+    assert_eq!((sampler.sample(9).unwrap(), sampler.beta().unwrap()), (expected, 0.9));
+    assert_eq!(table.sampler(named().beta(0.1)).unwrap().beta().unwrap(), 0.1);
     assert_fails(table.sampler(named().seed(6)), ErrorKind::InvalidInput, &["seed 5", "6"]);
 }
 

@@ -1,0 +1,53 @@
+"""An embedded, transactional, on-disk replay database for reinforcement learning.
+
+Start with `replaydb.open`. The modules `replaydb.gymnasium`, `replaydb.torch`, `replaydb.sb3` and
+`replaydb.torchrl` connect it to those frameworks, and are imported by name.
+"""
+
+from . import _lifetime, _native
+from ._batch import Batch
+from ._errors import (
+    ClosedError,
+    CorruptError,
+    Error,
+    InvalidInputError,
+    LockedError,
+    MissingFileError,
+    NotFoundError,
+    NothingToSampleError,
+    ReadOnlyError,
+    SampleTimeoutError,
+    StorageError,
+)
+from ._native import Batches, Database, Mix, Sampler, Table, mix, open
+from ._records import Checkpoint, Episode, Field, ImportedSource, ImportSummary
+
+__version__ = _native.VERSION
+__all__ = [
+    "Batch",
+    "Batches",
+    "Checkpoint",
+    "ClosedError",
+    "CorruptError",
+    "Database",
+    "Episode",
+    "Error",
+    "Field",
+    "ImportSummary",
+    "ImportedSource",
+    "InvalidInputError",
+    "LockedError",
+    "MissingFileError",
+    "Mix",
+    "NotFoundError",
+    "NothingToSampleError",
+    "ReadOnlyError",
+    "SampleTimeoutError",
+    "Sampler",
+    "StorageError",
+    "Table",
+    "mix",
+    "open",
+]
+
+_lifetime.install_hooks()

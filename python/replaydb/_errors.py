@@ -1,0 +1,45 @@
+import io
+
+
+class Error(Exception):
+    """Any failure of replaydb. The message names the file, the place and the cause."""
+
+
+class InvalidInputError(Error, ValueError):
+    """An argument or a source file is wrong. Nothing was changed."""
+
+
+class NotFoundError(Error, ValueError, LookupError):
+    """A table, checkpoint, episode or step does not exist."""
+
+
+class NothingToSampleError(Error, ValueError):
+    """No step in the table fits the sampler."""
+
+
+class SampleTimeoutError(Error, TimeoutError):
+    """No step that fits the sampler arrived in time."""
+
+
+class ClosedError(Error, ValueError):
+    """The database has been closed, or was opened before this process was forked."""
+
+
+class ReadOnlyError(Error, io.UnsupportedOperation):
+    """The database was opened read-only."""
+
+
+class StorageError(Error, OSError):
+    """A file cannot be read or written."""
+
+
+class MissingFileError(StorageError, FileNotFoundError):
+    """A file or folder does not exist."""
+
+
+class CorruptError(StorageError):
+    """Stored bytes are damaged."""
+
+
+class LockedError(StorageError):
+    """Another process is writing to the database."""

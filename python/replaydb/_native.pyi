@@ -1,0 +1,178 @@
+from collections.abc import Callable, Iterable, Mapping
+from enum import Enum
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, SupportsFloat, SupportsIndex, TypeAlias, final
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from typing_extensions import Buffer, Self
+
+from ._batch import Batch
+from ._records import Checkpoint, Episode, Field, ImportSummary
+
+__all__ = [
+    "VERSION",
+    "Batches",
+    "Database",
+    "Mix",
+    "Sampler",
+    "Table",
+    "close_inherited_files",
+    "mix",
+    "open",
+    "run_command",
+]
+
+_Path: TypeAlias = str | PathLike[str]
+_Count: TypeAlias = SupportsIndex | float
+_Arrays: TypeAlias = Batch[NDArray[Any]]
+
+VERSION: str
+
+def open(
+    path: _Path,
+    *,
+    readonly: bool = False,
+    cache_bytes: _Count | None = None,
+    commit_interval: float | None = 1.0,
+    threads: int | None = None,
+    keep_open: bool = False,
+) -> Database: ...
+def mix(shares: Mapping[Sampler, float]) -> Mix: ...
+def run_command(words: list[str]) -> int: ...
+def close_inherited_files() -> None: ...
+
+@final
+class Database:
+    @property
+    def path(self) -> Path: ...
+    @property
+    def epoch(self) -> int: ...
+    def table(
+        self,
+        name: str = "default",
+        *,
+        capacity: _Count | None = None,
+        schema: Mapping[str, Any] | None = None,
+        on_discontinuity: Literal["error", "split"] | None = None,
+        default_priority: Literal["largest_seen", "largest_live"] | None = None,
+    ) -> Table: ...
+    def tables(self) -> list[Table]: ...
+    def commit(self) -> None: ...
+    def close(self) -> None: ...
+    def checkpoint(
+        self, name: str, state: Buffer = b"", *, keep_last: int | None = None
+    ) -> None: ...
+    def checkpoints(self) -> list[Checkpoint]: ...
+    def delete_checkpoint(self, name: str) -> None: ...
+    def restore(
+        self,
+        name: str | None = None,
+        *,
+        tables: Iterable[str] | None = None,
+        keep_open: bool = False,
+    ) -> bytes: ...
+    def undo_restore(self) -> None: ...
+    def resume(self, *, keep_open: bool = False) -> bytes | None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *_exception: object) -> None: ...
+
+@final
+class Table:
+    @property
+    def database(self) -> Database: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def capacity(self) -> int | None: ...
+    @property
+    def schema(self) -> dict[str, Field] | None: ...
+    @property
+    def num_episodes(self) -> int: ...
+    def __len__(self) -> int: ...
+    def add(
+        self,
+        step: Mapping[str, Any],
+        *,
+        priority: SupportsFloat | None = None,
+        stream: SupportsIndex = 0,
+    ) -> int: ...
+    def extend(
+        self,
+        steps: Mapping[str, Any],
+        *,
+        priorities: ArrayLike | None = None,
+        stream: SupportsIndex = 0,
+    ) -> NDArray[np.uint64]: ...
+    def add_vector(
+        self,
+        steps: Mapping[str, Any],
+        *,
+        autoreset: Literal["next_step", "same_step", "disabled"] | Enum,
+        priorities: ArrayLike | None = None,
+        where: ArrayLike | None = None,
+        first_stream: SupportsIndex = 0,
+    ) -> NDArray[np.uint64]: ...
+    def end_episode(
+        self, stream: SupportsIndex = 0, *, attributes: Mapping[str, Any] | None = None
+    ) -> None: ...
+    def discard_episode(self, stream: SupportsIndex = 0) -> int: ...
+    def clear(self) -> None: ...
+    def import_dataset(
+        self,
+        *sources: _Path,
+        format: str | None = None,
+        threads: int | None = None,
+        again: bool = False,
+        dry_run: bool = False,
+    ) -> ImportSummary: ...
+    def ids(self) -> NDArray[np.uint64]: ...
+    def get(self, ids: ArrayLike, *, fields: Iterable[str] | None = None) -> _Arrays: ...
+    def episode(self, id: SupportsIndex, *, fields: Iterable[str] | None = None) -> _Arrays: ...
+    def episodes(self) -> list[Episode]: ...
+    def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> int: ...
+    def sampler(
+        self,
+        name: str | None = None,
+        *,
+        strategy: Literal["uniform", "prioritized", "shuffled"] = "uniform",
+        seed: SupportsIndex | None = None,
+        alpha: float = 0.6,
+        beta: float = 0.4,
+        epsilon: float = 1e-8,
+        slice_length: int | None = None,
+        slice_by: Literal["start", "episode"] = "start",
+        pad: bool = False,
+        n_step: int | None = None,
+        gamma: float = 0.99,
+        sum_rewards: bool = True,
+        frame_stack: int | None = None,
+        frame_pad: Literal["repeat", "zero"] = "repeat",
+        fields: Iterable[str] | None = None,
+        hindsight: Literal["future", "final", "episode"] | None = None,
+        compute_reward: Callable[[NDArray[Any], NDArray[Any], _Arrays], ArrayLike] | None = None,
+        hindsight_share: float = 0.8,
+        goal_fields: tuple[str, str] = ("observation/achieved_goal", "observation/desired_goal"),
+    ) -> Sampler: ...
+
+@final
+class Sampler:
+    beta: float
+    @property
+    def table(self) -> Table: ...
+    @property
+    def num_eligible(self) -> int: ...
+    def sample(self, n: _Count, *, timeout: float | None = None) -> _Arrays: ...
+    def batches(self, n: _Count, *, prefetch: int = 2, exact: bool = True) -> Batches: ...
+
+@final
+class Mix:
+    def sample(self, n: _Count, *, timeout: float | None = None) -> _Arrays: ...
+    def batches(self, n: _Count, *, prefetch: int = 2, exact: bool = True) -> Batches: ...
+    def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> int: ...
+
+@final
+class Batches:
+    def __iter__(self) -> Self: ...
+    def __next__(self) -> _Arrays: ...

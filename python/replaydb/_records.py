@@ -1,0 +1,64 @@
+"""What the listing calls return."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+
+class Field(NamedTuple):
+    """The type and shape of one step's value."""
+
+    dtype: str
+    """NumPy's name for it, or "bfloat16", "bytes" or "text"."""
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One entry of `Database.checkpoints`."""
+
+    name: str
+    created: datetime
+    state_bytes: int
+    """The length of the trainer's bytes."""
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One entry of `Table.episodes`."""
+
+    id: int
+    length: int
+    """How many of its steps are live."""
+    end: Literal["terminated", "truncated", "cut"] | None
+    """`None` while it is open."""
+    attributes: dict[str, bool | int | float | str | bytes]
+
+
+@dataclass(frozen=True)
+class ImportedSource:
+    """One file of an import. A dry run reads no rows, so it finds no episodes or splits."""
+
+    path: Path
+    format: str
+    skipped: bool
+    """Whether the table already had it."""
+    steps: int
+    episodes: int
+    splits: int
+    """How often an episode was cut because a next observation was not the following row's."""
+    casts: list[str]
+    left_out: list[str]
+
+
+@dataclass(frozen=True)
+class ImportSummary:
+    """What `Table.import_dataset` did, or would do."""
+
+    steps: int
+    episodes: int
+    evicted_steps: int
+    """Steps, old or new, that the table's capacity pushed out."""
+    fields: dict[str, Field]
+    sources: list[ImportedSource]

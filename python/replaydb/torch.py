@@ -1,0 +1,103 @@
+"""Batches for PyTorch's `DataLoader`."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed
+from torch.utils.data import IterableDataset, get_worker_info
+
+from . import Batch, InvalidInputError, Table, open
+
+__all__ = ["ReplayDataset"]
+
+_MAX_WORKERS = 1024
+
+
+class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
+    """Whole batches from a table, for `DataLoader(dataset, batch_size=None)`.
+
+    `source` is a table, or the path of a database that has one named `table`. Each worker opens
+    the file read-only, with a cache of `cache_bytes`, and follows the writer's commits.
+
+    An epoch has `batches` batches over all the workers of one rank, or no end. Each worker, epoch
+    and rank has its own stream, which depends only on `seed`. Epochs count up by themselves, and
+    `set_epoch` sets the next after a restart. `rank` is by default that of `torch.distributed`.
+
+    `timeout` is as for `Sampler.sample`, and the other options are those of `Table.sampler`.
+    """
+
+    def __init__(
+        self,
+        source: Table | str | os.PathLike[str],
+        batch_size: int,
+        *,
+        table: str = "default",
+        batches: int | None = None,
+        seed: int = 0,
+        rank: int | None = None,
+        cache_bytes: int | None = None,
+        timeout: float | None = None,
+        **sampler_options: Any,
+    ) -> None:
+        if isinstance(source, Table):
+            source.database.commit()
+            source, table = source.database.path, source.name
+        self._path, self._table_name = Path(source).absolute(), table
+        self._batch_size, self._batches, self._timeout = batch_size, batches, timeout
+        self._seed, self._rank, self._cache_bytes = seed, rank, cache_bytes
+        self._sampler_options = sampler_options
+        # Each worker counts its own epochs here, where the count outlives it.
+        self._epochs = torch.zeros(_MAX_WORKERS, dtype=torch.int64)
+        self._share_epochs()
+        self._opened: tuple[int, Table] | None = None
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next iteration that of `epoch`."""
+        self._epochs.fill_(epoch)
+
+    def __len__(self) -> int:
+        if self._batches is None:
+            raise TypeError("the dataset has no end; give it a number of batches")
+        return self._batches
+
+    def __iter__(self) -> Iterator[Batch[torch.Tensor]]:
+        info = get_worker_info()
+        worker, workers = (info.id, info.num_workers) if info else (0, 1)
+        if workers > _MAX_WORKERS:
+            raise InvalidInputError(f"there are {workers} workers; the limit is {_MAX_WORKERS}")
+        epoch = int(self._epochs[worker])
+        self._epochs[worker] += 1
+        stream = np.random.SeedSequence(self._seed, spawn_key=(self._own_rank(), epoch, worker))
+        seed = int(stream.generate_state(1, np.uint64)[0])
+        sampler = self._table().sampler(seed=seed, **self._sampler_options)
+        turns = itertools.count() if self._batches is None else range(worker, len(self), workers)
+        return (sampler.sample(self._batch_size, timeout=self._timeout).to_torch() for _ in turns)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned worker is not in the process group, so it is told the rank.
+        return {**self.__dict__, "_opened": None, "_rank": self._own_rank()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._share_epochs()
+
+    def _share_epochs(self) -> None:
+        self._epochs.share_memory_()  # type: ignore[no-untyped-call]
+
+    def _own_rank(self) -> int:
+        if self._rank is not None:
+            return self._rank
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            return torch.distributed.get_rank()
+        return int(os.environ.get("RANK", 0))
+
+    def _table(self) -> Table:
+        if self._opened is None or self._opened[0] != os.getpid():
+            database = open(self._path, readonly=True, cache_bytes=self._cache_bytes)
+            self._opened = os.getpid(), database.table(self._table_name)
+        return self._opened[1]

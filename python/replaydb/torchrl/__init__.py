@@ -1,0 +1,5 @@
+"""A replay buffer for TorchRL's collectors, losses and trainers."""
+
+from ._buffer import ReplayBuffer
+
+__all__ = ["ReplayBuffer"]

@@ -1,0 +1,118 @@
+import os
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import torch
+from torchrl.data import TensorDictReplayBuffer
+from torchrl.data.replay_buffers.utils import pin_memory_output
+
+from .. import InvalidInputError, Table
+from .._buffer_file import BufferFile
+from ._parts import ONE_WRITER, Storage, TableSampler, Writer
+
+
+class ReplayBuffer(TensorDictReplayBuffer):
+    """A `TensorDictReplayBuffer` that keeps its steps and priorities in the database at `path`.
+
+    Steps that the table already has are kept; `empty` removes them. `dumps` and `state_dict` make
+    a checkpoint and hold only its name. `"index"` holds step ids, so a priority that comes back
+    after its step was evicted is skipped.
+
+    capacity, table: the most steps to keep, and the table that has them.
+    strategy, alpha, beta, eps: "uniform", "prioritized" or "shuffled", as for `Table.sampler`.
+    slice_len, slice_by, traj_key: batches of consecutive steps, flat as from `SliceSampler`. As
+        there, uniform slices are by default uniform over episodes.
+    seed: for the draws; by default it comes from PyTorch's generator.
+    device: where batches go.
+    keep_last: each save deletes all but that many of the file's newest checkpoints.
+    open_options: keywords for `replaydb.open`, such as `cache_bytes`.
+
+    Other keywords, such as `batch_size`, `transform` and `priority_key`, go to TorchRL.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        capacity: int | None = None,
+        *,
+        table: str = "default",
+        strategy: Literal["uniform", "prioritized", "shuffled"] = "uniform",
+        alpha: float = 0.6,
+        beta: float = 0.4,
+        eps: float = 1e-8,
+        slice_len: int | None = None,
+        slice_by: Literal["start", "episode"] | None = None,
+        traj_key: str | tuple[str, ...] = ("collector", "traj_ids"),
+        seed: int | None = None,
+        device: torch.device | str | None = None,
+        keep_last: int | None = None,
+        open_options: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        for name in ("sample_unit", "consume_after_n_samples", "dim_extend", "generator"):
+            if options.get(name) is not None:
+                raise InvalidInputError(f"a replaydb buffer does not take {name}")
+        if slice_by is None and slice_len is not None and strategy == "uniform":
+            slice_by = "episode"
+        file = BufferFile(path, table, capacity, keep_last, open_options)
+        sampling: dict[str, Any] = {
+            "strategy": strategy,
+            "alpha": alpha,
+            "beta": float(beta),
+            "epsilon": eps,
+        }
+        sampling |= {"slice_length": slice_len, "slice_by": slice_by}
+        sampler = TableSampler(
+            file, int(torch.randint(2**31, ()) if seed is None else seed), sampling
+        )
+        super().__init__(
+            storage=Storage(file, sampler, None if device is None else torch.device(device)),
+            sampler=sampler,
+            writer=Writer((traj_key,) if isinstance(traj_key, str) else tuple(traj_key)),
+            **{"collate_fn": _unchanged, **options},
+        )
+
+    @property
+    def table(self) -> Table:
+        """The table with the steps, to import into or to read."""
+        file: BufferFile = self.storage.file
+        return file.table
+
+    def share(self, shared: bool = True) -> Any:
+        if shared:
+            raise InvalidInputError(ONE_WRITER)
+        return super().share(False)
+
+    def update_tensordict_priority(self, data: Any) -> None:
+        """Sets the priority of each `data["index"]` to the largest value under `priority_key`."""
+        priority = data.get(self.priority_key, None)
+        if priority is not None and self._sampler.is_prioritized:
+            self.update_priority(data.get("index"), priority)
+
+    @pin_memory_output
+    def _sample(self, batch_size: int) -> tuple[Any, dict[str, Any]]:
+        # One call picks and reads, so that no step is evicted in between.
+        with self._replay_lock:
+            batch = self._sampler.draw(batch_size).to_torch(self._storage.device)
+        data = self._collate_fn(self._storage.tensordict(batch, batch_size))
+        if self._sampler.slice_len is not None:
+            _mark_slices(data, self._sampler.slice_len)
+        if self._transform is not None and len(self._transform):
+            data = self._transform(data)
+        return data, {"index": batch.ids, **self._sampler.info(batch)}
+
+
+def _unchanged(data: Any) -> Any:
+    return data
+
+
+def _mark_slices(data: Any, length: int) -> None:
+    """Losses and recurrent modules find the edges of flat slices by these flags."""
+    for name in ("done", "terminated", "truncated"):
+        if ("next", name) not in data.keys(True):
+            like = data.get(("next", "done"), torch.empty(len(data), 1, device=data.device))
+            data.set(("next", name), torch.zeros_like(like, dtype=torch.bool))
+    data.get(("next", "done"))[length - 1 :: length] = True
+    data.get(("next", "truncated"))[length - 1 :: length] = True
+    if "is_init" in data.keys():
+        data.get("is_init")[::length] = True

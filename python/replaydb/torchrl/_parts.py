@@ -1,0 +1,224 @@
+"""The storage, writer and sampler that TorchRL expects a buffer to have. An index is a step id."""
+
+import json
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torchrl.data.replay_buffers import samplers, storages, writers
+
+from .. import Batch, InvalidInputError, NotFoundError, Sampler
+from .._buffer_file import BufferFile
+from ._fields import Key, to_fields, to_tensordict
+
+_POINTER = "replaydb.json"
+ONE_WRITER = (
+    "only one process can write to a replaydb buffer, so it cannot be shared or pickled; iterate "
+    "over a multi-process collector and extend the buffer with what it yields"
+)
+
+
+class Storage(storages.Storage):
+    """Saves and loads everything, since one checkpoint has the priorities and samplers too."""
+
+    def __init__(
+        self, file: BufferFile, sampler: "TableSampler", device: torch.device | None
+    ) -> None:
+        super().__init__(2**32 - 2 if file.capacity is None else file.capacity)
+        self.file, self.device, self._sampler = file, device, sampler
+        self.write_count: int | None = None
+        self._ids: NDArray[np.uint64] | None = None
+
+    def __len__(self) -> int:
+        return len(self.file.table)
+
+    def note_change(self, write_count: int | None) -> None:
+        self.write_count, self._ids = write_count, None
+        self._bump_mutation_revision()
+
+    def ids(self) -> NDArray[np.uint64]:
+        if self._ids is None or len(self._ids) != len(self):
+            self._ids = self.file.table.ids()
+        return self._ids
+
+    def get(self, index: Any) -> Any:
+        """An int or a slice counts from the oldest step. An array holds ids."""
+        index = index[0] if isinstance(index, tuple) and len(index) == 1 else index
+        ids = np.asarray(self.ids()[index] if isinstance(index, int | slice) else index)
+        ids = self.ids()[ids] if ids.dtype == bool else ids
+        data = self.tensordict(self.file.table.get(ids.ravel()).to_torch(self.device), ids.size)
+        data.set("index", torch.from_numpy(ids.astype(np.int64).ravel()))
+        return data[0] if ids.ndim == 0 else data.reshape(ids.shape)
+
+    def tensordict(self, batch: Batch[Any], rows: int) -> Any:
+        return to_tensordict(batch, rows, self.device)
+
+    def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
+        raise InvalidInputError("steps cannot be overwritten; use add or extend")
+
+    def contains(self, item: Any) -> Any:
+        return torch.from_numpy(np.asarray(np.isin(np.asarray(item), self.ids().view(np.int64))))
+
+    def _empty(self) -> None:
+        self.file.table.clear()
+        self.note_change(self.write_count)
+
+    def state_dict(self) -> dict[str, Any]:
+        state = {"write_count": self.write_count, "sampler": self._sampler.settings()}
+        checkpoint = self.file.save(json.dumps(state).encode())
+        return {"path": str(self.file.path), "checkpoint": checkpoint}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        try:
+            state = json.loads(self.file.load(state_dict["checkpoint"]))
+        except NotFoundError as error:
+            raise NotFoundError(f"{error}; it was saved in {state_dict['path']}") from None
+        self._sampler.take_up(state["sampler"])
+        self.note_change(state["write_count"])
+
+    def dumps(self, path: Path) -> None:
+        Path(path).mkdir(exist_ok=True)
+        # By rename, so that a kill leaves the old pointer or the new one.
+        draft = Path(path, f"{_POINTER}.tmp")
+        with draft.open("w") as file:
+            json.dump(self.state_dict(), file)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(Path(path, _POINTER))
+
+    def loads(self, path: Path) -> None:
+        self.load_state_dict(json.loads(Path(path, _POINTER).read_bytes()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        raise InvalidInputError(ONE_WRITER)
+
+
+class _SavedByTheStorage:
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """The storage's checkpoint has it."""
+
+    def dumps(self, path: Path) -> None:
+        """The storage's checkpoint has it."""
+
+    def loads(self, path: Path) -> None:
+        """The storage's checkpoint has it."""
+
+
+class Writer(_SavedByTheStorage, writers.Writer):
+    _storage: Storage
+
+    def __init__(self, traj_key: Key) -> None:
+        super().__init__()
+        self._traj_key = traj_key
+
+    @property
+    def _write_count(self) -> int:
+        count = self._storage.write_count
+        return len(self._storage) if count is None else count
+
+    def add(self, data: Any) -> Any:
+        """One step of one environment, or of each of a batch of them."""
+        count = self._write_count
+        fields = to_fields(data.reshape(-1), self._traj_key)
+        ids = self._storage.file.table.add_vector(fields, autoreset="disabled")
+        index = self._written(ids, count)
+        return index.reshape(data.batch_size) if data.ndim else int(index)
+
+    def extend(self, data: Any) -> torch.Tensor:
+        """The last batch axis is time, and any before it are environments."""
+        if not data.ndim:
+            raise InvalidInputError("extend needs a batch axis; use add for one step")
+        table, count = self._storage.file.table, self._write_count
+        streams = data.batch_size[:-1].numel()
+        fields = to_fields(data.reshape(streams, data.batch_size[-1]), self._traj_key)
+        ids = [
+            table.extend({name: values[stream] for name, values in fields.items()}, stream=stream)
+            for stream in range(streams)
+        ]
+        return self._written(np.array(ids, np.uint64), count).reshape(data.batch_size)
+
+    def _written(self, ids: NDArray[np.uint64], count_before: int) -> torch.Tensor:
+        self._storage.note_change(count_before + ids.size)
+        return torch.from_numpy(ids.view(np.int64))
+
+    def _empty(self, empty_write_count: bool = True) -> None:
+        self._storage.note_change(0 if empty_write_count else self._write_count)
+
+
+class TableSampler(_SavedByTheStorage, samplers.Sampler):
+    reduction = "max"
+
+    def __init__(self, file: BufferFile, seed: int, options: dict[str, Any]) -> None:
+        self._file, self._seed, self._options = file, seed, options
+        self.slice_len: int | None = options["slice_length"]
+        self.is_prioritized: bool = options["strategy"] == "prioritized"
+
+    @cached_property
+    def _sampler(self) -> Sampler:
+        return self._file.table.sampler(f"torchrl-{self._seed}", seed=self._seed, **self._options)
+
+    def settings(self) -> dict[str, Any]:
+        """The seed names the saved position, which a buffer with another must take up."""
+        return {"seed": self._seed, "alpha": self.alpha, "beta": self._options["beta"]}
+
+    def take_up(self, settings: dict[str, Any]) -> None:
+        self._seed, self._options["beta"] = settings["seed"], settings["beta"]
+        self.alpha = settings["alpha"]
+
+    @property
+    def alpha(self) -> float:
+        return float(self._options["alpha"])
+
+    @alpha.setter
+    def alpha(self, alpha: float) -> None:
+        self._options["alpha"] = float(alpha)
+        self.__dict__.pop("_sampler", None)
+
+    @property
+    def beta(self) -> float:
+        return self._sampler.beta
+
+    @beta.setter
+    def beta(self, beta: float) -> None:
+        self._sampler.beta = float(beta)
+
+    def draw(self, batch_size: int) -> Batch[NDArray[Any]]:
+        """`batch_size` steps with one leading axis, slice after slice."""
+        if self.slice_len is None:
+            return self._sampler.sample(batch_size)
+        if batch_size % self.slice_len:
+            raise InvalidInputError(
+                f"a batch of {batch_size} steps does not divide into slices of {self.slice_len}"
+            )
+        batch = self._sampler.sample(batch_size // self.slice_len)
+        for name, values in batch.items():
+            batch[name] = values.reshape(batch_size, *values.shape[2:])
+        batch.ids = np.asarray(batch.step_ids).ravel()
+        batch.weights = batch.weights.repeat(self.slice_len)
+        return batch
+
+    def info(self, batch: Batch[torch.Tensor]) -> dict[str, Any]:
+        return {"priority_weight": batch.weights} if self.is_prioritized else {}
+
+    def sample(self, storage: Storage, batch_size: int) -> tuple[torch.Tensor, dict[str, Any]]:
+        batch = self.draw(batch_size).to_torch()
+        return batch.ids, self.info(batch)
+
+    def _sampleable_count(self, storage: Storage, batch_size: int) -> int:
+        return self._sampler.num_eligible
+
+    def update_priority(self, index: Any, priority: Any, *, storage: Any = None) -> None:
+        index, priority = torch.as_tensor(index), torch.as_tensor(priority)
+        if priority.numel() > index.numel():
+            priority = priority.reshape(index.numel(), -1).amax(1)
+        self._file.table.update_priorities(index, priority.squeeze())
+
+    def _empty(self) -> None:
+        """Emptying the table has dropped the priorities."""

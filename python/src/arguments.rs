@@ -1,0 +1,125 @@
+//! Arguments other than steps, converted with errors that name them.
+
+use std::time::Duration;
+
+use numpy::{PyArrayDescrMethods, PyArrayDyn, PyArrayMethods, PyUntypedArrayMethods};
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyFloat, PyString};
+
+use crate::errors::{at, invalid};
+use crate::input::to_array;
+
+pub type Object<'py> = Bound<'py, PyAny>;
+
+/// A count. `1e6` is accepted, since that is how buffer sizes are usually written.
+pub fn whole<T: TryFrom<i128>>(name: &str, value: &Object<'_>) -> PyResult<T> {
+    let number = match value.cast::<PyFloat>() {
+        Ok(float) => Some(float.value()).filter(|float| float.fract() == 0.0).map(|f| f as i128),
+        Err(_) => match value.extract::<i64>() {
+            Ok(number) => Some(number.into()),
+            Err(_) => value.extract::<u64>().ok().map(i128::from),
+        },
+    };
+    number.and_then(|number| T::try_from(number).ok()).ok_or_else(|| {
+        let bits = 8 * size_of::<T>();
+        invalid(format!("{name} must be a whole number from 0 to 2^{bits} - 1, not {value:?}"))
+    })
+}
+
+pub fn optional_whole<T: TryFrom<i128>>(
+    name: &str,
+    value: Option<&Object<'_>>,
+) -> PyResult<Option<T>> {
+    value.map(|value| whole(name, value)).transpose()
+}
+
+/// A stream's number.
+#[derive(Clone, Copy)]
+pub struct Stream(pub u32);
+
+impl FromPyObject<'_, '_> for Stream {
+    type Error = PyErr;
+
+    fn extract(value: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        whole("stream", &value).map(Self)
+    }
+}
+
+pub fn seconds(name: &str, value: f64) -> PyResult<Duration> {
+    if value.is_nan() || value < 0.0 {
+        return Err(invalid(format!("{name} must be 0 seconds or more, not {value}")));
+    }
+    Ok(Duration::try_from_secs_f64(value).unwrap_or(Duration::MAX))
+}
+
+pub fn choice<T: Copy>(name: &str, given: &str, choices: &[(&str, T)]) -> PyResult<T> {
+    choices.iter().find(|choice| choice.0 == given).map(|choice| choice.1).ok_or_else(|| {
+        let known: Vec<_> = choices.iter().map(|choice| choice.0).collect();
+        invalid(format!("{name} must be one of {known:?}, not {given:?}"))
+    })
+}
+
+/// Any iterable of names, or a single one.
+pub fn names(name: &str, value: Option<&Object<'_>>) -> PyResult<Option<Vec<String>>> {
+    let Some(value) = value else { return Ok(None) };
+    if value.is_instance_of::<PyString>() {
+        return Ok(Some(vec![value.extract()?]));
+    }
+    let collect = || value.try_iter()?.map(|item| item?.extract()).collect::<PyResult<_>>();
+    collect().map(Some).map_err(|cause| at(value.py(), name, cause))
+}
+
+/// Anything with the buffer protocol. `bytes` is not copied.
+pub fn bytes<'py>(name: &str, value: &Object<'py>) -> PyResult<Bound<'py, PyBytes>> {
+    if let Ok(bytes) = value.cast::<PyBytes>() {
+        return Ok(bytes.clone());
+    }
+    let view = pyo3::types::PyMemoryView::from(value).map_err(|e| at(value.py(), name, e))?;
+    Ok(view.call_method0("tobytes")?.cast_into()?)
+}
+
+/// The elements of anything like an array, in row-major order.
+pub struct Numbers<T> {
+    pub values: Vec<T>,
+    pub rank: usize,
+}
+
+/// `kinds` are the NumPy kinds that may be cast to `T`.
+fn numbers<T: numpy::Element + Copy>(value: &Object<'_>, kinds: &str) -> PyResult<Numbers<T>> {
+    let array = to_array(value)?.array;
+    let (py, rank) = (value.py(), array.ndim());
+    if !kinds.as_bytes().contains(&array.dtype().kind()) && !array.is_empty() {
+        return Err(invalid(format!("they cannot be {}", array.dtype())));
+    }
+    let typed = match array.cast::<PyArrayDyn<T>>() {
+        Ok(typed) if typed.is_c_contiguous() && typed.is_aligned() => typed.clone(),
+        _ => array.call_method1("astype", (numpy::dtype::<T>(py), "C"))?.cast_into()?,
+    };
+    Ok(Numbers { values: typed.to_vec()?, rank })
+}
+
+pub fn ids(value: &Object<'_>) -> PyResult<Numbers<u64>> {
+    let ids = numbers::<u64>(value, "ui").map_err(|cause| at(value.py(), "ids", cause))?;
+    match ids.values.iter().position(|id| id.cast_signed() < 0) {
+        Some(position) => Err(invalid(format!("the id at position {position} is negative"))),
+        None => Ok(ids),
+    }
+}
+
+pub fn floats<T: numpy::Element + Copy>(name: &str, value: &Object<'_>) -> PyResult<Numbers<T>> {
+    let convert = || numbers(&crate::input::widen_bfloat16(value)?, "fuib");
+    convert().map_err(|cause| at(value.py(), name, cause))
+}
+
+/// A single number stands for `count` of them.
+pub fn priorities(value: &Object<'_>, count: usize) -> PyResult<Vec<f32>> {
+    let given = floats("priorities", value)?;
+    Ok(if given.rank == 0 { given.values.repeat(count) } else { given.values })
+}
+
+/// Integers are refused, since they could be meant as indexes.
+pub fn mask(value: &Object<'_>) -> PyResult<Vec<bool>> {
+    let flags =
+        numbers::<u8>(value, "b").map_err(|cause| at(value.py(), "where takes bools", cause))?;
+    Ok(flags.values.into_iter().map(|flag| flag != 0).collect())
+}

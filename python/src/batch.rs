@@ -1,0 +1,97 @@
+//! Hands a batch's memory to NumPy.
+
+use half::{bf16, f16};
+use numpy::ndarray::ArrayD;
+use numpy::{IntoPyArray, PyArray1};
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyBytes, PyDict, PyString, PyTuple, PyType};
+use replaydb::{Array, Batch, DType, Element};
+
+use crate::arguments::Object;
+use crate::errors::{invalid, to_python};
+
+/// Makes a `replaydb.Batch`. What is not set here has its default in the class.
+pub fn to_batch(py: Python<'_>, mut batch: Batch) -> PyResult<Object<'_>> {
+    static CLASS: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    let result = CLASS.import(py, "replaydb._batch", "Batch")?.call0()?.cast_into::<PyDict>()?;
+    let (mut bfloat16_names, mut slice_length) = (Vec::new(), 0);
+    for (name, array) in batch.drain() {
+        let name = PyString::new(py, name);
+        bfloat16_names.extend((array.dtype() == DType::BF16).then(|| name.clone()));
+        slice_length = array.shape().get(1).copied().unwrap_or(0);
+        result.set_item(name, to_numpy(py, array)?)?;
+    }
+    if !bfloat16_names.is_empty() {
+        result.setattr("_bfloat16", PyTuple::new(py, bfloat16_names)?)?;
+    }
+    let samples = batch.len();
+    result.setattr(intern!(py, "ids"), batch.ids.into_pyarray(py))?;
+    result.setattr(intern!(py, "weights"), batch.weights.into_pyarray(py))?;
+    result.setattr(intern!(py, "probabilities"), batch.probabilities.into_pyarray(py))?;
+    if let Some(step_ids) = batch.step_ids {
+        let slices = [samples, step_ids.len().checked_div(samples).unwrap_or(slice_length)];
+        result.setattr(intern!(py, "step_ids"), shaped(py, step_ids, &slices)?)?;
+        if let Some(mask) = batch.mask {
+            result.setattr(intern!(py, "mask"), shaped(py, mask, &slices)?)?;
+        }
+    }
+    if let Some(source) = batch.source {
+        result.setattr(
+            intern!(py, "source"),
+            PyArray1::from_iter(py, source.into_iter().map(i64::from)),
+        )?;
+    }
+    if let Some(relabelled) = batch.relabelled {
+        result.setattr(intern!(py, "relabelled"), relabelled.into_pyarray(py))?;
+    }
+    Ok(result.into_any())
+}
+
+fn to_numpy(py: Python<'_>, array: Array) -> PyResult<Object<'_>> {
+    match array.dtype() {
+        DType::Bool => typed::<bool>(py, array),
+        DType::I8 => typed::<i8>(py, array),
+        DType::I16 => typed::<i16>(py, array),
+        DType::I32 => typed::<i32>(py, array),
+        DType::I64 => typed::<i64>(py, array),
+        DType::U8 => typed::<u8>(py, array),
+        DType::U16 => typed::<u16>(py, array),
+        DType::U32 => typed::<u32>(py, array),
+        DType::U64 => typed::<u64>(py, array),
+        DType::F16 => typed::<f16>(py, array),
+        DType::F32 => typed::<f32>(py, array),
+        DType::F64 => typed::<f64>(py, array),
+        DType::BF16 => {
+            let shape = array.shape().to_vec();
+            let numbers = array.into_vec::<bf16>().map_err(to_python)?;
+            shaped(py, half::vec::HalfFloatVecExt::reinterpret_into(numbers), &shape)
+        }
+        DType::Bytes => objects(py, &array, |item| Ok(PyBytes::new(py, item).into_any())),
+        DType::Text => objects(py, &array, |item| Ok(PyString::from_bytes(py, item)?.into_any())),
+        other => Err(invalid(format!("{other} has no NumPy form"))),
+    }
+}
+
+fn typed<T: Element + numpy::Element>(py: Python<'_>, array: Array) -> PyResult<Object<'_>> {
+    let shape = numpy::IxDyn(array.shape());
+    shaped(py, array.into_vec::<T>().map_err(to_python)?, numpy::ndarray::Dimension::slice(&shape))
+}
+
+fn objects<'py>(
+    py: Python<'py>,
+    array: &Array,
+    convert: impl Fn(&[u8]) -> PyResult<Object<'py>>,
+) -> PyResult<Object<'py>> {
+    let items = array.items().iter().map(|item| convert(item).map(Bound::unbind));
+    shaped(py, items.collect::<PyResult<_>>()?, array.shape())
+}
+
+fn shaped<'py, T: numpy::Element>(
+    py: Python<'py>,
+    elements: Vec<T>,
+    shape: &[usize],
+) -> PyResult<Object<'py>> {
+    Ok(ArrayD::from_shape_vec(shape, elements).map_err(invalid)?.into_pyarray(py).into_any())
+}

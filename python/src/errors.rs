@@ -1,0 +1,68 @@
+//! From the library's errors to the classes in `replaydb/_errors.py`.
+
+use std::error::Error as _;
+use std::fmt::Display;
+
+use pyo3::marker::Ungil;
+use pyo3::prelude::*;
+use pyo3::types::PyType;
+use replaydb::{Error, ErrorKind};
+
+/// Calls the library without the GIL. Even a short call may wait for a lock or for the disk.
+#[inline]
+pub fn call<T: Send>(
+    py: Python<'_>,
+    work: impl FnOnce() -> replaydb::Result<T> + Ungil + Send,
+) -> PyResult<T> {
+    py.detach(work).map_err(to_python)
+}
+
+#[cold]
+pub fn to_python(error: Error) -> PyErr {
+    if let Some(raised) = error.source().and_then(|cause| cause.downcast_ref::<PyErr>()) {
+        return Python::attach(|py| raised.clone_ref(py));
+    }
+    let class = match error.kind() {
+        ErrorKind::InvalidInput => "InvalidInputError",
+        ErrorKind::NotFound => "NotFoundError",
+        ErrorKind::Io | ErrorKind::Unsupported => "StorageError",
+        ErrorKind::Corrupt => "CorruptError",
+        ErrorKind::Locked => "LockedError",
+        ErrorKind::ReadOnly => "ReadOnlyError",
+        ErrorKind::Closed => "ClosedError",
+        ErrorKind::NothingToSample => "NothingToSampleError",
+        ErrorKind::TimedOut => "SampleTimeoutError",
+        _ => "Error",
+    };
+    raise(class, error)
+}
+
+/// As [`to_python`], for a call in which only a file can be missing.
+pub fn about_files(error: Error) -> PyErr {
+    match error.kind() {
+        ErrorKind::NotFound => raise("MissingFileError", error),
+        _ => to_python(error),
+    }
+}
+
+#[cold]
+pub fn invalid(message: impl Display) -> PyErr {
+    raise("InvalidInputError", message)
+}
+
+/// Names the argument or field that could not be converted. Interrupts pass through.
+#[cold]
+pub fn at(py: Python<'_>, place: impl Display, cause: PyErr) -> PyErr {
+    if !cause.is_instance_of::<pyo3::exceptions::PyException>(py) {
+        return cause;
+    }
+    invalid(format!("{place}: {}", cause.value(py)))
+}
+
+fn raise(class: &str, message: impl Display) -> PyErr {
+    Python::attach(|py| {
+        let class = py.import("replaydb._errors")?.getattr(class)?.cast_into::<PyType>()?;
+        Ok(PyErr::from_type(class, message.to_string()))
+    })
+    .unwrap_or_else(|failure| failure)
+}

@@ -1,0 +1,45 @@
+//! `replaydb._native`: converts arguments, calls the library without the GIL, converts results.
+//!
+//! The doc comments of the classes and functions are their Python docstrings.
+
+mod arguments;
+mod batch;
+mod database;
+mod errors;
+mod import;
+mod input;
+mod sampler;
+mod sampler_options;
+mod schema;
+mod table;
+
+use std::ffi::OsString;
+
+use pyo3::prelude::*;
+
+/// Runs the `replaydb` command.
+#[pyfunction]
+fn run_command(py: Python<'_>, words: Vec<OsString>) -> u8 {
+    py.detach(|| replaydb_cli::run(words))
+}
+
+/// Lets go of the files of the databases that a forked child has inherited.
+#[pyfunction]
+fn close_inherited_files() {
+    replaydb::close_inherited_files();
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::database::{Database, open};
+    #[pymodule_export]
+    use super::sampler::{Batches, Mix, Sampler, mix};
+    #[pymodule_export]
+    use super::table::Table;
+    #[pymodule_export]
+    use super::{close_inherited_files, run_command};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

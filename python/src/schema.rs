@@ -1,0 +1,108 @@
+//! Schemas and episode attributes, both ways.
+
+use numpy::PyArrayDescr;
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyMapping, PyString, PyTuple};
+use replaydb::{Attribute, Attributes, DType, Field, Schema};
+
+use crate::arguments::{Object, whole};
+use crate::errors::{at, invalid, to_python};
+use crate::input::dtype_of;
+
+/// One of the small result classes in `replaydb/_records.py`.
+pub fn record<'py>(py: Python<'py>, class: &str) -> PyResult<Object<'py>> {
+    py.import("replaydb._records")?.getattr(class)
+}
+
+fn entries<'py>(name: &str, mapping: &Object<'py>) -> PyResult<Vec<(String, Object<'py>)>> {
+    let items = || mapping.cast::<PyMapping>()?.items()?.extract();
+    items()
+        .map_err(|cause| at(mapping.py(), format_args!("{name} must map names to values"), cause))
+}
+
+pub fn schema_from(mapping: &Object<'_>) -> PyResult<Schema> {
+    let field = |(name, given): (String, Object)| {
+        let place = format_args!("field {name:?} needs a dtype, or a dtype and a shape");
+        let (dtype, shape) =
+            dtype_and_shape(&given).map_err(|cause| at(given.py(), place, cause))?;
+        Ok(Field::new(name, dtype, &shape))
+    };
+    let fields: PyResult<Vec<_>> = entries("schema", mapping)?.into_iter().map(field).collect();
+    Schema::new(fields?).map_err(to_python)
+}
+
+fn dtype_and_shape(given: &Object<'_>) -> PyResult<(DType, Vec<usize>)> {
+    let (dtype, shape) = if given.is_instance_of::<PyDict>() {
+        (given.get_item("dtype")?, given.get_item("shape")?)
+    } else if given.is_instance_of::<PyTuple>() {
+        given.extract()?
+    } else {
+        return Ok((dtype_from(given)?, Vec::new()));
+    };
+    let sides = shape.try_iter()?.map(|side| whole("a side", &side?));
+    Ok((dtype_from(&dtype)?, sides.collect::<PyResult<_>>()?))
+}
+
+fn dtype_from(given: &Object<'_>) -> PyResult<DType> {
+    let py = given.py();
+    match given.extract::<&str>().ok().and_then(DType::from_name) {
+        Some(dtype) => Ok(dtype),
+        None if given.is(py.get_type::<PyString>()) => Ok(DType::Text),
+        None if given.is(py.get_type::<PyBytes>()) => Ok(DType::Bytes),
+        None if given.is_none() => Err(invalid("None is not a dtype")),
+        None => dtype_of(&PyArrayDescr::new(py, given)?),
+    }
+}
+
+pub fn to_fields<'py>(py: Python<'py>, schema: &Schema) -> PyResult<Bound<'py, PyDict>> {
+    let (fields, class) = (PyDict::new(py), record(py, "Field")?);
+    for field in schema.fields() {
+        let shape = PyTuple::new(py, field.shape())?;
+        fields.set_item(field.name(), class.call1((field.dtype().name(), shape))?)?;
+    }
+    Ok(fields)
+}
+
+pub fn attributes_from(mapping: &Object<'_>) -> PyResult<Attributes> {
+    let entry = |(name, value): (String, Object)| match attribute_from(&value) {
+        Ok(attribute) => Ok((name, attribute)),
+        Err(cause) => Err(at(value.py(), format_args!("attribute {name:?}"), cause)),
+    };
+    entries("attributes", mapping)?.into_iter().map(entry).collect()
+}
+
+fn attribute_from(given: &Object<'_>) -> PyResult<Attribute> {
+    // NumPy's and PyTorch's scalars.
+    let value = &if given.hasattr("item")? { given.call_method0("item")? } else { given.clone() };
+    Ok(if value.is_instance_of::<PyBool>() {
+        Attribute::Bool(value.extract()?)
+    } else if value.is_instance_of::<PyInt>() {
+        Attribute::Int(value.extract()?)
+    } else if value.is_instance_of::<PyFloat>() {
+        Attribute::Float(value.extract()?)
+    } else if value.is_instance_of::<PyString>() {
+        Attribute::Text(value.extract()?)
+    } else if let Ok(bytes) = value.cast::<PyBytes>() {
+        Attribute::Bytes(bytes.as_bytes().to_vec())
+    } else {
+        let kind = value.get_type().name()?;
+        return Err(invalid(format!("it is a {kind}, not a bool, number, text or bytes")));
+    })
+}
+
+pub fn to_attributes(py: Python<'_>, attributes: Attributes) -> PyResult<Bound<'_, PyDict>> {
+    let dict = PyDict::new(py);
+    for (name, attribute) in attributes {
+        let value = match attribute {
+            Attribute::Bool(value) => value.into_bound_py_any(py),
+            Attribute::Int(value) => value.into_bound_py_any(py),
+            Attribute::Float(value) => value.into_bound_py_any(py),
+            Attribute::Text(value) => value.into_bound_py_any(py),
+            Attribute::Bytes(value) => value.into_bound_py_any(py),
+            _ => Err(invalid(format!("attribute {name:?} has no Python form"))),
+        };
+        dict.set_item(name, value?)?;
+    }
+    Ok(dict)
+}

@@ -1,0 +1,280 @@
+use std::ops::Range;
+use std::path::PathBuf;
+
+use numpy::{IntoPyArray, PyArray1};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use replaydb::{Autoreset, EndReason, EpisodeInfo, Import, Step, Steps};
+
+use crate::arguments::{self, Object, Stream, choice, optional_whole, whole};
+use crate::batch::to_batch;
+use crate::database::Database;
+use crate::errors::{call, invalid};
+use crate::input::Fields;
+use crate::sampler::Sampler;
+use crate::schema::{attributes_from, record, to_attributes, to_fields};
+use crate::{import, sampler_options};
+
+type Ids<'py> = Bound<'py, PyArray1<u64>>;
+
+/// Steps that share a schema, a capacity and a set of priorities, from `Database.table`.
+///
+/// Any thread may write, sample or update at any time. A write is visible to samplers at once, and
+/// durable at the next commit. `len(table)` is the number of live steps.
+#[pyclass(frozen, module = "replaydb")]
+pub struct Table {
+    pub inner: replaydb::Table,
+    /// The database that it belongs to.
+    #[pyo3(get)]
+    pub database: Py<Database>,
+}
+
+#[pymethods]
+impl Table {
+    /// The table's name.
+    #[getter]
+    fn name(&self) -> &str {
+        self.inner.name()
+    }
+
+    /// The most steps that it keeps, or `None`.
+    #[getter]
+    fn capacity(&self) -> Option<u64> {
+        self.inner.capacity()
+    }
+
+    /// Each field's dtype and shape, or `None` before the first write.
+    #[getter]
+    fn schema<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
+        call(py, || self.inner.schema())?.map(|schema| to_fields(py, &schema)).transpose()
+    }
+
+    /// The number of episodes that have a live step.
+    #[getter]
+    fn num_episodes(&self, py: Python<'_>) -> PyResult<u64> {
+        call(py, || self.inner.num_episodes())
+    }
+
+    fn __len__(&self, py: Python<'_>) -> PyResult<usize> {
+        Ok(call(py, || self.inner.len())? as usize)
+    }
+
+    /// Writes one step and returns its id. The first write sets the schema.
+    ///
+    /// Values are scalars, lists, arrays, tensors, text, bytes, or mappings of these, whose names
+    /// are joined with "/". Give each environment its own `stream`. If it fails, nothing changes.
+    #[pyo3(signature = (step, *, priority = None, stream = Stream(0)),
+        text_signature = "($self, step, *, priority=None, stream=0)")]
+    fn add(&self, step: &Object<'_>, priority: Option<f32>, stream: Stream) -> PyResult<u64> {
+        let fields = Fields::new(step, false)?;
+        let mut all = fields.values().fold(Step::new(), |all, (name, value)| all.with(name, value));
+        if let Some(priority) = priority {
+            all = all.priority(priority);
+        }
+        call(step.py(), || self.inner.add(&all.stream(stream.0)))
+    }
+
+    /// Writes consecutive steps, all or none, and returns their ids. The leading axis is time.
+    #[pyo3(signature = (steps, *, priorities = None, stream = Stream(0)),
+        text_signature = "($self, steps, *, priorities=None, stream=0)")]
+    fn extend<'py>(
+        &self,
+        steps: &Object<'py>,
+        priorities: Option<&Object<'_>>,
+        stream: Stream,
+    ) -> PyResult<Ids<'py>> {
+        write(steps, priorities, stream, |steps| self.inner.extend(steps))
+    }
+
+    /// Writes one step of a vector environment, and returns the ids of the rows that were stored.
+    /// Row i goes to stream `first_stream + i`. Rows whose `where` is false are left out.
+    ///
+    /// `autoreset` is one of Gymnasium's modes. "next_step" drops the filler row after each end;
+    /// after resetting an environment by hand, call `end_episode` so that none is expected. With
+    /// "same_step" or "disabled" every row is a real step, and an ending row must carry the true
+    /// final observation.
+    #[pyo3(signature = (
+        steps, *, autoreset, priorities = None, r#where = None, first_stream = Stream(0)
+    ), text_signature = "($self, steps, *, autoreset, priorities=None, where=None, first_stream=0)")]
+    fn add_vector<'py>(
+        &self,
+        steps: &Object<'py>,
+        autoreset: &Object<'_>,
+        priorities: Option<&Object<'_>>,
+        r#where: Option<&Object<'_>>,
+        first_stream: Stream,
+    ) -> PyResult<Ids<'py>> {
+        // Gymnasium's own enum has the same names, in capitals.
+        let mode = match autoreset.extract::<String>() {
+            Ok(mode) => mode,
+            Err(_) => autoreset
+                .getattr_opt("name")?
+                .unwrap_or(autoreset.clone())
+                .to_string()
+                .to_lowercase(),
+        };
+        let modes = [
+            ("next_step", Autoreset::NextStep),
+            ("same_step", Autoreset::SameStep),
+            ("disabled", Autoreset::Disabled),
+        ];
+        let mode = choice("autoreset", &mode, &modes)?;
+        let mask = r#where.map(arguments::mask).transpose()?;
+        write(steps, priorities, first_stream, |steps| {
+            self.inner.add_vector(steps, mode, mask.as_deref())
+        })
+    }
+
+    /// Cuts the stream's open episode, if it has one.
+    ///
+    /// `attributes` are added to that episode or, if a flag has already ended it, to the stream's
+    /// last one. Without them, the call also says that the environment has been reset.
+    #[pyo3(signature = (stream = Stream(0), *, attributes = None),
+        text_signature = "($self, stream=0, *, attributes=None)")]
+    fn end_episode(
+        &self,
+        py: Python<'_>,
+        stream: Stream,
+        attributes: Option<&Object<'_>>,
+    ) -> PyResult<()> {
+        let attributes = attributes.map(attributes_from).transpose()?;
+        call(py, || self.inner.end_episode(stream.0, attributes.as_ref()))
+    }
+
+    /// Removes the stream's open episode, if it has one, and returns how many steps that was.
+    #[pyo3(signature = (stream = Stream(0)), text_signature = "($self, stream=0)")]
+    fn discard_episode(&self, py: Python<'_>, stream: Stream) -> PyResult<u64> {
+        call(py, || self.inner.discard_episode(stream.0))
+    }
+
+    /// Removes every step. The schema and the samplers stay, and checkpoints keep what they hold.
+    fn clear(&self, py: Python<'_>) -> PyResult<()> {
+        call(py, || self.inner.clear())
+    }
+
+    /// Adds the steps of dataset files or folders, all or none, as `replaydb import` does.
+    ///
+    /// A source that is already in the table is skipped with a warning, unless `again` is set.
+    /// After Ctrl-C or a kill, the same import goes on where it was. A `dry_run` changes nothing.
+    #[pyo3(signature = (*sources, format = None, threads = None, again = false, dry_run = false))]
+    fn import_dataset<'py>(
+        &self,
+        py: Python<'py>,
+        sources: Vec<PathBuf>,
+        format: Option<&str>,
+        threads: Option<&Object<'_>>,
+        again: bool,
+        dry_run: bool,
+    ) -> PyResult<Object<'py>> {
+        let mut import = Import::new(sources).again(again);
+        if let Some(format) = format {
+            import = import.format(format);
+        }
+        if let Some(threads) = optional_whole("threads", threads)? {
+            import = import.threads(threads);
+        }
+        import::report(py, &import::run(py, &self.inner, import, dry_run)?)
+    }
+
+    /// The ids of the live steps, oldest first.
+    fn ids<'py>(&self, py: Python<'py>) -> PyResult<Ids<'py>> {
+        Ok(call(py, || self.inner.ids())?.into_pyarray(py))
+    }
+
+    /// The stored fields of live steps, or only `fields`, with `next_<field>` if writes gave it.
+    #[pyo3(signature = (ids, *, fields = None))]
+    fn get<'py>(&self, ids: &Object<'py>, fields: Option<&Object<'_>>) -> PyResult<Object<'py>> {
+        let given = arguments::ids(ids)?;
+        if given.rank > 1 {
+            return Err(invalid(format!("ids must have one axis, not {}", given.rank)));
+        }
+        read(ids.py(), fields, |fields| self.inner.get(&given.values, fields))
+    }
+
+    /// An episode's live steps in order, as `get` returns them.
+    #[pyo3(signature = (id, *, fields = None))]
+    fn episode<'py>(&self, id: &Object<'py>, fields: Option<&Object<'_>>) -> PyResult<Object<'py>> {
+        let number = whole("id", id)?;
+        read(id.py(), fields, |fields| self.inner.episode(number, fields))
+    }
+
+    /// The episodes that have a live step, in the order in which they began.
+    fn episodes<'py>(&self, py: Python<'py>) -> PyResult<Vec<Object<'py>>> {
+        let class = record(py, "Episode")?;
+        let entry = |info: EpisodeInfo| {
+            let end = info.end.map(|end| match end {
+                EndReason::Terminated => "terminated",
+                EndReason::Truncated => "truncated",
+                _ => "cut",
+            });
+            class.call1((info.id, info.len, end, to_attributes(py, info.attributes)?))
+        };
+        call(py, || self.inner.episodes())?.into_iter().map(entry).collect()
+    }
+
+    /// Sets priorities, one for each id or one for all, and returns how many of the ids were live.
+    /// A priority that is NaN, infinite or negative refuses the whole call.
+    fn update_priorities(&self, ids: &Object<'_>, priorities: &Object<'_>) -> PyResult<usize> {
+        let steps = arguments::ids(ids)?.values;
+        let priorities = arguments::priorities(priorities, steps.len())?;
+        call(ids.py(), || self.inner.update_priorities(&steps, &priorities))
+    }
+
+    /// Makes a sampler. One with a `name` is saved with commits and checkpoints, and when asked
+    /// for again goes on where it was.
+    ///
+    /// strategy: "uniform", "prioritized" or "shuffled" (each step once a round).
+    /// seed: makes the draws repeatable.
+    /// alpha=0.6, beta=0.4, epsilon=1e-8: a step's mass is `(priority + epsilon) ** alpha`, and its
+    ///     weight `(mass / least positive mass) ** -beta`.
+    /// slice_length, slice_by="start" or "episode", pad=False: arrays of `(n, length, ...)` within
+    ///     one episode. Short episodes are skipped, or padded and masked.
+    /// n_step, gamma=0.99, sum_rewards=True: `reward` is the discounted sum over the m steps left,
+    ///     at most n, and `discount` is `gamma ** m`, or 0 if terminated. Unsummed, `reward` is
+    ///     `(n, n_step)` with a `reward_mask`.
+    /// frame_stack, frame_pad="repeat" or "zero": observations of `(n, depth, ...)`, oldest first.
+    /// fields: only these arrays are decoded and returned.
+    /// hindsight="future", "final" or "episode", compute_reward, hindsight_share=0.8, goal_fields:
+    ///     relabels goals. `compute_reward(achieved, desired, rows)` gives the new rewards.
+    #[pyo3(signature = (name = None, **options))]
+    fn sampler(
+        this: Bound<'_, Self>,
+        name: Option<&str>,
+        options: Option<&Bound<'_, PyDict>>,
+    ) -> PyResult<Sampler> {
+        let (options, table) = (sampler_options::parse(name, options)?, &this.get().inner);
+        Ok(Sampler { inner: call(this.py(), || table.sampler(options))?, table: this.unbind() })
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<replaydb.Table {:?} of {:?}>", self.inner.name(), self.database.get().path)
+    }
+}
+
+fn write<'py>(
+    steps: &Object<'py>,
+    priorities: Option<&Object<'_>>,
+    stream: Stream,
+    store: impl FnOnce(&Steps<'_>) -> replaydb::Result<Range<u64>> + Send,
+) -> PyResult<Ids<'py>> {
+    let fields = Fields::new(steps, true)?;
+    let priorities =
+        priorities.map(|given| arguments::priorities(given, fields.rows())).transpose()?;
+    let mut all = fields.values().fold(Steps::new(), |all, (name, value)| all.with(name, value));
+    if let Some(priorities) = &priorities {
+        all = all.priorities(priorities);
+    }
+    let ids: Vec<u64> = call(steps.py(), || Ok(store(&all.stream(stream.0))?.collect()))?;
+    Ok(ids.into_pyarray(steps.py()))
+}
+
+fn read<'py>(
+    py: Python<'py>,
+    fields: Option<&Object<'_>>,
+    load: impl FnOnce(Option<&[&str]>) -> replaydb::Result<replaydb::Batch> + Send,
+) -> PyResult<Object<'py>> {
+    let names = arguments::names("fields", fields)?;
+    let names: Option<Vec<&str>> =
+        names.as_ref().map(|all| all.iter().map(String::as_str).collect());
+    to_batch(py, call(py, || load(names.as_deref()))?)
+}

@@ -1,0 +1,93 @@
+//! What a fork does to open databases.
+//!
+//! A child gets a copy of every handle, but none of the threads, and any lock may be stuck. Even
+//! dropping a handle would write to the parent's file and release its locks. So inherited handles
+//! refuse every call and are leaked.
+
+use std::fs::File;
+use std::sync::OnceLock;
+
+use parking_lot::Mutex;
+
+/// The process in which something was made.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Origin(forkguard::Guard);
+
+impl Origin {
+    /// Whether this is a forked child of that process. It costs no system call.
+    #[inline]
+    pub fn is_ancestor(&self) -> bool {
+        self.0.clone().detected_fork()
+    }
+}
+
+/// A static of which each forked child gets a fresh one.
+pub(crate) struct PerProcess<T>(OnceLock<Box<Generation<T>>>);
+
+struct Generation<T> {
+    origin: Origin,
+    value: T,
+    child: PerProcess<T>,
+}
+
+impl<T: Default> PerProcess<T> {
+    pub const fn new() -> Self {
+        Self(OnceLock::new())
+    }
+
+    pub fn get(&self) -> &T {
+        let generation = self.0.get_or_init(|| {
+            let (origin, value) = Default::default();
+            Box::new(Generation { origin, value, child: Self::new() })
+        });
+        if generation.origin.is_ancestor() { generation.child.get() } else { &generation.value }
+    }
+
+    fn inherited(&self) -> impl Iterator<Item = &T> {
+        let generations = std::iter::successors(self.0.get(), |parent| parent.child.0.get());
+        generations.filter(|g| g.origin.is_ancestor()).map(|g| &g.value)
+    }
+}
+
+static DESCRIPTORS: PerProcess<Mutex<Vec<Descriptor>>> = PerProcess::new();
+
+/// The number of an open file that holds locks.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Descriptor(i32);
+
+impl Descriptor {
+    pub fn of(file: &File) -> Self {
+        #[cfg(unix)]
+        return Self(std::os::fd::AsRawFd::as_raw_fd(file));
+        #[cfg(not(unix))]
+        return Self(-1);
+    }
+
+    /// The result must be dropped before the file is closed, since its number is then reused.
+    pub fn close_in_children(self) -> ClosedInChildren {
+        DESCRIPTORS.get().lock().push(self);
+        ClosedInChildren(self)
+    }
+}
+
+pub(crate) struct ClosedInChildren(Descriptor);
+
+impl Drop for ClosedInChildren {
+    fn drop(&mut self) {
+        DESCRIPTORS.get().lock().retain(|&descriptor| descriptor != self.0);
+    }
+}
+
+/// Lets go of the files of the databases that this process inherited. Call it first thing in a
+/// forked child.
+///
+/// Otherwise a child that outlives a killed parent keeps the parent's files locked.
+pub fn close_inherited_files() {
+    for mut descriptors in DESCRIPTORS.inherited().filter_map(Mutex::try_lock) {
+        for Descriptor(_number) in descriptors.drain(..) {
+            // Its `File` is leaked, so nothing uses or closes the number again.
+            #[cfg(unix)]
+            let _ = nix::unistd::close(_number);
+        }
+    }
+}
