@@ -1,6 +1,3 @@
-"""These tests run the built command on files that h5py and NumPy wrote, and read its output
-with NumPy."""
-
 import json
 import os
 import subprocess
@@ -8,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
+import replaydb
 
 ROOT = Path(__file__).parents[2]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).absolute()
@@ -52,3 +51,14 @@ def cli(tmp_path):
 @pytest.fixture
 def datasets():
     return ROOT / "datasets"
+
+
+@pytest.fixture
+def db(tmp_path):
+    with replaydb.open(tmp_path / "test.replay", commit_interval=None) as database:
+        yield database
+
+
+@pytest.fixture
+def table(db):
+    return db.table()

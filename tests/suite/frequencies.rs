@@ -8,7 +8,7 @@ use crate::support::*;
 
 /// Pearson's test, failing about one time in a million either way for a right sampler.
 #[track_caller]
-fn assert_distributed_as(draws: &[u64], masses: impl IntoIterator<Item = (u64, f64)>) {
+pub fn assert_distributed_as(draws: &[u64], masses: impl IntoIterator<Item = (u64, f64)>) {
     let masses: BTreeMap<u64, f64> = masses.into_iter().collect();
     let mut counts: BTreeMap<u64, f64> = masses.keys().map(|&id| (id, 0.0)).collect();
     draws.iter().for_each(|id| *counts.get_mut(id).unwrap() += 1.0);

@@ -9,6 +9,7 @@ mod damage;
 mod fields;
 mod frequencies;
 mod golden;
+mod hindsight;
 mod import;
 mod mix;
 mod model;

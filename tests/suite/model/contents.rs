@@ -1,6 +1,6 @@
 //! What the steps hold: a frame, a vector and a text, so that each kind of column is used.
 
-use replaydb::{Batch, Steps, Table, Value};
+use replaydb::{Batch, Steps, Value};
 
 use super::plain::Step;
 use crate::support::noise;
@@ -42,7 +42,8 @@ pub const CURRENT: [&str; 3] = ["observation/frame", "observation/vector", "obse
 pub const NEXT: [&str; 3] =
     ["next_observation/frame", "next_observation/vector", "next_observation/text"];
 
-pub fn write(table: &Table, stream: u32, steps: &[Step]) -> std::ops::Range<u64> {
+/// Passes the steps to `store` as the library takes them.
+pub fn write<T>(stream: u32, steps: &[Step], store: impl FnOnce(&Steps<'_>) -> T) -> T {
     let current = Observations::of(steps.iter().map(|step| Some(step.observation)));
     let next = Observations::of(steps.iter().map(|step| step.next));
     let rewards: Vec<f32> = steps.iter().map(|step| step.reward).collect();
@@ -59,7 +60,7 @@ pub fn write(table: &Table, stream: u32, steps: &[Step]) -> std::ops::Range<u64>
     if !priorities[0].is_nan() {
         write = write.priorities(&priorities);
     }
-    table.extend(&write).unwrap()
+    store(&write)
 }
 
 #[track_caller]

@@ -5,12 +5,13 @@
 mod contents;
 mod expect;
 mod plain;
+mod writes;
 
 use std::collections::BTreeMap;
 use std::fs;
 
 use expect::{Kind, assert_same_contents};
-use plain::{Model, Step};
+use plain::Model;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{RngExt, SeedableRng};
@@ -131,34 +132,6 @@ impl Run {
         }
     }
 
-    fn write(&mut self) {
-        let stream = self.random.random_range(0..STREAMS);
-        let len = if self.random.random() { 1 } else { self.random.random_range(1..120) };
-        let (has_next, has_priorities) = (self.random.random_bool(0.8), self.random.random());
-        let mut announced = self.model.announced(stream);
-        let mut steps = Vec::new();
-        for _ in 0..len {
-            let ends = self.random.random_bool(self.end_chance);
-            let flags = if ends { self.random.random_range(1..4) } else { 0 };
-            let continues = self.random.random_bool(0.99);
-            let step = Step {
-                observation: announced.filter(|_| continues).unwrap_or(self.random.random()),
-                next: has_next.then(|| self.random.random()),
-                reward: self.random.random_range(-8..8) as f32,
-                terminated: flags & 1 != 0,
-                truncated: flags & 2 != 0,
-                priority: if has_priorities { self.priority() } else { f32::NAN },
-                episode: 0,
-                is_live: true,
-            };
-            announced = step.next.filter(|_| !ends);
-            steps.push(step);
-        }
-        let first = self.model.steps.len() as u64;
-        assert_eq!(contents::write(self.table(), stream, &steps), first..first + len);
-        self.model.write(stream, &steps);
-    }
-
     fn update_priorities(&mut self) {
         let head = self.model.steps.len() as u64;
         let near_the_live = head.saturating_sub(self.capacity as u64 + 20)..head + 3;
@@ -228,12 +201,18 @@ impl Run {
     fn step(&mut self) {
         let stream = self.random.random_range(0..STREAMS);
         match self.random.random_range(0..100) {
-            0..42 => self.write(),
+            0..29 => self.extend(),
+            29..41 => (0..self.random.random_range(1..8)).for_each(|_| self.add_vector()),
+            41..42 => {
+                self.table().clear().unwrap();
+                self.model.clear();
+            }
             42..52 => self.update_priorities(),
             52..62 => drop(self.sample()),
             62..65 => {
                 self.table().end_episode(stream, None).unwrap();
                 self.model.cut(stream);
+                self.model.fillers_due.remove(&stream);
             }
             65..68 => {
                 let label: i64 = self.random.random();

@@ -1,6 +1,6 @@
 //! A table as plainly as it can be written: a list of every step ever added, searched in full.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use replaydb::EndReason;
 
@@ -31,6 +31,7 @@ pub struct Model {
     pub episodes: Vec<Episode>,
     /// Each stream's latest episode.
     latest: BTreeMap<u32, usize>,
+    pub fillers_due: BTreeSet<u32>,
     capacity: usize,
     largest_priority: f32,
     pub next_was_given: bool,
@@ -38,8 +39,16 @@ pub struct Model {
 
 impl Model {
     pub fn new(capacity: usize) -> Self {
-        let (steps, episodes, latest) = Default::default();
-        Self { steps, episodes, latest, capacity, largest_priority: 1.0, next_was_given: false }
+        let (steps, episodes, latest, fillers_due) = Default::default();
+        Self {
+            steps,
+            episodes,
+            latest,
+            fillers_due,
+            capacity,
+            largest_priority: 1.0,
+            next_was_given: false,
+        }
     }
 
     pub fn live(&self) -> Vec<usize> {
@@ -61,6 +70,7 @@ impl Model {
 
     /// `steps` have their priorities, or NaN for the default.
     pub fn write(&mut self, stream: u32, steps: &[Step]) {
+        self.fillers_due.remove(&stream);
         for step in steps {
             if self.announced(stream).is_some_and(|next| next != step.observation) {
                 self.cut(stream);
@@ -94,6 +104,13 @@ impl Model {
 
     pub fn cut_all(&mut self) {
         self.latest.clone().into_keys().for_each(|stream| self.cut(stream));
+        self.fillers_due.clear();
+    }
+
+    pub fn clear(&mut self) {
+        self.cut_all();
+        self.steps.iter_mut().for_each(|step| step.is_live = false);
+        self.largest_priority = 1.0;
     }
 
     /// Ends and labels the stream's latest episode, if it is open or has a live step.
