@@ -136,7 +136,7 @@ def test_samples_equal_those_of_the_models_own_buffer(tmp_path, monkeypatch, cas
 def test_saving_and_loading_is_a_checkpoint_and_a_restore(tmp_path, monkeypatch, algorithm, name):
     (tmp_path / "run").mkdir()
     monkeypatch.chdir(tmp_path / "run")
-    model = model_with(algorithm, short(name), "run.replay", {"keep_last": 2}).learn(75)
+    model = model_with(algorithm, short(name), "run.replay", {"keep_last": 2}).learn(84)
     model.save("model")
     for _ in range(3):
         model.save_replay_buffer("buffer")
@@ -148,7 +148,7 @@ def test_saving_and_loading_is_a_checkpoint_and_a_restore(tmp_path, monkeypatch,
     def load():
         loaded = algorithm.load("model", short(name))
         loaded.load_replay_buffer("buffer")
-        assert loaded.replay_buffer.size() == 25
+        assert loaded.replay_buffer.size() == 28
         assert rows(loaded.replay_buffer.sample(50)) == following
         loaded.learn(12, reset_num_timesteps=False)
         assert max(episode.length for episode in loaded.replay_buffer.table.episodes()) <= 12

@@ -140,7 +140,7 @@ def test_slices_are_those_of_their_slice_sampler(path):
 
     def each_slice_once(buffer):
         slices = buffer.sample(20_000).reshape(-1, 4)
-        rows = {start: row for row, start in enumerate(slices["index"][:, 0].tolist())}
+        rows = {start: row for row, start in enumerate(slices["index"].flatten()[::4].tolist())}
         return slices[[rows[start] for start in sorted(rows)]]
 
     assert_same(each_slice_once(ours), each_slice_once(theirs))
@@ -189,7 +189,11 @@ def test_a_loaded_buffer_goes_on_exactly_and_no_slice_crosses_the_head(path, tmp
 
 def test_an_imported_dataset_is_sampled_in_torchrls_layout(path, datasets):
     buffer = ReplayBuffer(
-        path, transform=RewardScaling(0, 3), strategy="shuffled", prefetch=2, batch_size=7525
+        path,
+        transform=RewardScaling(0, 3, in_keys=[("next", "reward")]),
+        strategy="shuffled",
+        prefetch=2,
+        batch_size=7525,
     )
     buffer.table.import_dataset(datasets / "cartpole.hdf5")
     sample = buffer.sample()
