@@ -1,10 +1,10 @@
 from __future__ import annotations
 
+import copy
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     import torch
-    from numpy.typing import NDArray
 
 Array = TypeVar("Array")
 
@@ -35,36 +35,42 @@ class Batch(dict[str, Array]):
     """With hindsight, whether each sample has a new goal."""
     _bfloat16: tuple[str, ...] = ()
 
-    def to_torch(
-        self: Batch[NDArray[Any]], device: torch.device | str | int | None = None
-    ) -> Batch[torch.Tensor]:
-        """The same batch as tensors, which on the CPU share its memory.
+    def copy(self) -> Batch[Array]:
+        """A batch with the same arrays and attributes."""
+        return copy.copy(self)
+
+    def to_torch(self, device: torch.device | str | int | None = None) -> Batch[torch.Tensor]:
+        """The same batch, of arrays or tensors, as tensors. On the CPU they share its memory.
 
         Copies to a CUDA device go through pinned memory, and do not block. Ids stay on the CPU, as
         int64, since they only go back to the table. Text and bytes stay object arrays.
         """
         import torch
 
-        target = torch.device("cpu" if device is None else device)
+        target = None if device is None else torch.device(device)
 
-        def move(tensor: torch.Tensor) -> torch.Tensor:
-            if target.type == "cuda":
+        def move(values: Any) -> torch.Tensor:
+            tensor = values if isinstance(values, torch.Tensor) else torch.from_numpy(values)
+            if target is None:
+                return tensor
+            if target.type == "cuda" and tensor.is_cpu:
                 return tensor.pin_memory().to(target, non_blocking=True)
-            return tensor if device is None else tensor.to(target)
+            return tensor.to(target)
 
+        given: Batch[Any] = self
         tensors: Batch[Any] = Batch()
-        for name, array in self.items():
+        for name, array in given.items():
             if name in self._bfloat16:
-                tensors[name] = move(torch.from_numpy(array.view("int16")).view(torch.bfloat16))
-            else:
-                tensors[name] = array if array.dtype.hasobject else move(torch.from_numpy(array))
+                array = torch.from_numpy(array.view("int16")).view(torch.bfloat16)
+            tensors[name] = array if getattr(array.dtype, "hasobject", False) else move(array)
         for name in _FOR_THE_TABLE:
             if (ids := getattr(self, name)) is not None:
-                setattr(tensors, name, torch.from_numpy(ids.view("int64")))
+                is_tensor = isinstance(ids, torch.Tensor)
+                setattr(tensors, name, ids if is_tensor else torch.from_numpy(ids.view("int64")))
         for name in _FOR_THE_LOSS:
             if (values := getattr(self, name)) is not None:
                 # Apple's GPUs have no float64.
-                narrow = target.type == "mps" and name == "probabilities"
-                tensor = torch.from_numpy(values)
-                setattr(tensors, name, move(tensor.float() if narrow else tensor))
+                if name == "probabilities" and target is not None and target.type == "mps":
+                    values = torch.as_tensor(values).float()
+                setattr(tensors, name, move(values))
         return tensors

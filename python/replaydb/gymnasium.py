@@ -11,6 +11,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.wrappers import Autoreset
 
 from . import InvalidInputError, Table
 
@@ -65,6 +66,13 @@ def _step(
     }
 
 
+def _has_autoreset(env: gymnasium.Env[Any, Any]) -> bool:
+    """Whether the step after an end only resets."""
+    return isinstance(env, Autoreset) or (
+        isinstance(env, gymnasium.Wrapper) and _has_autoreset(env.env)
+    )
+
+
 def _check_was_reset(observation: _Fields) -> None:
     if not observation:
         raise gymnasium.error.ResetNeeded("call reset on the recorder before step")
@@ -79,14 +87,14 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._flatten_observation = _Flattener("observation", env.observation_space)
         self._flatten_action = _Flattener("action", env.action_space)
         self._observation: _Fields = {}
-        self._has_ended = False
+        self._autoresets, self._is_filler_due = _has_autoreset(env), False
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
         self._table.end_episode(self._stream)
-        self._observation, self._has_ended = self._flatten_observation(observation), False
+        self._observation, self._is_filler_due = self._flatten_observation(observation), False
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
@@ -94,8 +102,8 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         taken = self._flatten_action(action)
         observation, reward, terminated, truncated, info = self.env.step(action)
         before, self._observation = self._observation, self._flatten_observation(observation)
-        # Under the Autoreset wrapper, the step after an end only resets.
-        is_real, self._has_ended = not self._has_ended, terminated or truncated
+        is_real = not self._is_filler_due
+        self._is_filler_due = self._autoresets and (terminated or truncated)
         if is_real:
             step = _step(before, taken, self._observation, reward, terminated, truncated)
             self._table.add(step, stream=self._stream)
@@ -150,7 +158,10 @@ class VectorRecorder(VectorWrapper):
 
     def _with_final_observations(self, info: dict[str, Any]) -> _Fields:
         if "final_obs" not in info:
-            raise InvalidInputError("under same-step autoreset, an end needs info['final_obs']")
+            raise InvalidInputError(
+                "under same-step autoreset, an end needs info['final_obs']; "
+                "record inside any wrapper that changes the info"
+            )
         after = {name: values.copy() for name, values in self._observation.items()}
         for index in np.flatnonzero(self._has_ended):
             for name, value in self._flatten_observation(info["final_obs"][index]).items():

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import IterableDataset, default_collate, get_worker_info
+from torch.utils.data._utils.collate import default_collate_fn_map
 
 from . import Batch, InvalidInputError, Table, open
 
 __all__ = ["ReplayDataset"]
 
-_MAX_WORKERS = 1024
+_MAX_WORKERS = 256
+_RANKS_PER_MACHINE = 64
 
 
 class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
@@ -46,19 +48,23 @@ class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
     ) -> None:
         if isinstance(source, Table):
             source.database.commit()
+            # Wrong options are reported here rather than in a worker.
+            source.sampler(**sampler_options)
             source, table = source.database.path, source.name
         self._path, self._table_name = Path(source).absolute(), table
         self._batch_size, self._batches, self._timeout = batch_size, batches, timeout
         self._seed, self._rank, self._cache_bytes = seed, rank, cache_bytes
         self._sampler_options = sampler_options
-        # Each worker counts its own epochs here, where the count outlives it.
-        self._epochs = torch.zeros(_MAX_WORKERS, dtype=torch.int64)
+        # A process that unpickled the dataset, and the rank of the one that pickled it.
+        self._sender: tuple[int, int] | None = None
+        # Each worker of each rank counts its epochs here, where the count outlives it.
+        self._epochs = torch.zeros(_RANKS_PER_MACHINE, _MAX_WORKERS, dtype=torch.int64)
         self._share_epochs()
         self._opened: tuple[int, Table] | None = None
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next iteration that of `epoch`."""
-        self._epochs.fill_(epoch)
+        self._epochs[self._own_rank() % _RANKS_PER_MACHINE] = epoch
 
     def __len__(self) -> int:
         if self._batches is None:
@@ -70,20 +76,20 @@ class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
         if workers > _MAX_WORKERS:
             raise InvalidInputError(f"there are {workers} workers; the limit is {_MAX_WORKERS}")
-        epoch = int(self._epochs[worker])
-        self._epochs[worker] += 1
-        stream = np.random.SeedSequence(self._seed, spawn_key=(self._own_rank(), epoch, worker))
+        rank = self._own_rank()
+        epoch = int(self._epochs[rank % _RANKS_PER_MACHINE, worker])
+        self._epochs[rank % _RANKS_PER_MACHINE, worker] += 1
+        stream = np.random.SeedSequence(self._seed, spawn_key=(rank, epoch, worker))
         seed = int(stream.generate_state(1, np.uint64)[0])
         sampler = self._table().sampler(seed=seed, **self._sampler_options)
         turns = itertools.count() if self._batches is None else range(worker, len(self), workers)
         return (sampler.sample(self._batch_size, timeout=self._timeout).to_torch() for _ in turns)
 
     def __getstate__(self) -> dict[str, Any]:
-        # A spawned worker is not in the process group, so it is told the rank.
-        return {**self.__dict__, "_opened": None, "_rank": self._own_rank()}
+        return {**self.__dict__, "_opened": None, "_sender": self._own_rank()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
+        self.__dict__.update(state, _sender=(os.getpid(), state["_sender"]))
         self._share_epochs()
 
     def _share_epochs(self) -> None:
@@ -92,6 +98,9 @@ class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
     def _own_rank(self) -> int:
         if self._rank is not None:
             return self._rank
+        # A spawned worker is not in the process group, so it goes by its loader's rank.
+        if get_worker_info() and self._sender and self._sender[0] == os.getpid():
+            return self._sender[1]
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             return torch.distributed.get_rank()
         return int(os.environ.get("RANK", 0))
@@ -101,3 +110,15 @@ class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
             database = open(self._path, readonly=True, cache_bytes=self._cache_bytes)
             self._opened = os.getpid(), database.table(self._table_name)
         return self._opened[1]
+
+
+def _collate(batches: list[Batch[Any]], **_: Any) -> Batch[Any]:
+    """PyTorch would stack the fields, and keep only the first batch's ids and weights."""
+    stacked: Batch[Any] = Batch(default_collate([dict(batch) for batch in batches]))
+    for name in vars(batches[0]):
+        if not name.startswith("_"):
+            setattr(stacked, name, default_collate([getattr(batch, name) for batch in batches]))
+    return stacked
+
+
+default_collate_fn_map[Batch] = _collate

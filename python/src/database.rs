@@ -1,5 +1,4 @@
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -102,14 +101,14 @@ impl Database {
         }
         let database = &this.get().inner;
         let inner = call(this.py(), || database.table_with(name, options))?;
-        Ok(Table { inner, database: this.unbind() })
+        Ok(Table::new(inner, this.unbind()))
     }
 
     /// Every table, oldest first.
     fn tables(this: Bound<'_, Self>) -> PyResult<Vec<Table>> {
         let database = &this.get().inner;
         let tables = call(this.py(), || database.tables())?.into_iter();
-        Ok(tables.map(|inner| Table { inner, database: this.clone().unbind() }).collect())
+        Ok(tables.map(|inner| Table::new(inner, this.clone().unbind())).collect())
     }
 
     /// Makes all tables, priorities and named samplers durable, as of one moment.
@@ -143,8 +142,7 @@ impl Database {
     fn checkpoints<'py>(&self, py: Python<'py>) -> PyResult<Vec<Object<'py>>> {
         let class = record(py, "Checkpoint")?;
         let entry = |info: replaydb::CheckpointInfo| {
-            let created: SystemTime = info.created;
-            class.call1((info.name, created, info.state_bytes))
+            class.call1((info.name, info.created, info.state_bytes))
         };
         call(py, || self.inner.checkpoints())?.into_iter().map(entry).collect()
     }

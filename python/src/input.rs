@@ -127,14 +127,15 @@ impl<'py> Fields<'py> {
 
     fn sequence(&self, name: &str, value: &Object<'py>) -> PyResult<Data<'py>> {
         let leaf = first_leaf(value);
-        // NumPy would pad these to one length, and drop their trailing zeros.
+        // NumPy would turn numbers among strings into text, and drop the strings' trailing zeros.
+        let strings = || objects(&asarray(value.py())?.call1((value, "object"))?.cast_into()?);
         if leaf.is_instance_of::<PyString>() || is_byte_string(&leaf) {
-            return objects(&asarray(value.py())?.call1((value, "object"))?.cast_into()?);
+            return strings();
         }
         let Converted { mut array, is_bfloat16 } = to_array(value)?;
         let (py, descriptor) = (value.py(), array.dtype());
         if matches!(descriptor.kind(), b'O' | b'S' | b'T' | b'U') {
-            return objects(&array);
+            return strings();
         }
         let dtype = if is_bfloat16 { DType::BF16 } else { dtype_of(&descriptor)? };
         let shape = array.shape().to_vec();
@@ -217,7 +218,7 @@ fn objects<'py>(array: &Bound<'py, PyUntypedArray>) -> PyResult<Data<'py>> {
     };
     if let Some(other) = items.iter().find(|item| !is_alike(item)) {
         return Err(invalid(format!(
-            "it holds a {}; a field holds numbers, text or bytes, and only one of them",
+            "it holds a value of type {}; a field holds numbers, text or bytes, and only one of them",
             other.get_type().name()?
         )));
     }

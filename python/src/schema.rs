@@ -87,7 +87,7 @@ fn attribute_from(given: &Object<'_>) -> PyResult<Attribute> {
         Attribute::Bytes(bytes.as_bytes().to_vec())
     } else {
         let kind = value.get_type().name()?;
-        return Err(invalid(format!("it is a {kind}, not a bool, number, text or bytes")));
+        return Err(invalid(format!("it is of type {kind}, not a bool, number, text or bytes")));
     })
 }
 

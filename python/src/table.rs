@@ -27,6 +27,13 @@ pub struct Table {
     /// The database that it belongs to.
     #[pyo3(get)]
     pub database: Py<Database>,
+    splits: bool,
+}
+
+impl Table {
+    pub fn new(inner: replaydb::Table, database: Py<Database>) -> Self {
+        Self { inner, database, splits: false }
+    }
 }
 
 #[pymethods]
@@ -83,11 +90,12 @@ impl Table {
         priorities: Option<&Object<'_>>,
         stream: Stream,
     ) -> PyResult<Ids<'py>> {
-        write(steps, priorities, stream, |steps| self.inner.extend(steps))
+        write(steps, priorities, stream, self.splits, |steps| self.inner.extend(steps))
     }
 
     /// Writes one step of a vector environment, and returns the ids of the rows that were stored.
-    /// Row i goes to stream `first_stream + i`. Rows whose `where` is false are left out.
+    /// Row i goes to stream `first_stream + i`. Rows whose `where` is false are not stored, but
+    /// still count as steps: one can be an end, or the filler after it.
     ///
     /// `autoreset` is one of Gymnasium's modes. "next_step" drops the filler row after each end;
     /// after resetting an environment by hand, call `end_episode` so that none is expected. With
@@ -120,7 +128,7 @@ impl Table {
         ];
         let mode = choice("autoreset", &mode, &modes)?;
         let mask = r#where.map(arguments::mask).transpose()?;
-        write(steps, priorities, first_stream, |steps| {
+        write(steps, priorities, first_stream, self.splits, |steps| {
             self.inner.add_vector(steps, mode, mask.as_deref())
         })
     }
@@ -246,6 +254,11 @@ impl Table {
         Ok(Sampler { inner: call(this.py(), || table.sampler(options))?, table: this.unbind() })
     }
 
+    /// The same table, whose `extend` and `add_vector` cut episodes at discontinuities.
+    fn _splitting(&self, py: Python<'_>) -> Self {
+        Self { inner: self.inner.clone(), database: self.database.clone_ref(py), splits: true }
+    }
+
     fn __repr__(&self) -> String {
         format!("<replaydb.Table {:?} of {:?}>", self.inner.name(), self.database.get().path)
     }
@@ -255,6 +268,7 @@ fn write<'py>(
     steps: &Object<'py>,
     priorities: Option<&Object<'_>>,
     stream: Stream,
+    splits: bool,
     store: impl FnOnce(&Steps<'_>) -> replaydb::Result<Range<u64>> + Send,
 ) -> PyResult<Ids<'py>> {
     let fields = Fields::new(steps, true)?;
@@ -264,7 +278,9 @@ fn write<'py>(
     if let Some(priorities) = &priorities {
         all = all.priorities(priorities);
     }
-    let ids: Vec<u64> = call(steps.py(), || Ok(store(&all.stream(stream.0))?.collect()))?;
+    let ids: Vec<u64> = call(steps.py(), || {
+        Ok(store(&all.stream(stream.0).split_at_discontinuities(splits))?.collect())
+    })?;
     Ok(ids.into_pyarray(steps.py()))
 }
 

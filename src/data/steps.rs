@@ -64,6 +64,7 @@ impl<'a> Step<'a> {
 pub struct Steps<'a> {
     pub(crate) values: Vec<NamedValue<'a>>,
     pub(crate) priorities: Option<&'a [f32]>,
+    pub(crate) splits: bool,
     pub(crate) stream: u32,
 }
 
@@ -82,6 +83,12 @@ impl<'a> Steps<'a> {
     /// Gives each step a priority instead of the table's default.
     pub fn priorities(mut self, priorities: &'a [f32]) -> Self {
         self.priorities = Some(priorities);
+        self
+    }
+
+    /// With `true`, this write cuts episodes at discontinuities even in a table that refuses them.
+    pub fn split_at_discontinuities(mut self, splits: bool) -> Self {
+        self.splits = splits;
         self
     }
 

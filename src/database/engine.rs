@@ -155,7 +155,7 @@ impl Engine {
         if self.origin.is_ancestor() {
             bail!(
                 Closed,
-                "{}: it was opened before this process was forked; open it again here, read-only",
+                "{}: it was opened before this process was forked; a child can open it again read-only, and only one process can write",
                 self.path.display()
             );
         }

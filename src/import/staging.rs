@@ -79,8 +79,10 @@ impl<'a> Staging<'a> {
         let fields = block.source.outline.fields.iter().zip(&block.arrays);
         let values: Vec<NamedValue> =
             fields.map(|(field, array)| (field.name(), array.into())).collect();
-        let write =
-            Prepared::new(&self.rows.layout, Input { values: &values, has_time_axis: true })?;
+        let write = Prepared::new(
+            &self.rows.layout,
+            Input { values: &values, has_time_axis: true, splits: true },
+        )?;
         let cuts = self.rows.discontinuities(&write, IMPORT_STREAM);
 
         let mut done = if block.start > 0 { self.progress.pop() } else { None }.unwrap_or_default();

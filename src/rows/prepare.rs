@@ -17,6 +17,8 @@ use crate::limits::MAX_VALUE_BYTES;
 pub(crate) struct Input<'a> {
     pub values: &'a [NamedValue<'a>],
     pub has_time_axis: bool,
+    /// Whether discontinuities are cut, whatever the table is set to do.
+    pub splits: bool,
 }
 
 impl Input<'_> {

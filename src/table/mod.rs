@@ -120,14 +120,14 @@ impl Table {
     /// Fails, and changes nothing, if a field is unknown, missing, of the wrong shape or of a type
     /// that does not fit, or if the step does not continue its stream's open episode.
     pub fn add(&self, step: &Step<'_>) -> Result<u64> {
-        let input = Input { values: &step.values, has_time_axis: false };
+        let input = Input { values: &step.values, has_time_axis: false, splits: false };
         let priority = step.priority.as_ref().map(std::slice::from_ref);
         Ok(self.add_steps(|state| state.write(input, step.stream, priority))?.start)
     }
 
     /// Writes consecutive steps, all or none, and returns their ids. Fails as [`Self::add`] does.
     pub fn extend(&self, steps: &Steps<'_>) -> Result<Range<u64>> {
-        let input = Input { values: &steps.values, has_time_axis: true };
+        let input = Input { values: &steps.values, has_time_axis: true, splits: steps.splits };
         self.add_steps(|state| state.write(input, steps.stream, steps.priorities))
     }
 

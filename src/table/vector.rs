@@ -29,7 +29,7 @@ impl TableState {
         autoreset: Autoreset,
         mask: Option<&[bool]>,
     ) -> Result<Range<u64>> {
-        let input = Input { values: &steps.values, has_time_axis: true };
+        let input = Input { values: &steps.values, has_time_axis: true, splits: steps.splits };
         let Some(rows) = &self.rows else {
             return self.write_first(input, |state| state.write_vector(steps, autoreset, mask));
         };
@@ -64,7 +64,9 @@ impl TableState {
                 continue;
             }
             let cuts = rows.discontinuities(&write.row(row), stream);
-            self.check_continuity(&rows.layout, &cuts, row, stream)?;
+            if !input.splits {
+                self.check_continuity(&rows.layout, &cuts, row, stream)?;
+            }
             kept.push((row, stream, cuts));
         }
         self.check_room(kept.len() as u64)?;

@@ -33,7 +33,9 @@ impl TableState {
         }
         self.check_room(write.len as u64)?;
         let cuts = rows.discontinuities(&write, stream);
-        self.check_continuity(&rows.layout, &cuts, 0, stream)?;
+        if !input.splits {
+            self.check_continuity(&rows.layout, &cuts, 0, stream)?;
+        }
 
         let head = self.episodes().head;
         let default =

@@ -114,7 +114,8 @@ def test_two_vector_environments_in_one_table(table, both_spaces, mode):
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_environments_in_forked_processes(table, mode):
     env = AsyncVectorEnv([lambda: Logged(BOX, PAIR)] * 2, autoreset_mode=mode, context="fork")
-    list(drive(VectorRecorder(env, table), mode, 0))
+    recorder = VectorRecorder(env, table)
+    list(drive(recorder, mode, 0))
     assert_recorded(table, env.get_attr("episodes"))
     env.close()
 
@@ -136,3 +137,11 @@ def test_what_cannot_be_recorded_is_refused(table):
     env.reset()
     with pytest.raises(replaydb.InvalidInputError, match="action.*1.5"):
         env.step(1.5)
+
+
+def test_steps_past_a_time_limit_are_not_taken_for_fillers(table):
+    env = Recorder(gymnasium.make("Pendulum-v1", max_episode_steps=5), table)
+    env.reset()
+    for _ in range(8):
+        env.step(env.action_space.sample())
+    assert len(table) == 8

@@ -1,5 +1,6 @@
 """Real models feed our buffer and their own with the same steps, and the samples must agree."""
 
+import copy
 import os
 import pickle
 import shutil
@@ -11,6 +12,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.wrappers import FrameStackObservation, TransformObservation
+from reference import make, write_hdf5
 from stable_baselines3 import DQN, SAC, TD3
 from stable_baselines3.common import buffers
 from stable_baselines3.common.env_util import make_vec_env
@@ -26,11 +28,11 @@ N_STEP = {"n_steps": 4, "gamma": 0.9}
 
 
 def short(name, wrapper=None, n_envs=3, steps=12):
-    def make():
+    def make_one():
         env = gymnasium.make(name, max_episode_steps=steps)
         return wrapper(env) if wrapper else env
 
-    return make_vec_env(make, n_envs, seed=0)
+    return make_vec_env(make_one, n_envs, seed=0)
 
 
 def as_dict(env):
@@ -138,10 +140,11 @@ def test_saving_and_loading_is_a_checkpoint_and_a_restore(tmp_path, monkeypatch,
     monkeypatch.chdir(tmp_path / "run")
     model = model_with(algorithm, short(name), "run.replay", {"keep_last": 2}).learn(84)
     model.save("model")
+    model.replay_buffer.table.database.checkpoint("the user's own")
     for _ in range(3):
         model.save_replay_buffer("buffer")
     assert os.path.getsize("buffer.pkl") < 3000
-    assert len(model.replay_buffer.table.database.checkpoints()) == 2
+    assert len(model.replay_buffer.table.database.checkpoints()) == 3
     following = rows(model.replay_buffer.sample(50))
     model.learn(150)
 
@@ -158,6 +161,20 @@ def test_saving_and_loading_is_a_checkpoint_and_a_restore(tmp_path, monkeypatch,
     shutil.copytree(tmp_path / "run", tmp_path / "copy")
     monkeypatch.chdir(tmp_path / "copy")
     assert load().path == tmp_path / "copy" / "run.replay"
+    os.remove("run.replay")
+    replaydb.open("run.replay").close()
+    assert load().path == tmp_path / "run" / "run.replay"
+    with pytest.raises(replaydb.InvalidInputError, match="copy its file"):
+        copy.deepcopy(model.replay_buffer)
+
+
+def test_an_episode_does_not_run_on_after_a_load_even_from_the_same_observation(tmp_path):
+    space = spaces.Discrete(1)
+    buffer = ReplayBuffer(100, space, space, path=tmp_path / "logs" / "run.replay")
+    for step in range(10):
+        buffer = pickle.loads(pickle.dumps(buffer)) if step == 3 else buffer
+        buffer.add([0], [0], [0], [0], [step == 9], [{}])
+    assert [episode.length for episode in buffer.table.episodes()] == [3, 7]
 
 
 def test_a_model_that_is_loaded_only_to_run_opens_no_file(tmp_path):
@@ -166,11 +183,15 @@ def test_a_model_that_is_loaded_only_to_run_opens_no_file(tmp_path):
     assert os.listdir(tmp_path) == ["model.zip"]
 
 
-def test_imported_steps_are_sampled_until_a_reset(tmp_path, datasets):
-    model = model_with(DQN, short("CartPole-v1"), tmp_path / "a.replay", {}, buffer_size=9000)
-    model.replay_buffer.table.import_dataset(datasets / "cartpole.hdf5")
-    model.learn(120)
-    assert model.replay_buffer.size() == (7525 + 120) // 3
+def test_an_imported_table_is_trained_on_until_a_reset(cli, tmp_path):
+    arrays = make(rows=300, shape=(3,), dtype=np.float64) | {"actions": np.zeros((300, 1))}
+    cli.run("import", write_hdf5(tmp_path / "data", arrays))
+    model = model_with(SAC, short("Pendulum-v1"), cli.db, {})
+    with pytest.warns(UserWarning, match="keeps its capacity of None"):
+        assert model.replay_buffer.size() == 100
+    with pytest.warns(UserWarning, match="the 300 steps"):
+        model.learn(75)
+    assert model.learn(15).replay_buffer.size() == 130
     model.replay_buffer.reset()
     assert model.learn(12).replay_buffer.size() == 4
 

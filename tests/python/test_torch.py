@@ -1,3 +1,7 @@
+import multiprocessing
+import os
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -64,3 +68,25 @@ def test_every_worker_sees_the_only_episode_and_then_a_later_one(db):
     batch = next(batches)
     assert batch.step_ids.shape == (64, 2) and isinstance(batch.weights, torch.Tensor)
     assert table.update_priorities(batch.ids, batch.weights) == 64
+
+
+@pytest.mark.parametrize("is_pickled", [False, True])
+def test_ranks_that_get_the_dataset_from_their_launcher_keep_apart(filled, is_pickled):
+    def rank(number):
+        os.environ["RANK"] = str(number)
+        own = pickle.loads(pickle.dumps(dataset)) if is_pickled else dataset
+        results.put(epochs(own, num_workers=1, multiprocessing_context="fork"))
+
+    dataset, fork = ReplayDataset(filled, 8, batches=1), multiprocessing.get_context("fork")
+    results = fork.Queue()
+    for number in range(2):
+        process = fork.Process(target=rank, args=[number])
+        process.start()
+        assert results.get(timeout=60) == epochs(ReplayDataset(filled, 8, batches=1, rank=number))
+        process.join()
+
+
+def test_a_batch_keeps_its_ids_when_collated_copied_or_moved(filled):
+    batch = next(iter(DataLoader(ReplayDataset(filled, 8), batch_size=3))).copy()
+    assert batch.ids.shape == (3, 8) and torch.equal(batch.ids, batch["step"])
+    assert batch.to_torch("meta").weights.is_meta

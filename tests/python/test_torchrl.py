@@ -1,5 +1,7 @@
 """Our buffer beside TorchRL's own, under its collectors, losses and trainer."""
 
+from itertools import islice
+
 import pytest
 import torch
 from tensordict import NonTensorStack, TensorDict, assert_close
@@ -76,10 +78,12 @@ def test_any_keys_come_back_as_they_were(path):
     keys |= {"root": {"a": numbers().bfloat16()}, "agents": {"state": numbers(3, 2)}}
     keys["next"] = {"reward": numbers(3, 1), "x": numbers(5), "agents": {"state": numbers(3, 2)}}
     data, buffer = TensorDict(keys, [6]), ReplayBuffer(path)
+    data["agents"].batch_size = data["next", "agents"].batch_size = (6, 3)
     buffer.extend(data.clone().set("task", NonTensorStack(*"abcdef")))
     assert_same(buffer[:].exclude("task"), data)
     assert buffer[:]["task"] == list("abcdef")
     sample = buffer.sample(200)
+    assert sample["agents"].shape == sample["next", "agents"].shape == (200, 3)
     assert set(sample["index"].tolist()) == set(range(6))
     assert_same(sample.exclude("task"), data[sample["index"]])
 
@@ -123,6 +127,7 @@ def test_importance_weights_equal_theirs(path):
 def test_a_late_priority_does_not_land_on_the_step_that_took_the_place(path):
     buffer = ReplayBuffer(path, 2, strategy="prioritized")
     index = [buffer.add(TensorDict(x=torch.tensor(x))) for x in range(3)]
+    assert buffer[index[1]]["x"] == buffer[0]["x"] == 1
     buffer.update_priority(index[0], 1000)
     assert (buffer.sample(50)["priority_weight"] == 1).all()
     with pytest.raises(replaydb.InvalidInputError, match="NaN"):
@@ -201,6 +206,15 @@ def test_an_imported_dataset_is_sampled_in_torchrls_layout(path, datasets):
     assert sample["next", "reward"].tolist() == [[3]] * 7525
     assert sample["next", "done"].sum() == 30 > sample["next", "terminated"].sum() > 0
     buffer.synchronize()
+
+
+def test_a_shuffled_loop_over_a_read_only_import_is_one_round(cli, datasets):
+    cli.run("import", datasets / "cartpole.hdf5")
+    options = {"strategy": "shuffled", "batch_size": 1000, "open_options": {"readonly": True}}
+    buffer = ReplayBuffer(cli.db, **options)
+    for _ in range(2):
+        indexes = torch.cat([batch["index"] for batch in islice(buffer, 20)])
+        assert sorted(indexes.tolist()) == list(range(7525))
 
 
 def test_sharing_with_other_processes_is_refused(path):

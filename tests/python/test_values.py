@@ -146,7 +146,7 @@ def circular():
         (None, "NoneType"),
         ([[1, 2], [3]], "inhomogeneous"),
         (["a", 1], "int"),
-        ([1, "a"], "text"),
+        ([1, "a"], "of type int"),
         (1j, "complex128"),
         (2**70, "64 bits"),
         ("\ud800", "surrogate"),

@@ -46,7 +46,11 @@ fn a_refused_first_write_sets_no_schema() {
         &["\"flag\" has 501 rows", "\"image\" has 500"],
     );
     assert_fails(table.add(&Step::new().with("x", 1).priority(f32::NAN)), InvalidInput, &["NaN"]);
-    assert_fails(table.extend(&Steps::new().with("x", 1)), InvalidInput, &["no axis for the steps"]);
+    assert_fails(
+        table.extend(&Steps::new().with("x", 1)),
+        InvalidInput,
+        &["no axis for the steps"],
+    );
     assert_eq!(table.schema().unwrap(), None);
 }
 

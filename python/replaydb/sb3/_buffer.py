@@ -1,7 +1,7 @@
 import os
+import warnings
 from collections.abc import Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from stable_baselines3.common import buffers
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
-from .. import Batch, InvalidInputError, MissingFileError, Sampler, Table
+from .. import Batch, InvalidInputError, Sampler, Table
 from .._buffer_file import BufferFile
 from ._stacks import ChannelsOrder, FramePad, Stack
 
@@ -30,7 +30,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
     n_steps, gamma: n-step returns. The model does not pass on its own.
     frame_stack, channels_order, frame_pad: says that observations are stacks of that many frames,
         which are then stored once. The defaults suit `VecFrameStack`.
-    keep_last: each save deletes all but that many of the file's newest checkpoints.
+    keep_last: each save deletes all but that many of the table's newest saves.
     seed: for the draws; by default it comes from NumPy's generator, which the model seeds.
     open_options: keywords for `replaydb.open`, such as `cache_bytes`.
     """
@@ -78,12 +78,13 @@ class ReplayBuffer(buffers.ReplayBuffer):
             if isinstance(observation_space, spaces.Dict)
             else {"observation": (None, observation_space)}
         )
+        self._action_dtype = self._maybe_cast_dtype(action_space.dtype)
         self._stacks = {
             name: Stack(name, space, frame_stack, channels_order)
             for name, (_, space) in self._parts.items()
             if frame_stack is not None
         }
-        self._was_done = np.zeros(n_envs, bool)
+        self._was_done, self._is_fresh = np.zeros(n_envs, bool), True
 
     @property
     def table(self) -> Table:
@@ -98,7 +99,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
             # VecNormalize clips each reward, so they can be summed only afterwards.
             options.update(n_step=self.n_steps, sum_rewards=False)
             fields.append("reward_mask")
-        return self.table.sampler(f"sb3-{self._seed}", seed=self._seed, fields=fields, **options)
+        return self._file.sampler(self._seed, {"fields": fields, **options})
 
     def size(self) -> int:
         """The steps held for each environment."""
@@ -118,6 +119,13 @@ class ReplayBuffer(buffers.ReplayBuffer):
         done: NDArray[Any],
         infos: list[dict[str, Any]],
     ) -> None:
+        if self._is_fresh and (held := len(self.table)):
+            warnings.warn(
+                f"{self._file.path}: training also on the {held} steps that were already in table "
+                f"{self._file.name!r}; replay_buffer.reset() removes them",
+                stacklevel=1,
+            )
+        self._is_fresh = False
         done = np.asarray(done, bool).reshape(self.n_envs)
         truncated = np.zeros_like(done)
         if self.handle_timeout_termination:
@@ -130,8 +138,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
             if name in self._stacks:
                 before, after = self._newest_frames(self._stacks[name], before, after, done)
             steps[name], steps[f"next_{name}"] = before, after
-        action = self._rows(action, self.action_space)
-        steps["action"] = action.astype(np.float32) if action.dtype == np.float64 else action
+        steps["action"] = self._rows(action, self.action_space).astype(self._action_dtype)
         steps["reward"] = np.asarray(reward, np.float32).reshape(self.n_envs)
         steps["terminated"], steps["truncated"] = done & ~truncated, truncated
         self.table.add_vector(steps, autoreset="same_step")
@@ -166,10 +173,12 @@ class ReplayBuffer(buffers.ReplayBuffer):
             rewards = (rewards * factors * mask).sum(axis=1, keepdims=True)
             lengths = mask.sum(axis=1, keepdims=True).astype(np.float32)
             discounts = self._tensor((self.gamma**lengths).astype(np.float32))
+        # An imported dataset may have other dtypes than the spaces.
+        actions = batch["action"].astype(self._action_dtype, copy=False)
         is_dict = isinstance(self.observation_space, spaces.Dict)
         return (DictReplayBufferSamples if is_dict else ReplayBufferSamples)(
             observations=self._observations(batch, "", env),
-            actions=self._tensor(batch["action"].reshape(batch_size, self.action_dim)),
+            actions=self._tensor(actions.reshape(batch_size, self.action_dim)),
             next_observations=self._observations(batch, "next_", env),
             dones=self._tensor(batch["terminated"].astype(np.float32)[:, None]),
             rewards=self._tensor(rewards.astype(np.float32, copy=False)),
@@ -179,7 +188,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
     def _observations(self, batch: _Arrays, prefix: str, env: VecNormalize | None) -> Any:
         parts: dict[Any, NDArray[Any]] = {}
         for name, (key, space) in self._parts.items():
-            values = batch[prefix + name]
+            values = batch[prefix + name].astype(space.dtype, copy=False)
             values = self._stacks[name].join(values) if name in self._stacks else values
             parts[key] = values[:, None] if isinstance(space, spaces.Discrete) else values
         normalized = self._normalize_obs(parts.get(None, parts), env)
@@ -200,11 +209,10 @@ class ReplayBuffer(buffers.ReplayBuffer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         checkpoint = state.pop("_checkpoint")
         self.__dict__.update(state)
-        # The environments may have been reset since, or may not.
-        self._was_done = np.zeros(self.n_envs, bool)
-        # A relative path comes first, so that a run's folder can be moved or copied.
-        if os.path.exists(self._file.given_path):
-            self._file.path = Path(self._file.given_path).absolute()
-        elif not self._file.path.exists():
-            raise MissingFileError(f"{self._file.path}: the saved buffer's database is missing")
-        self._file.load(checkpoint)
+        self._was_done, self._is_fresh = np.zeros(self.n_envs, bool), False
+        self._file.relocate(checkpoint)
+        # A loaded model resets its environments, perhaps to the very observations that they had.
+        self._file.load(checkpoint, keep_open=False)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "ReplayBuffer":
+        raise InvalidInputError("a copy would share the buffer's table; copy its file instead")

@@ -1,5 +1,5 @@
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 import torch
@@ -8,6 +8,7 @@ from torchrl.data.replay_buffers.utils import pin_memory_output
 
 from .. import InvalidInputError, Table
 from .._buffer_file import BufferFile
+from ._fields import to_tensordict
 from ._parts import ONE_WRITER, Storage, TableSampler, Writer
 
 
@@ -24,7 +25,7 @@ class ReplayBuffer(TensorDictReplayBuffer):
         there, uniform slices are by default uniform over episodes.
     seed: for the draws; by default it comes from PyTorch's generator.
     device: where batches go.
-    keep_last: each save deletes all but that many of the file's newest checkpoints.
+    keep_last: each save deletes all but that many of the table's newest saves.
     open_options: keywords for `replaydb.open`, such as `cache_bytes`.
 
     Other keywords, such as `batch_size`, `transform` and `priority_key`, go to TorchRL.
@@ -83,6 +84,16 @@ class ReplayBuffer(TensorDictReplayBuffer):
             raise InvalidInputError(ONE_WRITER)
         return super().share(False)
 
+    def __iter__(self) -> Iterator[Any]:
+        """Batches without end or, if they are shuffled, for one round."""
+        if not self._sampler.is_shuffled or self.batch_size is None:
+            yield from super().__iter__()
+            return
+        # The last batch is meant to be smaller.
+        self._warned_batch_size_conflict = True
+        for left in range(self._sampler.steps_in_a_round(), 0, -self.batch_size):
+            yield self.sample(min(left, self.batch_size))
+
     def update_tensordict_priority(self, data: Any) -> None:
         """Sets the priority of each `data["index"]` to the largest value under `priority_key`."""
         priority = data.get(self.priority_key, None)
@@ -94,7 +105,7 @@ class ReplayBuffer(TensorDictReplayBuffer):
         # One call picks and reads, so that no step is evicted in between.
         with self._replay_lock:
             batch = self._sampler.draw(batch_size).to_torch(self._storage.device)
-        data = self._collate_fn(self._storage.tensordict(batch, batch_size))
+        data = self._collate_fn(to_tensordict(batch, batch_size, self._storage.device))
         if self._sampler.slice_len is not None:
             _mark_slices(data, self._sampler.slice_len)
         if self._transform is not None and len(self._transform):

@@ -7,10 +7,12 @@
 | `("next", "reward")`, if it is one number | `reward` |
 | any other `("next", "a")` | `next/a` |
 | a root key whose name would mean something else | `root/...` |
+| the further batch axes of a nested `"a"` | the shape of `_batch/a`, which has no elements |
 
 TorchRL's flags are stored as they are, and the table's own are derived from them.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -25,7 +27,8 @@ Key = tuple[str, ...]
 _FLAGS = ("done", "terminated", "truncated")
 # It is its own next value, so the table cuts an episode wherever it changes.
 _TRAJECTORY = "_trajectory"
-_RESERVED = ("reward", "terminated", "truncated", "root", _TRAJECTORY)
+_BATCH = "_batch"
+_RESERVED = ("reward", "terminated", "truncated", "root", _TRAJECTORY, _BATCH)
 
 
 def to_fields(data: Any, traj_key: Key) -> dict[str, Any]:
@@ -58,11 +61,20 @@ def to_fields(data: Any, traj_key: Key) -> dict[str, Any]:
             name = f"root/{name}"
         fields[name] = value
 
+    fields.update(_batch_axes(data, _BATCH))
     if traj_key in values:
         fields[_TRAJECTORY] = fields[f"next_{_TRAJECTORY}"] = values[traj_key]
     done, terminated, truncated = (_any(values.get(("next", f)), data.batch_size) for f in _FLAGS)
     fields["terminated"], fields["truncated"] = terminated, truncated | (done & ~terminated)
     return fields
+
+
+def _batch_axes(data: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
+    for key, inner in data.items():
+        if not is_leaf_nontensor(type(inner)):
+            if inner.ndim > data.ndim:
+                yield f"{name}/{key}", torch.empty(*inner.batch_size, 0, dtype=torch.bool)
+            yield from _batch_axes(inner, f"{name}/{key}")
 
 
 def _is_reserved(name: str) -> bool:
@@ -83,9 +95,13 @@ def _any(flags: Any, shape: torch.Size) -> NDArray[Any]:
 def to_tensordict(batch: Batch[Any], rows: int, device: torch.device | None) -> Any:
     """From a batch of tensors with one leading axis."""
     values: dict[Key, Any] = {}
+    batch_sizes = {}
     for name, value in batch.items():
         key = tuple(name.split("/"))
         if name in ("terminated", "truncated", _TRAJECTORY, f"next_{_TRAJECTORY}"):
+            continue
+        if key[0] == _BATCH:
+            batch_sizes[key[1:]] = value.shape[:-1]
             continue
         if name == "reward":
             key, value = ("next", "reward"), value.unsqueeze(-1) if value.ndim == 1 else value
@@ -95,8 +111,12 @@ def to_tensordict(batch: Batch[Any], rows: int, device: torch.device | None) -> 
             key = ("next", key[0].removeprefix("next_"), *key[1:])
         values[key] = value if torch.is_tensor(value) else NonTensorStack.from_list(value.tolist())
     is_imported = all(("next", flag) not in values for flag in _FLAGS)
-    if is_imported and any(name.startswith("next_observation") for name in batch):
+    if is_imported and any(name.split("/")[0] == "observation" for name in batch):
         terminated, truncated = batch["terminated"][:, None], batch["truncated"][:, None]
         flags = zip(_FLAGS, (terminated | truncated, terminated, truncated), strict=True)
         values.update((("next", name), value) for name, value in flags)
-    return TensorDict(values, batch_size=[rows], device=device)
+    data = TensorDict(values, batch_size=[rows], device=device)
+    for key, batch_size in batch_sizes.items():
+        if key in data.keys(True):
+            data.get(key).batch_size = batch_size
+    return data

@@ -2,7 +2,9 @@
 
 import json
 import os
+from collections.abc import Iterator
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -31,37 +33,34 @@ class Storage(storages.Storage):
         super().__init__(2**32 - 2 if file.capacity is None else file.capacity)
         self.file, self.device, self._sampler = file, device, sampler
         self.write_count: int | None = None
-        self._ids: NDArray[np.uint64] | None = None
 
     def __len__(self) -> int:
         return len(self.file.table)
 
     def note_change(self, write_count: int | None) -> None:
-        self.write_count, self._ids = write_count, None
+        self.write_count = write_count
         self._bump_mutation_revision()
-
-    def ids(self) -> NDArray[np.uint64]:
-        if self._ids is None or len(self._ids) != len(self):
-            self._ids = self.file.table.ids()
-        return self._ids
 
     def get(self, index: Any) -> Any:
         """An int or a slice counts from the oldest step. An array holds ids."""
         index = index[0] if isinstance(index, tuple) and len(index) == 1 else index
-        ids = np.asarray(self.ids()[index] if isinstance(index, int | slice) else index)
-        ids = self.ids()[ids] if ids.dtype == bool else ids
-        data = self.tensordict(self.file.table.get(ids.ravel()).to_torch(self.device), ids.size)
+        table = self.file.table
+        is_position = isinstance(index, Integral | slice) or np.asarray(index).dtype == bool
+        ids = np.asarray(table.ids()[index] if is_position else index)
+        data = to_tensordict(table.get(ids.ravel()).to_torch(self.device), ids.size, self.device)
         data.set("index", torch.from_numpy(ids.astype(np.int64).ravel()))
         return data[0] if ids.ndim == 0 else data.reshape(ids.shape)
 
-    def tensordict(self, batch: Batch[Any], rows: int) -> Any:
-        return to_tensordict(batch, rows, self.device)
+    def __iter__(self) -> Iterator[Any]:
+        return (self.get(np.asarray(step)) for step in self.file.table.ids())
 
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
         raise InvalidInputError("steps cannot be overwritten; use add or extend")
 
     def contains(self, item: Any) -> Any:
-        return torch.from_numpy(np.asarray(np.isin(np.asarray(item), self.ids().view(np.int64))))
+        return torch.from_numpy(
+            np.asarray(np.isin(np.asarray(item), self.file.table.ids().view(np.int64)))
+        )
 
     def _empty(self) -> None:
         self.file.table.clear()
@@ -74,7 +73,8 @@ class Storage(storages.Storage):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         try:
-            state = json.loads(self.file.load(state_dict["checkpoint"]))
+            # A collector may be restored too. If it is not, its next write splits the episodes.
+            state = json.loads(self.file.load(state_dict["checkpoint"], keep_open=True))
         except NotFoundError as error:
             raise NotFoundError(f"{error}; it was saved in {state_dict['path']}") from None
         self._sampler.take_up(state["sampler"])
@@ -123,13 +123,12 @@ class Writer(_SavedByTheStorage, writers.Writer):
         count = self._storage.write_count
         return len(self._storage) if count is None else count
 
-    def add(self, data: Any) -> Any:
+    def add(self, data: Any) -> torch.Tensor:
         """One step of one environment, or of each of a batch of them."""
         count = self._write_count
         fields = to_fields(data.reshape(-1), self._traj_key)
         ids = self._storage.file.table.add_vector(fields, autoreset="disabled")
-        index = self._written(ids, count)
-        return index.reshape(data.batch_size) if data.ndim else int(index)
+        return self._written(ids, count).reshape(data.batch_size)
 
     def extend(self, data: Any) -> torch.Tensor:
         """The last batch axis is time, and any before it are environments."""
@@ -159,10 +158,11 @@ class TableSampler(_SavedByTheStorage, samplers.Sampler):
         self._file, self._seed, self._options = file, seed, options
         self.slice_len: int | None = options["slice_length"]
         self.is_prioritized: bool = options["strategy"] == "prioritized"
+        self.is_shuffled: bool = options["strategy"] == "shuffled"
 
     @cached_property
     def _sampler(self) -> Sampler:
-        return self._file.table.sampler(f"torchrl-{self._seed}", seed=self._seed, **self._options)
+        return self._file.sampler(self._seed, self._options)
 
     def settings(self) -> dict[str, Any]:
         """The seed names the saved position, which a buffer with another must take up."""
@@ -211,8 +211,11 @@ class TableSampler(_SavedByTheStorage, samplers.Sampler):
         batch = self.draw(batch_size).to_torch()
         return batch.ids, self.info(batch)
 
+    def steps_in_a_round(self) -> int:
+        return self._sampler.num_eligible * (self.slice_len or 1)
+
     def _sampleable_count(self, storage: Storage, batch_size: int) -> int:
-        return self._sampler.num_eligible
+        return self.steps_in_a_round()
 
     def update_priority(self, index: Any, priority: Any, *, storage: Any = None) -> None:
         index, priority = torch.as_tensor(index), torch.as_tensor(priority)
