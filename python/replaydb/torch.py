@@ -16,8 +16,9 @@ from . import Batch, InvalidInputError, Table, open
 
 __all__ = ["ReplayDataset"]
 
-_MAX_WORKERS = 256
-_RANKS_PER_MACHINE = 64
+# Their counters stay under 32 KiB: PyTorch copies more on threads, which hangs in a forked process.
+_MAX_WORKERS = 128
+_RANKS_PER_MACHINE = 32
 
 
 class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
@@ -58,7 +59,7 @@ class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
         # A process that unpickled the dataset, and the rank of the one that pickled it.
         self._sender: tuple[int, int] | None = None
         # Each worker of each rank counts its epochs here, where the count outlives it.
-        self._epochs = torch.zeros(_RANKS_PER_MACHINE, _MAX_WORKERS, dtype=torch.int64)
+        self._epochs = torch.zeros(_RANKS_PER_MACHINE, _MAX_WORKERS, dtype=torch.int32)
         self._share_epochs()
         self._opened: tuple[int, Table] | None = None
 

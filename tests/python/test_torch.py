@@ -78,12 +78,15 @@ def test_ranks_that_get_the_dataset_from_their_launcher_keep_apart(filled, is_pi
         results.put(epochs(own, num_workers=1, multiprocessing_context="fork"))
 
     dataset, fork = ReplayDataset(filled, 8, batches=1), multiprocessing.get_context("fork")
-    results = fork.Queue()
     for number in range(2):
+        results = fork.Queue()
         process = fork.Process(target=rank, args=[number])
         process.start()
-        assert results.get(timeout=60) == epochs(ReplayDataset(filled, 8, batches=1, rank=number))
-        process.join()
+        try:
+            drawn = results.get(timeout=60)
+        finally:
+            process.kill()
+        assert drawn == epochs(ReplayDataset(filled, 8, batches=1, rank=number))
 
 
 def test_a_batch_keeps_its_ids_when_collated_copied_or_moved(filled):
