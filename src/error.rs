@@ -11,8 +11,10 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// An argument or a source file is wrong. Nothing was changed.
     InvalidInput,
-    /// A file, table, checkpoint, episode or step does not exist.
+    /// A table, checkpoint, episode or step does not exist.
     NotFound,
+    /// A file or folder does not exist.
+    MissingFile,
     /// The operating system refused a read or a write.
     Io,
     /// Stored bytes are damaged.
@@ -85,7 +87,7 @@ impl std::error::Error for Error {
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         let kind = match error.kind() {
-            io::ErrorKind::NotFound => ErrorKind::NotFound,
+            io::ErrorKind::NotFound => ErrorKind::MissingFile,
             _ => ErrorKind::Io,
         };
         Self::new(kind, error.to_string())

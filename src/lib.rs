@@ -74,9 +74,10 @@ pub use process::close_inherited_files;
 pub use read::Batch;
 pub use sample::{
     Batches, FramePad, GoalFrom, Hindsight, Mix, Prefetch, Sampler, SamplerOptions, SliceBy,
-    Strategy,
+    Strategy, WindowPad,
 };
 pub use store::FORMAT_VERSION;
 pub use table::{
-    Autoreset, DefaultPriority, EndReason, EpisodeInfo, OnDiscontinuity, Table, TableOptions,
+    Autoreset, DefaultPriority, EndReason, EpisodeInfo, OnDiscontinuity, Statistics,
+    StatisticsOptions, Table, TableOptions,
 };

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use rand::TryRng;
+use rand::rngs::SysRng;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::cache::Cache;
@@ -14,13 +16,32 @@ pub(crate) struct Storage {
     pub store: Store,
     pub cache: Arc<Cache>,
     pub workers: Workers,
+    /// Random, and different for each open.
+    pub nonce: u64,
     next_series: AtomicU64,
 }
 
+/// From the system, because forked children would share a generator's state.
+pub(crate) fn random_seed() -> Result<u64> {
+    SysRng.try_next_u64().map_err(|cause| error!(Io, "cannot get a random seed: {cause}"))
+}
+
 impl Storage {
-    pub fn new(store: Store, cache_bytes: usize, workers: Workers, next_series: u64) -> Arc<Self> {
+    pub fn new(
+        store: Store,
+        cache_bytes: usize,
+        workers: Workers,
+        next_series: u64,
+    ) -> Result<Arc<Self>> {
         let next_series = next_series.max(FIRST_DATA_SERIES).into();
-        Arc::new(Self { store, cache: Cache::new(cache_bytes), workers, next_series })
+        let (cache, nonce) = (Cache::new(cache_bytes), random_seed()?);
+        Ok(Arc::new(Self { store, cache, workers, nonce, next_series }))
+    }
+
+    /// For reading another file with the same cache and threads.
+    pub fn for_other_file(&self, store: Store) -> Arc<Self> {
+        let (cache, workers) = (self.cache.clone(), self.workers.clone());
+        Arc::new(Self { store, cache, workers, nonce: self.nonce, next_series: 0.into() })
     }
 
     pub fn new_series(&self) -> u64 {
@@ -32,7 +53,8 @@ impl Storage {
     }
 }
 
-pub(crate) struct Workers(ThreadPool);
+#[derive(Clone)]
+pub(crate) struct Workers(Arc<ThreadPool>);
 
 impl Workers {
     /// One for each core unless `threads` says otherwise.
@@ -42,7 +64,8 @@ impl Workers {
         }
         let builder = ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0));
         let pool = builder.thread_name(|_| "replaydb-worker".into()).build();
-        pool.map(Self).map_err(|cause| error!(Io, "cannot start threads: {cause}"))
+        pool.map(|pool| Self(pool.into()))
+            .map_err(|cause| error!(Io, "cannot start threads: {cause}"))
     }
 
     pub fn count(&self) -> usize {

@@ -9,6 +9,7 @@ mod measure;
 mod memory;
 mod sampling;
 mod saving;
+mod sequences;
 mod slices;
 mod vectors;
 
@@ -17,10 +18,12 @@ use std::path::Path;
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 type Benchmark = fn(&Path) -> Outcome;
 
-const BENCHMARKS: [(&str, Benchmark); 9] = [
+const BENCHMARKS: [(&str, Benchmark); 11] = [
     ("uniform", sampling::uniform),
     ("prioritized", sampling::prioritized),
     ("slices", slices::run),
+    ("windows", sequences::windows),
+    ("state", sequences::state),
     ("import", import::run),
     ("frames", frames::run),
     ("checkpoint", saving::checkpoint),

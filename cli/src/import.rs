@@ -78,7 +78,7 @@ fn store(arguments: &arguments::Import, import: Import<'_>) -> Imported {
     let is_new = !arguments.db.exists();
     let db = Database::options().keep_open(true).commit_interval(None).open(&arguments.db)?;
     let summary = db.import(&arguments.table, import).inspect_err(|error| {
-        if is_new && matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::NotFound) {
+        if is_new && matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::MissingFile) {
             // The error that brought us here is the one to report.
             let _ = std::fs::remove_file(&arguments.db);
         }

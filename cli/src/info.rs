@@ -17,16 +17,26 @@ pub fn run(arguments: &Info) -> Outcome {
         None => db.tables()?,
     };
     for table in shown {
+        let source = table.source()?.map(|path| path.display().to_string());
+        lines.push(String::new());
+        // The rest of the file is still worth showing.
+        if let (Some(source), Err(error)) = (&source, table.len()) {
+            lines.push(format!("table {}: {error}", table.name()));
+            tables
+                .insert(table.name().into(), json!({"source": source, "error": error.to_string()}));
+            continue;
+        }
         let (steps, episodes, schema) = (table.len()?, table.num_episodes()?, table.schema()?);
         let capacity = table.capacity().map(|steps| format!(", capacity {}", HumanCount(steps)));
         let size = format!("{} in {}", count(steps, "step"), count(episodes, "episode"));
-        lines.push(String::new());
-        lines.push(format!("table {}: {size}{}", table.name(), capacity.unwrap_or_default()));
+        let remark = source.as_ref().map(|path| format!(", attached from {path}")).or(capacity);
+        lines.push(format!("table {}: {size}{}", table.name(), remark.unwrap_or_default()));
         lines.extend(schema.iter().flat_map(field_lines));
         let entry = json!({
             "steps": steps,
             "episodes": episodes,
             "capacity": table.capacity(),
+            "source": source,
             "fields": fields_json(schema.as_ref()),
         });
         tables.insert(table.name().into(), entry);

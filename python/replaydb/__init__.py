@@ -20,7 +20,7 @@ from ._errors import (
     StorageError,
 )
 from ._native import Batches, Database, Mix, Sampler, Table, mix, open
-from ._records import Checkpoint, Episode, Field, ImportedSource, ImportSummary
+from ._records import Checkpoint, Episode, Field, ImportedSource, ImportSummary, Statistics
 
 __version__ = _native.VERSION
 __all__ = [
@@ -44,6 +44,7 @@ __all__ = [
     "ReadOnlyError",
     "SampleTimeoutError",
     "Sampler",
+    "Statistics",
     "StorageError",
     "Table",
     "mix",

@@ -1,6 +1,8 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -29,6 +31,8 @@ class Batch(dict[str, Array]):
     """For slices, the id of every step. Padding repeats the last real step's."""
     mask: Array | None = None
     """For padded slices, whether each step is real."""
+    masks: Mapping[str, Array] = MappingProxyType({})
+    """For each window, by its name, whether each of its steps is real."""
     source: Array | None = None
     """For a mix, the position in it of the sampler that drew each sample."""
     relabelled: Array | None = None
@@ -73,4 +77,6 @@ class Batch(dict[str, Array]):
                 if name == "probabilities" and target is not None and target.type == "mps":
                     values = torch.as_tensor(values).float()
                 setattr(tensors, name, move(values))
+        if self.masks:
+            tensors.masks = {name: move(mask) for name, mask in self.masks.items()}
         return tensors

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from typing_extensions import Buffer, Self
 
 from ._batch import Batch
-from ._records import Checkpoint, Episode, Field, ImportSummary
+from ._records import Checkpoint, Episode, Field, ImportSummary, Statistics
 
 __all__ = [
     "VERSION",
@@ -26,6 +26,7 @@ __all__ = [
 
 _Path: TypeAlias = str | PathLike[str]
 _Count: TypeAlias = SupportsIndex | float
+_Episodes: TypeAlias = Iterable[SupportsIndex | Episode]
 _Arrays: TypeAlias = Batch[NDArray[Any]]
 
 VERSION: str
@@ -55,9 +56,11 @@ class Database:
         *,
         capacity: _Count | None = None,
         schema: Mapping[str, Any] | None = None,
+        mutable: Iterable[str] | None = None,
         on_discontinuity: Literal["error", "split"] | None = None,
         default_priority: Literal["largest_seen", "largest_live"] | None = None,
     ) -> Table: ...
+    def attach(self, path: _Path, *, table: str = "default", name: str | None = None) -> Table: ...
     def tables(self) -> list[Table]: ...
     def commit(self) -> None: ...
     def close(self) -> None: ...
@@ -86,6 +89,8 @@ class Table:
     def name(self) -> str: ...
     @property
     def capacity(self) -> int | None: ...
+    @property
+    def source(self) -> Path | None: ...
     @property
     def schema(self) -> dict[str, Field] | None: ...
     @property
@@ -133,6 +138,10 @@ class Table:
     def episode(self, id: SupportsIndex, *, fields: Iterable[str] | None = None) -> _Arrays: ...
     def episodes(self) -> list[Episode]: ...
     def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> int: ...
+    def statistics(
+        self, fields: Iterable[str] | None = None, *, episodes: _Episodes | None = None
+    ) -> dict[str, Statistics]: ...
+    def update(self, ids: ArrayLike, values: Mapping[str, Any]) -> int: ...
     def sampler(
         self,
         name: str | None = None,
@@ -145,6 +154,10 @@ class Table:
         slice_length: int | None = None,
         slice_by: Literal["start", "episode"] = "start",
         pad: bool = False,
+        across_episodes: bool = False,
+        windows: Mapping[str, Iterable[SupportsIndex]] | None = None,
+        window_pad: Literal["edge", "zero"] = "edge",
+        episodes: _Episodes | None = None,
         n_step: int | None = None,
         gamma: float = 0.99,
         sum_rewards: bool = True,

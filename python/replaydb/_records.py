@@ -3,7 +3,11 @@
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 
 class Field(NamedTuple):
@@ -31,9 +35,26 @@ class Episode:
     id: int
     length: int
     """How many of its steps are live."""
+    total_reward: float | None
+    """Its return: the sum of their rewards. `None` unless the table's `reward` is one number."""
     end: Literal["terminated", "truncated", "cut"] | None
     """`None` while it is open."""
     attributes: dict[str, bool | int | float | str | bytes]
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """One field of `Table.statistics`, as float64 arrays of its shape.
+
+    An element that is ever NaN has NaN in all four.
+    """
+
+    mean: "NDArray[np.float64]"
+    std: "NDArray[np.float64]"
+    """With the count as its divisor, as from `numpy.std`."""
+    min: "NDArray[np.float64]"
+    max: "NDArray[np.float64]"
+    count: int
 
 
 @dataclass(frozen=True)

@@ -81,13 +81,13 @@ pub fn bytes<'py>(name: &str, value: &Object<'py>) -> PyResult<Bound<'py, PyByte
 /// The elements of anything like an array, in row-major order.
 pub struct Numbers<T> {
     pub values: Vec<T>,
-    pub rank: usize,
+    pub shape: Vec<usize>,
 }
 
 /// `kinds` are the NumPy kinds that may be cast to `T`.
 fn numbers<T: numpy::Element + Copy>(value: &Object<'_>, kinds: &str) -> PyResult<Numbers<T>> {
     let array = to_array(value)?.array;
-    let (py, rank) = (value.py(), array.ndim());
+    let (py, shape) = (value.py(), array.shape().to_vec());
     if !kinds.as_bytes().contains(&array.dtype().kind()) && !array.is_empty() {
         return Err(invalid(format!("they cannot be {}", array.dtype())));
     }
@@ -95,7 +95,7 @@ fn numbers<T: numpy::Element + Copy>(value: &Object<'_>, kinds: &str) -> PyResul
         Ok(typed) if typed.is_c_contiguous() && typed.is_aligned() => typed.clone(),
         _ => array.call_method1("astype", (numpy::dtype::<T>(py), "C"))?.cast_into()?,
     };
-    Ok(Numbers { values: typed.to_vec()?, rank })
+    Ok(Numbers { values: typed.to_vec()?, shape })
 }
 
 pub fn ids(value: &Object<'_>) -> PyResult<Numbers<u64>> {
@@ -106,6 +106,18 @@ pub fn ids(value: &Object<'_>) -> PyResult<Numbers<u64>> {
     }
 }
 
+/// Any iterable of ids, or of the entries of `Table.episodes`.
+pub fn episodes(value: &Object<'_>) -> PyResult<Vec<u64>> {
+    let id = |item: Object<'_>| {
+        if item.is_instance_of::<pyo3::types::PyBool>() {
+            return Err(invalid("they are ids, not a mask"));
+        }
+        whole("an id", &item.getattr_opt("id")?.unwrap_or(item))
+    };
+    let collect = || value.try_iter()?.map(|item| id(item?)).collect::<PyResult<_>>();
+    collect().map_err(|cause| at(value.py(), "episodes", cause))
+}
+
 pub fn floats<T: numpy::Element + Copy>(name: &str, value: &Object<'_>) -> PyResult<Numbers<T>> {
     let convert = || numbers(&crate::input::widen_bfloat16(value)?, "fuib");
     convert().map_err(|cause| at(value.py(), name, cause))
@@ -114,7 +126,7 @@ pub fn floats<T: numpy::Element + Copy>(name: &str, value: &Object<'_>) -> PyRes
 /// A single number stands for `count` of them.
 pub fn priorities(value: &Object<'_>, count: usize) -> PyResult<Vec<f32>> {
     let given = floats("priorities", value)?;
-    Ok(if given.rank == 0 { given.values.repeat(count) } else { given.values })
+    Ok(if given.shape.is_empty() { given.values.repeat(count) } else { given.values })
 }
 
 /// Integers are refused, since they could be meant as indexes.

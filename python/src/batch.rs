@@ -37,6 +37,14 @@ pub fn to_batch(py: Python<'_>, mut batch: Batch) -> PyResult<Object<'_>> {
             result.setattr(intern!(py, "mask"), shaped(py, mask, &slices)?)?;
         }
     }
+    if !batch.masks.is_empty() {
+        let masks = PyDict::new(py);
+        batch
+            .masks
+            .into_iter()
+            .try_for_each(|(name, mask)| masks.set_item(name, to_numpy(py, mask)?))?;
+        result.setattr(intern!(py, "masks"), masks)?;
+    }
     if let Some(source) = batch.source {
         result.setattr(
             intern!(py, "source"),
@@ -88,7 +96,7 @@ fn objects<'py>(
     shaped(py, items.collect::<PyResult<_>>()?, array.shape())
 }
 
-fn shaped<'py, T: numpy::Element>(
+pub fn shaped<'py, T: numpy::Element>(
     py: Python<'py>,
     elements: Vec<T>,
     shape: &[usize],

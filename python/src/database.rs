@@ -5,7 +5,7 @@ use pyo3::types::PyBytes;
 use replaydb::{DefaultPriority, OnDiscontinuity, RestoreOptions, TableOptions};
 
 use crate::arguments::{self, Object, choice, optional_whole, seconds};
-use crate::errors::{about_files, call};
+use crate::errors::call;
 use crate::schema::{record, schema_from};
 use crate::table::Table;
 
@@ -43,7 +43,7 @@ pub fn open<'py>(
     if let Some(threads) = optional_whole("threads", threads)? {
         options = options.threads(threads);
     }
-    let inner = py.detach(|| options.open(&path)).map_err(about_files)?;
+    let inner = call(py, || options.open(&path))?;
     let database = Bound::new(py, Database { inner, path: std::path::absolute(path)? })?;
     py.import("replaydb._lifetime")?.call_method1("close_at_exit", (&database,))?;
     Ok(database)
@@ -67,10 +67,10 @@ impl Database {
     /// contradicts it is an error.
     ///
     /// Beyond `capacity` steps the oldest are removed. `schema` maps names to `(dtype, shape)`;
-    /// without it the first write decides. `on_discontinuity` is "error" (the default) or "split".
-    /// A new step's priority is the "largest_seen" (the default) or the "largest_live".
+    /// without it the first write decides. `mutable` names the fields that `Table.update` can
+    /// overwrite. `on_discontinuity` is "error" (the default) or "split". A new step's priority is the "largest_seen" (the default) or the "largest_live".
     #[pyo3(signature = (
-        name = "default", *, capacity = None, schema = None, on_discontinuity = None,
+        name = "default", *, capacity = None, schema = None, mutable = None, on_discontinuity = None,
         default_priority = None
     ))]
     fn table(
@@ -78,6 +78,7 @@ impl Database {
         name: &str,
         capacity: Option<&Object<'_>>,
         schema: Option<&Object<'_>>,
+        mutable: Option<&Object<'_>>,
         on_discontinuity: Option<&str>,
         default_priority: Option<&str>,
     ) -> PyResult<Table> {
@@ -87,6 +88,10 @@ impl Database {
         }
         if let Some(schema) = schema {
             options = options.schema(schema_from(schema)?);
+        }
+        // An empty list counts as left out.
+        if let Some(names) = arguments::names("mutable", mutable)?.filter(|all| !all.is_empty()) {
+            options = options.mutable(names);
         }
         if let Some(given) = on_discontinuity {
             let choices = [("error", OnDiscontinuity::Error), ("split", OnDiscontinuity::Split)];
@@ -101,6 +106,24 @@ impl Database {
         }
         let database = &this.get().inner;
         let inner = call(this.py(), || database.table_with(name, options))?;
+        Ok(Table::new(inner, this.unbind()))
+    }
+
+    /// Makes `table` of the database at `path` a table of this one, under `name` or else its own,
+    /// without copying its steps. They are read-only. Priorities, samplers and checkpoints are kept
+    /// here, so any number of runs can share one dataset.
+    ///
+    /// It stays attached. If the source is missing or has changed, using the table is an error.
+    /// Attaching it again is harmless, and says where a source has been moved or copied to.
+    #[pyo3(signature = (path, *, table = "default", name = None))]
+    fn attach(
+        this: Bound<'_, Self>,
+        path: PathBuf,
+        table: &str,
+        name: Option<&str>,
+    ) -> PyResult<Table> {
+        let database = &this.get().inner;
+        let inner = call(this.py(), || database.attach(path, table, name.unwrap_or(table)))?;
         Ok(Table::new(inner, this.unbind()))
     }
 

@@ -25,6 +25,7 @@ pub fn to_python(error: Error) -> PyErr {
     let class = match error.kind() {
         ErrorKind::InvalidInput => "InvalidInputError",
         ErrorKind::NotFound => "NotFoundError",
+        ErrorKind::MissingFile => "MissingFileError",
         ErrorKind::Io | ErrorKind::Unsupported => "StorageError",
         ErrorKind::Corrupt => "CorruptError",
         ErrorKind::Locked => "LockedError",
@@ -35,14 +36,6 @@ pub fn to_python(error: Error) -> PyErr {
         _ => "Error",
     };
     raise(class, error)
-}
-
-/// As [`to_python`], for a call in which only a file can be missing.
-pub fn about_files(error: Error) -> PyErr {
-    match error.kind() {
-        ErrorKind::NotFound => raise("MissingFileError", error),
-        _ => to_python(error),
-    }
 }
 
 #[cold]

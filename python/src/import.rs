@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use replaydb::{Import, ImportSummary, SourceSummary, Table};
 
 use crate::arguments::Object;
-use crate::errors::about_files;
+use crate::errors::to_python;
 use crate::schema::{record, to_fields};
 
 /// How long a call may go on before Python's signal handlers get to run.
@@ -43,7 +43,7 @@ pub fn run(
         }
         is_interrupted.store(signalled.is_err(), Relaxed);
         let result = py.detach(|| worker.join()).unwrap_or_else(|e| std::panic::resume_unwind(e));
-        signalled.and_then(|()| result.map_err(about_files))
+        signalled.and_then(|()| result.map_err(to_python))
     })
 }
 

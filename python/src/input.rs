@@ -22,7 +22,7 @@ const MAX_NESTING: usize = 64;
 /// Holds the Python objects that one write's values borrow from.
 pub struct Fields<'py> {
     entries: Vec<(Name, Data<'py>)>,
-    has_leading_axis: bool,
+    leading_axes: usize,
 }
 
 enum Name {
@@ -52,8 +52,8 @@ enum Memory<'py> {
 }
 
 impl<'py> Fields<'py> {
-    pub fn new(mapping: &Object<'py>, has_leading_axis: bool) -> PyResult<Self> {
-        let mut fields = Self { entries: Vec::with_capacity(8), has_leading_axis };
+    pub fn new(mapping: &Object<'py>, leading_axes: usize) -> PyResult<Self> {
+        let mut fields = Self { entries: Vec::with_capacity(8), leading_axes };
         if !fields.push_all(None, mapping, 0)? {
             let kind = mapping.get_type().name()?;
             return Err(invalid(format!("steps are a mapping from names to values, not {kind}")));
@@ -142,7 +142,7 @@ impl<'py> Fields<'py> {
         let is_small = array.len().saturating_mul(descriptor.itemsize()) <= LARGEST_COPIED_BYTES;
         if !is_small {
             // A broadcast array may be far larger than its memory, so limits come before a copy.
-            let step_shape = &shape[usize::from(self.has_leading_axis)..];
+            let step_shape = shape.get(self.leading_axes..).unwrap_or_default();
             Schema::new([Field::new(name, dtype, step_shape), Field::new("/", dtype, &[])])
                 .map_err(to_python)?;
         }

@@ -3,11 +3,12 @@
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use replaydb::{FramePad, GoalFrom, Hindsight, SamplerOptions, SliceBy, Strategy};
+use replaydb::{FramePad, GoalFrom, Hindsight, SamplerOptions, SliceBy, Strategy, WindowPad};
 
 use crate::arguments::{self, Object, choice, whole};
 use crate::batch::to_batch;
 use crate::errors::{at, invalid};
+use crate::schema::entries;
 
 const STRATEGIES: &[(&str, Strategy)] = &[
     ("uniform", Strategy::Uniform),
@@ -16,6 +17,7 @@ const STRATEGIES: &[(&str, Strategy)] = &[
 ];
 const SLICE_BY: &[(&str, SliceBy)] = &[("start", SliceBy::Start), ("episode", SliceBy::Episode)];
 const FRAME_PADS: &[(&str, FramePad)] = &[("repeat", FramePad::Repeat), ("zero", FramePad::Zero)];
+const WINDOW_PADS: &[(&str, WindowPad)] = &[("edge", WindowPad::Edge), ("zero", WindowPad::Zero)];
 const GOALS_FROM: &[(&str, GoalFrom)] =
     &[("future", GoalFrom::Future), ("final", GoalFrom::Final), ("episode", GoalFrom::Episode)];
 const DEFAULT_GAMMA: f64 = 0.99;
@@ -68,6 +70,25 @@ pub fn parse(name: Option<&str>, keywords: Option<&Bound<'_, PyDict>>) -> PyResu
         arguments::names("fields", given.take("fields")?.as_ref())?,
         SamplerOptions::fields,
     );
+    options = set(options, given.value("across_episodes")?, SamplerOptions::across_episodes);
+    options = set(options, given.choice("window_pad", WINDOW_PADS)?, SamplerOptions::window_pad);
+    let episodes = given.take("episodes")?.as_ref().map(arguments::episodes).transpose()?;
+    options = set(options, episodes, SamplerOptions::episodes);
+    if let Some(windows) = given.take("windows")? {
+        for (name, offsets) in entries("windows", &windows)? {
+            // One more than the limit is enough for the library to refuse it.
+            let read = || {
+                offsets
+                    .try_iter()?
+                    .take(SamplerOptions::MAX_OFFSETS + 1)
+                    .map(|offset| offset?.extract())
+                    .collect()
+            };
+            let list: PyResult<Vec<i64>> = read();
+            let place = format_args!("the window {name:?} must be a list of whole offsets");
+            options = options.window(&name, list.map_err(|cause| at(windows.py(), place, cause))?);
+        }
+    }
     options = set(options, hindsight(&given)?, SamplerOptions::hindsight);
     match (given.whole("n_step")?, given.value("gamma")?) {
         (Some(steps), gamma) => options = options.n_step(steps, gamma.unwrap_or(DEFAULT_GAMMA)),

@@ -15,7 +15,7 @@ pub fn record<'py>(py: Python<'py>, class: &str) -> PyResult<Object<'py>> {
     py.import("replaydb._records")?.getattr(class)
 }
 
-fn entries<'py>(name: &str, mapping: &Object<'py>) -> PyResult<Vec<(String, Object<'py>)>> {
+pub fn entries<'py>(name: &str, mapping: &Object<'py>) -> PyResult<Vec<(String, Object<'py>)>> {
     let items = || mapping.cast::<PyMapping>()?.items()?.extract();
     items()
         .map_err(|cause| at(mapping.py(), format_args!("{name} must map names to values"), cause))

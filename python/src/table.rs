@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use replaydb::{Autoreset, EndReason, EpisodeInfo, Import, Step, Steps};
+use replaydb::{Autoreset, EndReason, EpisodeInfo, Import, Step, Steps, Value};
 
 use crate::arguments::{self, Object, Stream, choice, optional_whole, whole};
 use crate::batch::to_batch;
@@ -50,6 +50,12 @@ impl Table {
         self.inner.capacity()
     }
 
+    /// For an attached table, the file that has its steps; else `None`.
+    #[getter]
+    fn source(&self, py: Python<'_>) -> PyResult<Option<PathBuf>> {
+        call(py, || self.inner.source())
+    }
+
     /// Each field's dtype and shape, or `None` before the first write.
     #[getter]
     fn schema<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
@@ -73,7 +79,7 @@ impl Table {
     #[pyo3(signature = (step, *, priority = None, stream = Stream(0)),
         text_signature = "($self, step, *, priority=None, stream=0)")]
     fn add(&self, step: &Object<'_>, priority: Option<f32>, stream: Stream) -> PyResult<u64> {
-        let fields = Fields::new(step, false)?;
+        let fields = Fields::new(step, 0)?;
         let mut all = fields.values().fold(Step::new(), |all, (name, value)| all.with(name, value));
         if let Some(priority) = priority {
             all = all.priority(priority);
@@ -193,8 +199,8 @@ impl Table {
     #[pyo3(signature = (ids, *, fields = None))]
     fn get<'py>(&self, ids: &Object<'py>, fields: Option<&Object<'_>>) -> PyResult<Object<'py>> {
         let given = arguments::ids(ids)?;
-        if given.rank > 1 {
-            return Err(invalid(format!("ids must have one axis, not {}", given.rank)));
+        if given.shape.len() > 1 {
+            return Err(invalid(format!("ids must have one axis, not {}", given.shape.len())));
         }
         read(ids.py(), fields, |fields| self.inner.get(&given.values, fields))
     }
@@ -206,7 +212,8 @@ impl Table {
         read(id.py(), fields, |fields| self.inner.episode(number, fields))
     }
 
-    /// The episodes that have a live step, in the order in which they began.
+    /// The episodes that have a live step, in the order in which they began. This reads every
+    /// reward.
     fn episodes<'py>(&self, py: Python<'py>) -> PyResult<Vec<Object<'py>>> {
         let class = record(py, "Episode")?;
         let entry = |info: EpisodeInfo| {
@@ -215,9 +222,42 @@ impl Table {
                 EndReason::Truncated => "truncated",
                 _ => "cut",
             });
-            class.call1((info.id, info.len, end, to_attributes(py, info.attributes)?))
+            class.call1((
+                info.id,
+                info.len,
+                info.total_reward,
+                end,
+                to_attributes(py, info.attributes)?,
+            ))
         };
         call(py, || self.inner.episodes())?.into_iter().map(entry).collect()
+    }
+
+    /// The mean, standard deviation, minimum and maximum of each element, by field name: of every
+    /// numeric field or only `fields`, over every live step or only those of `episodes`.
+    #[pyo3(signature = (fields = None, *, episodes = None))]
+    fn statistics<'py>(
+        &self,
+        py: Python<'py>,
+        fields: Option<&Object<'_>>,
+        episodes: Option<&Object<'_>>,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        let episodes = episodes.map(arguments::episodes).transpose()?;
+        crate::statistics::compute(py, &self.inner, arguments::names("fields", fields)?, episodes)
+    }
+
+    /// Overwrites mutable fields, all or none, and returns how many of the ids were live. Each of
+    /// `values` has the shape of `ids` and then its field's.
+    ///
+    /// `ids` may be a batch's `step_ids`; the padding of its slices is skipped. Otherwise, of two
+    /// values for one step the later holds.
+    fn update(&self, ids: &Object<'_>, values: &Object<'_>) -> PyResult<usize> {
+        let given = arguments::ids(ids)?;
+        let fields = Fields::new(values, given.shape.len())?;
+        let all = fields.values().fold(Steps::new(), |all, (name, value)| all.with(name, value));
+        call(ids.py(), || {
+            self.inner.update(Value::from(&given.values).with_shape(&given.shape), &all)
+        })
     }
 
     /// Sets priorities, one for each id or one for all, and returns how many of the ids were live.
@@ -237,6 +277,10 @@ impl Table {
     ///     weight `(mass / least positive mass) ** -beta`.
     /// slice_length, slice_by="start" or "episode", pad=False: arrays of `(n, length, ...)` within
     ///     one episode. Short episodes are skipped, or padded and masked.
+    /// across_episodes=False: slices run on across resets within a stream, marked by `is_first`.
+    /// windows={field: offsets}, window_pad="edge" or "zero": a field at its own offsets from the
+    ///     drawn step. Those outside the episode are padded, and false in `batch.masks[field]`.
+    /// episodes: draws only from the episodes with these ids.
     /// n_step, gamma=0.99, sum_rewards=True: `reward` is the discounted sum over the m steps left,
     ///     at most n, and `discount` is `gamma ** m`, or 0 if terminated. Unsummed, `reward` is
     ///     `(n, n_step)` with a `reward_mask`.
@@ -271,7 +315,7 @@ fn write<'py>(
     splits: bool,
     store: impl FnOnce(&Steps<'_>) -> replaydb::Result<Range<u64>> + Send,
 ) -> PyResult<Ids<'py>> {
-    let fields = Fields::new(steps, true)?;
+    let fields = Fields::new(steps, 1)?;
     let priorities =
         priorities.map(|given| arguments::priorities(given, fields.rows())).transpose()?;
     let mut all = fields.values().fold(Steps::new(), |all, (name, value)| all.with(name, value));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Column, Outbox, load};
+use super::{Column, Outbox};
 use crate::error::{Result, bail};
 use crate::storage::Storage;
 use crate::store::Snapshot;
@@ -121,13 +121,7 @@ impl LogReader<'_> {
         if from >= column.rows().end {
             bail!(Corrupt, "a log ends inside an entry, at byte {from}");
         }
-        if let Some(row) = from.checked_sub(column.tail_row) {
-            self.buffer.extend_from_slice(&column.tail.bytes()[row as usize..]);
-            return Ok(());
-        }
-        let place = column.directory.locate(from);
-        let chunk = load(self.snapshot, &column.entry(place.chunk)?, column.width)?;
-        self.buffer.extend_from_slice(&chunk.bytes()[place.row..]);
+        self.buffer.append(&mut column.bytes_from(from, self.snapshot)?);
         Ok(())
     }
 }

@@ -15,7 +15,7 @@ pub(crate) use outbox::{Outbox, read_bytes};
 
 use crate::cache::{Cache, Charge, Shelf};
 use crate::chunk::{Chunk, WIDE_ROW_BYTES, decode_bytes};
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::storage::Storage;
 use crate::store::records::{ColumnRecord, Run};
 use crate::store::{BlobKey, Extent, ONE_PIECE_BYTES, Snapshot};
@@ -258,6 +258,20 @@ impl Column {
             tail_log: self.tail_log.clone(),
             rows_per_chunk: self.rows_per_chunk as u32,
         }
+    }
+
+    /// The fixed-width rows from `row` to the end of its chunk, read from the file.
+    pub fn bytes_from(&self, row: u64, snapshot: &Snapshot<'_>) -> Result<Vec<u8>> {
+        let width = self.width.unwrap_or(1);
+        if !self.rows().contains(&row) {
+            bail!(Corrupt, "a column holds rows {:?}, but is needed from {row}", self.rows());
+        }
+        if let Some(row) = row.checked_sub(self.tail_row) {
+            return Ok(self.tail.bytes()[row as usize * width..].to_vec());
+        }
+        let place = self.directory.locate(row);
+        let chunk = load(snapshot, &self.entry(place.chunk)?, self.width)?;
+        Ok(chunk.bytes()[place.row * width..].to_vec())
     }
 
     /// Moves on to `record`: from empty, or from an earlier record of the same history.

@@ -120,6 +120,21 @@ pub(crate) fn convert(bytes: &[u8], from: DType, to: DType) -> Result<Vec<u8>> {
     Ok(converted)
 }
 
+/// Replaces the contents of `numbers` by the elements of a tensor.
+pub(crate) fn widen(bytes: &[u8], dtype: DType, numbers: &mut Vec<f64>) {
+    numbers.clear();
+    match dtype {
+        DType::U8 => numbers.extend(bytes.iter().map(|&byte| f64::from(byte))),
+        DType::F32 => {
+            numbers.extend(bytes.as_chunks().0.iter().map(|b| f64::from(f32::from_le_bytes(*b))))
+        }
+        _ => {
+            let elements = bytes.chunks_exact(dtype.size().unwrap_or(1));
+            numbers.extend(elements.map(|element| Number::read(dtype, element).to_f64()));
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -52,6 +52,10 @@ impl Field {
         Some(self.shape.iter().fold(size, |bytes, &side| bytes.saturating_mul(side)))
     }
 
+    pub(crate) fn is_one_number(&self) -> bool {
+        self.width().is_some() && self.width() == self.dtype.size()
+    }
+
     pub(crate) fn is_observation(&self) -> bool {
         is_within(&self.name, "observation")
     }

@@ -17,7 +17,7 @@ use crate::limits::check_name;
 use crate::process::Origin;
 use crate::rows::Layout;
 use crate::storage::{Storage, Workers};
-use crate::store::records::{ROOT, RootRecord, SettingsRecord, TableRecord};
+use crate::store::records::{ROOT, RootRecord, TableRecord};
 use crate::store::{Blob, Store};
 use crate::table::{IdSpace, MAX_TABLES, TableCore, TableOptions, TableState};
 
@@ -62,7 +62,7 @@ impl Engine {
         let root: RootRecord = store.snapshot()?.record(ROOT)?;
         let engine = Self {
             path: path.into(),
-            storage: Storage::new(store, options.cache_bytes, workers, root.next_series),
+            storage: Storage::new(store, options.cache_bytes, workers, root.next_series)?,
             catalog: Mutex::default(),
             tables: RwLock::default(),
             importing: Mutex::default(),
@@ -82,10 +82,10 @@ impl Engine {
     fn load(&self, mut root: RootRecord, keep_open: bool) -> Result<()> {
         let snapshot = self.storage.store.snapshot()?;
         for record in &root.tables {
-            let table = self.push_table(&mut self.tables.write(), &record.name, record.settings);
-            let mut state = table.state.write();
+            let mut state = TableState::new(&self.storage, record.settings.clone());
             state.load(record, &snapshot).at(|| table_place(record))?;
             state.resume_writing(record, keep_open);
+            self.create_table(&mut self.tables.write(), &record.name, state)?;
         }
         // The last writer crashed, so ids that it gave out may be given out again.
         root.epoch += u64::from(root.writer_is_open);
@@ -93,17 +93,22 @@ impl Engine {
         Ok(())
     }
 
-    pub(super) fn push_table(
+    pub(super) fn create_table(
         &self,
         tables: &mut Vec<Arc<TableCore>>,
         name: &str,
-        settings: SettingsRecord,
-    ) -> Arc<TableCore> {
-        let state = TableState::new(&self.storage, settings).into();
-        let (ids, capacity) = (IdSpace::of_table(tables.len()), settings.capacity);
-        let table = Arc::new(TableCore { name: name.into(), ids, capacity, state });
-        tables.push(table.clone());
-        table
+        state: TableState,
+    ) -> Result<Arc<TableCore>> {
+        if tables.len() == MAX_TABLES {
+            bail!(InvalidInput, "a database can have at most {MAX_TABLES} tables");
+        }
+        if tables.iter().any(|table| table.name == name) {
+            bail!(InvalidInput, "another thread has just made a table of this name");
+        }
+        let (ids, capacity) = (IdSpace::of_table(tables.len()), state.settings.capacity);
+        Ok(tables
+            .push_mut(TableCore { name: name.into(), ids, capacity, state: state.into() }.into())
+            .clone())
     }
 
     pub fn find_table(&self, name: &str) -> Option<Arc<TableCore>> {
@@ -123,10 +128,9 @@ impl Engine {
                     let names: Vec<_> = tables.iter().map(|table| &table.name).collect();
                     bail!(NotFound, "there is no such table, only {names:?}");
                 }
-                None if tables.len() == MAX_TABLES => {
-                    bail!(InvalidInput, "a database can have at most {MAX_TABLES} tables")
+                None => {
+                    self.create_table(&mut tables, name, TableState::new(&self.storage, settings))?
                 }
-                None => self.push_table(&mut tables, name, settings),
             };
             let mut state = table.state.write();
             options.check_against(&state.settings)?;
@@ -134,8 +138,8 @@ impl Engine {
                 (Some(given), Some(stored)) if !given.agrees_with(stored) => {
                     bail!(InvalidInput, "its fields are {stored}, but {given} were given")
                 }
-                (Some(given), None) if self.follower.is_none() => {
-                    state.set_layout(Layout::new(given))
+                (Some(given), None) if self.follower.is_none() && state.attachment.is_none() => {
+                    state.set_layout(Layout::new(given))?
                 }
                 _ => {}
             }
@@ -285,7 +289,10 @@ impl Engine {
             if is_sound_writer {
                 moment.capture(&mut catalog, &mut outbox);
             }
-            moment.states.iter_mut().for_each(|state| state.clear());
+            for state in &mut moment.states {
+                state.attachment = None;
+                state.clear();
+            }
         });
         if is_sound_writer {
             // A failure is kept, and reported below.

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::engine::{Engine, table_place};
 use crate::error::{Context, Result};
 use crate::store::records::{ROOT, RootRecord};
+use crate::table::TableState;
 
 /// Looking at the file costs about as much as a batch, so samplers do it only this often.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -18,21 +19,45 @@ pub(crate) enum Freshness {
     Recent,
 }
 
-pub(super) struct Follower {
+/// When to look at a file again.
+pub(crate) struct Poll {
     opened: Instant,
-    /// When to look again, in microseconds since `opened`.
-    next_poll: AtomicU64,
+    /// In microseconds since `opened`.
+    next: AtomicU64,
+}
+
+impl Poll {
+    pub fn new() -> Self {
+        Self { opened: Instant::now(), next: 0.into() }
+    }
+
+    #[inline]
+    pub fn is_due(&self, freshness: Freshness) -> bool {
+        freshness == Freshness::Latest || self.micros_in(Duration::ZERO) >= self.next.load(Relaxed)
+    }
+
+    pub fn hasten(&self) {
+        self.next.store(0, Relaxed);
+    }
+
+    pub fn postpone(&self) {
+        self.next.store(self.micros_in(POLL_INTERVAL), Relaxed);
+    }
+
+    fn micros_in(&self, delay: Duration) -> u64 {
+        (self.opened.elapsed() + delay).as_micros() as u64
+    }
+}
+
+pub(super) struct Follower {
+    poll: Poll,
     /// The transaction that the tables reflect; 0 if none.
     commit_number: AtomicU64,
 }
 
 impl Follower {
     pub fn new() -> Self {
-        Self { opened: Instant::now(), next_poll: 0.into(), commit_number: 0.into() }
-    }
-
-    fn micros_in(&self, delay: Duration) -> u64 {
-        (self.opened.elapsed() + delay).as_micros() as u64
+        Self { poll: Poll::new(), commit_number: 0.into() }
     }
 }
 
@@ -42,9 +67,7 @@ impl Engine {
     pub fn catch_up(&self, freshness: Freshness) -> Result<u64> {
         self.check_usable()?;
         let Some(follower) = &self.follower else { return Ok(0) };
-        if freshness == Freshness::Latest
-            || follower.micros_in(Duration::ZERO) >= follower.next_poll.load(Relaxed)
-        {
+        if follower.poll.is_due(freshness) {
             self.follow(follower).at(|| self.path.display())?;
         }
         Ok(follower.commit_number.load(Relaxed))
@@ -57,12 +80,16 @@ impl Engine {
         if commit_number != follower.commit_number.load(Relaxed) {
             let root: RootRecord = snapshot.record(ROOT)?;
             // If this attempt fails midway, the next one must reload everything.
-            follower.next_poll.store(0, Relaxed);
+            follower.poll.hasten();
             follower.commit_number.store(0, Relaxed);
             let known = std::mem::take(&mut catalog.root);
             let mut tables = self.tables.write();
             for record in root.tables.iter().skip(tables.len()) {
-                self.push_table(&mut tables, &record.name, record.settings);
+                self.create_table(
+                    &mut tables,
+                    &record.name,
+                    TableState::new(&self.storage, record.settings.clone()),
+                )?;
             }
             drop(tables);
             self.at_one_moment(|moment| {
@@ -71,7 +98,7 @@ impl Engine {
                     match known.tables.get(number).filter(|_| known.epoch == root.epoch) {
                         Some(known) if known.has_same_steps(record) => Ok(()),
                         Some(_) => state.follow(record, &snapshot),
-                        None => state.load(record, &snapshot),
+                        None => state.load_as_follower(record, &snapshot),
                     }
                     .at(|| table_place(record))
                 })
@@ -79,7 +106,7 @@ impl Engine {
             catalog.root = root;
             follower.commit_number.store(commit_number, Relaxed);
         }
-        follower.next_poll.store(follower.micros_in(POLL_INTERVAL), Relaxed);
+        follower.poll.postpone();
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! The database: the public handle here, and what it owns in the submodules.
 
+mod attach;
 mod background;
 mod catalog;
 mod checkpoint;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 
 pub use checkpoint::{CheckpointInfo, RestoreOptions};
 pub(crate) use engine::Engine;
-pub(crate) use follow::Freshness;
+pub(crate) use follow::{Freshness, Poll};
 pub use options::OpenOptions;
 pub(crate) use session::Session;
 

@@ -25,19 +25,22 @@ const FINGERPRINT: &str = "source_fingerprint";
 #[derive(Default)]
 pub(super) struct Destination {
     layout: Option<Layout>,
+    mutable: Vec<String>,
     /// Of the sources that still have live steps.
     fingerprints: HashSet<String>,
 }
 
 impl Destination {
     pub fn of(state: &TableState) -> Result<Self> {
+        state.check_own_steps()?;
         let mut fingerprints = HashSet::new();
         for bytes in state.episodes().all_attributes() {
             if let Some(Attribute::Text(hex)) = Attributes::from_bytes(bytes)?.remove(FINGERPRINT) {
                 fingerprints.insert(hex);
             }
         }
-        Ok(Self { layout: state.rows.as_ref().map(|rows| rows.layout.clone()), fingerprints })
+        let layout = state.rows.as_ref().map(|rows| rows.layout.clone());
+        Ok(Self { layout, mutable: state.settings.mutable.clone(), fingerprints })
     }
 }
 
@@ -88,6 +91,8 @@ impl Plan {
                 Layout::new(Schema::new(first.outline.fields.clone()).at(|| first.path.display())?)
             }
         };
+        crate::rows::mutable_fields(&layout.schema, &destination.mutable)
+            .at(|| first.path.display())?;
         for source in &mut sources {
             source.casts = casts(&source.outline, &layout).at(|| source.path.display())?;
         }
@@ -154,7 +159,11 @@ fn files_of(source: &Path) -> Result<Vec<PathBuf>> {
         }
     }
     if files.is_empty() {
-        bail!(NotFound, "the folder has no file that ends in {}", formats::EXTENSIONS.join(", "));
+        bail!(
+            MissingFile,
+            "the folder has no file that ends in {}",
+            formats::EXTENSIONS.join(", ")
+        );
     }
     alphanumeric_sort::sort_path_slice(&mut files);
     Ok(files)

@@ -47,7 +47,7 @@ impl<'a> Staging<'a> {
                 == (staging.identity, &plan.layout.to_records())
         {
             let snapshot = engine.storage.store.snapshot()?;
-            staging.rows.catch_up(&journal.rows, &snapshot)?;
+            staging.rows.catch_up(&journal.rows, 0, &snapshot)?;
             staging.events.catch_up(&journal.events, &snapshot, |_| {})?;
             staging.progress = journal.sources;
         }
@@ -148,7 +148,7 @@ impl<'a> Staging<'a> {
         }
         let (steps, live) = (self.steps(), state.episodes().live_steps);
         state.check_room(steps)?;
-        state.adopt(&self.rows, steps, events.iter().map(SavedEvent::as_event));
+        state.adopt(&self.rows, (steps, self.identity), events.iter().map(SavedEvent::as_event))?;
         let evicted = live + steps - state.episodes().live_steps;
         drop(state);
         catalog.set_import(None);

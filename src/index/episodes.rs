@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use super::paged::{Paged, widen};
+use crate::error::{Result, bail};
 
 /// A link that is neither of these is the distance to the episode's next step.
 const DEAD: u32 = 0;
@@ -47,6 +48,9 @@ pub(crate) struct Episode {
     first_step: u32,
     first_position: u32,
     final_row: u32,
+    /// How many ids away its neighbours on its stream are; 0 if there is none.
+    previous: u32,
+    next: u32,
     /// Every live step, if they are not consecutive.
     #[expect(
         clippy::box_collection,
@@ -62,6 +66,8 @@ static GONE: Episode = Episode {
     first_step: 0,
     first_position: 0,
     final_row: 0,
+    previous: 0,
+    next: 0,
     scattered: None,
 };
 
@@ -167,6 +173,31 @@ impl Episodes {
         }
     }
 
+    #[inline]
+    pub fn next_in_stream(&self, id: u64) -> Option<u64> {
+        Some(id + u64::from(self.episode(id).next)).filter(|&next| next != id)
+    }
+
+    pub fn previous_in_stream(&self, id: u64) -> Option<u64> {
+        Some(id - u64::from(self.episode(id).previous)).filter(|&previous| previous != id)
+    }
+
+    /// Whether a live step is the one that its episode began with.
+    pub fn is_first(&self, step: u64) -> bool {
+        let (id, index) = self.place_of(step);
+        index == 0 && !self.episode(id).outline.is_clipped
+    }
+
+    /// `ids` are sorted. Those of episodes that have gone are accepted.
+    pub fn check_known(&self, ids: &[u64]) -> Result<()> {
+        match ids.last().filter(|&&id| id >= self.next_episode) {
+            Some(id) => {
+                bail!(NotFound, "there is no episode {id}; {} have begun", self.next_episode)
+            }
+            None => Ok(()),
+        }
+    }
+
     /// The row of an ended episode's final values.
     pub fn final_row(&self, episode: &Episode) -> u64 {
         widen(episode.final_row, self.next_final_row.saturating_sub(1 << 32))
@@ -218,7 +249,9 @@ impl Episodes {
 
     /// Makes `id` the stream's open episode, with no steps yet.
     pub(super) fn open(&mut self, stream: u32, id: u64, outline: Outline) {
-        *self.episodes.get_mut(id) = Episode { outline, stream, ..Episode::default() };
+        let previous = self.latest_episode(stream).map_or(0, |previous| id - previous) as u32;
+        self.episodes.get_mut(id - u64::from(previous)).next = previous;
+        *self.episodes.get_mut(id) = Episode { outline, stream, previous, ..Episode::default() };
         *self.page_counts.entry(id / EPISODES_PER_PAGE as u64).or_default() += 1;
         self.streams.insert(stream, Stream { last_episode: id, is_open: true });
         self.next_episode = self.next_episode.max(id + 1);
@@ -335,6 +368,12 @@ impl Episodes {
     }
 
     fn forget(&mut self, id: u64) {
+        if let Some(previous) = self.previous_in_stream(id) {
+            self.episodes.get_mut(previous).next = 0;
+        }
+        if let Some(next) = self.next_in_stream(id) {
+            self.episodes.get_mut(next).previous = 0;
+        }
         let stream = std::mem::take(self.episodes.get_mut(id)).stream;
         if self.latest_episode(stream) == Some(id) {
             self.streams.remove(&stream);

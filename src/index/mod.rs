@@ -1,6 +1,7 @@
 //! What a table keeps in memory about its steps: episodes, priorities, and what each kind of
 //! sampler may draw. It knows nothing of the steps' contents.
 
+mod chain;
 mod episodes;
 mod paged;
 mod power;
@@ -12,8 +13,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use episodes::Outline;
-pub(crate) use episodes::{End, Episode, Episodes};
-pub(crate) use paged::widen;
+pub(crate) use episodes::{End, Episodes};
+pub(crate) use paged::{Paged, widen};
 pub(crate) use power::power;
 use priorities::Priorities;
 pub(crate) use view::{Rule, View, ViewKey, Weighting};
@@ -26,24 +27,28 @@ pub(crate) struct Index {
     views: Vec<View>,
 }
 
+pub(crate) fn sorted_set(ids: impl IntoIterator<Item = u64>) -> Vec<u64> {
+    std::collections::BTreeSet::from_iter(ids).into_iter().collect()
+}
+
 impl Index {
     pub fn view(&self, key: &ViewKey) -> Option<&View> {
         self.views.iter().find(|view| view.key == *key)
     }
 
-    /// Builds the view if there is none. It is kept up to date for as long as the result is held.
-    pub fn lease_view(&mut self, key: ViewKey) -> Arc<()> {
+    /// Builds the view if there is none. It is kept up to date for as long as the lease is held.
+    ///
+    /// The key that is returned shares the view's list of episodes, so comparing them is quick.
+    pub fn lease_view(&mut self, key: ViewKey) -> (ViewKey, Arc<()>) {
+        let lease = |view: &View| (view.key.clone(), view.users.clone());
         if let Some(view) = self.view(&key) {
-            return view.users.clone();
+            return lease(view);
         }
         self.drop_unused_views();
         if key.weighting.is_some() {
             self.priorities.track_least(&self.episodes);
         }
-        let view = View::new(key, &self.episodes, &self.priorities);
-        let lease = view.users.clone();
-        self.views.push(view);
-        lease
+        lease(self.views.push_mut(View::new(key, &self.episodes, &self.priorities)))
     }
 
     pub fn drop_unused_views(&mut self) {
@@ -100,7 +105,13 @@ impl Index {
             self.views.iter_mut().for_each(|view| view.remove(steps.clone()));
             self.priorities.remove(steps);
         });
+        let previous = self.episodes.previous_in_stream(id);
         self.episodes.discard(id);
+        let Some(previous) = previous else { return };
+        let unchanged = self.episodes.episode(previous).outline.len;
+        for view in self.views.iter_mut().filter(|view| view.key.rule.is_across_episodes) {
+            view.follow_stream((previous, unchanged), &self.episodes, &self.priorities);
+        }
     }
 
     pub fn describe(&mut self, ids: Range<u64>, attributes: &[u8]) {
@@ -124,8 +135,7 @@ impl Index {
     #[inline]
     fn tell_views(&mut self, id: u64, before: &Outline, evicted: u32) {
         for view in &mut self.views {
-            let episode = self.episodes.episode(id);
-            view.follow((before, evicted), episode, &self.episodes, &self.priorities);
+            view.follow((before, evicted), id, &self.episodes, &self.priorities);
         }
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::episodes::{Episode, Episodes, Outline};
+use super::episodes::{Episodes, Outline};
 use super::paged::Paged;
 use super::power::power;
 use super::priorities::Priorities;
@@ -23,9 +23,24 @@ pub(crate) struct Rule {
     pub allows_short: bool,
     /// Whether each of those steps must have a next observation.
     pub needs_next: bool,
+    /// Whether the span runs on into the following episodes of the stream.
+    pub is_across_episodes: bool,
 }
 
 impl Rule {
+    pub const ANY_STEP: Self = Self {
+        behind: 0,
+        span: 1,
+        allows_short: false,
+        needs_next: false,
+        is_across_episodes: false,
+    };
+
+    #[inline]
+    pub(super) fn first_start(&self, episode: &Outline) -> u32 {
+        if episode.is_clipped { self.behind } else { 0 }
+    }
+
     /// How many of the episode's live steps a window may use.
     #[inline]
     pub fn usable(&self, episode: &Outline) -> u32 {
@@ -36,7 +51,7 @@ impl Rule {
     /// The indexes, among the episode's live steps, of those that can be drawn.
     #[inline]
     pub fn starts(&self, episode: &Outline) -> Range<u32> {
-        let first = if episode.is_clipped { self.behind } else { 0 };
+        let first = self.first_start(episode);
         let available = self.usable(episode).saturating_sub(first);
         let short = u32::from(self.allows_short && available > 0);
         first..first + (available + 1).saturating_sub(self.span).max(short)
@@ -56,15 +71,22 @@ impl Weighting {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ViewKey {
     pub rule: Rule,
     /// Holds only each episode's first start, so that a draw is uniform over episodes.
     pub one_per_episode: bool,
     pub weighting: Option<Weighting>,
+    /// The sorted ids of the only episodes to draw from.
+    pub only: Option<Arc<Vec<u64>>>,
 }
 
 impl ViewKey {
+    #[inline]
+    pub fn includes(&self, episode: u64) -> bool {
+        self.only.as_ref().is_none_or(|ids| ids.binary_search(&episode).is_ok())
+    }
+
     fn members(&self, episode: &Outline) -> Range<u32> {
         let starts = self.rule.starts(episode);
         if self.one_per_episode { starts.start..starts.end.min(starts.start + 1) } else { starts }
@@ -97,9 +119,12 @@ pub(crate) struct View {
 impl View {
     pub(super) fn new(key: ViewKey, episodes: &Episodes, priorities: &Priorities) -> Self {
         let (users, members, counts, leaves, masses) = Default::default();
-        let mut view = Self { key, users, members, counts, leaves, masses };
-        for (_, episode) in episodes.iter() {
-            let members = key.members(&episode.outline);
+        let mut view = Self { key: key.clone(), users, members, counts, leaves, masses };
+        for (id, episode) in episodes.iter().filter(|(id, _)| key.includes(*id)) {
+            let members = match key.rule.is_across_episodes {
+                true => key.members_in_chain(id, episodes),
+                false => key.members(&episode.outline),
+            };
             episodes.for_each_run(episode, members, |steps| view.set_bits(steps, true));
         }
         let window = episodes.window();
@@ -197,6 +222,11 @@ impl View {
         }
     }
 
+    pub(super) fn add(&mut self, steps: Range<u64>, priorities: &Priorities) {
+        self.mark(steps.clone(), true);
+        self.weigh(steps, priorities);
+    }
+
     pub(super) fn remove(&mut self, steps: Range<u64>) {
         self.mark(steps.clone(), false);
         if self.key.weighting.is_some() {
@@ -211,10 +241,19 @@ impl View {
     pub(super) fn follow(
         &mut self,
         (before, evicted): (&Outline, u32),
-        episode: &Episode,
+        id: u64,
         episodes: &Episodes,
         priorities: &Priorities,
     ) {
+        let (episode, rule) = (episodes.episode(id), self.key.rule);
+        if !self.key.includes(id) {
+            return;
+        } else if rule.is_across_episodes && evicted > 0 {
+            return self.follow_eviction(id, episodes);
+        } else if rule.is_across_episodes {
+            let unchanged = rule.usable(before).min(rule.usable(&episode.outline));
+            return self.follow_stream((id, unchanged), episodes, priorities);
+        }
         let old = self.key.members(before);
         let old = old.start.saturating_sub(evicted)..old.end.saturating_sub(evicted);
         let new = self.key.members(&episode.outline);
@@ -222,10 +261,7 @@ impl View {
             episodes.for_each_run(episode, gone, |steps| self.remove(steps));
         }
         for added in difference(&new, &old) {
-            episodes.for_each_run(episode, added, |steps| {
-                self.mark(steps.clone(), true);
-                self.weigh(steps, priorities);
-            });
+            episodes.for_each_run(episode, added, |steps| self.add(steps, priorities));
         }
     }
 

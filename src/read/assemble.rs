@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use super::Batch;
+use super::offsets::Located;
 use super::selection::{Content, Output, Selection};
 use super::window::{self, Span, Successors};
 use crate::column::{Column, NO_ROW, Target};
@@ -21,11 +22,25 @@ struct Sources {
     next: Successors,
     stacks: Vec<u64>,
     next_stacks: Successors,
+    windows: Vec<Located>,
 }
 
 impl Sources {
+    /// `drawn` are the steps of an array that is neither stacked nor has a window.
+    fn current_for<'a>(&'a self, output: &Output, drawn: &'a [u64]) -> &'a [u64] {
+        match output.window {
+            Some(window) => &self.windows[window].steps,
+            None if output.is_stacked => &self.stacks,
+            None => drawn,
+        }
+    }
+
     fn next_for(&self, output: &Output) -> &Successors {
-        if output.is_stacked { &self.next_stacks } else { &self.next }
+        match output.window {
+            Some(window) => &self.windows[window].next,
+            None if output.is_stacked => &self.next_stacks,
+            None => &self.next,
+        }
     }
 }
 
@@ -45,27 +60,40 @@ impl Selection {
         let blank = |output: &Output| blank(output, starts.len(), sources.runs.len(), layout);
         let mut arrays: Vec<Array> = self.outputs.iter().map(blank).collect();
 
-        self.gather(&rows.steps, &layout.steps, layout, &mut arrays, |output| {
-            match output.content {
-                Content::Current(field) if output.is_stacked => Some((field, &sources.stacks)),
-                Content::Current(field) => Some((field, current)),
-                Content::Return(field) | Content::Rewards(field) => Some((field, &sources.runs)),
-                Content::Next(field) => Some((field, &sources.next_for(output).steps)),
-                _ => None,
+        let source = |output: &Output| match output.content {
+            Content::Current(field) | Content::First(Some(field)) => {
+                Some((field, sources.current_for(output, current)))
             }
-        })?;
-        if !sources.next.finals.is_empty() {
-            self.gather(&rows.finals, &layout.finals, layout, &mut arrays, |o| match o.content {
-                Content::Next(field) => Some((field, &sources.next_for(o).finals)),
-                _ => None,
-            })
-            .at(|| "final values")?;
+            Content::Return(field) | Content::Rewards(field) => Some((field, &sources.runs[..])),
+            Content::Next(field) => Some((field, &sources.next_for(output).steps[..])),
+            _ => None,
+        };
+        let mut not_overwritten = Vec::new();
+        for overlay in &rows.overlays {
+            for (output, array) in self.outputs.iter().zip(&mut arrays) {
+                if let Some((field, steps)) = source(output).filter(|s| s.0 == overlay.number) {
+                    not_overwritten.push((field, overlay.gather(steps, array)?));
+                }
+            }
         }
+        self.gather(&rows.steps, &layout.steps, layout, &mut arrays, |output| {
+            let (field, steps) = source(output)?;
+            let remaining = not_overwritten.iter().find(|remaining| remaining.0 == field);
+            Some((field, remaining.map_or(steps, |remaining| &remaining.1)))
+        })?;
+        self.gather(&rows.finals, &layout.finals, layout, &mut arrays, |output| {
+            let Content::Next(field) = output.content else { return None };
+            Some((field, &sources.next_for(output).finals[..]))
+                .filter(|source| !source.1.is_empty())
+        })
+        .at(|| "final values")?;
         for (output, array) in self.outputs.iter().zip(&mut arrays) {
-            self.complete(output, array, &sources, rows, starts.len());
+            self.complete(output, array, &sources, (rows, episodes), starts.len());
         }
 
         let mut batch = Batch { names: self.names.clone(), arrays, ..Batch::default() };
+        let masks = self.windows.iter().zip(sources.windows);
+        batch.masks = masks.map(|(window, located)| (window.name.clone(), located.mask)).collect();
         if let Span::Slice { pad, .. } = self.window.span {
             batch.mask = pad.then(|| sources.runs.iter().map(|&step| step != NO_ROW).collect());
             let mut last = 0;
@@ -107,6 +135,8 @@ impl Selection {
             let last_stacks = other_stacks.as_ref().unwrap_or(&sources.stacks);
             sources.next_stacks = sources.next.stacked(last_stacks, depth as usize);
         }
+        sources.windows =
+            self.windows.iter().map(|window| window.locate(starts, episodes)).collect();
         sources.runs = runs;
         sources
     }
@@ -118,7 +148,7 @@ impl Selection {
         packing: &Packing,
         layout: &Layout,
         arrays: &'a mut [Array],
-        source: impl Fn(&Output) -> Option<(usize, &'a Vec<u64>)>,
+        source: impl Fn(&Output) -> Option<(usize, &'a [u64])>,
     ) -> Result<()> {
         let fields = layout.schema.stored();
         let mut targets: SmallVec<[Target; 8]> = SmallVec::new();
@@ -141,10 +171,20 @@ impl Selection {
     }
 
     /// Adds what does not come from a column.
-    fn complete(&self, output: &Output, array: &mut Array, from: &Sources, rows: &Rows, n: usize) {
+    fn complete(
+        &self,
+        output: &Output,
+        array: &mut Array,
+        from: &Sources,
+        (rows, episodes): (&Rows, &Episodes),
+        n: usize,
+    ) {
         let mut flag = |is_set: &dyn Fn(End) -> bool| {
             let flags = array.bytes_mut();
-            from.next.ends.iter().for_each(|&(position, end)| flags[position] = is_set(end).into());
+            from.next_for(output)
+                .ends
+                .iter()
+                .for_each(|&(position, end)| flags[position] = is_set(end).into());
         };
         match (output.content, self.window.span) {
             (Content::Terminated, _) => flag(&|end| end.terminated),
@@ -159,6 +199,11 @@ impl Selection {
             }
             (Content::Return(_), Span::NStep { steps, gamma, .. }) => {
                 *array = discounted_sums(array, &from.runs, steps as usize, gamma, output, n);
+            }
+            (Content::First(_), _) => {
+                let cells = array.bytes_mut().chunks_exact_mut(output.dtype.size().unwrap_or(1));
+                let firsts = cells.zip(&from.runs).filter(|(_, step)| episodes.is_first(**step));
+                firsts.for_each(|(cell, _)| Number::Int(1).write(output.dtype, cell));
             }
             (Content::RewardMask, _) => {
                 let flags = array.bytes_mut().iter_mut().zip(&from.runs);

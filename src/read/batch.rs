@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::data::{Array, Element};
@@ -20,6 +21,8 @@ pub struct Batch {
     pub step_ids: Option<Vec<u64>>,
     /// For padded slices, whether each step is real, row by row.
     pub mask: Option<Vec<bool>>,
+    /// For each window, by its name, bools of `(n, offsets)`: whether each step is real.
+    pub masks: BTreeMap<String, Array>,
     /// For a [`Mix`](crate::Mix), the position in it of the sampler that drew each sample.
     pub source: Option<Vec<u32>>,
     /// With [`Hindsight`](crate::Hindsight), whether each sample has a new goal.

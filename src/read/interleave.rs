@@ -36,8 +36,14 @@ impl Batch {
             mask: rows.flags(|batch| &batch.mask, |batch| vec![true; batch.step_ids().len()]),
             relabelled: rows.flags(|batch| &batch.relabelled, |batch| vec![false; batch.len()]),
             source: Some(rows.order.iter().map(|&(part, _)| parts[part].0).collect()),
+            masks: (first.masks.iter())
+                .map(|(name, like)| (name.clone(), rows.array(like, |batch| batch.masks.get(name))))
+                .collect(),
             names: first.names.clone(),
-            arrays: first.iter().map(|(name, like)| rows.array(name, like)).collect(),
+            arrays: first
+                .iter()
+                .map(|(name, like)| rows.array(like, |batch| batch.get(name)))
+                .collect(),
         })
     }
 
@@ -49,6 +55,7 @@ impl Batch {
         let kind = |array: &Array| (array.dtype(), Shape::from_slice(&array.shape()[1..]));
         self.arrays.len() == other.arrays.len()
             && self.step_ids.is_some() == other.step_ids.is_some()
+            && self.masks.keys().eq(other.masks.keys())
             && self.iter().all(|(name, array)| other.get(name).map(kind) == Some(kind(array)))
     }
 
@@ -89,9 +96,9 @@ impl Interleaving<'_> {
         Some(self.collect(|part| &all[part]))
     }
 
-    fn array(&self, name: &str, like: &Array) -> Array {
+    fn array(&self, like: &Array, find: impl Fn(&Batch) -> Option<&Array>) -> Array {
         let mut joined = Array::zeroed_rows(like.dtype(), self.order.len(), &like.shape()[1..]);
-        let of = |part: usize| self.parts[part].1.get(name).unwrap_or(like);
+        let of = |part: usize| find(&self.parts[part].1).unwrap_or(like);
         if like.dtype().size().is_some() {
             let rows = self.rows(|part| of(part).as_bytes());
             rows.enumerate().for_each(|(row, bytes)| joined.set_row(row, bytes));

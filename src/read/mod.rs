@@ -4,9 +4,11 @@ mod assemble;
 mod batch;
 mod interleave;
 mod npz;
+mod offsets;
 mod selection;
 mod window;
 
 pub use batch::Batch;
+pub(crate) use offsets::FieldWindows;
 pub(crate) use selection::Selection;
 pub(crate) use window::{Span, Window};

@@ -14,8 +14,9 @@ use crate::error::{Context, Result, bail};
 
 impl Batch {
     /// Writes the arrays to a file that `numpy.load` reads, with `ids`, `weights`,
-    /// `probabilities`, and whichever of `step_ids`, `mask` and `source` the batch has. If a field
-    /// has one of those names, the other gets `_` in front.
+    /// `probabilities`, and whichever of `step_ids`, `mask`, `source`, `relabelled` and
+    /// `masks/<window>` the batch has. If a field has one of those names, the other gets `_` in
+    /// front.
     ///
     /// bfloat16 is saved as its 16 bits. Byte strings are padded with zeros, and their lengths are
     /// in `<name>.lengths`. A file at `path` is replaced only if it is an NPZ itself.
@@ -51,9 +52,13 @@ impl Batch {
             ("step_ids", self.step_ids.as_deref().map(|ids| self.by_sample(ids))),
             ("mask", self.mask.as_deref().map(|mask| self.by_sample(mask))),
             ("source", self.source.as_deref().map(Value::from)),
+            ("relabelled", self.relabelled.as_deref().map(Value::from)),
         ];
-        for (name, value) in extras {
-            let mut name = name.to_owned();
+        let masks =
+            self.masks.iter().map(|(name, mask)| (format!("masks/{name}"), Some(mask.into())));
+        for (mut name, value) in
+            extras.map(|(name, value)| (name.to_owned(), value)).into_iter().chain(masks)
+        {
             while self.get(&name).is_some() {
                 name.insert(0, '_');
             }

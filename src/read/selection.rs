@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::offsets::{FieldWindow, FieldWindows};
 use super::window::{Span, Window};
 use crate::data::schema::{NEXT_PREFIX, REWARD, TERMINATED, TRUNCATED, is_within};
 use crate::data::{DType, Field, Shape};
@@ -11,6 +12,7 @@ use crate::limits::{MAX_BATCH_BYTES, MAX_BATCH_STEPS};
 use crate::rows::Rows;
 
 const DISCOUNT: &str = "discount";
+const IS_FIRST: &str = "is_first";
 const REWARD_MASK: &str = "reward_mask";
 
 /// Fields are numbered as in the schema.
@@ -25,6 +27,8 @@ pub(super) enum Content {
     /// Whether each step of an n-step window is real.
     RewardMask,
     Discount,
+    /// Whether a step is its episode's first. A stored field may say so of other steps too.
+    First(Option<usize>),
     Terminated,
     Truncated,
 }
@@ -33,6 +37,8 @@ pub(super) enum Content {
 pub(super) struct Output {
     pub content: Content,
     pub is_stacked: bool,
+    /// Its place among the selection's windows.
+    pub window: Option<usize>,
     pub dtype: DType,
     /// The shape of one sample.
     pub shape: Shape,
@@ -43,16 +49,32 @@ pub(crate) struct Selection {
     pub(super) window: Window,
     pub(super) names: Arc<[String]>,
     pub(super) outputs: Vec<Output>,
+    pub(super) windows: Vec<FieldWindow>,
     /// Which steps can be read this way.
     pub rule: Rule,
     steps_per_sample: u64,
-    bytes_per_sample: u64,
+    pub bytes_per_sample: u64,
 }
 
 impl Selection {
     /// Takes every array, or those that `only` names. A name also takes what is nested under it.
     pub fn new<S: AsRef<str>>(rows: &Rows, window: Window, only: Option<&[S]>) -> Result<Self> {
+        Self::with_windows(rows, window, only, None)
+    }
+
+    /// With `windows`, next values come only if they are named, so that every step can be drawn.
+    pub fn with_windows<S: AsRef<str>>(
+        rows: &Rows,
+        window: Window,
+        only: Option<&[S]>,
+        windows: Option<&FieldWindows>,
+    ) -> Result<Self> {
         let mut outputs = available(rows, window)?;
+        if let Some(windows) = windows.filter(|_| only.is_none()) {
+            let is_named =
+                |name: &str| windows.offsets.iter().any(|window| is_within(name, &window.0));
+            outputs.retain(|(name, o)| !matches!(o.content, Content::Next(_)) || is_named(name));
+        }
         if let Some(only) = only {
             let is_known = |name: &S| outputs.iter().any(|o| is_within(&o.0, name.as_ref()));
             if let Some(unknown) = only.iter().find(|name| !is_known(name)) {
@@ -75,14 +97,25 @@ impl Selection {
             // Once fields are chosen, the name means the computed one.
             outputs.retain(|output| output.0 != name || output.1.content == computed);
         }
+        let windows = windows.map_or(Ok(Vec::new()), |windows| windows.apply(&mut outputs))?;
         let (names, outputs): (Vec<String>, Vec<Output>) = outputs.into_iter().unzip();
-        let has_next = outputs.iter().any(|output| matches!(output.content, Content::Next(_)));
-        let (span, allows_short, needs_next, steps) = match window.span {
-            Span::Slice { len, pad } => (len, pad, has_next, len),
-            Span::NStep { steps, .. } => (1, false, has_transitions(rows), steps),
-            Span::Stored | Span::Transition => (1, false, has_transitions(rows), 1),
-        };
+        let needs_next =
+            outputs.iter().any(|o| matches!(o.content, Content::Next(_)) && o.window.is_none());
         let depth = window.stack.unwrap_or(1);
+        let single =
+            Rule { behind: depth - 1, needs_next: has_transitions(rows), ..Rule::ANY_STEP };
+        let (rule, steps) = match window.span {
+            Span::Slice { len, pad, is_across_episodes } => (
+                Rule { span: len, allows_short: pad, needs_next, is_across_episodes, ..single },
+                len.into(),
+            ),
+            Span::NStep { steps, .. } => (single, steps.into()),
+            _ if windows.is_empty() => (single, 1),
+            _ => (
+                Rule { needs_next, ..single },
+                windows.iter().map(|w| w.offsets.len() as u64).sum(),
+            ),
+        };
         let bytes = |output: &Output| {
             let size = output.dtype.size().unwrap_or(size_of::<Vec<u8>>()) as u64;
             output.shape.iter().fold(size, |bytes, &side| bytes.saturating_mul(side as u64))
@@ -90,8 +123,9 @@ impl Selection {
         Ok(Self {
             window,
             names: names.into(),
-            rule: Rule { behind: depth - 1, span, allows_short, needs_next },
-            steps_per_sample: u64::from(steps) * u64::from(depth),
+            windows,
+            rule,
+            steps_per_sample: u64::from(depth) * steps,
             bytes_per_sample: outputs.iter().map(bytes).fold(0, u64::saturating_add),
             outputs,
         })
@@ -99,6 +133,11 @@ impl Selection {
 
     pub fn names(&self) -> &[String] {
         &self.names
+    }
+
+    /// The name, type and shape of one sample of each array.
+    pub fn fields(&self) -> impl Iterator<Item = Field> {
+        self.names.iter().zip(&self.outputs).map(|(name, o)| Field::new(name, o.dtype, &o.shape))
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -139,7 +178,7 @@ fn available(rows: &Rows, window: Window) -> Result<Vec<(String, Output)>> {
         let stack = window.stack.filter(|_| field.is_observation());
         let leading = slice_len.into_iter().chain(stack).map(|side| side as usize);
         let shape = leading.chain(field.shape.iter().copied()).collect();
-        Output { content, is_stacked: stack.is_some(), dtype: field.dtype, shape }
+        Output { content, is_stacked: stack.is_some(), window: None, dtype: field.dtype, shape }
     };
     let scalar =
         |name: &str, content, dtype| (name.into(), output(content, &Field::new(name, dtype, &[])));
@@ -169,6 +208,15 @@ fn available(rows: &Rows, window: Window) -> Result<Vec<(String, Output)>> {
         let field = &schema.stored()[number];
         outputs
             .push((format!("{NEXT_PREFIX}{}", field.name), output(Content::Next(number), field)));
+    }
+    if let Span::Slice { is_across_episodes: true, .. } = window.span {
+        match schema.stored().iter().position(|field| field.name == IS_FIRST) {
+            Some(number) if schema.stored()[number].is_one_number() => {
+                outputs[number].1.content = Content::First(Some(number));
+            }
+            Some(_) => bail!(InvalidInput, "slices across episodes need {IS_FIRST:?} to be a flag"),
+            None => outputs.push(scalar(IS_FIRST, Content::First(None), DType::Bool)),
+        }
     }
     outputs.push(scalar(TERMINATED, Content::Terminated, DType::Bool));
     outputs.push(scalar(TRUNCATED, Content::Truncated, DType::Bool));

@@ -16,6 +16,7 @@ pub(crate) enum Span {
     Slice {
         len: u32,
         pad: bool,
+        is_across_episodes: bool,
     },
 }
 
@@ -90,16 +91,22 @@ impl Successors {
     }
 }
 
-/// `len` entries for each start: its episode's usable steps from there on, then [`NO_ROW`].
+/// `len` entries for each start: the usable steps of its episode or stream from there on, then
+/// [`NO_ROW`].
 pub(super) fn runs_from(starts: &[u64], len: u32, rule: &Rule, episodes: &Episodes) -> Vec<u64> {
     starts.iter().for_each(|&start| episodes.prefetch_membership(start));
     let mut steps = Vec::with_capacity(starts.len() * len as usize);
     for &start in starts {
-        let (id, index) = episodes.place_of(start);
-        let episode = episodes.episode(id);
-        let count = (rule.usable(&episode.outline) - index).min(len);
-        episodes.for_each_run(episode, index..index + count, |run| steps.extend(run));
-        steps.extend(std::iter::repeat_n(NO_ROW, (len - count) as usize));
+        let (mut place, mut left) = (Some(episodes.place_of(start)), len);
+        while let Some((id, index)) = place {
+            let episode = episodes.episode(id);
+            let count = (rule.usable(&episode.outline) - index).min(left);
+            episodes.for_each_run(episode, index..index + count, |run| steps.extend(run));
+            left -= count;
+            let next = episodes.next_in_stream(id).filter(|_| rule.is_across_episodes && left > 0);
+            place = next.map(|next| (next, 0));
+        }
+        steps.extend(std::iter::repeat_n(NO_ROW, left as usize));
     }
     steps
 }

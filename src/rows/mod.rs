@@ -4,6 +4,7 @@
 //! where episodes end.
 
 mod layout;
+mod overlay;
 mod pending;
 mod prepare;
 
@@ -11,7 +12,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use layout::{Layout, Packing, Role};
-pub(crate) use prepare::{Input, Prepared, check_fits};
+pub(crate) use overlay::mutable_fields;
+pub(crate) use prepare::{Input, Prepared, check_fits, conform};
 
 use crate::column::{Column, Outbox};
 use crate::error::{Result, bail};
@@ -20,6 +22,7 @@ use crate::journal::Event;
 use crate::storage::Storage;
 use crate::store::Snapshot;
 use crate::store::records::RowsRecord;
+use overlay::Overlay;
 use pending::Pending;
 use prepare::Cells;
 
@@ -38,6 +41,8 @@ pub(crate) struct Rows {
     /// A row for each episode that ended with next values, in the order of their ends.
     pub finals: Vec<Column>,
     pub pending: Pending,
+    /// One for each mutable field.
+    pub overlays: Vec<Overlay>,
     /// Whether any write has come with next values.
     pub next_was_given: bool,
 }
@@ -52,9 +57,16 @@ impl Rows {
             steps: columns(&layout.steps),
             finals: columns(&layout.finals),
             pending: Pending::new(storage, layout.schema.stored().len()),
+            overlays: Vec::new(),
             next_was_given: false,
             layout,
         }
+    }
+
+    pub fn make_mutable(&mut self, numbers: impl IntoIterator<Item = usize>) {
+        let overlay =
+            |number| Overlay::new(&self.storage, number, &self.layout.schema.stored()[number]);
+        self.overlays = numbers.into_iter().map(overlay).collect();
     }
 
     pub fn discontinuities(&self, write: &Prepared<'_>, stream: u32) -> Vec<Discontinuity> {
@@ -149,6 +161,7 @@ impl Rows {
 
     pub fn spill(&mut self, outbox: &mut Outbox) {
         self.columns().for_each(|column| column.spill(outbox));
+        self.overlays.iter_mut().for_each(|overlay| overlay.spill(outbox));
     }
 
     pub fn capture(&mut self, outbox: &mut Outbox) -> RowsRecord {
@@ -158,17 +171,33 @@ impl Rows {
             steps: self.steps.iter_mut().map(|column| column.capture(outbox)).collect(),
             finals: self.finals.iter_mut().map(|column| column.capture(outbox)).collect(),
             pending: self.pending.capture(&self.storage, outbox),
+            overlays: self.overlays.iter_mut().map(|overlay| overlay.capture(outbox)).collect(),
         }
     }
 
     /// Moves on to `record`: from empty, or from an earlier record of the same history.
-    pub fn catch_up(&mut self, record: &RowsRecord, snapshot: &Snapshot<'_>) -> Result<()> {
+    pub fn catch_up(
+        &mut self,
+        record: &RowsRecord,
+        oldest: u64,
+        snapshot: &Snapshot<'_>,
+    ) -> Result<()> {
         if (record.steps.len(), record.finals.len()) != (self.steps.len(), self.finals.len()) {
             bail!(Corrupt, "its columns do not match its fields");
         }
         self.next_was_given = record.next_was_given;
         for (column, record) in self.columns().zip(record.steps.iter().chain(&record.finals)) {
             column.catch_up(record, snapshot)?;
+        }
+        let numbers = || record.overlays.iter().map(|overlay| overlay.field as usize);
+        if numbers().any(|number| number >= self.layout.schema.stored().len()) {
+            bail!(Corrupt, "its mutable fields are not among its fields");
+        }
+        if !numbers().eq(self.overlays.iter().map(|overlay| overlay.number)) {
+            self.make_mutable(numbers());
+        }
+        for (overlay, record) in self.overlays.iter_mut().zip(&record.overlays) {
+            overlay.catch_up(record, oldest, snapshot)?;
         }
         self.pending.catch_up(record.pending, snapshot)
     }

@@ -65,7 +65,7 @@ impl Input<'_> {
 
 /// One field's values, in the field's type.
 #[derive(Clone)]
-pub(super) enum Cells<'a> {
+pub(crate) enum Cells<'a> {
     Absent,
     Fixed(Cow<'a, [u8]>, usize),
     Items(&'a [&'a [u8]]),
@@ -178,7 +178,11 @@ pub(crate) fn check_fits(dtype: DType, shape: &[usize], field: &Field) -> Result
 }
 
 #[inline]
-fn conform<'a>(value: &'a Value<'a>, shape: &[usize], field: &Field) -> Result<Cells<'a>> {
+pub(crate) fn conform<'a>(
+    value: &'a Value<'a>,
+    shape: &[usize],
+    field: &Field,
+) -> Result<Cells<'a>> {
     let is_rounded = value.is_literal && field.dtype.is_float();
     check_fits(if is_rounded { field.dtype } else { value.dtype }, shape, field)?;
     let Some(width) = field.width() else {

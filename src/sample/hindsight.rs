@@ -122,7 +122,7 @@ impl Hindsight {
                     "hindsight needs a reward function, or fields without {REWARD:?}"
                 );
             }
-            if reward.width() != reward.dtype.size() || reward.width().is_none() {
+            if !reward.is_one_number() {
                 bail!(InvalidInput, "hindsight needs one number as the {REWARD:?}, not {reward}");
             }
         }

@@ -11,6 +11,6 @@ mod wait;
 
 pub use hindsight::{GoalFrom, Hindsight};
 pub use mix::Mix;
-pub use options::{FramePad, SamplerOptions, SliceBy, Strategy};
+pub use options::{FramePad, SamplerOptions, SliceBy, Strategy, WindowPad};
 pub use prefetch::{Batches, Prefetch};
 pub use sampler::Sampler;

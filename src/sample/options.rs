@@ -1,8 +1,10 @@
+use std::sync::Arc;
+
 use super::Hindsight;
 use crate::error::{Result, bail};
-use crate::index::Weighting;
+use crate::index::{Weighting, sorted_set};
 use crate::limits::{MAX_BATCH_STEPS, check_name};
-use crate::read::{Selection, Span, Window};
+use crate::read::{FieldWindows, Selection, Span, Window};
 use crate::rows::Rows;
 
 /// How a sampler chooses steps.
@@ -41,6 +43,17 @@ pub enum FramePad {
     Zero,
 }
 
+/// What stands in a window for the steps outside its episode.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum WindowPad {
+    /// The nearest live step of the episode.
+    #[default]
+    Edge,
+    /// Zeros.
+    Zero,
+}
+
 /// Settings for [`Table::sampler`](crate::Table::sampler).
 ///
 /// ```
@@ -66,6 +79,9 @@ pub struct SamplerOptions {
     weighting: Weighting,
     slice_length: Option<usize>,
     pad: bool,
+    is_across_episodes: bool,
+    windows: FieldWindows,
+    pub(super) episodes: Option<Arc<Vec<u64>>>,
     n_step: Option<(usize, f64)>,
     sums_rewards: bool,
     frame_stack: Option<usize>,
@@ -85,6 +101,9 @@ impl Default for SamplerOptions {
             weighting: Weighting { alpha: 0.6, epsilon: 1e-8 },
             slice_length: None,
             pad: false,
+            is_across_episodes: false,
+            windows: FieldWindows::default(),
+            episodes: None,
             n_step: None,
             sums_rewards: true,
             frame_stack: None,
@@ -94,6 +113,9 @@ impl Default for SamplerOptions {
 }
 
 impl SamplerOptions {
+    /// The most offsets that a window can have.
+    pub const MAX_OFFSETS: usize = 1 << 20;
+
     /// Uniform transitions from a sampler that is not saved.
     pub fn new() -> Self {
         Self::default()
@@ -154,6 +176,43 @@ impl SamplerOptions {
         self
     }
 
+    /// Lets slices run on into the following episodes of their stream, so that short episodes and
+    /// last steps are seen as often as any other. `is_first` marks each episode's first step.
+    pub fn across_episodes(mut self, across: bool) -> Self {
+        self.is_across_episodes = across;
+        self
+    }
+
+    /// Returns a field, or all that are nested under `name`, at these offsets from the drawn step,
+    /// as `(n, offsets, ...)`. Those outside the episode are padded, and false in
+    /// [`Batch::masks`](crate::Batch::masks).
+    ///
+    /// Other fields come at the drawn step. Next values come only if a window or
+    /// [`Self::fields`] names them, so every step can be drawn.
+    pub fn window(
+        mut self,
+        name: impl Into<String>,
+        offsets: impl IntoIterator<Item = i64>,
+    ) -> Self {
+        let (name, offsets) =
+            (name.into(), offsets.into_iter().take(Self::MAX_OFFSETS + 1).collect());
+        self.windows.offsets.retain(|window| window.0 != name);
+        self.windows.offsets.push((name, offsets));
+        self
+    }
+
+    /// See [`WindowPad`].
+    pub fn window_pad(mut self, pad: WindowPad) -> Self {
+        self.windows.pads_with_zeros = pad == WindowPad::Zero;
+        self
+    }
+
+    /// Draws only from the episodes with these ids.
+    pub fn episodes(mut self, ids: impl IntoIterator<Item = u64>) -> Self {
+        self.episodes = Some(sorted_set(ids).into());
+        self
+    }
+
     /// Makes `reward` the discounted sum over the m ≤ `steps` transitions left in the episode. The
     /// next values and the flags are the last one's, and `discount` is `gamma ^ m`, or 0 if it is
     /// terminated.
@@ -204,10 +263,36 @@ impl SamplerOptions {
         rows: &Rows,
         window: Window,
     ) -> Result<(Selection, Option<Selection>)> {
-        let selection = Selection::new(rows, window, self.fields.as_deref())?;
+        let windows = Some(&self.windows).filter(|windows| !windows.offsets.is_empty());
+        let selection = Selection::with_windows(rows, window, self.fields.as_deref(), windows)?;
         let goals =
             self.hindsight.as_ref().map(|h| h.select_goals(rows, &selection)).transpose()?;
         Ok((selection, goals))
+    }
+
+    fn check_windows(&self) -> Result<()> {
+        if self.windows.offsets.is_empty() && self.windows.pads_with_zeros {
+            bail!(InvalidInput, "window_pad needs windows");
+        }
+        for (name, offsets) in &self.windows.offsets {
+            if !(1..=Self::MAX_OFFSETS).contains(&offsets.len()) {
+                bail!(
+                    InvalidInput,
+                    "the window {name:?} must have 1 to {} offsets",
+                    Self::MAX_OFFSETS
+                );
+            }
+            if self.slice_length.or(self.frame_stack).is_some()
+                || self.n_step.is_some()
+                || self.hindsight.is_some()
+            {
+                bail!(
+                    InvalidInput,
+                    "windows exclude slice_length, n_step, frame_stack and hindsight"
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Checks every setting, and returns the shape of a sample.
@@ -222,11 +307,19 @@ impl SamplerOptions {
         if !self.sums_rewards && self.n_step.is_none() {
             bail!(InvalidInput, "sum_rewards needs n_step");
         }
+        if self.is_across_episodes && (self.pad || self.slice_by == SliceBy::Episode) {
+            bail!(InvalidInput, "across_episodes excludes pad and slicing by episode");
+        }
+        self.check_windows()?;
         let span = match (self.slice_length, self.n_step) {
             (Some(_), Some(_)) => bail!(InvalidInput, "slice_length and n_step exclude each other"),
-            (Some(len), None) => Span::Slice { len: length("slice_length", len)?, pad: self.pad },
-            _ if self.pad || self.slice_by == SliceBy::Episode => {
-                bail!(InvalidInput, "pad and slice_by need a slice_length")
+            (Some(len), None) => Span::Slice {
+                len: length("slice_length", len)?,
+                pad: self.pad,
+                is_across_episodes: self.is_across_episodes,
+            },
+            _ if self.pad || self.slice_by == SliceBy::Episode || self.is_across_episodes => {
+                bail!(InvalidInput, "pad, slice_by and across_episodes need a slice_length")
             }
             (None, Some((steps, gamma @ 0.0..=1.0))) => Span::NStep {
                 steps: length("n_step", steps)?,

@@ -3,8 +3,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rand::TryRng;
-use rand::rngs::SysRng;
 
 use super::mix::Members;
 use super::options::check_exponent;
@@ -16,6 +14,7 @@ use crate::error::{Context, Error, ErrorKind, Result, bail, error};
 use crate::index::{View, ViewKey};
 use crate::read::{Batch, Selection, Window};
 use crate::rows::Rows;
+use crate::storage::random_seed;
 use crate::store::records::SamplerRecord;
 use crate::table::{Table, TableState, Versions};
 
@@ -70,11 +69,10 @@ impl Sampler {
     pub(crate) fn new(table: Table, options: SamplerOptions) -> Result<Self> {
         let window = options.to_window().at(|| table.place())?;
         table.read(Freshness::Latest, |state| {
+            options.episodes.iter().try_for_each(|ids| state.episodes().check_known(ids))?;
             state.rows.iter().try_for_each(|rows| options.select(rows, window).map(drop))
         })?;
-        // From the system, because forked children would share a generator's state.
-        let seed = options.seed.map_or_else(|| SysRng.try_next_u64(), Ok);
-        let seed = seed.map_err(|cause| error!(Io, "cannot get a random seed: {cause}"))?;
+        let seed = options.seed.map_or_else(random_seed, Ok)?;
         let start = SamplerRecord::new(seed, options.beta);
         let position = match &options.name {
             Some(name) => table.write(|state| take_up(state, name, start, options.seed))?,
@@ -220,9 +218,9 @@ impl Sampler {
         let Some(rows) = &state.rows else { return Ok(()) };
         let (selection, goals) = options.select(rows, *window)?;
         let one_per_episode = options.slice_by == SliceBy::Episode;
-        let view =
-            ViewKey { rule: selection.rule, one_per_episode, weighting: options.weighting() };
-        let _view_lease = state.timeline.index.lease_view(view);
+        let (rule, only) = (selection.rule, options.episodes.clone());
+        let key = ViewKey { rule, one_per_episode, weighting: options.weighting(), only };
+        let (view, _view_lease) = state.timeline.index.lease_view(key);
         let layout_version = state.versions.layout;
         *plan.lock() = Some(Arc::new(Plan { layout_version, selection, goals, view, _view_lease }));
         Ok(())
@@ -232,15 +230,24 @@ impl Sampler {
     fn nothing_to_sample(&self, state: &TableState) -> Error {
         let episodes = state.episodes();
         let plan = self.0.plan.lock().clone();
-        let Some(rule) = plan.map(|plan| plan.view.rule).filter(|_| episodes.live_steps > 0) else {
+        let Some(key) = plan.as_ref().map(|plan| &plan.view).filter(|_| episodes.live_steps > 0)
+        else {
             return error!(NothingToSample, "it has no steps to sample");
         };
-        match episodes.iter().map(|(_, episode)| rule.usable(&episode.outline)).max().unwrap_or(0) {
+        let (rule, chosen) = (key.rule, episodes.iter().filter(|(id, _)| key.includes(*id)));
+        let Some(longest) = chosen.map(|(_, episode)| rule.usable(&episode.outline)).max() else {
+            return error!(NothingToSample, "none of the chosen episodes has a live step");
+        };
+        match longest {
             0 => error!(
                 NothingToSample,
                 "none of its {} steps is a transition: each is the last of its episode, is not \
                  terminated, and has no next observation",
                 episodes.live_steps
+            ),
+            _ if rule.is_across_episodes => error!(
+                NothingToSample,
+                "no stream has {} steps in a row that can be drawn", rule.span
             ),
             longest if longest < rule.span && !rule.allows_short => error!(
                 NothingToSample,

@@ -59,7 +59,7 @@ impl Store {
         }
         let folder = path.parent().unwrap_or(&path);
         if !folder.is_dir() {
-            bail!(NotFound, "the folder {} does not exist", folder.display());
+            bail!(MissingFile, "the folder {} does not exist", folder.display());
         }
         // Built under another name, so that a kill cannot leave half a database at `path`.
         let draft = tempfile::Builder::new()

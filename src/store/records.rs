@@ -84,16 +84,29 @@ pub(crate) struct TableRecord {
     pub head: u64,
     /// Streams whose next row under next-step autoreset is a filler.
     pub fillers_due: Vec<u32>,
+    /// Equal stamps mean equal steps, in whichever file.
+    pub stamp: u128,
+    /// For an attached table, where its rows and its episode log are.
+    pub source: Option<SourceRecord>,
     pub samplers: Vec<(String, SamplerRecord)>,
 }
 
-#[derive(Archive, Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[derive(Archive, Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub(crate) struct SourceRecord {
+    pub path: String,
+    pub table: String,
+    pub stamp: u128,
+}
+
+#[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub(crate) struct SettingsRecord {
     pub capacity: Option<u64>,
     /// 0 is FIFO.
     pub remover: u8,
     pub splits_discontinuities: bool,
     pub new_steps_get_live_maximum: bool,
+    /// Sorted. Each is a field, or a group of them.
+    pub mutable: Vec<String>,
 }
 
 #[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -104,6 +117,17 @@ pub(crate) struct RowsRecord {
     pub finals: Vec<ColumnRecord>,
     /// The next values of each open episode's last step.
     pub pending: Extent,
+    pub overlays: Vec<OverlayRecord>,
+}
+
+/// The overwritten values of one field. From `start` on, a later row overrides an earlier one.
+#[derive(Archive, Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub(crate) struct OverlayRecord {
+    pub field: u32,
+    pub start: u64,
+    pub values: ColumnRecord,
+    /// Each row's step, as a `u64`.
+    pub owners: ColumnRecord,
 }
 
 #[derive(Archive, Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -200,15 +224,17 @@ impl ColumnRecord {
 
 impl RowsRecord {
     pub fn extents(&self) -> impl Iterator<Item = Extent> + '_ {
-        self.steps.iter().chain(&self.finals).flat_map(ColumnRecord::extents).chain([self.pending])
+        let overlays = self.overlays.iter().flat_map(|overlay| [&overlay.values, &overlay.owners]);
+        let columns = self.steps.iter().chain(&self.finals).chain(overlays);
+        columns.flat_map(ColumnRecord::extents).chain([self.pending])
     }
 }
 
 impl TableRecord {
     /// Whether both have the same steps, episodes and priorities, whatever their samplers.
     pub fn has_same_steps(&self, other: &Self) -> bool {
-        (&self.rows, &self.events, &self.priorities, self.oldest)
-            == (&other.rows, &other.events, &other.priorities, other.oldest)
+        (&self.rows, &self.events, &self.priorities, self.oldest, &self.source)
+            == (&other.rows, &other.events, &other.priorities, other.oldest, &other.source)
     }
 
     pub fn extents(&self) -> impl Iterator<Item = Extent> + '_ {

@@ -3,13 +3,17 @@
 mod episode;
 mod ids;
 mod options;
+mod scan;
+mod source;
 mod state;
 mod timeline;
+mod update;
 mod vector;
 mod write;
 
 use std::fmt::{self, Debug};
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
@@ -17,11 +21,13 @@ use parking_lot::RwLock;
 pub use episode::{EndReason, EpisodeInfo};
 pub(crate) use ids::{IdSpace, MAX_TABLES};
 pub use options::{DefaultPriority, OnDiscontinuity, TableOptions};
+pub use scan::{Statistics, StatisticsOptions};
+pub(crate) use source::{Attachment, Source};
 pub(crate) use state::{TableState, Versions};
 pub use vector::Autoreset;
 pub(crate) use write::{IMPORT_STREAM, check_priorities};
 
-use crate::data::{Attributes, Schema, Step, Steps};
+use crate::data::{Attributes, Schema, Step, Steps, Value};
 use crate::database::{Freshness, Session};
 use crate::error::{Context, Result, bail};
 use crate::import::{Import, ImportSummary};
@@ -103,16 +109,37 @@ impl Table {
         })
     }
 
-    /// The episodes that have a live step, in the order in which they began.
+    /// The episodes that have a live step, in the order in which they began. This reads every
+    /// reward.
     pub fn episodes(&self) -> Result<Vec<EpisodeInfo>> {
         self.read(Freshness::Latest, |state| {
-            let info = |(id, episode): (u64, &crate::index::Episode)| {
-                let (len, end) = (episode.outline.len.into(), episode.outline.end);
-                let attributes = state.attributes(id)?;
-                Ok(EpisodeInfo { id, len, end: end.map(EndReason::of), attributes })
+            let ids: Vec<u64> = state.episodes().iter().map(|(id, _)| id).collect();
+            let returns = state.returns(&ids, self)?;
+            let info = |(position, id): (usize, u64)| {
+                let outline = state.episodes().episode(id).outline;
+                Ok(EpisodeInfo {
+                    id,
+                    len: outline.len.into(),
+                    total_reward: returns.as_ref().map(|returns| returns[position]),
+                    end: outline.end.map(EndReason::of),
+                    attributes: state.attributes(id)?,
+                })
             };
-            state.episodes().iter().map(info).collect()
+            ids.into_iter().enumerate().map(info).collect()
         })
+    }
+
+    /// For an [attached](crate::Database::attach) table, the file that has its steps. This works
+    /// even if that file is missing.
+    pub fn source(&self) -> Result<Option<PathBuf>> {
+        self.session.catch_up(Freshness::Latest)?;
+        Ok(self
+            .core
+            .state
+            .read()
+            .attachment
+            .as_ref()
+            .map(|known| known.record().path.clone().into()))
     }
 
     /// Writes one step and returns its id. The first write sets the schema.
@@ -152,7 +179,7 @@ impl Table {
         add: impl FnOnce(&mut TableState) -> Result<Range<u64>>,
     ) -> Result<Range<u64>> {
         self.session.prepare_to_add()?;
-        let steps = self.write(add)?;
+        let steps = self.change_steps(add)?;
         Ok(self.core.ids.id(steps.start)..self.core.ids.id(steps.end))
     }
 
@@ -162,12 +189,12 @@ impl Table {
     /// last one. Without them, the call also says that the environment has been reset, so that
     /// [`Self::add_vector`] expects no filler.
     pub fn end_episode(&self, stream: u32, attributes: Option<&Attributes>) -> Result<()> {
-        self.write(|state| state.end_episode(stream, attributes))
+        self.change_steps(|state| state.end_episode(stream, attributes))
     }
 
     /// Removes every step. The schema and the samplers stay, and checkpoints keep what they hold.
     pub fn clear(&self) -> Result<()> {
-        self.write(|state| {
+        self.change_steps(|state| {
             state.remove_all();
             Ok(())
         })
@@ -175,7 +202,7 @@ impl Table {
 
     /// Removes the stream's open episode, if it has one, and returns how many steps that was.
     pub fn discard_episode(&self, stream: u32) -> Result<u64> {
-        self.write(|state| Ok(state.discard_episode(stream)))
+        self.change_steps(|state| Ok(state.discard_episode(stream)))
     }
 
     /// Sets priorities, and returns how many of the ids were live. The others are skipped.
@@ -187,6 +214,28 @@ impl Table {
             check_priorities(priorities, ids.len(), "ids")?;
             Ok(state.update_priorities(&self.core.ids.steps(ids)?, priorities))
         })
+    }
+
+    /// Overwrites [mutable](TableOptions::mutable) fields, all or none, and returns how many of the
+    /// ids were live. The others are skipped. Each value has the shape of `ids` and then its field's.
+    ///
+    /// Of two values for one step the later holds, with one exception. Ids with two axes are taken
+    /// for slices, and one that repeats the id before it in its row is padding, and is skipped.
+    ///
+    /// ```
+    /// use replaydb::{Database, Steps, TableOptions};
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// let db = Database::open(folder.path().join("run.replay"))?;
+    /// let table = db.table_with("online", TableOptions::new().mutable(["state"]))?;
+    /// table.extend(&Steps::new().with("state", &[0.0f32; 3]))?;
+    /// table.update(&[2u64, 0], &Steps::new().with("state", &[0.2f32, 0.1]))?;
+    /// assert_eq!(table.get(&[0, 1, 2], None)?.values::<f32>("state")?, [0.1, 0.0, 0.2]);
+    /// # Ok::<(), replaydb::Error>(())
+    /// ```
+    pub fn update<'a>(&self, ids: impl Into<Value<'a>>, values: &Steps<'_>) -> Result<usize> {
+        self.session.prepare_to_add()?;
+        self.change_steps(|state| state.update(&ids.into(), &values.values, self.core.ids))
     }
 
     /// The stored fields of live steps, or only those in `fields`.
@@ -252,10 +301,12 @@ impl Table {
         loop {
             let state = self.core.state.read();
             self.session.check_usable()?;
-            let error = match read(&state) {
+            let error = match state.check_source(freshness).and_then(|()| read(&state)) {
                 Ok(result) => return Ok(result),
                 Err(error) => error,
             };
+            // A chunk may be missing because the source has changed since it was last looked at.
+            let error = state.check_source(Freshness::Latest).err().unwrap_or(error);
             drop(state);
             let before = std::mem::replace(&mut commit, self.session.catch_up(Freshness::Latest)?);
             if commit == before || retries == FOLLOWER_RETRIES {
@@ -271,7 +322,12 @@ impl Table {
         let mut state = self.core.state.write();
         // Checked under the lock, so that a write that succeeds is in the commit that closes.
         self.session.check_writable()?;
-        write(&mut state).at(|| self.place())
+        state.check_source(Freshness::Recent).and_then(|()| write(&mut state)).at(|| self.place())
+    }
+
+    #[inline]
+    fn change_steps<T>(&self, change: impl FnOnce(&mut TableState) -> Result<T>) -> Result<T> {
+        self.write(|state| state.check_own_steps().and_then(|()| change(state)))
     }
 }
 

@@ -1,8 +1,10 @@
+use std::collections::BTreeSet;
 use std::fmt::Debug;
 
 use crate::data::Schema;
 use crate::error::{Result, bail};
 use crate::limits::MAX_LIVE_STEPS;
+use crate::rows::mutable_fields;
 use crate::store::records::SettingsRecord;
 
 /// What a write does when a step's `next_<field>` differs from the following step's `<field>`,
@@ -37,6 +39,7 @@ pub struct TableOptions {
     pub(crate) schema: Option<Schema>,
     on_discontinuity: Option<OnDiscontinuity>,
     default_priority: Option<DefaultPriority>,
+    mutable: Option<Vec<String>>,
 }
 
 impl TableOptions {
@@ -57,6 +60,14 @@ impl TableOptions {
         self
     }
 
+    /// The fields that [`Table::update`](crate::Table::update) can overwrite. A name also takes
+    /// what is nested under it. Observations, and other fields with next values, cannot be.
+    pub fn mutable<S: Into<String>>(mut self, names: impl IntoIterator<Item = S>) -> Self {
+        let names: BTreeSet<String> = names.into_iter().map(Into::into).collect();
+        self.mutable = Some(names.into_iter().collect());
+        self
+    }
+
     /// See [`OnDiscontinuity`].
     pub fn on_discontinuity(mut self, action: OnDiscontinuity) -> Self {
         self.on_discontinuity = Some(action);
@@ -73,7 +84,10 @@ impl TableOptions {
         if let Some(capacity) = self.capacity.filter(|c| !(1..=MAX_LIVE_STEPS).contains(c)) {
             bail!(InvalidInput, "capacity must be from 1 to {MAX_LIVE_STEPS}, not {capacity}");
         }
+        let mutable = self.mutable.clone().unwrap_or_default();
+        self.schema.iter().try_for_each(|schema| mutable_fields(schema, &mutable).map(drop))?;
         Ok(SettingsRecord {
+            mutable,
             capacity: self.capacity,
             remover: 0,
             splits_discontinuities: self.on_discontinuity == Some(OnDiscontinuity::Split),
@@ -87,6 +101,7 @@ impl TableOptions {
             (given, Some(stored)) => agree("capacity", given, stored)?,
             (None, None) => {}
         }
+        agree("mutable", self.mutable.as_ref(), &stored.mutable)?;
         let actions = [OnDiscontinuity::Error, OnDiscontinuity::Split];
         let action = actions[usize::from(stored.splits_discontinuities)];
         agree("on_discontinuity", self.on_discontinuity, action)?;

@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use xxhash_rust::xxh3::xxh3_128;
 
+use super::source::Attachment;
 use super::timeline::Timeline;
 use crate::column::Outbox;
 use crate::data::Schema;
 use crate::error::{Result, bail};
 use crate::index::{Episodes, Index};
 use crate::journal::{EventLog, PriorityLog};
-use crate::rows::{Layout, Rows};
+use crate::rows::{Layout, Rows, mutable_fields};
 use crate::storage::Storage;
 use crate::store::Snapshot;
 use crate::store::records::{SamplerRecord, SettingsRecord, TableRecord};
@@ -38,6 +40,10 @@ pub(crate) struct TableState {
     /// The named samplers.
     pub samplers: BTreeMap<String, Arc<Mutex<SamplerRecord>>>,
     pub versions: Versions,
+    /// `Some` if the rows and the episode log are another file's.
+    pub attachment: Option<Attachment>,
+    /// Stands for the steps as they were at a version of them.
+    stamp: (u128, u64),
 }
 
 impl TableState {
@@ -52,6 +58,8 @@ impl TableState {
             fillers_due: BTreeSet::new(),
             samplers: BTreeMap::new(),
             versions: Versions::default(),
+            attachment: None,
+            stamp: (0, 0),
         }
     }
 
@@ -69,65 +77,127 @@ impl TableState {
         self.rows.as_ref().map(|rows| &rows.layout.schema)
     }
 
-    pub fn set_layout(&mut self, layout: Layout) {
-        self.rows = Some(Rows::new(&self.storage, layout, true));
+    pub fn set_layout(&mut self, layout: Layout) -> Result<()> {
+        let mutable = mutable_fields(&layout.schema, &self.settings.mutable)?;
+        self.rows.insert(Rows::new(&self.storage, layout, true)).make_mutable(mutable);
         self.versions.layout += 1;
+        Ok(())
     }
 
-    /// Frees the steps and the index. The settings and the samplers stay.
+    /// Frees the steps and the index. The settings, the samplers and the attachment stay.
     pub fn clear(&mut self) {
-        let old = std::mem::replace(self, Self::new(&self.storage, self.settings));
-        self.samplers = old.samplers;
+        let old = std::mem::replace(self, Self::new(&self.storage, self.settings.clone()));
+        (self.samplers, self.attachment) = (old.samplers, old.attachment);
         self.versions = Versions { layout: old.versions.layout + 1, ..old.versions };
+    }
+
+    /// A number that other steps have not had, in this file or another.
+    pub(super) fn stamp(&mut self) -> u128 {
+        if self.stamp.1 != self.versions.steps {
+            self.restamp(
+                self.stamp.0,
+                u128::from(self.storage.nonce) << 64 | u128::from(self.storage.new_series()),
+            );
+        }
+        self.stamp.0
+    }
+
+    /// Declares the steps to be the result of making `change` to those of an `earlier` stamp.
+    pub(super) fn restamp(&mut self, earlier: u128, change: u128) {
+        self.stamp = (xxh3_128(bytemuck::bytes_of(&[earlier, change])), self.versions.steps);
     }
 
     /// Hands over sealed chunks, so that memory stays bounded between commits.
     pub fn spill(&mut self, outbox: &mut Outbox) {
-        self.rows.iter_mut().for_each(|rows| rows.spill(outbox));
-        self.events.spill(outbox);
+        if self.attachment.is_none() {
+            self.rows.iter_mut().for_each(|rows| rows.spill(outbox));
+            self.events.spill(outbox);
+        }
     }
 
     /// Hands over all that is not in the file, and describes this moment.
     pub fn capture(&mut self, name: &str, outbox: &mut Outbox) -> TableRecord {
         self.timeline.index.drop_unused_views();
-        TableRecord {
+        if let Some(Attachment::Lost { saved, record, .. }) = &self.attachment {
+            return TableRecord { source: Some(record.clone()), ..*saved.clone() };
+        }
+        let mut record = TableRecord {
             name: name.into(),
-            settings: self.settings,
-            rows: self.rows.as_mut().map(|rows| rows.capture(outbox)),
-            events: self.events.capture(outbox),
+            settings: self.settings.clone(),
             priorities: self.priority_log.capture(&self.timeline.index, outbox),
             oldest: self.episodes().oldest,
             head: self.episodes().head,
             fillers_due: self.fillers_due.iter().copied().collect(),
             samplers: self.samplers.iter().map(|(name, s)| (name.clone(), *s.lock())).collect(),
+            source: self.attachment.as_ref().map(|attachment| attachment.record().clone()),
+            ..TableRecord::default()
+        };
+        if record.source.is_none() {
+            record.rows = self.rows.as_mut().map(|rows| rows.capture(outbox));
+            (record.events, record.stamp) = (self.events.capture(outbox), self.stamp());
         }
+        record
     }
 
     /// Replaces the steps and priorities by those of `record`.
     pub fn load(&mut self, record: &TableRecord, snapshot: &Snapshot<'_>) -> Result<()> {
         self.clear();
+        if let Some(source) = &record.source {
+            self.load_attached(record, source, snapshot);
+            return Ok(());
+        }
         self.timeline.index.episodes.oldest = record.oldest;
         self.replay(record, snapshot).inspect_err(|_| self.clear())
     }
 
     /// Moves on to a later `record` of the same history, reading only what is new if it can.
     pub fn follow(&mut self, record: &TableRecord, snapshot: &Snapshot<'_>) -> Result<()> {
-        if self.episodes().head <= record.oldest || !self.events.can_catch_up(&record.events) {
-            return self.load(record, snapshot);
-        }
-        self.replay(record, snapshot).inspect_err(|_| self.clear())
+        let followed = match &self.attachment {
+            Some(Attachment::Open(source)) if record.source.as_ref() == Some(&source.record) => {
+                self.replay_priorities(record, snapshot)
+            }
+            None if self.episodes().head > record.oldest
+                && self.events.can_catch_up(&record.events) =>
+            {
+                self.replay(record, snapshot)
+            }
+            _ => return self.load_as_follower(record, snapshot),
+        };
+        followed.inspect_err(|_| self.clear())
+    }
+
+    /// As [`Self::load`], and looks for a source wherever the writer now has it.
+    pub fn load_as_follower(
+        &mut self,
+        record: &TableRecord,
+        snapshot: &Snapshot<'_>,
+    ) -> Result<()> {
+        self.attachment.take_if(|attachment| Some(attachment.record()) != record.source.as_ref());
+        self.load(record, snapshot)
     }
 
     fn replay(&mut self, record: &TableRecord, snapshot: &Snapshot<'_>) -> Result<()> {
+        self.replay_steps(record, snapshot, &self.storage.clone())?;
+        self.replay_priorities(record, snapshot)
+    }
+
+    /// `storage` is that of the file that `record` is from.
+    pub(super) fn replay_steps(
+        &mut self,
+        record: &TableRecord,
+        snapshot: &Snapshot<'_>,
+        storage: &Arc<Storage>,
+    ) -> Result<()> {
         if record.settings.remover != 0 {
             bail!(Unsupported, "its remover needs a newer replaydb");
         }
         if let (Some(stored), None) = (&record.rows, &self.rows) {
-            self.set_layout(Layout::from_records(&stored.fields)?);
+            self.rows = Some(Rows::new(storage, Layout::from_records(&stored.fields)?, true));
+            self.versions.layout += 1;
         }
         if let (Some(stored), Some(rows)) = (&record.rows, &mut self.rows) {
             self.versions.layout += u64::from(rows.next_was_given != stored.next_was_given);
-            rows.catch_up(stored, snapshot)?;
+            rows.catch_up(stored, record.oldest, snapshot)?;
         }
         let timeline = &mut self.timeline;
         self.events.catch_up(&record.events, snapshot, |event| timeline.apply(event, |_| 0.0))?;
@@ -135,10 +205,20 @@ impl TableState {
         if timeline.index.episodes.window() != (record.oldest..record.head) {
             bail!(Corrupt, "its episode log does not lead to its steps");
         }
-        self.priority_log.catch_up(&record.priorities, snapshot, &mut timeline.index)?;
-        timeline.index.refresh();
         timeline.newly_unneeded_finals();
         self.versions.steps += 1;
+        self.stamp = (record.stamp, self.versions.steps);
+        Ok(())
+    }
+
+    pub(super) fn replay_priorities(
+        &mut self,
+        record: &TableRecord,
+        snapshot: &Snapshot<'_>,
+    ) -> Result<()> {
+        self.priority_log.catch_up(&record.priorities, snapshot, &mut self.timeline.index)?;
+        self.timeline.index.refresh();
+        self.versions.priorities += 1;
         Ok(())
     }
 
@@ -146,7 +226,10 @@ impl TableState {
     /// has them, or else to their start, and open episodes are cut unless they are to be kept.
     pub fn resume_writing(&mut self, saved: &TableRecord, keep_open: bool) {
         self.fillers_due = saved.fillers_due.iter().copied().collect();
-        if !keep_open {
+        if let Some(Attachment::Lost { saved: kept, .. }) = &mut self.attachment {
+            kept.samplers.clone_from(&saved.samplers);
+        }
+        if !keep_open && self.attachment.is_none() {
             self.cut_open_episodes();
         }
         for sampler in self.samplers.values() {

@@ -52,7 +52,7 @@ impl TableState {
         input: Input<'_>,
         write: impl FnOnce(&mut Self) -> Result<Range<u64>>,
     ) -> Result<Range<u64>> {
-        self.set_layout(Layout::new(input.schema()?));
+        self.set_layout(Layout::new(input.schema()?))?;
         let written = write(self);
         if !written.as_ref().is_ok_and(|steps| !steps.is_empty()) {
             self.rows = None;
@@ -145,6 +145,7 @@ impl TableState {
         if let Some(rows) = &mut self.rows {
             let oldest = self.timeline.index.episodes.oldest;
             rows.steps.iter_mut().for_each(|column| column.drop_before(oldest));
+            rows.overlays.iter_mut().for_each(|overlay| overlay.drop_steps_before(oldest));
             if let Some(row) = self.timeline.newly_unneeded_finals() {
                 rows.finals.iter_mut().for_each(|column| column.drop_before(row));
             }
@@ -201,6 +202,7 @@ impl TableState {
             count: 1,
             attributes,
         });
+        self.versions.steps += 1;
         Ok(())
     }
 
@@ -234,16 +236,19 @@ impl TableState {
         steps.len()
     }
 
-    /// Appends `count` staged steps, which `events` divide into episodes.
+    /// Appends `count` staged steps, which `events` divide into episodes. `identity` is a hash of
+    /// their sources, so that the same imports give the same stamp in any file.
     pub fn adopt<'a>(
         &mut self,
         staged: &Rows,
-        count: u64,
+        (count, identity): (u64, u128),
         events: impl Iterator<Item = Event<'a>>,
-    ) {
+    ) -> Result<()> {
+        self.check_own_steps()?;
         if self.rows.is_none() {
-            self.set_layout(staged.layout.clone());
+            self.set_layout(staged.layout.clone())?;
         }
+        let earlier = self.stamp();
         self.rows.iter_mut().for_each(|rows| rows.adopt(staged));
         self.versions.layout += 1;
         let priority = self.default_priority(count);
@@ -252,6 +257,10 @@ impl TableState {
             self.events.push(event);
             self.settle();
         }
+        // The capacity and the fields' types decide which steps there are, and what they hold.
+        let settings = format!("{:?} {}", self.settings.capacity, staged.layout.schema);
+        self.restamp(earlier, identity ^ xxhash_rust::xxh3::xxh3_128(settings.as_bytes()));
+        Ok(())
     }
 }
 

@@ -84,8 +84,8 @@ def test_episodes_and_their_attributes(table):
     assert table.discard_episode(4) == 3
     table.extend(episode(20, 1))
     assert table.episodes() == [
-        replaydb.Episode(0, 2, "terminated", attributes),
-        replaydb.Episode(2, 1, "truncated", {}),
+        replaydb.Episode(0, 2, 2, "terminated", attributes),
+        replaydb.Episode(2, 1, 1, "truncated", {}),
     ]
     assert table.episodes()[0].attributes["won"] is True
     assert (len(table), table.num_episodes, table.ids().tolist()) == (3, 2, [0, 1, 5])

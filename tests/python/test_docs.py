@@ -1,6 +1,9 @@
 """Every Python snippet in the README and the docs runs, in a folder of its own."""
 
 import re
+import signal
+import subprocess
+import sys
 
 import pytest
 from conftest import ROOT
@@ -22,8 +25,17 @@ def test_the_readme_has_snippets():
 def test_a_snippet_runs_and_leaves_steps(tmp_path, monkeypatch, datasets, name):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "datasets").symlink_to(datasets)
-    variables = {}
-    exec(compile(SNIPPETS[name], name, "exec"), variables)
-    [path] = tmp_path.glob("*.replay")
-    with replaydb.open(path) as db:
-        assert all(len(table) > 0 for table in db.tables()) and db.tables()
+    exec(compile(SNIPPETS[name], name, "exec"), {})
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    tables = [table for path in tmp_path.glob("*.replay") for table in replaydb.open(path).tables()]
+    assert tables and all(len(table) > 0 for table in tables)
+
+
+def test_the_atari_recipe_goes_on_after_it_is_preempted(tmp_path):
+    [recipe] = [snippet for snippet in SNIPPETS.values() if "SIGTERM" in snippet]
+    preempt = "step += 1; step == 130 and signal.raise_signal(signal.SIGTERM)"
+    for script, last in [(recipe.replace("step += 1", preempt), 130), (recipe, 500)]:
+        subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+        with replaydb.open(tmp_path / "atari.replay") as db:
+            assert db.checkpoints()[-1].name == f"step-{last}"
+            assert 0.95 * 4 * last < len(db.table()) <= 4 * last

@@ -127,9 +127,13 @@ fn a_file_that_is_no_database_is_named_and_left_as_it_is() {
     }
     redb::Database::create(scratch.file("other.redb")).unwrap().close().unwrap();
     assert_fails(Database::open(scratch.file("other.redb")), InvalidInput, &["another program's"]);
-    assert_fails(options().read_only(true).open(scratch.file("absent")), NotFound, &["absent"]);
-    assert_fails(options().create(false).open(scratch.file("absent")), NotFound, &["absent"]);
-    assert_fails(Database::open(scratch.file("no/folder.replay")), NotFound, &["does not exist"]);
+    assert_fails(options().read_only(true).open(scratch.file("absent")), MissingFile, &["absent"]);
+    assert_fails(options().create(false).open(scratch.file("absent")), MissingFile, &["absent"]);
+    assert_fails(
+        Database::open(scratch.file("no/folder.replay")),
+        MissingFile,
+        &["does not exist"],
+    );
     assert!(!scratch.file("absent").exists());
 }
 

@@ -142,3 +142,31 @@ fn thousands_of_streams_and_frequent_commits_leave_no_trail() {
     drop((table, db));
     assert_eq!(episode_lengths(&scratch.open().table("t").unwrap()), [50; 4096]);
 }
+
+#[test]
+fn writing_state_back_stops_growing_the_file_and_leaves_the_frames_alone() {
+    const STEPS: usize = 4000;
+    in_a_process_of_its_own(|path| {
+        let db = options().cache_bytes(8 << 20).open(path).unwrap();
+        let table = db.table_with("default", TableOptions::new().mutable(["state"])).unwrap();
+        let (frames, states) = (noise(0, STEPS * 8192), noise(1, STEPS * 1024));
+        let frames = Value::from(&frames).with_shape(&[STEPS, 8192]);
+        let states = Value::from(&states).with_shape(&[STEPS, 1024]);
+        table.extend(&Steps::new().with("frame", frames).with("state", states.clone())).unwrap();
+        // Most steps are overwritten only once, so cleaning must keep moving them.
+        table.update(&table.ids().unwrap(), &Steps::new().with("state", states)).unwrap();
+        db.commit().unwrap();
+        let (before, written) = (db.disk_bytes().unwrap(), own("io", "wchar:"));
+        for round in 0..150 {
+            let (ids, states) = (Vec::from_iter(round..round + 1024), noise(round, 1 << 20));
+            let states = Value::from(&states).with_shape(&[1024, 1024]);
+            table.update(&ids, &Steps::new().with("state", states)).unwrap();
+            db.commit().unwrap();
+        }
+        let (grown, written) = (db.disk_bytes().unwrap() - before, own("io", "wchar:") - written);
+        assert!(grown < 16 * MIB, "150 MiB of updates grew the file by {grown} bytes");
+        assert!(written < 400 * MIB, "150 MiB of updates wrote {written} bytes");
+        let cold = table.get(&[STEPS as u64 - 1], None).unwrap();
+        assert_eq!(values::<u8>(&cold, "state"), noise(1, STEPS * 1024)[(STEPS - 1) * 1024..]);
+    });
+}

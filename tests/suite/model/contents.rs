@@ -39,6 +39,7 @@ impl Observations {
 }
 
 pub const CURRENT: [&str; 3] = ["observation/frame", "observation/vector", "observation/text"];
+pub const STATE: [&str; 3] = ["state/frame", "state/vector", "state/text"];
 pub const NEXT: [&str; 3] =
     ["next_observation/frame", "next_observation/vector", "next_observation/text"];
 
@@ -50,7 +51,9 @@ pub fn write<T>(stream: u32, steps: &[Step], store: impl FnOnce(&Steps<'_>) -> T
     let priorities: Vec<f32> = steps.iter().map(|step| step.priority).collect();
     let terminated: Vec<bool> = steps.iter().map(|step| step.terminated).collect();
     let truncated: Vec<bool> = steps.iter().map(|step| step.truncated).collect();
-    let mut write = (current.add_to(Steps::new().stream(stream), CURRENT))
+    let states = Observations::of(steps.iter().map(|step| Some(step.state)));
+    let mut write = states
+        .add_to(current.add_to(Steps::new().stream(stream), CURRENT), STATE)
         .with("reward", &rewards)
         .with("terminated", &terminated)
         .with("truncated", &truncated);
@@ -61,6 +64,11 @@ pub fn write<T>(stream: u32, steps: &[Step], store: impl FnOnce(&Steps<'_>) -> T
         write = write.priorities(&priorities);
     }
     store(&write)
+}
+
+/// Passes new states to `store`.
+pub fn overwrite<T>(tags: &[u64], store: impl FnOnce(Steps<'_>) -> T) -> T {
+    store(Observations::of(tags.iter().copied().map(Some)).add_to(Steps::new(), STATE))
 }
 
 #[track_caller]

@@ -1,11 +1,15 @@
 //! What the model says that a table's reads and samples must be.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use replaydb::{Attributes, Batch, FramePad, SamplerOptions, SliceBy, Strategy, Table};
+use replaydb::{
+    Attributes, Batch, ErrorKind, FramePad, Sampler, SamplerOptions, SliceBy, StatisticsOptions,
+    Strategy, Table,
+};
 
-use super::contents::{CURRENT, NEXT, assert_observations};
-use super::plain::Model;
+use super::contents::{CURRENT, NEXT, STATE, assert_observations};
+use super::plain::{Model, Step};
+use super::windows::Windows;
 use crate::support::{everything, values};
 
 const ALPHA: f64 = 0.7;
@@ -20,10 +24,15 @@ pub fn assert_same_contents(table: &Table, model: &Model) {
     let describe = |(id, episode): (usize, &super::plain::Episode)| {
         let label = episode.label.map(|label| ("label".into(), label.into()));
         let len = model.live_steps_of(id).len() as u64;
-        (len > 0).then(|| (id as u64, len, episode.end, Attributes::from_iter(label)))
+        let total = model.live_steps_of(id).iter().map(|&s| f64::from(model.steps[s].reward)).sum();
+        (len > 0).then(|| (id as u64, len, Some(total), episode.end, Attributes::from_iter(label)))
     };
     let expected: Vec<_> = model.episodes.iter().enumerate().filter_map(describe).collect();
-    let found = table.episodes().unwrap().into_iter().map(|e| (e.id, e.len, e.end, e.attributes));
+    let found = table
+        .episodes()
+        .unwrap()
+        .into_iter()
+        .map(|e| (e.id, e.len, e.total_reward, e.end, e.attributes));
     assert_eq!(found.collect::<Vec<_>>(), expected);
     assert_eq!(table.num_episodes().unwrap(), expected.len() as u64);
     let Some(&(newest, ..)) = expected.last() else { return };
@@ -32,6 +41,14 @@ pub fn assert_same_contents(table: &Table, model: &Model) {
 
     let (batch, steps) = (everything(table), || live.iter().map(|&step| &model.steps[step]));
     assert_observations(&batch, CURRENT, steps().map(|step| Some(step.observation)).collect());
+    assert_observations(&batch, STATE, steps().map(|step| Some(step.state)).collect());
+    let found = table.statistics(StatisticsOptions::new().fields(["reward"])).unwrap().remove(0);
+    let rewards = || steps().map(|step| f64::from(step.reward));
+    assert_eq!(
+        (found.count, found.max[0]),
+        (live.len() as u64, rewards().fold(f64::MIN, f64::max))
+    );
+    assert!((found.mean[0] - rewards().sum::<f64>() / live.len() as f64).abs() < 1e-9);
     assert!(values::<f32>(&batch, "reward").into_iter().eq(steps().map(|step| step.reward)));
     assert!(values::<bool>(&batch, "terminated").into_iter().eq(steps().map(|s| s.terminated)));
     assert!(values::<bool>(&batch, "truncated").into_iter().eq(steps().map(|s| s.truncated)));
@@ -42,7 +59,7 @@ pub fn assert_same_contents(table: &Table, model: &Model) {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Kind {
     pub strategy: Strategy,
     pub epsilon: f64,
@@ -50,6 +67,9 @@ pub struct Kind {
     /// The length, and whether short episodes are padded.
     pub slice: Option<(usize, bool)>,
     pub by_episode: bool,
+    pub is_across: bool,
+    pub windows: Option<Windows>,
+    pub only: Option<BTreeSet<usize>>,
     pub stack: Option<(usize, FramePad)>,
 }
 
@@ -61,7 +81,13 @@ impl Kind {
             options = options.n_step(steps, GAMMA);
         }
         if let Some((length, pad)) = self.slice {
-            options = options.slice_length(length).pad(pad);
+            options = options.slice_length(length).pad(pad).across_episodes(self.is_across);
+        }
+        if let Some(windows) = &self.windows {
+            options = windows.configure(options);
+        }
+        if let Some(only) = &self.only {
+            options = options.episodes(only.iter().map(|&id| id as u64));
         }
         if let Some((depth, pad)) = self.stack {
             options = options.frame_stack(depth).frame_pad(pad);
@@ -70,13 +96,20 @@ impl Kind {
     }
 
     fn has_next(&self, model: &Model) -> bool {
-        self.slice.is_none() || model.next_was_given
+        self.windows.is_none() && (self.slice.is_none() || model.next_was_given)
     }
 
     /// Up to `limit` usable steps from `start` on.
     fn window(&self, model: &Model, start: usize, limit: usize) -> Vec<usize> {
-        let is_usable = |step: &usize| !self.has_next(model) || model.next_of(*step).is_some();
-        model.around(start).1.iter().copied().take(limit).filter(is_usable).collect()
+        let Step { episode: own, .. } = model.steps[start];
+        let is_usable = |&step: &usize| {
+            let Step { episode, is_live, .. } = model.steps[step];
+            is_live
+                && (self.is_across || episode == own)
+                && self.only.as_ref().is_none_or(|only| only.contains(&episode))
+                && (!self.has_next(model) || model.next_of(step).is_some())
+        };
+        model.stream_from(start).take(limit).take_while(is_usable).collect()
     }
 
     fn stack_is_whole(&self, model: &Model, step: usize) -> bool {
@@ -132,12 +165,29 @@ impl Kind {
         tags.split_off(tags.len() - depth)
     }
 
-    pub fn assert_is_right(&self, batch: &Batch, model: &Model) {
+    pub fn checked_batch(&self, sampler: &Sampler, model: &Model) -> Option<Batch> {
+        match sampler.sample(12) {
+            Ok(batch) => {
+                self.assert_is_right(&batch, model);
+                Some(batch)
+            }
+            Err(error) => {
+                assert_eq!(error.kind(), ErrorKind::NothingToSample, "{error}");
+                assert!(self.chances(model).is_empty(), "{self:?}: {error}");
+                None
+            }
+        }
+    }
+
+    fn assert_is_right(&self, batch: &Batch, model: &Model) {
         let chances = self.chances(model);
         for (row, id) in batch.ids.iter().enumerate() {
             let (chance, weight) = chances[id];
             assert!((batch.probabilities[row] / chance - 1.0).abs() < 1e-6, "chance of {id}");
             assert!((f64::from(batch.weights[row]) / weight - 1.0).abs() < 1e-6, "weight of {id}");
+        }
+        if let Some(windows) = &self.windows {
+            return windows.assert_is_right(batch, model);
         }
         // For each row of the arrays, the steps that it sums over; none for padding.
         let windows_of = |&id: &u64| -> Vec<Vec<usize>> {
@@ -149,6 +199,10 @@ impl Kind {
         };
         let windows: Vec<Vec<usize>> = batch.ids.iter().flat_map(windows_of).collect();
         self.assert_windows(batch, model, &windows);
+        if self.is_across {
+            let firsts = windows.iter().map(|window| model.around(window[0]).0.is_empty());
+            assert_eq!(values::<bool>(batch, "is_first"), firsts.collect::<Vec<_>>());
+        }
         if let Some((_, pad)) = self.slice {
             assert_eq!(batch.mask, pad.then(|| windows.iter().map(|w| !w.is_empty()).collect()));
             let mut pairs = batch.step_ids.as_ref().unwrap().iter().zip(&windows);
@@ -162,6 +216,9 @@ impl Kind {
         let stacks =
             windows.iter().flat_map(|window| self.stack_at(model, window.first().copied()));
         assert_observations(batch, CURRENT, stacks.collect());
+        let states =
+            windows.iter().map(|window| window.first().map(|&step| model.steps[step].state));
+        assert_observations(batch, STATE, states.collect());
         let lasts = || windows.iter().map(|window| window.last().copied());
         if self.has_next(model) {
             let next_stack = |last: Option<usize>| {

@@ -5,6 +5,8 @@
 mod contents;
 mod expect;
 mod plain;
+mod views;
+mod windows;
 mod writes;
 
 use std::collections::BTreeMap;
@@ -16,9 +18,10 @@ use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{RngExt, SeedableRng};
 use replaydb::{
-    Batch, Database, ErrorKind, FramePad, OnDiscontinuity, OpenOptions, RestoreOptions, Sampler,
+    Batch, Database, FramePad, OnDiscontinuity, OpenOptions, RestoreOptions, Sampler,
     SamplerOptions, Strategy, Table, TableOptions,
 };
+use windows::Windows;
 
 use crate::support::{Scratch, options};
 
@@ -32,6 +35,7 @@ struct Open {
     db: Database,
     table: Table,
     samplers: Vec<Sampler>,
+    chosen: Option<(Kind, Sampler)>,
 }
 
 struct Run {
@@ -56,15 +60,24 @@ fn random_kind(random: &mut StdRng) -> Kind {
     let strategies =
         [Strategy::Uniform, Strategy::Prioritized, Strategy::Prioritized, Strategy::Shuffled];
     let strategy = *strategies.choose(random).unwrap();
-    let slice = random.random_bool(0.4).then(|| (random.random_range(1..12), random.random()));
+    let windows = random.random_bool(0.2).then(|| Windows::random(random));
+    let (is_plain, is_across) = (windows.is_none(), windows.is_none() && random.random_bool(0.3));
+    let slice = (is_across || (is_plain && random.random_bool(0.4)))
+        .then(|| (random.random_range(1..12), !is_across && random.random()));
     let pad = *[FramePad::Repeat, FramePad::Zero].choose(random).unwrap();
     Kind {
         strategy,
         epsilon: *[0.0, 0.01].choose(random).unwrap(),
-        n_step: (slice.is_none() && random.random()).then(|| random.random_range(1..6)),
-        by_episode: slice.is_some() && strategy == Strategy::Uniform && random.random(),
-        stack: random.random_bool(0.4).then(|| (random.random_range(1..5), pad)),
+        n_step: (is_plain && slice.is_none() && random.random()).then(|| random.random_range(1..6)),
+        by_episode: slice.is_some()
+            && !is_across
+            && strategy == Strategy::Uniform
+            && random.random(),
+        stack: (is_plain && random.random_bool(0.4)).then(|| (random.random_range(1..5), pad)),
+        only: None,
+        is_across,
         slice,
+        windows,
     }
 }
 
@@ -75,7 +88,7 @@ impl Run {
         let model = Model::new(capacity);
         let mut run = Self {
             end_chance: *[0.002, 0.05, 0.05, 0.3, 0.95].choose(&mut random).unwrap(),
-            kinds: (0..4).map(|_| random_kind(&mut random)).collect(),
+            kinds: (0..6).map(|_| random_kind(&mut random)).collect(),
             scratch: Scratch::new(),
             committed: model.clone(),
             checkpoints: BTreeMap::new(),
@@ -108,10 +121,11 @@ impl Run {
 
     fn reopen(&mut self, keep_open: bool) {
         let db = self.options.clone().keep_open(keep_open).open(self.scratch.path()).unwrap();
-        let settings = TableOptions::new().capacity(self.capacity as u64);
+        let settings =
+            TableOptions::new().capacity(self.capacity as u64).mutable(["reward", "state"]);
         let table = db.table_with("t", settings.on_discontinuity(OnDiscontinuity::Split)).unwrap();
         let samplers = self.samplers(&table, |n| SamplerOptions::named(n.to_string()));
-        self.open = Some(Open { db, table, samplers });
+        self.open = Some(Open { db, table, samplers, chosen: None });
         if !keep_open {
             self.model.cut_all();
         }
@@ -132,13 +146,16 @@ impl Run {
         }
     }
 
-    fn update_priorities(&mut self) {
+    fn ids_near_the_live(&mut self) -> Vec<u64> {
         let head = self.model.steps.len() as u64;
         let near_the_live = head.saturating_sub(self.capacity as u64 + 20)..head + 3;
         let count = *[1, 5, 30, 400].choose(&mut self.random).unwrap();
-        let ids: Vec<u64> =
-            (0..count).map(|_| self.random.random_range(near_the_live.clone())).collect();
-        let priorities: Vec<f32> = (0..count).map(|_| self.priority()).collect();
+        (0..count).map(|_| self.random.random_range(near_the_live.clone())).collect()
+    }
+
+    fn update_priorities(&mut self) {
+        let ids = self.ids_near_the_live();
+        let priorities: Vec<f32> = ids.iter().map(|_| self.priority()).collect();
         let pairs = ids.iter().zip(&priorities);
         let live =
             pairs.filter(|&(&id, &priority)| self.model.update(id as usize, priority)).count();
@@ -146,22 +163,19 @@ impl Run {
     }
 
     fn checked_batches(&self, samplers: &[Sampler], model: &Model) -> Vec<Option<Batch>> {
-        let check = |(sampler, kind): (&Sampler, &Kind)| match sampler.sample(12) {
-            Ok(batch) => {
-                kind.assert_is_right(&batch, model);
-                Some(batch)
-            }
-            Err(error) => {
-                assert_eq!(error.kind(), ErrorKind::NothingToSample, "{error}");
-                assert!(kind.chances(model).is_empty(), "{kind:?}: {error}");
-                None
-            }
-        };
-        samplers.iter().zip(&self.kinds).map(check).collect()
+        samplers
+            .iter()
+            .zip(&self.kinds)
+            .map(|(sampler, kind)| kind.checked_batch(sampler, model))
+            .collect()
     }
 
     fn sample(&mut self) -> Vec<Option<Batch>> {
-        let batches = self.checked_batches(&self.open.as_ref().unwrap().samplers, &self.model);
+        let Open { samplers, chosen, .. } = self.open.as_ref().unwrap();
+        if let Some((kind, sampler)) = chosen {
+            kind.checked_batch(sampler, &self.model);
+        }
+        let batches = self.checked_batches(samplers, &self.model);
         self.drawn.extend(batches.iter().flatten().cloned());
         batches
     }
@@ -200,7 +214,10 @@ impl Run {
 
     fn step(&mut self) {
         let stream = self.random.random_range(0..STREAMS);
-        match self.random.random_range(0..100) {
+        match self.random.random_range(0..115) {
+            100..110 => self.overwrite(),
+            110..114 => self.choose_episodes(),
+            114 => self.attach(),
             0..29 => self.extend(),
             29..41 => (0..self.random.random_range(1..8)).for_each(|_| self.add_vector()),
             41..42 => {

@@ -10,6 +10,8 @@ pub struct Step {
     /// The contents of the observation are a function of this tag.
     pub observation: u64,
     pub next: Option<u64>,
+    /// A tag like the observation. This and the reward are mutable.
+    pub state: u64,
     pub reward: f32,
     pub terminated: bool,
     pub truncated: bool,
@@ -23,6 +25,8 @@ pub struct Episode {
     pub steps: Vec<usize>,
     pub end: Option<EndReason>,
     pub label: Option<i64>,
+    /// The next on its stream.
+    pub sequel: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -79,7 +83,9 @@ impl Model {
                 self.episodes.push(Episode::default());
                 self.episodes.len() - 1
             });
-            self.latest.insert(stream, episode);
+            if let Some(earlier) = self.latest.insert(stream, episode).filter(|&e| e != episode) {
+                self.episodes[earlier].sequel = Some(episode);
+            }
             self.episodes[episode].steps.push(self.steps.len());
             self.episodes[episode].end = match (step.terminated, step.truncated) {
                 (true, _) => Some(EndReason::Terminated),
@@ -143,6 +149,13 @@ impl Model {
     pub fn around(&self, step: usize) -> (&[usize], &[usize]) {
         let steps = &self.episodes[self.steps[step].episode].steps;
         steps.split_at(steps.iter().position(|&other| other == step).unwrap())
+    }
+
+    /// The steps of its stream from it on, live or not.
+    pub fn stream_from(&self, step: usize) -> impl Iterator<Item = usize> {
+        let sequel = |&episode: &usize| self.episodes[episode].sequel;
+        let later = std::iter::successors(sequel(&self.steps[step].episode), sequel);
+        self.around(step).1.iter().chain(later.flat_map(|e| &self.episodes[e].steps)).copied()
     }
 
     /// The next observation of a step that is a transition.

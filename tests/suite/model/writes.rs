@@ -18,6 +18,7 @@ impl Run {
         Step {
             observation: announced.filter(|_| continues).unwrap_or(self.random.random()),
             next: has_next.then(|| self.random.random()),
+            state: self.random.random(),
             reward: self.random.random_range(-8..8) as f32,
             terminated: flags & 1 != 0,
             truncated: flags & 2 != 0,
@@ -42,6 +43,24 @@ impl Run {
         let ids = contents::write(stream, &steps, |steps| self.table().extend(steps));
         assert_eq!(ids.unwrap(), first..first + len);
         self.model.write(stream, &steps);
+    }
+
+    pub(super) fn overwrite(&mut self) {
+        let ids = self.ids_near_the_live();
+        let tags: Vec<u64> = ids.iter().map(|_| self.random.random()).collect();
+        let rewards: Vec<f32> = tags.iter().map(|tag| (tag % 9) as f32).collect();
+        let (has_rewards, mut live) = (self.random.random(), 0);
+        for ((&id, &tag), &reward) in ids.iter().zip(&tags).zip(&rewards) {
+            if let Some(step) = self.model.steps.get_mut(id as usize).filter(|step| step.is_live) {
+                (step.state, step.reward) = (tag, if has_rewards { reward } else { step.reward });
+                live += 1;
+            }
+        }
+        let updated = contents::overwrite(&tags, |values| {
+            self.table()
+                .update(&ids, &if has_rewards { values.with("reward", &rewards) } else { values })
+        });
+        assert_eq!(updated.ok(), self.table().schema().unwrap().map(|_| live));
     }
 
     pub(super) fn add_vector(&mut self) {

@@ -1,0 +1,83 @@
+use std::path::Path;
+use std::sync::Arc;
+
+use super::engine::Engine;
+use super::{Database, Freshness};
+use crate::column::Outbox;
+use crate::error::{Context, Result, bail};
+use crate::limits::check_name;
+use crate::store::records::SettingsRecord;
+use crate::table::{Attachment, Source, Table, TableCore, TableState};
+
+impl Database {
+    /// Makes `table` of the database at `path` a table of this one, under `name`, without copying
+    /// its steps. They are read-only. Priorities, which start as the source's, samplers and
+    /// checkpoints are kept here, so any number of runs can share one dataset.
+    ///
+    /// The table is still attached when this database is opened again. If its source is then
+    /// missing, or whenever its steps have changed, using the table is an error. Attaching it again
+    /// is harmless, and says where a source has been moved or copied to.
+    ///
+    /// ```
+    /// use replaydb::{Database, Import};
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// let dataset = folder.path().join("dataset.replay");
+    /// Database::open(&dataset)?.import("default", Import::new(["datasets/cartpole.hdf5"]))?;
+    ///
+    /// let run = Database::open(folder.path().join("run.replay"))?;
+    /// let demos = run.attach(&dataset, "default", "demos")?;
+    /// assert_eq!(demos.update_priorities(&demos.ids()?[..2], &[5.0, 0.5])?, 2);
+    /// # Ok::<(), replaydb::Error>(())
+    /// ```
+    pub fn attach(&self, path: impl AsRef<Path>, table: &str, name: &str) -> Result<Table> {
+        self.session.check_writable()?;
+        let core = self.session.attach(path.as_ref(), table, name);
+        Ok(Table {
+            session: self.session.clone(),
+            core: core.at(|| self.session.place_of_table(name))?,
+        })
+    }
+}
+
+impl Engine {
+    fn attach(&self, path: &Path, table: &str, name: &str) -> Result<Arc<TableCore>> {
+        check_name("table", name)?;
+        if same_file::is_same_file(path, &self.path).unwrap_or(false) {
+            bail!(InvalidInput, "a database cannot attach its own file");
+        }
+        let mut catalog = self.lock_catalog()?;
+        let core = match self.find_table(name) {
+            Some(core) => core,
+            None => {
+                let mut state = TableState::new(&self.storage, SettingsRecord::default());
+                state.load_source(Source::open(&self.storage, path, table, None)?, None)?;
+                let core = self.create_table(&mut self.tables.write(), name, state)?;
+                return self.commit_with(&mut catalog).map(|()| core);
+            }
+        };
+        let state = core.state.read();
+        let Some(known) = state.attachment.as_ref().map(Attachment::record) else {
+            bail!(InvalidInput, "it has steps of its own; attach under another name");
+        };
+        let source = Source::open(&self.storage, path, table, Some(known.stamp))?;
+        if source.record == *known && state.check_source(Freshness::Latest).is_ok() {
+            return Ok(core.clone());
+        }
+        drop(state);
+        self.at_one_moment(|moment| {
+            // The priorities go through the file, since the index is built again.
+            let mut outbox = Outbox::default();
+            moment.capture(&mut catalog, &mut outbox);
+            self.write(&mut catalog, outbox)?;
+            let tables = moment.states.iter_mut().zip(&catalog.root.tables);
+            for (state, saved) in tables.filter(|(_, saved)| saved.name == name) {
+                state.attachment = Some(Attachment::Open(source.clone()));
+                state.load(saved, &self.storage.store.snapshot()?)?;
+                state.check_source(Freshness::Recent)?;
+            }
+            Ok::<_, crate::Error>(())
+        })?;
+        self.commit_with(&mut catalog).map(|()| core)
+    }
+}

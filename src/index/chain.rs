@@ -1,0 +1,74 @@
+//! Views whose slices run on from one episode into the next of its stream.
+//!
+//! An episode's members are still one range, but where it ends depends on the episodes after it.
+
+use std::ops::Range;
+
+use super::episodes::{Episodes, Outline};
+use super::priorities::Priorities;
+use super::view::{View, ViewKey};
+
+impl ViewKey {
+    /// The episode that slices run on into.
+    fn sequel(&self, id: u64, episodes: &Episodes) -> Option<u64> {
+        let outline = &episodes.episode(id).outline;
+        let is_whole = self.rule.usable(outline) == outline.len;
+        episodes.next_in_stream(id).filter(|&next| is_whole && self.includes(next))
+    }
+
+    /// The indexes of the episode's steps that can be drawn.
+    pub(super) fn members_in_chain(&self, id: u64, episodes: &Episodes) -> Range<u32> {
+        let (mut reach, mut last) = (0, id);
+        while let Some(next) = self.sequel(last, episodes).filter(|_| reach < self.rule.span) {
+            reach += self.rule.usable(&episodes.episode(next).outline).min(self.rule.span);
+            last = next;
+        }
+        self.members_with(&episodes.episode(id).outline, reach)
+    }
+
+    /// `reach` counts the usable steps after the episode, or at least a slice's worth of them.
+    fn members_with(&self, outline: &Outline, reach: u32) -> Range<u32> {
+        let (first, usable) = (self.rule.first_start(outline), self.rule.usable(outline));
+        first..usable.saturating_sub((self.rule.span - 1).saturating_sub(reach)).max(first)
+    }
+}
+
+impl View {
+    /// Follows a change to the end of a stream, whose last episode is now `id`. `unchanged` of that
+    /// episode's steps were usable before and still are.
+    pub(super) fn follow_stream(
+        &mut self,
+        (mut id, mut unchanged): (u64, u32),
+        episodes: &Episodes,
+        priorities: &Priorities,
+    ) {
+        let (span, mut reach) = (self.key.rule.span, 0);
+        while self.key.includes(id) {
+            let episode = episodes.episode(id);
+            let members = self.key.members_with(&episode.outline, reach);
+            let is_member = |index: &u32| self.contains(episodes.step_at(episode, *index));
+            let added = members.clone().rev().take_while(|index| !is_member(index)).count() as u32;
+            let gone = (members.end..episode.outline.len).take_while(is_member).count() as u32;
+            episodes.for_each_run(episode, members.end - added..members.end, |steps| {
+                self.add(steps, priorities)
+            });
+            episodes
+                .for_each_run(episode, members.end..members.end + gone, |steps| self.remove(steps));
+
+            let is_affected = |&earlier: &u64| {
+                unchanged < span - 1 && self.key.sequel(earlier, episodes).is_some()
+            };
+            let Some(earlier) = episodes.previous_in_stream(id).filter(is_affected) else { return };
+            reach = reach.saturating_add(self.key.rule.usable(&episode.outline));
+            unchanged = unchanged.saturating_add(episodes.episode(earlier).outline.len);
+            id = earlier;
+        }
+    }
+
+    /// Follows an eviction, after which the first steps of the episode lack their frame stacks.
+    pub(super) fn follow_eviction(&mut self, id: u64, episodes: &Episodes) {
+        let episode = episodes.episode(id);
+        let first = self.key.rule.first_start(&episode.outline).min(episode.outline.len);
+        episodes.for_each_run(episode, 0..first, |steps| self.remove(steps));
+    }
+}

@@ -1,0 +1,92 @@
+//! Windows in which each field has its own offsets from the drawn step.
+
+use super::selection::{Content, Output};
+use super::window::Successors;
+use crate::column::NO_ROW;
+use crate::data::schema::is_within;
+use crate::data::{Array, DType};
+use crate::error::{Result, bail};
+use crate::index::{Episodes, Rule};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct FieldWindows {
+    /// A name stands for a field, or for all that are nested under it.
+    pub offsets: Vec<(String, Vec<i64>)>,
+    pub pads_with_zeros: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct FieldWindow {
+    pub name: String,
+    pub offsets: Vec<i64>,
+    pads_with_zeros: bool,
+    /// Whether it is of next values, which a last step may not have.
+    is_next: bool,
+    /// Whether it is of next values or flags.
+    needs_successors: bool,
+}
+
+/// One window's steps, for every sample.
+pub(super) struct Located {
+    pub steps: Vec<u64>,
+    pub next: Successors,
+    pub mask: Array,
+}
+
+impl FieldWindows {
+    /// Gives each output the window with the longest name that covers it.
+    pub(super) fn apply(&self, outputs: &mut [(String, Output)]) -> Result<Vec<FieldWindow>> {
+        for (name, output) in outputs.iter_mut() {
+            let covering = self.offsets.iter().enumerate().filter(|(_, w)| is_within(name, &w.0));
+            if let Some((number, (_, offsets))) = covering.max_by_key(|(_, w)| w.0.len()) {
+                output.window = Some(number);
+                output.shape.insert(0, offsets.len());
+            }
+        }
+        let window = |(number, (name, offsets)): (usize, &(String, Vec<i64>))| {
+            let contents =
+                || outputs.iter().filter(|o| o.1.window == Some(number)).map(|o| o.1.content);
+            if contents().next().is_none() {
+                let known: Vec<_> = outputs.iter().map(|output| &output.0).collect();
+                bail!(InvalidInput, "the window {name:?} is of no field of the batch, {known:?}");
+            }
+            Ok(FieldWindow {
+                name: name.clone(),
+                offsets: offsets.clone(),
+                pads_with_zeros: self.pads_with_zeros,
+                is_next: contents().any(|content| matches!(content, Content::Next(_))),
+                needs_successors: contents().any(|content| !matches!(content, Content::Current(_))),
+            })
+        };
+        self.offsets.iter().enumerate().map(window).collect()
+    }
+}
+
+impl FieldWindow {
+    pub fn locate(&self, starts: &[u64], episodes: &Episodes) -> Located {
+        starts.iter().for_each(|&start| episodes.prefetch_membership(start));
+        let len = self.offsets.len();
+        let mut steps = vec![NO_ROW; starts.len() * len];
+        let mut mask = Array::zeroed_rows(DType::Bool, starts.len(), &[len]);
+        let rule = Rule { needs_next: self.is_next, ..Rule::ANY_STEP };
+        let rows = steps.chunks_exact_mut(len).zip(mask.bytes_mut().chunks_exact_mut(len));
+        for (&start, (steps, mask)) in starts.iter().zip(rows) {
+            let (id, index) = episodes.place_of(start);
+            let episode = episodes.episode(id);
+            let usable = i64::from(rule.usable(&episode.outline));
+            for ((step, is_real), offset) in steps.iter_mut().zip(mask).zip(&self.offsets) {
+                let wanted = offset.saturating_add(index.into());
+                *is_real = (0..usable).contains(&wanted).into();
+                if *is_real == 1 || !self.pads_with_zeros {
+                    *step = episodes.step_at(episode, wanted.min(usable - 1).max(0) as u32);
+                }
+            }
+        }
+        let next = if self.needs_successors {
+            Successors::of(&steps, episodes)
+        } else {
+            Successors::default()
+        };
+        Located { steps, next, mask }
+    }
+}
