@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use rand::{Rng, SeedableRng};
-use replaydb::{Batch, Database, SamplerOptions, Steps, TableOptions, Value};
+use replaydb::{Batch, Database, Sampler, SamplerOptions, Steps, TableOptions, Value};
 
 use crate::Outcome;
 use crate::measure::{Target, alternate, ensure, report_bytes, report_times, time};
@@ -48,13 +48,18 @@ pub fn windows(folder: &Path) -> Outcome {
         let single = table.sampler(options())?;
         let chunks = table
             .sampler(options().window("observation", [0]).window("action", 0..CHUNK as i64))?;
-        let times = alternate([&mut || time(100, || Ok(chunks.sample(64)?)), &mut || {
-            time(100, || Ok(single.sample(64)?))
-        }])?;
+        let transitions = table.sampler(SamplerOptions::new().seed(0))?;
+        let batches = |sampler: &Sampler| time(100, || Ok(sampler.sample(64)?));
+        let [chunked, alone, paired] =
+            alternate([&mut || batches(&chunks), &mut || batches(&single), &mut || {
+                batches(&transitions)
+            }])?;
         check_chunks(&chunks.sample(64)?)?;
+        let what = format!("{cameras} x {side}x{side}: 100 actions / single steps");
+        report_times(&what, [chunked, alone], Target::AtMost(1.5));
         report_times(
-            &format!("{cameras} x {side}x{side}: 100 actions / single steps"),
-            times,
+            "  / single steps with their next observations",
+            [chunked, paired],
             Target::AtMost(1.5),
         );
     }

@@ -61,6 +61,9 @@ impl Column {
             first = members.end;
             let miss = |index, place| misses.push(Miss { place, targets: members.clone(), index });
             match self.width {
+                Some(width @ ..WIDE_ROW_BYTES) if has_long_runs(group[0].rows) => {
+                    self.gather_runs(&slots, width, group, miss)
+                }
                 Some(width @ ..WIDE_ROW_BYTES) => self.gather_narrow(&slots, width, group, miss),
                 _ => self.gather_wide(&slots, group, miss),
             }
@@ -111,9 +114,49 @@ impl Column {
             }
             for target in group.iter_mut() {
                 let out = &mut target.out.bytes_mut()[first * target.width..];
-                copy_cells(&sources[..rows.len()], target.offset - start, target.width, out);
+                copy_cells(
+                    sources[..rows.len()].iter().copied(),
+                    target.offset - start,
+                    target.width,
+                    out,
+                );
             }
         }
+    }
+
+    /// Looks up each run of consecutive rows once, and prefetches the next while it copies.
+    fn gather_runs(
+        &self,
+        slots: &Slots,
+        width: usize,
+        group: &mut [Target],
+        mut miss: impl FnMut(usize, Place),
+    ) {
+        let (rows, mut index) = (group[0].rows, 0);
+        let mut copy = |(first, bytes): (usize, &[u8])| {
+            for target in group.iter_mut() {
+                let out = &mut target.out.bytes_mut()[first * target.width..];
+                copy_cells(bytes.chunks_exact(width), target.offset, target.width, out);
+            }
+        };
+        let mut waiting: (usize, &[u8]) = (0, &[]);
+        while let Some(&row) = rows.get(index) {
+            let mut count = 1;
+            match (row != NO_ROW).then(|| self.find(slots, row)) {
+                Some(Ok((chunk, first))) => {
+                    let bytes = &chunk.bytes()[first * width..];
+                    let run =
+                        rows[index..].iter().zip(row..).take((bytes.len() / width).min(BLOCK_ROWS));
+                    count = run.take_while(|(row, expected)| *row == expected).count();
+                    bytes[..count * width].iter().step_by(64).for_each(prefetch);
+                    copy(std::mem::replace(&mut waiting, (index, &bytes[..count * width])));
+                }
+                Some(Err(place)) => miss(index, place),
+                None => {}
+            }
+            index += count;
+        }
+        copy(waiting);
     }
 
     pub(super) fn entry(&self, number: u64) -> Result<Entry> {
@@ -186,8 +229,21 @@ impl Column {
     }
 }
 
+/// A guess from a few places, which changes only the speed.
+fn has_long_runs(rows: &[u64]) -> bool {
+    let probes = rows.chunks_exact(rows.len().div_ceil(8).max(32) | 1);
+    let is_in_a_run = |rows: &&[u64]| rows[0].checked_add(24) == Some(rows[24]);
+    probes.filter(is_in_a_run).count() >= 3
+}
+
 /// Copies `width` bytes at `offset` of each source to consecutive cells of `out`.
-fn copy_cells(sources: &[&[u8]], offset: usize, width: usize, out: &mut [u8]) {
+#[inline]
+fn copy_cells<'a>(
+    sources: impl Iterator<Item = &'a [u8]>,
+    offset: usize,
+    width: usize,
+    out: &mut [u8],
+) {
     match width {
         0 => {}
         1 => copy_cells_by::<1>(sources, offset, width, out),
@@ -204,8 +260,13 @@ fn copy_cells(sources: &[&[u8]], offset: usize, width: usize, out: &mut [u8]) {
 
 /// Two overlapping moves of a constant size cover any width from `N` to `2 * N`, and cost less
 /// than a call to `memcpy`.
-fn copy_cells_by<const N: usize>(sources: &[&[u8]], offset: usize, width: usize, out: &mut [u8]) {
-    for (source, cell) in sources.iter().zip(out.chunks_exact_mut(width)) {
+fn copy_cells_by<'a, const N: usize>(
+    sources: impl Iterator<Item = &'a [u8]>,
+    offset: usize,
+    width: usize,
+    out: &mut [u8],
+) {
+    for (source, cell) in sources.zip(out.chunks_exact_mut(width)) {
         if let Some(source) = source.get(offset..offset + width) {
             cell[..N].copy_from_slice(&source[..N]);
             cell[width - N..].copy_from_slice(&source[width - N..]);

@@ -155,6 +155,16 @@ impl Episodes {
         widen(low, self.oldest)
     }
 
+    /// [`Self::step_at`] for many.
+    #[inline]
+    pub fn indexes_to_steps(&self, episode: &Episode, indexes: &mut [u64]) {
+        let first = self.step_at(episode, 0);
+        match episode.scattered {
+            Some(_) => indexes.iter_mut().for_each(|i| *i = self.step_at(episode, *i as u32)),
+            None => indexes.iter_mut().for_each(|index| *index += first),
+        }
+    }
+
     /// Visits the steps at `indexes`, as ranges of consecutive ones.
     #[inline]
     pub fn for_each_run(

@@ -24,7 +24,8 @@ const CONSECUTIVE: u64 = 1;
 const SCATTERED: u64 = 2;
 
 const CHANGES_PER_ENTRY: usize = 4096;
-const RESTATED_PER_CHANGE: u64 = 2;
+/// With more, commits write more; with fewer, the log that each checkpoint keeps is longer.
+const RESTATED_PER_CHANGE: u64 = 4;
 const RESTATED_PER_COMMIT: u64 = 256;
 
 pub(crate) struct PriorityLog {

@@ -66,7 +66,7 @@ impl FieldWindow {
     pub fn locate(&self, starts: &[u64], episodes: &Episodes) -> Located {
         starts.iter().for_each(|&start| episodes.prefetch_membership(start));
         let len = self.offsets.len();
-        let mut steps = vec![NO_ROW; starts.len() * len];
+        let mut steps = vec![0; starts.len() * len];
         let mut mask = Array::zeroed_rows(DType::Bool, starts.len(), &[len]);
         let rule = Rule { needs_next: self.is_next, ..Rule::ANY_STEP };
         let rows = steps.chunks_exact_mut(len).zip(mask.bytes_mut().chunks_exact_mut(len));
@@ -74,12 +74,17 @@ impl FieldWindow {
             let (id, index) = episodes.place_of(start);
             let episode = episodes.episode(id);
             let usable = i64::from(rule.usable(&episode.outline));
-            for ((step, is_real), offset) in steps.iter_mut().zip(mask).zip(&self.offsets) {
-                let wanted = offset.saturating_add(index.into());
-                *is_real = (0..usable).contains(&wanted).into();
-                if *is_real == 1 || !self.pads_with_zeros {
-                    *step = episodes.step_at(episode, wanted.min(usable - 1).max(0) as u32);
-                }
+            let (index, last) = (i64::from(index), (usable - 1).max(0));
+            for ((step, is_real), offset) in
+                steps.iter_mut().zip(mask.iter_mut()).zip(&self.offsets)
+            {
+                *is_real = (-index..usable - index).contains(offset).into();
+                *step = (index + (*offset).max(-index).min(last - index)) as u64;
+            }
+            episodes.indexes_to_steps(episode, steps);
+            if self.pads_with_zeros {
+                let padding = steps.iter_mut().zip(mask).filter(|(_, is_real)| **is_real == 0);
+                padding.for_each(|(step, _)| *step = NO_ROW);
             }
         }
         let next = if self.needs_successors {
