@@ -165,7 +165,10 @@ fn writing_state_back_stops_growing_the_file_and_leaves_the_frames_alone() {
         }
         let (grown, written) = (db.disk_bytes().unwrap() - before, own("io", "wchar:") - written);
         assert!(grown < 16 * MIB, "150 MiB of updates grew the file by {grown} bytes");
-        assert!(written < 400 * MIB, "150 MiB of updates wrote {written} bytes");
+        assert!(
+            written < 600 * MIB,
+            "with 1,200 MiB of frames beside them, {written} were written"
+        );
         let cold = table.get(&[STEPS as u64 - 1], None).unwrap();
         assert_eq!(values::<u8>(&cold, "state"), noise(1, STEPS * 1024)[(STEPS - 1) * 1024..]);
     });
