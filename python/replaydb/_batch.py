@@ -28,7 +28,7 @@ class Batch(dict[str, Array]):
     probabilities: Array
     """The chance of each sample in one draw; empty if not sampled."""
     step_ids: Array | None = None
-    """For slices, the id of every step. Padding repeats the last real step's."""
+    """For slices, the id of every step. Padding has one that is never live, which updates skip."""
     mask: Array | None = None
     """For padded slices, whether each step is real."""
     masks: Mapping[str, Array] = MappingProxyType({})

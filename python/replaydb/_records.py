@@ -1,6 +1,6 @@
 """What the listing calls return."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -39,14 +39,16 @@ class Episode:
     """Its return: the sum of their rewards. `None` unless the table's `reward` is one number."""
     end: Literal["terminated", "truncated", "cut"] | None
     """`None` while it is open."""
-    attributes: dict[str, bool | int | float | str | bytes]
+    attributes: dict[str, bool | int | float | str | bytes] = field(hash=False)
+    clipped: bool = False
+    """Whether its first steps have been evicted."""
 
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
     """One field of `Table.statistics`, as float64 arrays of its shape.
 
-    An element that is ever NaN has NaN in all four.
+    An element that is ever NaN has NaN in all four; if infinite, it may in the first two.
     """
 
     mean: "NDArray[np.float64]"

@@ -47,6 +47,9 @@ class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
         timeout: float | None = None,
         **sampler_options: Any,
     ) -> None:
+        if sampler_options.get("episodes") is not None:
+            # Every epoch reads them again.
+            sampler_options["episodes"] = list(sampler_options["episodes"])
         if isinstance(source, Table):
             source.database.commit()
             # Wrong options are reported here rather than in a worker.

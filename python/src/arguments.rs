@@ -109,6 +109,7 @@ pub fn ids(value: &Object<'_>) -> PyResult<Numbers<u64>> {
 /// Any iterable of ids, or of the entries of `Table.episodes`.
 pub fn episodes(value: &Object<'_>) -> PyResult<Vec<u64>> {
     let id = |item: Object<'_>| {
+        let item = if item.hasattr("item")? { item.call_method0("item")? } else { item };
         if item.is_instance_of::<pyo3::types::PyBool>() {
             return Err(invalid("they are ids, not a mask"));
         }

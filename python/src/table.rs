@@ -228,6 +228,7 @@ impl Table {
                 info.total_reward,
                 end,
                 to_attributes(py, info.attributes)?,
+                info.is_clipped,
             ))
         };
         call(py, || self.inner.episodes())?.into_iter().map(entry).collect()
@@ -249,8 +250,8 @@ impl Table {
     /// Overwrites mutable fields, all or none, and returns how many of the ids were live. Each of
     /// `values` has the shape of `ids` and then its field's.
     ///
-    /// `ids` may be a batch's `step_ids`; the padding of its slices is skipped. Otherwise, of two
-    /// values for one step the later holds.
+    /// `ids` may be a batch's `step_ids`, whose padding is never live. Of two values for one step
+    /// the later holds.
     fn update(&self, ids: &Object<'_>, values: &Object<'_>) -> PyResult<usize> {
         let given = arguments::ids(ids)?;
         let fields = Fields::new(values, given.shape.len())?;

@@ -2,11 +2,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::engine::Engine;
+use super::session::commit_if_open;
 use super::{Database, Freshness};
 use crate::column::Outbox;
 use crate::error::{Context, Result, bail};
 use crate::limits::check_name;
-use crate::store::records::SettingsRecord;
 use crate::table::{Attachment, Source, Table, TableCore, TableState};
 
 impl Database {
@@ -16,7 +16,8 @@ impl Database {
     ///
     /// The table is still attached when this database is opened again. If its source is then
     /// missing, or whenever its steps have changed, using the table is an error. Attaching it again
-    /// is harmless, and says where a source has been moved or copied to.
+    /// is harmless, and says where a source has been moved or copied to. A read-only
+    /// database can only do that, and does not save the path.
     ///
     /// ```
     /// use replaydb::{Database, Import};
@@ -31,7 +32,8 @@ impl Database {
     /// # Ok::<(), replaydb::Error>(())
     /// ```
     pub fn attach(&self, path: impl AsRef<Path>, table: &str, name: &str) -> Result<Table> {
-        self.session.check_writable()?;
+        self.session.catch_up(Freshness::Latest)?;
+        commit_if_open(path.as_ref())?;
         let core = self.session.attach(path.as_ref(), table, name);
         Ok(Table {
             session: self.session.clone(),
@@ -46,38 +48,48 @@ impl Engine {
         if same_file::is_same_file(path, &self.path).unwrap_or(false) {
             bail!(InvalidInput, "a database cannot attach its own file");
         }
-        let mut catalog = self.lock_catalog()?;
-        let core = match self.find_table(name) {
-            Some(core) => core,
-            None => {
-                let mut state = TableState::new(&self.storage, SettingsRecord::default());
-                state.load_source(Source::open(&self.storage, path, table, None)?, None)?;
-                let core = self.create_table(&mut self.tables.write(), name, state)?;
-                return self.commit_with(&mut catalog).map(|()| core);
-            }
+        let Some(core) = self.find_table(name) else {
+            self.check_writable()?;
+            let state = TableState::attached_to(
+                &self.storage,
+                Source::open(&self.storage, path, table, None)?,
+            )?;
+            let core = self.create_table(&mut self.tables.write(), name, state)?;
+            return self.commit().map(|()| core);
         };
         let state = core.state.read();
         let Some(known) = state.attachment.as_ref().map(Attachment::record) else {
-            bail!(InvalidInput, "it has steps of its own; attach under another name");
+            bail!(InvalidInput, "it exists and is not attached; attach under another name");
         };
         let source = Source::open(&self.storage, path, table, Some(known.stamp))?;
-        if source.record == *known && state.check_source(Freshness::Latest).is_ok() {
-            return Ok(core.clone());
-        }
+        let is_unchanged = source.record == *known && state.check_source(Freshness::Latest).is_ok();
         drop(state);
+        match &self.follower {
+            _ if is_unchanged => {}
+            Some(follower) => {
+                self.reload_with(follower, || core.state.write().replace_source(source))?
+            }
+            None => self.move_source(name, source)?,
+        }
+        core.state.read().check_source(Freshness::Recent)?;
+        Ok(core)
+    }
+
+    fn move_source(&self, name: &str, source: Arc<Source>) -> Result<()> {
+        let mut catalog = self.lock_catalog()?;
         self.at_one_moment(|moment| {
             // The priorities go through the file, since the index is built again.
             let mut outbox = Outbox::default();
             moment.capture(&mut catalog, &mut outbox);
             self.write(&mut catalog, outbox)?;
-            let tables = moment.states.iter_mut().zip(&catalog.root.tables);
-            for (state, saved) in tables.filter(|(_, saved)| saved.name == name) {
-                state.attachment = Some(Attachment::Open(source.clone()));
-                state.load(saved, &self.storage.store.snapshot()?)?;
-                state.check_source(Freshness::Recent)?;
-            }
-            Ok::<_, crate::Error>(())
+            let snapshot = self.storage.store.snapshot()?;
+            let mut tables = moment.states.iter_mut().zip(&catalog.root.tables);
+            let Some((state, saved)) = tables.find(|(_, saved)| saved.name == name) else {
+                return Ok(());
+            };
+            state.replace_source(source);
+            state.load(saved, &snapshot)
         })?;
-        self.commit_with(&mut catalog).map(|()| core)
+        self.commit_with(&mut catalog)
     }
 }

@@ -133,6 +133,10 @@ impl Engine {
                 }
             };
             let mut state = table.state.write();
+            // A mistyped name is found only at the first write, and must be open to correction.
+            if let (Some(names), None, None) = (&options.mutable, &state.rows, &state.attachment) {
+                state.settings.mutable.clone_from(names);
+            }
             options.check_against(&state.settings)?;
             match (options.schema, state.schema()) {
                 (Some(given), Some(stored)) if !given.agrees_with(stored) => {

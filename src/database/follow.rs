@@ -73,6 +73,16 @@ impl Engine {
         Ok(follower.commit_number.load(Relaxed))
     }
 
+    /// Makes `change`, and loads every table again.
+    pub(super) fn reload_with(&self, follower: &Follower, change: impl FnOnce()) -> Result<()> {
+        let mut catalog = self.catalog.lock();
+        change();
+        catalog.root = RootRecord::default();
+        follower.commit_number.store(0, Relaxed);
+        drop(catalog);
+        self.follow(follower)
+    }
+
     pub(super) fn follow(&self, follower: &Follower) -> Result<()> {
         let mut catalog = self.catalog.lock();
         let snapshot = self.storage.store.snapshot()?;

@@ -37,6 +37,13 @@ impl Writer {
     }
 }
 
+/// Commits the database at `path`, if this process is its writer.
+pub(super) fn commit_if_open(path: &Path) -> Result<()> {
+    let Ok(file) = same_file::Handle::from_path(path) else { return Ok(()) };
+    let writers = WRITERS.get().lock();
+    writers.iter().filter(|writer| writer.file == file).try_for_each(|w| w.engine.commit())
+}
+
 /// One call of `open`, held by its `Database` and by the tables and samplers that came from it.
 pub(crate) struct Session {
     engine: Arc<Engine>,

@@ -13,7 +13,13 @@ impl ViewKey {
     fn sequel(&self, id: u64, episodes: &Episodes) -> Option<u64> {
         let outline = &episodes.episode(id).outline;
         let is_whole = self.rule.usable(outline) == outline.len;
-        episodes.next_in_stream(id).filter(|&next| is_whole && self.includes(next))
+        episodes.next_among(id, self.only.as_deref()).filter(|_| is_whole)
+    }
+
+    /// `id`, or else the nearest episode before it on its stream that may be drawn.
+    pub(super) fn last_included(&self, id: u64, episodes: &Episodes) -> Option<u64> {
+        std::iter::successors(Some(id), |&id| episodes.previous_in_stream(id))
+            .find(|&id| self.includes(id))
     }
 
     /// The indexes of the episode's steps that can be drawn.
@@ -34,7 +40,7 @@ impl ViewKey {
 }
 
 impl View {
-    /// Follows a change to the end of a stream, whose last episode is now `id`. `unchanged` of that
+    /// Follows a change to the end of a stream, whose last episode in the view is now `id`. `unchanged` of that
     /// episode's steps were usable before and still are.
     pub(super) fn follow_stream(
         &mut self,
@@ -43,7 +49,7 @@ impl View {
         priorities: &Priorities,
     ) {
         let (span, mut reach) = (self.key.rule.span, 0);
-        while self.key.includes(id) {
+        loop {
             let episode = episodes.episode(id);
             let members = self.key.members_with(&episode.outline, reach);
             let is_member = |index: &u32| self.contains(episodes.step_at(episode, *index));
@@ -55,10 +61,11 @@ impl View {
             episodes
                 .for_each_run(episode, members.end..members.end + gone, |steps| self.remove(steps));
 
-            let is_affected = |&earlier: &u64| {
-                unchanged < span - 1 && self.key.sequel(earlier, episodes).is_some()
+            let earlier = episodes.previous_in_stream(id).filter(|_| unchanged < span - 1);
+            let earlier = earlier.and_then(|earlier| self.key.last_included(earlier, episodes));
+            let Some(earlier) = earlier.filter(|&e| self.key.sequel(e, episodes).is_some()) else {
+                return;
             };
-            let Some(earlier) = episodes.previous_in_stream(id).filter(is_affected) else { return };
             reach = reach.saturating_add(self.key.rule.usable(&episode.outline));
             unchanged = unchanged.saturating_add(episodes.episode(earlier).outline.len);
             id = earlier;

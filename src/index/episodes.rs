@@ -87,6 +87,8 @@ pub(crate) struct Episodes {
     pub live_episodes: u64,
     pub next_episode: u64,
     pub next_final_row: u64,
+    /// Whether no step will be added, so that open episodes read as cut.
+    pub is_frozen: bool,
     links: Paged<u32>,
     memberships: Paged<Membership>,
     episodes: Paged<Episode, EPISODES_PER_PAGE>,
@@ -184,7 +186,21 @@ impl Episodes {
     }
 
     #[inline]
-    pub fn next_in_stream(&self, id: u64) -> Option<u64> {
+    pub fn end_of(&self, episode: &Episode) -> Option<End> {
+        episode.outline.end.or(self.is_frozen.then(End::default))
+    }
+
+    /// The nearest of `only`, which are sorted, that follows an episode on its stream.
+    #[inline]
+    pub fn next_among(&self, id: u64, only: Option<&Vec<u64>>) -> Option<u64> {
+        let mut later =
+            std::iter::successors(self.next_in_stream(id), |&id| self.next_in_stream(id));
+        let Some(only) = only else { return later.next() };
+        later.take_while(|id| Some(id) <= only.last()).find(|id| only.binary_search(id).is_ok())
+    }
+
+    #[inline]
+    fn next_in_stream(&self, id: u64) -> Option<u64> {
         Some(id + u64::from(self.episode(id).next)).filter(|&next| next != id)
     }
 

@@ -107,10 +107,13 @@ impl Index {
         });
         let previous = self.episodes.previous_in_stream(id);
         self.episodes.discard(id);
-        let Some(previous) = previous else { return };
-        let unchanged = self.episodes.episode(previous).outline.len;
-        for view in self.views.iter_mut().filter(|view| view.key.rule.is_across_episodes) {
-            view.follow_stream((previous, unchanged), &self.episodes, &self.priorities);
+        let is_affected =
+            |view: &&mut View| view.key.rule.is_across_episodes && view.key.includes(id);
+        for view in self.views.iter_mut().filter(is_affected) {
+            if let Some(last) = previous.and_then(|id| view.key.last_included(id, &self.episodes)) {
+                let unchanged = self.episodes.episode(last).outline.len;
+                view.follow_stream((last, unchanged), &self.episodes, &self.priorities);
+            }
         }
     }
 

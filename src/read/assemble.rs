@@ -12,7 +12,7 @@ use crate::data::{Array, Field};
 use crate::error::{Context, Result};
 use crate::index::{End, Episodes};
 use crate::rows::{Layout, Packing, Rows};
-use crate::table::IdSpace;
+use crate::table::{IdSpace, MAX_STEPS};
 
 /// The rows that a batch's arrays come from.
 #[derive(Default)]
@@ -96,11 +96,7 @@ impl Selection {
         batch.masks = masks.map(|(window, located)| (window.name.clone(), located.mask)).collect();
         if let Span::Slice { pad, .. } = self.window.span {
             batch.mask = pad.then(|| sources.runs.iter().map(|&step| step != NO_ROW).collect());
-            let mut last = 0;
-            let id = |step| {
-                last = if step == NO_ROW { last } else { ids.id(step) };
-                last
-            };
+            let id = |step: u64| ids.id(step.min(MAX_STEPS));
             batch.step_ids = Some(sources.runs.into_iter().map(id).collect());
         }
         starts.iter_mut().for_each(|start| *start = ids.id(*start));
@@ -111,7 +107,7 @@ impl Selection {
     fn locate(&self, starts: &[u64], episodes: &Episodes) -> Sources {
         let runs = match self.window.span {
             Span::Slice { len, .. } | Span::NStep { steps: len, .. } => {
-                window::runs_from(starts, len, &self.rule, episodes)
+                window::runs_from(starts, len, (&self.rule, self.episodes.as_deref()), episodes)
             }
             Span::Stored | Span::Transition => Vec::new(),
         };

@@ -17,7 +17,7 @@ pub struct Batch {
     pub weights: Vec<f32>,
     /// The chance of each sample in one draw. Empty if the batch was not sampled.
     pub probabilities: Vec<f64>,
-    /// For slices, the id of every step, row by row. Padding repeats the last real step's.
+    /// For slices, the id of every step, row by row. Padding has an id that is never live.
     pub step_ids: Option<Vec<u64>>,
     /// For padded slices, whether each step is real, row by row.
     pub mask: Option<Vec<bool>>,

@@ -52,6 +52,8 @@ pub(crate) struct Selection {
     pub(super) windows: Vec<FieldWindow>,
     /// Which steps can be read this way.
     pub rule: Rule,
+    /// The only episodes that slices may run on into.
+    pub episodes: Option<Arc<Vec<u64>>>,
     steps_per_sample: u64,
     pub bytes_per_sample: u64,
 }
@@ -124,6 +126,7 @@ impl Selection {
             window,
             names: names.into(),
             windows,
+            episodes: None,
             rule,
             steps_per_sample: u64::from(depth) * steps,
             bytes_per_sample: outputs.iter().map(bytes).fold(0, u64::saturating_add),

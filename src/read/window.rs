@@ -61,7 +61,7 @@ impl Successors {
         let mut found = Self { steps: following, ..Self::default() };
         for position in lasts {
             let episode = episodes.episode(episodes.episode_of(steps[position]));
-            found.ends.extend(episode.outline.end.map(|end| (position, end)));
+            found.ends.extend(episodes.end_of(episode).map(|end| (position, end)));
             if !episode.outline.has_next {
                 continue;
             }
@@ -93,7 +93,12 @@ impl Successors {
 
 /// `len` entries for each start: the usable steps of its episode or stream from there on, then
 /// [`NO_ROW`].
-pub(super) fn runs_from(starts: &[u64], len: u32, rule: &Rule, episodes: &Episodes) -> Vec<u64> {
+pub(super) fn runs_from(
+    starts: &[u64],
+    len: u32,
+    (rule, only): (&Rule, Option<&Vec<u64>>),
+    episodes: &Episodes,
+) -> Vec<u64> {
     starts.iter().for_each(|&start| episodes.prefetch_membership(start));
     let mut steps = Vec::with_capacity(starts.len() * len as usize);
     for &start in starts {
@@ -103,8 +108,8 @@ pub(super) fn runs_from(starts: &[u64], len: u32, rule: &Rule, episodes: &Episod
             let count = (rule.usable(&episode.outline) - index).min(left);
             episodes.for_each_run(episode, index..index + count, |run| steps.extend(run));
             left -= count;
-            let next = episodes.next_in_stream(id).filter(|_| rule.is_across_episodes && left > 0);
-            place = next.map(|next| (next, 0));
+            let runs_on = rule.is_across_episodes && left > 0;
+            place = runs_on.then(|| episodes.next_among(id, only)).flatten().map(|next| (next, 0));
         }
         steps.extend(std::iter::repeat_n(NO_ROW, left as usize));
     }

@@ -40,7 +40,7 @@ pub(crate) struct Overlay {
 pub(crate) fn mutable_fields(schema: &Schema, names: &[String]) -> Result<Vec<usize>> {
     let fields = schema.stored();
     if let Some(name) = names.iter().find(|name| fields.iter().all(|f| !is_within(&f.name, name))) {
-        bail!(InvalidInput, "mutable names {name:?}, which is not a field that can be ({schema})");
+        bail!(InvalidInput, "{name:?} is declared mutable, but is a flag or not one of {schema}");
     }
     let is_named = |number: &usize| names.iter().any(|name| is_within(&fields[*number].name, name));
     let numbers: Vec<usize> = (0..fields.len()).filter(is_named).collect();

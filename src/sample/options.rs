@@ -264,7 +264,8 @@ impl SamplerOptions {
         window: Window,
     ) -> Result<(Selection, Option<Selection>)> {
         let windows = Some(&self.windows).filter(|windows| !windows.offsets.is_empty());
-        let selection = Selection::with_windows(rows, window, self.fields.as_deref(), windows)?;
+        let mut selection = Selection::with_windows(rows, window, self.fields.as_deref(), windows)?;
+        selection.episodes.clone_from(&self.episodes);
         let goals =
             self.hindsight.as_ref().map(|h| h.select_goals(rows, &selection)).transpose()?;
         Ok((selection, goals))

@@ -223,10 +223,13 @@ impl ColumnRecord {
 }
 
 impl RowsRecord {
-    pub fn extents(&self) -> impl Iterator<Item = Extent> + '_ {
+    pub fn columns(&self) -> impl Iterator<Item = &ColumnRecord> {
         let overlays = self.overlays.iter().flat_map(|overlay| [&overlay.values, &overlay.owners]);
-        let columns = self.steps.iter().chain(&self.finals).chain(overlays);
-        columns.flat_map(ColumnRecord::extents).chain([self.pending])
+        self.steps.iter().chain(&self.finals).chain(overlays)
+    }
+
+    pub fn extents(&self) -> impl Iterator<Item = Extent> + '_ {
+        self.columns().flat_map(ColumnRecord::extents).chain([self.pending])
     }
 }
 

@@ -32,7 +32,9 @@ pub struct EpisodeInfo {
     pub id: u64,
     /// How many of its steps are live.
     pub len: u64,
-    /// The sum of their rewards, if the table's `reward` is one number.
+    /// Whether its first steps have been evicted.
+    pub is_clipped: bool,
+    /// The sum of the live steps' rewards, if the table's `reward` is one number.
     pub total_reward: Option<f64>,
     /// `None` while it is open.
     pub end: Option<EndReason>,

@@ -4,7 +4,8 @@
 use crate::error::{Result, bail};
 
 const STEP_BITS: u32 = 40;
-pub(crate) const MAX_STEPS: u64 = 1 << STEP_BITS;
+/// No step has this number, so it marks padding, which every update then skips.
+pub(crate) const MAX_STEPS: u64 = (1 << STEP_BITS) - 1;
 pub(crate) const MAX_TABLES: usize = 1 << 12;
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -22,7 +23,7 @@ impl IdSpace {
 
     #[inline]
     pub fn contains(self, id: u64) -> bool {
-        id ^ self.0 < MAX_STEPS
+        id ^ self.0 <= MAX_STEPS
     }
 
     pub fn steps(self, ids: &[u64]) -> Result<Vec<u64>> {

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 
 pub use episode::{EndReason, EpisodeInfo};
-pub(crate) use ids::{IdSpace, MAX_TABLES};
+pub(crate) use ids::{IdSpace, MAX_STEPS, MAX_TABLES};
 pub use options::{DefaultPriority, OnDiscontinuity, TableOptions};
 pub use scan::{Statistics, StatisticsOptions};
 pub(crate) use source::{Attachment, Source};
@@ -116,12 +116,13 @@ impl Table {
             let ids: Vec<u64> = state.episodes().iter().map(|(id, _)| id).collect();
             let returns = state.returns(&ids, self)?;
             let info = |(position, id): (usize, u64)| {
-                let outline = state.episodes().episode(id).outline;
+                let episode = state.episodes().episode(id);
                 Ok(EpisodeInfo {
                     id,
-                    len: outline.len.into(),
+                    len: episode.outline.len.into(),
+                    is_clipped: episode.outline.is_clipped,
                     total_reward: returns.as_ref().map(|returns| returns[position]),
-                    end: outline.end.map(EndReason::of),
+                    end: state.episodes().end_of(episode).map(EndReason::of),
                     attributes: state.attributes(id)?,
                 })
             };
@@ -219,8 +220,7 @@ impl Table {
     /// Overwrites [mutable](TableOptions::mutable) fields, all or none, and returns how many of the
     /// ids were live. The others are skipped. Each value has the shape of `ids` and then its field's.
     ///
-    /// Of two values for one step the later holds, with one exception. Ids with two axes are taken
-    /// for slices, and one that repeats the id before it in its row is padding, and is skipped.
+    /// Of two values for one step the later holds.
     ///
     /// ```
     /// use replaydb::{Database, Steps, TableOptions};
@@ -305,8 +305,7 @@ impl Table {
                 Ok(result) => return Ok(result),
                 Err(error) => error,
             };
-            // A chunk may be missing because the source has changed since it was last looked at.
-            let error = state.check_source(Freshness::Latest).err().unwrap_or(error);
+            let error = state.explain(error);
             drop(state);
             let before = std::mem::replace(&mut commit, self.session.catch_up(Freshness::Latest)?);
             if commit == before || retries == FOLLOWER_RETRIES {

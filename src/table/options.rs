@@ -39,7 +39,7 @@ pub struct TableOptions {
     pub(crate) schema: Option<Schema>,
     on_discontinuity: Option<OnDiscontinuity>,
     default_priority: Option<DefaultPriority>,
-    mutable: Option<Vec<String>>,
+    pub(crate) mutable: Option<Vec<String>>,
 }
 
 impl TableOptions {

@@ -16,7 +16,8 @@ const BLOCK_BYTES: u64 = 4 << 20;
 const MAX_BLOCK_STEPS: u64 = 1 << 16;
 
 /// What one field's elements are like over the live steps. Each vector has the field's shape, row
-/// by row. An element that is ever NaN has NaN in all four.
+/// by row. An element that is ever NaN has NaN in all four, and one that is ever
+/// infinite may have it in the first two.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Statistics {

@@ -10,6 +10,7 @@ use super::source::Attachment;
 use super::timeline::Timeline;
 use crate::column::Outbox;
 use crate::data::Schema;
+use crate::database::Freshness;
 use crate::error::{Result, bail};
 use crate::index::{Episodes, Index};
 use crate::journal::{EventLog, PriorityLog};
@@ -104,7 +105,11 @@ impl TableState {
 
     /// Declares the steps to be the result of making `change` to those of an `earlier` stamp.
     pub(super) fn restamp(&mut self, earlier: u128, change: u128) {
-        self.stamp = (xxh3_128(bytemuck::bytes_of(&[earlier, change])), self.versions.steps);
+        self.keep_stamp(xxh3_128(bytemuck::bytes_of(&[earlier, change])));
+    }
+
+    pub(super) fn keep_stamp(&mut self, stamp: u128) {
+        self.stamp = (stamp, self.versions.steps);
     }
 
     /// Hands over sealed chunks, so that memory stays bounded between commits.
@@ -143,8 +148,7 @@ impl TableState {
     pub fn load(&mut self, record: &TableRecord, snapshot: &Snapshot<'_>) -> Result<()> {
         self.clear();
         if let Some(source) = &record.source {
-            self.load_attached(record, source, snapshot);
-            return Ok(());
+            return self.load_attached(record, source, snapshot);
         }
         self.timeline.index.episodes.oldest = record.oldest;
         self.replay(record, snapshot).inspect_err(|_| self.clear())
@@ -153,7 +157,7 @@ impl TableState {
     /// Moves on to a later `record` of the same history, reading only what is new if it can.
     pub fn follow(&mut self, record: &TableRecord, snapshot: &Snapshot<'_>) -> Result<()> {
         let followed = match &self.attachment {
-            Some(Attachment::Open(source)) if record.source.as_ref() == Some(&source.record) => {
+            Some(Attachment::Open(_)) if self.check_source(Freshness::Latest).is_ok() => {
                 self.replay_priorities(record, snapshot)
             }
             None if self.episodes().head > record.oldest
@@ -166,13 +170,15 @@ impl TableState {
         followed.inspect_err(|_| self.clear())
     }
 
-    /// As [`Self::load`], and looks for a source wherever the writer now has it.
+    /// As [`Self::load`], and if a source is unusable, looks wherever the writer now has it.
     pub fn load_as_follower(
         &mut self,
         record: &TableRecord,
         snapshot: &Snapshot<'_>,
     ) -> Result<()> {
-        self.attachment.take_if(|attachment| Some(attachment.record()) != record.source.as_ref());
+        if self.check_source(Freshness::Latest).is_err() {
+            self.attachment = None;
+        }
         self.load(record, snapshot)
     }
 
@@ -207,7 +213,7 @@ impl TableState {
         }
         timeline.newly_unneeded_finals();
         self.versions.steps += 1;
-        self.stamp = (record.stamp, self.versions.steps);
+        self.keep_stamp(record.stamp);
         Ok(())
     }
 

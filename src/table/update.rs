@@ -39,13 +39,8 @@ impl TableState {
             changes.push((overlay, conform(value, shape, field).at(|| format!("field {name:?}"))?));
         }
 
-        // The padding of a slice repeats its last real id, and must not overwrite that step.
-        let slice_len = ids.shape.get(1).copied().unwrap_or(1);
-        let is_padding =
-            |row: usize| !row.is_multiple_of(slice_len) && steps[row] == steps[row - 1];
-        let live: Vec<usize> = (0..steps.len())
-            .filter(|&row| episodes.is_live(steps[row]) && !is_padding(row))
-            .collect();
+        let live: Vec<usize> =
+            (0..steps.len()).filter(|&row| episodes.is_live(steps[row])).collect();
         for (overlay, _) in &changes {
             rows.overlays[*overlay].make_room(live.len() as u64, episodes)?;
         }
@@ -58,13 +53,8 @@ impl TableState {
 }
 
 fn read_ids(ids: &Value<'_>) -> Result<Vec<u64>> {
-    if !ids.fills_its_shape() || ids.shape.len() > 2 || ids.dtype.is_float() {
-        bail!(
-            InvalidInput,
-            "they are {}{:?}, not integers with at most two axes",
-            ids.dtype,
-            ids.shape
-        );
+    if !ids.fills_its_shape() || ids.dtype.is_float() {
+        bail!(InvalidInput, "they must be integers that fill their shape, {:?}", ids.shape);
     }
     Ok(bytemuck::pod_collect_to_vec(&convert(ids.raw(), ids.dtype, DType::U64)?))
 }

@@ -161,8 +161,11 @@ impl TableState {
     fn cut(&mut self, stream: u32) {
         if let (Some(_), Some(rows)) = (self.episodes().open_episode(stream), &mut self.rows) {
             rows.finish_episode(stream);
+            // To a run that has attached the table, an open episode was cut already.
+            let stamp = self.stamp();
             self.record(Event::End { stream, end: End::default() });
             self.settle();
+            self.keep_stamp(stamp);
         }
     }
 

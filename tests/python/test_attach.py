@@ -174,6 +174,50 @@ def test_other_values_of_the_same_shape_are_a_change_but_the_same_import_is_not(
         assert len(db.attach(imported.path)) == 7525
 
 
+def test_a_recording_is_attached_whole_and_can_be_opened_again(db, tmp_path):
+    with replaydb.open(tmp_path / "recording.replay", commit_interval=None) as recording:
+        steps = recording.table()
+        with pytest.raises(replaydb.Error, match="no steps"):
+            db.attach(recording.path)
+        steps.extend({"observation": [0, 1], "next_observation": [1, 2]})
+        table = db.attach(recording.path)
+    db.checkpoint("attached")
+    for _ in range(2):
+        batch = table.sampler().sample(50)
+        assert_array_equal(batch["truncated"], batch["next_observation"] == 2)
+        assert batch["truncated"].any() and table.episodes()[0].end == "cut"
+        replaydb.open(recording.path).close()
+        db.restore()
+
+
+def test_a_source_that_is_rebuilt_in_place_asks_to_be_attached_again(db, tmp_path, datasets):
+    def build():
+        with replaydb.open(tmp_path / "built.replay") as built:
+            table = built.table()
+            built.resume()
+            table.import_dataset(datasets / "cartpole.hdf5")
+        return built.path
+
+    table = db.attach(build())
+    path = build()
+    with pytest.raises(replaydb.Error, match="built.replay.*attach it again"):
+        len(table)
+    db.attach(path)
+    assert len(table.get(table.ids()).ids) == 7525
+
+
+def test_a_reader_can_say_where_the_source_has_gone(tmp_path, dataset):
+    run = run_with_one_priority(tmp_path / "run.replay", dataset)
+    with replaydb.open(run, readonly=True) as reader:
+        assert len(reader.attach(dataset, name="demos")) == 100
+        with pytest.raises(replaydb.ReadOnlyError):
+            reader.attach(dataset, name="new")
+    moved = dataset.rename(tmp_path / "moved.replay")
+    with replaydb.open(run, readonly=True) as reader:
+        reader.attach(moved, name="demos")
+        assert drawn(reader) == {7, 8}
+
+
 def test_attached_steps_are_read_only_and_mix_with_a_runs_own(db, dataset, datasets):
     online, demos = db.table("online"), db.attach(dataset)
     steps = demos.get(demos.ids()[:50])

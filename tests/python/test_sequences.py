@@ -148,6 +148,8 @@ def test_returns_and_statistics(reference):
     rewards = np.bincount(reference.episode[live], reference.fields["reward"][live])
     assert [e.id for e in episodes] == np.unique(reference.episode[live]).tolist()
     assert [e.total_reward for e in episodes] == [rewards[e.id] for e in episodes]
+    first_steps = np.unique(reference.episode, return_index=True)[1]
+    assert [e.clipped for e in episodes] == [first_steps[e.id] < live[0] for e in episodes]
     some = live[np.isin(reference.episode[live], [e.id for e in episodes[::2]])]
     everything = reference.table.statistics()
     observations = reference.table.statistics(["observation"], episodes=episodes[::2])
@@ -173,9 +175,17 @@ def test_padding_and_evicted_ids_are_not_written(db):
     table.extend({"label": ["gone", "a", "b"]})
     batch = table.sampler(slice_length=4, pad=True).sample(1)
     assert table.update(batch.step_ids, {"label": [["x", "y", "padding", "padding"]]}) == 2
+    assert table.update(batch.step_ids.T[2:], {"label": [["padding"]] * 2}) == 0
+    assert table.update_priorities(batch.step_ids, 1) == 2
     assert table.update([0, 1, 1], {"label": ["late", "earlier", "later"]}) == 2
     assert table.get([1, 2])["label"].tolist() == ["later", "y"]
     assert table.update(2, {"label": "one"}) == 1 and table.get(2)["label"].tolist() == ["one"]
+
+
+def test_a_mistyped_mutable_field_can_be_corrected(db):
+    db.table(mutable=["stat"])
+    table = db.table(mutable=["state"])
+    assert table.update(table.add({"state": 0}), {"state": 1}) == 1
 
 
 def test_a_stored_is_first_is_kept_and_completed(table):
@@ -218,6 +228,7 @@ def test_a_mix_keeps_each_rows_masks(db):
         ("table.sampler(windows={'action': [0]}, n_step=2)", "exclude"),
         ("table.sampler(episodes=[7])", "no episode 7"),
         ("table.sampler(episodes=[True])", "not a mask"),
+        ("table.sampler(episodes=torch.tensor([False]))", "not a mask"),
         ("table.sampler(episodes=[]).sample(1)", "none of the chosen"),
         ("table.statistics(['task'])", "no statistics"),
         ("table.statistics(episodes=[])", "no live steps"),

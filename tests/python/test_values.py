@@ -185,7 +185,10 @@ def test_tensors_share_a_batchs_memory_and_keep_its_extras(table):
     tensors = batch.to_torch()
     assert tensors["reward"].data_ptr() == batch["reward"].ctypes.data
     assert tensors["task"].tolist() == [["a", "b", "c", ""]] * 2
-    assert tensors.step_ids.dtype == torch.int64 and tensors.step_ids.tolist() == [[0, 1, 2, 2]] * 2
+    assert (
+        tensors.step_ids.dtype == torch.int64
+        and tensors.step_ids.tolist() == [[0, 1, 2, 2**40 - 1]] * 2
+    )
     assert tensors.mask.tolist() == [[True, True, True, False]] * 2
     assert table.update_priorities(tensors.ids, tensors.weights[:, None]) == 2
     elsewhere = batch.to_torch("meta")

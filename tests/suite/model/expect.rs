@@ -8,7 +8,7 @@ use replaydb::{
 };
 
 use super::contents::{CURRENT, NEXT, STATE, assert_observations};
-use super::plain::{Model, Step};
+use super::plain::Model;
 use super::windows::Windows;
 use crate::support::{everything, values};
 
@@ -101,15 +101,15 @@ impl Kind {
 
     /// Up to `limit` usable steps from `start` on.
     fn window(&self, model: &Model, start: usize, limit: usize) -> Vec<usize> {
-        let Step { episode: own, .. } = model.steps[start];
-        let is_usable = |&step: &usize| {
-            let Step { episode, is_live, .. } = model.steps[step];
-            is_live
-                && (self.is_across || episode == own)
-                && self.only.as_ref().is_none_or(|only| only.contains(&episode))
-                && (!self.has_next(model) || model.next_of(step).is_some())
-        };
-        model.stream_from(start).take(limit).take_while(is_usable).collect()
+        let episode = |step: usize| model.steps[step].episode;
+        let is_chosen = |step| self.only.as_ref().is_none_or(|only| only.contains(&episode(step)));
+        (model.stream_from(start))
+            .take_while(|&step| model.steps[step].is_live && is_chosen(start))
+            .take_while(|&step| self.is_across || episode(step) == episode(start))
+            .filter(|&step| is_chosen(step))
+            .take_while(|&step| !self.has_next(model) || model.next_of(step).is_some())
+            .take(limit)
+            .collect()
     }
 
     fn stack_is_whole(&self, model: &Model, step: usize) -> bool {

@@ -16,9 +16,12 @@ impl Run {
     }
 
     pub(super) fn attach(&mut self) {
-        self.db().commit().unwrap();
+        if self.model.live().is_empty() {
+            return;
+        }
         self.committed = self.model.clone();
         let (path, mut model) = (self.scratch.file("run.replay"), self.model.clone());
+        model.cut_all();
         let start = |run: &Self| {
             let db = run.options.open(&path).unwrap();
             let table = db.attach(run.scratch.path(), "t", "attached").unwrap();
@@ -36,6 +39,10 @@ impl Run {
         let batches = self.checked_batches(&samplers, &model);
         table.update_priorities(&[0, 1, 2], &[9.0; 3]).unwrap();
         db.close().unwrap();
+        if self.random.random() {
+            self.open.take().unwrap().db.close().unwrap();
+            self.reopen(false);
+        }
 
         let (db, table, samplers) = start(self);
         db.restore_with(&RestoreOptions::newest()).unwrap();
