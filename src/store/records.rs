@@ -236,8 +236,9 @@ impl RowsRecord {
 impl TableRecord {
     /// Whether both have the same steps, episodes and priorities, whatever their samplers.
     pub fn has_same_steps(&self, other: &Self) -> bool {
-        (&self.rows, &self.events, &self.priorities, self.oldest, &self.source)
-            == (&other.rows, &other.events, &other.priorities, other.oldest, &other.source)
+        self.stamp == other.stamp
+            && (&self.rows, &self.events, &self.priorities, self.oldest, &self.source)
+                == (&other.rows, &other.events, &other.priorities, other.oldest, &other.source)
     }
 
     pub fn extents(&self) -> impl Iterator<Item = Extent> + '_ {

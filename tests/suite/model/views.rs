@@ -19,7 +19,6 @@ impl Run {
         if self.model.live().is_empty() {
             return;
         }
-        self.committed = self.model.clone();
         let (path, mut model) = (self.scratch.file("run.replay"), self.model.clone());
         model.cut_all();
         let start = |run: &Self| {
@@ -45,6 +44,8 @@ impl Run {
         }
 
         let (db, table, samplers) = start(self);
+        // Attaching has committed the source.
+        self.committed = self.model.clone();
         db.restore_with(&RestoreOptions::newest()).unwrap();
         assert_same_contents(&table, &model);
         assert!(self.checked_batches(&samplers, &model) == batches);
