@@ -67,7 +67,7 @@ mod store;
 mod table;
 
 pub use data::{Array, Attribute, Attributes, DType, Element, Field, Schema, Step, Steps, Value};
-pub use database::{CheckpointInfo, Database, OpenOptions, RestoreOptions};
+pub use database::{BackupOptions, CheckpointInfo, Database, OpenOptions, RestoreOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use import::{Import, ImportProgress, ImportSummary, SourceSummary};
 pub use process::close_inherited_files;

@@ -26,6 +26,19 @@ pub enum Command {
     Sample(Sample),
     /// Create, restore, list and delete checkpoints
     Checkpoint(Checkpoint),
+    /// Copy the last commit and the checkpoints, while a trainer goes on
+    Backup(Backup),
+}
+
+#[derive(Args)]
+pub struct Backup {
+    /// The database
+    pub db: PathBuf,
+    /// The copy, which replaces a database that is there
+    pub out: PathBuf,
+    /// Copy only this checkpoint
+    #[arg(long, value_name = "NAME")]
+    pub checkpoint: Option<String>,
 }
 
 #[derive(Args)]

@@ -1,33 +1,17 @@
-use std::ops::ControlFlow;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
-use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
+use indicatif::{HumanBytes, HumanCount, ProgressBar};
 use replaydb::{Database, ErrorKind, Import, ImportProgress, ImportSummary, SourceSummary};
 use serde_json::{Value, json};
 
-use crate::arguments;
 use crate::output::{Outcome, Report, count, field_lines, fields_json, notice};
-
-static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
+use crate::{arguments, progress};
 
 pub fn run(arguments: &arguments::Import) -> Outcome {
-    // A second signal does not wait for the journal; the import then goes on from the one before.
-    ctrlc::set_handler(|| {
-        if IS_INTERRUPTED.swap(true, Relaxed) {
-            std::process::exit(1);
-        }
-    })?;
-    let style = ProgressStyle::with_template("{msg:9} {wide_bar} {percent:>3}%  {eta} left")?;
-    let bar = ProgressBar::no_length().with_style(style);
-    let mut import =
-        Import::new(&arguments.sources).again(arguments.again).on_progress(|progress| {
-            show(&bar, progress);
-            if IS_INTERRUPTED.load(Relaxed) {
-                ControlFlow::Break(())
-            } else {
-                ControlFlow::Continue(())
-            }
-        });
+    progress::catch_interrupts()?;
+    let bar = ProgressBar::no_length().with_style(progress::style()?);
+    let mut import = Import::new(&arguments.sources).again(arguments.again).on_progress(|stage| {
+        show(&bar, stage);
+        progress::unless_interrupted()
+    });
     if let Some(format) = &arguments.format {
         import = import.format(format);
     }

@@ -1,10 +1,12 @@
 //! The `replaydb` command: parse, call the library, print.
 
 mod arguments;
+mod backup;
 mod checkpoint;
 mod import;
 mod info;
 mod output;
+mod progress;
 mod sample;
 
 use std::ffi::OsString;
@@ -20,6 +22,7 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
     let Arguments { command, json } = Arguments::parse_from(words);
     let report = match command {
         Command::Import(arguments) => import::run(&arguments),
+        Command::Backup(arguments) => backup::run(&arguments),
         Command::Info(arguments) => info::run(&arguments),
         Command::Sample(arguments) => sample::run(&arguments),
         Command::Checkpoint(arguments) => checkpoint::run(&arguments),

@@ -2,11 +2,12 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use replaydb::{DefaultPriority, OnDiscontinuity, RestoreOptions, TableOptions};
+use replaydb::{BackupOptions, DefaultPriority, OnDiscontinuity, RestoreOptions, TableOptions};
 
 use crate::arguments::{self, Object, choice, optional_whole, seconds};
 use crate::errors::call;
 use crate::schema::{record, schema_from};
+use crate::signals::interruptible;
 use crate::table::Table;
 
 /// Opens a database, or creates it. After a crash it opens at its last commit.
@@ -208,6 +209,18 @@ impl Database {
     #[pyo3(signature = (*, keep_open = false))]
     fn resume(&self, py: Python<'_>, keep_open: bool) -> PyResult<Option<Vec<u8>>> {
         call(py, || self.inner.resume_with(&RestoreOptions::newest().keep_open(keep_open)))
+    }
+
+    /// Commits, and copies that commit and the checkpoints, or only `checkpoint`, to `path` while
+    /// other threads go on. A run resumes from the copy as it would from this file.
+    ///
+    /// The copy appears once it is whole. It replaces only a database that is not being written to.
+    #[pyo3(signature = (path, *, checkpoint = None))]
+    fn backup(&self, py: Python<'_>, path: PathBuf, checkpoint: Option<&str>) -> PyResult<()> {
+        interruptible(py, |go_on| {
+            let options = BackupOptions::new().on_progress(|_| go_on());
+            self.inner.backup(path, checkpoint.into_iter().fold(options, BackupOptions::checkpoint))
+        })
     }
 
     /// Rises whenever step ids are rewound, by a restore or a crash.

@@ -11,6 +11,7 @@ mod input;
 mod sampler;
 mod sampler_options;
 mod schema;
+mod signals;
 mod statistics;
 mod table;
 

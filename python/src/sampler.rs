@@ -8,7 +8,7 @@ use replaydb::{Batch, ErrorKind, Prefetch};
 use crate::arguments::{self, Object, optional_whole, seconds, whole};
 use crate::batch::to_batch;
 use crate::errors::{at, call, to_python};
-use crate::import::SIGNAL_INTERVAL;
+use crate::signals::SIGNAL_INTERVAL;
 use crate::table::Table;
 
 /// Draws batches from one table, from `Table.sampler`.

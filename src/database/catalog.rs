@@ -23,7 +23,7 @@ pub(crate) struct Catalog {
     root_changed: bool,
 }
 
-fn checkpoint_key(index: u64) -> BlobKey {
+pub(super) fn checkpoint_key(index: u64) -> BlobKey {
     BlobKey { series: CHECKPOINT_SERIES, index }
 }
 

@@ -116,7 +116,8 @@ impl Database {
     /// Deletes a checkpoint, and frees what only it held.
     pub fn delete_checkpoint(&self, name: &str) -> Result<()> {
         let mut catalog = self.session.lock_catalog()?;
-        let position = find(&catalog, Some(name)).at(|| self.session.path.display())?;
+        let position =
+            find(catalog.checkpoints(), Some(name)).at(|| self.session.path.display())?;
         catalog.remove_checkpoint(position);
         self.session.write(&mut catalog, Outbox::default())
     }
@@ -169,8 +170,8 @@ impl Database {
 }
 
 /// The position of the checkpoint with this name, or of the newest.
-fn find(catalog: &Catalog, name: Option<&str>) -> Result<usize> {
-    let names: Vec<&str> = catalog.checkpoints().iter().map(|c| c.name.as_str()).collect();
+pub(super) fn find(checkpoints: &[CheckpointRecord], name: Option<&str>) -> Result<usize> {
+    let names: Vec<&str> = checkpoints.iter().map(|c| c.name.as_str()).collect();
     let position = names.iter().rposition(|&known| name.is_none_or(|name| name == known));
     position.ok_or_else(|| match name {
         Some(name) => error!(NotFound, "there is no checkpoint {name:?}, only {names:?}"),
@@ -188,7 +189,7 @@ impl Engine {
     ) -> Result<()> {
         let mut outbox = Outbox::default();
         self.at_one_moment(|moment| moment.capture(catalog, &mut outbox));
-        if let Ok(replaced) = find(catalog, Some(&named.name)) {
+        if let Ok(replaced) = find(catalog.checkpoints(), Some(&named.name)) {
             catalog.remove_checkpoint(replaced);
         }
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
@@ -208,7 +209,8 @@ impl Engine {
 
     /// Returns the trainer's bytes, or `None` for the initial checkpoint.
     fn restore(&self, catalog: &mut Catalog, options: &RestoreOptions) -> Result<Option<Vec<u8>>> {
-        let position = find(catalog, options.name.as_deref()).at(|| self.path.display())?;
+        let position =
+            find(catalog.checkpoints(), options.name.as_deref()).at(|| self.path.display())?;
         let CheckpointRecord { name, mut tables, state, is_initial, .. } =
             catalog.checkpoints()[position].clone();
         let place = || format!("{}: checkpoint {name:?}", self.path.display());

@@ -2,6 +2,7 @@
 
 mod attach;
 mod background;
+mod backup;
 mod catalog;
 mod checkpoint;
 mod engine;
@@ -13,6 +14,7 @@ use std::fmt::{self, Debug};
 use std::path::Path;
 use std::sync::Arc;
 
+pub use backup::BackupOptions;
 pub use checkpoint::{CheckpointInfo, RestoreOptions};
 pub(crate) use engine::Engine;
 pub(crate) use follow::{Freshness, Poll};

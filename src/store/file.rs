@@ -77,9 +77,7 @@ impl Store {
             Err(race) if race.error.kind() == io::ErrorKind::AlreadyExists => {}
             other => other.map_err(|failure| failure.error)?,
         }
-        #[cfg(unix)]
-        File::open(folder)?.sync_all()?;
-        Ok(())
+        sync_folder_of(&path)
     }
 
     pub fn open_writer(path: &Path) -> Result<Self> {
@@ -150,6 +148,14 @@ impl Store {
             None => Ok(()),
         }
     }
+}
+
+/// Makes a rename to `path` durable.
+pub(crate) fn sync_folder_of(path: &Path) -> Result<()> {
+    if let Some(folder) = std::path::absolute(path)?.parent().filter(|_| cfg!(unix)) {
+        File::open(folder)?.sync_all()?;
+    }
+    Ok(())
 }
 
 fn builder() -> redb::Builder {

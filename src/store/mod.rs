@@ -8,6 +8,6 @@ mod transaction;
 
 pub(crate) use blob::{Blob, BlobKey, ONE_PIECE_BYTES};
 pub(crate) use extents::{Extent, ExtentSet};
-pub(crate) use file::Store;
+pub(crate) use file::{Store, sync_folder_of};
 pub use transaction::FORMAT_VERSION;
 pub(crate) use transaction::{Snapshot, Transaction};

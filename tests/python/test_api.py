@@ -259,3 +259,20 @@ def test_errors_name_their_cause_and_are_also_built_in_ones(db, table, call, bui
 def test_a_misspelt_sampler_option_is_refused(table):
     with pytest.raises(TypeError, match="nstep"):
         table.sampler(nstep=3)
+
+
+def test_backups_from_the_writer_and_from_the_command_beside_it(cli, db, tmp_path):
+    table = db.table(mutable=["reward"])
+    table.extend(episode(0, 3))
+    db.checkpoint("three", b"state")
+    table.extend(episode(10, 2))
+    table.update([0], {"reward": [7]})
+    db.backup(tmp_path / "now.replay")
+    db.backup(tmp_path / "then.replay", checkpoint="three")
+    assert cli.json("backup", "now-too.replay")["checkpoints"] == 1
+    assert "1 checkpoint" in cli.run("backup", "then-too.replay", "--checkpoint", "three").stdout
+    for name, rewards in [("now", [7, 1, 1, 1, 1]), ("then", [1, 1, 1])]:
+        for path in [f"{name}.replay", f"{name}-too.replay"]:
+            with replaydb.open(tmp_path / path) as copy:
+                assert copy.table().get(copy.table().ids())["reward"].tolist() == rewards
+                assert copy.resume() == b"state"

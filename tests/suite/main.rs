@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod backup;
 mod bad_input;
 mod boundaries;
 mod checkpoints;
