@@ -16,12 +16,12 @@ fn a_backup_is_of_one_moment_although_the_ring_turns_over_meanwhile() {
     let scratch = Scratch::new();
     let (db, copy) = (scratch.open(), scratch.file("copy"));
     let learner = |db: &Database| {
-        let options = SamplerOptions::named("learner").strategy(Strategy::Prioritized);
+        let options = SamplerOptions::named("learner").seed(0).strategy(Strategy::Prioritized);
         ring(db, 6000).sampler(options).unwrap()
     };
     let (sampler, mut head) = (learner(&db), 6000);
     write_noise(sampler.table(), 0, head, WIDTH);
-    sampler.table().update_priorities(&[5], &[1e4]).unwrap();
+    sampler.table().update_priorities(&[5, 5999], &[1e4, 1e5]).unwrap();
     let mut expected = None;
     let work = |_| {
         expected.get_or_insert_with(|| sampler.sample(100).unwrap());
@@ -33,7 +33,7 @@ fn a_backup_is_of_one_moment_although_the_ring_turns_over_meanwhile() {
     db.backup(&copy, BackupOptions::new().on_progress(work)).unwrap();
     assert!(head > 12_000, "there was work between two parts of the copy");
 
-    let copy = options().open(copy).unwrap();
+    let copy = options().keep_open(true).open(copy).unwrap();
     assert!(learner(&copy).sample(100).ok() == expected);
     let steps = everything(&ring(&copy, 6000));
     assert!(steps.ids.iter().copied().eq(0..6000));
