@@ -106,10 +106,15 @@ pub fn ids(value: &Object<'_>) -> PyResult<Numbers<u64>> {
     }
 }
 
+/// A NumPy or PyTorch scalar as Python's own, and anything else as it is.
+pub fn plain_scalar<'py>(value: &Object<'py>) -> PyResult<Object<'py>> {
+    if value.hasattr("item")? { value.call_method0("item") } else { Ok(value.clone()) }
+}
+
 /// Any iterable of ids, or of the entries of `Table.episodes`.
 pub fn episodes(value: &Object<'_>) -> PyResult<Vec<u64>> {
     let id = |item: Object<'_>| {
-        let item = if item.hasattr("item")? { item.call_method0("item")? } else { item };
+        let item = plain_scalar(&item)?;
         if item.is_instance_of::<pyo3::types::PyBool>() {
             return Err(invalid("they are ids, not a mask"));
         }

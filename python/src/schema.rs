@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyMapping, PyString, PyTuple};
 use replaydb::{Attribute, Attributes, DType, Field, Schema};
 
-use crate::arguments::{Object, whole};
+use crate::arguments::{Object, plain_scalar, whole};
 use crate::errors::{at, invalid, to_python};
 use crate::input::dtype_of;
 
@@ -73,8 +73,7 @@ pub fn attributes_from(mapping: &Object<'_>) -> PyResult<Attributes> {
 }
 
 fn attribute_from(given: &Object<'_>) -> PyResult<Attribute> {
-    // NumPy's and PyTorch's scalars.
-    let value = &if given.hasattr("item")? { given.call_method0("item")? } else { given.clone() };
+    let value = &plain_scalar(given)?;
     Ok(if value.is_instance_of::<PyBool>() {
         Attribute::Bool(value.extract()?)
     } else if value.is_instance_of::<PyInt>() {

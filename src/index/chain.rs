@@ -13,7 +13,7 @@ impl ViewKey {
     fn sequel(&self, id: u64, episodes: &Episodes) -> Option<u64> {
         let outline = &episodes.episode(id).outline;
         let is_whole = self.rule.usable(outline) == outline.len;
-        episodes.next_among(id, self.only.as_deref()).filter(|_| is_whole)
+        is_whole.then(|| episodes.next_among(id, self.only.as_deref()))?
     }
 
     /// `id`, or else the nearest episode before it on its stream that may be drawn.
@@ -25,7 +25,9 @@ impl ViewKey {
     /// The indexes of the episode's steps that can be drawn.
     pub(super) fn members_in_chain(&self, id: u64, episodes: &Episodes) -> Range<u32> {
         let (mut reach, mut last) = (0, id);
-        while let Some(next) = self.sequel(last, episodes).filter(|_| reach < self.rule.span) {
+        while reach < self.rule.span
+            && let Some(next) = self.sequel(last, episodes)
+        {
             reach += self.rule.usable(&episodes.episode(next).outline).min(self.rule.span);
             last = next;
         }

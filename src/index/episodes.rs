@@ -104,6 +104,11 @@ impl Episodes {
         self.oldest..self.head
     }
 
+    /// The live steps, oldest first.
+    pub fn steps(&self) -> impl Iterator<Item = u64> {
+        self.window().filter(|&step| self.is_live(step))
+    }
+
     #[inline]
     pub fn has_holes(&self) -> bool {
         self.live_steps != self.head.wrapping_sub(self.oldest)

@@ -104,8 +104,7 @@ impl Table {
     /// The ids of the live steps, oldest first.
     pub fn ids(&self) -> Result<Vec<u64>> {
         self.read(Freshness::Latest, |state| {
-            let live = state.episodes().window().filter(|&step| state.episodes().is_live(step));
-            Ok(live.map(|step| self.core.ids.id(step)).collect())
+            Ok(state.episodes().steps().map(|step| self.core.ids.id(step)).collect())
         })
     }
 

@@ -182,7 +182,7 @@ impl TableState {
         }
         let selection = Selection::new(rows, Window::STORED, Some(&[REWARD]))?;
         let (episodes, mut sums, mut rewards) = (self.episodes(), vec![0.0; ids.len()], Vec::new());
-        let mut live = episodes.window().filter(|&step| episodes.is_live(step)).peekable();
+        let mut live = episodes.steps().peekable();
         let mut position = 0;
         while live.peek().is_some() {
             let steps: Vec<u64> = live.by_ref().take(MAX_BLOCK_STEPS as usize).collect();

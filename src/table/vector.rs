@@ -64,9 +64,7 @@ impl TableState {
                 continue;
             }
             let cuts = rows.discontinuities(&write.row(row), stream);
-            if !input.splits {
-                self.check_continuity(&rows.layout, &cuts, row, stream)?;
-            }
+            self.check_continuity(input, &rows.layout, &cuts, row, stream)?;
             kept.push((row, stream, cuts));
         }
         self.check_room(kept.len() as u64)?;

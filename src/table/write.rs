@@ -33,9 +33,7 @@ impl TableState {
         }
         self.check_room(write.len as u64)?;
         let cuts = rows.discontinuities(&write, stream);
-        if !input.splits {
-            self.check_continuity(&rows.layout, &cuts, 0, stream)?;
-        }
+        self.check_continuity(input, &rows.layout, &cuts, 0, stream)?;
 
         let head = self.episodes().head;
         let default =
@@ -64,12 +62,14 @@ impl TableState {
     #[inline]
     pub(super) fn check_continuity(
         &self,
+        input: Input<'_>,
         layout: &Layout,
         cuts: &[Discontinuity],
         first_row: usize,
         stream: u32,
     ) -> Result<()> {
-        if let Some(cut) = cuts.first().filter(|_| !self.settings.splits_discontinuities) {
+        let splits = input.splits || self.settings.splits_discontinuities;
+        if let Some(cut) = cuts.first().filter(|_| !splits) {
             let (name, row) = (&layout.schema.stored()[cut.field].name, first_row + cut.row);
             bail!(
                 InvalidInput,
