@@ -70,6 +70,13 @@ impl Error {
         self.0.message = format!("{place}: {}", self.0.message);
         self
     }
+
+    /// Puts `advice` after the message.
+    #[cold]
+    pub(crate) fn advise(mut self, advice: &str) -> Self {
+        self.0.message = format!("{}; {advice}", self.0.message);
+        self
+    }
 }
 
 impl Display for Error {

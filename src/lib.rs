@@ -58,20 +58,29 @@ mod import;
 mod index;
 mod journal;
 mod limits;
+mod panics;
 mod process;
+mod progress;
 mod read;
+mod recovery;
 mod rows;
 mod sample;
 mod storage;
 mod store;
 mod table;
+#[cfg(feature = "testing")]
+#[doc(hidden)]
+pub mod testing;
 
 pub use data::{Array, Attribute, Attributes, DType, Element, Field, Schema, Step, Steps, Value};
-pub use database::{BackupOptions, CheckpointInfo, Database, OpenOptions, RestoreOptions};
+pub use database::{
+    BackupOptions, CheckpointInfo, CompactOptions, Database, OpenOptions, RestoreOptions,
+};
 pub use error::{Error, ErrorKind, Result};
 pub use import::{Import, ImportProgress, ImportSummary, SourceSummary};
 pub use process::close_inherited_files;
 pub use read::Batch;
+pub use recovery::{Damage, Findings, RecoveryOptions, salvage, verify};
 pub use sample::{
     Batches, FramePad, GoalFrom, Hindsight, Mix, Prefetch, Sampler, SamplerOptions, SliceBy,
     Strategy, WindowPad,

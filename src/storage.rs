@@ -12,6 +12,9 @@ use crate::error::{Result, error};
 use crate::store::Store;
 use crate::store::records::FIRST_DATA_SERIES;
 
+/// Half of what a key has room for.
+const MAX_SERIES: u64 = 1 << 47;
+
 pub(crate) struct Storage {
     pub store: Store,
     pub cache: Arc<Cache>,
@@ -33,8 +36,13 @@ impl Storage {
         workers: Workers,
         next_series: u64,
     ) -> Result<Arc<Self>> {
-        let next_series = next_series.max(FIRST_DATA_SERIES).into();
         let (cache, nonce) = (Cache::new(cache_bytes), random_seed()?);
+        // A transaction that a crash cut short has left blobs in free pages, where `salvage` looks.
+        let skipped = 2 * (nonce % (1 << 20));
+        if next_series > MAX_SERIES {
+            return Err(error!(Corrupt, "its keys are used up"));
+        }
+        let next_series = (next_series.max(FIRST_DATA_SERIES).next_multiple_of(2) + skipped).into();
         Ok(Arc::new(Self { store, cache, workers, nonce, next_series }))
     }
 
@@ -45,7 +53,12 @@ impl Storage {
     }
 
     pub fn new_series(&self) -> u64 {
-        self.next_series.fetch_add(1, Ordering::Relaxed)
+        self.next_series.fetch_add(2, Ordering::Relaxed)
+    }
+
+    /// A series whose blobs are stored twice.
+    pub fn new_spared_series(&self) -> u64 {
+        self.new_series() + 1
     }
 
     pub fn next_series(&self) -> u64 {

@@ -1,4 +1,4 @@
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
@@ -12,6 +12,8 @@ pub struct Arguments {
     /// Print the result as one JSON document
     #[arg(long, global = true)]
     pub json: bool,
+    #[arg(long = crate::supervisor::CHILD_FLAG, hide = true)]
+    pub is_child: bool,
 }
 
 #[derive(Subcommand)]
@@ -28,6 +30,35 @@ pub enum Command {
     Checkpoint(Checkpoint),
     /// Copy the last commit and the checkpoints, while a trainer goes on
     Backup(Backup),
+    /// Check every table, checkpoint and page, and name what is damaged
+    Verify(Verify),
+    /// Copy every intact episode to a new file, and list what is lost
+    Salvage(Salvage),
+    /// Return the file's free space to the file system
+    Compact(Compact),
+}
+
+#[derive(Args)]
+pub struct Verify {
+    /// The database, which is only read
+    pub db: PathBuf,
+    /// Give up after this long without progress
+    #[arg(long, value_name = "SECONDS", default_value = "120")]
+    pub patience: NonZeroU32,
+}
+
+#[derive(Args)]
+pub struct Salvage {
+    #[command(flatten)]
+    pub verify: Verify,
+    /// The new database
+    pub out: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Compact {
+    /// The database
+    pub db: PathBuf,
 }
 
 #[derive(Args)]

@@ -40,7 +40,7 @@ pub fn run(arguments: &Checkpoint) -> Outcome {
         }
     };
     db.close()?;
-    Ok(Report { lines: vec![line], json })
+    Ok(Report::new(vec![line], json))
 }
 
 pub fn list(db: &Database) -> Outcome {
@@ -51,10 +51,7 @@ pub fn list(db: &Database) -> Outcome {
         (checkpoint.name.as_str(), format!("{created}  {state} of trainer state"))
     })));
     let entry = |c: &CheckpointInfo| json!({"name": c.name, "created": timestamp(c.created), "state_bytes": c.state_bytes});
-    Ok(Report {
-        lines,
-        json: json!({"checkpoints": Value::from_iter(checkpoints.iter().map(entry))}),
-    })
+    Ok(Report::new(lines, json!({"checkpoints": Value::from_iter(checkpoints.iter().map(entry))})))
 }
 
 fn timestamp(time: SystemTime) -> String {

@@ -51,5 +51,5 @@ pub fn run(arguments: &Info) -> Outcome {
         "checkpoints": checkpoints.json["checkpoints"],
         "tables": tables,
     });
-    Ok(Report { lines, json })
+    Ok(Report::new(lines, json))
 }

@@ -3,42 +3,67 @@
 mod arguments;
 mod backup;
 mod checkpoint;
+mod compact;
 mod import;
 mod info;
 mod output;
 mod progress;
+mod recovery;
 mod sample;
+mod supervisor;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
 
-use arguments::{Arguments, Command};
+use arguments::{Arguments, Command, Salvage};
 use clap::Parser;
+use output::Outcome;
+use recovery::Recovery;
 
-/// Runs a command line, whose first word is the program's name, and returns the exit status.
+/// Runs the command with the arguments `words`, and returns the exit status. `program` is the
+/// command line that would start it again.
 ///
 /// It takes over the process: it may handle signals, and exits on wrong usage.
-pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
-    let Arguments { command, json } = Arguments::parse_from(words);
-    let report = match command {
-        Command::Import(arguments) => import::run(&arguments),
-        Command::Backup(arguments) => backup::run(&arguments),
-        Command::Info(arguments) => info::run(&arguments),
-        Command::Sample(arguments) => sample::run(&arguments),
-        Command::Checkpoint(arguments) => checkpoint::run(&arguments),
+pub fn run(program: &[OsString], words: &[OsString]) -> u8 {
+    let name = OsString::from("replaydb");
+    let Arguments { command, json, is_child } =
+        Arguments::parse_from([&name].into_iter().chain(words));
+    let recover = |recovery: Recovery<'_>| match is_child {
+        true => supervisor::answer(|report| recovery.run(report)),
+        false => print(recovery.run_supervised((program, words)), json),
     };
-    let printed = match report {
-        Ok(report) if json => writeln!(io::stdout(), "{:#}", report.json),
-        Ok(report) => report.lines.iter().try_for_each(|line| output::line(io::stdout(), line)),
-        Err(error) => return fail(&*error),
+    let outcome = match &command {
+        Command::Import(arguments) => import::run(arguments),
+        Command::Backup(arguments) => backup::run(arguments),
+        Command::Info(arguments) => info::run(arguments),
+        Command::Sample(arguments) => sample::run(arguments),
+        Command::Checkpoint(arguments) => checkpoint::run(arguments),
+        Command::Compact(arguments) => compact::run(arguments),
+        Command::Verify(arguments) => return recover(Recovery { arguments, out: None }),
+        Command::Salvage(Salvage { verify, out }) => {
+            return recover(Recovery { arguments: verify, out: Some(out) });
+        }
     };
-    match printed {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => fail(&error),
+    print(outcome, json)
+}
+
+fn print(outcome: Outcome, as_json: bool) -> u8 {
+    let report = match outcome {
+        Ok(report) => report,
+        Err(error) => return fail(&error),
+    };
+    let printed = match as_json {
+        true => writeln!(io::stdout(), "{:#}", report.json),
+        false => report.lines.iter().try_for_each(|line| output::line(io::stdout(), line)),
+    };
+    match (printed, report.failure) {
+        (Err(error), _) if error.kind() != io::ErrorKind::BrokenPipe => fail(&error),
+        (_, Some(failure)) => fail(&failure),
         _ => 0,
     }
 }
 
-fn fail(error: &dyn std::error::Error) -> u8 {
+fn fail(error: &dyn std::fmt::Display) -> u8 {
     output::notice(&format!("error: {error}"));
     1
 }

@@ -1,3 +1,4 @@
 fn main() -> std::process::ExitCode {
-    replaydb_cli::run(std::env::args_os()).into()
+    let program = Vec::from_iter(std::env::current_exe().map(Into::into));
+    replaydb_cli::run(&program, &Vec::from_iter(std::env::args_os().skip(1))).into()
 }

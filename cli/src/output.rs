@@ -11,6 +11,14 @@ pub type Outcome = Result<Report, Box<dyn std::error::Error>>;
 pub struct Report {
     pub lines: Vec<String>,
     pub json: Value,
+    /// Why the command fails, although it has a result to print.
+    pub failure: Option<String>,
+}
+
+impl Report {
+    pub fn new(lines: Vec<String>, json: Value) -> Self {
+        Self { lines, json, failure: None }
+    }
 }
 
 /// Names come from users' files, so control characters in them are shown and not obeyed.

@@ -38,5 +38,5 @@ pub fn run(arguments: &Sample) -> Outcome {
         "fields": Value::from_iter(batch.iter().map(entry)),
         "ids": batch.ids,
     });
-    Ok(Report { lines, json })
+    Ok(Report::new(lines, json))
 }

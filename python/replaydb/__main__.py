@@ -9,7 +9,9 @@ from . import _native
 def main() -> int:
     # Python's own handler would not run until the command had finished.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    return _native.run_command(["replaydb", *sys.argv[1:]])
+    words = sys.argv[1:]
+    program = [sys.executable, *sys.orig_argv[1 : len(sys.orig_argv) - len(words)]]
+    return _native.run_command(program, words)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,9 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use replaydb::{BackupOptions, DefaultPriority, OnDiscontinuity, RestoreOptions, TableOptions};
+use replaydb::{
+    BackupOptions, CompactOptions, DefaultPriority, OnDiscontinuity, RestoreOptions, TableOptions,
+};
 
 use crate::arguments::{self, Object, choice, optional_whole, seconds};
 use crate::errors::call;
@@ -220,6 +222,14 @@ impl Database {
         interruptible(py, |go_on| {
             let options = BackupOptions::new().on_progress(|_| go_on());
             self.inner.backup(path, checkpoint.into_iter().fold(options, BackupOptions::checkpoint))
+        })
+    }
+
+    /// Commits, frees what an unfinished import has staged, and returns the file's free space to the
+    /// file system. Commits and reads of the file wait meanwhile, in every process.
+    fn compact(&self, py: Python<'_>) -> PyResult<()> {
+        interruptible(py, |go_on| {
+            self.inner.compact(CompactOptions::new().on_progress(|_| go_on()))
         })
     }
 

@@ -21,8 +21,8 @@ use pyo3::prelude::*;
 
 /// Runs the `replaydb` command.
 #[pyfunction]
-fn run_command(py: Python<'_>, words: Vec<OsString>) -> u8 {
-    py.detach(|| replaydb_cli::run(words))
+fn run_command(py: Python<'_>, program: Vec<OsString>, words: Vec<OsString>) -> u8 {
+    py.detach(|| replaydb_cli::run(&program, &words))
 }
 
 /// Lets go of the files of the databases that a forked child has inherited.

@@ -9,6 +9,9 @@ use crate::error::{Result, bail};
 
 /// Narrower rows are not worth a bitmap each.
 pub(crate) const WIDE_ROW_BYTES: usize = 512;
+const MAX_ROWS: u32 = 1 << 16;
+/// Unless a single row is larger.
+const MAX_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Chunk {
@@ -33,6 +36,21 @@ impl Chunk {
     pub fn new(width: Option<usize>) -> Self {
         let form = width.map_or(Form::Items, Form::Plain);
         Self { bytes: Vec::new(), offsets: Vec::new(), form }
+    }
+
+    /// Rows of zeros, or empty ones.
+    pub fn blank(width: Option<usize>, rows: usize) -> Self {
+        let mut chunk = Self::new(width);
+        match width {
+            Some(width) => chunk.bytes = vec![0; rows * width],
+            None => (0..rows).for_each(|_| chunk.push_item(&[])),
+        }
+        chunk
+    }
+
+    /// Whether any column would make a chunk this long.
+    pub fn can_hold(width: Option<usize>, rows: u32) -> bool {
+        rows <= 1 || (rows <= MAX_ROWS && rows as usize * width.unwrap_or(0) <= MAX_BYTES)
     }
 
     pub fn rows(&self) -> usize {

@@ -1,6 +1,8 @@
 //! From a row number to its sealed chunk.
 
-use crate::store::records::Run;
+use crate::chunk::Chunk;
+use crate::error::{Result, bail};
+use crate::store::records::{ColumnRecord, Run};
 use crate::store::{BlobKey, Extent};
 
 /// Where a row is.
@@ -35,8 +37,21 @@ pub(super) struct Directory {
     stretches: Vec<Stretch>,
 }
 
-fn chunk_count(run: &Run) -> u64 {
-    run.blobs.end - run.blobs.start
+/// Refuses a record whose runs do not follow one another up to its tail.
+pub(crate) fn check_record(record: &ColumnRecord, width: Option<usize>) -> Result<()> {
+    let tail = (record.tail_row, record.tail_chunk);
+    let start = record.runs.first().map_or(tail, |run| (run.first_row, run.first_chunk));
+    let end = record.runs.iter().try_fold(start, |(row, chunk), run| {
+        let rows = run.blobs.len().checked_mul(run.rows_per_chunk.into())?;
+        let follows = (run.first_row, run.first_chunk) == (row, chunk) && rows > 0;
+        let end = (row.checked_add(rows)?, chunk.checked_add(run.blobs.len())?);
+        (follows && Chunk::can_hold(width, run.rows_per_chunk)).then_some(end)
+    });
+    let is_in_range = record.tail_chunk <= record.tail_row && record.tail_row < 1 << 62;
+    if end != Some(tail) || !is_in_range || !Chunk::can_hold(width, record.rows_per_chunk) {
+        bail!(Corrupt, "the record of a column is malformed");
+    }
+    Ok(())
 }
 
 impl Directory {
@@ -86,9 +101,9 @@ impl Directory {
 
     /// The chunks from number `first` on.
     pub fn entries_from(&self, first: u64) -> impl Iterator<Item = Entry> + '_ {
-        let start = self.runs.partition_point(|run| run.first_chunk + chunk_count(run) <= first);
+        let start = self.runs.partition_point(|run| run.first_chunk + run.blobs.len() <= first);
         self.runs[start..].iter().flat_map(move |run| {
-            (first.saturating_sub(run.first_chunk)..chunk_count(run)).map(move |index| Entry {
+            (first.saturating_sub(run.first_chunk)..run.blobs.len()).map(move |index| Entry {
                 number: run.first_chunk + index,
                 key: BlobKey { series: run.blobs.series, index: run.blobs.start + index },
                 first_row: run.first_row + index * u64::from(run.rows_per_chunk),
@@ -109,7 +124,7 @@ impl Directory {
             run.first_row += u64::from(run.rows_per_chunk);
             run.first_chunk += 1;
             run.blobs.start += 1;
-            if chunk_count(run) == 0 {
+            if run.blobs.len() == 0 {
                 *self = Self::new(&self.runs[1..]);
             }
         }

@@ -18,6 +18,10 @@ impl Log {
         Self { bytes: Column::new(storage, Some(1), false), start: 0 }
     }
 
+    pub fn with_spare(self) -> Self {
+        Self { bytes: self.bytes.with_spare(), ..self }
+    }
+
     pub fn end(&self) -> u64 {
         self.bytes.rows().end
     }

@@ -9,6 +9,7 @@ mod outbox;
 
 use std::sync::Arc;
 
+pub(crate) use directory::check_record;
 pub(crate) use gather::{NO_ROW, Target};
 pub(crate) use log::Log;
 pub(crate) use outbox::{Outbox, read_bytes};
@@ -74,6 +75,13 @@ impl Column {
             next_log_key: BlobKey { series: storage.new_series(), index: 0 },
             first_unwritten: 0,
         }
+    }
+
+    /// Has the file hold its rows twice.
+    pub fn with_spare(mut self) -> Self {
+        self.chunk_series = self.storage.new_spared_series();
+        self.next_log_key.series = self.storage.new_spared_series();
+        self
     }
 
     /// The first row still held, and the one after the last.
@@ -276,6 +284,7 @@ impl Column {
 
     /// Moves on to `record`: from empty, or from an earlier record of the same history.
     pub fn catch_up(&mut self, record: &ColumnRecord, snapshot: &Snapshot<'_>) -> Result<()> {
+        check_record(record, self.width)?;
         if record.tail_chunk != self.tail_chunk {
             self.tail = Chunk::new(self.width);
             self.tail_log.clear();

@@ -82,6 +82,11 @@ impl<'a> Outbox<'a> {
         chunks.chain(bytes).collect()
     }
 
+    pub fn into_owned(self) -> Outbox<'static> {
+        let bytes = self.bytes.into_iter().map(|(key, bytes)| (key, bytes.into_owned().into()));
+        Outbox { chunks: self.chunks, bytes: bytes.collect(), in_use: self.in_use }
+    }
+
     /// Tells the cache that the chunks are in the file.
     pub fn settle(self) {
         for of_one_shelf in self.chunks.chunk_by(|a, b| Arc::ptr_eq(&a.shelf, &b.shelf)) {

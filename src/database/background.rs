@@ -28,8 +28,7 @@ impl Background {
     pub fn start(engine: Arc<Engine>, interval: Option<Duration>) -> Result<Self> {
         let requests = Arc::<Requests>::default();
         let shared = requests.clone();
-        // The engine keeps a failure, and the next call raises it.
-        let run = move || drop(serve(&engine, &shared, interval));
+        let run = move || serve(&engine, &shared, interval);
         let handle = thread::Builder::new().name("replaydb-commit".into()).spawn(run)?;
         Ok(Self { requests, thread: handle.thread().clone(), handle: Some(handle).into() })
     }
@@ -50,20 +49,23 @@ impl Background {
     }
 }
 
-fn serve(engine: &Engine, requests: &Requests, interval: Option<Duration>) -> Result<()> {
+/// The engine keeps a failure, and the next write meets it.
+fn serve(engine: &Engine, requests: &Requests, interval: Option<Duration>) {
     let interval = interval.map_or(Duration::MAX, |interval| interval.max(SHORTEST_INTERVAL));
     let mut last_commit = Instant::now();
     while !requests.stop.load(SeqCst) {
         let until_commit = interval.saturating_sub(last_commit.elapsed());
         if until_commit.is_zero() {
             last_commit = Instant::now();
-            engine.commit()?;
+            if engine.commit().is_err() {
+                // Attempts that follow each other at once would keep every other call waiting.
+                last_commit = Instant::now();
+            }
         } else if requests.spill.load(SeqCst) {
-            engine.spill()?;
+            let _ = engine.spill();
             requests.spill.store(false, SeqCst);
         } else {
             thread::park_timeout(until_commit);
         }
     }
-    Ok(())
 }

@@ -1,11 +1,12 @@
 //! What the file holds as of its last transaction, and the freeing of blobs that nothing needs.
 
+use crate::column::Outbox;
 use crate::error::{Context, Result};
 use crate::storage::Storage;
 use crate::store::records::{
-    CHECKPOINT_SERIES, CheckpointRecord, IMPORT, ImportRecord, ROOT, RootRecord, TableRecord, UNDO,
+    CheckpointRecord, ImportRecord, Record, RootRecord, TableRecord, record_key,
 };
-use crate::store::{Blob, BlobKey, Extent, ExtentSet, Snapshot, Transaction};
+use crate::store::{Blob, Extent, ExtentSet, Snapshot};
 
 /// Whoever holds this may write to the file. Changes to it reach the file at [`Self::write`].
 #[derive(Default)]
@@ -19,36 +20,27 @@ pub(crate) struct Catalog {
     saved: Option<ExtentSet>,
     /// Chunks that tables have spilled and that no commit may refer to yet.
     pub spilled: Vec<Extent>,
-    changed_records: Vec<BlobKey>,
-    root_changed: bool,
-}
-
-pub(super) fn checkpoint_key(index: u64) -> BlobKey {
-    BlobKey { series: CHECKPOINT_SERIES, index }
+    /// What a write that failed was to store. Nothing else may change until it has been repeated.
+    pub unwritten: Option<Outbox<'static>>,
+    is_changed: bool,
 }
 
 pub(super) fn read_checkpoints(
     root: &RootRecord,
     snapshot: &Snapshot<'_>,
 ) -> Result<Vec<CheckpointRecord>> {
-    let read = |&index| snapshot.record(checkpoint_key(index)).at(|| "the record of a checkpoint");
+    let read = |&series| snapshot.record(record_key(series)).at(|| "the record of a checkpoint");
     root.checkpoints.iter().map(read).collect()
 }
 
 impl Catalog {
     pub fn load(root: RootRecord, snapshot: &Snapshot<'_>) -> Result<Self> {
+        let undo = root.undo.map(|series| snapshot.record(record_key(series)));
+        let import = root.import.map(|series| snapshot.record(record_key(series)));
         Ok(Self {
             checkpoints: read_checkpoints(&root, snapshot)?,
-            undo: root
-                .has_undo
-                .then(|| snapshot.record(UNDO))
-                .transpose()
-                .at(|| "the undo state")?,
-            import: root
-                .has_import
-                .then(|| snapshot.record(IMPORT))
-                .transpose()
-                .at(|| "the import journal")?,
+            undo: undo.transpose().at(|| "the undo state")?,
+            import: import.transpose().at(|| "the import journal")?,
             root,
             ..Self::default()
         })
@@ -68,84 +60,81 @@ impl Catalog {
 
     /// Makes the next write happen even if nothing else has changed.
     pub fn touch(&mut self) {
-        self.root_changed = true;
+        self.is_changed = true;
     }
 
     pub fn set_tables(&mut self, tables: Vec<TableRecord>) {
-        self.root_changed |= tables != self.root.tables;
+        self.is_changed |= tables != self.root.tables;
         self.root.tables = tables;
     }
 
-    pub fn push_checkpoint(&mut self, checkpoint: CheckpointRecord) {
-        let index = self.root.checkpoints.last().map_or(0, |last| last + 1);
-        self.root.checkpoints.push(index);
+    pub fn push_checkpoint(&mut self, storage: &Storage, checkpoint: CheckpointRecord) {
+        self.root.checkpoints.push(storage.new_spared_series());
         self.checkpoints.push(checkpoint);
-        self.changed_records.push(checkpoint_key(index));
-        self.saved = None;
+        (self.saved, self.is_changed) = (None, true);
     }
 
     pub fn remove_checkpoint(&mut self, position: usize) {
         self.checkpoints.remove(position);
-        self.changed_records.push(checkpoint_key(self.root.checkpoints.remove(position)));
-        self.saved = None;
+        self.root.checkpoints.remove(position);
+        (self.saved, self.is_changed) = (None, true);
     }
 
-    pub fn set_undo(&mut self, undo: Option<CheckpointRecord>) {
-        self.root.has_undo = undo.is_some();
+    pub fn set_undo(&mut self, storage: &Storage, undo: Option<CheckpointRecord>) {
+        self.root.undo = undo.as_ref().map(|_| storage.new_spared_series());
         self.undo = undo;
-        self.changed_records.push(UNDO);
-        self.saved = None;
+        (self.saved, self.is_changed) = (None, true);
     }
 
-    pub fn set_import(&mut self, import: Option<ImportRecord>) {
-        if self.import.is_some() || import.is_some() {
-            self.root.has_import = import.is_some();
-            self.import = import;
-            self.changed_records.push(IMPORT);
-        }
+    pub fn set_import(&mut self, storage: &Storage, import: Option<ImportRecord>) {
+        self.is_changed |= self.import.is_some() || import.is_some();
+        self.root.import = import.as_ref().map(|_| storage.new_spared_series());
+        self.import = import;
     }
 
-    /// Writes `blobs` and the changed records in one transaction, unless nothing has changed.
+    /// Writes `blobs` and the new records in one transaction, unless nothing has changed. If that
+    /// fails, it can be repeated, whether or not it has reached the file.
     pub fn write(&mut self, storage: &Storage, blobs: &[Blob<'_>], is_closing: bool) -> Result<()> {
-        let is_changed = self.root_changed || !self.changed_records.is_empty() || !blobs.is_empty();
-        let must_mark_closed = is_closing && self.root.writer_is_open;
-        if !is_changed && !must_mark_closed {
+        self.is_changed |= !blobs.is_empty() || (is_closing && self.root.writer_is_open);
+        if !self.is_changed {
             return Ok(());
         }
-        let written = blobs.iter().map(|blob| blob.key().into());
+        let records = self.new_records()?;
+        let blobs = || blobs.iter().chain(&records);
+        let written = blobs().map(|blob| blob.key().into());
         let present: ExtentSet = self.root.held.iter().chain(written).collect();
         let garbage = present.without(&self.needed());
-        self.root.held = present.without(&garbage);
+        let held_before = std::mem::replace(&mut self.root.held, present.without(&garbage));
         self.root.next_series = storage.next_series();
         self.root.writer_is_open = !is_closing;
-        self.root_changed = false;
-        let changed_records = std::mem::take(&mut self.changed_records);
-        storage.store.write(|transaction| {
-            blobs.iter().try_for_each(|blob| transaction.put(blob))?;
+        let written = storage.store.write(|transaction| {
+            blobs().try_for_each(|blob| transaction.put(blob))?;
             garbage.iter().try_for_each(|extent| transaction.delete(extent))?;
-            changed_records.iter().try_for_each(|&key| self.write_record(key, transaction))?;
-            transaction.put_record(ROOT, &self.root)
-        })
+            transaction.put_root(&mut self.root)
+        });
+        match written {
+            Ok(()) => self.is_changed = false,
+            Err(_) => self.root.held = held_before,
+        }
+        written
     }
 
-    fn needed(&mut self) -> ExtentSet {
+    fn new_records(&self) -> Result<Vec<Blob<'static>>> {
+        let RootRecord { held, checkpoints, undo, import, .. } = &self.root;
+        let if_new = |series: &u64| Some(record_key(*series)).filter(|&key| !held.contains(key));
+        let saved = checkpoints.iter().zip(&self.checkpoints).chain(undo.iter().zip(&self.undo));
+        let saved = saved.filter_map(|(series, record)| Some(record.to_blob(if_new(series)?)));
+        let journal = import.as_ref().and_then(if_new).zip(self.import.as_ref());
+        saved.chain(journal.map(|(key, record)| record.to_blob(key))).collect()
+    }
+
+    pub fn needed(&mut self) -> ExtentSet {
         let saved = self.saved.get_or_insert_with(|| {
             self.checkpoints.iter().chain(&self.undo).flat_map(CheckpointRecord::extents).collect()
         });
-        (saved.iter())
-            .chain(self.root.tables.iter().flat_map(TableRecord::extents))
+        (saved.iter().chain(self.root.extents()))
             .chain(self.import.iter().flat_map(ImportRecord::extents))
             .chain(self.spilled.iter().copied())
             .collect()
-    }
-
-    fn write_record(&self, key: BlobKey, transaction: &mut Transaction<'_>) -> Result<()> {
-        let position = self.root.checkpoints.iter().position(|&index| checkpoint_key(index) == key);
-        match (key, &self.undo, &self.import, position) {
-            (UNDO, Some(undo), _, _) => transaction.put_record(key, undo),
-            (IMPORT, _, Some(import), _) => transaction.put_record(key, import),
-            (_, _, _, Some(position)) => transaction.put_record(key, &self.checkpoints[position]),
-            _ => transaction.delete(key.into()),
-        }
     }
 }

@@ -193,17 +193,20 @@ impl Engine {
             catalog.remove_checkpoint(replaced);
         }
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        catalog.push_checkpoint(CheckpointRecord {
-            created_unix_millis: since_1970.as_millis() as u64,
-            tables: catalog.root.tables.clone(),
-            state: outbox.push_series(self.storage.new_series(), state.into()),
-            state_len: state.len() as u64,
-            ..named
-        });
+        catalog.push_checkpoint(
+            &self.storage,
+            CheckpointRecord {
+                created_unix_millis: since_1970.as_millis() as u64,
+                tables: catalog.root.tables.clone(),
+                state: outbox.push_series(self.storage.new_series(), state.into()),
+                state_len: state.len() as u64,
+                ..named
+            },
+        );
         while catalog.checkpoints().len() > keep_last {
             catalog.remove_checkpoint(0);
         }
-        catalog.set_undo(None);
+        catalog.set_undo(&self.storage, None);
         self.write(catalog, outbox)
     }
 
@@ -245,7 +248,8 @@ impl Engine {
             }
             let mut outbox = Outbox::default();
             moment.capture(catalog, &mut outbox);
-            catalog.set_undo(Some(CheckpointRecord { tables: displaced, ..Default::default() }));
+            let undo = CheckpointRecord { tables: displaced, ..Default::default() };
+            catalog.set_undo(&self.storage, Some(undo));
             catalog.root.epoch += 1;
             self.write(catalog, outbox)
         })

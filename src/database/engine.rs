@@ -1,4 +1,4 @@
-//! Opening, committing and closing.
+//! An open database: its tables, its catalog, and whether it can be used.
 //!
 //! Locks are taken in this order: the catalog, the list of tables, tables by number, samplers.
 
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::{Mutex, MutexGuard, RwLock, RwLockWriteGuard};
+use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 
 use super::catalog::Catalog;
 use super::follow::Follower;
@@ -17,8 +17,8 @@ use crate::limits::check_name;
 use crate::process::Origin;
 use crate::rows::Layout;
 use crate::storage::{Storage, Workers};
+use crate::store::Store;
 use crate::store::records::{ROOT, RootRecord, TableRecord};
-use crate::store::{Blob, Store};
 use crate::table::{IdSpace, MAX_TABLES, TableCore, TableOptions, TableState};
 
 pub(crate) struct Engine {
@@ -30,12 +30,14 @@ pub(crate) struct Engine {
     pub importing: Mutex<()>,
     /// `None` for the writer.
     pub(super) follower: Option<Follower>,
-    /// A write that failed. Memory and file may disagree after it, so nothing more is done.
-    failure: OnceLock<Error>,
+    /// Whether the catalog holds a write that the disk has refused.
+    pub(super) has_unwritten: AtomicBool,
+    /// Any other failed write. Memory and file may disagree after it, so nothing more is done.
+    pub(super) failure: OnceLock<Error>,
     pub origin: Origin,
-    is_closed: AtomicBool,
+    pub(super) is_closed: AtomicBool,
     /// Whether the file records that this writer has it open.
-    is_announced: AtomicBool,
+    pub(super) is_announced: AtomicBool,
 }
 
 /// Every table, held still.
@@ -67,6 +69,7 @@ impl Engine {
             tables: RwLock::default(),
             importing: Mutex::default(),
             follower: options.read_only.then(Follower::new),
+            has_unwritten: false.into(),
             failure: OnceLock::new(),
             origin: Origin::default(),
             is_closed: false.into(),
@@ -194,84 +197,10 @@ impl Engine {
         self.failure.get().is_some()
     }
 
-    /// Comes before the first id is given out, so that a crash after that raises the epoch.
-    #[inline]
-    pub(super) fn announce(&self) -> Result<()> {
-        if !self.is_announced.load(SeqCst) {
-            let mut catalog = self.lock_catalog()?;
-            catalog.touch();
-            self.write_blobs(&mut catalog, &[])?;
-            self.is_announced.store(true, SeqCst);
-        }
-        Ok(())
-    }
-
-    /// The right to write to the file.
-    pub fn lock_catalog(&self) -> Result<MutexGuard<'_, Catalog>> {
-        self.check_process()?;
-        let catalog = self.catalog.lock();
-        self.check_writable().map(|()| catalog)
-    }
-
     pub(super) fn at_one_moment<T>(&self, act: impl FnOnce(&mut Moment<'_>) -> T) -> T {
         let tables = self.tables.read();
         let states = tables.iter().map(|table| table.state.write()).collect();
         act(&mut Moment { tables: &tables, states })
-    }
-
-    pub fn commit(&self) -> Result<()> {
-        match self.follower {
-            Some(_) => self.check_usable(),
-            None => self.commit_with(&mut *self.lock_catalog()?),
-        }
-    }
-
-    /// Tables are held only while their changes are taken, not while those are encoded or written.
-    pub fn commit_with(&self, catalog: &mut Catalog) -> Result<()> {
-        let mut outbox = Outbox::default();
-        self.at_one_moment(|moment| moment.capture(catalog, &mut outbox));
-        self.write(catalog, outbox)
-    }
-
-    /// Writes sealed chunks without committing the steps in them.
-    pub fn spill(&self) -> Result<()> {
-        let mut catalog = self.lock_catalog()?;
-        let mut outbox = Outbox::default();
-        self.tables.read().iter().for_each(|table| table.state.write().spill(&mut outbox));
-        catalog.spilled = outbox.in_use().to_vec();
-        self.write(&mut catalog, outbox)
-    }
-
-    pub(super) fn write(&self, catalog: &mut Catalog, outbox: Outbox<'_>) -> Result<()> {
-        self.write_or_close(catalog, outbox, false)
-    }
-
-    fn write_or_close(
-        &self,
-        catalog: &mut Catalog,
-        mut outbox: Outbox,
-        closing: bool,
-    ) -> Result<()> {
-        let blobs = match outbox.len() {
-            0 => Ok(Vec::new()),
-            _ => self.storage.workers.run(|| outbox.encode()),
-        };
-        blobs
-            .and_then(|blobs| catalog.write(&self.storage, &blobs, closing))
-            .map_err(|cause| self.fail(cause))?;
-        outbox.settle();
-        Ok(())
-    }
-
-    /// Writes blobs that are already encoded, with the catalog's changes.
-    pub fn write_blobs(&self, catalog: &mut Catalog, blobs: &[Blob<'_>]) -> Result<()> {
-        catalog.write(&self.storage, blobs, false).map_err(|cause| self.fail(cause))
-    }
-
-    pub(super) fn fail(&self, cause: Error) -> Error {
-        let path = self.path.display();
-        let place = format!("{path}: a write failed, so reopen it to go on from its last commit");
-        self.failure.get_or_init(|| cause.at(place)).clone()
     }
 
     pub fn disk_bytes(&self) -> Result<u64> {
@@ -280,30 +209,6 @@ impl Engine {
         return Ok(std::os::unix::fs::MetadataExt::blocks(&metadata) * 512);
         #[cfg(not(unix))]
         return Ok(metadata.len());
-    }
-
-    pub(super) fn close(&self) -> Result<()> {
-        let mut catalog = self.catalog.lock();
-        if self.is_closed.swap(true, SeqCst) {
-            return Ok(());
-        }
-        let mut outbox = Outbox::default();
-        let is_sound_writer = self.follower.is_none() && self.failure.get().is_none();
-        self.at_one_moment(|moment| {
-            if is_sound_writer {
-                moment.capture(&mut catalog, &mut outbox);
-            }
-            for state in &mut moment.states {
-                state.attachment = None;
-                state.clear();
-            }
-        });
-        if is_sound_writer {
-            // A failure is kept, and reported below.
-            let _ = self.write_or_close(&mut catalog, outbox, true);
-        }
-        let closed = self.storage.store.close().at(|| self.path.display());
-        self.failure.get().map_or(closed, |failure| Err(failure.clone()))
     }
 }
 

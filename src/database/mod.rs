@@ -5,6 +5,9 @@ mod background;
 mod backup;
 mod catalog;
 mod checkpoint;
+mod commit;
+mod compact;
+mod draft;
 mod engine;
 mod follow;
 mod options;
@@ -15,7 +18,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use backup::BackupOptions;
+#[cfg(feature = "testing")]
+pub(crate) use catalog::Catalog;
 pub use checkpoint::{CheckpointInfo, RestoreOptions};
+pub use compact::CompactOptions;
+pub(crate) use draft::{Contents, Draft};
 pub(crate) use engine::Engine;
 pub(crate) use follow::{Freshness, Poll};
 pub use options::OpenOptions;

@@ -10,9 +10,9 @@ use parking_lot::Mutex;
 use super::OpenOptions;
 use super::background::Background;
 use super::engine::Engine;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::process::PerProcess;
-use crate::store::Store;
+use crate::store::create_if_absent;
 
 /// Above this many bytes of sealed chunks, the background thread starts writing them.
 const START_SPILLING_BYTES: usize = 4 << 20;
@@ -54,14 +54,19 @@ pub(crate) struct Session {
 
 impl Session {
     pub(super) fn open(path: &Path, options: &OpenOptions) -> Result<Self> {
-        let start = || Engine::open(path, options).map(Arc::new).at(|| path.display());
+        let advise = |error: Error| match error.kind() {
+            ErrorKind::Corrupt => error.advise("`replaydb salvage` copies what is intact"),
+            _ => error,
+        };
+        let start =
+            || Engine::open(path, options).map(Arc::new).map_err(advise).at(|| path.display());
         let session =
             |engine, background| Ok(Self { engine, background, is_released: false.into() });
         if options.read_only {
             return session(start()?, None);
         }
         if options.create {
-            Store::create_if_absent(path).at(|| path.display())?;
+            create_if_absent(path).at(|| path.display())?;
         }
         let file = same_file::Handle::from_path(path).at(|| path.display())?;
         let mut writers = WRITERS.get().lock();

@@ -99,6 +99,7 @@ impl<'a> Import<'a> {
         let start = Instant::now();
         check_name("table", table)?;
         engine.check_writable()?;
+        engine.check_disk()?;
         let _alone = engine.importing.lock();
         // Threads of its own, because they wait for commits, which need the database's.
         let workers = Workers::new(self.threads.or(Some(engine.storage.workers.count())))?;

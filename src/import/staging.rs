@@ -47,8 +47,8 @@ impl<'a> Staging<'a> {
                 == (staging.identity, &plan.layout.to_records())
         {
             let snapshot = engine.storage.store.snapshot()?;
-            staging.rows.catch_up(&journal.rows, 0, &snapshot)?;
-            staging.events.catch_up(&journal.events, &snapshot, |_| {})?;
+            staging.rows.catch_up(&journal.rows, 0..0, &snapshot)?;
+            staging.events.catch_up(&journal.events, &snapshot, |_| Ok(()))?;
             staging.progress = journal.sources;
         }
         Ok(staging)
@@ -122,18 +122,17 @@ impl<'a> Staging<'a> {
         };
         let blobs = outbox.encode()?;
         let mut catalog = self.engine.lock_catalog()?;
-        catalog.set_import(Some(journal));
-        self.engine.write_blobs(&mut catalog, &blobs)?;
-        drop(catalog);
-        outbox.settle();
-        Ok(())
+        catalog.set_import(&self.engine.storage, Some(journal));
+        let written = catalog.write(&self.engine.storage, &blobs, false);
+        drop(blobs);
+        self.engine.conclude(&mut catalog, outbox, written)
     }
 
     /// Frees whatever is staged.
     pub fn abandon(&self) -> Result<()> {
         let mut catalog = self.engine.lock_catalog()?;
-        catalog.set_import(None);
-        self.engine.write_blobs(&mut catalog, &[])
+        catalog.set_import(&self.engine.storage, None);
+        self.engine.write(&mut catalog, Outbox::default())
     }
 
     /// Adds the saved steps to the table and commits. Returns how many steps that evicted.
@@ -151,7 +150,7 @@ impl<'a> Staging<'a> {
         state.adopt(&self.rows, (steps, self.identity), events.iter().map(SavedEvent::as_event))?;
         let evicted = live + steps - state.episodes().live_steps;
         drop(state);
-        catalog.set_import(None);
+        catalog.set_import(&self.engine.storage, None);
         self.engine.commit_with(&mut catalog).map(|()| evicted)
     }
 
@@ -159,16 +158,19 @@ impl<'a> Staging<'a> {
     fn saved_events(&mut self) -> Result<Vec<SavedEvent>> {
         let record = self.events.capture(&mut Outbox::default());
         let mut events = Vec::new();
-        let keep = |event: Event<'_>| match event {
+        let mut keep = |event: Event<'_>| match event {
             Event::Steps { count, has_next, .. } => events.push(SavedEvent::Steps(count, has_next)),
             Event::End { end, .. } => events.push(SavedEvent::End(end)),
             Event::Describe { count, attributes, .. } => {
                 events.push(SavedEvent::Describe(Box::new((count, attributes.into()))));
             }
-            Event::Discard { .. } | Event::Restate(_) => {}
+            Event::Discard { .. } | Event::SkipFinals { .. } | Event::Restate(_) => {}
         };
         let storage = &self.engine.storage;
-        EventLog::new(storage).catch_up(&record, &storage.store.snapshot()?, keep)?;
+        EventLog::new(storage).catch_up(&record, &storage.store.snapshot()?, |event| {
+            keep(event);
+            Ok(())
+        })?;
         Ok(events)
     }
 }

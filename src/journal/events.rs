@@ -21,6 +21,7 @@ const DESCRIBE: u64 = 3;
 /// Plus 1 if terminated, and 2 if truncated.
 const END: u64 = 4;
 const RESTATE: u64 = 8;
+const SKIP_FINALS: u64 = 9;
 
 const MIN_BYTES_BETWEEN_RESTATEMENTS: u64 = 4096;
 
@@ -45,7 +46,11 @@ pub(crate) enum Event<'a> {
         count: u64,
         attributes: &'a [u8],
     },
-    /// Only read from the log, and only at its start.
+    /// Final rows that belong to no episode, since `salvage` has left theirs out.
+    SkipFinals {
+        count: u64,
+    },
+    /// It counts only at the start of the log.
     Restate(&'a Restatement),
 }
 
@@ -70,7 +75,7 @@ pub(crate) struct EventLog {
 impl EventLog {
     pub fn new(storage: &Arc<Storage>) -> Self {
         let restatements = VecDeque::new();
-        Self { log: Log::new(storage), run: None, restatements, last_restatement: 0 }
+        Self { log: Log::new(storage).with_spare(), run: None, restatements, last_restatement: 0 }
     }
 
     #[inline]
@@ -93,7 +98,14 @@ impl EventLog {
                 self.log.push_numbers([DESCRIBE, age, count, attributes.len() as u64]);
                 self.log.push(attributes);
             }
-            Event::Restate(_) => {}
+            Event::SkipFinals { count } => self.log.push_numbers([SKIP_FINALS, count]),
+            Event::Restate(Restatement { head, next_episode, next_final_row, open }) => {
+                let count = open.len() as u64;
+                self.log.push_numbers([RESTATE, *head, *next_episode, *next_final_row, count]);
+                for &(stream, id, has_next) in open {
+                    self.log.push_numbers([stream.into(), id, has_next.into()]);
+                }
+            }
         }
     }
 
@@ -122,16 +134,10 @@ impl EventLog {
         self.close_run();
         self.last_restatement = self.log.end();
         self.restatements.push_back((episodes.head, self.log.end()));
-        let open = episodes.open_episodes().count() as u64;
         let Episodes { head, next_episode, next_final_row, .. } = *episodes;
-        self.log.push_numbers([RESTATE, head, next_episode, next_final_row, open]);
-        for (stream, id) in episodes.open_episodes() {
-            self.log.push_numbers([
-                stream.into(),
-                id,
-                episodes.episode(id).outline.has_next.into(),
-            ]);
-        }
+        let with_next = |(stream, id)| (stream, id, episodes.episode(id).outline.has_next);
+        let open = episodes.open_episodes().map(with_next).collect();
+        self.push(Event::Restate(&Restatement { head, next_episode, next_final_row, open }));
     }
 
     pub fn spill(&mut self, outbox: &mut Outbox) {
@@ -153,7 +159,7 @@ impl EventLog {
         &mut self,
         record: &LogRecord,
         snapshot: &Snapshot<'_>,
-        mut apply: impl FnMut(Event<'_>),
+        mut apply: impl FnMut(Event<'_>) -> Result<()>,
     ) -> Result<()> {
         let starts_afresh = self.log.end() == 0;
         let mut reader = self.log.catch_up(record, snapshot)?;
@@ -162,16 +168,17 @@ impl EventLog {
             match reader.number()? {
                 tag @ (STEPS | STEPS_WITH_NEXT) => {
                     let (stream, count) = (reader.number()? as u32, reader.number()?);
-                    apply(Event::Steps { stream, count, has_next: tag == STEPS_WITH_NEXT });
+                    apply(Event::Steps { stream, count, has_next: tag == STEPS_WITH_NEXT })?;
                 }
                 tag @ END..RESTATE => {
                     let end = End { terminated: tag & 1 != 0, truncated: tag & 2 != 0 };
-                    apply(Event::End { stream: reader.number()? as u32, end });
+                    apply(Event::End { stream: reader.number()? as u32, end })?;
                 }
-                DISCARD => apply(Event::Discard { stream: reader.number()? as u32 }),
+                DISCARD => apply(Event::Discard { stream: reader.number()? as u32 })?,
+                SKIP_FINALS => apply(Event::SkipFinals { count: reader.number()? })?,
                 DESCRIBE => {
                     let (age, count, len) = (reader.number()?, reader.number()?, reader.number()?);
-                    apply(Event::Describe { age, count, attributes: reader.take(len as usize)? });
+                    apply(Event::Describe { age, count, attributes: reader.take(len as usize)? })?;
                 }
                 RESTATE => {
                     let mut number = || reader.number();
@@ -183,7 +190,7 @@ impl EventLog {
                     self.restatements.push_back((head, offset));
                     if starts_afresh && offset == record.start {
                         let restatement = Restatement { head, next_episode, next_final_row, open };
-                        apply(Event::Restate(&restatement));
+                        apply(Event::Restate(&restatement))?;
                     }
                 }
                 tag => bail!(Unsupported, "its episode log has an unknown entry ({tag})"),

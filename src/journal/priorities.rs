@@ -116,6 +116,21 @@ impl PriorityLog {
         }
     }
 
+    /// A log in place of `lost`, in which all `steps` have the priority of a new one.
+    pub fn all_equal(
+        storage: &Arc<Storage>,
+        steps: Range<u64>,
+        lost: &PrioritiesRecord,
+        outbox: &mut Outbox,
+    ) -> PrioritiesRecord {
+        let (mut log, largest_seen) =
+            (Log::new(storage), checked(lost.largest_seen).unwrap_or(1.0));
+        log.push_numbers([EQUAL, steps.start, steps.end - steps.start]);
+        log.push(&largest_seen.to_le_bytes());
+        let (log, pass_next, pass_end) = (log.capture(outbox), steps.start, steps.end);
+        PrioritiesRecord { log, pass_start: 0, pass_next, pass_end, largest_seen }
+    }
+
     /// Moves on to `record`. The index must already have the record's steps.
     pub fn catch_up(
         &mut self,
@@ -130,19 +145,23 @@ impl PriorityLog {
             let range = start..start.saturating_add(count);
             match tag {
                 EQUAL => {
-                    let priority = pod_read_unaligned(reader.take(4)?);
+                    let priority = checked(pod_read_unaligned(reader.take(4)?))?;
                     index.set_priority_range(range, |_| priority);
                 }
                 CONSECUTIVE => {
                     let values = reader.take(count.saturating_mul(4) as usize)?.as_chunks().0;
+                    // Adding 0 turns -0 into +0. Then the bits of any invalid value sort last.
+                    let bits = values.iter().map(|v| (f32::from_le_bytes(*v) + 0.0).to_bits());
+                    checked(f32::from_bits(bits.max().unwrap_or(0)))?;
                     index.set_priority_range(range, |offset| f32::from_le_bytes(values[offset]));
                 }
                 SCATTERED => {
                     for change in reader.take(count.saturating_mul(8) as usize)?.chunks_exact(8) {
                         let [low, bits]: [u32; 2] = pod_read_unaligned(change);
-                        if index.episodes.is_live(widen(low, start)) {
-                            steps.push(widen(low, start));
-                            priorities.push(f32::from_bits(bits));
+                        let step = widen(low, start.min(index.episodes.head));
+                        if index.episodes.is_live(step) {
+                            steps.push(step);
+                            priorities.push(checked(f32::from_bits(bits))?);
                         }
                     }
                     index.set_priorities(&steps, &priorities);
@@ -152,8 +171,20 @@ impl PriorityLog {
                 _ => bail!(Unsupported, "its priority log has an unknown entry ({tag})"),
             }
         }
-        (self.pass_start, self.pass) = (record.pass_start, record.pass_next..record.pass_end);
-        (self.logged_head, self.largest_seen) = (index.episodes.head, record.largest_seen);
+        if !(record.log.start..=self.log.end()).contains(&record.pass_start) {
+            bail!(Corrupt, "the record of its priority log is malformed");
+        }
+        let head = index.episodes.head;
+        self.pass = record.pass_next.min(head)..record.pass_end.min(head);
+        (self.pass_start, self.logged_head) = (record.pass_start, head);
+        self.largest_seen = checked(record.largest_seen)?;
         Ok(())
     }
+}
+
+fn checked(priority: f32) -> Result<f32> {
+    if !(0.0..=f32::MAX).contains(&priority) {
+        bail!(Corrupt, "its priority log has a priority of {priority}");
+    }
+    Ok(priority)
 }

@@ -3,7 +3,7 @@
 use crate::chunk::WIDE_ROW_BYTES;
 use crate::data::schema::{NEXT_PREFIX, TERMINATED, TRUNCATED};
 use crate::data::{DType, Field, Schema};
-use crate::error::{Result, error};
+use crate::error::{Result, bail, error};
 use crate::store::records::FieldRecord;
 
 /// Fields are numbered as in [`Schema::stored`].
@@ -131,6 +131,13 @@ impl Layout {
             field.check().map(|()| field)
         };
         let schema = Schema::from_stored(records.iter().map(field).collect::<Result<_>>()?);
-        Ok(Self::with_groups(schema, records.iter().map(|record| record.group).collect()))
+        let layout = Self::with_groups(schema, records.iter().map(|record| record.group).collect());
+        let width =
+            |&field: &usize| layout.schema.stored()[field].width().unwrap_or(WIDE_ROW_BYTES);
+        let is_narrow = |fields: &[usize]| fields.iter().map(width).sum::<usize>() < WIDE_ROW_BYTES;
+        if !layout.steps.columns.iter().all(|c| c.fields.len() == 1 || is_narrow(&c.fields)) {
+            bail!(Corrupt, "wide fields share a column");
+        }
+        Ok(layout)
     }
 }

@@ -179,7 +179,7 @@ impl Rows {
     pub fn catch_up(
         &mut self,
         record: &RowsRecord,
-        oldest: u64,
+        steps: Range<u64>,
         snapshot: &Snapshot<'_>,
     ) -> Result<()> {
         if (record.steps.len(), record.finals.len()) != (self.steps.len(), self.finals.len()) {
@@ -197,9 +197,9 @@ impl Rows {
             self.make_mutable(numbers());
         }
         for (overlay, record) in self.overlays.iter_mut().zip(&record.overlays) {
-            overlay.catch_up(record, oldest, snapshot)?;
+            overlay.catch_up(record, &steps, snapshot)?;
         }
-        self.pending.catch_up(record.pending, snapshot)
+        self.pending.catch_up(record.pending, self.layout.schema.stored(), snapshot)
     }
 }
 

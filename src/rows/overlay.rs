@@ -4,6 +4,7 @@
 //! are obsolete, each update also moves the live ones among a few of the oldest to the end, so that
 //! the front can be dropped.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::column::{Column, NO_ROW, Outbox, Target};
@@ -57,7 +58,7 @@ impl Overlay {
             number,
             field: field.clone(),
             values: Column::new(storage, field.width().map(|width| width.max(1)), true),
-            owners: Column::new(storage, Some(size_of::<u64>()), true),
+            owners: Column::new(storage, Some(size_of::<u64>()), true).with_spare(),
             start: 0,
             pointers: Paged::default(),
             untouched: 0,
@@ -70,7 +71,7 @@ impl Overlay {
 
     /// [`NO_ROW`] if the step still has the value that it was written with.
     #[inline]
-    fn row_of(&self, step: u64) -> u64 {
+    pub fn row_of(&self, step: u64) -> u64 {
         match u64::from(self.pointers.value(step)) {
             0 => NO_ROW,
             pointer => {
@@ -159,18 +160,24 @@ impl Overlay {
     pub fn catch_up(
         &mut self,
         record: &OverlayRecord,
-        oldest: u64,
+        steps: &Range<u64>,
         snapshot: &Snapshot<'_>,
     ) -> Result<()> {
         let mut row = self.end().max(record.start);
         self.values.catch_up(&record.values, snapshot)?;
         self.owners.catch_up(&record.owners, snapshot)?;
+        let holds_its_rows = |rows: Range<u64>| {
+            rows.start <= record.start && record.start <= rows.end && rows.end == self.end()
+        };
+        if ![self.values.rows(), self.owners.rows()].into_iter().all(holds_its_rows) {
+            bail!(Corrupt, "the updates of field {:?} are malformed", self.field.name);
+        }
         self.start = record.start;
-        self.pointers.release_before(oldest);
+        self.pointers.release_before(steps.start);
         while row < self.end() {
             for step in self.owners.bytes_from(row, snapshot)?.as_chunks().0 {
                 let step = u64::from_le_bytes(*step);
-                if step >= oldest {
+                if steps.contains(&step) {
                     self.point(step, row);
                 }
                 row += 1;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::cache::Charge;
 use crate::column::{Outbox, read_bytes};
+use crate::data::Field;
 use crate::error::{Result, error};
 use crate::storage::Storage;
 use crate::store::{Extent, Snapshot};
@@ -29,6 +30,10 @@ impl Pending {
     #[inline]
     pub fn get(&self, stream: u32) -> Option<&[Vec<u8>]> {
         self.values.get(&stream).map(Vec::as_slice)
+    }
+
+    pub fn streams(&self) -> impl Iterator<Item = u32> {
+        self.values.keys().copied()
     }
 
     #[inline]
@@ -69,7 +74,12 @@ impl Pending {
         })
     }
 
-    pub(super) fn catch_up(&mut self, extent: Extent, snapshot: &Snapshot<'_>) -> Result<()> {
+    pub(super) fn catch_up(
+        &mut self,
+        extent: Extent,
+        fields: &[Field],
+        snapshot: &Snapshot<'_>,
+    ) -> Result<()> {
         if self.saved == Some(extent) {
             return Ok(());
         }
@@ -77,7 +87,7 @@ impl Pending {
         let mut rest = bytes.as_slice();
         (self.values, self.bytes) = (BTreeMap::new(), 0);
         while !rest.is_empty() {
-            let (stream, values) = take_entry(&mut rest, self.field_count)
+            let (stream, values) = take_entry(&mut rest, fields)
                 .ok_or_else(|| error!(Corrupt, "the record of open episodes is malformed"))?;
             self.set(stream, values.into_iter());
         }
@@ -86,9 +96,12 @@ impl Pending {
     }
 }
 
-fn take_entry<'a>(rest: &mut &'a [u8], field_count: usize) -> Option<(u32, Vec<&'a [u8]>)> {
+fn take_entry<'a>(rest: &mut &'a [u8], fields: &[Field]) -> Option<(u32, Vec<&'a [u8]>)> {
     let number = |rest: &mut &[u8]| Some(u32::from_le_bytes(*rest.split_off(..4)?.first_chunk()?));
     let stream = number(rest)?;
-    let value = |_| number(rest).and_then(|len| rest.split_off(..len as usize));
-    Some((stream, (0..field_count).map(value).collect::<Option<_>>()?))
+    let value = |field: &Field| {
+        let len = number(rest)? as usize;
+        rest.split_off(..len).filter(|_| !field.has_next || field.width().is_none_or(|w| w == len))
+    };
+    Some((stream, fields.iter().map(value).collect::<Option<_>>()?))
 }

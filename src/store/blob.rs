@@ -14,20 +14,31 @@ const PAGE_BYTES: usize = 4096;
 const LEAF_OVERHEAD: usize = 64;
 /// The largest value that shares a page with others.
 pub(super) const SMALL_PIECE_BYTES: usize = PAGE_BYTES - LEAF_OVERHEAD;
-const LARGEST_LEAF: usize = 1 << 20;
+pub(super) const LARGEST_LEAF: usize = 1 << 20;
 /// The most content that one 64 KiB leaf holds: large enough to write fast, small enough to fetch
 /// for a single row.
 pub(crate) const ONE_PIECE_BYTES: usize = (64 << 10) - LEAF_OVERHEAD - HEADER_BYTES;
 
 /// A series is written by one column between two loads, and its number is never used again, so a
 /// key always means the same bytes.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(crate) struct BlobKey {
     pub series: u64,
     pub index: u64,
 }
 
 impl BlobKey {
+    /// Whether the file holds a second copy. That is for the few bytes without which the rest
+    /// could not be understood.
+    pub(super) fn has_spare(self) -> bool {
+        self.series % 2 == 1
+    }
+
+    #[cfg(feature = "testing")]
+    pub(super) fn of_stored(key: u128) -> Self {
+        Self { series: (key >> 80) as u64, index: (key >> 16) as u64 }
+    }
+
     pub(super) fn of_piece(self, piece: u16) -> u128 {
         u128::from(self.series) << 80 | u128::from(self.index) << 16 | u128::from(piece)
     }
@@ -39,7 +50,7 @@ impl Display for BlobKey {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Blob<'a> {
     key: BlobKey,
     /// Chosen and understood by whoever wrote the content.
@@ -61,6 +72,10 @@ impl<'a> Blob<'a> {
 
     pub fn key(&self) -> BlobKey {
         self.key
+    }
+
+    pub(super) fn into_owned(self) -> Blob<'static> {
+        Blob { content: self.content.into_owned().into(), ..self }
     }
 
     fn compute_checksum(&self) -> u64 {

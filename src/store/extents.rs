@@ -16,6 +16,10 @@ pub(crate) struct Extent {
 }
 
 impl Extent {
+    pub fn len(self) -> u64 {
+        self.end.saturating_sub(self.start)
+    }
+
     pub fn keys(self) -> impl Iterator<Item = BlobKey> {
         (self.start..self.end).map(move |index| BlobKey { series: self.series, index })
     }
@@ -23,7 +27,7 @@ impl Extent {
 
 impl From<BlobKey> for Extent {
     fn from(key: BlobKey) -> Self {
-        Self { series: key.series, start: key.index, end: key.index + 1 }
+        Self { series: key.series, start: key.index, end: key.index.saturating_add(1) }
     }
 }
 
@@ -34,6 +38,20 @@ pub(crate) struct ExtentSet(Vec<Extent>);
 impl ExtentSet {
     pub fn iter(&self) -> impl Iterator<Item = Extent> + '_ {
         self.0.iter().copied()
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = BlobKey> + '_ {
+        self.iter().flat_map(Extent::keys)
+    }
+
+    /// The number of blobs.
+    pub fn len(&self) -> u64 {
+        self.iter().map(Extent::len).fold(0, u64::saturating_add)
+    }
+
+    pub fn contains(&self, key: BlobKey) -> bool {
+        let next = self.0.partition_point(|e| (e.series, e.end) <= (key.series, key.index));
+        self.0.get(next).is_some_and(|e| e.series == key.series && e.start <= key.index)
     }
 
     pub fn without(&self, other: &Self) -> Self {

@@ -1,13 +1,25 @@
 //! The file: checksummed blobs in redb. Nothing outside this module names redb or rkyv.
 
 mod blob;
+mod compaction;
+mod create;
+mod disk;
 mod extents;
+mod failure;
 mod file;
+mod header;
+mod pages;
 pub(crate) mod records;
+mod snapshot;
+mod structure;
+mod survey;
 mod transaction;
 
 pub(crate) use blob::{Blob, BlobKey, ONE_PIECE_BYTES};
+pub(crate) use create::{create_if_absent, sync_folder_of};
 pub(crate) use extents::{Extent, ExtentSet};
-pub(crate) use file::{Store, sync_folder_of};
+pub(crate) use file::Store;
+pub(crate) use snapshot::Snapshot;
+pub(crate) use survey::Survey;
 pub use transaction::FORMAT_VERSION;
-pub(crate) use transaction::{Snapshot, Transaction};
+pub(crate) use transaction::Transaction;

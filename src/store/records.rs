@@ -5,22 +5,28 @@ use rkyv::rancor::Error as RkyvError;
 use rkyv::util::AlignedVec;
 use rkyv::{Archive, Deserialize, Serialize};
 
-use super::{BlobKey, Extent, ExtentSet};
+use super::{Blob, BlobKey, Extent, ExtentSet};
 use crate::data::{Attribute, Attributes};
 use crate::error::{Result, error};
 
-pub(crate) const ROOT: BlobKey = BlobKey { series: 0, index: 0 };
-/// The tables as they were before the last restore.
-pub(crate) const UNDO: BlobKey = BlobKey { series: 0, index: 1 };
-pub(crate) const IMPORT: BlobKey = BlobKey { series: 0, index: 2 };
-pub(crate) const CHECKPOINT_SERIES: u64 = 1;
+pub(crate) const ROOT: BlobKey = record_key(1);
 pub(crate) const FIRST_DATA_SERIES: u64 = 16;
+
+/// A record has a series to itself.
+pub(crate) const fn record_key(series: u64) -> BlobKey {
+    BlobKey { series, index: 0 }
+}
 
 pub(crate) trait Record: Sized {
     /// Stored as the blob's encoding.
     const VERSION: u8 = 1;
     fn to_bytes(&self) -> Result<Vec<u8>>;
     fn from_bytes(bytes: &[u8]) -> Result<Self>;
+
+    fn to_blob(&self, key: BlobKey) -> Result<Blob<'static>> {
+        let bytes = self.to_bytes()?;
+        Blob::new(key, Self::VERSION, bytes.len(), bytes.into())
+    }
 }
 
 macro_rules! records {
@@ -46,18 +52,21 @@ records!(RootRecord, CheckpointRecord, ImportRecord, Vec<(String, AttributeRecor
 
 #[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub(crate) struct RootRecord {
+    /// Tells the newest from those that are left in free pages.
+    pub commit: u64,
     pub epoch: u64,
     /// True from a writer's first transaction until its clean close.
     pub writer_is_open: bool,
     pub next_series: u64,
-    /// Every data blob in the file.
+    /// Every other blob in the file.
     pub held: ExtentSet,
     /// A table's position is its number in step ids.
     pub tables: Vec<TableRecord>,
-    /// Indexes into the checkpoint series, oldest first.
+    /// The series of their records, oldest first.
     pub checkpoints: Vec<u64>,
-    pub has_undo: bool,
-    pub has_import: bool,
+    /// That of the tables as they were before the last restore.
+    pub undo: Option<u64>,
+    pub import: Option<u64>,
 }
 
 #[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -121,7 +130,7 @@ pub(crate) struct RowsRecord {
 }
 
 /// The overwritten values of one field. From `start` on, a later row overrides an earlier one.
-#[derive(Archive, Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub(crate) struct OverlayRecord {
     pub field: u32,
     pub start: u64,
@@ -214,6 +223,15 @@ pub(crate) struct SourceProgress {
     pub episodes: u64,
     pub splits: u64,
     pub ends_unflagged: bool,
+}
+
+impl RootRecord {
+    /// The blobs of the tables, and the other records without what they list.
+    pub fn extents(&self) -> impl Iterator<Item = Extent> + '_ {
+        let records = self.checkpoints.iter().chain(&self.undo).chain(&self.import);
+        (self.tables.iter().flat_map(TableRecord::extents))
+            .chain(records.map(|&series| record_key(series).into()))
+    }
 }
 
 impl ColumnRecord {

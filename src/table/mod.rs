@@ -1,5 +1,6 @@
 //! Tables: the public handle here, and the state behind it in the submodules.
 
+mod check;
 mod episode;
 mod ids;
 mod options;
@@ -18,12 +19,14 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
+pub(crate) use check::check_window;
 pub use episode::{EndReason, EpisodeInfo};
 pub(crate) use ids::{IdSpace, MAX_STEPS, MAX_TABLES};
 pub use options::{DefaultPriority, OnDiscontinuity, TableOptions};
 pub use scan::{Statistics, StatisticsOptions};
 pub(crate) use source::{Attachment, Source};
 pub(crate) use state::{TableState, Versions};
+pub(crate) use timeline::Timeline;
 pub use vector::Autoreset;
 pub(crate) use write::{IMPORT_STREAM, check_priorities};
 
@@ -316,7 +319,7 @@ impl Table {
 
     #[inline]
     pub(crate) fn write<T>(&self, write: impl FnOnce(&mut TableState) -> Result<T>) -> Result<T> {
-        self.session.check_process()?;
+        self.session.check_disk()?;
         let mut state = self.core.state.write();
         // Checked under the lock, so that a write that succeeds is in the commit that closes.
         self.session.check_writable()?;

@@ -9,6 +9,7 @@ use crate::data::schema::REWARD;
 use crate::data::{Array, Field};
 use crate::database::Freshness;
 use crate::error::{Result, bail};
+use crate::progress::Progress;
 use crate::read::{Selection, Window};
 use crate::rows::Rows;
 
@@ -41,7 +42,7 @@ pub struct Statistics {
 pub struct StatisticsOptions<'a> {
     fields: Option<Vec<String>>,
     episodes: Option<Vec<u64>>,
-    on_progress: Option<Box<dyn FnMut(f64) -> ControlFlow<()> + 'a>>,
+    progress: Progress<'a>,
 }
 
 impl<'a> StatisticsOptions<'a> {
@@ -65,7 +66,7 @@ impl<'a> StatisticsOptions<'a> {
     /// Calls `report` after each block with the share that is done, with no lock held. If it
     /// breaks, the call fails with [`ErrorKind::Interrupted`](crate::ErrorKind::Interrupted).
     pub fn on_progress(mut self, report: impl FnMut(f64) -> ControlFlow<()> + 'a) -> Self {
-        self.on_progress = Some(Box::new(report));
+        self.progress = Progress::new(report);
         self
     }
 }
@@ -142,9 +143,7 @@ impl Table {
                 .zip(&batch.arrays)
                 .for_each(|(one, rows)| one.count_rows(rows, &mut numbers));
             let done = (end - window.start) as f64 / (window.end - window.start) as f64;
-            if options.on_progress.as_mut().is_some_and(|report| report(done).is_break()) {
-                bail!(Interrupted, "interrupted");
-            }
+            options.progress.report(done)?;
         }
         if count == 0 {
             bail!(NothingToSample, "{}: there are no live steps to count", self.place());

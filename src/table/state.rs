@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::check::check_window;
 use super::source::Attachment;
 use super::timeline::Timeline;
 use crate::column::Outbox;
@@ -150,7 +151,7 @@ impl TableState {
         if let Some(source) = &record.source {
             return self.load_attached(record, source, snapshot);
         }
-        self.timeline.index.episodes.oldest = record.oldest;
+        self.timeline = Timeline::starting_at(record.oldest);
         self.replay(record, snapshot).inspect_err(|_| self.clear())
     }
 
@@ -197,21 +198,25 @@ impl TableState {
         if record.settings.remover != 0 {
             bail!(Unsupported, "its remover needs a newer replaydb");
         }
+        check_window(record)?;
+        let is_first_load = self.episodes().head == 0;
         if let (Some(stored), None) = (&record.rows, &self.rows) {
             self.rows = Some(Rows::new(storage, Layout::from_records(&stored.fields)?, true));
             self.versions.layout += 1;
         }
         if let (Some(stored), Some(rows)) = (&record.rows, &mut self.rows) {
             self.versions.layout += u64::from(rows.next_was_given != stored.next_was_given);
-            rows.catch_up(stored, record.oldest, snapshot)?;
+            rows.catch_up(stored, record.oldest..record.head, snapshot)?;
         }
         let timeline = &mut self.timeline;
-        self.events.catch_up(&record.events, snapshot, |event| timeline.apply(event, |_| 0.0))?;
+        self.events
+            .catch_up(&record.events, snapshot, |event| timeline.replay(event, record.head))?;
         timeline.index.evict(|episodes| record.oldest.saturating_sub(episodes.oldest));
         if timeline.index.episodes.window() != (record.oldest..record.head) {
             bail!(Corrupt, "its episode log does not lead to its steps");
         }
         timeline.newly_unneeded_finals();
+        self.check_rows(is_first_load)?;
         self.versions.steps += 1;
         self.keep_stamp(record.stamp);
         Ok(())

@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-use crate::index::Index;
+use crate::error::{Result, bail};
+use crate::index::{Index, sorted_set};
 use crate::journal::Event;
 
 const FINALS_PER_MARK: u64 = 16;
@@ -15,6 +16,46 @@ pub(crate) struct Timeline {
 }
 
 impl Timeline {
+    /// For replaying a log, of whose steps those before `oldest` are only counted.
+    pub fn starting_at(oldest: u64) -> Self {
+        let mut timeline = Self::default();
+        timeline.index.episodes.oldest = oldest;
+        timeline
+    }
+
+    /// Applies an event from a log that leads to `head`.
+    #[inline]
+    pub fn replay(&mut self, event: Event<'_>, head: u64) -> Result<()> {
+        self.check(event, head).map(|()| self.apply(event, |_| 0.0))
+    }
+
+    /// Refuses an event that no writer would have logged here.
+    #[inline]
+    pub fn check(&self, event: Event<'_>, head: u64) -> Result<()> {
+        let episodes = &self.index.episodes;
+        let is_possible = match event {
+            Event::Steps { count, .. } => (1..=head.saturating_sub(episodes.head)).contains(&count),
+            Event::End { stream, .. } | Event::Discard { stream } => {
+                episodes.open_episode(stream).is_some()
+            }
+            Event::Describe { age, count, .. } => count <= age && age <= episodes.next_episode,
+            Event::SkipFinals { count } => count <= head.saturating_sub(episodes.next_final_row),
+            Event::Restate(restated) => {
+                let ids = sorted_set(restated.open.iter().map(|open| open.1));
+                restated.next_final_row <= restated.head
+                    && restated.next_episode <= restated.head
+                    && restated.head <= episodes.oldest
+                    && restated.open.is_sorted_by(|a, b| a.0 < b.0)
+                    && ids.len() == restated.open.len()
+                    && ids.last().is_none_or(|&id| id < restated.next_episode)
+            }
+        };
+        if !is_possible {
+            bail!(Corrupt, "its episode log has an impossible entry at step {}", episodes.head);
+        }
+        Ok(())
+    }
+
     /// `priority_at` gives the priority of each step of an [`Event::Steps`].
     #[inline]
     pub fn apply(&mut self, event: Event<'_>, priority_at: impl Fn(usize) -> f32) {
@@ -35,6 +76,7 @@ impl Timeline {
                 let first = index.episodes.next_episode.saturating_sub(age);
                 index.describe(first..first.saturating_add(count), attributes);
             }
+            Event::SkipFinals { count } => index.episodes.next_final_row += count,
             Event::Restate(restated) => {
                 restated.open.iter().for_each(|&(stream, id, next)| index.reopen(stream, id, next));
                 index.episodes.head = restated.head;

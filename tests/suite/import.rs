@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use bytemuck::cast_slice;
 use replaydb::{Attribute, EndReason, ErrorKind, Import, ImportProgress, Table};
 
-use crate::processes::{Other, role, wait_to_be_killed};
+use crate::other::{Other, role, wait_to_be_killed};
 use crate::support::*;
 
 fn small_file(path: &Path, observations: &[i32], next: &[i32], terminals: &[u8], timeouts: &[u8]) {

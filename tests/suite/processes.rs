@@ -1,70 +1,17 @@
-//! Real processes and real kills. A test starts this binary again to play the other process.
+//! Real processes and real kills.
 
 #[path = "../../examples/q_learning.rs"]
 #[expect(dead_code, reason = "its `main` is not called")]
 mod q_learning;
 
-use std::io::{BufRead, BufReader, Lines};
 use std::path::Path;
-use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::Duration;
 
 use rand::{RngExt, SeedableRng};
 use replaydb::{Database, ErrorKind, SamplerOptions, Step, Steps, Strategy};
 
+use crate::other::{Other, role, wait_to_be_killed};
 use crate::support::*;
-
-pub struct Other(Child, Lines<BufReader<ChildStdout>>);
-
-impl Other {
-    /// Runs the calling test in another process, where [`role`] gives it `path`.
-    pub fn start(path: &Path) -> Self {
-        Self::start_after(":", path)
-    }
-
-    fn start_after(shell_commands: &str, path: &Path) -> Self {
-        let mut child = Command::new("sh")
-            .args(["-c", &format!("{shell_commands}; exec \"$0\" \"$@\"")])
-            .arg(std::env::current_exe().unwrap())
-            .args([
-                std::thread::current().name().unwrap(),
-                "--exact",
-                "--nocapture",
-                "--include-ignored",
-            ])
-            .env("REPLAYDB_TEST_PATH", path)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let lines = BufReader::new(child.stdout.take().unwrap()).lines();
-        Self(child, lines)
-    }
-
-    /// Returns the rest of the first line that has `marker`.
-    pub fn wait_for(&mut self, marker: &str) -> String {
-        let after = |line: String| Some(line.split_once(marker)?.1.to_owned());
-        self.1.by_ref().map(Result::unwrap).find_map(after).unwrap()
-    }
-}
-
-/// Dropping it is `kill -9`.
-impl Drop for Other {
-    fn drop(&mut self) {
-        self.0.kill().unwrap();
-        self.0.wait().unwrap();
-    }
-}
-
-/// The path to work on, if this is the other process.
-pub fn role() -> Option<std::path::PathBuf> {
-    std::env::var_os("REPLAYDB_TEST_PATH").map(Into::into)
-}
-
-/// Returns only if the test has died without killing this process.
-pub fn wait_to_be_killed() {
-    std::io::stdin().read_line(&mut String::new()).unwrap();
-}
 
 #[test]
 fn a_killed_trainer_ends_with_the_same_parameters() {
@@ -104,7 +51,6 @@ fn a_kill_during_a_checkpoint_leaves_the_state_before_or_after() {
         writer.wait_for("saving");
         std::thread::sleep(Duration::from_micros(20 * attempt * attempt));
         drop(writer);
-        // A reader repairs the file as a writer does.
         let db = options().read_only(attempt % 2 == 0).open(scratch.path()).unwrap();
         let batch = everything(&db.table("default").unwrap());
         assert_eq!(db.checkpoints().unwrap().last().unwrap().name, batch.len().to_string());
@@ -201,31 +147,4 @@ fn each_crash_that_loses_ids_raises_the_epoch() {
     let scratch = Scratch::new();
     let runs = [(); 3].map(|()| Other::start(&scratch.path()).wait_for("gave out "));
     assert_eq!(runs, ["0 in 0", "0 in 1", "0 in 2"]);
-}
-
-#[test]
-#[cfg(target_os = "linux")]
-fn a_failed_background_write_is_raised_and_reopening_goes_on_from_the_last_commit() {
-    let Some(path) = role() else {
-        let scratch = Scratch::new();
-        // With the signal ignored, a file that passes the limit gives an error.
-        return drop(
-            Other::start_after("trap '' XFSZ; ulimit -f 16000", &scratch.path())
-                .wait_for("went on"),
-        );
-    };
-    let db = options().open(&path).unwrap();
-    let table = ring(&db, 1_000_000);
-    write_noise(&table, 0, 100, 4000);
-    db.commit().unwrap();
-    let row = noise(0, 4000);
-    let failure =
-        (0..100_000).try_for_each(|_| table.add(&Step::new().with("noise", &row)).map(drop));
-    assert_fails(failure, ErrorKind::Io, &["test.replay", "reopen"]);
-    assert_fails(db.commit(), ErrorKind::Io, &["reopen"]);
-
-    let batch = everything(&ring(&options().open(&path).unwrap(), 1_000_000));
-    assert_eq!(batch.len(), 100);
-    assert_is_noise(&batch, 4000);
-    println!("went on");
 }

@@ -2,7 +2,7 @@
 
 use replaydb::{Database, OnDiscontinuity, Step, Steps, TableOptions, Value};
 
-use crate::processes::{Other, role};
+use crate::other::{Other, role};
 use crate::support::*;
 
 const MIB: u64 = 1 << 20;

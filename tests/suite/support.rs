@@ -129,3 +129,10 @@ pub fn write_npz(path: &Path, arrays: &[(&str, &str, &[u64], &[u8])]) {
     }
     zip.finish().unwrap();
 }
+
+/// The seeds in the environment variable `name`, as `first..end`, or else the first few.
+pub fn seeds(name: &str, few: u64) -> std::ops::Range<u64> {
+    let Ok(given) = std::env::var(name) else { return 0..few };
+    let (first, end) = given.split_once("..").unwrap();
+    first.parse().unwrap()..end.parse().unwrap()
+}

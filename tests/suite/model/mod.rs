@@ -4,7 +4,7 @@
 
 mod contents;
 mod expect;
-mod plain;
+pub mod plain;
 mod views;
 mod windows;
 mod writes;
@@ -23,7 +23,7 @@ use replaydb::{
 };
 use windows::Windows;
 
-use crate::support::{Scratch, options};
+use crate::support::{Scratch, options, seeds};
 
 const OPERATIONS: usize = 250;
 const STREAMS: u32 = 4;
@@ -291,9 +291,7 @@ impl Run {
 
 #[test]
 fn a_database_agrees_with_the_model_whatever_its_cache_and_threads() {
-    let seeds = std::env::var("REPLAYDB_SEEDS").unwrap_or("0..18".into());
-    let (first, end) = seeds.split_once("..").unwrap();
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
+    for seed in seeds("REPLAYDB_SEEDS", 18) {
         println!("seed {seed}");
         let tiny = Run::new(seed, options().cache_bytes(100_000).threads(3)).finish();
         let large = Run::new(seed, options().cache_bytes(1 << 30).threads(1)).finish();

@@ -138,6 +138,10 @@ impl Model {
         steps.len()
     }
 
+    pub fn give_all_the_default_priority(&mut self) {
+        self.steps.iter_mut().for_each(|step| step.priority = self.largest_priority);
+    }
+
     pub fn update(&mut self, step: usize, priority: f32) -> bool {
         let Some(step) = self.steps.get_mut(step).filter(|step| step.is_live) else { return false };
         step.priority = priority;

@@ -1,0 +1,9 @@
+//! Crashes, kills and damage, against a plain model. `scripts/soak` runs them at full size.
+
+mod damaged;
+mod disk;
+mod kills;
+mod simulation;
+mod steps;
+mod workload;
+mod world;

@@ -1,0 +1,209 @@
+//! One seed drives a workload, the faults of its disk, and crashes at any call.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use rand::RngExt;
+use rand::seq::IndexedRandom;
+use replaydb::{ErrorKind, OpenOptions, RecoveryOptions, testing};
+
+use super::disk::{Disk, Fault, Image};
+use super::workload::{History, Operation, Workload};
+use super::world::{Open, World, are};
+use crate::support::*;
+
+const CRASHES_PER_SEED: u64 = 20;
+
+struct Simulation {
+    scratch: Scratch,
+    options: OpenOptions,
+    disk: Disk,
+    workload: Workload,
+    history: History,
+    open: Option<Open>,
+    /// How often each kind of fault has met each kind of operation.
+    counts: BTreeMap<String, u64>,
+}
+
+impl Simulation {
+    fn new(seed: u64) -> Self {
+        let scratch = Scratch::new();
+        let workload = Workload::new(seed, &scratch.file(""), 1);
+        // Without a cache there is no thread to fill it, so the disk's calls come in one order.
+        let options = options().threads(1).cache_bytes(0);
+        let history = History::at(Open::create(&scratch.path(), &options, workload.capacities));
+        fs::copy(scratch.path(), scratch.file("twin")).unwrap();
+        let disk = Disk::at(&scratch.path(), Image::of(fs::read(scratch.path()).unwrap()));
+        let open = Some(Open::writer(&scratch.path(), &options).unwrap());
+        Self { scratch, options, disk, workload, history, open, counts: BTreeMap::new() }
+    }
+
+    fn count(&mut self, what: String) {
+        *self.counts.entry(what).or_default() += 1;
+    }
+
+    fn arm(&mut self, horizon: u64) -> Fault {
+        use Fault::*;
+        let random = &mut self.workload.random;
+        let fault =
+            *[Once, Once, OneRead, Full, ReadOnly, Dead, Dead, Dead].choose(random).unwrap();
+        let horizon = if matches!(fault, OneRead | Full) { horizon / 4 } else { horizon };
+        let mut state = self.disk.state();
+        (state.fault, state.failed_calls) = (Some((fault, random.random_range(0..horizon))), 0);
+        fault
+    }
+
+    /// Works until an operation fails, and returns it.
+    fn work_until_failure(&mut self) -> (Fault, Operation) {
+        loop {
+            let operation = self.workload.next(&self.history.memory);
+            let horizon = if operation.name() == "compact" { 400 } else { 70 };
+            let fault = self.workload.random.random_bool(0.5).then(|| self.arm(horizon));
+            let outcome = self.history.run(&operation, self.open.as_ref().unwrap());
+            let Err(error) = outcome else {
+                self.disk.state().fault = None;
+                continue;
+            };
+            assert!(self.disk.state().failed_calls > 0, "{}: {error}", operation.name());
+            assert_eq!(error.kind(), ErrorKind::Io, "{error}");
+            self.count(format!("{:?} in {}", fault.unwrap(), operation.name()));
+            return (fault.unwrap(), operation);
+        }
+    }
+
+    /// Examines a copy of the file as it is now, and returns which of `candidates` it holds.
+    fn examine(&self, candidates: &[World]) -> World {
+        let (path, options) =
+            (self.scratch.file("twin"), self.options.clone().cache_bytes(1 << 30));
+        let twin = Disk::at(&path, self.disk.state().visible.clone());
+        let findings = replaydb::verify(&path, RecoveryOptions::new()).unwrap();
+        assert_eq!(findings.damage, []);
+        let read = Open::reader(&path, &options).unwrap().see().unwrap();
+
+        let open = Open::writer(&path, &options).unwrap();
+        let world = open.identify(candidates).unwrap();
+        let world = world.expect("it is at neither the last commit nor the one in flight");
+        assert!(are(&read, &world.tables), "a reader and a writer disagree");
+        open.db.checkpoint("any write frees what a crash has left", b"").unwrap();
+        open.db.close().unwrap();
+        assert_eq!(testing::unneeded_blobs(&path).unwrap(), 0);
+        assert!(twin.has_no_leaked_pages());
+        world.clone()
+    }
+
+    /// Goes on with the same handle once the disk works again. Nothing at all may be lost.
+    fn carry_on(&mut self, fault: Fault, failed: &Operation) {
+        let (open, mut after) = (self.open.as_ref().unwrap(), self.history.memory.clone());
+        if !failed.commits(&after, &after).is_empty() {
+            failed.apply(&mut after);
+        }
+        let candidates = [self.history.memory.clone(), after];
+        if matches!(fault, Fault::Full | Fault::ReadOnly) {
+            let tables = open.tables.iter();
+            let seen: Vec<_> = tables.map(|t| super::world::Seen::of(t, None).unwrap()).collect();
+            assert!(candidates.iter().any(|world| are(&seen, &world.tables)), "unreadable");
+            // Another attempt may fail as well, and must do no harm.
+            let _ = open.db.commit();
+        }
+        self.disk.state().fault = None;
+        match open.db.commit() {
+            Ok(()) => self.history = History::at(self.examine(&candidates)),
+            // A restore that could read neither the checkpoint nor what it had just committed.
+            Err(error) if failed.name() == "restore" && fault == Fault::Dead => {
+                assert!(error.to_string().contains("reopen"), "{error}");
+                self.crash(self.history.candidates(failed));
+            }
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    fn crash(&mut self, candidates: Vec<World>) {
+        let path = self.scratch.path();
+        loop {
+            self.disk.state().fault = Some((Fault::Dead, 0));
+            self.open = None;
+            let loses_power = self.workload.random.random_bool(0.75);
+            if loses_power {
+                self.disk.state().lose_power(&mut self.workload.random);
+            }
+            self.count(if loses_power { "power losses" } else { "kills" }.into());
+            let world = self.examine(&candidates);
+            // The next crash may come while it is being opened.
+            self.disk.state().fault = None;
+            if self.workload.random.random_bool(0.15) {
+                self.arm(60);
+            }
+            let opened = Open::writer(&path, &self.options);
+            self.disk.state().fault = None;
+            match opened {
+                Ok(open) => return (self.open, self.history) = (Some(open), History::at(world)),
+                Err(error) => assert_eq!(error.kind(), ErrorKind::Io, "{error}"),
+            }
+            self.count("faults in open".into());
+        }
+    }
+
+    fn crashes(&self) -> u64 {
+        ["power losses", "kills"].iter().filter_map(|&kind| self.counts.get(kind)).sum()
+    }
+
+    fn step(&mut self) {
+        let (fault, failed) = self.work_until_failure();
+        let candidates = self.history.candidates(&failed);
+        if self.workload.random.random_bool(if fault == Fault::Dead { 0.95 } else { 0.3 }) {
+            return self.crash(candidates);
+        }
+        self.carry_on(fault, &failed);
+        self.count("went on without reopening".into());
+        match self.workload.random.random_range(0..4) {
+            // What has just been acknowledged must survive.
+            0 => self.crash(vec![self.history.durable.clone()]),
+            1 => {
+                let change = self.workload.change(&self.history.memory);
+                self.history.run(&change, self.open.as_ref().unwrap()).unwrap();
+                self.arm(90);
+                let is_closed = self.open.as_ref().unwrap().db.close().is_ok();
+                let candidates = self.history.candidates(&Operation::Commit);
+                self.crash(candidates[usize::from(is_closed)..].into());
+            }
+            _ => {}
+        }
+    }
+}
+
+#[test]
+fn no_fault_or_crash_loses_what_was_acknowledged() {
+    let mut counts = BTreeMap::<String, u64>::new();
+    for seed in seeds("REPLAYDB_CRASH_SEEDS", 20) {
+        println!("seed {seed}");
+        let mut simulation = Simulation::new(seed);
+        while simulation.crashes() < CRASHES_PER_SEED {
+            simulation.step();
+        }
+        simulation.counts.into_iter().for_each(|(what, n)| *counts.entry(what).or_default() += n);
+    }
+    println!("{counts:#?}");
+}
+
+#[test]
+fn opening_after_a_crash_reads_a_small_part_of_the_file() {
+    let scratch = Scratch::new();
+    drop(scratch.open());
+    let disk = Disk::at(&scratch.path(), Image::of(fs::read(scratch.path()).unwrap()));
+    let db = scratch.open();
+    write_noise(&ring(&db, 100_000), 0, 16_000, 4000);
+    for compacts in [false, true] {
+        db.commit().unwrap();
+        if compacts {
+            db.compact(replaydb::CompactOptions::new()).unwrap();
+        }
+        fs::write(scratch.file("twin"), "not read").unwrap();
+        let twin = Disk::at(&scratch.file("twin"), disk.state().visible.clone());
+        for read_only in [true, false] {
+            let db = options().read_only(read_only).open(scratch.file("twin")).unwrap();
+            assert_eq!(db.table("default").unwrap().len().unwrap(), 16_000);
+        }
+        let read = twin.state().read_bytes;
+        assert!(read < 64_000_000 / 50, "two opens read {read} bytes");
+    }
+}
