@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use replaydb::{ErrorKind, SamplerOptions};
+use replaydb::{ErrorKind, RecoveryOptions, SamplerOptions};
 
 use crate::support::*;
 
@@ -68,4 +68,21 @@ fn a_cut_off_database_is_refused_and_left_as_it_is() {
         }
         assert!(fs::read(scratch.path()).unwrap() == file[..len]);
     }
+}
+
+#[test]
+fn the_bit_that_chooses_the_last_commit_cannot_silently_undo_it() {
+    let scratch = Scratch::new();
+    let db = options().open(scratch.file("live")).unwrap();
+    for first in [0, 10] {
+        write_noise(&ring(&db, 100), first, 10, WIDTH);
+        db.commit().unwrap();
+    }
+    let mut file = fs::read(scratch.file("live")).unwrap();
+    file[9] ^= 1;
+    fs::write(scratch.path(), file).unwrap();
+    let opened = options().read_only(true).open(scratch.path());
+    assert_fails(opened, ErrorKind::Corrupt, &["test.replay", "header", "salvage"]);
+    let findings = replaydb::salvage(scratch.path(), scratch.file("saved"), RecoveryOptions::new());
+    assert_eq!(findings.unwrap().steps, 20);
 }

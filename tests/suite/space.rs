@@ -1,8 +1,13 @@
-//! Disk and memory stay in proportion. `cargo test --release -- --ignored` runs the full sizes.
+//! Disk and memory stay in proportion. `scripts/soak large` runs the full sizes.
 
-use replaydb::{Database, OnDiscontinuity, Step, Steps, TableOptions, Value};
+use std::ops::ControlFlow;
 
-use crate::other::{Other, role};
+use replaydb::{
+    Database, Import, ImportProgress, OnDiscontinuity, RecoveryOptions, Step, Steps, TableOptions,
+    Value,
+};
+
+use crate::other::{Other, role, wait_to_be_killed};
 use crate::support::*;
 
 const MIB: u64 = 1 << 20;
@@ -70,12 +75,97 @@ fn a_table_of_five_gibibytes_stays_in_bounds() {
     far_larger_than_the_cache(5 << 10);
 }
 
+/// Three processes in turn: one is killed in the import, one after a checkpoint, and one checks.
+fn imported_killed_and_verified(files: u64, rows_per_file: u64) {
+    const WIDTH: usize = 4096;
+    let (rows, name) = (files * rows_per_file, |file: u64| format!("{file}.npz"));
+    let Some(path) = role() else {
+        let (scratch, len) = (Scratch::new(), [rows_per_file]);
+        for file in 0..files {
+            let ids = file * rows_per_file..(file + 1) * rows_per_file;
+            let ends = Vec::from_iter(ids.clone().map(|id| u8::from(id % 500 == 499)));
+            let observations: Vec<u8> = ids.flat_map(|id| noise(id, WIDTH)).collect();
+            let shape = [rows_per_file, WIDTH as u64];
+            let narrow =
+                ["actions", "rewards", "terminals"].map(|n| (n, "|u1", &len[..], &ends[..]));
+            let wide = [("observations", "|u1", &shape[..], &observations[..])];
+            write_npz(&scratch.file(&name(file)), &[&narrow[..], &wide].concat());
+        }
+        for stage in ["importing", "training", "verified"] {
+            println!("{stage}{}", Other::start(&scratch.path()).wait_for(stage));
+        }
+        return;
+    };
+    let stop_within_the_bound = |stage: &str| {
+        let (peak, bound) =
+            (own("status", "VmHWM:") * 1024, (32 + 64) * MIB + 32 * rows + 64 * rows / 500);
+        assert!(peak < bound, "the process took {peak} bytes");
+        println!("{stage}: {} MiB of the {} allowed", peak / MIB, bound / MIB);
+        wait_to_be_killed();
+    };
+    let (is_first, before) = (!path.exists(), own("io", "rchar:"));
+    let db = options().cache_bytes(32 << 20).threads(2).open(&path).unwrap();
+    assert!(
+        own("io", "rchar:") - before < MIB + rows * WIDTH as u64 / 200,
+        "opening read too much"
+    );
+    let table = db.table("default").unwrap();
+    let assert_is_right = |batch: replaydb::Batch| {
+        let rows = batch.values::<u8>("observation").unwrap().chunks(WIDTH);
+        assert!(batch.ids.iter().zip(rows).all(|(&id, row)| row == noise(id, WIDTH)));
+    };
+    if db.checkpoints().unwrap().is_empty() {
+        let import = Import::new((0..files).map(|file| path.with_file_name(name(file))));
+        let import = import.on_progress(|progress| {
+            if is_first
+                && matches!(progress, ImportProgress::Importing { done, .. } if done > rows / 2)
+            {
+                stop_within_the_bound("importing");
+            }
+            ControlFlow::Continue(())
+        });
+        assert!(table.import_dataset(import).unwrap().resumed_steps > rows / 4);
+        db.checkpoint("imported", b"state").unwrap();
+        table.clear().unwrap();
+        db.commit().unwrap();
+        return stop_within_the_bound("training");
+    }
+    assert_eq!(db.resume().unwrap().unwrap(), b"state");
+    let edges =
+        [1 << 31, 1 << 32, rows * WIDTH as u64].map(|byte| (byte / WIDTH as u64).min(rows - 1));
+    assert_is_right(table.get(&edges.map(|row| [row - 1, row]).concat(), None).unwrap());
+    let sampler = table.sampler(seeded()).unwrap();
+    (0..20).for_each(|_| assert_is_right(sampler.sample(256).unwrap()));
+    let findings = replaydb::verify(&path, RecoveryOptions::new()).unwrap();
+    assert_eq!((findings.steps, findings.damage), (rows, vec![]));
+    assert!(db.disk_bytes().unwrap() > rows * WIDTH as u64);
+    stop_within_the_bound("verified");
+}
+
 #[test]
-fn a_ring_with_checkpoints_stops_growing() {
-    let scratch = Scratch::new();
-    let db = scratch.open();
+#[cfg(target_os = "linux")]
+fn a_large_import_survives_kills_and_verifies_in_bounds() {
+    imported_killed_and_verified(5, 8192);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "writes 11 GiB"]
+fn an_import_of_over_five_gibibytes_survives_kills_and_verifies_in_bounds() {
+    imported_killed_and_verified(21, 65_536);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_ring_with_checkpoints_stops_growing_on_disk_and_in_memory() {
+    in_a_process_of_its_own(turn_a_ring_over);
+}
+
+fn turn_a_ring_over(path: &std::path::Path) {
+    let db = options().open(path).unwrap();
     let split = TableOptions::new().capacity(5000).on_discontinuity(OnDiscontinuity::Split);
     let table = db.table_with("t", split).unwrap();
+    let sampler = table.sampler(prioritized()).unwrap();
     let turn = |turn: u64| {
         for part in 0..5 {
             // Unrelated rows, so that the final values and both logs turn over too.
@@ -87,14 +177,21 @@ fn a_ring_with_checkpoints_stops_growing() {
             table
                 .update_priorities(&ids, &Vec::from_iter(now[..1000].iter().map(|&p| f32::from(p))))
                 .unwrap();
+            sampler.sample(32).unwrap();
             db.commit().unwrap();
         }
         db.checkpoint_keeping_last(&turn.to_string(), &noise(turn, 50_000), 3).unwrap();
-        db.disk_bytes().unwrap()
+        [db.disk_bytes().unwrap(), own("status", "RssAnon:") * 1024]
     };
-    let sizes: Vec<u64> = (0..100).map(turn).collect();
-    let (early, late) = (sizes[..30].iter().max().unwrap(), sizes[30..].iter().max().unwrap());
-    assert!(*late < early / 10 * 12, "{sizes:?}");
+    let sizes: Vec<[u64; 2]> = (0..100).map(turn).collect();
+    for (which, name) in ["disk", "memory"].into_iter().enumerate() {
+        let most = |turns: &[[u64; 2]]| turns.iter().map(|sizes| sizes[which]).max().unwrap();
+        let (early, late) = (most(&sizes[..30]), most(&sizes[30..]));
+        eprintln!(
+            "{name}: at most {early} bytes in the first 30 turns, and {late} in the other 70"
+        );
+        assert!(late < early / 10 * 12);
+    }
 }
 
 #[test]

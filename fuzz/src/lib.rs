@@ -1,0 +1,116 @@
+//! The fuzz targets. Each may return an error, and must not panic, abort or hang.
+
+use std::error::Error;
+use std::fs::File;
+use std::io::{Seek, SeekFrom, Write};
+use std::path::Path;
+use std::sync::LazyLock;
+
+use replaydb::{
+    Database, Import, OpenOptions, RecoveryOptions, SamplerOptions, Strategy, Table, testing,
+};
+
+type Outcome = Result<(), Box<dyn Error>>;
+
+const PAGE: usize = 4096;
+
+static FIXTURE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    zstd::decode_all(&include_bytes!("../../tests/fixtures/format-1.zst")[..]).unwrap_or_default()
+});
+
+fn options() -> OpenOptions {
+    Database::options().commit_interval(None).threads(1)
+}
+
+/// A chunk's bytes, after four that give its encoding, width and length.
+pub fn chunk(input: &[u8]) -> Outcome {
+    let [encoding, kind, extra, rows, content @ ..] = input else { return Err("short".into()) };
+    let width = [None, Some(1), Some(512)][usize::from(kind % 3)].map(|w| w + usize::from(*extra));
+    Ok(testing::read_chunk(encoding % 4, content, width, usize::from(*rows))?)
+}
+
+/// Edits, of three bytes each, to the blob of the fixture that the first byte chooses. Its checksum
+/// is made right, so they reach the decoders of records, logs and chunks.
+pub fn blob(input: &[u8]) -> Outcome {
+    let (folder, [position, edits @ ..]) = (tempfile::tempdir()?, input) else {
+        return Err("short".into());
+    };
+    let path = folder.path().join("db");
+    write_sparse(&path, &FIXTURE)?;
+    testing::forge_blob(&path, usize::from(*position), |content| {
+        for &[low, high, byte] in edits.as_chunks().0 {
+            let at = usize::from(u16::from_le_bytes([low, high])) % (content.len() + 1);
+            match content.get_mut(at) {
+                Some(old) => *old = byte,
+                None => content.truncate(at.saturating_sub(byte.into())),
+            }
+        }
+    })?;
+    recover(&path).and(use_all(&path))
+}
+
+/// Edits, of four bytes each, to the pages of the fixture.
+pub fn pages(input: &[u8]) -> Outcome {
+    let (folder, mut file) = (tempfile::tempdir()?, FIXTURE.clone());
+    for &[page, low, high, byte] in input.as_chunks().0 {
+        let at = usize::from(page) * PAGE + usize::from(u16::from_le_bytes([low, high])) % PAGE;
+        file.get_mut(at).into_iter().for_each(|old| *old = byte);
+    }
+    let path = folder.path().join("db");
+    write_sparse(&path, &file)?;
+    recover(&path)
+}
+
+/// A file to import.
+pub fn dataset(input: &[u8]) -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let source = folder.path().join("source");
+    std::fs::write(&source, input)?;
+    // A header may honestly describe more steps than a fuzzer has time for.
+    if Import::new([&source]).threads(1).preview(None)?.steps() < 100_000 {
+        options().open(folder.path().join("db"))?.import("t", Import::new([source]))?;
+    }
+    Ok(())
+}
+
+fn write_sparse(path: &Path, bytes: &[u8]) -> Outcome {
+    let mut file = File::create(path)?;
+    for (offset, page) in (0..).step_by(PAGE).zip(bytes.chunks(PAGE)) {
+        if page != [0; PAGE] {
+            file.seek(SeekFrom::Start(offset))?;
+            file.write_all(page)?;
+        }
+    }
+    Ok(file.set_len(bytes.len() as u64)?)
+}
+
+fn recover(path: &Path) -> Outcome {
+    let out = path.with_extension("saved");
+    let findings = replaydb::salvage(path, &out, RecoveryOptions::new())?;
+    let left = replaydb::verify(out, RecoveryOptions::new()).map(|after| after.damage);
+    assert!(left.as_ref().is_ok_and(Vec::is_empty), "salvage has left {left:?}");
+    findings.damage.first().map_or(Ok(()), |damage| Err(damage.causes.concat().into()))
+}
+
+fn use_all(path: &Path) -> Outcome {
+    let db = options().open(path)?;
+    let use_tables = || db.tables().map(|all| all.iter().for_each(|table| drop(use_table(table))));
+    use_tables()?;
+    db.undo_restore()?;
+    for checkpoint in db.checkpoints()? {
+        db.restore(&checkpoint.name)?;
+    }
+    use_tables()?;
+    Ok(db.close()?)
+}
+
+fn use_table(table: &Table) -> replaydb::Result<()> {
+    let ids = table.ids()?;
+    table.get(&ids, None)?;
+    for (name, strategy) in [("p", Strategy::Prioritized), ("s", Strategy::Shuffled)] {
+        table.sampler(SamplerOptions::named(name).strategy(strategy))?.sample(16)?;
+    }
+    table.sampler(SamplerOptions::new().slice_length(2).across_episodes(true))?.sample(4)?;
+    table.update_priorities(&ids[..1], &[2.0])?;
+    table.episodes().map(drop)
+}
