@@ -33,6 +33,9 @@ pub enum ErrorKind {
     TimedOut,
     /// The caller stopped an import. Running it again goes on where it was.
     Interrupted,
+    /// The call is within the limits, but needs more memory than the process can get. Nothing was
+    /// changed.
+    OutOfMemory,
 }
 
 /// A failure, with a message that names the file, the place and the cause.

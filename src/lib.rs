@@ -57,7 +57,8 @@ mod error;
 mod import;
 mod index;
 mod journal;
-mod limits;
+#[doc(hidden)]
+pub mod limits;
 mod process;
 mod read;
 mod rows;

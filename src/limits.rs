@@ -1,28 +1,91 @@
 //! The largest inputs that are accepted. `docs/guide.md` lists them for users.
+//!
+//! What is public here is for the bindings, which must stop before they copy too much.
 
+pub use crate::data::memory::check as check_memory;
 use crate::error::{Result, bail};
 
 pub(crate) const MAX_FIELDS: usize = 4096;
-pub(crate) const MAX_RANK: usize = 16;
-pub(crate) const MAX_NAME_BYTES: usize = 1024;
+/// The arrays of a write or a batch: each field, its next value, the flags and what is computed.
+pub const MAX_ARRAYS: usize = 2 * MAX_FIELDS + 8;
+/// The axes of one field of one step.
+pub const MAX_RANK: usize = 16;
+const MAX_NAME_BYTES: usize = 1024;
 /// One field of one step.
 pub(crate) const MAX_VALUE_BYTES: usize = 256 << 20;
-pub(crate) const MAX_ATTRIBUTE_BYTES: usize = 16 << 20;
-pub(crate) const MAX_BATCH_BYTES: u64 = 16 << 30;
+/// The tensors of one step, which is the least that a write or an import holds at once.
+pub(crate) const MAX_STEP_BYTES: usize = 1 << 30;
+/// The names and values of one episode's attributes.
+pub const MAX_ATTRIBUTE_BYTES: usize = 16 << 20;
+const MAX_BATCH_BYTES: u64 = 16 << 30;
 /// Steps that one batch refers to: its size times the slice length and the stack depth.
-pub(crate) const MAX_BATCH_STEPS: u64 = 1 << 27;
+pub const MAX_BATCH_STEPS: u64 = 1 << 27;
+/// Ids in a list of episodes to choose from.
+pub const MAX_CHOSEN_EPISODES: usize = 1 << 27;
 /// The distance from a table's oldest step to its newest, which the index keeps in 32 bits.
-pub(crate) const MAX_LIVE_STEPS: u64 = (1 << 32) - 2;
+pub const MAX_LIVE_STEPS: u64 = (1 << 32) - 2;
+/// The arrays of one source file, with those that are left out.
+const MAX_SOURCE_ARRAYS: usize = 1 << 16;
+/// One decoded chunk of a source file.
+pub(crate) const MAX_SOURCE_CHUNK_BYTES: u64 = 4 << 30;
 
 pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
     if name.is_empty() {
         bail!(InvalidInput, "a {what} name cannot be empty");
     }
-    if name.len() > MAX_NAME_BYTES {
+    check_name_length(what, name, 0)
+}
+
+/// Checks the name of a field or of its next value, so that it can be copied and quoted.
+#[inline]
+pub fn check_array_name(name: &str) -> Result<()> {
+    check_name_length("field", name, crate::data::schema::NEXT_PREFIX.len())
+}
+
+#[inline]
+fn check_name_length(what: &str, name: &str, prefix_bytes: usize) -> Result<()> {
+    if name.len() > MAX_NAME_BYTES + prefix_bytes {
+        let (start, len) = (&name[..name.floor_char_boundary(32)], name.len());
         bail!(
             InvalidInput,
-            "a {what} name has {} bytes; the limit is {MAX_NAME_BYTES}",
-            name.len()
+            "the {what} name that starts with {start:?} has {len} bytes; the limit is \
+             {MAX_NAME_BYTES}"
+        );
+    }
+    Ok(())
+}
+
+/// Checks the number of arrays in a write, or of names in a list of them.
+#[inline]
+pub fn check_array_count(count: usize) -> Result<()> {
+    if count > MAX_ARRAYS {
+        bail!(InvalidInput, "there are more than {MAX_FIELDS} fields, which is the limit");
+    }
+    Ok(())
+}
+
+#[inline]
+pub(crate) fn check_step_count(steps: u64) -> Result<()> {
+    if steps > MAX_LIVE_STEPS {
+        bail!(InvalidInput, "{steps} steps are over the limit of {MAX_LIVE_STEPS} in a table");
+    }
+    Ok(())
+}
+
+pub(crate) fn check_source_arrays(count: usize) -> Result<()> {
+    if count > MAX_SOURCE_ARRAYS {
+        bail!(InvalidInput, "it has {count} arrays; the limit is {MAX_SOURCE_ARRAYS}");
+    }
+    Ok(())
+}
+
+#[inline]
+pub(crate) fn check_batch(samples: usize, steps: u64, bytes: u64) -> Result<()> {
+    if steps > MAX_BATCH_STEPS || bytes > MAX_BATCH_BYTES {
+        bail!(
+            InvalidInput,
+            "a batch of {samples} has {steps} steps in {bytes} bytes; the limits are \
+             {MAX_BATCH_STEPS} and {MAX_BATCH_BYTES}"
         );
     }
     Ok(())

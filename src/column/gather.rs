@@ -10,7 +10,7 @@ use super::{Column, load};
 use crate::cache::Slots;
 use crate::chunk::{Chunk, WIDE_ROW_BYTES};
 use crate::cpu::prefetch;
-use crate::data::Array;
+use crate::data::{Array, memory};
 use crate::error::{Context, Result, error};
 
 /// Leaves the output row as it is.
@@ -53,13 +53,18 @@ struct Miss {
 impl Column {
     /// Fills the targets. Neighbours that share their `rows` are served in one pass.
     pub fn gather(&self, targets: &mut [Target<'_>]) -> Result<()> {
-        let mut misses = Vec::new();
+        let (mut misses, mut noted) = (Vec::new(), Ok(()));
         let slots = self.shelf.read();
         let mut first = 0;
         for group in targets.chunk_by_mut(|a, b| std::ptr::eq(a.rows, b.rows)) {
             let members = first..first + group.len();
             first = members.end;
-            let miss = |index, place| misses.push(Miss { place, targets: members.clone(), index });
+            let miss = |index, place| {
+                if noted.is_ok() {
+                    noted =
+                        memory::push(&mut misses, Miss { place, targets: members.clone(), index });
+                }
+            };
             match self.width {
                 Some(width @ ..WIDE_ROW_BYTES) if has_long_runs(group[0].rows) => {
                     self.gather_runs(&slots, width, group, miss)
@@ -69,6 +74,7 @@ impl Column {
             }
         }
         drop(slots);
+        noted?;
         if misses.is_empty() { Ok(()) } else { self.serve_misses(misses, targets) }
     }
 

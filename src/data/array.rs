@@ -1,6 +1,6 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::{DType, Element, Shape, Value};
+use super::{DType, Element, Shape, Value, memory};
 use crate::error::{Result, bail, error};
 
 /// An owned, row-major array of one field's values.
@@ -18,7 +18,8 @@ enum Elements {
     Two(Vec<u16>),
     Four(Vec<u32>),
     Eight(Vec<u64>),
-    Items(Vec<Vec<u8>>),
+    /// With the bytes that may still be copied in, while [`Array::ration`] holds.
+    Items(Vec<Vec<u8>>, Option<i64>),
 }
 
 impl Array {
@@ -30,7 +31,7 @@ impl Array {
             Some(2) => Elements::Two(vec![0; len]),
             Some(4) => Elements::Four(vec![0; len]),
             Some(_) => Elements::Eight(vec![0; len]),
-            None => Elements::Items(vec![Vec::new(); len]),
+            None => Elements::Items(vec![Vec::new(); len], None),
         };
         Self { dtype, shape: Shape::from_slice(shape), elements }
     }
@@ -39,6 +40,45 @@ impl Array {
     pub(crate) fn zeroed_rows(dtype: DType, rows: usize, row_shape: &[usize]) -> Self {
         let shape: Shape = std::iter::once(rows).chain(row_shape.iter().copied()).collect();
         Self::zeroed(dtype, &shape)
+    }
+
+    /// As [`Self::zeroed_rows`], for a size that the input decides.
+    pub(crate) fn try_zeroed_rows(dtype: DType, rows: usize, row_shape: &[usize]) -> Result<Self> {
+        let shape: Shape = std::iter::once(rows).chain(row_shape.iter().copied()).collect();
+        let len = shape.iter().product();
+        let elements = match dtype.size() {
+            Some(1) => Elements::One(memory::zeroed(len)?),
+            Some(2) => Elements::Two(memory::zeroed(len)?),
+            Some(4) => Elements::Four(memory::zeroed(len)?),
+            Some(_) => Elements::Eight(memory::zeroed(len)?),
+            None => Elements::Items(memory::collect((0..len).map(|_| Vec::new()))?, None),
+        };
+        Ok(Self { dtype, shape, elements })
+    }
+
+    /// From now on, strings past the first `bytes` are only counted. Their size is not known until
+    /// they have been found, and may be too much to copy.
+    pub(crate) fn ration(&mut self, bytes: usize) {
+        if let Elements::Items(_, left) = &mut self.elements {
+            *left = Some(bytes as i64);
+        }
+    }
+
+    /// Ends a ration of `bytes`, and returns how many were asked for.
+    pub(crate) fn end_ration(&mut self, bytes: usize) -> usize {
+        match &mut self.elements {
+            Elements::Items(_, left) => {
+                left.take().map_or(0, |left| (bytes as i64 - left) as usize)
+            }
+            _ => 0,
+        }
+    }
+
+    /// The size of the elements, as the limit on a batch counts it.
+    pub(crate) fn size(&self) -> usize {
+        self.as_bytes().len()
+            + self.items().iter().map(|item| item_size(item)).sum::<usize>()
+            + size_of_val(self.items())
     }
 
     /// The type of the elements.
@@ -66,7 +106,7 @@ impl Array {
             Elements::Two(bits) => T::from_bits(bits),
             Elements::Four(bits) => T::from_bits(bits),
             Elements::Eight(bits) => T::from_bits(bits),
-            Elements::Items(_) => Vec::new(),
+            Elements::Items(..) => Vec::new(),
         })
     }
 
@@ -84,14 +124,14 @@ impl Array {
             Elements::Two(bits) => cast_slice(bits),
             Elements::Four(bits) => cast_slice(bits),
             Elements::Eight(bits) => cast_slice(bits),
-            Elements::Items(_) => &[],
+            Elements::Items(..) => &[],
         }
     }
 
     /// The byte strings, or the UTF-8 of each text; empty for a tensor.
     pub fn items(&self) -> &[Vec<u8>] {
         match &self.elements {
-            Elements::Items(items) => items,
+            Elements::Items(items, _) => items,
             _ => &[],
         }
     }
@@ -103,7 +143,7 @@ impl Array {
             Elements::Two(bits) => cast_slice_mut(bits),
             Elements::Four(bits) => cast_slice_mut(bits),
             Elements::Eight(bits) => cast_slice_mut(bits),
-            Elements::Items(_) => &mut [],
+            Elements::Items(..) => &mut [],
         }
     }
 
@@ -111,7 +151,7 @@ impl Array {
     pub(crate) fn row(&self, row: usize) -> &[u8] {
         let width = self.as_bytes().len() / self.shape[0];
         match &self.elements {
-            Elements::Items(items) => &items[row],
+            Elements::Items(items, _) => &items[row],
             _ => &self.as_bytes()[row * width..][..width],
         }
     }
@@ -119,10 +159,20 @@ impl Array {
     /// Sets one step's value, counting steps through all the leading axes.
     pub(crate) fn set_row(&mut self, row: usize, value: &[u8]) {
         match &mut self.elements {
-            Elements::Items(items) => items[row] = value.to_vec(),
+            Elements::Items(items, left) => {
+                left.iter_mut().for_each(|left| *left -= item_size(value) as i64);
+                if left.is_none_or(|left| left >= 0) {
+                    items[row] = value.to_vec();
+                }
+            }
             _ => self.bytes_mut()[row * value.len()..][..value.len()].copy_from_slice(value),
         }
     }
+}
+
+/// What a string takes on the heap, where even one byte needs a block.
+fn item_size(item: &[u8]) -> usize {
+    if item.is_empty() { 0 } else { item.len() + 32 }
 }
 
 impl<'a> From<&'a Array> for Value<'a> {

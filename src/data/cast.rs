@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use bytemuck::pod_read_unaligned as read;
 use half::{bf16, f16};
 
-use super::DType;
+use super::{DType, memory};
 use crate::error::{Result, bail};
 
 #[derive(Clone, Copy, Debug)]
@@ -98,6 +98,8 @@ pub(crate) fn convert(bytes: &[u8], from: DType, to: DType) -> Result<Vec<u8>> {
     let (Some(from_size), Some(to_size)) = (from.size(), to.size()) else {
         bail!(InvalidInput, "{from} cannot be stored as {to}");
     };
+    let converted_bytes = bytes.len() / from_size * to_size;
+    memory::check(converted_bytes)?;
     // NumPy has no bfloat16, so its bits travel as uint16.
     if (from, to) == (DType::U16, DType::BF16) {
         return Ok(bytes.to_vec());
@@ -109,7 +111,7 @@ pub(crate) fn convert(bytes: &[u8], from: DType, to: DType) -> Result<Vec<u8>> {
             return Ok(narrowed.into_flattened());
         }
     }
-    let mut converted = vec![0; bytes.len() / from_size * to_size];
+    let mut converted = vec![0; converted_bytes];
     let pairs = bytes.chunks_exact(from_size).zip(converted.chunks_exact_mut(to_size));
     for (index, (source, target)) in pairs.enumerate() {
         let given = Number::read(from, source);

@@ -3,7 +3,7 @@ use std::fmt::{self, Display};
 
 use super::DType;
 use crate::error::{Result, bail};
-use crate::limits::{MAX_FIELDS, MAX_RANK, MAX_VALUE_BYTES, check_name};
+use crate::limits::{MAX_FIELDS, MAX_RANK, MAX_STEP_BYTES, MAX_VALUE_BYTES, check_name};
 
 pub(crate) const REWARD: &str = "reward";
 pub(crate) const TERMINATED: &str = "terminated";
@@ -71,7 +71,9 @@ impl Field {
             let rank = self.shape.len();
             bail!(InvalidInput, "field {name:?} has {rank} axes; the limit is {MAX_RANK}");
         }
-        match self.width() {
+        // An empty axis does not excuse the others, which a batch's shape must still multiply.
+        let sides = self.shape.iter().map(|&side| side.max(1));
+        match self.dtype.size().map(|size| sides.fold(size, usize::saturating_mul)) {
             None if !self.shape.is_empty() => {
                 bail!(InvalidInput, "field {name:?} is {self}, but a step holds one {}", self.dtype)
             }
@@ -144,6 +146,10 @@ impl Schema {
         fields.retain(|field| !folded.contains(&field.name));
         if fields.is_empty() {
             bail!(InvalidInput, "a step needs at least one field besides its flags");
+        }
+        let bytes: usize = fields.iter().filter_map(Field::width).sum();
+        if bytes > MAX_STEP_BYTES {
+            bail!(InvalidInput, "a step has {bytes} bytes; the limit is {MAX_STEP_BYTES}");
         }
         Ok(Self::from_stored(fields))
     }

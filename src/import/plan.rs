@@ -11,8 +11,9 @@ use walkdir::WalkDir;
 use super::fingerprint::fingerprint;
 use super::source::{Format, Outline};
 use super::{Import, ImportProgress, ImportSummary, SourceSummary, formats};
-use crate::data::{Attribute, Attributes, DType, Field, Schema};
+use crate::data::{Attribute, Attributes, DType, Field, Schema, memory};
 use crate::error::{Context, Result, bail, error};
+use crate::limits::check_step_count;
 use crate::rows::{Layout, Role, check_fits};
 use crate::store::records::Record;
 use crate::table::TableState;
@@ -20,12 +21,19 @@ use crate::table::TableState;
 /// The attributes that each imported episode gets.
 const SOURCE: &str = "source";
 const FINGERPRINT: &str = "source_fingerprint";
+/// What the index takes for a step.
+const INDEX_BYTES: usize = 20;
+/// Steps in memory at once, if they are large: decoded ahead, being stored, packed and encoded.
+const STEPS_HELD: usize = 8;
 
 /// What matters about the table that is imported into.
 #[derive(Default)]
 pub(super) struct Destination {
     layout: Option<Layout>,
     mutable: Vec<String>,
+    capacity: Option<u64>,
+    /// The distance from its oldest step to its newest.
+    held_steps: u64,
     /// Of the sources that still have live steps.
     fingerprints: HashSet<String>,
 }
@@ -40,7 +48,9 @@ impl Destination {
             }
         }
         let layout = state.rows.as_ref().map(|rows| rows.layout.clone());
-        Ok(Self { layout, mutable: state.settings.mutable.clone(), fingerprints })
+        let (mutable, capacity) = (state.settings.mutable.clone(), state.settings.capacity);
+        let held = state.episodes().window();
+        Ok(Self { layout, mutable, capacity, held_steps: held.end - held.start, fingerprints })
     }
 }
 
@@ -85,7 +95,7 @@ impl Plan {
         let mut sources = sources.into_iter().collect::<Result<Vec<_>>>()?;
 
         let first = sources.first().ok_or_else(|| error!(InvalidInput, "no source was given"))?;
-        let layout = match destination.layout {
+        let layout = match destination.layout.take() {
             Some(layout) => layout,
             None => {
                 Layout::new(Schema::new(first.outline.fields.clone()).at(|| first.path.display())?)
@@ -112,7 +122,36 @@ impl Plan {
         for source in sources.iter_mut().filter(|_| !import.again) {
             source.is_skipped = !destination.fingerprints.insert(source.fingerprint.clone());
         }
-        Ok(Self { layout, sources })
+        let plan = Self { layout, sources };
+        plan.check_room(&destination).map(|()| plan)
+    }
+
+    /// Refuses now what would otherwise fail after every row had been staged.
+    fn check_room(&self, destination: &Destination) -> Result<()> {
+        let mut steps = destination.held_steps;
+        for Planned { path, outline, .. } in self.to_import() {
+            steps += outline.steps;
+            check_step_count(steps)
+                .at(|| format!("{}: with the steps before it", path.display()))?;
+        }
+        let mut added = 0;
+        for Planned { path, outline, .. } in self.to_import() {
+            added += outline.steps;
+            let live = added.min(destination.capacity.unwrap_or(u64::MAX));
+            // Each thread holds a chunk as it is stored and as it is decoded.
+            let chunks = 2 * outline.chunk_bytes * rayon::current_num_threads();
+            let decoding = STEPS_HELD * outline.step_bytes + chunks;
+            memory::check(decoding.max(live as usize * INDEX_BYTES)).at(|| {
+                let Outline { steps, step_bytes, chunk_bytes, .. } = outline;
+                let chunks = if chunk_bytes > step_bytes {
+                    format!(", in chunks of up to {chunk_bytes}")
+                } else {
+                    String::new()
+                };
+                format!("{}: {steps} steps of {step_bytes} bytes{chunks}", path.display())
+            })?;
+        }
+        Ok(())
     }
 
     pub fn to_import(&self) -> impl Iterator<Item = &Planned> {

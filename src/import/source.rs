@@ -1,5 +1,6 @@
 //! What a format gives the importer. A format knows files and nothing of storage.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use crate::data::{Array, Field};
@@ -12,6 +13,16 @@ pub(crate) fn unreadable(container: &str, cause: &(dyn std::error::Error + 'stat
         return error!(Io, "{cause}");
     }
     error!(InvalidInput, "cannot read it as {container}, so it may be cut off or damaged: {cause}")
+}
+
+/// Runs a library's parser, which may panic on a file that it does not expect. What it was working
+/// on is dropped with the error.
+pub(crate) fn contain<T>(container: &str, parse: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(parse)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let cause = text.or(panic.downcast_ref().copied()).unwrap_or("its parser failed");
+        Err(unreadable(container, &std::io::Error::other(cause)))
+    })
 }
 
 /// One kind of dataset.
@@ -40,18 +51,15 @@ pub(crate) trait Source: Send {
 }
 
 /// What a source holds, in the names of our data model.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Outline {
     pub steps: u64,
     /// Includes flags, of any numeric type, and `next_` fields where the source has them.
     pub fields: Vec<Field>,
     /// Entries that are not imported, each with the reason.
     pub left_out: Vec<String>,
-}
-
-impl Outline {
-    /// The decoded size of a step, with a guess for byte strings and text.
-    pub fn step_bytes(&self) -> usize {
-        self.fields.iter().map(|field| field.width().unwrap_or(256)).sum()
-    }
+    /// The decoded size of a step, with a guess for strings whose width is not declared.
+    pub step_bytes: usize,
+    /// The most that one thread decodes at once, however few rows are asked for.
+    pub chunk_bytes: usize,
 }

@@ -10,6 +10,8 @@ use crate::error::{Context, Result, bail};
 use crate::store::records::SourceProgress;
 
 const WAVE_BYTES: usize = 8 << 20;
+/// Storing even an empty step takes some.
+const MIN_STEP_BYTES: usize = 8;
 const MAX_WAVES_AHEAD: usize = 4;
 /// Bounds the files that are open at once.
 const SOURCES_PER_WAVE: usize = 64;
@@ -60,6 +62,11 @@ impl<'a> Waves<'a> {
     pub fn next_until(&mut self, is_wanted: impl Fn() -> bool) -> Result<Vec<Block<'a>>> {
         let mut blocks = self.next()?;
         for _ in (1..self.waves_ahead).take_while(|_| !is_wanted()) {
+            // A step that is larger than a wave is far enough ahead.
+            let is_large = |source: &Planned| source.outline.step_bytes > WAVE_BYTES;
+            if self.left.last().is_some_and(|source| is_large(source)) {
+                break;
+            }
             blocks.extend(self.next()?);
         }
         Ok(blocks)
@@ -68,7 +75,7 @@ impl<'a> Waves<'a> {
     fn next(&mut self) -> Result<Vec<Block<'a>>> {
         let (mut tasks, mut room) = (Vec::new(), WAVE_BYTES);
         while let Some(&source) = self.left.last().filter(|_| tasks.len() < SOURCES_PER_WAVE) {
-            let step_bytes = source.outline.step_bytes().max(1);
+            let step_bytes = source.outline.step_bytes.max(MIN_STEP_BYTES);
             let count = ((room / step_bytes).max(1) as u64).min(source.outline.steps - self.row);
             let block =
                 Block { source, start: self.row, count: count as usize, arrays: Vec::new() };

@@ -8,11 +8,17 @@ use super::selection::{Content, Output, Selection};
 use super::window::{self, Span, Successors};
 use crate::column::{Column, NO_ROW, Target};
 use crate::data::cast::Number;
-use crate::data::{Array, Field};
+use crate::data::{Array, Field, memory};
 use crate::error::{Context, Result};
 use crate::index::{End, Episodes};
+use crate::limits::check_batch;
 use crate::rows::{Layout, Packing, Rows};
 use crate::table::{IdSpace, MAX_STEPS};
+
+/// A batch with more bytes of strings is read twice: to measure them, and then to copy them.
+const UNMEASURED_STRING_BYTES: usize = 32 << 20;
+/// What a string takes in a language such as Python, besides its contents.
+const STRING_OBJECT_BYTES: usize = 64;
 
 /// The rows that a batch's arrays come from.
 #[derive(Default)]
@@ -53,12 +59,67 @@ impl Selection {
         mut starts: Vec<u64>,
         ids: IdSpace,
     ) -> Result<Batch> {
-        let sources = self.locate(&starts, episodes);
+        let sources = self.locate(&starts, episodes)?;
+        let arrays = self.fill_within_limits(&starts, &sources, rows, episodes)?;
+        let mut batch = Batch { names: self.names.clone(), arrays, ..Batch::default() };
+        let masks = self.windows.iter().zip(sources.windows);
+        batch.masks = masks.map(|(window, located)| (window.name.clone(), located.mask)).collect();
+        if let Span::Slice { pad, .. } = self.window.span {
+            let is_real = sources.runs.iter().map(|&step| step != NO_ROW);
+            batch.mask = pad.then(|| memory::collect(is_real)).transpose()?;
+            let id = |step: u64| ids.id(step.min(MAX_STEPS));
+            batch.step_ids = Some(sources.runs.into_iter().map(id).collect());
+        }
+        starts.iter_mut().for_each(|start| *start = ids.id(*start));
+        batch.ids = starts;
+        Ok(batch)
+    }
+
+    fn fill_within_limits(
+        &self,
+        starts: &[u64],
+        sources: &Sources,
+        rows: &Rows,
+        episodes: &Episodes,
+    ) -> Result<Vec<Array>> {
+        let fill = |ration| self.fill(starts, sources, (rows, episodes), ration);
+        let string_arrays = self.outputs.iter().filter(|o| o.dtype.size().is_none()).count();
+        let Some(ration) = UNMEASURED_STRING_BYTES.checked_div(string_arrays) else {
+            return fill(None);
+        };
+        let (samples, size) = (starts.len(), self.size(starts.len()));
+        let place = || format!("a batch of {samples}");
+        let mut arrays = fill(Some(ration))?;
+        let asked = arrays.iter_mut().map(|array| array.end_ration(ration));
+        let (total, most) = asked.fold((0, 0), |(total, most), one| (total + one, one.max(most)));
+        check_batch(samples, size.steps, size.bytes + total as u64)?;
+        // A caller copies strings into its own, when it is too late to put the sampler back.
+        let strings: usize = arrays.iter().map(|array| array.items().len()).sum();
+        let copied = total + strings * STRING_OBJECT_BYTES;
+        if most <= ration {
+            return memory::check(copied).at(place).map(|()| arrays);
+        }
+        drop(arrays);
+        memory::check(size.bytes as usize + total + copied).at(place)?;
+        fill(None)
+    }
+
+    fn fill(
+        &self,
+        starts: &[u64],
+        sources: &Sources,
+        (rows, episodes): (&Rows, &Episodes),
+        ration: Option<usize>,
+    ) -> Result<Vec<Array>> {
         let is_slice = matches!(self.window.span, Span::Slice { .. });
-        let current = if is_slice { &sources.runs } else { &starts };
+        let current = if is_slice { &sources.runs } else { starts };
         let layout = &rows.layout;
-        let blank = |output: &Output| blank(output, starts.len(), sources.runs.len(), layout);
-        let mut arrays: Vec<Array> = self.outputs.iter().map(blank).collect();
+        let mut arrays = Vec::with_capacity(self.outputs.len());
+        for output in &self.outputs {
+            let mut array = blank(output, starts.len(), sources.runs.len(), layout)?;
+            ration.into_iter().for_each(|bytes| array.ration(bytes));
+            arrays.push(array);
+        }
 
         let source = |output: &Output| match output.content {
             Content::Current(field) | Content::First(Some(field)) => {
@@ -72,6 +133,7 @@ impl Selection {
         for overlay in &rows.overlays {
             for (output, array) in self.outputs.iter().zip(&mut arrays) {
                 if let Some((field, steps)) = source(output).filter(|s| s.0 == overlay.number) {
+                    memory::check(size_of_val(steps))?;
                     not_overwritten.push((field, overlay.gather(steps, array)?));
                 }
             }
@@ -88,26 +150,15 @@ impl Selection {
         })
         .at(|| "final values")?;
         for (output, array) in self.outputs.iter().zip(&mut arrays) {
-            self.complete(output, array, &sources, (rows, episodes), starts.len());
+            self.complete(output, array, sources, (rows, episodes), starts.len())?;
         }
-
-        let mut batch = Batch { names: self.names.clone(), arrays, ..Batch::default() };
-        let masks = self.windows.iter().zip(sources.windows);
-        batch.masks = masks.map(|(window, located)| (window.name.clone(), located.mask)).collect();
-        if let Span::Slice { pad, .. } = self.window.span {
-            batch.mask = pad.then(|| sources.runs.iter().map(|&step| step != NO_ROW).collect());
-            let id = |step: u64| ids.id(step.min(MAX_STEPS));
-            batch.step_ids = Some(sources.runs.into_iter().map(id).collect());
-        }
-        starts.iter_mut().for_each(|start| *start = ids.id(*start));
-        batch.ids = starts;
-        Ok(batch)
+        Ok(arrays)
     }
 
-    fn locate(&self, starts: &[u64], episodes: &Episodes) -> Sources {
+    fn locate(&self, starts: &[u64], episodes: &Episodes) -> Result<Sources> {
         let runs = match self.window.span {
             Span::Slice { len, .. } | Span::NStep { steps: len, .. } => {
-                window::runs_from(starts, len, (&self.rule, self.episodes.as_deref()), episodes)
+                window::runs_from(starts, len, (&self.rule, self.episodes.as_deref()), episodes)?
             }
             Span::Stored | Span::Transition => Vec::new(),
         };
@@ -117,24 +168,25 @@ impl Selection {
             Span::Slice { .. } => (&runs[..], &runs[..]),
             Span::NStep { steps, .. } => {
                 let windows = runs.chunks_exact(steps as usize);
-                ends_of_windows = windows.map(|window| window[real_len(window) - 1]).collect();
+                ends_of_windows = memory::collect(windows.map(|run| run[real_len(run) - 1]))?;
                 (starts, &ends_of_windows[..])
             }
             Span::Stored | Span::Transition => (starts, starts),
         };
-        let mut sources = Sources { next: Successors::of(last, episodes), ..Sources::default() };
+        let mut sources = Sources { next: Successors::of(last, episodes)?, ..Sources::default() };
         if let Some(depth) = self.window.stack {
             let pads_with_zeros = self.window.pads_stack_with_zeros;
             let stacks = |steps| window::stacks(steps, depth, pads_with_zeros, episodes);
-            sources.stacks = stacks(current);
-            let other_stacks = (!std::ptr::eq(current, last)).then(|| stacks(last));
+            sources.stacks = stacks(current)?;
+            let other_stacks = (!std::ptr::eq(current, last)).then(|| stacks(last)).transpose()?;
             let last_stacks = other_stacks.as_ref().unwrap_or(&sources.stacks);
-            sources.next_stacks = sources.next.stacked(last_stacks, depth as usize);
+            sources.next_stacks = sources.next.stacked(last_stacks, depth as usize)?;
         }
-        sources.windows =
-            self.windows.iter().map(|window| window.locate(starts, episodes)).collect();
+        for window in &self.windows {
+            sources.windows.push(window.locate(starts, episodes)?);
+        }
         sources.runs = runs;
-        sources
+        Ok(sources)
     }
 
     /// Fills each array for which `source` names a field and rows, a column at a time.
@@ -174,7 +226,7 @@ impl Selection {
         from: &Sources,
         (rows, episodes): (&Rows, &Episodes),
         n: usize,
-    ) {
+    ) -> Result<()> {
         let mut flag = |is_set: &dyn Fn(End) -> bool| {
             let flags = array.bytes_mut();
             from.next_for(output)
@@ -194,7 +246,7 @@ impl Selection {
                 }
             }
             (Content::Return(_), Span::NStep { steps, gamma, .. }) => {
-                *array = discounted_sums(array, &from.runs, steps as usize, gamma, output, n);
+                *array = discounted_sums(array, &from.runs, steps as usize, gamma, output, n)?;
             }
             (Content::First(_), _) => {
                 let cells = array.bytes_mut().chunks_exact_mut(output.dtype.size().unwrap_or(1));
@@ -209,7 +261,7 @@ impl Selection {
                 let discount =
                     |window| (0..real_len(window)).fold(1.0, |product, _| product * gamma);
                 let mut all: Vec<f64> =
-                    from.runs.chunks_exact(steps as usize).map(discount).collect();
+                    memory::collect(from.runs.chunks_exact(steps as usize).map(discount))?;
                 from.next
                     .ends
                     .iter()
@@ -219,6 +271,7 @@ impl Selection {
             }
             _ => {}
         }
+        Ok(())
     }
 }
 
@@ -227,12 +280,12 @@ fn real_len(window: &[u64]) -> usize {
 }
 
 /// A return starts out as its window's rewards, and is summed afterwards.
-fn blank(output: &Output, samples: usize, run_steps: usize, layout: &Layout) -> Array {
+fn blank(output: &Output, samples: usize, run_steps: usize, layout: &Layout) -> Result<Array> {
     if let Content::Return(field) = output.content {
         let Field { dtype, shape, .. } = &layout.schema.stored()[field];
-        return Array::zeroed_rows(*dtype, run_steps, shape);
+        return Array::try_zeroed_rows(*dtype, run_steps, shape);
     }
-    Array::zeroed_rows(output.dtype, samples, &output.shape)
+    Array::try_zeroed_rows(output.dtype, samples, &output.shape)
 }
 
 fn discounted_sums(
@@ -242,7 +295,7 @@ fn discounted_sums(
     gamma: f64,
     output: &Output,
     samples: usize,
-) -> Array {
+) -> Result<Array> {
     let (dtype, elements) = (rewards.dtype(), output.shape.iter().product::<usize>());
     let size = dtype.size().unwrap_or(0);
     let reward = |index: usize| Number::read(dtype, &rewards.as_bytes()[index * size..][..size]);
@@ -252,9 +305,9 @@ fn discounted_sums(
         let rewards = window.rev().map(|row| reward(row * elements + element).to_f64());
         rewards.reduce(|later, reward| reward + gamma * later).unwrap_or(0.0)
     };
-    let mut sums = Array::zeroed_rows(output.dtype, samples, &output.shape);
+    let mut sums = Array::try_zeroed_rows(output.dtype, samples, &output.shape)?;
     write_numbers(&mut sums, (0..samples * elements).map(sum));
-    sums
+    Ok(sums)
 }
 
 fn write_numbers(array: &mut Array, numbers: impl Iterator<Item = f64>) {

@@ -63,6 +63,13 @@ impl Batch {
         self.names.iter().map(String::as_str).zip(self.arrays.drain(..))
     }
 
+    /// The size of the arrays, with the ids, weights and masks.
+    pub(crate) fn bytes(&self) -> usize {
+        let arrays = self.arrays.iter().chain(self.masks.values()).map(Array::size);
+        let steps = self.step_ids.as_ref().map_or(0, Vec::len);
+        arrays.sum::<usize>() + 32 * self.len() + 9 * steps
+    }
+
     pub(crate) fn get_mut(&mut self, name: &str) -> Option<&mut Array> {
         self.arrays.get_mut(self.names.iter().position(|known| known == name)?)
     }

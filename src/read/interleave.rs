@@ -1,8 +1,9 @@
 //! Joins the batches of several samplers into one.
 
 use super::Batch;
-use crate::data::{Array, Shape};
-use crate::error::{Result, bail};
+use crate::data::{Array, Shape, memory};
+use crate::error::{Context, Result, bail};
+use crate::limits::check_batch;
 
 impl Batch {
     /// Spreads the rows of each part evenly over the result. Each part comes with the number of
@@ -16,9 +17,23 @@ impl Batch {
                 "sampler {first_source} of the mix gives {ours}, but sampler {source} gives {theirs}"
             );
         }
-        let mut order: Vec<(usize, usize)> = (parts.iter().enumerate())
-            .flat_map(|(part, (_, batch))| (0..batch.len()).map(move |row| (part, row)))
-            .collect();
+        // Only now is the size of the strings known.
+        let sum = |of: fn(&Self) -> usize| parts.iter().map(|part| of(&part.1)).sum::<usize>();
+        let samples = sum(Self::len);
+        let bytes = sum(|batch| batch.arrays.iter().map(Array::size).sum());
+        check_batch(
+            samples,
+            samples.max(sum(|batch| batch.step_ids().len())) as u64,
+            bytes as u64,
+        )?;
+        // Sorting takes as much again as the order.
+        memory::check(sum(Self::bytes) + 2 * samples * size_of::<(usize, usize)>())
+            .at(|| format!("a batch of {samples}"))?;
+
+        let mut order = Vec::with_capacity(samples);
+        for (part, (_, batch)) in parts.iter().enumerate() {
+            order.extend((0..batch.len()).map(|row| (part, row)));
+        }
         let middle =
             |&(part, row): &(usize, usize)| (row as f64 + 0.5) / parts[part].1.len() as f64;
         order.sort_by(|a, b| middle(a).total_cmp(&middle(b)));
@@ -81,7 +96,9 @@ impl Interleaving<'_> {
     }
 
     fn collect<'v, T: Clone + 'v>(&self, values: impl Fn(usize) -> &'v [T]) -> Vec<T> {
-        self.rows(values).flatten().cloned().collect()
+        let mut all = Vec::with_capacity((0..self.parts.len()).map(|p| values(p).len()).sum());
+        self.rows(values).for_each(|row| all.extend_from_slice(row));
+        all
     }
 
     /// Flags that only some parts may have.

@@ -10,5 +10,5 @@ mod window;
 
 pub use batch::Batch;
 pub(crate) use offsets::FieldWindows;
-pub(crate) use selection::Selection;
+pub(crate) use selection::{Selection, Size};
 pub(crate) use window::{Span, Window};

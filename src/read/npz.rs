@@ -1,7 +1,7 @@
 //! Saves a batch in NumPy's NPZ format.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 
 use npyz::WriterBuilder;
@@ -75,15 +75,16 @@ impl Batch {
 struct Npz<'a>(ZipWriter<BufWriter<&'a File>>);
 
 impl Npz<'_> {
-    fn add(&mut self, name: &str, kind: &str, shape: &[usize], bytes: &[u8]) -> io::Result<()> {
+    /// Writes the header of an array of `bytes`.
+    fn start(&mut self, name: &str, kind: &str, shape: &[usize], bytes: usize) -> io::Result<()> {
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
-        self.0.start_file(format!("{name}.npy"), options.large_file(bytes.len() >= 1 << 31))?;
+        self.0.start_file(format!("{name}.npy"), options.large_file(bytes >= 1 << 31))?;
         npyz::WriteOptions::new_header_only()
             .dtype(npyz::DType::Plain(kind.parse().map_err(io::Error::other)?))
             .shape(&shape.iter().map(|&side| side as u64).collect::<Vec<_>>())
             .writer(&mut self.0)
             .write_header_only()?;
-        self.0.write_all(bytes)
+        Ok(())
     }
 
     fn add_tensor(&mut self, name: &str, value: &Value<'_>) -> io::Result<()> {
@@ -94,29 +95,35 @@ impl Npz<'_> {
             _ => 'u',
         };
         let kind = format!("<{letter}{}", value.dtype.size().unwrap_or(1));
-        self.add(name, &kind, &value.shape, value.raw())
+        self.start(name, &kind, &value.shape, value.raw().len())?;
+        self.0.write_all(value.raw())
     }
 
+    /// Pads one string at a time, since a single long one makes them all as long.
     fn add_strings(&mut self, name: &str, array: &Array) -> io::Result<()> {
-        let is_text = array.dtype() == DType::Text;
-        let encode = |item: &Vec<u8>| match is_text {
-            true => String::from_utf8_lossy(item)
-                .chars()
-                .flat_map(|c| u32::from(c).to_le_bytes())
-                .collect(),
-            false => item.clone(),
+        let (items, is_text) = (array.items(), array.dtype() == DType::Text);
+        let length = |item: &Vec<u8>| match is_text {
+            true => 4 * String::from_utf8_lossy(item).chars().count(),
+            false => item.len(),
         };
-        let mut items: Vec<Vec<u8>> = array.items().iter().map(encode).collect();
-        let lengths: Vec<u64> = items.iter().map(|item| item.len() as u64).collect();
-        let width = items.iter().map(Vec::len).max().unwrap_or(0).max(4);
-        items.iter_mut().for_each(|item| item.resize(width, 0));
-        if is_text {
-            return self.add(name, &format!("<U{}", width / 4), array.shape(), &items.concat());
+        let width = items.iter().map(length).max().unwrap_or(0).max(4);
+        let kind = if is_text { format!("<U{}", width / 4) } else { format!("|S{width}") };
+        self.start(name, &kind, array.shape(), width * items.len())?;
+        let mut out = BufWriter::new(&mut self.0);
+        for item in items {
+            match is_text {
+                true => String::from_utf8_lossy(item)
+                    .chars()
+                    .try_for_each(|c| out.write_all(&u32::from(c).to_le_bytes()))?,
+                false => out.write_all(item)?,
+            }
+            io::copy(&mut io::repeat(0).take((width - length(item)) as u64), &mut out)?;
         }
-        self.add(name, &format!("|S{width}"), array.shape(), &items.concat())?;
-        self.add_tensor(
-            &format!("{name}.lengths"),
-            &Value::from(&lengths).with_shape(array.shape()),
-        )
+        out.into_inner()?;
+        if is_text {
+            return Ok(());
+        }
+        self.start(&format!("{name}.lengths"), "<u8", array.shape(), 8 * items.len())?;
+        items.iter().try_for_each(|item| self.0.write_all(&(item.len() as u64).to_le_bytes()))
     }
 }

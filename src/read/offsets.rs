@@ -4,7 +4,7 @@ use super::selection::{Content, Output};
 use super::window::Successors;
 use crate::column::NO_ROW;
 use crate::data::schema::is_within;
-use crate::data::{Array, DType};
+use crate::data::{Array, DType, memory};
 use crate::error::{Result, bail};
 use crate::index::{Episodes, Rule};
 
@@ -63,11 +63,11 @@ impl FieldWindows {
 }
 
 impl FieldWindow {
-    pub fn locate(&self, starts: &[u64], episodes: &Episodes) -> Located {
+    pub fn locate(&self, starts: &[u64], episodes: &Episodes) -> Result<Located> {
         starts.iter().for_each(|&start| episodes.prefetch_membership(start));
         let len = self.offsets.len();
-        let mut steps = vec![0; starts.len() * len];
-        let mut mask = Array::zeroed_rows(DType::Bool, starts.len(), &[len]);
+        let mut steps = memory::zeroed(starts.len() * len)?;
+        let mut mask = Array::try_zeroed_rows(DType::Bool, starts.len(), &[len])?;
         let rule = Rule { needs_next: self.is_next, ..Rule::ANY_STEP };
         let rows = steps.chunks_exact_mut(len).zip(mask.bytes_mut().chunks_exact_mut(len));
         for (&start, (steps, mask)) in starts.iter().zip(rows) {
@@ -88,10 +88,10 @@ impl FieldWindow {
             }
         }
         let next = if self.needs_successors {
-            Successors::of(&steps, episodes)
+            Successors::of(&steps, episodes)?
         } else {
             Successors::default()
         };
-        Located { steps, next, mask }
+        Ok(Located { steps, next, mask })
     }
 }

@@ -5,15 +5,17 @@ use std::sync::Arc;
 use super::offsets::{FieldWindow, FieldWindows};
 use super::window::{Span, Window};
 use crate::data::schema::{NEXT_PREFIX, REWARD, TERMINATED, TRUNCATED, is_within};
-use crate::data::{DType, Field, Shape};
-use crate::error::{Result, bail};
+use crate::data::{DType, Field, Shape, memory};
+use crate::error::{Context, Result, bail};
 use crate::index::Rule;
-use crate::limits::{MAX_BATCH_BYTES, MAX_BATCH_STEPS};
+use crate::limits::{check_array_name, check_batch};
 use crate::rows::Rows;
 
 const DISCOUNT: &str = "discount";
 const IS_FIRST: &str = "is_first";
 const REWARD_MASK: &str = "reward_mask";
+/// A sample's id, weight and probability, and what drawing it takes.
+const BYTES_PER_DRAW: usize = 32;
 
 /// Fields are numbered as in the schema.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -80,6 +82,7 @@ impl Selection {
         if let Some(only) = only {
             let is_known = |name: &S| outputs.iter().any(|o| is_within(&o.0, name.as_ref()));
             if let Some(unknown) = only.iter().find(|name| !is_known(name)) {
+                check_array_name(unknown.as_ref())?;
                 let known: Vec<_> = outputs.iter().map(|output| &output.0).collect();
                 bail!(InvalidInput, "there is no field {:?}, only {known:?}", unknown.as_ref());
             }
@@ -147,17 +150,42 @@ impl Selection {
         self.names.iter().any(|known| known == name)
     }
 
+    #[inline]
+    pub fn size(&self, samples: usize) -> Size {
+        // An empty batch still has the shape of one sample.
+        let times = |each: u64| each.saturating_mul(samples.max(1) as u64);
+        Size { samples, steps: times(self.steps_per_sample), bytes: times(self.bytes_per_sample) }
+    }
+
     pub fn check_size(&self, samples: usize) -> Result<()> {
-        let steps = self.steps_per_sample.saturating_mul(samples as u64);
-        let bytes = self.bytes_per_sample.saturating_mul(samples as u64);
-        if steps > MAX_BATCH_STEPS || bytes > MAX_BATCH_BYTES {
-            bail!(
-                InvalidInput,
-                "a batch of {samples} has {steps} steps in {bytes} bytes; the limits are \
-                 {MAX_BATCH_STEPS} and {MAX_BATCH_BYTES}"
-            );
+        self.size(samples).check(1)
+    }
+}
+
+/// What the limits count of a batch. Strings' contents are not known until they are read.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Size {
+    pub samples: usize,
+    pub steps: u64,
+    pub bytes: u64,
+}
+
+impl Size {
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            samples: self.samples.saturating_add(other.samples),
+            steps: self.steps.saturating_add(other.steps),
+            bytes: self.bytes.saturating_add(other.bytes),
         }
-        Ok(())
+    }
+
+    /// Checks the limits, and that there is memory for as many `copies` of the batch.
+    #[inline]
+    pub fn check(self, copies: usize) -> Result<()> {
+        let Self { samples, steps, bytes } = self;
+        check_batch(samples, steps, bytes)?;
+        let needed = bytes as usize + steps as usize * size_of::<u64>() + samples * BYTES_PER_DRAW;
+        memory::check(copies * needed).at(|| format!("a batch of {samples}"))
     }
 }
 

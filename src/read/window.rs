@@ -1,6 +1,8 @@
 //! Which steps belong to each sample: its slice or n-step window, its stacks, and what follows.
 
 use crate::column::NO_ROW;
+use crate::data::memory;
+use crate::error::Result;
 use crate::index::{End, Episodes, Rule};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,48 +48,56 @@ pub(super) struct Successors {
 }
 
 impl Successors {
-    pub fn of(steps: &[u64], episodes: &Episodes) -> Self {
+    pub fn of(steps: &[u64], episodes: &Episodes) -> Result<Self> {
         steps.iter().for_each(|&step| episodes.prefetch_link(step));
-        let mut lasts = Vec::new();
+        let (mut lasts, mut noted) = (Vec::new(), Ok(()));
         let following = |(position, &step): (usize, &u64)| match episodes.following(step) {
             Some(following) => following,
             None => {
                 episodes.prefetch_membership(step);
-                lasts.push(position);
+                if noted.is_ok() {
+                    noted = memory::push(&mut lasts, position);
+                }
                 step
             }
         };
-        let following = steps.iter().enumerate().map(following).collect();
+        let following = memory::collect(steps.iter().enumerate().map(following))?;
+        noted?;
         let mut found = Self { steps: following, ..Self::default() };
         for position in lasts {
             let episode = episodes.episode(episodes.episode_of(steps[position]));
-            found.ends.extend(episodes.end_of(episode).map(|end| (position, end)));
+            if let Some(end) = episodes.end_of(episode) {
+                memory::push(&mut found.ends, (position, end))?;
+            }
             if !episode.outline.has_next {
                 continue;
             }
             found.steps[position] = NO_ROW;
             if episode.outline.end.is_none() {
-                found.pending.push((position, episode.stream));
-            } else {
-                found.finals.resize(steps.len(), NO_ROW);
-                found.finals[position] = episodes.final_row(episode);
+                memory::push(&mut found.pending, (position, episode.stream))?;
+                continue;
             }
+            if found.finals.is_empty() {
+                found.finals = memory::collect(std::iter::repeat_n(NO_ROW, steps.len()))?;
+            }
+            found.finals[position] = episodes.final_row(episode);
         }
-        found
+        Ok(found)
     }
 
     /// The same values as the newest frames of stacks, given the stacks of the steps themselves.
-    pub fn stacked(&self, stacks: &[u64], depth: usize) -> Self {
-        let mut stacked = Self::default();
+    pub fn stacked(&self, stacks: &[u64], depth: usize) -> Result<Self> {
+        let mut steps = memory::with_capacity(stacks.len())?;
         for (stack, &next) in stacks.chunks_exact(depth).zip(&self.steps) {
-            stacked.steps.extend(stack[1..].iter().chain([&next]));
+            steps.extend(stack[1..].iter().chain([&next]));
         }
+        let mut finals = memory::with_capacity(self.finals.len() * depth)?;
         for &row in &self.finals {
-            stacked.finals.extend(std::iter::repeat_n(NO_ROW, depth - 1).chain([row]));
+            finals.extend(std::iter::repeat_n(NO_ROW, depth - 1).chain([row]));
         }
         let newest = |&(position, stream): &(usize, u32)| ((position + 1) * depth - 1, stream);
-        stacked.pending = self.pending.iter().map(newest).collect();
-        stacked
+        let pending = memory::collect(self.pending.iter().map(newest))?;
+        Ok(Self { steps, finals, pending, ends: Vec::new() })
     }
 }
 
@@ -98,9 +108,9 @@ pub(super) fn runs_from(
     len: u32,
     (rule, only): (&Rule, Option<&Vec<u64>>),
     episodes: &Episodes,
-) -> Vec<u64> {
+) -> Result<Vec<u64>> {
     starts.iter().for_each(|&start| episodes.prefetch_membership(start));
-    let mut steps = Vec::with_capacity(starts.len() * len as usize);
+    let mut steps = memory::with_capacity(starts.len() * len as usize)?;
     for &start in starts {
         let (mut place, mut left) = (Some(episodes.place_of(start)), len);
         while let Some((id, index)) = place {
@@ -113,13 +123,18 @@ pub(super) fn runs_from(
         }
         steps.extend(std::iter::repeat_n(NO_ROW, left as usize));
     }
-    steps
+    Ok(steps)
 }
 
 /// `depth` entries for each step: those before it in its episode, oldest first, then itself.
-pub(super) fn stacks(steps: &[u64], depth: u32, pads_with_zeros: bool, all: &Episodes) -> Vec<u64> {
+pub(super) fn stacks(
+    steps: &[u64],
+    depth: u32,
+    pads_with_zeros: bool,
+    all: &Episodes,
+) -> Result<Vec<u64>> {
     steps.iter().for_each(|&step| all.prefetch_membership(step));
-    let mut stacks = Vec::with_capacity(steps.len() * depth as usize);
+    let mut stacks = memory::with_capacity(steps.len() * depth as usize)?;
     for &step in steps {
         if step == NO_ROW {
             stacks.extend(std::iter::repeat_n(NO_ROW, depth as usize));
@@ -131,5 +146,5 @@ pub(super) fn stacks(steps: &[u64], depth: u32, pads_with_zeros: bool, all: &Epi
         let earlier = |back| index.checked_sub(back).map_or(padding, |i| all.step_at(episode, i));
         stacks.extend((0..depth).rev().map(earlier));
     }
-    stacks
+    Ok(stacks)
 }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 pub(crate) use layout::{Layout, Packing, Role};
 pub(crate) use overlay::mutable_fields;
-pub(crate) use prepare::{Input, Prepared, check_fits, conform};
+pub(crate) use prepare::{Input, Prepared, check_fits, check_outline, conform};
 
 use crate::column::{Column, Outbox};
 use crate::error::{Result, bail};

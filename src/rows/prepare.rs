@@ -7,10 +7,17 @@ use smallvec::{SmallVec, smallvec};
 use super::layout::{Layout, Role};
 use crate::data::cast::{self, Number};
 use crate::data::schema::{NEXT_PREFIX, REWARD};
-use crate::data::{DType, Field, NamedValue, Schema, Value};
-use crate::error::{Context, Result, bail};
+use crate::data::{DType, Field, NamedValue, Schema, Value, memory};
+use crate::error::{Context, Error, Result, bail, error};
 use crate::index::End;
-use crate::limits::MAX_VALUE_BYTES;
+use crate::limits::{MAX_VALUE_BYTES, check_array_name, check_step_count};
+
+/// What the index and the logs take for a step and for an episode, with room to grow.
+const BYTES_PER_STEP: usize = 32;
+const BYTES_PER_EPISODE: usize = 160;
+/// An open episode's, beyond that: for its stream, and for each of its fields.
+const BYTES_PER_STREAM: usize = 256;
+const BYTES_PER_OPEN_FIELD: usize = 64;
 
 /// The values of one write.
 #[derive(Clone, Copy)]
@@ -28,6 +35,7 @@ impl Input<'_> {
             bail!(InvalidInput, "a step needs at least one field");
         };
         for (name, value) in self.values {
+            check_array_name(name)?;
             if !value.fills_its_shape() {
                 let (dtype, shape) = (value.dtype, &value.shape);
                 bail!(InvalidInput, "field {name:?} has the wrong length for {dtype}{shape:?}");
@@ -44,7 +52,8 @@ impl Input<'_> {
                 _ => {}
             }
         }
-        Ok(if self.has_time_axis { first.shape[0] } else { 1 })
+        let len = if self.has_time_axis { first.shape[0] } else { 1 };
+        check_step_count(len as u64).map(|()| len)
     }
 
     fn step_shape<'v>(&self, value: &'v Value<'_>) -> &'v [usize] {
@@ -54,13 +63,56 @@ impl Input<'_> {
     /// The schema that these values would give a new table.
     pub fn schema(&self) -> Result<Schema> {
         self.len()?;
-        let field = |(name, value): &NamedValue| {
-            // A first reward of 0 must not make an integer field.
-            let dtype = if value.is_literal && *name == REWARD { DType::F32 } else { value.dtype };
-            Field::new(*name, dtype, self.step_shape(value))
-        };
-        Schema::new(self.values.iter().map(field))
+        schema_of(self.values, usize::from(self.has_time_axis))
     }
+}
+
+fn schema_of(values: &[NamedValue<'_>], leading_axes: usize) -> Result<Schema> {
+    let field = |(name, value): &NamedValue| {
+        // A first reward of 0 must not make an integer field.
+        let dtype = if value.is_literal && *name == REWARD { DType::F32 } else { value.dtype };
+        Field::new(*name, dtype, &value.shape[leading_axes..])
+    };
+    Schema::new(values.iter().map(field))
+}
+
+/// Checks what can be checked without the elements, for values whose shapes start with `leading`.
+pub(crate) fn check_outline(
+    layout: Option<&Layout>,
+    values: &[NamedValue<'_>],
+    leading: &[usize],
+) -> Result<()> {
+    let steps = leading.iter().copied().fold(1, usize::saturating_mul);
+    check_step_count(steps as u64)?;
+    for (name, value) in values {
+        let Some(shape) = value.shape.strip_prefix(leading) else {
+            let given = &value.shape;
+            bail!(
+                InvalidInput,
+                "field {name:?} has shape {given:?}, but the steps have {leading:?}"
+            );
+        };
+        let Some(layout) = layout else {
+            Field::new(*name, value.dtype, shape).check()?;
+            continue;
+        };
+        match layout.role(name).ok_or_else(|| unknown(name, layout))? {
+            Role::Current(i) | Role::Next(i) => {
+                check_value(value, shape, &layout.schema.stored()[i])
+            }
+            Role::Terminated | Role::Truncated => flag_size(value, shape).map(drop),
+        }
+        .at(|| format!("field {name:?}"))?;
+    }
+    if layout.is_none() {
+        schema_of(values, leading.len())?;
+    }
+    memory::check(steps * BYTES_PER_STEP)
+}
+
+#[cold]
+fn unknown(name: &str, layout: &Layout) -> Error {
+    error!(InvalidInput, "field {name:?} is not in the table ({})", layout.schema)
 }
 
 /// One field's values, in the field's type.
@@ -86,6 +138,15 @@ impl Cells<'_> {
             Self::Absent => Cells::Absent,
             Self::Fixed(_, width) => Cells::Fixed(self.row(row).into(), *width),
             Self::Items(items) => Cells::Items(&items[row..=row]),
+        }
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Absent => 0,
+            Self::Fixed(bytes, _) => bytes.len(),
+            Self::Items(items) => items.iter().map(|item| item.len() + 8).sum(),
         }
     }
 
@@ -119,9 +180,7 @@ impl<'a> Prepared<'a> {
                 Some(Role::Next(i)) => (&mut next[i], conform(value, shape, &fields[i])),
                 Some(Role::Terminated) => (&mut flags[0], conform_flag(value, shape)),
                 Some(Role::Truncated) => (&mut flags[1], conform_flag(value, shape)),
-                None => {
-                    bail!(InvalidInput, "field {name:?} is not in the table ({})", layout.schema)
-                }
+                None => return Err(unknown(name, layout)),
             };
             if !slot.is_absent() {
                 bail!(InvalidInput, "field {name:?} is given twice");
@@ -141,8 +200,36 @@ impl<'a> Prepared<'a> {
                 flags.each_ref().map(|f| matches!(f.row(row), [1..=u8::MAX]));
             (terminated || truncated).then_some((row + 1, End { terminated, truncated }))
         };
+        memory::check(len * BYTES_PER_STEP)?;
         let ends = (0..len).filter_map(end_at).collect();
-        Ok(Self { len, current, next, has_next, ends })
+        let write = Self { len, current, next, has_next, ends };
+        write.check_memory(0).map(|()| write)
+    }
+
+    /// Fails unless there is memory to store this with so many `cuts`. Storing cannot fail
+    /// halfway, so this comes first.
+    #[inline]
+    pub fn check_memory(&self, cuts: usize) -> Result<()> {
+        memory::check(self.stored_bytes(self.ends.len() + cuts + 1))
+    }
+
+    /// As [`Self::check_memory`], if each row goes to a stream of its own.
+    pub fn check_memory_for_streams(&self) -> Result<()> {
+        let fields = if self.has_next { self.next.len() } else { 0 };
+        let each = BYTES_PER_STREAM + fields * BYTES_PER_OPEN_FIELD;
+        memory::check(self.stored_bytes(self.len) + self.len * each)
+    }
+
+    #[inline]
+    fn stored_bytes(&self, episodes: usize) -> usize {
+        let bytes = |cells: &CellsByField| cells.iter().map(Cells::bytes).sum::<usize>();
+        let next_bytes = match episodes >= self.len {
+            true => bytes(&self.next),
+            false => bytes(&self.next) / self.len * episodes,
+        };
+        // A commit holds the rows and their encoded form at once.
+        let row_bytes = 2 * (bytes(&self.current) + next_bytes);
+        row_bytes + self.len * BYTES_PER_STEP + episodes * BYTES_PER_EPISODE
     }
 
     pub fn end_at(&self, row: usize) -> Option<End> {
@@ -178,13 +265,18 @@ pub(crate) fn check_fits(dtype: DType, shape: &[usize], field: &Field) -> Result
 }
 
 #[inline]
+fn check_value(value: &Value<'_>, shape: &[usize], field: &Field) -> Result<()> {
+    let is_rounded = value.is_literal && field.dtype.is_float();
+    check_fits(if is_rounded { field.dtype } else { value.dtype }, shape, field)
+}
+
+#[inline]
 pub(crate) fn conform<'a>(
     value: &'a Value<'a>,
     shape: &[usize],
     field: &Field,
 ) -> Result<Cells<'a>> {
-    let is_rounded = value.is_literal && field.dtype.is_float();
-    check_fits(if is_rounded { field.dtype } else { value.dtype }, shape, field)?;
+    check_value(value, shape, field)?;
     let Some(width) = field.width() else {
         if let Some(item) = value.items().iter().find(|item| item.len() > MAX_VALUE_BYTES) {
             bail!(InvalidInput, "a value has {} bytes; the limit is {MAX_VALUE_BYTES}", item.len());
@@ -197,12 +289,17 @@ pub(crate) fn conform<'a>(
     Ok(Cells::Fixed(cast::convert(value.raw(), value.dtype, field.dtype)?.into(), width))
 }
 
+#[inline]
+fn flag_size(value: &Value<'_>, shape: &[usize]) -> Result<usize> {
+    value.dtype.size().filter(|_| shapes_agree(shape, &[])).ok_or_else(|| {
+        error!(InvalidInput, "it is {}{shape:?}, but a flag is one number a step", value.dtype)
+    })
+}
+
 /// A flag may be of any numeric type. Whatever is not zero is true.
 #[inline]
 fn conform_flag<'a>(value: &'a Value<'a>, shape: &[usize]) -> Result<Cells<'a>> {
-    let Some(size) = value.dtype.size().filter(|_| shapes_agree(shape, &[])) else {
-        bail!(InvalidInput, "it is {}{shape:?}, but a flag is one number a step", value.dtype);
-    };
+    let size = flag_size(value, shape)?;
     if size == 1 {
         return Ok(Cells::Fixed(value.raw().into(), 1));
     }
@@ -210,6 +307,7 @@ fn conform_flag<'a>(value: &'a Value<'a>, shape: &[usize]) -> Result<Cells<'a>> 
         number if number.is_nan() => bail!(InvalidInput, "element {row} is NaN"),
         number => Ok(u8::from(number != 0.0)),
     };
+    memory::check(2 * value.raw().len() / size)?;
     let flags: Result<Vec<u8>> = value.raw().chunks_exact(size).enumerate().map(flag).collect();
     Ok(Cells::Fixed(flags?.into(), 1))
 }

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use super::random::Random;
 use crate::data::cast::Number;
 use crate::data::schema::{NEXT_PREFIX, REWARD};
+use crate::data::{Array, memory};
 use crate::error::{Error, Result, bail, error};
 use crate::index::{Episodes, Rule};
+use crate::limits::check_array_name;
 use crate::read::{Batch, Selection, Span, Window};
 use crate::rows::Rows;
 use crate::store::records::SamplerRecord;
@@ -90,6 +92,7 @@ impl Hindsight {
     }
 
     pub(super) fn check(&self, window: Window) -> Result<()> {
+        check_array_name(&self.achieved).and(check_array_name(&self.desired))?;
         if !(0.0..=1.0).contains(&self.share) {
             bail!(InvalidInput, "the hindsight share must be from 0 to 1, not {}", self.share);
         }
@@ -167,6 +170,15 @@ impl Hindsight {
         let steps = goal_steps.iter().flatten().copied().collect();
         let goals = goals.read(rows, episodes, steps, IdSpace::of_table(0))?;
         let relabelled: Vec<bool> = goal_steps.iter().map(Option::is_some).collect();
+        // Strings are copied for both of the fields below.
+        memory::check(
+            2 * goals
+                .arrays
+                .iter()
+                .filter(|a| a.dtype().size().is_none())
+                .map(Array::size)
+                .sum::<usize>(),
+        )?;
         let next_desired = format!("{NEXT_PREFIX}{}", self.desired);
         for name in [&self.desired, &next_desired] {
             let (Some(array), Some(goals)) = (batch.get_mut(name), goals.arrays.first()) else {

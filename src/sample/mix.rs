@@ -6,8 +6,8 @@ use super::sampler::Receipt;
 use super::wait::until_drawn;
 use super::{Batches, Prefetch, Sampler};
 use crate::database::{Engine, Freshness};
-use crate::error::{Result, bail};
-use crate::read::Batch;
+use crate::error::{Context, Result, bail};
+use crate::read::{Batch, Size};
 use crate::store::records::SamplerRecord;
 use crate::table::{Table, check_priorities};
 
@@ -164,6 +164,12 @@ impl Members {
             return Ok(Drawn { batch, receipts: vec![receipt] });
         };
         let counts = apportion(shares, count, &positions[0]);
+        let mut total = Size::default();
+        for (sampler, &count) in self.samplers.iter().zip(&counts).filter(|(_, n)| **n > 0) {
+            total = total.plus(sampler.size(count)?);
+        }
+        // The parts, and the whole that they are joined into.
+        total.check(2).at(|| "the mix")?;
         let (mut parts, mut receipts) = (Vec::new(), Vec::new());
         for (source, (sampler, &before)) in self.samplers.iter().zip(positions).enumerate() {
             // A sampler with no share may have an empty table.

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use super::Hindsight;
 use crate::error::{Result, bail};
 use crate::index::{Weighting, sorted_set};
-use crate::limits::{MAX_BATCH_STEPS, check_name};
+use crate::limits::{MAX_BATCH_STEPS, check_array_name, check_name};
 use crate::read::{FieldWindows, Selection, Span, Window};
 use crate::rows::Rows;
 
@@ -113,7 +113,7 @@ impl Default for SamplerOptions {
 }
 
 impl SamplerOptions {
-    /// The most offsets that a window can have.
+    /// The most offsets that a sampler's windows can have between them.
     pub const MAX_OFFSETS: usize = 1 << 20;
 
     /// Uniform transitions from a sampler that is not saved.
@@ -275,11 +275,14 @@ impl SamplerOptions {
         if self.windows.offsets.is_empty() && self.windows.pads_with_zeros {
             bail!(InvalidInput, "window_pad needs windows");
         }
+        let mut total = 0;
         for (name, offsets) in &self.windows.offsets {
-            if !(1..=Self::MAX_OFFSETS).contains(&offsets.len()) {
+            check_array_name(name)?;
+            total += offsets.len();
+            if offsets.is_empty() || total > Self::MAX_OFFSETS {
                 bail!(
                     InvalidInput,
-                    "the window {name:?} must have 1 to {} offsets",
+                    "the window {name:?} must have 1 to {} offsets, which is the limit for all together",
                     Self::MAX_OFFSETS
                 );
             }

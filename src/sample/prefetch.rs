@@ -5,6 +5,7 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread::{self, JoinHandle};
 
 use super::mix::{Drawn, Members, Unchanged};
+use crate::data::memory;
 use crate::error::Result;
 use crate::read::Batch;
 
@@ -84,6 +85,10 @@ impl Batches {
     }
 
     fn start_worker(&mut self, after: &Drawn) {
+        // A queue that filled the memory would leave none for the trainer.
+        if memory::check(after.batch.bytes() * (self.prefetch.depth + 1)).is_err() {
+            return;
+        }
         // The worker holds one more batch while it waits for room.
         let (sender, queue) = sync_channel(self.prefetch.depth - 1);
         let (members, count) = (self.members.clone(), self.count);

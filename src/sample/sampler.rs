@@ -9,10 +9,11 @@ use super::options::check_exponent;
 use super::pick::{Picked, pick};
 use super::wait::until_drawn;
 use super::{Batches, Prefetch, SamplerOptions, SliceBy};
+use crate::data::memory;
 use crate::database::Freshness;
 use crate::error::{Context, Error, ErrorKind, Result, bail, error};
 use crate::index::{View, ViewKey};
-use crate::read::{Batch, Selection, Window};
+use crate::read::{Batch, Selection, Size, Window};
 use crate::rows::Rows;
 use crate::storage::random_seed;
 use crate::store::records::SamplerRecord;
@@ -148,6 +149,10 @@ impl Sampler {
         &self.0.position
     }
 
+    pub(super) fn size(&self, count: usize) -> Result<Size> {
+        self.with_plan(0, |_, _, plan, _| Ok(plan.selection.size(count)))
+    }
+
     /// Draws the batch that the sampler would at `before`, without moving it.
     pub(super) fn draw_at(&self, before: SamplerRecord, count: usize) -> Result<(Batch, Receipt)> {
         self.with_plan(count, |state, rows, plan, view| {
@@ -180,6 +185,8 @@ impl Sampler {
         let mut batch = plan.selection.read(rows, episodes, steps, self.0.table.core.ids)?;
         if let Some(((hindsight, goals), goal_steps)) = relabelling.zip(goal_steps) {
             hindsight.set_goals(&mut batch, &goal_steps, (goals, rows, episodes))?;
+            // Rewards are set once the sampler has moved, so the memory for that is asked for now.
+            memory::check(batch.bytes())?;
         }
         Ok(Batch { weights, probabilities, ..batch })
     }
@@ -198,7 +205,8 @@ impl Sampler {
                 let plan = plan.filter(|plan| plan.layout_version == state.versions.layout);
                 let view = plan.as_ref().and_then(|plan| state.index().view(&plan.view));
                 let (Some(plan), Some(view)) = (plan, view) else { return Ok(None) };
-                plan.selection.check_size(count)?;
+                // Hindsight copies the rows that it relabels.
+                plan.selection.size(count).check(1 + usize::from(plan.goals.is_some()))?;
                 if view.len() == 0 {
                     return Err(self.nothing_to_sample(state));
                 }

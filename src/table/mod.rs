@@ -3,6 +3,7 @@
 mod episode;
 mod ids;
 mod options;
+mod outline;
 mod scan;
 mod source;
 mod state;

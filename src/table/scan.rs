@@ -8,7 +8,7 @@ use crate::data::cast::widen;
 use crate::data::schema::REWARD;
 use crate::data::{Array, Field};
 use crate::database::Freshness;
-use crate::error::{Result, bail};
+use crate::error::{Context, Result, bail};
 use crate::read::{Selection, Window};
 use crate::rows::Rows;
 
@@ -119,6 +119,9 @@ impl Table {
             let selection = numeric(rows, options.fields.as_deref())?;
             Ok((selection, state.versions.layout, state.episodes().window()))
         })?;
+        // Four results and one widened value for each element.
+        let elements = selection.fields().map(|field| field.shape.iter().product::<usize>());
+        crate::data::memory::check(48 * elements.sum::<usize>()).at(|| self.place())?;
         let mut all: Vec<Statistics> = selection.fields().map(Statistics::new).collect();
         let (block, mut count, mut numbers) = (block_steps(&selection), 0, Vec::new());
         for start in window.clone().step_by(block as usize) {

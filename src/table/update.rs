@@ -39,6 +39,8 @@ impl TableState {
             changes.push((overlay, conform(value, shape, field).at(|| format!("field {name:?}"))?));
         }
 
+        let bytes: usize = changes.iter().map(|(_, cells)| cells.bytes() + 16 * steps.len()).sum();
+        crate::data::memory::check(2 * bytes)?;
         let live: Vec<usize> =
             (0..steps.len()).filter(|&row| episodes.is_live(steps[row])).collect();
         for (overlay, _) in &changes {

@@ -47,6 +47,7 @@ impl TableState {
         }
         steps.priorities.iter().try_for_each(|given| check_priorities(given, len, "rows"))?;
 
+        write.check_memory_for_streams()?;
         let has_fillers = autoreset == Autoreset::NextStep;
         let mut kept = Vec::with_capacity(len);
         for (row, stream) in (first..).take(len).enumerate() {

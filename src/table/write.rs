@@ -34,6 +34,9 @@ impl TableState {
         self.check_room(write.len as u64)?;
         let cuts = rows.discontinuities(&write, stream);
         self.check_continuity(input, &rows.layout, &cuts, 0, stream)?;
+        if !cuts.is_empty() {
+            write.check_memory(cuts.len())?;
+        }
 
         let head = self.episodes().head;
         let default =

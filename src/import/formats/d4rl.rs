@@ -6,8 +6,11 @@ use crate::data::schema::is_within;
 use crate::data::{Array, DType, Field};
 use crate::error::{Context, Result, bail};
 use crate::import::source::{Outline, Source};
+use crate::limits::{MAX_SOURCE_CHUNK_BYTES, check_array_count, check_step_count};
 
 const REQUIRED: [&str; 4] = ["observations", "actions", "rewards", "terminals"];
+/// The least that a string is taken to need.
+const STRING_BYTES: usize = 256;
 /// D4RL's names and ours, in the order that the fields take.
 const RENAMED: [(&str, &str); 6] = [
     ("observations", "observation"),
@@ -22,6 +25,16 @@ const RENAMED: [(&str, &str); 6] = [
 pub(super) trait RowReader: Send {
     /// Fills `out` with the rows from `start` on.
     fn read(&mut self, start: u64, out: &mut Array) -> Result<()>;
+
+    /// For strings, how long one is expected to be.
+    fn string_bytes(&self) -> usize {
+        0
+    }
+
+    /// The most that it decodes at once, however few rows are asked for.
+    fn chunk_bytes(&self) -> u64 {
+        0
+    }
 }
 
 /// One array of a container.
@@ -48,11 +61,15 @@ impl FlatSource {
         check_layout(&entries)?;
         entries.sort_by_cached_key(|e| (known_key(e).unwrap_or(RENAMED.len()), e.name.clone()));
         let first_name = entries[0].name.clone();
+        if let Err(reason) = &entries[0].rows {
+            bail!(InvalidInput, "{first_name:?} is {reason}");
+        }
         let Some(&steps) = entries[0].shape.first() else {
             bail!(InvalidInput, "{first_name:?} is a scalar, not a row for each step");
         };
+        check_step_count(steps).at(|| format!("{first_name:?}"))?;
         let is_metadata = |entry: &Entry| is_within(&entry.name, "metadata");
-        let mut outline = Outline { steps, fields: Vec::new(), left_out: Vec::new() };
+        let mut outline = Outline { steps, ..Outline::default() };
         if entries.iter().any(is_metadata) {
             outline.left_out.push("metadata (not per step)".into());
         }
@@ -68,6 +85,18 @@ impl FlatSource {
                     let row_shape: Vec<usize> = shape[1..].iter().map(|&s| s as usize).collect();
                     let field = Field::new(key.map_or(name.clone(), rename), dtype, &row_shape);
                     field.check()?;
+                    check_array_count(outline.fields.len() + 1)?;
+                    let chunk_bytes = reader.chunk_bytes();
+                    if chunk_bytes > MAX_SOURCE_CHUNK_BYTES {
+                        bail!(
+                            InvalidInput,
+                            "{name:?} has chunks of {chunk_bytes} bytes; the limit is \
+                             {MAX_SOURCE_CHUNK_BYTES}"
+                        );
+                    }
+                    outline.chunk_bytes = outline.chunk_bytes.max(chunk_bytes as usize);
+                    outline.step_bytes +=
+                        field.width().unwrap_or(reader.string_bytes().max(STRING_BYTES));
                     outline.fields.push(field);
                     readers.push((name, reader));
                 }
@@ -105,9 +134,9 @@ impl Source for FlatSource {
 
     fn read(&mut self, start: u64, count: usize) -> Result<Vec<Array>> {
         let read = |((name, reader), field): (&mut (String, Box<dyn RowReader>), &Field)| {
-            let mut array = Array::zeroed_rows(field.dtype, count, &field.shape);
-            let end = start + count as u64;
-            reader.read(start, &mut array).at(|| format!("{name:?}, rows {start} to {end}"))?;
+            let place = || format!("{name:?}, rows {start} to {}", start + count as u64);
+            let mut array = Array::try_zeroed_rows(field.dtype, count, &field.shape).at(place)?;
+            reader.read(start, &mut array).at(place)?;
             Ok(array)
         };
         let arrays: Vec<_> =

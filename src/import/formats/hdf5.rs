@@ -8,12 +8,13 @@ use std::path::Path;
 use bytemuck::cast_slice_mut;
 use parking_lot::Mutex;
 use rayon::prelude::*;
-use rust_hdf5::{DatatypeMessage, H5Dataset, H5File, Hdf5Error};
+use rust_hdf5::{Complex64, DatatypeMessage, H5Dataset, H5File, Hdf5Error};
 
 use super::d4rl::{Entry, FlatSource, RowReader};
-use crate::data::{Array, DType};
-use crate::error::{Context, Error, Result};
+use crate::data::{Array, DType, memory};
+use crate::error::{Context, Error, Result, bail};
 use crate::import::source::{self, Format, Source};
+use crate::limits::{MAX_VALUE_BYTES, check_source_arrays};
 
 const SIGNATURE: &[u8] = b"\x89HDF\r\n\x1a\n";
 /// About how much one parallel task decodes.
@@ -42,17 +43,50 @@ impl Format for D4rlHdf5 {
     }
 
     fn open(&self, path: &Path, buffer_bytes: usize) -> Result<Box<dyn Source>> {
-        let file = H5File::options().no_locking().open(path).map_err(unreadable)?;
-        let entry = |name: String| {
-            let dataset = file.dataset(&name).map_err(unreadable).at(|| format!("{name:?}"))?;
-            let shape = dataset.shape().map_err(unreadable)?;
-            // Observations and next observations are the two large arrays.
-            let rows = reader(dataset, &shape, buffer_bytes / 2);
-            Ok(Entry { name, shape, rows })
-        };
-        let entries = file.dataset_names().map_err(unreadable)?.into_iter().map(entry);
-        Ok(Box::new(FlatSource::new(entries.collect::<Result<_>>()?)?))
+        source::contain(
+            "HDF5",
+            || Ok(Box::new(FlatSource::new(entries(path, buffer_bytes)?)?) as _),
+        )
     }
+}
+
+fn entries(path: &Path, buffer_bytes: usize) -> Result<Vec<Entry>> {
+    let file = H5File::options().no_locking().open(path).map_err(unreadable)?;
+    let names = file.dataset_names().map_err(unreadable)?;
+    check_source_arrays(names.len())?;
+    let open = |name: String| {
+        let dataset = file.dataset(&name).map_err(unreadable).at(|| format!("{name:?}"))?;
+        Ok((name, dataset.shape().map_err(unreadable)?, dataset))
+    };
+    let datasets = names.into_iter().map(open).collect::<Result<Vec<_>>>()?;
+
+    // Observations and next observations are the two large arrays. If there are more, each gets less.
+    let band_bytes = |(_, shape, dataset): &(String, Vec<u64>, H5Dataset)| {
+        let rows = dataset.chunk_dims().and_then(|chunk| chunk.first().copied()).unwrap_or(0);
+        rows.saturating_mul(bytes_of(dataset, shape.get(1..).unwrap_or_default())) as usize
+    };
+    let bands: Vec<usize> = datasets.iter().map(band_bytes).collect();
+    let mut share = buffer_bytes / 2;
+    while bands.iter().map(|&band| band.min(share) as u128).sum::<u128>()
+        > 3 * buffer_bytes as u128 / 2
+    {
+        share /= 2;
+    }
+    let entry = |(name, shape, dataset): (String, Vec<u64>, _)| Entry {
+        name,
+        rows: reader(dataset, &shape, share),
+        shape,
+    };
+    Ok(datasets.into_iter().map(entry).collect())
+}
+
+fn bytes_of(dataset: &H5Dataset, shape: &[u64]) -> u64 {
+    shape.iter().copied().fold(dataset.element_size() as u64, u64::saturating_mul)
+}
+
+/// The library decodes a whole chunk to read any part of it.
+fn chunk_bytes(dataset: &H5Dataset) -> u64 {
+    dataset.chunk_dims().map_or(0, |chunk| bytes_of(dataset, &chunk))
 }
 
 fn unreadable(cause: Hdf5Error) -> Error {
@@ -87,8 +121,15 @@ fn reader(
     let unsupported = || format!("of the type {datatype}, which cannot be stored");
     let dtype = dtype(&datatype).ok_or_else(unsupported)?;
     let Some(element_bytes) = dtype.size() else {
+        let width = match datatype {
+            DatatypeMessage::FixedString { size, .. } => size as usize,
+            _ => 0,
+        };
         return match shape.len() {
-            0 | 1 => Ok((dtype, Box::new(TextReader(dataset)))),
+            0 | 1 if width > MAX_VALUE_BYTES => {
+                Err(format!("of texts of {width} bytes, over the limit of {MAX_VALUE_BYTES}"))
+            }
+            0 | 1 => Ok((dtype, Box::new(TextReader { dataset, width }))),
             _ => Err("several texts a step, which cannot be stored".into()),
         };
     };
@@ -108,14 +149,47 @@ fn reader(
     Ok((dtype, Box::new(TensorReader { tensor, ahead: Vec::new(), ahead_rows: 0..0 })))
 }
 
-struct TextReader(H5Dataset);
+struct TextReader {
+    dataset: H5Dataset,
+    /// 0 for texts of any length.
+    width: usize,
+}
+
+impl TextReader {
+    /// Checks the lengths that texts claim. Any number of rows may point at one long text.
+    fn check_lengths(&self, start: u64, rows: usize) -> Result<()> {
+        // The library's only type of the size of such a pointer, whose first 32 bits are the length.
+        if self.width > 0 || self.dataset.element_size() != size_of::<Complex64>() {
+            return Ok(());
+        }
+        let pointers = self.dataset.read_slice::<Complex64>(&[start], &[rows as u64]);
+        let pointers = pointers.map_err(unreadable)?;
+        let lengths = pointers.iter().map(|pointer| pointer.re.to_bits() as u32 as usize);
+        if let Some(length) = lengths.clone().find(|&length| length > MAX_VALUE_BYTES) {
+            bail!(InvalidInput, "a text has {length} bytes; the limit is {MAX_VALUE_BYTES}");
+        }
+        // The library holds them as they are stored, as bytes and as text.
+        memory::check(3 * lengths.sum::<usize>())
+    }
+}
 
 impl RowReader for TextReader {
     fn read(&mut self, start: u64, out: &mut Array) -> Result<()> {
-        let texts = self.0.read_strings_slice(&[start], &[out.shape()[0] as u64]);
-        let texts = texts.map_err(unreadable)?.into_iter().take(out.shape()[0]);
-        texts.enumerate().for_each(|(row, text)| out.set_row(row, text.as_bytes()));
+        let rows = out.shape()[0];
+        let texts = source::contain("HDF5", || {
+            self.check_lengths(start, rows)?;
+            self.dataset.read_strings_slice(&[start], &[rows as u64]).map_err(unreadable)
+        })?;
+        (0..rows).zip(texts).for_each(|(row, text)| out.set_row(row, text.as_bytes()));
         Ok(())
+    }
+
+    fn string_bytes(&self) -> usize {
+        self.width
+    }
+
+    fn chunk_bytes(&self) -> u64 {
+        chunk_bytes(&self.dataset)
     }
 }
 
@@ -151,7 +225,8 @@ impl Tensor {
             let first = strip * self.chunk_columns;
             let end = columns.min(first + self.chunk_columns);
             let within_row = first as usize * column_bytes..end as usize * column_bytes;
-            let mut strip = Array::zeroed(DType::U8, &[rows.clone().count(), within_row.len()]);
+            let mut strip =
+                Array::try_zeroed_rows(DType::U8, rows.clone().count(), &[within_row.len()])?;
             self.read_box(rows.clone(), first..end, strip.bytes_mut())?;
             let parts = strip.as_bytes().chunks_exact(within_row.len());
             for (row, part) in out.lock().chunks_exact_mut(self.row_bytes).zip(parts) {
@@ -167,13 +242,13 @@ impl Tensor {
         for (axis, range) in [rows, columns].into_iter().enumerate().take(self.shape.len()) {
             (starts[axis], counts[axis]) = (range.start, range.end - range.start);
         }
-        match self.element_bytes {
+        let mut read = || match self.element_bytes {
             1 => self.dataset.read_slice_into::<u8>(out, &starts, &counts),
             2 => self.dataset.read_slice_into::<u16>(cast_slice_mut(out), &starts, &counts),
             4 => self.dataset.read_slice_into::<u32>(cast_slice_mut(out), &starts, &counts),
             _ => self.dataset.read_slice_into::<u64>(cast_slice_mut(out), &starts, &counts),
-        }
-        .map_err(unreadable)
+        };
+        source::contain("HDF5", || read().map_err(unreadable))
     }
 }
 
@@ -200,6 +275,10 @@ impl TensorReader {
 }
 
 impl RowReader for TensorReader {
+    fn chunk_bytes(&self) -> u64 {
+        chunk_bytes(&self.tensor.dataset)
+    }
+
     fn read(&mut self, mut start: u64, out: &mut Array) -> Result<()> {
         let end = start + out.shape()[0] as u64;
         let out = self.copy_ahead(&mut start, out.bytes_mut());
@@ -210,7 +289,10 @@ impl RowReader for TensorReader {
         let mut last_band = start.max(end / band * band);
         self.ahead_rows = last_band..end.next_multiple_of(band).min(self.tensor.shape[0]);
         let ahead_bytes = (self.ahead_rows.end - last_band) as usize * row_bytes;
-        self.ahead.resize(ahead_bytes.div_ceil(8), 0);
+        if size_of_val(&self.ahead[..]) < ahead_bytes {
+            self.ahead = Vec::new();
+            self.ahead = memory::zeroed(ahead_bytes.div_ceil(8))?;
+        }
         let (whole_bands, rest) = out.split_at_mut((last_band - start) as usize * row_bytes);
         let ahead = &mut cast_slice_mut(&mut self.ahead)[..ahead_bytes];
         let tensor = &self.tensor;

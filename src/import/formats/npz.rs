@@ -10,12 +10,14 @@ use npyz::{Endianness, NpyHeader, Order, TypeChar};
 use zip::{CompressionMethod, ZipArchive};
 
 use super::d4rl::{Entry, FlatSource, RowReader};
-use crate::data::{Array, DType};
+use crate::data::{Array, DType, memory};
 use crate::error::{Context, Error, Result, bail, error};
 use crate::import::source::{self, Format, Source};
-use crate::limits::MAX_VALUE_BYTES;
+use crate::limits::{MAX_VALUE_BYTES, check_source_arrays};
 
 const MAX_HEADER_BYTES: u32 = 1 << 16;
+/// Deflate cannot do better.
+const MAX_INFLATION: u64 = 1032;
 
 pub(super) struct FlatNpz;
 
@@ -30,7 +32,8 @@ impl Format for FlatNpz {
 
     fn open(&self, path: &Path, _: usize) -> Result<Box<dyn Source>> {
         let mut archive = ZipArchive::new(BufReader::new(File::open(path)?)).map_err(unreadable)?;
-        let mut entries = Vec::new();
+        check_source_arrays(archive.len())?;
+        let (mut entries, file_bytes) = (Vec::new(), path.metadata()?.len());
         for index in 0..archive.len() {
             let file = archive.by_index_raw(index).map_err(unreadable)?;
             let name = file.name().map_err(unreadable)?;
@@ -43,11 +46,15 @@ impl Format for FlatNpz {
                 CompressionMethod::Deflated if !file.encrypted() => true,
                 _ => bail!(InvalidInput, "{name:?} is encrypted, or compressed as NumPy does not"),
             };
+            // The directory's sizes are only claims too.
+            let stored_bytes = file.compressed_size().min(file_bytes);
+            let most_bytes =
+                stored_bytes.saturating_mul(if is_deflated { MAX_INFLATION } else { 1 });
             let member = Member {
                 path: path.into(),
                 offset: file.data_start().unwrap_or(0),
-                stored_bytes: file.compressed_size(),
-                bytes: file.size(),
+                stored_bytes,
+                bytes: file.size().min(most_bytes),
                 crc: file.crc32(),
                 is_deflated,
             };
@@ -76,7 +83,7 @@ type Stream = CrcReader<Box<dyn Read + Send>>;
 
 impl Member {
     /// The array's header, and a stream that is at its first element.
-    fn open(&self) -> Result<(NpyHeader, Stream)> {
+    fn open(&self) -> Result<(Vec<u8>, Stream)> {
         let mut file = File::open(&self.path)?;
         file.seek(SeekFrom::Start(self.offset))?;
         let stored = BufReader::with_capacity(64 << 10, file.take(self.stored_bytes));
@@ -84,14 +91,19 @@ impl Member {
             true => Box::new(DeflateDecoder::new(stored)),
             false => Box::new(stored),
         });
-        // The library would allocate whatever length the header claims.
         let mut start = [0; 12];
         stream.read_exact(&mut start).map_err(unreadable)?;
-        if start[6] > 1 && bytemuck::pod_read_unaligned::<u32>(&start[8..]) > MAX_HEADER_BYTES {
+        let (prefix_bytes, text_bytes) = match start {
+            [.., 0 | 1, _, low, high, _, _] => (10, u16::from_le_bytes([low, high]).into()),
+            [.., a, b, c, d] => (12, u32::from_le_bytes([a, b, c, d])),
+        };
+        if text_bytes > MAX_HEADER_BYTES {
             bail!(InvalidInput, "its header is over the limit of {MAX_HEADER_BYTES} bytes");
         }
-        let header = NpyHeader::from_reader(start.as_slice().chain(&mut stream));
-        Ok((header.map_err(unreadable)?, stream))
+        let mut header = start.to_vec();
+        header.resize((prefix_bytes + text_bytes as usize).max(start.len()), 0);
+        stream.read_exact(&mut header[start.len()..]).map_err(unreadable)?;
+        Ok((header, stream))
     }
 
     /// Checks a stream whose last element has been read.
@@ -104,8 +116,20 @@ impl Member {
     }
 }
 
+/// A plain array's header opens brackets for its dictionary, its shape and a time's unit at most.
+fn is_plain(header: &[u8]) -> bool {
+    let text = header.get(if header[6] > 1 { 12 } else { 10 }..).unwrap_or_default();
+    text.iter().filter(|byte| b"([{".contains(byte)).count() <= 3
+}
+
 fn entry(name: &str, member: Member) -> Result<Entry> {
     let (header, _) = member.open()?;
+    // The parser's time is exponential in the depth of the brackets.
+    if !is_plain(&header) {
+        let rows = Err("a structured array, which cannot be stored".into());
+        return Ok(Entry { name: name.into(), shape: Vec::new(), rows });
+    }
+    let header = source::contain("NPZ", || NpyHeader::from_reader(&*header).map_err(unreadable))?;
     let shape = header.shape().to_vec();
     let entry = |rows| Ok(Entry { name: name.into(), shape: shape.clone(), rows });
     if header.uses_pickled_array() {
@@ -144,7 +168,7 @@ fn entry(name: &str, member: Member) -> Result<Entry> {
         (Endianness::Big, _) => dtype.size().unwrap_or(1),
         _ => 1,
     };
-    let is_fortran = header.order() == Order::Fortran && shape.len() > 1;
+    let is_fortran = header.order() == Order::Fortran && shape.len() > 1 && claimed != Some(0);
     let reader = NpyReader {
         member,
         shape: shape.clone(),
@@ -177,7 +201,7 @@ impl NpyReader {
         let (_, mut stream) = self.member.open()?;
         if self.is_fortran {
             let mut file = tempfile::tempfile()?;
-            io::copy(&mut stream, &mut file).map_err(unreadable)?;
+            io::copy(&mut (&mut stream).take(self.member.bytes), &mut file).map_err(unreadable)?;
             return self.member.finish(&mut stream).map(|()| Input::Columns(file));
         }
         let skipped = start * self.shape[1..].iter().product::<u64>() * self.element_bytes as u64;
@@ -217,13 +241,17 @@ impl NpyReader {
 }
 
 impl RowReader for NpyReader {
+    fn string_bytes(&self) -> usize {
+        self.element_bytes
+    }
+
     fn read(&mut self, start: u64, out: &mut Array) -> Result<()> {
         let mut input = self.input.take().map_or_else(|| self.open(start), Ok)?;
         let rows = out.shape()[0];
         if out.dtype().size().is_some() {
             self.read_raw(&mut input, start, out.bytes_mut())?;
         } else {
-            let mut padded = vec![0; self.element_bytes];
+            let mut padded = memory::zeroed(self.element_bytes)?;
             for row in 0..rows {
                 self.read_raw(&mut input, start, &mut padded)?;
                 out.set_row(row, &unpad(&padded, out.dtype())?);
