@@ -21,6 +21,10 @@ class SampleTimeoutError(Error, TimeoutError):
     """No step that fits the sampler arrived in time."""
 
 
+class OutOfMemoryError(Error, MemoryError):
+    """The call needs more memory than the process can get. Nothing was changed."""
+
+
 class ClosedError(Error, ValueError):
     """The database has been closed, or was opened before this process was forked."""
 

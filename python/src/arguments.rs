@@ -2,14 +2,22 @@
 
 use std::time::Duration;
 
-use numpy::{PyArrayDescrMethods, PyArrayDyn, PyArrayMethods, PyUntypedArrayMethods};
+use numpy::{
+    PyArrayDescrMethods, PyArrayDyn, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods,
+};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyFloat, PyString};
+use pyo3::types::{PyBytes, PyFloat, PyInt, PyString};
+use replaydb::limits;
 
-use crate::errors::{at, invalid};
-use crate::input::to_array;
+use crate::errors::{at, invalid, to_python};
+use crate::input::{Nested, to_array, widen_bfloat16};
 
 pub type Object<'py> = Bound<'py, PyAny>;
+
+/// How many times a list of numbers may be in memory during a call.
+const COPIES: usize = 4;
+/// So many numbers cost nothing to copy.
+const FEW: usize = 1 << 16;
 
 /// A count. `1e6` is accepted, since that is how buffer sizes are usually written.
 pub fn whole<T: TryFrom<i128>>(name: &str, value: &Object<'_>) -> PyResult<T> {
@@ -62,11 +70,20 @@ pub fn choice<T: Copy>(name: &str, given: &str, choices: &[(&str, T)]) -> PyResu
 /// Any iterable of names, or a single one.
 pub fn names(name: &str, value: Option<&Object<'_>>) -> PyResult<Option<Vec<String>>> {
     let Some(value) = value else { return Ok(None) };
-    if value.is_instance_of::<PyString>() {
-        return Ok(Some(vec![value.extract()?]));
-    }
-    let collect = || value.try_iter()?.map(|item| item?.extract()).collect::<PyResult<_>>();
+    let collect = || {
+        if value.is_instance_of::<PyString>() {
+            return Ok(vec![field_name(value)?]);
+        }
+        let items = value.try_iter()?.take(limits::MAX_ARRAYS + 1);
+        let names = items.map(|item| field_name(&item?)).collect::<PyResult<Vec<_>>>()?;
+        limits::check_array_count(names.len()).map(|()| names).map_err(to_python)
+    };
     collect().map(Some).map_err(|cause| at(value.py(), name, cause))
+}
+
+pub fn field_name(value: &Object<'_>) -> PyResult<String> {
+    let name: &str = value.extract()?;
+    limits::check_array_name(name).map(|()| name.into()).map_err(to_python)
 }
 
 /// Anything with the buffer protocol. `bytes` is not copied.
@@ -75,7 +92,7 @@ pub fn bytes<'py>(name: &str, value: &Object<'py>) -> PyResult<Bound<'py, PyByte
         return Ok(bytes.clone());
     }
     let view = pyo3::types::PyMemoryView::from(value).map_err(|e| at(value.py(), name, e))?;
-    Ok(view.call_method0("tobytes")?.cast_into()?)
+    Ok(view.call_method0("tobytes").map_err(|e| at(value.py(), name, e))?.cast_into()?)
 }
 
 /// The elements of anything like an array, in row-major order.
@@ -85,8 +102,22 @@ pub struct Numbers<T> {
 }
 
 /// `kinds` are the NumPy kinds that may be cast to `T`.
-fn numbers<T: numpy::Element + Copy>(value: &Object<'_>, kinds: &str) -> PyResult<Numbers<T>> {
+fn numbers<T: numpy::Element + Copy>(
+    value: &Object<'_>,
+    kinds: &str,
+    most: usize,
+) -> PyResult<Numbers<T>> {
+    let check = |count: usize| {
+        check_count(count, most)?;
+        limits::check_memory(COPIES * count * size_of::<T>()).map_err(to_python)
+    };
+    let Nested { leaf, sides } = Nested::of(value)?;
+    if !sides.is_empty() {
+        let inner = leaf.cast::<PyUntypedArray>().map_or(1, |leaf| leaf.len().max(1));
+        check(sides.into_iter().fold(inner, usize::saturating_mul))?;
+    }
     let array = to_array(value)?.array;
+    check(array.len())?;
     let (py, shape) = (value.py(), array.shape().to_vec());
     if !kinds.as_bytes().contains(&array.dtype().kind()) && !array.is_empty() {
         return Err(invalid(format!("they cannot be {}", array.dtype())));
@@ -98,8 +129,21 @@ fn numbers<T: numpy::Element + Copy>(value: &Object<'_>, kinds: &str) -> PyResul
     Ok(Numbers { values: typed.to_vec()?, shape })
 }
 
+fn check_count(count: usize, most: usize) -> PyResult<()> {
+    if count > most {
+        return Err(invalid(format!("there are {count}, over the limit of {most} for this call")));
+    }
+    Ok(())
+}
+
+/// Of steps to update.
 pub fn ids(value: &Object<'_>) -> PyResult<Numbers<u64>> {
-    let ids = numbers::<u64>(value, "ui").map_err(|cause| at(value.py(), "ids", cause))?;
+    ids_up_to(value, limits::MAX_LIVE_STEPS)
+}
+
+pub fn ids_up_to(value: &Object<'_>, most: u64) -> PyResult<Numbers<u64>> {
+    let ids =
+        numbers::<u64>(value, "ui", most as usize).map_err(|cause| at(value.py(), "ids", cause))?;
     match ids.values.iter().position(|id| id.cast_signed() < 0) {
         Some(position) => Err(invalid(format!("the id at position {position} is negative"))),
         None => Ok(ids),
@@ -114,30 +158,51 @@ pub fn plain_scalar<'py>(value: &Object<'py>) -> PyResult<Object<'py>> {
 /// Any iterable of ids, or of the entries of `Table.episodes`.
 pub fn episodes(value: &Object<'_>) -> PyResult<Vec<u64>> {
     let id = |item: Object<'_>| {
+        if item.is_exact_instance_of::<PyInt>() {
+            return whole("an id", &item);
+        }
         let item = plain_scalar(&item)?;
         if item.is_instance_of::<pyo3::types::PyBool>() {
             return Err(invalid("they are ids, not a mask"));
         }
         whole("an id", &item.getattr_opt("id")?.unwrap_or(item))
     };
-    let collect = || value.try_iter()?.map(|item| id(item?)).collect::<PyResult<_>>();
+    let collect = || {
+        check_count(value.len().unwrap_or(0), limits::MAX_CHOSEN_EPISODES)?;
+        let mut ids = Vec::new();
+        for item in value.try_iter()? {
+            // An iterator may never end.
+            if ids.len() == ids.capacity() {
+                check_count(ids.len() + 1, limits::MAX_CHOSEN_EPISODES)?;
+                limits::check_memory(COPIES * size_of_val(&ids[..])).map_err(to_python)?;
+                value.py().check_signals()?;
+            }
+            ids.push(id(item?)?);
+        }
+        limits::check_memory(COPIES * size_of_val(&ids[..])).map(|()| ids).map_err(to_python)
+    };
     collect().map_err(|cause| at(value.py(), "episodes", cause))
 }
 
-pub fn floats<T: numpy::Element + Copy>(name: &str, value: &Object<'_>) -> PyResult<Numbers<T>> {
-    let convert = || numbers(&crate::input::widen_bfloat16(value)?, "fuib");
+/// `count` are expected. The library says so of a few too many, but more are not even copied.
+pub fn floats<T: numpy::Element + Copy>(
+    name: &str,
+    value: &Object<'_>,
+    count: usize,
+) -> PyResult<Numbers<T>> {
+    let convert = || numbers(&widen_bfloat16(value)?, "fuib", count.max(FEW));
     convert().map_err(|cause| at(value.py(), name, cause))
 }
 
 /// A single number stands for `count` of them.
 pub fn priorities(value: &Object<'_>, count: usize) -> PyResult<Vec<f32>> {
-    let given = floats("priorities", value)?;
+    let given = floats("priorities", value, count)?;
     Ok(if given.shape.is_empty() { given.values.repeat(count) } else { given.values })
 }
 
 /// Integers are refused, since they could be meant as indexes.
-pub fn mask(value: &Object<'_>) -> PyResult<Vec<bool>> {
-    let flags =
-        numbers::<u8>(value, "b").map_err(|cause| at(value.py(), "where takes bools", cause))?;
+pub fn mask(value: &Object<'_>, rows: usize) -> PyResult<Vec<bool>> {
+    let flags = numbers::<u8>(value, "b", rows.max(FEW))
+        .map_err(|cause| at(value.py(), "where takes bools", cause))?;
     Ok(flags.values.into_iter().map(|flag| flag != 0).collect())
 }

@@ -7,10 +7,10 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyDict, PyString, PyTuple, PyType};
-use replaydb::{Array, Batch, DType, Element};
+use replaydb::{Array, Batch, DType, Element, limits};
 
 use crate::arguments::Object;
-use crate::errors::{invalid, to_python};
+use crate::errors::{at, invalid, to_python};
 
 /// Makes a `replaydb.Batch`. What is not set here has its default in the class.
 pub fn to_batch(py: Python<'_>, mut batch: Batch) -> PyResult<Object<'_>> {
@@ -76,7 +76,14 @@ fn to_numpy(py: Python<'_>, array: Array) -> PyResult<Object<'_>> {
             let numbers = array.into_vec::<bf16>().map_err(to_python)?;
             shaped(py, half::vec::HalfFloatVecExt::reinterpret_into(numbers), &shape)
         }
-        DType::Bytes => objects(py, &array, |item| Ok(PyBytes::new(py, item).into_any())),
+        DType::Bytes => objects(py, &array, |item| {
+            let fill = |bytes: &mut [u8]| {
+                bytes.copy_from_slice(item);
+                Ok(())
+            };
+            // Unlike `new`, it does not panic if memory runs out.
+            Ok(PyBytes::new_with(py, item.len(), fill)?.into_any())
+        }),
         DType::Text => objects(py, &array, |item| Ok(PyString::from_bytes(py, item)?.into_any())),
         other => Err(invalid(format!("{other} has no NumPy form"))),
     }
@@ -92,8 +99,19 @@ fn objects<'py>(
     array: &Array,
     convert: impl Fn(&[u8]) -> PyResult<Object<'py>>,
 ) -> PyResult<Object<'py>> {
-    let items = array.items().iter().map(|item| convert(item).map(Bound::unbind));
-    shaped(py, items.collect::<PyResult<_>>()?, array.shape())
+    limits::check_memory(array.items().len() * size_of::<Object>()).map_err(to_python)?;
+    let mut items = Vec::with_capacity(array.items().len());
+    for item in array.items() {
+        match convert(item) {
+            Ok(item) => items.push(item.unbind()),
+            Err(cause) => {
+                // The message needs memory too.
+                drop(items);
+                return Err(at(py, "the batch's strings", cause));
+            }
+        }
+    }
+    shaped(py, items, array.shape())
 }
 
 pub fn shaped<'py, T: numpy::Element>(

@@ -33,6 +33,7 @@ pub fn to_python(error: Error) -> PyErr {
         ErrorKind::Closed => "ClosedError",
         ErrorKind::NothingToSample => "NothingToSampleError",
         ErrorKind::TimedOut => "SampleTimeoutError",
+        ErrorKind::OutOfMemory => "OutOfMemoryError",
         _ => "Error",
     };
     raise(class, error)
@@ -48,6 +49,11 @@ pub fn invalid(message: impl Display) -> PyErr {
 pub fn at(py: Python<'_>, place: impl Display, cause: PyErr) -> PyErr {
     if !cause.is_instance_of::<pyo3::exceptions::PyException>(py) {
         return cause;
+    }
+    if cause.is_instance_of::<pyo3::exceptions::PyMemoryError>(py) {
+        let text = Some(cause.value(py).to_string()).filter(|text| !text.is_empty());
+        let text = text.as_deref().unwrap_or("there is not enough memory");
+        return raise("OutOfMemoryError", format!("{place}: {text}"));
     }
     invalid(format!("{place}: {}", cause.value(py)))
 }

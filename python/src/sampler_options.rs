@@ -75,18 +75,15 @@ pub fn parse(name: Option<&str>, keywords: Option<&Bound<'_, PyDict>>) -> PyResu
     let episodes = given.take("episodes")?.as_ref().map(arguments::episodes).transpose()?;
     options = set(options, episodes, SamplerOptions::episodes);
     if let Some(windows) = given.take("windows")? {
+        // One more than the limit is enough for the library to refuse them.
+        let mut room = SamplerOptions::MAX_OFFSETS + 1;
         for (name, offsets) in entries("windows", &windows)? {
-            // One more than the limit is enough for the library to refuse it.
-            let read = || {
-                offsets
-                    .try_iter()?
-                    .take(SamplerOptions::MAX_OFFSETS + 1)
-                    .map(|offset| offset?.extract())
-                    .collect()
-            };
+            let read = || offsets.try_iter()?.take(room).map(|offset| offset?.extract()).collect();
             let list: PyResult<Vec<i64>> = read();
             let place = format_args!("the window {name:?} must be a list of whole offsets");
-            options = options.window(&name, list.map_err(|cause| at(windows.py(), place, cause))?);
+            let list = list.map_err(|cause| at(windows.py(), place, cause))?;
+            room -= list.len();
+            options = options.window(&name, list);
         }
     }
     options = set(options, hindsight(&given)?, SamplerOptions::hindsight);
@@ -120,11 +117,12 @@ fn hindsight(given: &Keywords<'_>) -> PyResult<Option<Hindsight>> {
     let (compute, reached) = (compute.unbind(), format!("next_{achieved}"));
     Ok(Some(hindsight.reward(move |rows| {
         let rewards = Python::attach(|py| {
-            let rows = to_batch(py, rows)?;
+            let (count, rows) = (rows.len(), to_batch(py, rows)?);
             let arguments = (rows.get_item(&reached)?, rows.get_item(&desired)?, rows);
             arguments::floats(
                 "the rewards from compute_reward",
                 &compute.bind(py).call1(arguments)?,
+                count,
             )
         });
         Ok(rewards?.values)

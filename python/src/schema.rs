@@ -4,9 +4,9 @@ use numpy::PyArrayDescr;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyMapping, PyString, PyTuple};
-use replaydb::{Attribute, Attributes, DType, Field, Schema};
+use replaydb::{Attribute, Attributes, DType, Field, Schema, limits};
 
-use crate::arguments::{Object, plain_scalar, whole};
+use crate::arguments::{Object, field_name, plain_scalar, whole};
 use crate::errors::{at, invalid, to_python};
 use crate::input::dtype_of;
 
@@ -15,8 +15,17 @@ pub fn record<'py>(py: Python<'py>, class: &str) -> PyResult<Object<'py>> {
     py.import("replaydb._records")?.getattr(class)
 }
 
+/// A mapping from fields' names.
 pub fn entries<'py>(name: &str, mapping: &Object<'py>) -> PyResult<Vec<(String, Object<'py>)>> {
-    let items = || mapping.cast::<PyMapping>()?.items()?.extract();
+    let items = || {
+        let mapping = mapping.cast::<PyMapping>()?;
+        limits::check_array_count(mapping.len()?).map_err(to_python)?;
+        let items: Vec<(Object, Object)> = mapping.items()?.extract()?;
+        items
+            .into_iter()
+            .map(|(key, value)| Ok((field_name(&key)?, value)))
+            .collect::<PyResult<_>>()
+    };
     items()
         .map_err(|cause| at(mapping.py(), format_args!("{name} must map names to values"), cause))
 }
@@ -40,8 +49,12 @@ fn dtype_and_shape(given: &Object<'_>) -> PyResult<(DType, Vec<usize>)> {
     } else {
         return Ok((dtype_from(given)?, Vec::new()));
     };
-    let sides = shape.try_iter()?.map(|side| whole("a side", &side?));
-    Ok((dtype_from(&dtype)?, sides.collect::<PyResult<_>>()?))
+    let sides = shape.try_iter()?.take(limits::MAX_RANK + 1).map(|side| whole("a side", &side?));
+    let sides = sides.collect::<PyResult<Vec<_>>>()?;
+    if sides.len() > limits::MAX_RANK {
+        return Err(invalid(format!("it has over {} axes, which is the limit", limits::MAX_RANK)));
+    }
+    Ok((dtype_from(&dtype)?, sides))
 }
 
 fn dtype_from(given: &Object<'_>) -> PyResult<DType> {
@@ -65,15 +78,26 @@ pub fn to_fields<'py>(py: Python<'py>, schema: &Schema) -> PyResult<Bound<'py, P
 }
 
 pub fn attributes_from(mapping: &Object<'_>) -> PyResult<Attributes> {
-    let entry = |(name, value): (String, Object)| match attribute_from(&value) {
-        Ok(attribute) => Ok((name, attribute)),
-        Err(cause) => Err(at(value.py(), format_args!("attribute {name:?}"), cause)),
-    };
-    entries("attributes", mapping)?.into_iter().map(entry).collect()
+    let misfit = |cause| at(mapping.py(), "attributes must map names to values", cause);
+    let (mut attributes, mut bytes) = (Attributes::new(), 0);
+    let mapping = mapping.cast::<PyMapping>().map_err(|cause| misfit(cause.into()))?;
+    for key in mapping.try_iter()? {
+        let key = key?;
+        let name: &str = key.extract().map_err(misfit)?;
+        let in_attribute = |cause| at(key.py(), format_args!("attribute {name:?}"), cause);
+        let value = plain_scalar(&mapping.get_item(&key)?).map_err(in_attribute)?;
+        // No more than they will take, and counted before they are copied.
+        bytes += size_of::<u64>() + name.len() + value.len().unwrap_or(0);
+        if bytes > limits::MAX_ATTRIBUTE_BYTES {
+            let limit = limits::MAX_ATTRIBUTE_BYTES;
+            return Err(invalid(format!("attributes take over {limit} bytes, which is the limit")));
+        }
+        attributes.insert(name.into(), attribute_from(&value).map_err(in_attribute)?);
+    }
+    Ok(attributes)
 }
 
-fn attribute_from(given: &Object<'_>) -> PyResult<Attribute> {
-    let value = &plain_scalar(given)?;
+fn attribute_from(value: &Object<'_>) -> PyResult<Attribute> {
     Ok(if value.is_instance_of::<PyBool>() {
         Attribute::Bool(value.extract()?)
     } else if value.is_instance_of::<PyInt>() {

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use replaydb::{Autoreset, EndReason, EpisodeInfo, Import, Step, Steps, Value};
+use replaydb::{Autoreset, EndReason, EpisodeInfo, Import, Step, Steps, Value, limits};
 
 use crate::arguments::{self, Object, Stream, choice, optional_whole, whole};
 use crate::batch::to_batch;
 use crate::database::Database;
 use crate::errors::{call, invalid};
-use crate::input::Fields;
+use crate::input::{Fields, Leading};
 use crate::sampler::Sampler;
 use crate::schema::{attributes_from, record, to_attributes, to_fields};
 use crate::{import, sampler_options};
@@ -79,7 +79,7 @@ impl Table {
     #[pyo3(signature = (step, *, priority = None, stream = Stream(0)),
         text_signature = "($self, step, *, priority=None, stream=0)")]
     fn add(&self, step: &Object<'_>, priority: Option<f32>, stream: Stream) -> PyResult<u64> {
-        let fields = Fields::new(step, 0)?;
+        let fields = Fields::new(step, &self.inner, Leading::Shape(&[]))?;
         let mut all = fields.values().fold(Step::new(), |all, (name, value)| all.with(name, value));
         if let Some(priority) = priority {
             all = all.priority(priority);
@@ -96,7 +96,10 @@ impl Table {
         priorities: Option<&Object<'_>>,
         stream: Stream,
     ) -> PyResult<Ids<'py>> {
-        write(steps, priorities, stream, self.splits, |steps| self.inner.extend(steps))
+        let fields = Fields::new(steps, &self.inner, Leading::Rows)?;
+        write(steps.py(), &fields, priorities, stream, self.splits, |steps| {
+            self.inner.extend(steps)
+        })
     }
 
     /// Writes one step of a vector environment, and returns the ids of the rows that were stored.
@@ -133,8 +136,9 @@ impl Table {
             ("disabled", Autoreset::Disabled),
         ];
         let mode = choice("autoreset", &mode, &modes)?;
-        let mask = r#where.map(arguments::mask).transpose()?;
-        write(steps, priorities, first_stream, self.splits, |steps| {
+        let fields = Fields::new(steps, &self.inner, Leading::Rows)?;
+        let mask = r#where.map(|mask| arguments::mask(mask, fields.rows())).transpose()?;
+        write(steps.py(), &fields, priorities, first_stream, self.splits, |steps| {
             self.inner.add_vector(steps, mode, mask.as_deref())
         })
     }
@@ -198,7 +202,7 @@ impl Table {
     /// The stored fields of live steps, or only `fields`, with `next_<field>` if writes gave it.
     #[pyo3(signature = (ids, *, fields = None))]
     fn get<'py>(&self, ids: &Object<'py>, fields: Option<&Object<'_>>) -> PyResult<Object<'py>> {
-        let given = arguments::ids(ids)?;
+        let given = arguments::ids_up_to(ids, limits::MAX_BATCH_STEPS)?;
         if given.shape.len() > 1 {
             return Err(invalid(format!("ids must have one axis, not {}", given.shape.len())));
         }
@@ -254,8 +258,8 @@ impl Table {
     /// the later holds.
     fn update(&self, ids: &Object<'_>, values: &Object<'_>) -> PyResult<usize> {
         let given = arguments::ids(ids)?;
-        let fields = Fields::new(values, given.shape.len())?;
-        let all = fields.values().fold(Steps::new(), |all, (name, value)| all.with(name, value));
+        let fields = Fields::new(values, &self.inner, Leading::Shape(&given.shape))?;
+        let all = fields.steps();
         call(ids.py(), || {
             self.inner.update(Value::from(&given.values).with_shape(&given.shape), &all)
         })
@@ -310,23 +314,22 @@ impl Table {
 }
 
 fn write<'py>(
-    steps: &Object<'py>,
+    py: Python<'py>,
+    fields: &Fields<'py>,
     priorities: Option<&Object<'_>>,
     stream: Stream,
     splits: bool,
     store: impl FnOnce(&Steps<'_>) -> replaydb::Result<Range<u64>> + Send,
 ) -> PyResult<Ids<'py>> {
-    let fields = Fields::new(steps, 1)?;
     let priorities =
         priorities.map(|given| arguments::priorities(given, fields.rows())).transpose()?;
-    let mut all = fields.values().fold(Steps::new(), |all, (name, value)| all.with(name, value));
+    let mut all = fields.steps();
     if let Some(priorities) = &priorities {
         all = all.priorities(priorities);
     }
-    let ids: Vec<u64> = call(steps.py(), || {
-        Ok(store(&all.stream(stream.0).split_at_discontinuities(splits))?.collect())
-    })?;
-    Ok(ids.into_pyarray(steps.py()))
+    let ids: Vec<u64> =
+        call(py, || Ok(store(&all.stream(stream.0).split_at_discontinuities(splits))?.collect()))?;
+    Ok(ids.into_pyarray(py))
 }
 
 fn read<'py>(
