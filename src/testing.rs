@@ -10,7 +10,7 @@ use redb::StorageBackend;
 use crate::chunk::Chunk;
 use crate::database::Catalog;
 use crate::error::Result;
-use crate::store::records::{ROOT, RootRecord};
+use crate::store::records::{ROOT, Record, RootRecord};
 use crate::store::{Blob, BlobKey, Extent, Store, Survey};
 
 type Backend = Box<dyn StorageBackend>;
@@ -55,16 +55,18 @@ pub fn unneeded_blobs(path: &Path) -> Result<u64> {
 /// gets the content decompressed.
 pub fn forge_blob(path: &Path, position: usize, edit: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
     let store = Store::open_writer(path)?;
-    let root: RootRecord = store.snapshot()?.record(ROOT)?;
+    let mut root: RootRecord = store.snapshot()?.record(ROOT)?;
     let keys: Vec<BlobKey> = [ROOT].into_iter().chain(root.held.keys()).collect();
     let key = keys[position % keys.len()];
-    let blob = store.snapshot()?.blob(key)?;
-    let (encoding, mut content) = match zstd::decode_all(&*blob.content) {
-        Ok(content) => (blob.encoding & !1, content),
-        Err(_) => (blob.encoding, blob.content.to_vec()),
-    };
-    edit(&mut content);
+    let stored = store.snapshot()?.blob(key)?;
     store.write(|transaction| {
+        transaction.put_root(&mut root)?;
+        let blob = if key == ROOT { root.to_blob(ROOT)? } else { stored };
+        let (encoding, mut content) = match zstd::decode_all(&*blob.content) {
+            Ok(content) => (blob.encoding & !1, content),
+            Err(_) => (blob.encoding, blob.content.to_vec()),
+        };
+        edit(&mut content);
         transaction.delete(Extent::from(key))?;
         transaction.put(&Blob::new(key, encoding, content.len(), content.into())?)
     })

@@ -15,7 +15,7 @@ use crate::store::Extent;
 use crate::store::records::{
     ColumnRecord, LogRecord, OverlayRecord, RowsRecord, SamplerRecord, TableRecord,
 };
-use crate::table::{IdSpace, TableState, check_window};
+use crate::table::{IdSpace, TableState, check_counters};
 
 pub(super) struct MendedTable {
     pub record: TableRecord,
@@ -72,7 +72,7 @@ impl Examiner<'_> {
 
     /// Returns how many steps and episodes are left.
     fn mend_table(&mut self, table: &mut TableRecord, damage: &mut Damage) -> Result<(u64, u64)> {
-        check_window(table)?;
+        check_counters(table)?;
         self.mend_priorities(table, damage)?;
         if table.source.is_some() {
             return Ok((0, 0));

@@ -53,6 +53,13 @@ impl Page {
         Self::new(&bytes[..8], &bytes[8..24])
     }
 
+    /// The pages of a list that starts with their count.
+    pub fn listed(list: &[u8]) -> impl Iterator<Item = Self> {
+        let (count, numbers) = list.split_first_chunk().unwrap_or((&[0; 2], &[]));
+        let numbers = numbers.chunks_exact(8).take(u16::from_le_bytes(*count).into());
+        numbers.map(|number| Self::new(number, &[0; 16]))
+    }
+
     pub fn end(self) -> u64 {
         self.offset + self.len as u64
     }

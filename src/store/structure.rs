@@ -29,8 +29,16 @@ pub(super) fn unless_overtaken(disk: &Disk, check: impl Fn(&Header) -> Result<()
 }
 
 pub(super) fn check_free_space(disk: &Disk, roots: &Roots) -> Result<()> {
-    let check = |tree: &Tree| pages::read_tree(disk, (tree.root, tree.widths), |_, _| {});
-    pages::tables(disk, roots.system)?.iter().try_for_each(check)
+    let (len, mut within) = (disk.len()?, Ok(()));
+    for Tree { name, root, widths } in pages::tables(disk, roots.system)? {
+        pages::read_tree(disk, (root, widths), |_, list| {
+            // Pages that wait to be freed are all that shows a crashed file's unused end to be cut off.
+            if name.ends_with(b"_pages_unreachable") && within.is_ok() {
+                within = Page::listed(list).try_for_each(|page| check_within(page, len));
+            }
+        })?;
+    }
+    within
 }
 
 /// Passes every page of pieces to `visit`. Their leaves are not read: blobs have checksums.

@@ -5,12 +5,21 @@ use super::ids::MAX_STEPS;
 use super::state::TableState;
 use crate::error::{Result, bail};
 use crate::limits::MAX_LIVE_STEPS;
-use crate::store::records::TableRecord;
+use crate::store::records::{SamplerRecord, ShuffleRecord, TableRecord};
 
-pub(crate) fn check_window(record: &TableRecord) -> Result<()> {
+pub(crate) fn check_counters(record: &TableRecord) -> Result<()> {
     let TableRecord { oldest, head, .. } = *record;
     if head > MAX_STEPS || head.checked_sub(oldest).is_none_or(|span| span > MAX_LIVE_STEPS) {
         bail!(Corrupt, "its steps cannot run from {oldest} to {head}");
+    }
+    let is_possible = |sampler: &SamplerRecord| {
+        let ShuffleRecord { round, start, end, visited } = sampler.shuffle;
+        end <= head
+            && end.checked_sub(start).is_some_and(|len| visited <= len && len <= MAX_LIVE_STEPS)
+            && round.max(sampler.batches) < 1 << 63
+    };
+    if let Some((name, _)) = record.samplers.iter().find(|(_, sampler)| !is_possible(sampler)) {
+        bail!(Corrupt, "the position of sampler {name:?} is malformed");
     }
     Ok(())
 }

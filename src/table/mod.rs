@@ -4,6 +4,7 @@ mod check;
 mod episode;
 mod ids;
 mod options;
+mod outline;
 mod scan;
 mod source;
 mod state;
@@ -19,7 +20,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-pub(crate) use check::check_window;
+pub(crate) use check::check_counters;
 pub use episode::{EndReason, EpisodeInfo};
 pub(crate) use ids::{IdSpace, MAX_STEPS, MAX_TABLES};
 pub use options::{DefaultPriority, OnDiscontinuity, TableOptions};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::check::check_window;
+use super::check::check_counters;
 use super::source::Attachment;
 use super::timeline::Timeline;
 use crate::column::Outbox;
@@ -149,6 +149,7 @@ impl TableState {
     pub fn load(&mut self, record: &TableRecord, snapshot: &Snapshot<'_>) -> Result<()> {
         self.clear();
         if let Some(source) = &record.source {
+            check_counters(record)?;
             return self.load_attached(record, source, snapshot);
         }
         self.timeline = Timeline::starting_at(record.oldest);
@@ -198,7 +199,7 @@ impl TableState {
         if record.settings.remover != 0 {
             bail!(Unsupported, "its remover needs a newer replaydb");
         }
-        check_window(record)?;
+        check_counters(record)?;
         let is_first_load = self.episodes().head == 0;
         if let (Some(stored), None) = (&record.rows, &self.rows) {
             self.rows = Some(Rows::new(storage, Layout::from_records(&stored.fields)?, true));

@@ -18,7 +18,7 @@ fn run(
 ) {
     let is_accepted = |seed| {
         println!("seed {seed}");
-        target(&input(&mut StdRng::seed_from_u64(seed))).is_ok()
+        target(&input(&mut StdRng::seed_from_u64(seed))).inspect_err(|e| println!("{e}")).is_ok()
     };
     let outcomes: Vec<bool> = seeds("REPLAYDB_FUZZ_SEEDS", few).map(is_accepted).collect();
     assert!(outcomes.contains(&true) && outcomes.contains(&false));

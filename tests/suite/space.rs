@@ -173,7 +173,8 @@ fn turn_a_ring_over(path: &std::path::Path) {
             let rows = |bytes| Value::from_raw(replaydb::DType::U8, &[1000, 50], bytes);
             let steps =
                 Steps::new().with("observation", rows(&now)).with("next_observation", rows(&next));
-            let ids: Vec<u64> = table.extend(&steps.stream(u32::from(now[0]))).unwrap().collect();
+            let ids: Vec<u64> =
+                table.extend(&steps.stream(u32::from(now[0] % 8))).unwrap().collect();
             table
                 .update_priorities(&ids, &Vec::from_iter(now[..1000].iter().map(|&p| f32::from(p))))
                 .unwrap();

@@ -217,7 +217,7 @@ impl Operation {
             world
         };
         match self {
-            Self::Change(..) | Self::Import { is_interrupted: true, .. } => Vec::new(),
+            Self::Change(..) => Vec::new(),
             Self::Delete(_) => vec![after(durable)],
             Self::Restore { .. } | Self::Undo => vec![memory.clone(), after(memory)],
             _ => vec![after(memory)],
