@@ -29,6 +29,7 @@ pub fn run(arguments: &arguments::Import) -> Outcome {
         ));
     }
     Ok(Report {
+        failure: None,
         lines: lines(arguments, &summary, disk_bytes),
         json: json(arguments, &summary, disk_bytes),
     })

@@ -5,7 +5,7 @@ use std::error::Error;
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
 use std::ops::ControlFlow;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -16,6 +16,7 @@ use crate::progress::{self, Bar};
 
 pub const CHILD_FLAG: &str = "supervised";
 const REPORT_INTERVAL: Duration = Duration::from_millis(50);
+const TIME_TO_CLEAN_UP: Duration = Duration::from_secs(2);
 
 pub enum Ending {
     Answered(Outcome),
@@ -43,12 +44,15 @@ pub fn supervise(
         })
     })?;
 
-    let mut share = 0.0;
+    let (mut share, mut last_heard) = (0.0, Instant::now());
     let fate = loop {
-        match messages.recv_timeout(patience) {
-            _ if progress::unless_interrupted().is_break() => return Err("interrupted".into()),
+        match messages.recv_timeout(REPORT_INTERVAL) {
+            _ if progress::unless_interrupted().is_break() => {
+                drop(messages);
+                return stop(child).and(Err("interrupted".into()));
+            }
             Ok(Value::Number(number)) => {
-                share = number.as_f64().unwrap_or(share);
+                (share, last_heard) = (number.as_f64().unwrap_or(share), Instant::now());
                 bar.show(share);
             }
             Ok(outcome) => {
@@ -56,6 +60,7 @@ pub fn supervise(
                 return Ok(Ending::Answered(decode(outcome)));
             }
             Err(RecvTimeoutError::Disconnected) => break format!("ended with {}", child.wait()?),
+            Err(RecvTimeoutError::Timeout) if last_heard.elapsed() < patience => {}
             Err(RecvTimeoutError::Timeout) => {
                 // Not waited for: a process that is stuck in a read may never go.
                 child.kill()?;
@@ -64,6 +69,15 @@ pub fn supervise(
         }
     };
     Ok(Ending::Silent(format!("at {:.0}% it {fate}", 100.0 * share)))
+}
+
+/// Gives the child time to remove its draft, and then kills it.
+fn stop(mut child: Child) -> Result<(), Box<dyn Error>> {
+    let start = Instant::now();
+    while child.try_wait()?.is_none() && start.elapsed() < TIME_TO_CLEAN_UP {
+        std::thread::sleep(REPORT_INTERVAL);
+    }
+    Ok(child.kill()?)
 }
 
 /// The child's side. `work` gets a function to call with its progress.

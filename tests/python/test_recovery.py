@@ -203,58 +203,12 @@ def test_each_shows_progress_and_can_be_stopped(cli, large, arguments, activity,
         assert_has(cli.folder / name, range(40, 80), width=40_000)
 
 
-FULL_DISK = """
-import os, pathlib, resource, subprocess, sys
-import numpy as np, pytest, replaydb
-
-def rows(first):
-    return {"x": np.random.default_rng(first).integers(0, 256, (100, 10_000), np.uint8)}
-
-def command(*words):
-    return subprocess.run([sys.argv[1], *words], capture_output=True, text=True)
-
-def assert_whole(table, steps):
-    assert len(table) == steps
-    for first in range(0, steps, 100):
-        assert (table.get(range(first, first + 100))["x"] == rows(first)["x"]).all()
-
-db = replaydb.open("full.replay", cache_bytes=0, commit_interval=0.01)
-table = db.table()
-table.extend(rows(0))
-db.checkpoint("early", b"state")
-{fill}
-with pytest.raises(OSError, match="full.replay: cannot write: {cause}"):
-    for first in range(100, 100_000, 100):
-        table.extend(rows(first))
-with pytest.raises(replaydb.StorageError, match="{cause}"):
-    db.checkpoint("late")
-
-assert_whole(table, first)
-assert table.sampler().sample(10)["x"].shape == (10, 10_000)
-with replaydb.open("full.replay", readonly=True) as reader:
-    assert_whole(reader.table(), len(reader.table()))
-assert command("verify", "full.replay").returncode == 0
-assert "another process" in command("checkpoint", "full.replay", "create", "c").stderr
-if "No space" in "{cause}":
-    with pytest.raises(OSError, match="copy: .*{cause}"):
-        replaydb.open("full.replay", readonly=True).backup("copy")
-
-{make_room}
-table.extend(rows(first))
-db.close()
-assert_whole(replaydb.open("full.replay").table(), first + 100)
-assert os.listdir() == ["full.replay"]
-"""
+def fill_up(cli, kind):
+    return [sys.executable, Path(__file__).with_name("full_disk.py"), cli.line("")[0], kind]
 
 
 def test_a_file_that_cannot_grow_is_an_error_and_work_goes_on_once_it_can(cli):
-    limit = "resource.setrlimit(resource.RLIMIT_FSIZE, ({}, resource.RLIM_INFINITY))"
-    script = FULL_DISK.format(
-        fill=limit.format("os.path.getsize('full.replay')"),
-        cause="File too large",
-        make_room=limit.format("resource.RLIM_INFINITY"),
-    )
-    subprocess.run([sys.executable, "-c", script, cli.line("")[0]], cwd=cli.folder, check=True)
+    subprocess.run(fill_up(cli, "limit"), cwd=cli.folder, check=True)
 
 
 def test_a_full_disk_is_an_error_and_work_goes_on_once_there_is_room(cli):
@@ -264,9 +218,4 @@ def test_a_full_disk_is_an_error_and_work_goes_on_once_there_is_room(cli):
 
     if not shutil.which("unshare") or on_a_small_disk("true") != 0:
         pytest.skip("needs a mount namespace of its own")
-    script = FULL_DISK.format(
-        fill="pathlib.Path('ballast').write_bytes(bytes(50_000_000))",
-        cause="No space left on device",
-        make_room="os.remove('ballast')",
-    )
-    assert on_a_small_disk(sys.executable, "-c", script, cli.line("")[0]) == 0
+    assert on_a_small_disk(*fill_up(cli, "disk")) == 0
