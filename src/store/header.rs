@@ -20,6 +20,7 @@ const GEOMETRY: std::ops::Range<usize> = 12..24;
 const REGION_COUNTS: std::ops::Range<usize> = 24..32;
 /// In the next sector, which redb leaves empty.
 const WITNESS_OFFSET: u64 = 512;
+const WITNESS_COPIES: usize = 4;
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Header(pub [u8; HEADER_BYTES]);
@@ -80,13 +81,13 @@ impl Header {
 /// slots, so without this, flipping it would silently undo the last commit.
 pub(super) fn write_witness(disk: &Disk, commit: u64) {
     // One that is out of date, or torn, only detects less.
-    let _ = disk.file.write(WITNESS_OFFSET, bytemuck::bytes_of(&[commit, !commit]));
+    let _ =
+        disk.file.write(WITNESS_OFFSET, bytemuck::bytes_of(&[[commit, !commit]; WITNESS_COPIES]));
 }
 
 /// A commit that the file is known to have reached, or 0.
 pub(super) fn read_witness(disk: &Disk) -> u64 {
-    match disk.read(WITNESS_OFFSET, 16).map(|bytes| read::<[u64; 2]>(&bytes)) {
-        Ok([commit, inverse]) if inverse == !commit => commit,
-        _ => 0,
-    }
+    let bytes = disk.read(WITNESS_OFFSET, 16 * WITNESS_COPIES).unwrap_or_default();
+    let copies = bytes.chunks_exact(16).map(read::<[u64; 2]>);
+    copies.filter(|[commit, inverse]| *inverse == !commit).map(|copy| copy[0]).max().unwrap_or(0)
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use replaydb::EndReason;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Step {
     pub episode: usize,
     /// The contents of the observation are a function of this tag.
@@ -19,7 +19,7 @@ pub struct Step {
     pub is_live: bool,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Episode {
     /// Live or not.
     pub steps: Vec<usize>,
@@ -29,7 +29,7 @@ pub struct Episode {
     pub sequel: Option<usize>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Model {
     pub steps: Vec<Step>,
     pub episodes: Vec<Episode>,

@@ -67,7 +67,7 @@ impl Original {
         let starts: Vec<_> =
             used.iter().filter(|(_, page)| matches!(page, [1 | 2, 0, ..])).collect();
         let place = |random: &mut StdRng| match random.random_range(0..10) {
-            0 => [9, random.random_range(0..32), random.random_range(0..528)]
+            0 => [9, random.random_range(0..32), random.random_range(0..576)]
                 [random.random_range(0..3)],
             1..4 => starts.choose(random).unwrap().0 + random.random_range(0..48),
             4..7 => starts.choose(random).unwrap().0 + random.random_range(0..600),
@@ -132,7 +132,7 @@ fn work(path: &Path, world: &World, workload: &mut Workload) -> bool {
         }
         open.db.close()?;
         let candidates = [history.memory.clone()];
-        assert!(Open::writer(path, &settings())?.identify(&candidates)?.is_some(), "wrong data");
+        assert!(!Open::writer(path, &settings())?.identify(&candidates)?.is_empty(), "wrong data");
         Ok(())
     };
     unless_damaged(attempt()).is_some()

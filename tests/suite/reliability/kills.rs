@@ -110,7 +110,8 @@ fn kill_and_check(seed: u64) -> &'static str {
     assert_eq!(replaydb::verify(&path, RecoveryOptions::new()).unwrap().damage, []);
     assert!(std::fs::read(&path).unwrap() == before, "reading has changed the file");
     let writer = Open::writer(&path, &options()).unwrap();
-    let world = writer.identify(&candidates).unwrap().expect("something acknowledged is lost");
+    let world =
+        writer.identify(&candidates).unwrap().pop().expect("something acknowledged is lost");
     assert!(are(&read, &world.tables));
     // The first reader goes on, with the new writer.
     writer.db.commit().unwrap();

@@ -23,6 +23,8 @@ struct Simulation {
     open: Option<Open>,
     /// How often each kind of fault has met each kind of operation.
     counts: BTreeMap<String, u64>,
+    /// Whether two commits have looked the same, so that the model may go on from the wrong one.
+    is_ambiguous: bool,
 }
 
 impl Simulation {
@@ -35,7 +37,16 @@ impl Simulation {
         fs::copy(scratch.path(), scratch.file("twin")).unwrap();
         let disk = Disk::at(&scratch.path(), Image::of(fs::read(scratch.path()).unwrap()));
         let open = Some(Open::writer(&scratch.path(), &options).unwrap());
-        Self { scratch, options, disk, workload, history, open, counts: BTreeMap::new() }
+        Self {
+            scratch,
+            options,
+            disk,
+            workload,
+            history,
+            open,
+            counts: BTreeMap::new(),
+            is_ambiguous: false,
+        }
     }
 
     fn count(&mut self, what: String) {
@@ -72,7 +83,7 @@ impl Simulation {
     }
 
     /// Examines a copy of the file as it is now, and returns which of `candidates` it holds.
-    fn examine(&self, candidates: &[World]) -> World {
+    fn examine(&mut self, candidates: &[World]) -> World {
         let (path, options) =
             (self.scratch.file("twin"), self.options.clone().cache_bytes(1 << 30));
         let twin = Disk::at(&path, self.disk.state().visible.clone());
@@ -81,8 +92,10 @@ impl Simulation {
         let read = Open::reader(&path, &options).unwrap().see().unwrap();
 
         let open = Open::writer(&path, &options).unwrap();
-        let world = open.identify(candidates).unwrap();
-        let world = world.expect("it is at neither the last commit nor the one in flight");
+        let fitting = open.identify(candidates).unwrap();
+        self.is_ambiguous |= fitting.iter().any(|world| *world != fitting[0]);
+        let world =
+            *fitting.first().expect("it is at neither the last commit nor the one in flight");
         assert!(are(&read, &world.tables), "a reader and a writer disagree");
         open.db.checkpoint("any write frees what a crash has left", b"").unwrap();
         open.db.close().unwrap();
@@ -156,6 +169,7 @@ impl Simulation {
         self.carry_on(fault, &failed);
         self.count("went on without reopening".into());
         match self.workload.random.random_range(0..4) {
+            _ if self.is_ambiguous => {}
             // What has just been acknowledged must survive.
             0 => self.crash(vec![self.history.durable.clone()]),
             1 => {
@@ -176,11 +190,18 @@ fn no_fault_or_crash_loses_what_was_acknowledged() {
     let mut counts = BTreeMap::<String, u64>::new();
     for seed in seeds("REPLAYDB_CRASH_SEEDS", 20) {
         println!("seed {seed}");
-        let mut simulation = Simulation::new(seed);
-        while simulation.crashes() < CRASHES_PER_SEED {
-            simulation.step();
+        let (mut crashes, mut restarts) = (0, 0);
+        while crashes < CRASHES_PER_SEED {
+            let mut simulation = Simulation::new(restarts << 32 | seed);
+            while crashes + simulation.crashes() < CRASHES_PER_SEED && !simulation.is_ambiguous {
+                simulation.step();
+            }
+            (crashes, restarts) = (crashes + simulation.crashes(), restarts + 1);
+            simulation.count("files".into());
+            for (what, count) in simulation.counts {
+                *counts.entry(what).or_default() += count;
+            }
         }
-        simulation.counts.into_iter().for_each(|(what, n)| *counts.entry(what).or_default() += n);
     }
     println!("{counts:#?}");
 }

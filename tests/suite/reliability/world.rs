@@ -13,7 +13,7 @@ use crate::support::{prioritized, seeded};
 
 pub const TABLES: [&str; 2] = ["a", "b"];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct TableModel {
     pub model: Model,
     /// The batches that its named sampler has drawn.
@@ -22,7 +22,7 @@ pub struct TableModel {
 
 pub type Tables = [TableModel; 2];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct World {
     pub tables: Tables,
     /// Oldest first, each with the trainer's bytes.
@@ -170,9 +170,9 @@ impl Open {
         tables.map(|(number, table)| Seen::of(table, self.samplers.get(number))).collect()
     }
 
-    /// Which of `candidates` this is, with every checkpoint and the undo state. It restores them
+    /// Which of `candidates` this can be, with every checkpoint and the undo state. It restores them
     /// all, so the database is of no further use.
-    pub fn identify<'a>(&self, candidates: &'a [World]) -> Result<Option<&'a World>> {
+    pub fn identify<'a>(&self, candidates: &'a [World]) -> Result<Vec<&'a World>> {
         let now = self.see()?;
         let undo = match self.db.undo_restore() {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
@@ -183,7 +183,7 @@ impl Open {
             let state = self.db.restore_with(&RestoreOptions::named(&name).keep_open(true))?;
             checkpoints.push((name, state, self.see()?));
         }
-        Ok(candidates.iter().rev().find(|world| {
+        let fits = |world: &&World| {
             let mut pairs = checkpoints.iter().zip(&world.checkpoints);
             are(&now, &world.tables)
                 && undo.is_some() == world.undo.is_some()
@@ -192,6 +192,7 @@ impl Open {
                 && pairs.all(|(seen, saved)| {
                     (&seen.0, &seen.1) == (&saved.0, &saved.1) && are(&seen.2, &saved.2)
                 })
-        }))
+        };
+        Ok(candidates.iter().filter(fits).collect())
     }
 }
