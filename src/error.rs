@@ -31,7 +31,7 @@ pub enum ErrorKind {
     NothingToSample,
     /// A wait ran out of time.
     TimedOut,
-    /// The caller stopped an import. Running it again goes on where it was.
+    /// The caller stopped a long call. An import that is run again goes on where it was.
     Interrupted,
     /// The call is within the limits, but needs more memory than the process can get. Nothing was
     /// changed.

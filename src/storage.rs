@@ -9,8 +9,8 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::cache::Cache;
 use crate::error::{Result, error};
-use crate::store::Store;
 use crate::store::records::FIRST_DATA_SERIES;
+use crate::store::{Store, spared};
 
 /// Half of what a key has room for.
 const MAX_SERIES: u64 = 1 << 47;
@@ -58,7 +58,7 @@ impl Storage {
 
     /// A series whose blobs are stored twice.
     pub fn new_spared_series(&self) -> u64 {
-        self.new_series() + 1
+        spared(self.new_series(), true)
     }
 
     pub fn next_series(&self) -> u64 {

@@ -50,7 +50,12 @@ impl Recovery<'_> {
             count(findings.episodes, "episode"),
             count(findings.checkpoints.len() as u64, "checkpoint")
         );
-        let mut lines: Vec<String> = findings.damage.iter().flat_map(describe).collect();
+        let of_one_place = findings.damage.chunk_by(|a, b| place(a) == place(b));
+        let mut lines: Vec<String> = of_one_place
+            .flat_map(|all| {
+                [format!("{}:", place(&all[0]))].into_iter().chain(all.iter().flat_map(describe))
+            })
+            .collect();
         let (db, first) = (db.display(), findings.damage.first());
         lines.push(match (self.out, first) {
             (Some(out), _) => format!("{}: saved {intact}", out.display()),
@@ -81,8 +86,7 @@ fn place(damage: &Damage) -> String {
 }
 
 fn describe(damage: &Damage) -> Vec<String> {
-    let mut lines = vec![format!("{}:", place(damage))];
-    lines.extend(damage.causes.iter().map(|cause| format!("  {cause}")));
+    let mut lines: Vec<String> = damage.causes.iter().map(|cause| format!("  {cause}")).collect();
     if !damage.steps.is_empty() {
         lines.push(format!("  damaged steps: {}", list(&damage.steps)));
     }

@@ -19,7 +19,7 @@ use crate::chunk::{Chunk, WIDE_ROW_BYTES, decode_bytes};
 use crate::error::{Result, bail};
 use crate::storage::Storage;
 use crate::store::records::{ColumnRecord, Run};
-use crate::store::{BlobKey, Extent, ONE_PIECE_BYTES, Snapshot};
+use crate::store::{BlobKey, Extent, ONE_PIECE_BYTES, Snapshot, spared};
 use directory::{Directory, Entry};
 
 /// Frames shrink more in longer chunks, but a cache miss decodes a whole one.
@@ -77,11 +77,16 @@ impl Column {
         }
     }
 
-    /// Has the file hold its rows twice.
+    /// Has the file hold all its rows twice.
     pub fn with_spare(mut self) -> Self {
-        self.chunk_series = self.storage.new_spared_series();
-        self.next_log_key.series = self.storage.new_spared_series();
+        self.set_spared(true);
         self
+    }
+
+    /// Whether the file is to hold twice what is sealed or logged from now on.
+    pub fn set_spared(&mut self, is_spared: bool) {
+        self.chunk_series = spared(self.chunk_series, is_spared);
+        self.next_log_key.series = spared(self.next_log_key.series, is_spared);
     }
 
     /// The first row still held, and the one after the last.

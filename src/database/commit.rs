@@ -62,6 +62,14 @@ impl Engine {
         self.write(catalog, outbox)
     }
 
+    /// Unless ids have been given out, marks the file as closed, so that closing writes nothing.
+    pub(super) fn commit_so_that_closing_is_free(&self, catalog: &mut Catalog) -> Result<()> {
+        let mut outbox = Outbox::default();
+        self.at_one_moment(|moment| moment.capture(catalog, &mut outbox));
+        let written = self.encode_and_write(catalog, &mut outbox, !self.is_announced.load(SeqCst));
+        self.conclude(catalog, outbox, written)
+    }
+
     /// Writes sealed chunks without committing the steps in them.
     pub fn spill(&self) -> Result<()> {
         let mut catalog = self.lock_catalog()?;

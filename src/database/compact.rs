@@ -1,7 +1,6 @@
 use std::ops::ControlFlow;
 
 use super::Database;
-use crate::column::Outbox;
 use crate::error::{Context, Result};
 use crate::progress::Progress;
 
@@ -53,11 +52,8 @@ impl Database {
         catalog.set_import(&engine.storage, None);
         // What a killed writer had spilled goes at any write.
         catalog.touch();
-        engine.commit_with(&mut catalog)?;
+        engine.commit_so_that_closing_is_free(&mut catalog)?;
         let compacted = engine.storage.store.compact(|share| options.progress.report(share));
-        compacted.at(|| engine.path.display())?;
-        // Compaction leaves no record of free space, without which a crash needs a full repair.
-        catalog.touch();
-        engine.write(&mut catalog, Outbox::default())
+        compacted.at(|| engine.path.display())
     }
 }

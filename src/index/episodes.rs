@@ -413,7 +413,8 @@ impl Episodes {
         let page = id / EPISODES_PER_PAGE as u64;
         let count = self.page_counts.entry(page).or_insert(1);
         *count -= 1;
-        if *count == 0 {
+        // The page of the next episode stays, or a run of short ones would each allocate it anew.
+        if *count == 0 && page != self.next_episode / EPISODES_PER_PAGE as u64 {
             self.page_counts.remove(&page);
             self.episodes.release_page_of(id);
         }

@@ -42,7 +42,7 @@ impl Examiner<'_> {
             Ok(left) => left,
             Err(cause) => {
                 damage.causes.push(format!("all its steps are lost: {cause}"));
-                damage.steps = merged(Vec::from_iter([original.oldest..original.head]));
+                damage.steps = merged(std::iter::once(original.oldest..original.head).collect());
                 damage.lost_steps = original.head.saturating_sub(original.oldest);
                 record = self.emptied(original);
                 (0, 0)

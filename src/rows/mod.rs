@@ -26,6 +26,9 @@ use overlay::Overlay;
 use pending::Pending;
 use prepare::Cells;
 
+/// In longer episodes final values take little room, and one chunk of them serves very many steps.
+const STEPS_PER_FINAL_FOR_A_SPARE: u64 = 32;
+
 /// A place where a next value differs from the following step's, though no flag is set.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Discontinuity {
@@ -112,6 +115,7 @@ impl Rows {
             .or_else(|| flagged.next().copied())
         {
             if has_next {
+                self.spare_finals_if_few();
                 push(&mut self.finals, &self.layout.finals, &write.next, stop - 1..stop);
             }
             emit(Event::Steps { stream, count: (stop - start) as u64, has_next });
@@ -131,11 +135,19 @@ impl Rows {
     /// Keeps the stream's pending next values, if any, as its episode's final ones.
     pub fn finish_episode(&mut self, stream: u32) {
         let Some(values) = self.pending.take(stream) else { return };
+        self.spare_finals_if_few();
         for (column, layout) in self.finals.iter_mut().zip(&self.layout.finals.columns) {
             match layout.width {
                 Some(_) => column.push_row(layout.fields.iter().map(|&f| values[f].as_slice())),
                 None => column.push_item(&values[layout.fields[0]]),
             }
+        }
+    }
+
+    fn spare_finals_if_few(&mut self) {
+        let steps = self.steps.first().map_or(0, |column| column.rows().end);
+        for column in &mut self.finals {
+            column.set_spared(column.rows().end <= steps / STEPS_PER_FINAL_FOR_A_SPARE);
         }
     }
 
@@ -165,6 +177,7 @@ impl Rows {
     }
 
     pub fn capture(&mut self, outbox: &mut Outbox) -> RowsRecord {
+        self.spare_finals_if_few();
         RowsRecord {
             fields: self.layout.to_records(),
             next_was_given: self.next_was_given,

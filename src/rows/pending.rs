@@ -9,7 +9,10 @@ use crate::column::{Outbox, read_bytes};
 use crate::data::Field;
 use crate::error::{Result, error};
 use crate::storage::Storage;
-use crate::store::{Extent, Snapshot};
+use crate::store::{Extent, Snapshot, spared};
+
+/// Every open episode depends on these bytes, but each commit writes them again.
+const LARGEST_WITH_A_SPARE: usize = 256 << 10;
 
 pub(crate) struct Pending {
     /// For each stream, a value for each field of the schema; empty for those without a next form.
@@ -70,7 +73,8 @@ impl Pending {
                     bytes.extend_from_slice(value);
                 }
             }
-            outbox.push_series(storage.new_series(), bytes.into())
+            let series = spared(storage.new_series(), bytes.len() <= LARGEST_WITH_A_SPARE);
+            outbox.push_series(series, bytes.into())
         })
     }
 

@@ -27,9 +27,13 @@ pub(crate) struct BlobKey {
     pub index: u64,
 }
 
+/// Series are given out in pairs, and the file holds the blobs of the odd one twice. That is for
+/// the few bytes whose loss would cost many more.
+pub(crate) fn spared(series: u64, is_spared: bool) -> u64 {
+    series & !1 | u64::from(is_spared)
+}
+
 impl BlobKey {
-    /// Whether the file holds a second copy. That is for the few bytes without which the rest
-    /// could not be understood.
     pub(super) fn has_spare(self) -> bool {
         self.series % 2 == 1
     }

@@ -49,7 +49,11 @@ impl Store {
                 }
             });
             disk.refuses_writes.store(false, SeqCst);
-            compacted
+            compacted?;
+            // Closing records the free space, without which a crash would need a full repair. An
+            // ordinary commit would too, but may double the file and write at its new end.
+            std::mem::replace(&mut open.handle, Handle::Failed(closed())).close()?;
+            open.mend(true)
         })
     }
 }

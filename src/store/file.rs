@@ -57,7 +57,7 @@ impl Handle {
         }
     }
 
-    fn close(self) -> Result<()> {
+    pub fn close(self) -> Result<()> {
         contain(|| match self {
             Self::Writer(database) => database.close().map_err(explain),
             Self::Reader(database) => database.close().map_err(explain),

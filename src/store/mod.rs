@@ -15,7 +15,7 @@ mod structure;
 mod survey;
 mod transaction;
 
-pub(crate) use blob::{Blob, BlobKey, ONE_PIECE_BYTES};
+pub(crate) use blob::{Blob, BlobKey, ONE_PIECE_BYTES, spared};
 pub(crate) use create::{create_if_absent, sync_folder_of};
 pub(crate) use extents::{Extent, ExtentSet};
 pub(crate) use file::Store;

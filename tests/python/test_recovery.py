@@ -82,6 +82,14 @@ def test_damage_is_named_and_salvage_keeps_the_other_episodes(cli):
     assert "exists" in cli.error("salvage", "saved.replay")
 
 
+def test_the_final_values_of_long_episodes_survive_in_a_second_copy(cli):
+    fill(cli.db, 10, width=20)
+    final, content = episode(3, 20)["next_observation"][-1].tobytes(), cli.db.read_bytes()
+    cli.db.write_bytes(content.replace(final, bytes(20), 1))
+    assert_has(cli.db, range(10), width=20)
+    assert "one of the two copies" in cli.run("verify", status=1).stdout
+
+
 def test_salvage_finds_everything_without_the_files_header(cli):
     fill(cli.db, 10)
     with cli.db.open("r+b") as file:
@@ -148,6 +156,7 @@ def test_compact_frees_space_and_cuts_no_episode(cli):
     before = cli.db.stat().st_blocks * 512
     report = cli.json("compact")
     assert report["disk_bytes"] == cli.db.stat().st_blocks * 512 < min(before, 300_000)
+    assert cli.db.stat().st_size < 300_000
     with replaydb.open(cli.db, keep_open=True) as db:
         db.compact()
         assert [(e.length, e.end) for e in db.table().episodes()] == [(1, None)]

@@ -38,8 +38,11 @@ fn compaction_returns_the_free_space_and_changes_nothing_else() {
     assert!(steps.ids.iter().copied().eq(2 * KEPT..3 * KEPT));
     assert_is_noise(&steps, WIDTH);
     db.close().unwrap();
+    // Later commits lengthen the file again, though it takes no more blocks for that.
+    assert!(db.disk_bytes().unwrap() < live * 11 / 10);
+    scratch.open().compact(CompactOptions::new()).unwrap();
     let len = fs::metadata(scratch.path()).unwrap().len();
-    assert!(len < live * 11 / 10 && db.disk_bytes().unwrap() < live * 11 / 10, "{len} bytes");
+    assert!(len < live * 11 / 10, "{len} bytes");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
+use parking_lot::Mutex;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use replaydb::{ErrorKind, OpenOptions, RecoveryOptions, testing};
@@ -185,25 +186,42 @@ impl Simulation {
     }
 }
 
+/// Returns the counts of every file that it took.
+fn simulate(seed: u64) -> Vec<(String, u64)> {
+    let (mut crashes, mut restarts, mut counts) = (0, 0, Vec::new());
+    while crashes < CRASHES_PER_SEED {
+        let mut simulation = Simulation::new(restarts << 32 | seed);
+        while crashes + simulation.crashes() < CRASHES_PER_SEED && !simulation.is_ambiguous {
+            simulation.step();
+        }
+        (crashes, restarts) = (crashes + simulation.crashes(), restarts + 1);
+        simulation.count("files".into());
+        counts.extend(simulation.counts);
+    }
+    counts
+}
+
 #[test]
 fn no_fault_or_crash_loses_what_was_acknowledged() {
-    let mut counts = BTreeMap::<String, u64>::new();
-    for seed in seeds("REPLAYDB_CRASH_SEEDS", 20) {
-        println!("seed {seed}");
-        let (mut crashes, mut restarts) = (0, 0);
-        while crashes < CRASHES_PER_SEED {
-            let mut simulation = Simulation::new(restarts << 32 | seed);
-            while crashes + simulation.crashes() < CRASHES_PER_SEED && !simulation.is_ambiguous {
-                simulation.step();
-            }
-            (crashes, restarts) = (crashes + simulation.crashes(), restarts + 1);
-            simulation.count("files".into());
-            for (what, count) in simulation.counts {
-                *counts.entry(what).or_default() += count;
-            }
+    let (waiting, counts) =
+        (Mutex::new(seeds("REPLAYDB_CRASH_SEEDS", 20)), Mutex::new(BTreeMap::new()));
+    let work = || {
+        for seed in std::iter::from_fn(|| waiting.lock().next()) {
+            let Ok(found) = std::panic::catch_unwind(|| simulate(seed)) else {
+                *waiting.lock() = 0..0;
+                panic!("seed {seed} has failed");
+            };
+            println!("seed {seed}");
+            found
+                .into_iter()
+                .for_each(|(what, count)| *counts.lock().entry(what).or_insert(0) += count);
         }
-    }
-    println!("{counts:#?}");
+    };
+    std::thread::scope(|scope| {
+        (0..std::thread::available_parallelism().unwrap().get())
+            .for_each(|_| _ = scope.spawn(work));
+    });
+    println!("{:#?}", counts.lock());
 }
 
 #[test]
