@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = replaydb_fuzz::pages(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| drop(replaydb_fuzz::pages(input)));
