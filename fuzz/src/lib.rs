@@ -10,7 +10,7 @@ use replaydb::{
     Database, Import, OpenOptions, RecoveryOptions, SamplerOptions, Strategy, Table, testing,
 };
 
-type Outcome = Result<(), Box<dyn Error>>;
+pub type Outcome = Result<(), Box<dyn Error>>;
 
 const PAGE: usize = 4096;
 

@@ -3,19 +3,13 @@
 #[path = "../../fuzz/src/lib.rs"]
 mod targets;
 
-use std::error::Error;
-
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use crate::support::*;
 
 /// Both outcomes must occur, or the inputs do not reach the decoders.
-fn run(
-    target: fn(&[u8]) -> Result<(), Box<dyn Error>>,
-    few: u64,
-    input: impl Fn(&mut StdRng) -> Vec<u8>,
-) {
+fn run(target: fn(&[u8]) -> targets::Outcome, few: u64, input: impl Fn(&mut StdRng) -> Vec<u8>) {
     let is_accepted = |seed| {
         println!("seed {seed}");
         target(&input(&mut StdRng::seed_from_u64(seed))).inspect_err(|e| println!("{e}")).is_ok()

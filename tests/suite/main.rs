@@ -1,6 +1,6 @@
 //! Tests of the public API. They share one binary, to be linked once.
 
-#![allow(clippy::unwrap_used, clippy::panic)]
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod backup;
 mod bad_input;
