@@ -44,7 +44,8 @@ pub fn supervise(
         })
     })?;
 
-    let (mut share, mut last_heard) = (0.0, Instant::now());
+    // Counted and not read from a clock, which would run on while the job is suspended.
+    let (mut share, mut silence) = (0.0, Duration::ZERO);
     let fate = loop {
         match messages.recv_timeout(REPORT_INTERVAL) {
             _ if progress::unless_interrupted().is_break() => {
@@ -52,7 +53,7 @@ pub fn supervise(
                 return stop(child).and(Err("interrupted".into()));
             }
             Ok(Value::Number(number)) => {
-                (share, last_heard) = (number.as_f64().unwrap_or(share), Instant::now());
+                (share, silence) = (number.as_f64().unwrap_or(share), Duration::ZERO);
                 bar.show(share);
             }
             Ok(outcome) => {
@@ -60,7 +61,7 @@ pub fn supervise(
                 return Ok(Ending::Answered(decode(outcome)));
             }
             Err(RecvTimeoutError::Disconnected) => break format!("ended with {}", child.wait()?),
-            Err(RecvTimeoutError::Timeout) if last_heard.elapsed() < patience => {}
+            Err(RecvTimeoutError::Timeout) if silence < patience => silence += REPORT_INTERVAL,
             Err(RecvTimeoutError::Timeout) => {
                 // Not waited for: a process that is stuck in a read may never go.
                 child.kill()?;

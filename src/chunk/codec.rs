@@ -28,7 +28,8 @@ fn compress(bytes: &[u8]) -> Result<Option<Vec<u8>>> {
         let compressed = COMPRESSOR.with_borrow_mut(|compressor| {
             compressor.set_compression_level(ZSTD_LEVEL)?;
             compressor.compress(bytes)
-        })?;
+        });
+        let compressed = compressed.map_err(|cause| error!(OutOfMemory, "zstd failed: {cause}"))?;
         Ok((compressed.len() < bytes.len() / 4 * 3).then_some(compressed))
     };
     // The probe grows with the content, since repeats in wide rows lie far apart.
@@ -59,7 +60,10 @@ fn decode(blob: Blob<'_>, allowed: u8) -> Result<Vec<u8>> {
     }
     DECOMPRESSOR
         .with_borrow_mut(|context| context.decompress(&blob.content, blob.decoded_len as usize))
-        .map_err(|cause| error!(Corrupt, "it does not decompress: {cause}"))
+        .map_err(|cause| match cause.kind() {
+            std::io::ErrorKind::OutOfMemory => cause.into(),
+            _ => error!(Corrupt, "it does not decompress: {cause}"),
+        })
 }
 
 pub(crate) fn encode_bytes(key: BlobKey, bytes: &[u8]) -> Result<Blob<'_>> {

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::catalog::read_checkpoints;
 use super::checkpoint::find;
 use super::{Contents, Database, Draft};
-use crate::error::{Context, Result, bail};
+use crate::error::{Context, ErrorKind, Result, bail};
 use crate::progress::Progress;
 use crate::store::Snapshot;
 use crate::store::records::{ROOT, RootRecord, TableRecord};
@@ -32,7 +32,7 @@ impl<'a> BackupOptions<'a> {
     }
 
     /// Calls `report` with the share that is done. It must not close the database. If it breaks, the
-    /// backup fails with [`ErrorKind::Interrupted`](crate::ErrorKind::Interrupted).
+    /// backup fails with [`ErrorKind::Interrupted`].
     pub fn on_progress(mut self, report: impl FnMut(f64) -> ControlFlow<()> + 'a) -> Self {
         self.progress = Progress::new(report);
         self
@@ -58,7 +58,10 @@ impl Database {
     /// ```
     pub fn backup(&self, path: impl AsRef<Path>, mut options: BackupOptions<'_>) -> Result<()> {
         let (path, own_path) = (path.as_ref(), self.session.path.display());
-        self.commit()?;
+        self.commit().map_err(|cause| match cause.kind() {
+            ErrorKind::Io => cause.advise("`replaydb backup` can still copy that commit"),
+            _ => cause,
+        })?;
         if same_file::is_same_file(path, &self.session.path).unwrap_or(false) {
             bail!(InvalidInput, "{own_path}: a backup cannot replace the database itself");
         }
@@ -67,7 +70,7 @@ impl Database {
         let report = |share| {
             options.progress.report(share).at(|| format!("{} is left as it was", path.display()))
         };
-        let draft = Draft::beside(path).at(|| path.display())?;
+        let draft = Draft::new(&self.session.path, path).at(|| path.display())?;
         draft.publish(contents, |key| snapshot.blob(key).at(|| &own_path), report)
     }
 }

@@ -22,7 +22,17 @@ pub(crate) struct Catalog {
     pub spilled: Vec<Extent>,
     /// What a write that failed was to store. Nothing else may change until it has been repeated.
     pub unwritten: Option<Outbox<'static>>,
+    /// A restore that gave an error, though it has taken effect.
+    pub refused_restore: Option<Restore>,
     is_changed: bool,
+}
+
+/// Enough of a restore to tell whether the next one only repeats it.
+#[derive(PartialEq)]
+pub(crate) struct Restore {
+    pub is_undo: bool,
+    pub replaced: Vec<String>,
+    pub outcome: Vec<TableRecord>,
 }
 
 pub(super) fn read_checkpoints(
@@ -82,7 +92,7 @@ impl Catalog {
 
     pub fn set_undo(&mut self, storage: &Storage, undo: Option<CheckpointRecord>) {
         self.root.undo = undo.as_ref().map(|_| storage.new_spared_series());
-        self.undo = undo;
+        (self.undo, self.refused_restore) = (undo, None);
         (self.saved, self.is_changed) = (None, true);
     }
 

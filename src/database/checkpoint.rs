@@ -4,7 +4,7 @@
 use std::time::{Duration, SystemTime};
 
 use super::Database;
-use super::catalog::{Catalog, read_checkpoints};
+use super::catalog::{Catalog, Restore, read_checkpoints};
 use super::engine::{Engine, Moment, table_place};
 use crate::column::{Outbox, read_bytes};
 use crate::error::{Context, Result, bail, error};
@@ -146,7 +146,7 @@ impl Database {
             bail!(NotFound, "{path}: there has been no restore since the last checkpoint");
         };
         let tables = undo.tables.clone();
-        self.session.replace_tables(&mut catalog, &tables, true)
+        self.session.replace_tables(&mut catalog, &tables, None)
     }
 
     /// Restores the newest checkpoint and returns the trainer's bytes, or `None` on a first run.
@@ -224,21 +224,34 @@ impl Engine {
             tables.retain(|table| chosen.contains(&table.name));
         }
         let state = read_bytes(&self.storage.store.snapshot()?, state).at(place)?;
-        self.replace_tables(catalog, &tables, options.keep_open)?;
+        self.replace_tables(catalog, &tables, Some(options))?;
         Ok((!is_initial).then_some(state))
     }
 
+    /// Without `options`, this is an undo.
     fn replace_tables(
         &self,
         catalog: &mut Catalog,
         by: &[TableRecord],
-        keep_open: bool,
+        options: Option<&RestoreOptions>,
     ) -> Result<()> {
+        let (is_undo, keep_open) = (options.is_none(), options.is_none_or(|o| o.keep_open));
+        let describe = |catalog: &Catalog| Restore {
+            is_undo,
+            replaced: by.iter().map(|table| table.name.clone()).collect(),
+            outcome: catalog.root.tables.clone(),
+        };
         self.at_one_moment(|moment| {
             // Committed first, so that the old index can be freed before the new one is built.
             let mut outbox = Outbox::default();
             moment.capture(catalog, &mut outbox);
             self.write(catalog, outbox)?;
+            // Trying again after an error must not displace what the first attempt has saved.
+            let is_repeated =
+                catalog.refused_restore.take().is_some_and(|r| r == describe(catalog));
+            if is_repeated && is_undo {
+                return Ok(());
+            }
             let mut displaced = catalog.root.tables.clone();
             displaced.retain(|table| by.iter().any(|other| other.name == table.name));
 
@@ -248,10 +261,14 @@ impl Engine {
             }
             let mut outbox = Outbox::default();
             moment.capture(catalog, &mut outbox);
-            let undo = CheckpointRecord { tables: displaced, ..Default::default() };
-            catalog.set_undo(&self.storage, Some(undo));
+            if !is_repeated {
+                let undo = CheckpointRecord { tables: displaced, ..Default::default() };
+                catalog.set_undo(&self.storage, Some(undo));
+            }
             catalog.root.epoch += 1;
-            self.write(catalog, outbox)
+            catalog.touch();
+            let written = self.write(catalog, outbox);
+            written.inspect_err(|_| catalog.refused_restore = Some(describe(catalog)))
         })
     }
 

@@ -109,10 +109,10 @@ impl Engine {
                 outbox.settle();
                 Ok(())
             }
-            Err(cause) if cause.kind() == ErrorKind::Io => {
+            Err(cause) if matches!(cause.kind(), ErrorKind::Io | ErrorKind::OutOfMemory) => {
                 catalog.unwritten = Some(outbox.into_owned());
                 self.has_unwritten.store(true, SeqCst);
-                let advice = "nothing is lost while it stays open, and the next write tries again";
+                let advice = "its last commit is safe, and the next write tries again";
                 Err(cause.at(format!("{}: cannot write", self.path.display())).advise(advice))
             }
             Err(cause) => Err(self.fail(cause)),

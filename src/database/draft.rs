@@ -31,10 +31,16 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    pub fn beside(target: &Path) -> Result<Self> {
+    /// The copy gets the permissions of `original`, and where `target` is a link, goes where it leads.
+    pub fn new(original: &Path, target: &Path) -> Result<Self> {
+        let target = &fs::canonicalize(target).unwrap_or(target.into());
         let is_taken = fs::metadata(target).is_ok_and(|file| file.len() > 0);
-        let replaced = is_taken.then(|| Store::open_writer(target)).transpose();
-        let _replaced = replaced.at(|| "it exists and cannot be replaced")?;
+        let _replaced = match is_taken.then(|| Store::open_writer(target)).transpose() {
+            Err(damage) if damage.kind() == ErrorKind::Corrupt && !Store::is_in_use(target)? => {
+                None
+            }
+            replaced => replaced.at(|| "it exists and cannot be replaced")?,
+        };
         // One name for each target, so that what a killed copy left is removed by the next.
         let name = [".".as_ref(), target.file_name().unwrap_or_default(), ".partial".as_ref()];
         let path = std::path::absolute(target)?.with_file_name(OsString::from_iter(name));
@@ -46,6 +52,13 @@ impl Draft {
         }
         create_if_absent(&path)?;
         let path = TempPath::try_from_path(path)?;
+        #[cfg(unix)]
+        if let Ok(original) = fs::metadata(original) {
+            use std::os::unix::fs::PermissionsExt;
+            let mode = original.permissions().mode() & 0o777 | 0o600;
+            // Some network file systems have no permissions.
+            let _ = fs::set_permissions(&path, fs::Permissions::from_mode(mode));
+        }
         Ok(Self { store: Store::open_writer(&path)?, path, target: target.into(), _replaced })
     }
 

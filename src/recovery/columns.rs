@@ -18,10 +18,11 @@ const CHUNKS_PER_WAVE: usize = 64;
 
 /// Tells damage, which is a finding, from what must end the examination.
 pub(super) fn split_damage<T>(result: Result<T>) -> Result<Result<T>> {
+    // A bad sector is an I/O error, and a malformed field is invalid input.
+    let is_damage =
+        |kind| matches!(kind, ErrorKind::Corrupt | ErrorKind::Io | ErrorKind::InvalidInput);
     match result {
-        Err(error) if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::Unsupported) => {
-            Err(error)
-        }
+        Err(error) if !is_damage(error.kind()) => Err(error),
         other => Ok(other),
     }
 }

@@ -79,7 +79,7 @@ pub fn salvage(
     if out.metadata().is_ok_and(|file| file.len() > 0) {
         bail!(InvalidInput, "{}: it exists, and salvage writes only a new file", out.display());
     }
-    let draft = Draft::beside(out).at(|| out.display())?;
+    let draft = Draft::new(path, out).at(|| out.display())?;
     let examined = examine(path, &mut |share| options.progress.report(share / 2.0));
     let (findings, contents, survey) = examined.at(|| path.display())?;
     let snapshot = survey.snapshot();

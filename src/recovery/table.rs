@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::columns::{Examiner, split_damage};
 use super::findings::{Damage, includes, merged};
 use crate::column::{NO_ROW, Outbox, read_bytes};
-use crate::error::{Result, bail};
+use crate::error::{ErrorKind, Result, bail};
 use crate::index::{Episodes, Index};
 use crate::journal::PriorityLog;
 use crate::rows::{Layout, Packing, Rows};
@@ -40,6 +40,8 @@ impl Examiner<'_> {
         let (mut record, mut damage) = (original.clone(), Damage::default());
         let (steps, episodes) = match split_damage(self.mend_table(&mut record, &mut damage))? {
             Ok(left) => left,
+            // A read that has worked once may work again, so this is no reason to give up a table.
+            Err(cause) if cause.kind() == ErrorKind::Io => return Err(cause),
             Err(cause) => {
                 damage.causes.push(format!("all its steps are lost: {cause}"));
                 damage.steps = merged(std::iter::once(original.oldest..original.head).collect());

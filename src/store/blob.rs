@@ -5,6 +5,7 @@ use std::fmt::{self, Display};
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::records::ROOT;
 use crate::error::{Result, bail, error};
 
 pub(super) const HEADER_BYTES: usize = 16;
@@ -92,10 +93,12 @@ impl<'a> Blob<'a> {
     /// piece leaves room for the header.
     pub(super) fn split(&self) -> ([u8; HEADER_BYTES], Vec<&[u8]>) {
         let total = HEADER_BYTES + self.content.len();
+        // Free pages hold many versions of the root, and `salvage` could not pair their pieces.
+        let tolerated_waste = if self.key == ROOT { LARGEST_LEAF } else { total / 16 };
         let (mut rest, mut header_room) = (&*self.content, HEADER_BYTES);
         let mut pieces = Vec::new();
         while header_room + rest.len() > 0 {
-            let size = piece_size(header_room + rest.len(), total / 16) - header_room;
+            let size = piece_size(header_room + rest.len(), tolerated_waste) - header_room;
             let (piece, after) = rest.split_at(size);
             pieces.push(piece);
             (rest, header_room) = (after, 0);

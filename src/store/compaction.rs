@@ -16,6 +16,7 @@ use crate::error::Result;
 const REPORT_INTERVAL: Duration = Duration::from_millis(50);
 /// redb starts only at a moment when nobody reads.
 const READER_PATIENCE: Duration = Duration::from_secs(10);
+const OWN_READER_PATIENCE: Duration = Duration::from_millis(40);
 
 impl Store {
     /// Moves pages to the front of the file and cuts off its end. Reads wait meanwhile, here and in
@@ -32,8 +33,9 @@ impl Store {
             let (total, before) = (bytes_to_move(disk)?, disk.written_bytes.load(SeqCst));
             let (sender, finished) = mpsc::channel();
             let compact = move || {
-                let compact = || database.compact(CompactionMode::Maximum).map_err(explain);
-                sender.send(contain(compact))
+                let mut compact = || database.compact(CompactionMode::Maximum).map_err(explain);
+                // Reads in this process that are under way end soon, and no new one can begin.
+                sender.send(patiently(OWN_READER_PATIENCE, || contain(&mut compact)))
             };
             let compacted = std::thread::scope(|scope| {
                 std::thread::Builder::new().spawn_scoped(scope, compact)?;

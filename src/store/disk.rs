@@ -14,7 +14,7 @@ use redb::{BackendError, StorageBackend};
 
 use super::failure::explain_io;
 use super::header::Header;
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::process::{ClosedInChildren, Descriptor};
 
 pub(super) struct Disk {
@@ -31,6 +31,9 @@ pub(super) struct Disk {
 
 impl Disk {
     pub fn open(path: &Path, is_writable: bool) -> Result<Self> {
+        if path.is_dir() {
+            bail!(InvalidInput, "it is a folder, and a database is one file");
+        }
         let file = File::options().read(true).write(is_writable).open(path)?;
         let _descriptor = Descriptor::of(&file).close_in_children();
         let file: Box<dyn StorageBackend> = Box::new(FileBackend::new(file));

@@ -1,5 +1,6 @@
 //! Opening and closing the file, and carrying on after a failed read or write.
 
+use std::ops::Bound;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -9,7 +10,7 @@ use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard, RwLockWriteGua
 use redb::{ConcurrencyMode, DatabaseError, ReadTransaction, ReadableDatabase};
 
 use super::disk::{Access, Disk};
-use super::failure::{contain, explain};
+use super::failure::{contain, explain, explain_io};
 use super::header::{Header, read_witness, write_witness};
 use super::transaction::check_format;
 use super::{Snapshot, Transaction, structure};
@@ -49,7 +50,7 @@ impl Handle {
         })
     }
 
-    fn begin_read(&self) -> Result<ReadTransaction> {
+    pub fn begin_read(&self) -> Result<ReadTransaction> {
         match self {
             Self::Writer(database) => database.begin_read().map_err(explain),
             Self::Reader(database) => database.begin_read().map_err(explain),
@@ -120,6 +121,12 @@ impl Store {
         Self::open(path, false)
     }
 
+    /// Whether any process has the file open as a database.
+    pub fn is_in_use(path: &Path) -> Result<bool> {
+        let file = &Disk::open(path, false)?.file;
+        file.query_lock_range(Bound::Unbounded, Bound::Unbounded).map_err(explain_io)
+    }
+
     fn open(path: &Path, is_writable: bool) -> Result<Self> {
         let disk = Arc::new(Disk::open(path, is_writable)?);
         structure::check(&disk)?;
@@ -130,7 +137,7 @@ impl Store {
             false => Handle::reader(&disk),
         })?;
         let store = Self(RwLock::new(Some(Open { handle, disk })));
-        let commit = contain(|| check_format(&store.begin_read()?))?;
+        let commit = contain(|| store.reading(|handle| check_format(&handle.begin_read()?)))?;
         if commit < witness {
             bail!(
                 Corrupt,
@@ -140,7 +147,7 @@ impl Store {
         Ok(store)
     }
 
-    pub(super) fn fit(&self, to_write: bool) -> Result<MappedRwLockReadGuard<'_, Open>> {
+    fn fit(&self, to_write: bool) -> Result<MappedRwLockReadGuard<'_, Open>> {
         let mut open = self.0.read();
         if open.as_ref().is_some_and(|open| !open.is_fit(to_write)) {
             drop(open);
@@ -151,16 +158,20 @@ impl Store {
         RwLockReadGuard::try_map(open, Option::as_ref).map_err(|_| closed())
     }
 
-    pub(super) fn begin_read(&self) -> Result<ReadTransaction> {
-        self.fit(false)?.handle.begin_read()
+    /// Runs `read`, and after an I/O error once more, where no failing write can spoil it.
+    pub(super) fn reading<T>(&self, read: impl Fn(&Handle) -> Result<T>) -> Result<T> {
+        match self.fit(false).and_then(|open| read(&open.handle)) {
+            Err(cause) if cause.kind() == ErrorKind::Io => {
+                let mut exclusive = self.0.write();
+                let open = exclusive.as_mut().ok_or_else(closed)?;
+                open.mend(false).and_then(|()| read(&open.handle))
+            }
+            other => other,
+        }
     }
 
     pub fn snapshot(&self) -> Result<Snapshot<'_>> {
-        // The second attempt is for a handle that another thread's failure has just spoilt.
-        Snapshot::new(self).or_else(|cause| match cause.kind() {
-            ErrorKind::Io => Snapshot::new(self),
-            _ => Err(cause),
-        })
+        self.reading(|handle| Snapshot::new(self, handle))
     }
 
     /// Applies `change` atomically. It is durable on return, and may be even after a failure.

@@ -3,7 +3,8 @@
 use redb::{ReadOnlyTable, ReadTransaction};
 
 use super::failure::{contain, explain};
-use super::records::{ROOT, Record};
+use super::file::Handle;
+use super::records::Record;
 use super::transaction::{COMMIT_NUMBER, LARGE_PIECES, SMALL_PIECES, SPARE_PIECES, header_entry};
 use super::{Blob, BlobKey, Store, Survey};
 use crate::error::{Context, ErrorKind, Result, bail, error};
@@ -20,9 +21,10 @@ enum Source<'a> {
 }
 
 impl<'a> Snapshot<'a> {
-    pub(super) fn new(store: &'a Store) -> Result<Self> {
+    /// `handle` is the store's.
+    pub(super) fn new(store: &'a Store, handle: &Handle) -> Result<Self> {
         contain(|| {
-            let transaction = store.begin_read()?;
+            let transaction = handle.begin_read()?;
             let open = |table| transaction.open_table(table).map_err(explain);
             let tables = [open(SMALL_PIECES)?, open(LARGE_PIECES)?];
             Ok(Self(Source::Store { tables, transaction, store }))
@@ -45,9 +47,10 @@ impl<'a> Snapshot<'a> {
 
     pub fn blob(&self, key: BlobKey) -> Result<Blob<'static>> {
         let read = self.read(key).or_else(|cause| match &self.0 {
-            // Any thread's failure spoils every snapshot. Only the root can differ in a new one.
-            Source::Store { store, .. } if cause.kind() == ErrorKind::Io && key != ROOT => {
-                store.snapshot().and_then(|fresh| fresh.read(key)).map_err(|_| cause)
+            // Any thread's failure spoils every snapshot. A key means the same in a new one.
+            Source::Store { store, .. } if cause.kind() == ErrorKind::Io => {
+                let again = store.reading(|handle| Snapshot::new(store, handle)?.read(key));
+                again.map_err(|_| cause)
             }
             _ => Err(cause),
         });

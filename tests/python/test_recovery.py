@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import resource
 import shutil
 import signal
 import subprocess
@@ -228,3 +229,26 @@ def test_a_full_disk_is_an_error_and_work_goes_on_once_there_is_room(cli):
     if not shutil.which("unshare") or on_a_small_disk("true") != 0:
         pytest.skip("needs a mount namespace of its own")
     assert on_a_small_disk(*fill_up(cli, "disk")) == 0
+
+
+def test_lack_of_memory_is_not_taken_for_damage(cli):
+    with replaydb.open(cli.db) as db:
+        db.table().extend({"x": np.zeros((2, 100_000_000), np.uint8)})
+    for megabytes in (200, 300, 400):
+
+        def cap(size=megabytes << 20):
+            resource.setrlimit(resource.RLIMIT_AS, (size, size))
+
+        done = subprocess.run(cli.line("verify"), preexec_fn=cap, capture_output=True, text=True)
+        assert "damaged" not in done.stdout + done.stderr
+
+
+def test_a_backup_follows_a_link_keeps_permissions_and_replaces_a_damaged_one(cli):
+    fill(cli.db, 3)
+    cli.db.chmod(0o600)
+    cli.run("backup", "far")
+    os.truncate(cli.folder / "far", 100_000)
+    (cli.folder / "link").symlink_to("far")
+    cli.run("backup", "link")
+    assert_has(cli.folder / "far", range(3))
+    assert (cli.folder / "far").stat().st_mode & 0o777 == 0o600

@@ -1,8 +1,9 @@
 //! Damaged bytes give an error that says where, and never reach a trainer.
 
 use std::fs;
+use std::ops::ControlFlow;
 
-use replaydb::{ErrorKind, RecoveryOptions, SamplerOptions};
+use replaydb::{BackupOptions, ErrorKind, RecoveryOptions, SamplerOptions, Step};
 
 use crate::support::*;
 
@@ -85,4 +86,25 @@ fn the_bit_that_chooses_the_last_commit_cannot_silently_undo_it() {
     assert_fails(opened, ErrorKind::Corrupt, &["test.replay", "header", "salvage"]);
     let findings = replaydb::salvage(scratch.path(), scratch.file("saved"), RecoveryOptions::new());
     assert_eq!(findings.unwrap().steps, 20);
+}
+
+#[test]
+fn salvage_finds_the_last_commit_among_many_old_ones_in_free_pages() {
+    let scratch = Scratch::new();
+    let db = scratch.open();
+    let names: Vec<String> = (0..150).map(|number| format!("field number {number}")).collect();
+    let step = names.iter().fold(Step::new(), |step, name| step.with(name, &[0u8; 600]));
+    let commit = || db.table("t").unwrap().add(&step).and_then(|_| db.commit()).unwrap();
+    commit();
+    // No page is reused during a backup.
+    let many_commits = |_| {
+        (0..60).for_each(|_| commit());
+        ControlFlow::Break(())
+    };
+    db.backup(scratch.file("copy"), BackupOptions::new().on_progress(many_commits)).unwrap_err();
+    db.close().unwrap();
+    let mut file = fs::read(scratch.path()).unwrap();
+    file[..512].fill(0);
+    fs::write(scratch.path(), file).unwrap();
+    assert_eq!(replaydb::verify(scratch.path(), RecoveryOptions::new()).unwrap().steps, 61);
 }

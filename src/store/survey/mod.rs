@@ -10,6 +10,7 @@ use redb::ReadTransaction;
 
 use super::disk::Disk;
 use super::failure::contain;
+use super::file::Handle;
 use super::header::read_witness;
 use super::records::{ROOT, RootRecord};
 use super::snapshot::decode;
@@ -39,8 +40,8 @@ impl Survey {
     pub fn new(path: &Path, report: &mut dyn FnMut(f64) -> Result<()>) -> Result<Self> {
         let disk = Disk::open(path, false)?;
         let witness = read_witness(&disk);
-        let pin =
-            Store::open_reader(path).and_then(|store| Ok((contain(|| store.begin_read())?, store)));
+        let pin = Store::open_reader(path)
+            .and_then(|store| Ok((contain(|| store.reading(Handle::begin_read))?, store)));
         let refusal = pin.as_ref().err().cloned();
         if let Some(newer) = refusal.clone().filter(|e| e.kind() == ErrorKind::Unsupported) {
             return Err(newer);

@@ -120,8 +120,12 @@ impl Simulation {
             let _ = open.db.commit();
         }
         self.disk.state().fault = None;
-        match open.db.commit() {
-            Ok(()) => self.history = History::at(self.examine(&candidates)),
+        // Whether or not it has taken effect, doing it again must come to the same.
+        let is_repeated = matches!(failed.name(), "restore" | "checkpoint");
+        match if is_repeated { failed } else { &Operation::Commit }.run(open) {
+            Ok(_) => {
+                self.history = History::at(self.examine(&candidates[usize::from(is_repeated)..]))
+            }
             // A restore that could read neither the checkpoint nor what it had just committed.
             Err(error) if failed.name() == "restore" && fault == Fault::Dead => {
                 assert!(error.to_string().contains("reopen"), "{error}");
@@ -245,4 +249,27 @@ fn opening_after_a_crash_reads_a_small_part_of_the_file() {
         let read = twin.state().read_bytes;
         assert!(read < 64_000_000 / 50, "two opens read {read} bytes");
     }
+}
+
+#[test]
+fn threads_go_on_sampling_while_one_commit_after_another_fails() {
+    let scratch = Scratch::new();
+    drop(scratch.open());
+    let disk = Disk::at(&scratch.path(), Image::of(fs::read(scratch.path()).unwrap()));
+    let db = options().cache_bytes(0).open(scratch.path()).unwrap();
+    let table = ring(&db, 10_000);
+    write_noise(&table, 0, 2000, 1000);
+    db.commit().unwrap();
+    write_noise(&table, 2000, 300, 1000);
+    disk.state().fault = Some((Fault::Full, 0));
+    let sample = || {
+        let sampler = table.sampler(seeded()).unwrap();
+        (0..1000).for_each(|_| assert_is_noise(&sampler.sample(8).unwrap(), 1000));
+    };
+    std::thread::scope(|scope| {
+        let samplers = [scope.spawn(sample), scope.spawn(sample)];
+        while !samplers.iter().all(|sampler| sampler.is_finished()) {
+            assert_fails(db.commit(), ErrorKind::Io, &["cannot write"]);
+        }
+    });
 }
