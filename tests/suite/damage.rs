@@ -92,7 +92,7 @@ fn the_bit_that_chooses_the_last_commit_cannot_silently_undo_it() {
 fn salvage_finds_the_last_commit_among_many_old_ones_in_free_pages() {
     let scratch = Scratch::new();
     let db = scratch.open();
-    let names: Vec<String> = (0..150).map(|number| format!("field number {number}")).collect();
+    let names: Vec<String> = (0..200).map(|number| format!("field number {number}")).collect();
     let step = names.iter().fold(Step::new(), |step, name| step.with(name, &[0u8; 600]));
     let commit = || db.table("t").unwrap().add(&step).and_then(|_| db.commit()).unwrap();
     commit();
