@@ -71,7 +71,7 @@ impl<'a> Examiner<'a> {
     /// Adds the blobs of mended records to the survey's.
     pub fn keep(&self, mut outbox: Outbox<'_>) -> Result<()> {
         let blobs = self.storage.workers.run(|| outbox.encode())?;
-        blobs.into_iter().for_each(|blob| self.survey.substitute(blob));
+        blobs.into_iter().for_each(|blob| self.survey.add(blob));
         Ok(())
     }
 
@@ -128,7 +128,6 @@ impl<'a> Examiner<'a> {
             for (&key, result) in wave.iter().zip(results) {
                 if let Err(cause) = split_damage(result)? {
                     self.damaged.insert(key, cause);
-                    survey.substitute(Chunk::blank(width, rows).encode(key)?);
                 }
             }
             self.advance(wave.len() as u64)?;
@@ -180,6 +179,35 @@ impl<'a> Examiner<'a> {
         Ok(record.tail_row.saturating_add(sound.map(|part| part.rows() as u64).sum()))
     }
 
+    /// Splits a run around the `lost` rows, and gives those blank chunks under new keys.
+    fn with_blanks(&self, run: Run, lost: &[Range<u64>], width: Option<usize>) -> Result<Vec<Run>> {
+        let (rows, mut runs, mut next) = (u64::from(run.rows_per_chunk), Vec::new(), 0);
+        let chunk_of = |row: u64| (row.saturating_sub(run.first_row) / rows).min(run.blobs.len());
+        let part = |chunks: Range<u64>, series| Run {
+            first_row: run.first_row + chunks.start * rows,
+            first_chunk: run.first_chunk + chunks.start,
+            blobs: Extent {
+                series,
+                start: run.blobs.start + chunks.start,
+                end: run.blobs.start + chunks.end,
+            },
+            ..run
+        };
+        let gaps = lost.iter().map(|lost| chunk_of(lost.start)..chunk_of(lost.end));
+        for gap in gaps.filter(|gap| !gap.is_empty()) {
+            let blanks = part(gap.clone(), self.storage.new_series());
+            let chunk = Chunk::blank(width, rows as usize);
+            for key in blanks.blobs.keys() {
+                self.survey.add(chunk.encode(key)?);
+            }
+            runs.extend([part(next..gap.start, run.blobs.series), blanks]);
+            next = gap.end;
+        }
+        runs.push(part(next..run.blobs.len(), run.blobs.series));
+        runs.retain(|run| run.blobs.len() > 0);
+        Ok(runs)
+    }
+
     /// The column has `end` rows, or if not `is_exact`, is to be given that many.
     pub fn mend(
         &mut self,
@@ -189,6 +217,8 @@ impl<'a> Examiner<'a> {
     ) -> Result<Mended> {
         let (mut lost, mut cause) = self.check_chunks(record, width)?;
         let (mut record, parts) = (record.clone(), self.tail(record, width)?);
+        let runs = record.runs.iter().map(|run| self.with_blanks(*run, &lost, width));
+        record.runs = runs.collect::<Result<Vec<_>>>()?.concat();
         if let Some(damage) = parts.iter().find_map(|part| part.as_ref().err()) {
             cause.get_or_insert_with(|| damage.clone());
             let front: Vec<&Chunk> = parts.iter().map_while(|part| part.as_ref().ok()).collect();
@@ -205,7 +235,7 @@ impl<'a> Examiner<'a> {
             let all = front.into_iter().chain([&blank]).chain(back.into_iter().rev());
             let bytes = all.map(Chunk::bytes).collect::<Vec<_>>().concat();
             let key = BlobKey { series: self.storage.new_series(), index: 0 };
-            self.survey.substitute(encode_bytes(key, &bytes)?);
+            self.survey.add(encode_bytes(key, &bytes)?);
             record.tail_log = vec![key.into()];
             lost.push(gap);
         }

@@ -29,8 +29,8 @@ pub(crate) struct Survey {
     pieces: Vec<Piece>,
     /// Damage that by itself costs nothing, since blobs can be found and checked without it.
     faults: Mutex<Vec<Error>>,
-    /// Blobs that stand in for, or add to, the file's.
-    substitutes: RwLock<BTreeMap<BlobKey, Blob<'static>>>,
+    /// The new blobs of mended records.
+    added: RwLock<BTreeMap<BlobKey, Blob<'static>>>,
     /// Keeps a live writer from reusing the pages.
     _pin: Option<(ReadTransaction, Store)>,
 }
@@ -57,7 +57,7 @@ impl Survey {
             disk,
             pieces,
             faults: faults.into(),
-            substitutes: RwLock::default(),
+            added: RwLock::default(),
             _pin: pin.ok(),
         };
         survey.root = survey.best_root(witness).ok_or_else(|| match refusal {
@@ -99,8 +99,8 @@ impl Survey {
         Snapshot::of_survey(self)
     }
 
-    pub fn substitute(&self, blob: Blob<'_>) {
-        self.substitutes.write().insert(blob.key(), blob.into_owned());
+    pub fn add(&self, blob: Blob<'_>) {
+        self.added.write().insert(blob.key(), blob.into_owned());
     }
 
     /// The damage to pages and to single copies that has been met so far.
@@ -122,8 +122,8 @@ impl Survey {
     }
 
     pub(super) fn blob(&self, key: BlobKey) -> Result<Blob<'static>> {
-        if let Some(substitute) = self.substitutes.read().get(&key) {
-            return Ok(substitute.clone());
+        if let Some(added) = self.added.read().get(&key) {
+            return Ok(added.clone());
         }
         self.listed(key).or_else(|cause| self.found(key).next().ok_or(cause))
     }
