@@ -24,7 +24,8 @@ enum Elements {
 
 impl Array {
     /// Zeros, or empty strings. The caller has checked the size against its limit.
-    pub(crate) fn zeroed(dtype: DType, shape: &[usize]) -> Self {
+    pub(crate) fn zeroed_rows(dtype: DType, rows: usize, row_shape: &[usize]) -> Self {
+        let shape: Shape = std::iter::once(rows).chain(row_shape.iter().copied()).collect();
         let len = shape.iter().product();
         let elements = match dtype.size() {
             Some(1) => Elements::One(vec![0; len]),
@@ -33,13 +34,7 @@ impl Array {
             Some(_) => Elements::Eight(vec![0; len]),
             None => Elements::Items(vec![Vec::new(); len], None),
         };
-        Self { dtype, shape: Shape::from_slice(shape), elements }
-    }
-
-    /// As [`Self::zeroed`], with a leading axis of `rows`.
-    pub(crate) fn zeroed_rows(dtype: DType, rows: usize, row_shape: &[usize]) -> Self {
-        let shape: Shape = std::iter::once(rows).chain(row_shape.iter().copied()).collect();
-        Self::zeroed(dtype, &shape)
+        Self { dtype, shape, elements }
     }
 
     /// As [`Self::zeroed_rows`], for a size that the input decides.

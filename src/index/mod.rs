@@ -27,6 +27,11 @@ pub(crate) struct Index {
     views: Vec<View>,
 }
 
+#[inline]
+pub(crate) fn is_valid_priority(priority: &f32) -> bool {
+    (0.0..=f32::MAX).contains(priority)
+}
+
 pub(crate) fn sorted_set(ids: impl IntoIterator<Item = u64>) -> Vec<u64> {
     std::collections::BTreeSet::from_iter(ids).into_iter().collect()
 }

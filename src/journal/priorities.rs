@@ -11,7 +11,7 @@ use bytemuck::{cast_slice, pod_read_unaligned};
 
 use crate::column::{Log, Outbox};
 use crate::error::{Result, bail};
-use crate::index::{Index, widen};
+use crate::index::{Index, is_valid_priority, widen};
 use crate::storage::Storage;
 use crate::store::Snapshot;
 use crate::store::records::PrioritiesRecord;
@@ -183,7 +183,7 @@ impl PriorityLog {
 }
 
 fn checked(priority: f32) -> Result<f32> {
-    if !(0.0..=f32::MAX).contains(&priority) {
+    if !is_valid_priority(&priority) {
         bail!(Corrupt, "its priority log has a priority of {priority}");
     }
     Ok(priority)

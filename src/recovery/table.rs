@@ -26,7 +26,6 @@ pub(super) struct MendedTable {
 }
 
 /// The rows that a table has lost, by the kind of their column.
-#[derive(Default)]
 struct Lost {
     steps: Vec<Range<u64>>,
     finals: Vec<Range<u64>>,
@@ -112,8 +111,8 @@ impl Examiner<'_> {
 
         let layout = Layout::from_records(&record.fields)?;
         let mut final_rows = episodes.next_final_row;
-        for (column, packed) in record.finals.iter().zip(&layout.finals.columns) {
-            if !is_whole {
+        if !is_whole {
+            for (column, packed) in record.finals.iter().zip(&layout.finals.columns) {
                 final_rows = final_rows.max(self.known_end(column, packed.width)?);
             }
         }

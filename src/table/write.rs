@@ -6,7 +6,7 @@ use super::ids::MAX_STEPS;
 use super::state::TableState;
 use crate::data::Attributes;
 use crate::error::{Result, bail, error};
-use crate::index::End;
+use crate::index::{End, is_valid_priority};
 use crate::journal::Event;
 use crate::limits::{MAX_ATTRIBUTE_BYTES, MAX_LIVE_STEPS};
 use crate::rows::{Discontinuity, Input, Layout, Prepared, Rows};
@@ -281,12 +281,11 @@ pub(crate) fn check_priorities(priorities: &[f32], count: usize, of_what: &str) 
     if priorities.len() != count {
         bail!(InvalidInput, "there are {} priorities for {count} {of_what}", priorities.len());
     }
-    let is_valid = |priority: &f32| (0.0..=f32::MAX).contains(priority);
     // The first pass has no early exit, so that it vectorises.
-    if priorities.iter().fold(true, |valid, priority| valid & is_valid(priority)) {
+    if priorities.iter().fold(true, |valid, priority| valid & is_valid_priority(priority)) {
         return Ok(());
     }
-    let position = priorities.iter().take_while(|priority| is_valid(priority)).count();
+    let position = priorities.iter().take_while(|priority| is_valid_priority(priority)).count();
     let priority = priorities[position];
     bail!(InvalidInput, "priority {position} is {priority}; it must be finite and not negative")
 }
