@@ -1,0 +1,57 @@
+import argparse
+import sys
+from pathlib import Path
+
+from . import bounds
+from .race import BENCHES, BenchmarkError, Track
+from .report import Report
+from .rows import ROWS, Section
+
+TARGETS: dict[str, Section] = {str(n): row for n, row in enumerate(ROWS, 1)} | {"bounds": bounds.run}
+SECTIONS = TARGETS
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        "benches/run",
+        description="Measures replaydb beside its peers. Exits with 1 if a target is missed.",
+    )
+    parser.add_argument(
+        "sections",
+        nargs="*",
+        metavar="SECTION",
+        help=f"any of {', '.join(SECTIONS)}; by default rows 1 to 10 and bounds",
+    )
+    parser.add_argument("--rounds", type=int, default=9, help="how many to take the median of")
+    parser.add_argument(
+        "--steps",
+        type=int,
+        default=1_000_000,
+        help="scales every table, for a quick try; the targets are for the default, %(default)s",
+    )
+    parser.add_argument(
+        "--folder",
+        type=Path,
+        default=BENCHES.parent / "target" / "benchmarks",
+        help="on the disk to measure; it needs 12 GB, and keeps recordings and plots",
+    )
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.sections if name not in SECTIONS]:
+        parser.error(f"there is no section {unknown[0]!r}, only {', '.join(SECTIONS)}")
+    if arguments.rounds < 1 or arguments.steps < 1 or arguments.steps % 10_000:
+        parser.error("--rounds must be positive, and --steps a positive multiple of 10000")
+
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    track, report = Track(arguments.folder.resolve(), arguments.rounds, arguments.steps), Report()
+    try:
+        for name in arguments.sections or TARGETS:
+            SECTIONS[name](track, report)
+    except BenchmarkError as error:
+        print(f"benches/run: {error}", file=sys.stderr)
+        return 1
+    report.summary()
+    return 1 if report.missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,81 @@
+"""What contestants share.
+
+A contestant is a generator in one of the `with_*` modules. It sets itself up in an empty folder,
+and then for each round does the work, checks the result, and yields how long the work took.
+"""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Arrays = dict[str, Array]
+# Seconds, or several figures by name.
+Rounds = Iterator[float | dict[str, float]]
+
+BATCH = 256
+ALPHA, BETA = 0.6, 0.4
+
+
+class WrongResultError(Exception):
+    pass
+
+
+def ensure(condition: Any, what: str) -> None:
+    if not condition:
+        raise WrongResultError(f"wrong {what}")
+
+
+def once(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def per_call(work: Callable[[], object], seconds: float = 0.25) -> float:
+    """The mean time of as many calls as fit in `seconds`."""
+    calls, burst, start = 0, 1, time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < seconds:
+        for _ in range(burst):
+            work()
+        calls += burst
+        burst = 1 + calls // 16
+    return elapsed / calls
+
+
+def files(folder: Path) -> list[Path]:
+    return [path for path in folder.rglob("*") if path.is_file()]
+
+
+def disk_bytes(folder: Path) -> int:
+    return sum(path.stat().st_blocks * 512 for path in files(folder))
+
+
+def flush(folder: Path, *, evict: bool = False) -> None:
+    """Writes a folder's files out, so that the next contestant does not wait behind them."""
+    for path in files(folder):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            if evict:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def process_figure(file: str, name: str) -> int:
+    lines = Path("/proc/self", file).read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(f"{name}:"))
+
+
+def resident_bytes(*, peak: bool = False) -> int:
+    return 1024 * process_figure("status", "VmHWM" if peak else "VmRSS")
+
+
+def ensure_cold(work: Callable[[], object]) -> float:
+    """Times work that must come from the disk, which it would not on tmpfs."""
+    before = process_figure("io", "read_bytes")
+    seconds = once(work)
+    ensure(process_figure("io", "read_bytes") > before, "setup: nothing was read from the disk")
+    return seconds

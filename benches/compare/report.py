@@ -1,0 +1,56 @@
+"""Prints results as they come, and keeps count of the targets."""
+
+from dataclasses import dataclass, field
+
+from .race import Result
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1e6, "µs") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
+    return f"{number(seconds * scale)} {unit}"
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
+
+
+def size(count: float) -> str:
+    return f"{count / 2**20:,.1f} MiB" if count else "-"
+
+
+@dataclass
+class Report:
+    met: int = 0
+    missed: list[str] = field(default_factory=list)
+    _title: str = ""
+
+    def heading(self, title: str) -> None:
+        self._title = title
+        print(f"\n{title}", flush=True)
+
+    def results(self, *results: Result) -> None:
+        for result in results:
+            time = duration(result["seconds"]) if "seconds" in result.figures else ""
+            memory, disk = size(result["memory"]), size(result["disk"])
+            print(f"  {result.label:<34}{time:>10}   memory {memory:>12}   disk {disk:>12}")
+
+    def ratio(
+        self, what: str, value: float, *, least: float | None = None, most: float | None = None
+    ) -> None:
+        line = f"    {what:<48}{number(value):>8}"
+        if least is not None or most is not None:
+            is_met = (least is None or value >= least) and (most is None or value <= most)
+            target = f"at most {most:g}" if least is None else f"at least {least:g}"
+            line += f"   {target:<14}{'met' if is_met else 'MISSED'}"
+            self.met += is_met
+            self.missed += [] if is_met else [f"{self._title}: {what}"]
+        print(line, flush=True)
+
+    def times(
+        self, a: Result, b: Result, *, least: float | None = None, most: float | None = None
+    ) -> None:
+        self.ratio(f"{a.label} / {b.label}", a["seconds"] / b["seconds"], least=least, most=most)
+
+    def summary(self) -> None:
+        if total := self.met + len(self.missed):
+            print(f"\n{self.met} of {total} targets met", *self.missed, sep="\n  missed: ")
