@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Weak};
 
+use bytes::Bytes;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use crate::chunk::Chunk;
@@ -82,7 +83,8 @@ impl Cache {
     fn replace(&self, slot: &mut Slot, chunk: Option<Arc<Chunk>>, is_unwritten: bool) {
         let memory = |slot: &Slot| slot.chunk.as_ref().map_or(0, |chunk| chunk.memory());
         self.counter(slot).fetch_sub(memory(slot), Relaxed);
-        *slot = Slot { chunk, is_unwritten, was_used: AtomicBool::new(false) };
+        let bytes = chunk.clone().map(Contents).map(Bytes::from_owner).unwrap_or_default();
+        *slot = Slot { chunk, bytes, is_unwritten, was_used: AtomicBool::new(false) };
         self.counter(slot).fetch_add(memory(slot), Relaxed);
     }
 }
@@ -116,8 +118,18 @@ impl Drop for Charge {
 #[derive(Default)]
 struct Slot {
     chunk: Option<Arc<Chunk>>,
+    /// The chunk's bytes. Going through the chunk would cost each row another cache miss.
+    bytes: Bytes,
     is_unwritten: bool,
     was_used: AtomicBool,
+}
+
+struct Contents(Arc<Chunk>);
+
+impl AsRef<[u8]> for Contents {
+    fn as_ref(&self) -> &[u8] {
+        self.0.bytes()
+    }
 }
 
 #[derive(Default)]
@@ -127,6 +139,7 @@ pub(crate) struct Slots {
 }
 
 impl Slots {
+    #[inline]
     fn slot(&self, number: u64) -> Option<&Slot> {
         self.slots.get(number.wrapping_sub(self.first) as usize)
     }
@@ -142,12 +155,23 @@ impl Slots {
 
     #[inline]
     pub fn get(&self, number: u64) -> Option<&Chunk> {
+        self.used(number)?.chunk.as_deref()
+    }
+
+    /// Empty if the chunk is not here.
+    #[inline]
+    pub fn bytes(&self, number: u64) -> &[u8] {
+        self.used(number).map_or(&[], |slot| &slot.bytes)
+    }
+
+    #[inline]
+    fn used(&self, number: u64) -> Option<&Slot> {
         let slot = self.slot(number)?;
         // Reading first keeps the line shared between sampling threads.
         if !slot.was_used.load(Relaxed) {
             slot.was_used.store(true, Relaxed);
         }
-        slot.chunk.as_deref()
+        Some(slot)
     }
 
     pub fn contains(&self, number: u64) -> bool {

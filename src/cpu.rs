@@ -1,4 +1,4 @@
-//! Hints to the processor. None changes a result.
+//! Making use of the processor at hand. Nothing here changes a result.
 
 /// Starts loading the cache line that holds `value`. A batch issues these for all its rows before
 /// it reads any, so that their memory latencies overlap.
@@ -13,4 +13,48 @@ pub(crate) fn prefetch<T>(value: &T) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = value;
+}
+
+#[inline(always)]
+pub(crate) fn prefetch_bytes(bytes: &[u8]) {
+    let mut offset = 0;
+    while let Some(byte) = bytes.get(offset) {
+        prefetch(byte);
+        offset += 64;
+    }
+    if let Some(last) = bytes.last() {
+        prefetch(last);
+    }
+}
+
+/// Runs `work` with AVX2 if the processor has it. That applies only to what is inlined into it, so
+/// the closure and its callees need `#[inline(always)]`.
+#[inline(always)]
+pub(crate) fn vectorised<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    if has_avx2() {
+        #[allow(unsafe_code)]
+        // SAFETY: the processor has every feature that the function enables.
+        return unsafe { with_avx2(work) };
+    }
+    work()
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline]
+fn has_avx2() -> bool {
+    #[cfg(feature = "testing")]
+    if crate::testing::IS_PORTABLE.get() {
+        return false;
+    }
+    is_x86_feature_detected!("avx2")
+        && is_x86_feature_detected!("bmi1")
+        && is_x86_feature_detected!("bmi2")
+        && is_x86_feature_detected!("popcnt")
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
+fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
+    work()
 }

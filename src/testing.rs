@@ -1,5 +1,6 @@
 //! What this project's tests and fuzz targets need of the inside. Nothing here is public API.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,6 +18,11 @@ type Backend = Box<dyn StorageBackend>;
 type Wrap = Arc<dyn Fn(Backend) -> Backend + Send + Sync>;
 
 static WRAPS: Mutex<BTreeMap<PathBuf, Wrap>> = Mutex::new(BTreeMap::new());
+
+thread_local! {
+    /// Keeps this thread off the vector instructions that are chosen at run time.
+    pub static IS_PORTABLE: Cell<bool> = const { Cell::new(false) };
+}
 
 /// While this lives, each open of its path goes through its backend.
 pub struct Interception(PathBuf);

@@ -1,24 +1,35 @@
 //! Hands a batch's memory to NumPy.
 
-use half::{bf16, f16};
+use std::sync::OnceLock;
+
+use half::f16;
 use numpy::ndarray::ArrayD;
 use numpy::{IntoPyArray, PyArray1};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
+use pyo3::sync::{OnceLockExt, PyOnceLock};
 use pyo3::types::{PyBytes, PyDict, PyString, PyTuple, PyType};
-use replaydb::{Array, Batch, DType, Element, limits};
+use replaydb::{Array, Batch, DType, limits};
 
 use crate::arguments::Object;
 use crate::errors::{at, invalid, to_python};
+use crate::lend::lend;
+
+/// The keys of a sampler's batches, which are then made and hashed only once.
+#[derive(Default)]
+pub struct Keys(OnceLock<Vec<Py<PyString>>>);
 
 /// Makes a `replaydb.Batch`. What is not set here has its default in the class.
-pub fn to_batch(py: Python<'_>, mut batch: Batch) -> PyResult<Object<'_>> {
+pub fn to_batch<'py>(py: Python<'py>, mut batch: Batch, keys: &Keys) -> PyResult<Object<'py>> {
     static CLASS: PyOnceLock<Py<PyType>> = PyOnceLock::new();
     let result = CLASS.import(py, "replaydb._batch", "Batch")?.call0()?.cast_into::<PyDict>()?;
     let (mut bfloat16_names, mut slice_length) = (Vec::new(), 0);
-    for (name, array) in batch.drain() {
-        let name = PyString::new(py, name);
+    let key = |(name, _)| PyString::new(py, name).unbind();
+    let keys = keys.0.get_or_init_py_attached(py, || batch.iter().map(key).collect());
+    for (position, (name, array)) in batch.drain().enumerate() {
+        // A restore may have changed the fields.
+        let known = keys.get(position).map(|key| key.bind(py)).filter(|key| *key == name);
+        let name = known.cloned().unwrap_or_else(|| PyString::new(py, name));
         bfloat16_names.extend((array.dtype() == DType::BF16).then(|| name.clone()));
         slice_length = array.shape().get(1).copied().unwrap_or(0);
         result.set_item(name, to_numpy(py, array)?)?;
@@ -57,25 +68,23 @@ pub fn to_batch(py: Python<'_>, mut batch: Batch) -> PyResult<Object<'_>> {
     Ok(result.into_any())
 }
 
-fn to_numpy(py: Python<'_>, array: Array) -> PyResult<Object<'_>> {
+fn to_numpy(py: Python<'_>, mut array: Array) -> PyResult<Object<'_>> {
     match array.dtype() {
-        DType::Bool => typed::<bool>(py, array),
-        DType::I8 => typed::<i8>(py, array),
-        DType::I16 => typed::<i16>(py, array),
-        DType::I32 => typed::<i32>(py, array),
-        DType::I64 => typed::<i64>(py, array),
-        DType::U8 => typed::<u8>(py, array),
-        DType::U16 => typed::<u16>(py, array),
-        DType::U32 => typed::<u32>(py, array),
-        DType::U64 => typed::<u64>(py, array),
-        DType::F16 => typed::<f16>(py, array),
-        DType::F32 => typed::<f32>(py, array),
-        DType::F64 => typed::<f64>(py, array),
-        DType::BF16 => {
-            let shape = array.shape().to_vec();
-            let numbers = array.into_vec::<bf16>().map_err(to_python)?;
-            shaped(py, half::vec::HalfFloatVecExt::reinterpret_into(numbers), &shape)
+        DType::Bool => {
+            array.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+            lend::<bool>(py, array)
         }
+        DType::I8 => lend::<i8>(py, array),
+        DType::I16 => lend::<i16>(py, array),
+        DType::I32 => lend::<i32>(py, array),
+        DType::I64 => lend::<i64>(py, array),
+        DType::U8 => lend::<u8>(py, array),
+        DType::U16 | DType::BF16 => lend::<u16>(py, array),
+        DType::U32 => lend::<u32>(py, array),
+        DType::U64 => lend::<u64>(py, array),
+        DType::F16 => lend::<f16>(py, array),
+        DType::F32 => lend::<f32>(py, array),
+        DType::F64 => lend::<f64>(py, array),
         DType::Bytes => objects(py, &array, |item| {
             let fill = |bytes: &mut [u8]| {
                 bytes.copy_from_slice(item);
@@ -87,11 +96,6 @@ fn to_numpy(py: Python<'_>, array: Array) -> PyResult<Object<'_>> {
         DType::Text => objects(py, &array, |item| Ok(PyString::from_bytes(py, item)?.into_any())),
         other => Err(invalid(format!("{other} has no NumPy form"))),
     }
-}
-
-fn typed<T: Element + numpy::Element>(py: Python<'_>, array: Array) -> PyResult<Object<'_>> {
-    let shape = numpy::IxDyn(array.shape());
-    shaped(py, array.into_vec::<T>().map_err(to_python)?, numpy::ndarray::Dimension::slice(&shape))
 }
 
 fn objects<'py>(

@@ -8,6 +8,7 @@ mod database;
 mod errors;
 mod import;
 mod input;
+mod lend;
 mod sampler;
 mod sampler_options;
 mod schema;
@@ -18,6 +19,11 @@ mod table;
 use std::ffi::OsString;
 
 use pyo3::prelude::*;
+
+/// It puts the cache on huge pages, and lets one thread reuse what another has freed, which with
+/// glibc's allocator takes training after an import past the memory bound.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Runs the `replaydb` command.
 #[pyfunction]

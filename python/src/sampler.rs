@@ -6,7 +6,7 @@ use pyo3::types::PyMapping;
 use replaydb::{Batch, ErrorKind, Prefetch};
 
 use crate::arguments::{self, Object, optional_whole, seconds, whole};
-use crate::batch::to_batch;
+use crate::batch::{Keys, to_batch};
 use crate::errors::{at, call, to_python};
 use crate::signals::SIGNAL_INTERVAL;
 use crate::table::Table;
@@ -21,6 +21,7 @@ pub struct Sampler {
     /// The table that it draws from.
     #[pyo3(get)]
     pub table: Py<Table>,
+    pub keys: Keys,
 }
 
 #[pymethods]
@@ -29,7 +30,7 @@ impl Sampler {
     /// for up to `timeout` seconds if that is given.
     #[pyo3(signature = (n, *, timeout = None))]
     fn sample<'py>(&self, n: &Object<'py>, timeout: Option<f64>) -> PyResult<Object<'py>> {
-        draw(n, timeout, |count, wait| match wait {
+        draw(n, timeout, &self.keys, |count, wait| match wait {
             Some(wait) => self.inner.sample_within(count, wait),
             None => self.inner.sample(count),
         })
@@ -48,7 +49,7 @@ impl Sampler {
         exact: bool,
     ) -> PyResult<Batches> {
         let batches = this.get().inner.batches(whole("n", n)?, prefetching(prefetch, exact)?);
-        Ok(Batches { inner: batches.into(), _source: this.into_any().unbind() })
+        Ok(Batches::new(batches, this.into_any()))
     }
 
     /// The exponent of the importance weights. It can be set between batches.
@@ -79,13 +80,15 @@ pub fn mix(shares: &Object<'_>) -> PyResult<Mix> {
     let members: Vec<(Py<Sampler>, f64)> =
         items().map_err(|cause| at(shares.py(), "mix takes {sampler: share}", cause))?;
     let inner = members.iter().map(|(sampler, share)| (sampler.get().inner.clone(), *share));
-    Ok(Mix { inner: replaydb::Mix::new(inner).map_err(to_python)?, _members: members })
+    let inner = replaydb::Mix::new(inner).map_err(to_python)?;
+    Ok(Mix { inner, keys: Keys::default(), _members: members })
 }
 
 /// Draws each batch from several samplers in fixed shares, from `replaydb.mix`.
 #[pyclass(frozen, module = "replaydb")]
 pub struct Mix {
     inner: replaydb::Mix,
+    keys: Keys,
     /// Keeps their databases on the list of those to close at exit.
     _members: Vec<(Py<Sampler>, f64)>,
 }
@@ -95,7 +98,7 @@ impl Mix {
     /// As `Sampler.sample`. Each row keeps the weight and probability that its own sampler gave it.
     #[pyo3(signature = (n, *, timeout = None))]
     fn sample<'py>(&self, n: &Object<'py>, timeout: Option<f64>) -> PyResult<Object<'py>> {
-        draw(n, timeout, |count, wait| match wait {
+        draw(n, timeout, &self.keys, |count, wait| match wait {
             Some(wait) => self.inner.sample_within(count, wait),
             None => self.inner.sample(count),
         })
@@ -111,7 +114,7 @@ impl Mix {
         exact: bool,
     ) -> PyResult<Batches> {
         let batches = this.get().inner.batches(whole("n", n)?, prefetching(prefetch, exact)?);
-        Ok(Batches { inner: batches.into(), _source: this.into_any().unbind() })
+        Ok(Batches::new(batches, this.into_any()))
     }
 
     /// Sends each priority to its id's table, and returns how many of the ids were live.
@@ -126,8 +129,15 @@ impl Mix {
 #[pyclass(frozen, module = "replaydb")]
 pub struct Batches {
     inner: Mutex<replaydb::Batches>,
+    keys: Keys,
     /// Keeps the databases on the list of those to close at exit.
     _source: Py<PyAny>,
+}
+
+impl Batches {
+    fn new(inner: replaydb::Batches, source: Object<'_>) -> Self {
+        Self { inner: inner.into(), keys: Keys::default(), _source: source.unbind() }
+    }
 }
 
 #[pymethods]
@@ -138,7 +148,7 @@ impl Batches {
 
     fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Object<'py>>> {
         let batch = call(py, || self.inner.lock().next().transpose())?;
-        batch.map(|batch| to_batch(py, batch)).transpose()
+        batch.map(|batch| to_batch(py, batch, &self.keys)).transpose()
     }
 }
 
@@ -152,11 +162,12 @@ fn prefetching(depth: Option<&Object<'_>>, exact: bool) -> PyResult<Prefetch> {
 fn draw<'py>(
     n: &Object<'py>,
     timeout: Option<f64>,
+    keys: &Keys,
     sample: impl Fn(usize, Option<Duration>) -> replaydb::Result<Batch> + Sync,
 ) -> PyResult<Object<'py>> {
     let (py, count) = (n.py(), whole("n", n)?);
     let Some(timeout) = timeout else {
-        return to_batch(py, call(py, || sample(count, None))?);
+        return to_batch(py, call(py, || sample(count, None))?, keys);
     };
     let (timeout, start) = (seconds("timeout", timeout)?, Instant::now());
     loop {
@@ -165,7 +176,7 @@ fn draw<'py>(
             Err(error) if error.kind() == ErrorKind::TimedOut && left > SIGNAL_INTERVAL => {
                 py.check_signals()?
             }
-            drawn => return to_batch(py, drawn.map_err(to_python)?),
+            drawn => return to_batch(py, drawn.map_err(to_python)?, keys),
         }
     }
 }

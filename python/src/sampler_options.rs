@@ -6,7 +6,7 @@ use pyo3::types::PyDict;
 use replaydb::{FramePad, GoalFrom, Hindsight, SamplerOptions, SliceBy, Strategy, WindowPad};
 
 use crate::arguments::{self, Object, choice, whole};
-use crate::batch::to_batch;
+use crate::batch::{Keys, to_batch};
 use crate::errors::{at, invalid};
 use crate::schema::entries;
 
@@ -117,7 +117,7 @@ fn hindsight(given: &Keywords<'_>) -> PyResult<Option<Hindsight>> {
     let (compute, reached) = (compute.unbind(), format!("next_{achieved}"));
     Ok(Some(hindsight.reward(move |rows| {
         let rewards = Python::attach(|py| {
-            let (count, rows) = (rows.len(), to_batch(py, rows)?);
+            let (count, rows) = (rows.len(), to_batch(py, rows, &Keys::default())?);
             let arguments = (rows.get_item(&reached)?, rows.get_item(&desired)?, rows);
             arguments::floats(
                 "the rewards from compute_reward",

@@ -7,7 +7,7 @@ use pyo3::types::PyDict;
 use replaydb::{Autoreset, EndReason, EpisodeInfo, Import, Step, Steps, Value, limits};
 
 use crate::arguments::{self, Object, Stream, choice, optional_whole, whole};
-use crate::batch::to_batch;
+use crate::batch::{Keys, to_batch};
 use crate::database::Database;
 use crate::errors::{call, invalid};
 use crate::input::{Fields, Leading};
@@ -300,7 +300,8 @@ impl Table {
         options: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<Sampler> {
         let (options, table) = (sampler_options::parse(name, options)?, &this.get().inner);
-        Ok(Sampler { inner: call(this.py(), || table.sampler(options))?, table: this.unbind() })
+        let inner = call(this.py(), || table.sampler(options))?;
+        Ok(Sampler { inner, table: this.unbind(), keys: Keys::default() })
     }
 
     /// The same table, whose `extend` and `add_vector` cut episodes at discontinuities.
@@ -340,5 +341,5 @@ fn read<'py>(
     let names = arguments::names("fields", fields)?;
     let names: Option<Vec<&str>> =
         names.as_ref().map(|all| all.iter().map(String::as_str).collect());
-    to_batch(py, call(py, || load(names.as_deref()))?)
+    to_batch(py, call(py, || load(names.as_deref()))?, &Keys::default())
 }

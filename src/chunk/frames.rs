@@ -6,6 +6,7 @@
 
 use bytemuck::pod_read_unaligned as read;
 
+use crate::cpu::prefetch_bytes;
 use crate::error::{Result, bail};
 
 /// Interleaved streams may each need a key frame of their own.
@@ -121,15 +122,24 @@ pub(super) fn index(bytes: &[u8], width: usize) -> Result<Vec<u32>> {
     Ok(offsets)
 }
 
+/// The bytes from the words of a frame's key frame on.
+#[inline(always)]
+pub(super) fn key_of<'a>(bytes: &'a [u8], offsets: &[u32], row: usize) -> &'a [u8] {
+    let (key_row, _) = header(&bytes[offsets[row] as usize..]);
+    &bytes[offsets[key_row] as usize + 8..]
+}
+
 /// Rebuilds one frame in `out`, which has the frame's width.
 pub(super) fn copy(bytes: &[u8], offsets: &[u32], row: usize, out: &mut [u8]) {
     let frame = &bytes[offsets[row] as usize..];
     let (key_row, count) = header(frame);
-    out.copy_from_slice(&bytes[offsets[key_row] as usize + 8..][..out.len()]);
+    let key = &key_of(bytes, offsets, row)[..out.len()];
     if key_row == row {
-        return;
+        return out.copy_from_slice(key);
     }
     let (bitmap, changed) = frame[8..].as_chunks::<8>().0.split_at(out.len().div_ceil(8 * 64));
+    prefetch_bytes(changed[..count].as_flattened());
+    out.copy_from_slice(key);
     let mut changed = changed[..count].iter();
     let (whole_words, last_bytes) = out.as_chunks_mut::<8>();
     for (block, bits) in bitmap.iter().enumerate() {

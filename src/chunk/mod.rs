@@ -5,6 +5,7 @@ mod frames;
 
 pub(crate) use codec::{decode_bytes, encode_bytes};
 
+use crate::cpu::prefetch;
 use crate::error::{Result, bail};
 
 /// Narrower rows are not worth a bitmap each.
@@ -129,6 +130,16 @@ impl Chunk {
             Form::Frames(_) => frames::copy(&self.bytes, &self.offsets, row, out),
             Form::Items => {}
         }
+    }
+
+    #[inline]
+    pub fn prefetch_row(&self, row: usize) {
+        let bytes = match self.form {
+            Form::Plain(width) => &self.bytes[row * width..],
+            Form::Frames(_) => frames::key_of(&self.bytes, &self.offsets, row),
+            Form::Items => self.item(row),
+        };
+        bytes.iter().take(1).for_each(prefetch);
     }
 
     /// The same rows as key frames and differences, if that at least halves them.

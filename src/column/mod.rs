@@ -2,9 +2,11 @@
 //!
 //! Steps, final observations and both of a table's logs are columns.
 
+mod cells;
 mod directory;
 mod gather;
 mod log;
+mod misses;
 mod outbox;
 
 use std::sync::Arc;

@@ -1,19 +1,38 @@
+use std::sync::{Arc, Weak};
+
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use super::spares::{SMALLEST_SPARE_BYTES, Spares};
 use super::{DType, Element, Shape, Value, memory};
 use crate::error::{Result, bail, error};
 
 /// An owned, row-major array of one field's values.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Array {
     dtype: DType,
     shape: Shape,
     elements: Elements,
+    /// Where its memory goes when it is dropped.
+    home: Weak<Spares>,
+}
+
+impl PartialEq for Array {
+    fn eq(&self, other: &Self) -> bool {
+        (self.dtype, &self.shape, &self.elements) == (other.dtype, &other.shape, &other.elements)
+    }
+}
+
+impl Drop for Array {
+    fn drop(&mut self) {
+        if let Some(home) = self.home.upgrade() {
+            home.keep(self.elements.take());
+        }
+    }
 }
 
 /// Allocated by element size, so that they are aligned and can be handed over as a typed `Vec`.
 #[derive(Clone, Debug, PartialEq)]
-enum Elements {
+pub(super) enum Elements {
     One(Vec<u8>),
     Two(Vec<u16>),
     Four(Vec<u32>),
@@ -22,10 +41,55 @@ enum Elements {
     Items(Vec<Vec<u8>>, Option<i64>),
 }
 
+impl Elements {
+    #[inline]
+    fn zeroed(dtype: DType, len: usize) -> Result<Self> {
+        Ok(match dtype.size() {
+            Some(1) => Self::One(memory::zeroed(len)?),
+            Some(2) => Self::Two(memory::zeroed(len)?),
+            Some(4) => Self::Four(memory::zeroed(len)?),
+            Some(_) => Self::Eight(memory::zeroed(len)?),
+            None => Self::Items(memory::collect((0..len).map(|_| Vec::new()))?, None),
+        })
+    }
+
+    fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::One(Vec::new()))
+    }
+
+    pub fn element_bytes(&self) -> usize {
+        match self {
+            Self::One(_) => 1,
+            Self::Two(_) => 2,
+            Self::Four(_) => 4,
+            Self::Eight(_) => 8,
+            Self::Items(..) => 0,
+        }
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::One(bits) => bits,
+            Self::Two(bits) => cast_slice(bits),
+            Self::Four(bits) => cast_slice(bits),
+            Self::Eight(bits) => cast_slice(bits),
+            Self::Items(..) => &[],
+        }
+    }
+}
+
+#[inline]
+fn shape_of(rows: usize, row_shape: &[usize]) -> Shape {
+    let mut shape = Shape::from_elem(rows, 1);
+    row_shape.iter().for_each(|&side| shape.push(side));
+    shape
+}
+
 impl Array {
     /// Zeros, or empty strings. The caller has checked the size against its limit.
     pub(crate) fn zeroed_rows(dtype: DType, rows: usize, row_shape: &[usize]) -> Self {
-        let shape: Shape = std::iter::once(rows).chain(row_shape.iter().copied()).collect();
+        let shape = shape_of(rows, row_shape);
         let len = shape.iter().product();
         let elements = match dtype.size() {
             Some(1) => Elements::One(vec![0; len]),
@@ -34,21 +98,35 @@ impl Array {
             Some(_) => Elements::Eight(vec![0; len]),
             None => Elements::Items(vec![Vec::new(); len], None),
         };
-        Self { dtype, shape, elements }
+        Self { dtype, shape, elements, home: Weak::new() }
     }
 
     /// As [`Self::zeroed_rows`], for a size that the input decides.
     pub(crate) fn try_zeroed_rows(dtype: DType, rows: usize, row_shape: &[usize]) -> Result<Self> {
-        let shape: Shape = std::iter::once(rows).chain(row_shape.iter().copied()).collect();
+        let shape = shape_of(rows, row_shape);
+        let elements = Elements::zeroed(dtype, shape.iter().product())?;
+        Ok(Self { dtype, shape, elements, home: Weak::new() })
+    }
+
+    /// As [`Self::try_zeroed_rows`], in spare memory if there is some. Then only `blanks` are
+    /// zeroed, of `cells` equal parts, and the caller must overwrite the others.
+    #[inline]
+    pub(crate) fn reusing(
+        spares: &Arc<Spares>,
+        (dtype, rows, row_shape): (DType, usize, &[usize]),
+        (cells, blanks): (usize, impl Iterator<Item = usize>),
+    ) -> Result<Self> {
+        let (shape, size) = (shape_of(rows, row_shape), dtype.size().unwrap_or(0));
         let len = shape.iter().product();
-        let elements = match dtype.size() {
-            Some(1) => Elements::One(memory::zeroed(len)?),
-            Some(2) => Elements::Two(memory::zeroed(len)?),
-            Some(4) => Elements::Four(memory::zeroed(len)?),
-            Some(_) => Elements::Eight(memory::zeroed(len)?),
-            None => Elements::Items(memory::collect((0..len).map(|_| Vec::new()))?, None),
+        let is_large = len * size >= SMALLEST_SPARE_BYTES;
+        let home = if is_large { Arc::downgrade(spares) } else { Weak::new() };
+        let Some(elements) = is_large.then(|| spares.take(size, len * size)).flatten() else {
+            return Ok(Self { dtype, shape, elements: Elements::zeroed(dtype, len)?, home });
         };
-        Ok(Self { dtype, shape, elements })
+        let mut array = Self { dtype, shape, elements, home };
+        let (bytes, width) = (array.bytes_mut(), len * size / cells);
+        blanks.for_each(|cell| bytes[cell * width..][..width].fill(0));
+        Ok(array)
     }
 
     /// From now on, strings past the first `bytes` are only counted. Their size is not known until
@@ -94,9 +172,10 @@ impl Array {
     }
 
     /// The elements, in the same memory. Fails if `T` is not the array's type.
-    pub fn into_vec<T: Element>(self) -> Result<Vec<T>> {
+    pub fn into_vec<T: Element>(mut self) -> Result<Vec<T>> {
         self.check_type::<T>()?;
-        Ok(match self.elements {
+        self.home = Weak::new();
+        Ok(match self.elements.take() {
             Elements::One(bits) => T::from_bits(bits),
             Elements::Two(bits) => T::from_bits(bits),
             Elements::Four(bits) => T::from_bits(bits),
@@ -113,14 +192,9 @@ impl Array {
     }
 
     /// The little-endian bytes of a tensor; empty for byte strings and text.
+    #[inline]
     pub fn as_bytes(&self) -> &[u8] {
-        match &self.elements {
-            Elements::One(bits) => bits,
-            Elements::Two(bits) => cast_slice(bits),
-            Elements::Four(bits) => cast_slice(bits),
-            Elements::Eight(bits) => cast_slice(bits),
-            Elements::Items(..) => &[],
-        }
+        self.elements.bytes()
     }
 
     /// The byte strings, or the UTF-8 of each text; empty for a tensor.
@@ -131,8 +205,10 @@ impl Array {
         }
     }
 
+    /// For the bindings, which lend the memory to NumPy.
+    #[doc(hidden)]
     #[inline]
-    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
         match &mut self.elements {
             Elements::One(bits) => bits,
             Elements::Two(bits) => cast_slice_mut(bits),

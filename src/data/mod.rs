@@ -6,6 +6,7 @@ pub(crate) mod cast;
 mod dtype;
 pub(crate) mod memory;
 pub(crate) mod schema;
+mod spares;
 mod steps;
 mod value;
 
@@ -13,6 +14,7 @@ pub use array::Array;
 pub use attributes::{Attribute, Attributes};
 pub use dtype::{DType, Element};
 pub use schema::{Field, Schema};
+pub(crate) use spares::Spares;
 pub(crate) use steps::NamedValue;
 pub use steps::{Step, Steps};
 pub use value::Value;

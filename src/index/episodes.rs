@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
+use super::bits::Bits;
 use super::paged::{Paged, widen};
 use crate::error::{Result, bail};
 
@@ -90,6 +91,8 @@ pub(crate) struct Episodes {
     /// Whether no step will be added, so that open episodes read as cut.
     pub is_frozen: bool,
     links: Paged<u32>,
+    /// The steps whose link is 1, in few enough bytes to stay in the processor's cache.
+    followed_directly: Bits,
     memberships: Paged<Membership>,
     episodes: Paged<Episode, EPISODES_PER_PAGE>,
     /// How many episodes each page of `episodes` holds.
@@ -120,8 +123,8 @@ impl Episodes {
     }
 
     #[inline]
-    pub fn prefetch_link(&self, step: u64) {
-        self.links.prefetch(step);
+    pub fn is_followed_directly(&self, step: u64) -> bool {
+        self.followed_directly.contains(step)
     }
 
     #[inline]
@@ -329,6 +332,8 @@ impl Episodes {
                 *entry = Membership { episode: id as u32, position: position.wrapping_add(offset) };
             }
         });
+        let first_linked = last.filter(|last| last + 1 == start).unwrap_or(start);
+        self.followed_directly.set(first_linked..end - 1, true);
         self.links.write(start..end - 1, |_, links| links.fill(1));
         *self.links.get_mut(end - 1) = LAST;
         episode.outline.len += (end - start) as u32;
@@ -395,6 +400,7 @@ impl Episodes {
             self.oldest += 1;
         }
         self.links.release_before(self.oldest);
+        self.followed_directly.release_before(self.oldest);
         self.memberships.release_before(self.oldest);
     }
 

@@ -1,6 +1,7 @@
 //! What a table keeps in memory about its steps: episodes, priorities, and what each kind of
 //! sampler may draw. It knows nothing of the steps' contents.
 
+mod bits;
 mod chain;
 mod episodes;
 mod paged;
@@ -15,9 +16,13 @@ use std::sync::Arc;
 use episodes::Outline;
 pub(crate) use episodes::{End, Episodes};
 pub(crate) use paged::{Paged, widen};
-pub(crate) use power::power;
+pub(crate) use power::powers;
 use priorities::Priorities;
 pub(crate) use view::{Rule, View, ViewKey, Weighting};
+
+/// Scattered steps are prefetched so many at a time, while the ones before are worked on. The
+/// processor drops most of a longer burst.
+const STRIDE: usize = 16;
 
 /// Changes take effect on the views' trees at the next [`Index::refresh`].
 #[derive(Debug, Default)]
@@ -149,9 +154,15 @@ impl Index {
 
     /// Changes the priorities of live steps. Of two changes to one step, the later holds.
     pub fn set_priorities(&mut self, steps: &[u64], priorities: &[f32]) {
-        steps.iter().for_each(|&step| self.priorities.prefetch(step));
-        self.views.iter_mut().for_each(|view| view.reweigh(steps, priorities));
-        steps.iter().zip(priorities).for_each(|(&step, &p)| self.priorities.set(step, p));
+        let mut later = steps.chunks(STRIDE).skip(1);
+        for (steps, priorities) in steps.chunks(STRIDE).zip(priorities.chunks(STRIDE)) {
+            for &step in later.next().unwrap_or_default() {
+                self.priorities.prefetch(step);
+                self.views.iter().for_each(|view| view.prefetch_mass(step));
+            }
+            self.views.iter_mut().for_each(|view| view.reweigh(steps, priorities));
+            steps.iter().zip(priorities).for_each(|(&step, &p)| self.priorities.set(step, p));
+        }
     }
 
     /// Changes the priorities of those of `steps` that are live to `priority_at(offset)`.

@@ -5,6 +5,10 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
+use crate::cpu::vectorised;
+
+/// Each power is a long chain of operations, so several vectors of them go side by side.
+const SIDE_BY_SIDE: usize = 16;
 /// Adding this leaves a small number's nearest integer in the low bits.
 const ROUNDER: f64 = (3u64 << 51) as f64;
 
@@ -12,8 +16,39 @@ const ROUNDER: f64 = (3u64 << 51) as f64;
 /// The relative error before rounding is about 1e-11.
 #[inline(always)]
 pub(crate) fn power(base: f64, exponent: f64) -> f32 {
-    let result = exp2((exponent * log2(base)).clamp(-126.0, 127.999)) as f32;
+    finish(base, exponent * log2(base))
+}
+
+#[inline(always)]
+fn finish(base: f64, logarithm: f64) -> f32 {
+    let result = exp2(logarithm.clamp(-126.0, 127.999)) as f32;
     if base > 0.0 { result } else { 0.0 }
+}
+
+/// [`power`] of each of `values` as `base` makes it.
+pub(crate) fn powers<T: Copy>(
+    values: &[T],
+    base: impl Fn(T) -> f64,
+    exponent: f64,
+    out: &mut [f32],
+) {
+    vectorised(
+        #[inline(always)]
+        || {
+            for (out, values) in out.chunks_mut(SIDE_BY_SIDE).zip(values.chunks(SIDE_BY_SIDE)) {
+                let mut bases = [1.0; SIDE_BY_SIDE];
+                bases.iter_mut().zip(values).for_each(|(slot, &value)| *slot = base(value));
+                let (mut logarithms, mut results) = (bases, [0.0; SIDE_BY_SIDE]);
+                for logarithm in &mut logarithms {
+                    *logarithm = exponent * log2(*logarithm);
+                }
+                for lane in 0..SIDE_BY_SIDE {
+                    results[lane] = finish(bases[lane], logarithms[lane]);
+                }
+                out.iter_mut().zip(results).for_each(|(out, result)| *out = result);
+            }
+        },
+    );
 }
 
 #[inline(always)]

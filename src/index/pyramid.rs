@@ -8,6 +8,7 @@ use std::marker::PhantomData;
 use std::ops::RangeInclusive;
 
 use super::paged::Paged;
+use crate::cpu::vectorised;
 
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(align(64))]
@@ -85,9 +86,14 @@ impl<C: Combine> Pyramid<C> {
             self.add_level();
         }
         self.top = (top, first);
-        for &group in &self.stale {
-            self.levels[0].get_mut(group / 8).0[group as usize % 8] = value_of(group);
-        }
+        vectorised(
+            #[inline(always)]
+            || {
+                for &group in &self.stale {
+                    self.levels[0].get_mut(group / 8).0[group as usize % 8] = value_of(group);
+                }
+            },
+        );
         for level in 1..self.levels.len() {
             let [below, above] = &mut self.levels[level - 1..=level] else { continue };
             self.stale.iter_mut().for_each(|entry| *entry /= 8);
@@ -140,16 +146,24 @@ impl Pyramid<Sum> {
     /// Finds the group in which each target, from 0 to the total, falls, and leaves the remainder
     /// within that group in its place. The total must be positive.
     ///
-    /// The whole batch goes down a level at a time, so that its cache misses overlap.
-    pub fn descend(&self, targets: &mut [f64], groups: &mut [u64]) {
+    /// The whole batch goes down a level at a time, so that its cache misses overlap. `prefetch`
+    /// is told of each group as soon as it is known.
+    pub fn descend(&self, targets: &mut [f64], groups: &mut [u64], prefetch: impl Fn(u64)) {
         let halves = self.halves();
         groups.fill(0);
-        descend_once(targets, groups, |_| &halves);
+        descend_once(targets, groups, |_| &halves, |_| {});
         groups.iter_mut().for_each(|node| *node += self.top.1);
-        for level in self.levels[..=self.top.0].iter().rev() {
-            groups.iter().for_each(|&node| level.prefetch(node));
-            descend_once(targets, groups, |node| level.get(node).map_or(&[0.0; 8], |node| &node.0));
+        for level in (1..=self.top.0).rev() {
+            let below = &self.levels[level - 1];
+            descend_once(targets, groups, self.children_at(level), |node| below.prefetch(node));
         }
+        descend_once(targets, groups, self.children_at(0), prefetch);
+    }
+
+    #[inline(always)]
+    fn children_at<'a>(&'a self, level: usize) -> impl Fn(u64) -> &'a [f64; 8] {
+        let nodes = &self.levels[level];
+        |node| nodes.get(node).map_or(&[0.0; 8], |node| &node.0)
     }
 }
 
@@ -158,15 +172,23 @@ const LANES: usize = 4;
 
 /// Replaces each node by the child in which its target falls, which is never an empty one, and the
 /// target by its remainder within that child.
-#[inline(always)]
 pub(crate) fn descend_once<'a, T: Copy + Into<f64> + 'a, const N: usize>(
     targets: &mut [f64],
     nodes: &mut [u64],
     children_of: impl Fn(u64) -> &'a [T; N],
+    prefetch: impl Fn(u64),
 ) {
     let ((targets, last_targets), (nodes, last_nodes)) =
         (targets.as_chunks_mut(), nodes.as_chunks_mut());
-    targets.iter_mut().zip(nodes).for_each(|(t, n)| choose::<T, N, LANES>(t, n, &children_of));
+    vectorised(
+        #[inline(always)]
+        || {
+            for (targets, nodes) in targets.iter_mut().zip(nodes) {
+                choose::<T, N, LANES>(targets, nodes, &children_of);
+                nodes.iter().for_each(|&node| prefetch(node));
+            }
+        },
+    );
     for (target, node) in last_targets.iter_mut().zip(last_nodes) {
         choose(std::array::from_mut(target), std::array::from_mut(node), &children_of);
     }
@@ -234,7 +256,7 @@ mod tests {
             // The values are whole, so each group must take as many whole targets as its value.
             let mut targets: Vec<f64> = (0..tree.total() as u32).map(f64::from).collect();
             let (mut groups, mut hits) = (vec![0; targets.len()], vec![0.0; values.len()]);
-            tree.descend(&mut targets, &mut groups);
+            tree.descend(&mut targets, &mut groups, |_| {});
             groups.iter().for_each(|&group| hits[group as usize] += 1.0);
             assert!(hits == values);
         }
@@ -245,7 +267,7 @@ mod tests {
         for only in 0..8 {
             let children: [f64; 8] = std::array::from_fn(|child| f64::from(child == only));
             let mut nodes = [0; 5];
-            descend_once(&mut [0.0, 0.5, 1.0, 1.5, 1.5], &mut nodes, |_| &children);
+            descend_once(&mut [0.0, 0.5, 1.0, 1.5, 1.5], &mut nodes, |_| &children, |_| {});
             assert_eq!(nodes, [only as u64; 5]);
         }
     }

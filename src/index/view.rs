@@ -3,9 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::STRIDE;
+use super::bits::Bits;
 use super::episodes::{Episodes, Outline};
 use super::paged::Paged;
-use super::power::power;
+use super::power::{power, powers};
 use super::priorities::Priorities;
 use super::pyramid::{Combine, Pyramid, Sum, descend_once};
 
@@ -69,6 +71,10 @@ impl Weighting {
     pub fn mass(self, priority: f32) -> f32 {
         power(f64::from(priority) + self.epsilon, self.alpha)
     }
+
+    fn weigh(self, priorities: &[f32], masses: &mut [f32]) {
+        powers(priorities, |priority| f64::from(priority) + self.epsilon, self.alpha, masses);
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -109,7 +115,7 @@ pub(crate) struct View {
     pub key: ViewKey,
     /// Each sampler that uses the view holds a clone.
     pub(super) users: Arc<()>,
-    members: Paged<u64, 512>,
+    members: Bits,
     counts: Pyramid<Sum>,
     /// Empty without a weighting. A step that is not a member has mass 0.
     leaves: Paged<Leaf, 1024>,
@@ -125,7 +131,7 @@ impl View {
                 true => key.members_in_chain(id, episodes),
                 false => key.members(&episode.outline),
             };
-            episodes.for_each_run(episode, members, |steps| view.set_bits(steps, true));
+            episodes.for_each_run(episode, members, |steps| view.members.set(steps, true));
         }
         let window = episodes.window();
         (window.start / 64..window.end.div_ceil(64)).for_each(|word| view.counts.mark_stale(word));
@@ -140,7 +146,7 @@ impl View {
 
     #[inline]
     pub fn contains(&self, step: u64) -> bool {
-        self.members.value(step / 64) >> (step % 64) & 1 == 1
+        self.members.contains(step)
     }
 
     pub fn total_mass(&self) -> f64 {
@@ -149,19 +155,18 @@ impl View {
 
     /// Finds the member that each whole number below [`Self::len`] stands for.
     pub fn select(&self, ranks: &mut [f64], steps: &mut [u64]) {
-        self.counts.descend(ranks, steps);
+        self.counts.descend(ranks, steps, |word| self.members.prefetch(word * 64));
         for (rank, step) in ranks.iter().zip(steps) {
-            let word = (0..*rank as u32).fold(self.members.value(*step), |w, _| w & (w - 1));
+            let word = (0..*rank as u32).fold(self.members.word(*step), |w, _| w & (w - 1));
             *step = *step * 64 + u64::from(word.trailing_zeros());
         }
     }
 
     /// Finds the step in whose mass each target falls, and replaces the target by that mass.
     pub fn select_by_mass(&self, targets: &mut [f64], steps: &mut [u64]) {
-        self.masses.descend(targets, steps);
-        steps.iter().for_each(|&leaf| self.leaves.prefetch(leaf));
+        self.masses.descend(targets, steps, |leaf| self.leaves.prefetch(leaf));
         let masses = |leaf| self.leaves.get(leaf).map_or(&[0.0; LEAF as usize], |leaf| &leaf.0);
-        descend_once(targets, steps, masses);
+        descend_once(targets, steps, masses, |_| {});
         for (target, step) in targets.iter_mut().zip(steps) {
             *target = masses(*step / LEAF)[(*step % LEAF) as usize].into();
         }
@@ -169,18 +174,7 @@ impl View {
 
     fn mark(&mut self, steps: Range<u64>, is_member: bool) {
         (steps.start / 64..steps.end.div_ceil(64)).for_each(|word| self.counts.mark_stale(word));
-        self.set_bits(steps, is_member);
-    }
-
-    fn set_bits(&mut self, steps: Range<u64>, is_member: bool) {
-        let mut step = steps.start;
-        while step < steps.end {
-            let count = (64 - step % 64).min(steps.end - step);
-            let bits = u64::MAX >> (64 - count) << (step % 64);
-            let word = self.members.get_mut(step / 64);
-            *word = if is_member { *word | bits } else { *word & !bits };
-            step += count;
-        }
+        self.members.set(steps, is_member);
     }
 
     /// Recomputes the masses of consecutive steps.
@@ -195,10 +189,10 @@ impl View {
             if given.iter().all(|&priority| priority == last.0) {
                 masses.fill(last.1);
             } else {
-                masses.iter_mut().zip(given).for_each(|(mass, &p)| *mass = weighting.mass(p));
+                weighting.weigh(given, masses);
                 last = (given[0], masses[0]);
             }
-            let members = self.members.value(steps.start / 64) >> (steps.start % 64);
+            let members = self.members.word(steps.start / 64) >> (steps.start % 64);
             if (members.trailing_ones() as usize) < masses.len() {
                 let outside = masses.iter_mut().enumerate().filter(|(i, _)| members >> i & 1 == 0);
                 outside.for_each(|(_, mass)| *mass = 0.0);
@@ -208,12 +202,17 @@ impl View {
         }
     }
 
-    /// Gives scattered steps the masses of their new priorities.
+    #[inline(always)]
+    pub(super) fn prefetch_mass(&self, step: u64) {
+        self.leaves.prefetch(step / LEAF);
+    }
+
+    /// Gives up to [`STRIDE`] scattered steps the masses of their new priorities.
+    #[inline]
     pub(super) fn reweigh(&mut self, steps: &[u64], priorities: &[f32]) {
         let Some(weighting) = self.key.weighting else { return };
-        steps.iter().for_each(|step| self.leaves.prefetch(step / LEAF));
-        steps.iter().for_each(|step| self.members.prefetch(step / 64));
-        let masses: Vec<f32> = priorities.iter().map(|&p| weighting.mass(p)).collect();
+        let mut masses = [0.0; STRIDE];
+        weighting.weigh(priorities, &mut masses);
         for (&step, mass) in steps.iter().zip(masses) {
             if self.contains(step) {
                 self.leaves.get_mut(step / LEAF).0[(step % LEAF) as usize] = mass;
@@ -266,9 +265,9 @@ impl View {
     }
 
     pub(super) fn refresh(&mut self, window: &Range<u64>) {
-        let count = |word| self.members.value(word).count_ones().into();
+        let count = |word| self.members.word(word).count_ones().into();
         self.counts.refresh(window.start / 64..=window.end / 64, count);
-        self.members.release_before(window.start / 64);
+        self.members.release_before(window.start);
         if self.key.weighting.is_some() {
             let total = |leaf| self.leaves.get(leaf).map_or(0.0, Leaf::total);
             self.masses.refresh(window.start / LEAF..=window.end / LEAF, total);

@@ -114,13 +114,6 @@ impl Selection {
         let is_slice = matches!(self.window.span, Span::Slice { .. });
         let current = if is_slice { &sources.runs } else { starts };
         let layout = &rows.layout;
-        let mut arrays = Vec::with_capacity(self.outputs.len());
-        for output in &self.outputs {
-            let mut array = blank(output, starts.len(), sources.runs.len(), layout)?;
-            ration.into_iter().for_each(|bytes| array.ration(bytes));
-            arrays.push(array);
-        }
-
         let source = |output: &Output| match output.content {
             Content::Current(field) | Content::First(Some(field)) => {
                 Some((field, sources.current_for(output, current)))
@@ -129,6 +122,13 @@ impl Selection {
             Content::Next(field) => Some((field, &sources.next_for(output).steps[..])),
             _ => None,
         };
+        let mut arrays = Vec::with_capacity(self.outputs.len());
+        for output in &self.outputs {
+            let mut array = self.blank(output, starts.len(), source(output), layout)?;
+            ration.into_iter().for_each(|bytes| array.ration(bytes));
+            arrays.push(array);
+        }
+
         let mut not_overwritten = Vec::new();
         for overlay in &rows.overlays {
             for (output, array) in self.outputs.iter().zip(&mut arrays) {
@@ -153,6 +153,31 @@ impl Selection {
             self.complete(output, array, sources, (rows, episodes), starts.len())?;
         }
         Ok(arrays)
+    }
+
+    /// An array that is zero wherever `source`, a field and its rows, will not fill it.
+    #[inline]
+    fn blank(
+        &self,
+        output: &Output,
+        samples: usize,
+        source: Option<(usize, &[u64])>,
+        layout: &Layout,
+    ) -> Result<Array> {
+        match (output.content, source) {
+            // A return starts out as its window's rewards, and is summed afterwards.
+            (Content::Return(_), Some((field, rows))) => {
+                let Field { dtype, shape, .. } = &layout.schema.stored()[field];
+                Array::try_zeroed_rows(*dtype, rows.len(), shape)
+            }
+            (_, Some((_, rows))) => {
+                let searched = if rows.contains(&NO_ROW) { rows } else { &[] };
+                let blanks = (0..searched.len()).filter(|&cell| rows[cell] == NO_ROW);
+                let outline = (output.dtype, samples, &output.shape[..]);
+                Array::reusing(&self.spares, outline, (rows.len(), blanks))
+            }
+            (_, None) => Array::try_zeroed_rows(output.dtype, samples, &output.shape),
+        }
     }
 
     fn locate(&self, starts: &[u64], episodes: &Episodes) -> Result<Sources> {
@@ -277,15 +302,6 @@ impl Selection {
 
 fn real_len(window: &[u64]) -> usize {
     window.partition_point(|&step| step != NO_ROW)
-}
-
-/// A return starts out as its window's rewards, and is summed afterwards.
-fn blank(output: &Output, samples: usize, run_steps: usize, layout: &Layout) -> Result<Array> {
-    if let Content::Return(field) = output.content {
-        let Field { dtype, shape, .. } = &layout.schema.stored()[field];
-        return Array::try_zeroed_rows(*dtype, run_steps, shape);
-    }
-    Array::try_zeroed_rows(output.dtype, samples, &output.shape)
 }
 
 fn discounted_sums(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::offsets::{FieldWindow, FieldWindows};
 use super::window::{Span, Window};
 use crate::data::schema::{NEXT_PREFIX, REWARD, TERMINATED, TRUNCATED, is_within};
-use crate::data::{DType, Field, Shape, memory};
+use crate::data::{DType, Field, Shape, Spares, memory};
 use crate::error::{Context, Result, bail};
 use crate::index::Rule;
 use crate::limits::{check_array_name, check_batch};
@@ -52,6 +52,7 @@ pub(crate) struct Selection {
     pub(super) names: Arc<[String]>,
     pub(super) outputs: Vec<Output>,
     pub(super) windows: Vec<FieldWindow>,
+    pub(super) spares: Arc<Spares>,
     /// Which steps can be read this way.
     pub rule: Rule,
     /// The only episodes that slices may run on into.
@@ -129,6 +130,7 @@ impl Selection {
             window,
             names: names.into(),
             windows,
+            spares: Spares::for_arrays(outputs.len()).into(),
             episodes: None,
             rule,
             steps_per_sample: u64::from(depth) * steps,

@@ -49,20 +49,20 @@ pub(super) struct Successors {
 
 impl Successors {
     pub fn of(steps: &[u64], episodes: &Episodes) -> Result<Self> {
-        steps.iter().for_each(|&step| episodes.prefetch_link(step));
-        let (mut lasts, mut noted) = (Vec::new(), Ok(()));
-        let following = |(position, &step): (usize, &u64)| match episodes.following(step) {
-            Some(following) => following,
-            None => {
-                episodes.prefetch_membership(step);
-                if noted.is_ok() {
-                    noted = memory::push(&mut lasts, position);
-                }
-                step
+        let directly = |&step: &u64| step + u64::from(episodes.is_followed_directly(step));
+        let (mut following, mut lasts) = (memory::collect(steps.iter().map(directly))?, Vec::new());
+        for (position, (next, &step)) in following.iter_mut().zip(steps).enumerate() {
+            if *next != step {
+                continue;
             }
-        };
-        let following = memory::collect(steps.iter().enumerate().map(following))?;
-        noted?;
+            match episodes.following(step) {
+                Some(later) => *next = later,
+                None => {
+                    episodes.prefetch_membership(step);
+                    memory::push(&mut lasts, position)?;
+                }
+            }
+        }
         let mut found = Self { steps: following, ..Self::default() };
         for position in lasts {
             let episode = episodes.episode(episodes.episode_of(steps[position]));

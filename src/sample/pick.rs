@@ -3,7 +3,7 @@
 
 use super::Strategy;
 use super::random::{Permutation, Random};
-use crate::index::{Index, View, Weighting, power};
+use crate::index::{Index, View, Weighting, powers};
 use crate::store::records::{SamplerRecord, ShuffleRecord};
 
 /// Trying random steps beats descending the tree while at least one in this many can be drawn.
@@ -61,6 +61,10 @@ fn uniform(view: &View, index: &Index, random: &mut Random, count: usize) -> Vec
         view.select(&mut ranks, &mut steps);
         return steps;
     }
+    if members == width {
+        steps.fill_with(|| window.start + random.below(width));
+        return steps;
+    }
     let mut found = 0;
     while let Some(step) = steps.get_mut(found) {
         *step = window.start + random.below(width);
@@ -82,7 +86,8 @@ fn prioritized(
     let mut steps = vec![0; count];
     view.select_by_mass(&mut masses, &mut steps);
     let least = f64::from(weighting.mass(index.priorities.least(weighting.epsilon > 0.0)));
-    let weights = masses.iter().map(|mass| power(least / mass, beta)).collect();
+    let mut weights = vec![0.0; count];
+    powers(&masses, |mass| least / mass, beta, &mut weights);
     masses.iter_mut().for_each(|mass| *mass /= total);
     Picked { steps, weights, probabilities: masses }
 }

@@ -9,11 +9,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
+use parking_lot::Mutex;
 use redb::backends::FileBackend;
 use redb::{BackendError, StorageBackend};
 
 use super::failure::explain_io;
 use super::header::Header;
+use super::rewrites::Rewrites;
 use crate::error::{Result, bail};
 use crate::process::{ClosedInChildren, Descriptor};
 
@@ -62,14 +64,20 @@ impl Drop for Disk {
 
 /// One redb handle's way to the disk.
 pub(super) struct Access {
-    pub disk: Arc<Disk>,
+    disk: Arc<Disk>,
     /// A header that a dead writer left. It reads as if that writer had closed the file.
-    pub abandoned: Option<Header>,
+    abandoned: Option<Header>,
+    /// Not kept across handles, since after a failed sync any earlier write may be lost.
+    rewrites: Mutex<Rewrites>,
 }
 
 type Outcome<T> = Result<T, BackendError>;
 
 impl Access {
+    pub fn new(disk: &Arc<Disk>, abandoned: Option<Header>) -> Self {
+        Self { disk: disk.clone(), abandoned, rewrites: Mutex::default() }
+    }
+
     fn call<T>(&self, call: impl FnOnce(&dyn StorageBackend) -> Outcome<T>) -> Outcome<T> {
         call(&*self.disk.file).inspect_err(|_| self.disk.has_failed.store(true, SeqCst))
     }
@@ -89,6 +97,7 @@ impl StorageBackend for Access {
     }
 
     fn set_len(&self, len: u64) -> Outcome<()> {
+        self.rewrites.lock().forget(len..u64::MAX);
         self.call(|file| file.set_len(len))
     }
 
@@ -100,7 +109,7 @@ impl StorageBackend for Access {
         self.disk.written_bytes.fetch_add(data.len() as u64, SeqCst);
         self.call(|file| match self.disk.refuses_writes.load(SeqCst) {
             true => Err(io::Error::other("interrupted").into()),
-            false => file.write(offset, data),
+            false => self.rewrites.lock().write(offset, data, || file.write(offset, data)),
         })
     }
 

@@ -30,7 +30,7 @@ pub(super) enum Handle {
 
 impl Handle {
     fn writer(disk: &Arc<Disk>) -> Result<Self> {
-        let access = Access { disk: disk.clone(), abandoned: None };
+        let access = Access::new(disk, None);
         contain(|| builder().create_with_backend(access).map(Self::Writer).map_err(explain))
     }
 
@@ -38,7 +38,7 @@ impl Handle {
         let mut abandoned = None;
         contain(|| {
             loop {
-                let access = Access { disk: disk.clone(), abandoned: abandoned.clone() };
+                let access = Access::new(disk, abandoned.clone());
                 match builder().open_read_only_with_backend(access) {
                     // redb wants a repair after a writer's crash, but reading needs none.
                     Err(DatabaseError::RepairAborted) => abandoned = Some(Header::read(disk)?),

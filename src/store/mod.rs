@@ -10,6 +10,7 @@ mod file;
 mod header;
 mod pages;
 pub(crate) mod records;
+mod rewrites;
 mod snapshot;
 mod structure;
 mod survey;
