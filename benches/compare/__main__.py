@@ -2,13 +2,15 @@ import argparse
 import sys
 from pathlib import Path
 
-from . import bounds
+from . import bounds, studies
 from .race import BENCHES, BenchmarkError, Track
 from .report import Report
 from .rows import ROWS, Section
 
-TARGETS: dict[str, Section] = {str(n): row for n, row in enumerate(ROWS, 1)} | {"bounds": bounds.run}
-SECTIONS = TARGETS
+TARGETS: dict[str, Section] = {str(n): row for n, row in enumerate(ROWS, 1)} | {
+    "bounds": bounds.run
+}
+SECTIONS = TARGETS | {s.__name__: s for s in (studies.scaling, studies.cache, studies.training)}
 
 
 def main() -> int:

@@ -24,7 +24,11 @@ def memory_and_disk(track: Track, report: Report) -> None:
     report.heading("Memory and disk, with a 32 MiB cache: import, then train, save and restore")
     with track.scratch() as folder:
         ordered, shuffled = (write(folder, track.steps, shuffled) for shuffled in (False, True))
-        for kind, source, copies in [("", ordered, 1), ("", ordered, 10), (" shuffled", shuffled, 1)]:
+        for kind, source, copies in [
+            ("", ordered, 1),
+            ("", ordered, 10),
+            (" shuffled", shuffled, 1),
+        ]:
             steps, settings = copies * track.steps, {"source": source, "copies": copies}
             label = f"{steps:,}{kind} steps"
             work = Contestant(label, "bounds.import_and_train", steps=track.steps, **settings)
@@ -44,7 +48,9 @@ def memory_and_disk(track: Track, report: Report) -> None:
 def latency(track: Track, report: Report) -> None:
     report.heading("The 99th percentile of a prioritized batch, while 10,000 new steps are saved")
     for saving in ("commit", "checkpoint"):
-        [result] = track.race(Contestant(saving, "bounds.latency", steps=track.steps, saving=saving))
+        [result] = track.race(
+            Contestant(saving, "bounds.latency", steps=track.steps, saving=saving)
+        )
         what = f"in a {saving}, {duration(result['seconds'])} / idle, {duration(result['idle'])}"
         report.ratio(what, result["seconds"] / result["idle"], most=5)
 

@@ -4,6 +4,7 @@ A contestant is a generator in one of the `with_*` modules. It sets itself up in
 and then for each round does the work, checks the result, and yields how long the work took.
 """
 
+import gc
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -73,9 +74,13 @@ def resident_bytes(*, peak: bool = False) -> int:
     return 1024 * process_figure("status", "VmHWM" if peak else "VmRSS")
 
 
-def ensure_cold(work: Callable[[], object]) -> float:
-    """Times work that must come from the disk, which it would not on tmpfs."""
+def once_cold(folder: Path, work: Callable[[], object], least_read: float) -> float:
+    """Times work on files that are not in the page cache, which on tmpfs they always are."""
+    gc.collect()
+    flush(folder, evict=True)
     before = process_figure("io", "read_bytes")
     seconds = once(work)
-    ensure(process_figure("io", "read_bytes") > before, "setup: nothing was read from the disk")
+    ensure(
+        process_figure("io", "read_bytes") - before >= least_read, "setup: the files were cached"
+    )
     return seconds

@@ -1,17 +1,18 @@
 """Prints results as they come, and keeps count of the targets."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .race import Result
 
 
-def duration(seconds: float) -> str:
-    scale, unit = (1e6, "µs") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
-    return f"{number(seconds * scale)} {unit}"
-
-
 def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def duration(seconds: float, digits: Callable[[float], str] = number) -> str:
+    scale, unit = (1e6, "µs") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
+    return f"{digits(seconds * scale)} {unit}"
 
 
 def size(count: float) -> str:
@@ -37,7 +38,7 @@ class Report:
     def ratio(
         self, what: str, value: float, *, least: float | None = None, most: float | None = None
     ) -> None:
-        line = f"    {what:<48}{number(value):>8}"
+        line = f"    {what:<56}{number(value):>8}"
         if least is not None or most is not None:
             is_met = (least is None or value >= least) and (most is None or value <= most)
             target = f"at most {most:g}" if least is None else f"at least {least:g}"

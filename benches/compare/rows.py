@@ -20,7 +20,9 @@ def _ten_times(work: str, track: Track) -> Contestant:
 
 def uniform(track: Track, report: Report) -> None:
     report.heading("1. Vectors: a uniform batch of 256")
-    results = track.race(*entries("uniform", "replaydb", "cpprb", "numpy", "torchrl", steps=track.steps))
+    results = track.race(
+        *entries("uniform", "replaydb", "cpprb", "numpy", "torchrl", steps=track.steps)
+    )
     ours, cpprb, numpy, torchrl = results
     report.results(*results)
     report.times(cpprb, ours, least=5)

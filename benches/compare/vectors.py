@@ -26,7 +26,8 @@ def noise(numbers: Array, width: int, salt: int = 0) -> Array:
 
 def numbers_of(rewards: Any) -> Array:
     bits = np.asarray(rewards).reshape(-1).view(np.uint32).astype(np.int64)
-    return bits * pow(_SCRAMBLER, -1, _MODULUS) % _MODULUS
+    numbers: Array = bits * pow(_SCRAMBLER, -1, _MODULUS) % _MODULUS
+    return numbers
 
 
 def _rewards(numbers: Array) -> Array:
@@ -77,11 +78,11 @@ class Vectors:
         columns = [list(v) if v.ndim > 1 else v.tolist() for v in steps.values()]
         return [dict(zip(steps, values, strict=True)) for values in zip(*columns, strict=True)]
 
-    def check(self, batch: Mapping[str, Any], count: int = BATCH) -> Array:
+    def check(self, batch: Mapping[str, Any], but: str = "") -> Array:
         """Returns the steps' numbers."""
         numbers = numbers_of(batch["reward"])
-        ensure(len(numbers) == count and len(np.unique(numbers)) > count // 2, "number of steps")
-        _ensure_same(batch, self.at(numbers))
+        ensure(len(numbers) == BATCH and len(np.unique(numbers)) > BATCH // 2, "number of steps")
+        _ensure_same(batch, {name: v for name, v in self.at(numbers).items() if name != but})
         return numbers
 
 
@@ -126,7 +127,11 @@ class Slices:
     @classmethod
     def _at(cls, numbers: Array) -> Arrays:
         is_last = (numbers + 1) % cls.EPISODE == 0
-        return {"action": noise(numbers, 1)[:, 0], "reward": _rewards(numbers), "terminated": is_last}
+        return {
+            "action": noise(numbers, 1)[:, 0],
+            "reward": _rewards(numbers),
+            "terminated": is_last,
+        }
 
     @classmethod
     def check(cls, batch: Mapping[str, Any]) -> None:

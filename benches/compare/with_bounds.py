@@ -26,7 +26,8 @@ def import_and_train(folder: Path, source: str, steps: int, copies: int) -> Roun
         sampler = learner(table)
         for turn, priorities in zip(range(300), cycle(priority_batches())):
             batch = sampler.sample(BATCH)
-            WIDE.check(batch)
+            # A shuffled step is cut off from the next, and so reads as truncated.
+            WIDE.check(batch, but="truncated")
             table.update_priorities(batch.ids, priorities)
             if turn % 100 == 50:
                 db.checkpoint("latest")
@@ -56,7 +57,7 @@ def ring(folder: Path, steps: int) -> Rounds:
 
 
 def latency(folder: Path, steps: int, saving: str) -> Rounds:
-    """The 99th percentile of a prioritized batch, while another thread saves and while none does."""
+    """The 99th percentile of a prioritized batch, with and without another thread saving."""
     sampler, start = trained(folder, steps)
     table, db, heads = sampler.table, sampler.table.database, count(start, 10_000)
     save: Callable[[], None] = db.commit
@@ -77,4 +78,7 @@ def latency(folder: Path, steps: int, saving: str) -> Rounds:
                     busy.append(once(lambda: sampler.sample(BATCH)))
                 saved.result()
             WIDE.check(sampler.sample(BATCH))
-            yield {"seconds": float(np.quantile(busy, 0.99)), "idle": float(np.quantile(idle, 0.99))}
+            yield {
+                "seconds": float(np.quantile(busy, 0.99)),
+                "idle": float(np.quantile(idle, 0.99)),
+            }

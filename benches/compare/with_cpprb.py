@@ -61,7 +61,7 @@ def add(_: Path, steps: int) -> Rounds:
         yield seconds
 
 
-def frames(_: Path, steps: int, recording: str) -> Rounds:
+def frames(_: Path, steps: int, recording: str, noise: bool = False) -> Rounds:
     """Each frame is held once. Stacks run on across episodes, which spares cpprb their edges."""
     fields = {
         "obs": {"shape": (*SHAPE, DEPTH), "dtype": np.uint8},
@@ -70,7 +70,7 @@ def frames(_: Path, steps: int, recording: str) -> Rounds:
         "terminated": {"dtype": np.bool_},
     }
     buffer = cpprb.ReplayBuffer(steps, fields, next_of="obs", stack_compress="obs")
-    data, held = Frames(recording), None
+    data, held = Frames(recording, noise), None
     for piece in data.pieces(steps):
         if held is not None:
             piece = {name: np.concatenate([held[name], piece[name]]) for name in piece}

@@ -20,10 +20,10 @@ from .measure import (
     Array,
     Arrays,
     Rounds,
+    disk_bytes,
     ensure,
-    ensure_cold,
-    flush,
     once,
+    once_cold,
     per_call,
 )
 from .vectors import (
@@ -183,8 +183,7 @@ def cold_frames(folder: Path, steps: int, recording: str) -> Rounds:
             last.append(sampler.sample(STACKS))
 
     while True:
-        flush(folder, evict=True)
-        seconds = ensure_cold(work)
+        seconds = once_cold(folder, work, disk_bytes(folder) / 10)
         _check_stacks(data, last.pop())
         yield seconds
 

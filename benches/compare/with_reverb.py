@@ -26,8 +26,10 @@ def load(_: Path, steps: int, shuffled: bool) -> Rounds:
 
     def write() -> None:
         writer = client.structured_writer([config])
-        for row in rows:
+        for number, row in enumerate(rows):
             writer.append(row)
+            if number % 1000 == 0:
+                writer.flush(block_until_num_items=500)
         writer.flush()
 
     try:

@@ -1,5 +1,6 @@
 """TorchRL's plain `ReplayBuffer` over tensor dictionaries, which is its fastest."""
 
+import gc
 import logging
 from collections.abc import Iterable, Iterator
 from itertools import count, cycle
@@ -16,8 +17,8 @@ from torchrl.data import (
     SliceSampler,
 )
 
-from .frames import COLD_BATCHES, DEPTH, STACKS, Frames
-from .measure import ALPHA, BATCH, BETA, Arrays, Rounds, ensure_cold, flush, once, per_call
+from .frames import COLD_BATCHES, DEPTH, FRAME_BYTES, STACKS, Frames
+from .measure import ALPHA, BATCH, BETA, Arrays, Rounds, flush, once, once_cold, per_call
 from .vectors import BLOCK, FAVOUR, Slices, check_favoured, priority_batches, sized_for
 
 logging.getLogger("torchrl").setLevel(logging.WARNING)
@@ -99,7 +100,7 @@ def add(_: Path, steps: int) -> Rounds:
 
 
 def cold_frames(folder: Path, steps: int, recording: str) -> Rounds:
-    """Each frame is held once, and a stack with its next frame is five rows, whatever its episode."""
+    """Each frame is held once. A stack and its next frame are five rows, of any episodes."""
     data = Frames(recording)
     buffer = ReplayBuffer(storage=LazyMemmapStorage(steps, scratch_dir=folder))
     for piece in data.pieces(steps):
@@ -115,8 +116,9 @@ def cold_frames(folder: Path, steps: int, recording: str) -> Rounds:
             last[:] = windows[:, :-1], windows[:, 1:], mapped.exclude("observation")[rows]["reward"]
 
     while True:
-        flush(folder, evict=True)
-        seconds = ensure_cold(work)
+        seconds = once_cold(
+            folder, work, min(steps, COLD_BATCHES * STACKS * DEPTH) * FRAME_BYTES / 2
+        )
         data.check(*last)
         yield seconds
 
@@ -154,6 +156,7 @@ def resume(folder: Path, steps: int) -> Rounds:
     kept: list[Any] = []
     while True:
         kept.clear()
+        gc.collect()
         seconds = once(lambda: kept.extend([loaded := _loaded(folder, steps), loaded.sample()]))
         sized_for(steps).check(kept[1])
         yield seconds
