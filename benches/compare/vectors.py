@@ -99,8 +99,9 @@ def loading_order(steps: int, shuffled: bool) -> Array:
     return np.random.default_rng(0).permutation(steps) if shuffled else np.arange(steps)
 
 
-def priority_batches() -> list[Array]:
-    return list(np.random.default_rng(0).uniform(0.1, 2, (61, BATCH)).astype(np.float32))
+def priority_batches(seed: int = 0) -> list[Array]:
+    """A hundred, which are made ahead so that no contestant is timed on it."""
+    return list(np.random.default_rng(seed).uniform(0.1, 2, (100, BATCH)).astype(np.float32))
 
 
 def check_favoured(numbers: Array, weights: Any, favoured: Array) -> None:

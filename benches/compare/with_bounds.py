@@ -69,7 +69,7 @@ def latency(folder: Path, steps: int, saving: str) -> Rounds:
             while time.monotonic() < end:
                 head = next(heads)
                 table.extend(WIDE.between(head, head + 10_000))
-                for priorities, _ in zip(cycle(priority_batches()), range(200)):
+                for priorities in priority_batches(head):
                     idle.append(once(lambda: sampler.sample(BATCH)))
                     table.update_priorities(sampler.sample(BATCH).ids, priorities)
                 saved = saver.submit(save)

@@ -57,7 +57,7 @@ def learner(table: replaydb.Table) -> replaydb.Sampler:
 def train(sampler: replaydb.Sampler, steps: int, head: int) -> None:
     """1,000 new steps and 100 priority batches."""
     sampler.table.extend(sized_for(steps).between(head, head + 1000))
-    for priorities, _ in zip(cycle(priority_batches()), range(100)):
+    for priorities in priority_batches(head):
         sampler.table.update_priorities(sampler.sample(BATCH).ids, priorities)
 
 

@@ -40,8 +40,8 @@ def _prioritized(steps: int, filled: int) -> Any:
     return _buffer(steps, sized_for(steps).blocks(filled), PrioritizedSampler(steps, ALPHA, BETA))
 
 
-def _priorities() -> Iterator[torch.Tensor]:
-    return cycle(map(torch.from_numpy, priority_batches()))
+def _priorities(seed: int = 0) -> Iterator[torch.Tensor]:
+    return cycle(map(torch.from_numpy, priority_batches(seed)))
 
 
 def _learn(buffer: Any, priorities: Iterator[torch.Tensor]) -> None:
@@ -125,7 +125,7 @@ def cold_frames(folder: Path, steps: int, recording: str) -> Rounds:
 
 def _train(buffer: Any, steps: int, head: int) -> None:
     buffer.extend(_tensors(sized_for(steps).between(head, head + 1000)))
-    priorities = _priorities()
+    priorities = _priorities(head)
     for _ in range(100):
         _learn(buffer, priorities)
 

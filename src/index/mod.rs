@@ -37,6 +37,12 @@ pub(crate) fn is_valid_priority(priority: &f32) -> bool {
     (0.0..=f32::MAX).contains(priority)
 }
 
+pub(crate) fn first_invalid(priorities: &[f32]) -> Option<usize> {
+    // The first pass has no early exit, so that it vectorises.
+    let are_valid = priorities.iter().fold(true, |valid, p| valid & is_valid_priority(p));
+    if are_valid { None } else { priorities.iter().position(|p| !is_valid_priority(p)) }
+}
+
 pub(crate) fn sorted_set(ids: impl IntoIterator<Item = u64>) -> Vec<u64> {
     std::collections::BTreeSet::from_iter(ids).into_iter().collect()
 }
@@ -152,8 +158,22 @@ impl Index {
         }
     }
 
+    /// Drops the steps that are not live, with their priorities.
+    pub fn keep_live(&self, steps: &mut Vec<u64>, priorities: &mut Vec<f32>) {
+        let mut kept = 0;
+        for position in 0..steps.len().min(priorities.len()) {
+            (steps[kept], priorities[kept]) = (steps[position], priorities[position]);
+            kept += usize::from(self.episodes.is_live(steps[kept]));
+        }
+        steps.truncate(kept);
+        priorities.truncate(kept);
+    }
+
     /// Changes the priorities of live steps. Of two changes to one step, the later holds.
     pub fn set_priorities(&mut self, steps: &[u64], priorities: &[f32]) {
+        if !self.priorities.has_extremes() {
+            return self.priorities.overwrite(steps, priorities);
+        }
         let mut later = steps.chunks(STRIDE).skip(1);
         for (steps, priorities) in steps.chunks(STRIDE).zip(priorities.chunks(STRIDE)) {
             for &step in later.next().unwrap_or_default() {
@@ -165,15 +185,17 @@ impl Index {
         }
     }
 
-    /// Changes the priorities of those of `steps` that are live to `priority_at(offset)`.
-    pub fn set_priority_range(&mut self, steps: Range<u64>, priority_at: impl Fn(usize) -> f32) {
+    /// Changes the priorities of those of `steps` that are live. `fill` gives them from an offset on.
+    pub fn set_priority_range(&mut self, steps: Range<u64>, fill: impl Fn(usize, &mut [f32])) {
         let held = steps.start.max(self.episodes.oldest)..steps.end.min(self.episodes.head);
-        let priority_of = |step: u64| priority_at((step - steps.start) as usize);
-        if self.episodes.has_holes() {
-            let live = held.clone().filter(|&step| self.episodes.is_live(step));
-            live.for_each(|step| self.priorities.set(step, priority_of(step)));
-        } else {
-            self.priorities.set_range(held.clone(), |i| priority_of(held.start + i as u64));
+        let fill = |step: u64, out: &mut [f32]| fill((step - steps.start) as usize, out);
+        if !self.priorities.has_extremes() && !self.episodes.has_holes() {
+            return self.priorities.overwrite_range(held, fill);
+        }
+        for step in held.clone().filter(|&step| self.episodes.is_live(step)) {
+            let mut priority = [0.0];
+            fill(step, &mut priority);
+            self.priorities.set(step, priority[0]);
         }
         self.views.iter_mut().for_each(|view| view.weigh(held.clone(), &self.priorities));
     }

@@ -74,6 +74,8 @@ impl Priorities {
         &values[..values.len().min((steps.end - steps.start) as usize)]
     }
 
+    /// Every weighted view needs one. Without, as while a table is loaded, nothing depends on the
+    /// priorities, and they can simply be overwritten.
     pub(super) fn has_extremes(&self) -> bool {
         self.least.is_some() || self.greatest.is_some()
     }
@@ -93,14 +95,24 @@ impl Priorities {
         }
     }
 
+    pub(super) fn overwrite(&mut self, steps: &[u64], priorities: &[f32]) {
+        steps.iter().zip(priorities).for_each(|(&step, p)| *self.values.get_mut(step) = p + 0.0);
+    }
+
+    /// `fill` gives the priorities from a step on, with no -0.
+    #[inline]
+    pub(super) fn overwrite_range(&mut self, steps: Range<u64>, fill: impl Fn(u64, &mut [f32])) {
+        self.values.write(steps, fill);
+    }
+
     /// Changes the priorities of live steps to `priority_at(offset)`.
     #[inline]
-    pub(super) fn set_range(&mut self, steps: Range<u64>, priority_at: impl Fn(usize) -> f32) {
+    fn set_range(&mut self, steps: Range<u64>, priority_at: impl Fn(usize) -> f32) {
         let start = steps.start;
         if self.has_extremes() {
             return steps.for_each(|step| self.set(step, priority_at((step - start) as usize)));
         }
-        self.values.write(steps, |first, values| {
+        self.overwrite_range(steps, |first, values| {
             let offsets = (first - start) as usize..;
             values.iter_mut().zip(offsets).for_each(|(value, i)| *value = priority_at(i) + 0.0);
         });

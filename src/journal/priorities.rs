@@ -7,11 +7,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytemuck::{cast_slice, pod_read_unaligned};
+use bytemuck::{cast, cast_slice, pod_read_unaligned};
 
 use crate::column::{Log, Outbox};
 use crate::error::{Result, bail};
-use crate::index::{Index, is_valid_priority, widen};
+use crate::index::{Index, first_invalid, is_valid_priority, widen};
 use crate::storage::Storage;
 use crate::store::Snapshot;
 use crate::store::records::PrioritiesRecord;
@@ -143,30 +143,31 @@ impl PriorityLog {
         while !reader.is_at_end() {
             let (tag, start, count) = (reader.number()?, reader.number()?, reader.number()?);
             let range = start..start.saturating_add(count);
+            steps.clear();
+            priorities.clear();
             match tag {
                 EQUAL => {
                     let priority = checked(pod_read_unaligned(reader.take(4)?))?;
-                    index.set_priority_range(range, |_| priority);
+                    index.set_priority_range(range, |_, out| out.fill(priority));
                 }
                 CONSECUTIVE => {
                     let values = reader.take(count.saturating_mul(4) as usize)?.as_chunks().0;
-                    // Adding 0 turns -0 into +0. Then the bits of any invalid value sort last.
-                    let bits = values.iter().map(|v| (f32::from_le_bytes(*v) + 0.0).to_bits());
-                    checked(f32::from_bits(bits.max().unwrap_or(0)))?;
-                    index.set_priority_range(range, |offset| f32::from_le_bytes(values[offset]));
+                    priorities.extend(values.iter().map(|value| f32::from_le_bytes(*value) + 0.0));
+                    check_all(&priorities)?;
+                    let fill = |from, out: &mut [f32]| {
+                        out.copy_from_slice(&priorities[from..][..out.len()]);
+                    };
+                    index.set_priority_range(range, fill);
                 }
                 SCATTERED => {
-                    for change in reader.take(count.saturating_mul(8) as usize)?.chunks_exact(8) {
-                        let [low, bits]: [u32; 2] = pod_read_unaligned(change);
-                        let step = widen(low, start.min(index.episodes.head));
-                        if index.episodes.is_live(step) {
-                            steps.push(step);
-                            priorities.push(checked(f32::from_bits(bits))?);
-                        }
-                    }
+                    let changes = reader.take(count.saturating_mul(8) as usize)?.as_chunks::<8>().0;
+                    let changes = changes.iter().map(|change| cast::<_, [u32; 2]>(*change));
+                    let base = start.min(index.episodes.head);
+                    steps.extend(changes.clone().map(|[low, _]| widen(low, base)));
+                    priorities.extend(changes.map(|[_, bits]| f32::from_bits(bits)));
+                    check_all(&priorities)?;
+                    index.keep_live(&mut steps, &mut priorities);
                     index.set_priorities(&steps, &priorities);
-                    steps.clear();
-                    priorities.clear();
                 }
                 _ => bail!(Unsupported, "its priority log has an unknown entry ({tag})"),
             }
@@ -186,5 +187,10 @@ fn checked(priority: f32) -> Result<f32> {
     if !is_valid_priority(&priority) {
         bail!(Corrupt, "its priority log has a priority of {priority}");
     }
-    Ok(priority)
+    // This turns -0 into +0.
+    Ok(priority + 0.0)
+}
+
+fn check_all(priorities: &[f32]) -> Result<()> {
+    first_invalid(priorities).map_or(Ok(()), |position| checked(priorities[position]).map(drop))
 }

@@ -6,7 +6,7 @@ use super::ids::MAX_STEPS;
 use super::state::TableState;
 use crate::data::Attributes;
 use crate::error::{Result, bail, error};
-use crate::index::{End, is_valid_priority};
+use crate::index::{End, first_invalid};
 use crate::journal::Event;
 use crate::limits::{MAX_ATTRIBUTE_BYTES, MAX_LIVE_STEPS};
 use crate::rows::{Discontinuity, Input, Layout, Prepared, Rows};
@@ -229,10 +229,9 @@ impl TableState {
 
     /// Returns how many of the steps were live. The priorities have been checked.
     pub fn update_priorities(&mut self, steps: &[u64], priorities: &[f32]) -> usize {
-        let is_live = |step: &u64| self.episodes().is_live(*step);
-        if !steps.iter().all(is_live) {
-            let live = steps.iter().zip(priorities).filter(|(step, _)| is_live(step));
-            let (steps, priorities): (Vec<u64>, Vec<f32>) = live.unzip();
+        if !steps.iter().all(|&step| self.episodes().is_live(step)) {
+            let (mut steps, mut priorities) = (steps.to_vec(), priorities.to_vec());
+            self.index().keep_live(&mut steps, &mut priorities);
             return self.update_priorities(&steps, &priorities);
         }
         self.timeline.index.set_priorities(steps, priorities);
@@ -281,11 +280,7 @@ pub(crate) fn check_priorities(priorities: &[f32], count: usize, of_what: &str) 
     if priorities.len() != count {
         bail!(InvalidInput, "there are {} priorities for {count} {of_what}", priorities.len());
     }
-    // The first pass has no early exit, so that it vectorises.
-    if priorities.iter().fold(true, |valid, priority| valid & is_valid_priority(priority)) {
-        return Ok(());
-    }
-    let position = priorities.iter().take_while(|priority| is_valid_priority(priority)).count();
+    let Some(position) = first_invalid(priorities) else { return Ok(()) };
     let priority = priorities[position];
     bail!(InvalidInput, "priority {position} is {priority}; it must be finite and not negative")
 }

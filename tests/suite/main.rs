@@ -23,5 +23,6 @@ mod priorities;
 mod processes;
 mod reliability;
 mod space;
+mod speed;
 mod support;
 mod threads;

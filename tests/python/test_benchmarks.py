@@ -1,0 +1,77 @@
+"""That the benchmarks run, and that their checks can tell a wrong result. No time is asserted."""
+
+import importlib
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+BENCHES = Path(__file__).parents[2] / "benches"
+
+
+@pytest.fixture
+def compare(monkeypatch):
+    monkeypatch.syspath_prepend(BENCHES)
+    return lambda module: importlib.import_module(f"compare.{module}")
+
+
+def run(folder, *arguments):
+    command = [sys.executable, "-m", "compare", "--folder", folder, *arguments]
+    environment = {**os.environ, "PYTHONPATH": str(BENCHES)}
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+
+def test_chosen_rows_run_beside_their_peers_and_leave_no_files(tmp_path):
+    done = run(tmp_path, "2", "5", "10", "--steps", "20000", "--rounds", "1")
+    assert re.findall(r"^(\d+)\. ", done.stdout, re.M) == ["2", "5", "10"], done.stderr
+    verdicts = re.findall(r"at (?:least|most) [\d.]+ +(met|MISSED)$", done.stdout, re.M)
+    assert f"{verdicts.count('met')} of 4 targets met" in done.stdout
+    assert done.returncode == ("MISSED" in verdicts)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_unknown_row_is_refused(tmp_path):
+    done = run(tmp_path, "12")
+    assert done.returncode == 2 and "there is no section '12'" in done.stderr
+
+
+def test_a_ratio_on_the_wrong_side_of_its_target_is_missed(compare):
+    report = compare("report").Report()
+    for what, value in [("low", 1.9), ("high", 2.1)]:
+        report.ratio(f"{what}, at least", value, least=2)
+        report.ratio(f"{what}, at most", value, most=2)
+    assert (report.met, report.missed) == (2, [": low, at least", ": high, at most"])
+
+
+def test_one_wrong_value_in_any_field_is_noticed(compare):
+    data, wrong = compare("vectors").WIDE, compare("measure").WrongResultError
+    numbers = np.arange(256) * 333
+    assert np.array_equal(data.check(data.at(numbers)), numbers)
+    for name in data.at(numbers):
+        batch = data.at(numbers)
+        batch[name].view(np.uint8).reshape(-1)[-1] ^= 1
+        with pytest.raises(wrong):
+            data.check(batch)
+
+
+def test_a_slice_across_episodes_is_noticed(compare):
+    slices = compare("vectors").Slices
+    within = slices.between(0, 1600)
+    slices.check({name: values.reshape(16, 100)[:, -16:] for name, values in within.items()})
+    with pytest.raises(compare("measure").WrongResultError, match="slice edges"):
+        slices.check(slices.between(0, 256))
+
+
+def test_a_wrong_frame_is_noticed(compare, tmp_path):
+    frames = np.random.default_rng(0).integers(0, 256, (100, 84, 84), np.uint8)
+    np.save(tmp_path / "frames.npy", frames)
+    np.save(tmp_path / "ends.npy", np.arange(100) == 99)
+    data, numbers = compare("frames").Frames(tmp_path), np.arange(10, 42)
+    stacks = frames[numbers[:, None] + np.arange(-3, 1)]
+    data.check(stacks, frames[numbers[:, None] + np.arange(-2, 2)], numbers)
+    with pytest.raises(compare("measure").WrongResultError, match="next stack"):
+        data.check(stacks, stacks, numbers)
