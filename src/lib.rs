@@ -47,6 +47,8 @@ compile_error!("replaydb needs a 64-bit little-endian target");
 #[doc = include_str!("../README.md")]
 struct Readme;
 
+#[cfg(target_os = "linux")]
+mod allocator;
 mod cache;
 mod chunk;
 mod column;
@@ -73,6 +75,11 @@ mod table;
 #[doc(hidden)]
 pub mod testing;
 
+#[cfg(not(target_os = "linux"))]
+pub use std::alloc::System as Allocator;
+
+#[cfg(target_os = "linux")]
+pub use allocator::Allocator;
 pub use data::{Array, Attribute, Attributes, DType, Element, Field, Schema, Step, Steps, Value};
 pub use database::{
     BackupOptions, CheckpointInfo, CompactOptions, Database, OpenOptions, RestoreOptions,

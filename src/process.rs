@@ -63,6 +63,17 @@ impl Descriptor {
         return Self(-1);
     }
 
+    /// Has the system start writing the file's changed pages, so that a later sync finds less to
+    /// do. It waits for nothing, and leaves any error for that sync to report.
+    pub fn start_writeback(self) {
+        #[cfg(target_os = "linux")]
+        #[allow(unsafe_code)]
+        // SAFETY: the call takes only numbers, and changes no memory and no contents.
+        unsafe {
+            nix::libc::sync_file_range(self.0, 0, 0, nix::libc::SYNC_FILE_RANGE_WRITE);
+        }
+    }
+
     /// The result must be dropped before the file is closed, since its number is then reused.
     pub fn close_in_children(self) -> ClosedInChildren {
         DESCRIPTORS.get().lock().push(self);
@@ -70,7 +81,7 @@ impl Descriptor {
     }
 }
 
-pub(crate) struct ClosedInChildren(Descriptor);
+pub(crate) struct ClosedInChildren(pub Descriptor);
 
 impl Drop for ClosedInChildren {
     fn drop(&mut self) {

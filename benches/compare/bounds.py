@@ -8,8 +8,8 @@ from .with_replaydb import SMALL_CACHE
 _FINAL_BYTES = 4 * WIDE.observation
 
 
-def _report_memory(report: Report, result: Result, steps: int) -> None:
-    bound = SMALL_CACHE + (64 << 20) + 32 * steps + 64 * result["episodes"]
+def _report_memory(report: Report, result: Result, steps: int, cache: int = SMALL_CACHE) -> None:
+    bound = cache + (64 << 20) + 32 * steps + 64 * result.figures.get("episodes", 0)
     report.results(result)
     report.ratio("peak memory / its bound", result["memory"] / bound, most=1)
 
@@ -45,6 +45,19 @@ def memory_and_disk(track: Track, report: Report) -> None:
     report.ratio("memory, likewise", ring["memory growth"], most=1.02)
 
 
+def turnover(track: Track, report: Report) -> None:
+    report.heading("Memory: writing a table, then sampling it, with a cache too small for it")
+    for name, work, steps, settings in [
+        ("vectors", "uniform", 5 * track.steps, {}),
+        ("frames of Seaquest", "frames", track.steps, {"recording": track.recording("Seaquest")}),
+    ]:
+        label, cache = f"{steps:,} {name}", 250 * track.steps
+        contestant = Contestant(
+            label, f"replaydb.{work}", steps=steps, cache_bytes=cache, **settings
+        )
+        _report_memory(report, track.race(contestant)[0], steps, cache)
+
+
 def latency(track: Track, report: Report) -> None:
     report.heading("The 99th percentile of a prioritized batch, while 10,000 new steps are saved")
     for saving in ("commit", "checkpoint"):
@@ -57,4 +70,5 @@ def latency(track: Track, report: Report) -> None:
 
 def run(track: Track, report: Report) -> None:
     memory_and_disk(track, report)
+    turnover(track, report)
     latency(track, report)

@@ -65,6 +65,15 @@ def flush(folder: Path, *, evict: bool = False) -> None:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def fresh_files(folder: Path) -> Iterator[Path]:
+    """One path, whose file is removed before each turn."""
+    while True:
+        (folder / "db").unlink(missing_ok=True)
+        # Otherwise the next sync would also wait for the removal.
+        os.sync()
+        yield folder / "db"
+
+
 def process_figure(file: str, name: str) -> int:
     lines = Path("/proc/self", file).read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(f"{name}:"))

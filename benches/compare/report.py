@@ -33,7 +33,7 @@ class Report:
         for result in results:
             time = duration(result["seconds"]) if "seconds" in result.figures else ""
             memory, disk = size(result["memory"]), size(result["disk"])
-            print(f"  {result.label:<34}{time:>10}   memory {memory:>12}   disk {disk:>12}")
+            print(f"  {result.label:<38}{time:>10}   memory {memory:>12}   disk {disk:>12}")
 
     def ratio(
         self, what: str, value: float, *, least: float | None = None, most: float | None = None

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from .frames import GAMES
 from .race import Contestant, Track
-from .report import Report, number
+from .report import Report
 
 Section = Callable[[Track, Report], None]
 NAMES = {"cpprb": "cpprb", "numpy": "NumPy", "torchrl": "TorchRL", "replaydb": "replaydb"}
@@ -75,23 +75,31 @@ def importing(track: Track, report: Report) -> None:
 
 
 def loading(track: Track, report: Report) -> None:
-    for shuffled in (False, True):
-        order = "shuffled" if shuffled else "in episode order"
+    """Reverb loads fewer steps, which spares ten minutes and does not lower its rate."""
+    small, large = track.steps // 10, track.steps
+    loads: list[tuple[str, str, int, dict[str, bool]]] = [
+        ("replaydb", "replaydb", small, {}),
+        ("replaydb", "replaydb", large, {}),
+        ("a plain file, synced", "numpy", small, {}),
+        ("a plain file, synced", "numpy", large, {}),
+        ("Reverb, structured writer", "reverb", small, {"structured": True}),
+        ("Reverb, trajectory writer", "reverb", small // 4, {"structured": False}),
+    ]
+    for shuffled, order in [(False, "in episode order"), (True, "shuffled")]:
         report.heading(f"6. Load transitions from arrays, durably, {order}")
-        sizes = (track.steps // 10, track.steps)
-        *ours, reverb = track.race(
-            *(
-                Contestant(f"replaydb, {steps:,}", "replaydb.load", steps=steps, shuffled=shuffled)
-                for steps in sizes
-            ),
-            Contestant(f"Reverb, {sizes[0]:,}", "reverb.load", steps=sizes[0], shuffled=shuffled),
-            rounds=min(track.rounds, 5),
+        contestants = (
+            Contestant(f"{name}, {steps:,}", f"{by}.load", steps=steps, shuffled=shuffled, **more)
+            for name, by, steps, more in loads
         )
-        report.results(*ours, reverb)
-        for result, steps in zip(ours, sizes, strict=True):
-            rate, peers = steps / result["seconds"], sizes[0] / reverb["seconds"]
-            what = f"steps/s at {steps:,}: {number(rate)} / {number(peers)}"
-            report.ratio(what, rate / peers, least=300)
+        results = track.race(*contestants, rounds=min(track.rounds, 5))
+        report.results(*results)
+        rates = [load[2] / result["seconds"] for load, result in zip(loads, results, strict=True)]
+        *_, structured, trajectory = rates
+        for steps, ours, plain in zip((small, large), rates[:2], rates[2:4], strict=True):
+            what = f"steps/s at {steps:,}"
+            report.ratio(f"{what}: replaydb / structured writer", ours / structured, least=300)
+            report.ratio(f"{what}: replaydb / trajectory writer", ours / trajectory)
+            report.ratio(f"{what}: the plain file / structured writer", plain / structured)
 
 
 def frames(track: Track, report: Report) -> None:

@@ -1,11 +1,12 @@
 """The buffer that people write themselves: an array for each field."""
 
+import os
 from pathlib import Path
 
 import numpy as np
 
-from .measure import BATCH, Arrays, Rounds, per_call
-from .vectors import BLOCK, sized_for
+from .measure import BATCH, Arrays, Rounds, ensure, fresh_files, once, per_call
+from .vectors import BLOCK, TRANSITIONS, loading_order, sized_for
 
 
 def uniform(_: Path, steps: int) -> Rounds:
@@ -23,3 +24,21 @@ def uniform(_: Path, steps: int) -> Rounds:
     while True:
         data.check(sample())
         yield per_call(sample)
+
+
+def load(folder: Path, steps: int, shuffled: bool) -> Rounds:
+    """The least that a durable load can do: the values that must be kept, as they lie in memory."""
+    arrays = TRANSITIONS.at(loading_order(steps, shuffled))
+    if not shuffled:
+        del arrays["next_observation"]
+
+    def write() -> None:
+        with path.open("wb", buffering=0) as file:
+            for values in arrays.values():
+                values.tofile(file)
+            os.fsync(file.fileno())
+
+    for path in fresh_files(folder):
+        seconds = once(write)
+        ensure(path.stat().st_size == sum(values.nbytes for values in arrays.values()), "length")
+        yield seconds

@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import count, cycle
 from multiprocessing import get_context
 from pathlib import Path
@@ -22,6 +22,7 @@ from .measure import (
     Rounds,
     disk_bytes,
     ensure,
+    fresh_files,
     once,
     once_cold,
     per_call,
@@ -120,19 +121,12 @@ def add(folder: Path, steps: int) -> Rounds:
         yield seconds
 
 
-def _fresh_files(folder: Path) -> Iterator[Path]:
-    while True:
-        (folder / "db").unlink(missing_ok=True)
-        os.sync()
-        yield folder / "db"
-
-
 def importing(folder: Path, source: str, steps: int, threads: int) -> Rounds:
     def work() -> None:
         with replaydb.open(path, threads=threads) as db:
             db.table().import_dataset(source)
 
-    for path in _fresh_files(folder):
+    for path in fresh_files(folder):
         seconds = once(work)
         with replaydb.open(path, readonly=True, cache_bytes=0) as db:
             ensure(len(db.table()) == steps, "number of steps")
@@ -148,7 +142,7 @@ def load(folder: Path, steps: int, shuffled: bool) -> Rounds:
         with replaydb.open(path) as db:
             db.table(on_discontinuity="split").extend(arrays)
 
-    for path in _fresh_files(folder):
+    for path in fresh_files(folder):
         seconds = once(work)
         with replaydb.open(path, readonly=True, cache_bytes=0) as db:
             ensure(len(db.table()) == steps, "number of steps")

@@ -1,44 +1,32 @@
 //! replaydb beside bare in-memory versions of the same work. `docs/performance.md` has the method.
 //!
-//! `cargo bench` runs everything, and `cargo bench -- uniform import` only what it names.
+//! `cargo bench` runs everything, and `cargo bench -- uniform slices` only what it names.
 
 mod bare;
-mod frames;
-mod import;
 mod measure;
-mod memory;
 mod sampling;
-mod saving;
 mod sequences;
 mod slices;
 mod vectors;
 
 use std::path::Path;
 
+#[global_allocator]
+static ALLOCATOR: replaydb::Allocator = replaydb::Allocator;
+
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 type Benchmark = fn(&Path) -> Outcome;
 
-const BENCHMARKS: [(&str, Benchmark); 11] = [
+const BENCHMARKS: [(&str, Benchmark); 5] = [
     ("uniform", sampling::uniform),
     ("prioritized", sampling::prioritized),
     ("slices", slices::run),
     ("windows", sequences::windows),
     ("state", sequences::state),
-    ("import", import::run),
-    ("frames", frames::run),
-    ("checkpoint", saving::checkpoint),
-    ("resume", saving::resume),
-    ("latency", saving::latency),
-    ("memory", memory::run),
 ];
 
 fn main() -> Outcome {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    if let [flag, rest @ ..] = &arguments[..]
-        && flag == memory::CHILD_FLAG
-    {
-        return memory::child(rest);
-    }
     // `cargo test --all-targets` also runs this, without the flag.
     if !arguments.iter().any(|argument| argument == "--bench") {
         return Ok(());

@@ -1,6 +1,5 @@
-/// As in the Python module, so that the command's memory is the same from either.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: replaydb::Allocator = replaydb::Allocator;
 
 fn main() -> std::process::ExitCode {
     let program = Vec::from_iter(std::env::current_exe().map(Into::into));

@@ -20,10 +20,8 @@ use std::ffi::OsString;
 
 use pyo3::prelude::*;
 
-/// It puts the cache on huge pages, and lets one thread reuse what another has freed, which with
-/// glibc's allocator takes training after an import past the memory bound.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: replaydb::Allocator = replaydb::Allocator;
 
 /// Runs the `replaydb` command.
 #[pyfunction]

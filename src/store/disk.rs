@@ -19,9 +19,12 @@ use super::rewrites::Rewrites;
 use crate::error::{Result, bail};
 use crate::process::{ClosedInChildren, Descriptor};
 
+/// The disk is set to work after each so many bytes, instead of idling until the sync.
+const WRITEBACK_BYTES: u64 = 1 << 20;
+
 pub(super) struct Disk {
     /// Declared first, to be dropped before the file.
-    _descriptor: ClosedInChildren,
+    descriptor: ClosedInChildren,
     pub file: Box<dyn StorageBackend>,
     pub is_writable: bool,
     /// Whether a call of the present handle has failed.
@@ -37,12 +40,12 @@ impl Disk {
             bail!(InvalidInput, "it is a folder, and a database is one file");
         }
         let file = File::options().read(true).write(is_writable).open(path)?;
-        let _descriptor = Descriptor::of(&file).close_in_children();
+        let descriptor = Descriptor::of(&file).close_in_children();
         let file: Box<dyn StorageBackend> = Box::new(FileBackend::new(file));
         #[cfg(feature = "testing")]
         let file = crate::testing::intercepted(path, file);
         let (has_failed, written_bytes, refuses_writes) = Default::default();
-        Ok(Self { _descriptor, file, is_writable, has_failed, written_bytes, refuses_writes })
+        Ok(Self { descriptor, file, is_writable, has_failed, written_bytes, refuses_writes })
     }
 
     pub fn len(&self) -> Result<u64> {
@@ -106,7 +109,10 @@ impl StorageBackend for Access {
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Outcome<()> {
-        self.disk.written_bytes.fetch_add(data.len() as u64, SeqCst);
+        let before = self.disk.written_bytes.fetch_add(data.len() as u64, SeqCst);
+        if before % WRITEBACK_BYTES + data.len() as u64 >= WRITEBACK_BYTES {
+            self.disk.descriptor.0.start_writeback();
+        }
         self.call(|file| match self.disk.refuses_writes.load(SeqCst) {
             true => Err(io::Error::other("interrupted").into()),
             false => self.rewrites.lock().write(offset, data, || file.write(offset, data)),

@@ -1,6 +1,9 @@
-"""A sampler reuses the memory of arrays that are gone, and only of those."""
+"""Memory: what samplers use again, and the heap that the cache lives in."""
 
 import gc
+import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -46,3 +49,70 @@ def test_a_dropped_array_is_used_again_and_shows_none_of_its_old_values(table, f
         # It would take the block if that had only been freed.
         others.append(table.get(table.ids()[:128], fields="observation"))
     assert len(addresses) == 1
+
+
+def run_script(script, path):
+    done = subprocess.run(
+        [sys.executable, "-c", script, path], capture_output=True, text=True, timeout=200
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+WRITE_THEN_SAMPLE = """
+import sys, numpy as np, replaydb
+
+def resident(name):
+    return int(open("/proc/self/status").read().split(name + ":")[1].split()[0]) / 1024
+
+rows = np.random.default_rng(0).integers(0, 256, (10_000, 400), np.uint8)
+idle = resident("VmRSS")
+with replaydb.open(sys.argv[1], cache_bytes=200 << 20) as db:
+    table = db.table()
+    for _ in range(80):
+        table.extend({"action": rows})
+    sampler = table.sampler(seed=0)
+    for _ in range(300):
+        sampler.sample(256)
+print([resident("VmHWM") - idle, resident("VmRSS") - idle])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the heap is Linux's alone")
+def test_chunks_that_other_threads_load_take_the_place_of_written_ones_and_go_at_close(tmp_path):
+    peak, after_closing = run_script(WRITE_THEN_SAMPLE, tmp_path / "db")
+    assert 200 < peak < 200 + 64 + 32 * 800_000 / 2**20
+    assert after_closing < 100
+
+
+FORK_WHILE_LOADING = """
+import os, signal, sys, threading, numpy as np, replaydb
+
+with replaydb.open(sys.argv[1], cache_bytes=0) as db:
+    table, done = db.table(), threading.Event()
+    table.extend({"action": np.zeros((20_000, 400), np.uint8)})
+    db.commit()
+
+    def load():
+        sampler = table.sampler()
+        while not done.is_set():
+            sampler.sample(2000)
+
+    thread = threading.Thread(target=load)
+    thread.start()
+    stuck = 0
+    for _ in range(400):
+        if not (child := os.fork()):
+            signal.alarm(20)
+            os._exit(len(replaydb.open(sys.argv[1], readonly=True).table()) != 20_000)
+        if stuck := os.waitpid(child, 0)[1]:
+            break
+    done.set()
+    thread.join()
+print(stuck)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the heap is Linux's alone")
+def test_a_child_forked_while_threads_allocate_can_allocate(tmp_path):
+    assert run_script(FORK_WHILE_LOADING, tmp_path / "db") == 0

@@ -26,3 +26,6 @@ mod space;
 mod speed;
 mod support;
 mod threads;
+
+#[global_allocator]
+static ALLOCATOR: replaydb::Allocator = replaydb::Allocator;

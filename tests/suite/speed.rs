@@ -96,3 +96,19 @@ fn a_batch_in_reused_memory_equals_one_in_fresh_memory() {
         }
     }
 }
+
+#[test]
+fn blocks_keep_their_bytes_as_they_grow_and_shrink_through_the_sizes_of_the_heap() {
+    let sizes = [1, 8191, 8192, 70_000, (16 << 20) - 1, 16 << 20, 40 << 20];
+    let mut block: Vec<u8> = Vec::new();
+    for size in sizes.into_iter().chain(sizes.into_iter().rev()) {
+        let kept = block.len().min(size);
+        block.reserve_exact(size - kept);
+        block.resize(size, 0);
+        block.shrink_to_fit();
+        assert!(block[..kept].iter().copied().eq(bytes(1, kept)), "{size}");
+        block.iter_mut().zip(bytes(1, size)).for_each(|(byte, value)| *byte = value);
+        drop(std::hint::black_box(block.clone()));
+        assert!(std::hint::black_box(vec![0u8; size]).iter().all(|&byte| byte == 0), "{size}");
+    }
+}
