@@ -106,9 +106,9 @@ fn heap() -> Heap {
         HELD_FOR_A_FORK.set(None);
     }
     static REGISTERED: Once = Once::new();
-    // SAFETY: the handlers only take the lock before a fork, and release it on both sides.
     REGISTERED.call_once(|| {
-        _ = unsafe { libc::pthread_atfork(Some(hold), Some(release), Some(release)) }
+        // SAFETY: the handlers only take the lock before a fork, and release it on both sides.
+        unsafe { libc::pthread_atfork(Some(hold), Some(release), Some(release)) };
     });
     HEAP.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,11 +1,8 @@
 //! The peer: a buffer in a `Vec`, with its schema compiled in and no locks, episodes or disk.
 
-use std::path::Path;
-
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
-use crate::Outcome;
 use crate::vectors::{Columns, Transition, transition};
 
 const ALPHA: f32 = 0.6;
@@ -84,27 +81,4 @@ impl Bare {
             }
         }
     }
-
-    /// Dumps the rows and the masses, without syncing them.
-    pub fn save(&self, path: &Path) -> Outcome {
-        std::fs::write(path.with_extension("rows"), bytemuck::cast_slice(&self.rows))?;
-        Ok(std::fs::write(path.with_extension("masses"), bytemuck::cast_slice(&self.levels[0]))?)
-    }
-
-    pub fn load(path: &Path) -> Outcome<Self> {
-        Ok(Self::of(read(&path.with_extension("rows"))?, read(&path.with_extension("masses"))?))
-    }
-}
-
-fn sum([a, b, c, d, e, f, g, h]: &[f64; 8]) -> f64 {
-    ((a + e) + (c + g)) + ((b + f) + (d + h))
-}
-
-fn read<T: bytemuck::Pod>(path: &Path) -> Outcome<Vec<T>> {
-    let mut values = bytemuck::zeroed_vec(path.metadata()?.len() as usize / size_of::<T>());
-    std::io::Read::read_exact(
-        &mut std::fs::File::open(path)?,
-        bytemuck::cast_slice_mut(&mut values),
-    )?;
-    Ok(values)
 }

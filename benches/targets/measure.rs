@@ -25,19 +25,18 @@ pub fn alternate<const N: usize>(mut contenders: [Contender<'_>; N]) -> Outcome<
             times.extend(Some(contender()?).filter(|_| round > 0));
         }
     }
-    Ok(times.map(|times| quantile(times, 0.5)))
+    Ok(times.map(median))
 }
 
-pub fn quantile(mut times: Vec<Duration>, share: f64) -> Duration {
+fn median(mut times: Vec<Duration>) -> Duration {
     times.sort_unstable();
-    times[((times.len() - 1) as f64 * share) as usize]
+    times[times.len() / 2]
 }
 
 #[derive(Clone, Copy)]
 pub enum Target {
     None,
     AtMost(f64),
-    AtLeast(f64),
 }
 
 fn report(what: &str, compared: String, ratio: f64, target: Target) {
@@ -45,7 +44,6 @@ fn report(what: &str, compared: String, ratio: f64, target: Target) {
     let target = match target {
         Target::None => String::new(),
         Target::AtMost(limit) => format!("at most {limit:.3}: {}", verdict(ratio <= limit)),
-        Target::AtLeast(limit) => format!("at least {limit:.3}: {}", verdict(ratio >= limit)),
     };
     println!("  {what:52} {compared:>24} = {ratio:7.3}  {target}");
 }

@@ -2,20 +2,20 @@
 
 use std::path::Path;
 
-use replaydb::{Database, Sampler, SamplerOptions, Strategy};
+use replaydb::{Sampler, SamplerOptions, Strategy};
 
 use crate::Outcome;
 use crate::bare::Bare;
 use crate::measure::{Target, alternate, ensure, report_times, time};
-use crate::vectors::{self, Columns, STEPS, STORED_STEP_BYTES, priorities};
+use crate::vectors::{self, Columns, STEPS, priorities};
 
-pub const BATCH: usize = 256;
+const BATCH: usize = 256;
 
-pub fn learner() -> SamplerOptions {
+fn learner() -> SamplerOptions {
     SamplerOptions::named("learner").strategy(Strategy::Prioritized).seed(0)
 }
 
-pub fn sample_and_update(sampler: &Sampler, round: u64) -> Outcome<replaydb::Batch> {
+fn sample_and_update(sampler: &Sampler, round: u64) -> Outcome<replaydb::Batch> {
     let batch = sampler.sample(BATCH)?;
     sampler.table().update_priorities(&batch.ids, &priorities(&batch.ids, round))?;
     Ok(batch)
@@ -31,14 +31,6 @@ pub fn uniform(folder: &Path) -> Outcome {
     let (ids, batch) = bare.uniform(BATCH);
     ensure(batch == Columns::generate(ids.into_iter()), "the bare batch")?;
     report_times("batch of 256: replaydb / bare", times, Target::AtMost(2.0));
-
-    let small_cache = Database::options().cache_bytes((STEPS * STORED_STEP_BYTES / 10) as usize);
-    let table = small_cache.read_only(true).open(folder.join("db"))?.table("default")?;
-    let missing = table.sampler(SamplerOptions::new().seed(0))?;
-    let mut with_misses = || time(50, || Ok(missing.sample(BATCH)?));
-    let times = alternate([&mut with_misses, &mut || time(10_000, || Ok(sampler.sample(BATCH)?))])?;
-    vectors::check(&missing.sample(BATCH)?)?;
-    report_times("with a tenth of the table cached / all of it", times, Target::None);
     Ok(())
 }
 

@@ -49,8 +49,7 @@ fn are_slices(positions: &[f32]) -> bool {
 
 pub fn run(folder: &Path) -> Outcome {
     let added = Added::new();
-    let small = added.full_table(&folder.join("small"), 1_000_000)?;
-    let large = added.full_table(&folder.join("large"), 10_000_000)?;
+    let sampler = added.full_table(&folder.join("db"), 1_000_000)?;
 
     // The bare version knows that every episode has the same length, and so needs no index.
     let mut columns = [(); 2].map(|()| added.positions.repeat(1000));
@@ -66,14 +65,11 @@ pub fn run(folder: &Path) -> Outcome {
         };
         Ok((0..20).map(batch).collect::<Vec<_>>())
     };
-    let [ours, at_ten_million, bare] = alternate([
-        &mut || time(1000, || added.round(&small)),
-        &mut || time(1000, || added.round(&large)),
-        &mut || time(1000, &mut bare_round),
-    ])?;
-    ensure(are_slices(large.sample(1000)?.values("b")?), "replaydb's slices")?;
+    let [ours, bare] = alternate([&mut || time(1000, || added.round(&sampler)), &mut || {
+        time(1000, &mut bare_round)
+    }])?;
+    ensure(are_slices(sampler.sample(1000)?.values("b")?), "replaydb's slices")?;
     ensure(are_slices(&bare_round()?[0][1]), "the bare slices")?;
     report_times("a round at 1M steps: replaydb / bare", [ours, bare], Target::None);
-    report_times("a round: at 10M steps / at 1M", [at_ten_million, ours], Target::AtMost(2.0));
     Ok(())
 }

@@ -14,7 +14,6 @@ use crate::measure::ensure;
 pub const STEPS: u64 = 1_000_000;
 pub const EPISODE: u64 = 1000;
 /// An observation, an action and a reward.
-pub const STORED_STEP_BYTES: u64 = 4 * (17 + 6 + 1);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
