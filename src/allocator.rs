@@ -7,9 +7,11 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::ptr::null_mut;
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use dlmalloc::Dlmalloc;
 use nix::libc;
@@ -98,18 +100,19 @@ fn heap() -> Heap {
         heap.set_max_release_check_rate(64);
         heap
     });
-    thread_local!(static HELD_FOR_A_FORK: Cell<Option<Heap>> = const { Cell::new(None) });
+    // It has no destructor, since a thread may fork after those have run.
+    thread_local!(static HELD_FOR_A_FORK: Cell<Option<ManuallyDrop<Heap>>> = const { Cell::new(None) });
     extern "C" fn hold() {
-        HELD_FOR_A_FORK.set(Some(heap()));
+        HELD_FOR_A_FORK.set(Some(ManuallyDrop::new(heap())));
     }
     extern "C" fn release() {
-        HELD_FOR_A_FORK.set(None);
+        drop(HELD_FOR_A_FORK.take().map(ManuallyDrop::into_inner));
     }
-    static REGISTERED: Once = Once::new();
-    REGISTERED.call_once(|| {
+    static HAS_HANDLERS: AtomicBool = AtomicBool::new(false);
+    if !HAS_HANDLERS.load(Relaxed) && !HAS_HANDLERS.swap(true, Relaxed) {
         // SAFETY: the handlers only take the lock before a fork, and release it on both sides.
         unsafe { libc::pthread_atfork(Some(hold), Some(release), Some(release)) };
-    });
+    }
     HEAP.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -119,26 +122,26 @@ struct Segments;
 // SAFETY: a segment is a private mapping of its own, which is unmapped only whole.
 unsafe impl dlmalloc::Allocator for Segments {
     fn alloc(&self, least: usize) -> (*mut u8, usize, u32) {
-        if least > SEGMENT_BYTES - PAGE_BYTES {
-            return (null_mut(), 0, 0);
-        }
         let (access, kind) =
             (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        // SAFETY: the mapping is new, and the advice changes none of its contents.
-        unsafe {
-            let start = libc::mmap(null_mut(), SEGMENT_BYTES, access, kind, -1, 0);
-            if start == libc::MAP_FAILED {
-                return (null_mut(), 0, 0);
+        // Segments that touched would be merged, and then seldom be all free, so a page is left over.
+        let least = least + PAGE_BYTES;
+        for bytes in [SEGMENT_BYTES.max(least), least] {
+            // SAFETY: the mapping is new, and the advice changes none of its contents.
+            unsafe {
+                let start = libc::mmap(null_mut(), bytes, access, kind, -1, 0);
+                if start != libc::MAP_FAILED {
+                    libc::madvise(start, bytes, libc::MADV_HUGEPAGE);
+                    return (start.cast(), bytes - PAGE_BYTES, 0);
+                }
             }
-            libc::madvise(start, SEGMENT_BYTES, libc::MADV_HUGEPAGE);
-            // Segments that touched would be merged, and then seldom be all free.
-            (start.cast(), SEGMENT_BYTES - PAGE_BYTES, 0)
         }
+        (null_mut(), 0, 0)
     }
 
-    fn free(&self, start: *mut u8, _: usize) -> bool {
+    fn free(&self, start: *mut u8, bytes: usize) -> bool {
         // SAFETY: the heap has let go of this segment.
-        unsafe { libc::munmap(start.cast(), SEGMENT_BYTES) == 0 }
+        unsafe { libc::munmap(start.cast(), bytes + PAGE_BYTES) == 0 }
     }
 
     fn remap(&self, _: *mut u8, _: usize, _: usize, _: bool) -> *mut u8 {

@@ -64,7 +64,7 @@ impl Descriptor {
     }
 
     /// Has the system start writing the file's changed pages, so that a later sync finds less to
-    /// do. It waits for nothing, and leaves any error for that sync to report.
+    /// do. It does not wait for the disk, and leaves any error for that sync to report.
     pub fn start_writeback(self) {
         #[cfg(target_os = "linux")]
         #[allow(unsafe_code)]

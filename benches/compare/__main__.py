@@ -7,6 +7,7 @@ from .race import BENCHES, BenchmarkError, Track
 from .report import Report
 from .rows import ROWS, Section
 
+STEPS = 1_000_000
 TARGETS: dict[str, Section] = {str(n): row for n, row in enumerate(ROWS, 1)} | {
     "bounds": bounds.run
 }
@@ -16,7 +17,8 @@ SECTIONS = TARGETS | {s.__name__: s for s in (studies.scaling, studies.cache, st
 def main() -> int:
     parser = argparse.ArgumentParser(
         "benches/run",
-        description="Measures replaydb beside its peers. Exits with 1 if a target is missed.",
+        description="Measures replaydb beside its peers. Exits with 1 if a target is missed, and with 3 if "
+        "a system fails or gives a wrong result.",
     )
     parser.add_argument(
         "sections",
@@ -28,8 +30,8 @@ def main() -> int:
     parser.add_argument(
         "--steps",
         type=int,
-        default=1_000_000,
-        help="scales every table, for a quick try; the targets are for the default, %(default)s",
+        default=STEPS,
+        help="scales every table down from %(default)s, for a quick try",
     )
     parser.add_argument(
         "--folder",
@@ -40,8 +42,8 @@ def main() -> int:
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.sections if name not in SECTIONS]:
         parser.error(f"there is no section {unknown[0]!r}, only {', '.join(SECTIONS)}")
-    if arguments.rounds < 1 or arguments.steps < 1 or arguments.steps % 10_000:
-        parser.error("--rounds must be positive, and --steps a positive multiple of 10000")
+    if arguments.rounds < 1 or not 0 < arguments.steps <= STEPS or arguments.steps % 10_000:
+        parser.error(f"--rounds must be positive, and --steps a multiple of 10000 up to {STEPS}")
 
     arguments.folder.mkdir(parents=True, exist_ok=True)
     track, report = Track(arguments.folder.resolve(), arguments.rounds, arguments.steps), Report()
@@ -50,8 +52,10 @@ def main() -> int:
             SECTIONS[name](track, report)
     except BenchmarkError as error:
         print(f"benches/run: {error}", file=sys.stderr)
-        return 1
+        return 3
     report.summary()
+    if arguments.steps != STEPS or arguments.rounds < 5:
+        print(f"The targets are meant for {STEPS:,} steps, and five rounds or more.")
     return 1 if report.missed else 0
 
 

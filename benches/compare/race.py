@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -63,7 +63,7 @@ class Track:
         if contestant.module == "reverb":
             python = self._reverb_python()
             environment |= {"PYTHONPATH": str(BENCHES), "TF_CPP_MIN_LOG_LEVEL": "3"}
-        if contestant.module in ("cpprb", "numpy", "torchrl"):
+        if contestant.module not in ("replaydb", "bounds"):
             environment |= _FOR_PEERS
         with self.scratch() as folder:
             work = [contestant.module, contestant.function, folder, json.dumps(contestant.settings)]
@@ -89,7 +89,7 @@ class Track:
         if not (path / "ends.npy").exists():
             print(f"recording {steps:,} frames of {game}", file=sys.stderr)
             command = [sys.executable, "-m", "compare.record", game, str(steps), str(path)]
-            subprocess.run(command, check=True, stderr=subprocess.DEVNULL)
+            subprocess.run(command, check=True)
         return str(path)
 
     def _reverb_python(self) -> str:
@@ -109,7 +109,8 @@ class Track:
 
 def _run_round(contestant: Contestant, worker: "subprocess.Popen[str]") -> dict[str, float]:
     assert worker.stdin and worker.stdout
-    print(file=worker.stdin, flush=True)
+    with suppress(BrokenPipeError):
+        os.write(worker.stdin.fileno(), b"\n")
     if not (reply := worker.stdout.readline()):
         raise BenchmarkError(f"{contestant.label} stopped with status {worker.wait()}")
     figures: dict[str, float] = json.loads(reply)

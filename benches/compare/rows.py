@@ -71,6 +71,7 @@ def importing(track: Track, report: Report) -> None:
         )
     report.results(two, one, h5py)
     report.times(h5py, two, least=1)
+    report.times(h5py, one)
     report.times(one, two, least=1.6)
 
 

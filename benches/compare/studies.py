@@ -5,7 +5,7 @@ from .frames import FRAME_BYTES
 from .race import Contestant, Track
 from .report import Report, duration, number
 from .rows import entries
-from .vectors import WIDE
+from .vectors import NARROW, WIDE, sized_for
 
 _PEERS = {
     "uniform": "cpprb",
@@ -23,7 +23,8 @@ def scaling(track: Track, report: Report) -> None:
     panels: plots.Panels = {}
     for work, peer in _PEERS.items():
         for steps in (track.steps // 10, track.steps, track.steps * 10, track.steps * 100):
-            report.heading(f"{work} at {steps:,} steps")
+            narrow = ", of 16 bytes" * (sized_for(steps) is NARROW and work != "slices")
+            report.heading(f"{work} at {steps:,} steps{narrow}")
             # TorchRL saves and loads its tree as a Python list, which at this size fits no memory.
             has_peer = steps <= 10_000_000 or work not in ("checkpoint", "resume")
             contestants = entries(work, "replaydb", *[peer] * has_peer, steps=steps)

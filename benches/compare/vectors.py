@@ -1,6 +1,6 @@
 """Steps whose every value follows from their number, so that any batch can be checked."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,9 +72,9 @@ class Vectors:
     def blocks(self, stop: int, start: int = 0) -> Iterator[Arrays]:
         return (self.between(t, min(t + BLOCK, stop)) for t in range(start, stop, BLOCK))
 
-    def single_steps(self) -> list[dict[str, Any]]:
+    def single_steps(self, start: int) -> list[dict[str, Any]]:
         """Whole episodes as an environment gives them: arrays, and Python's numbers."""
-        steps = self.between(0, 5 * self.episode)
+        steps = self.between(start, start + 5 * self.episode)
         columns = [list(v) if v.ndim > 1 else v.tolist() for v in steps.values()]
         return [dict(zip(steps, values, strict=True)) for values in zip(*columns, strict=True)]
 
@@ -84,6 +84,10 @@ class Vectors:
         ensure(len(numbers) == BATCH and len(np.unique(numbers)) > BATCH // 2, "number of steps")
         _ensure_same(batch, {name: v for name, v in self.at(numbers).items() if name != but})
         return numbers
+
+    def check_newest(self, batch: Mapping[str, Any], last_added: Mapping[str, Any]) -> None:
+        last = numbers_of(np.float32(last_added["reward"]))
+        ensure(np.array_equal(self.check(batch), last + np.arange(1 - BATCH, 1)), "newest steps")
 
 
 WIDE = Vectors()
@@ -124,6 +128,21 @@ class Slices:
     @classmethod
     def between(cls, start: int, stop: int) -> Arrays:
         return cls._at(np.arange(start, stop))
+
+    @classmethod
+    def extensions(cls, start: int) -> list[Arrays]:
+        """So many that no chunk holds one twice."""
+        starts = range(start, start + 50 * cls.EXTENSION, cls.EXTENSION)
+        return [cls.between(t, t + cls.EXTENSION) for t in starts]
+
+    @classmethod
+    def check_extended(cls, sample: Callable[[], Mapping[str, Any]], first_added: int) -> None:
+        """Draws until it meets a step that an extension has added."""
+        for _ in range(100_000):
+            cls.check(batch := sample())
+            if numbers_of(batch["reward"]).max() >= first_added:
+                return
+        ensure(False, "extensions: none is drawn")
 
     @classmethod
     def _at(cls, numbers: Array) -> Arrays:

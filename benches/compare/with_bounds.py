@@ -70,8 +70,8 @@ def latency(folder: Path, steps: int, saving: str) -> Rounds:
                 head = next(heads)
                 table.extend(WIDE.between(head, head + 10_000))
                 for priorities in priority_batches(head):
-                    idle.append(once(lambda: sampler.sample(BATCH)))
                     table.update_priorities(sampler.sample(BATCH).ids, priorities)
+                idle += [once(lambda: sampler.sample(BATCH)) for _ in range(200)]
                 saved = saver.submit(save)
                 busy.append(once(lambda: sampler.sample(BATCH)))
                 while not saved.done():

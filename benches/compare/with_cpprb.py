@@ -49,7 +49,7 @@ def prioritized(_: Path, steps: int) -> Rounds:
 
 def add(_: Path, steps: int) -> Rounds:
     buffer, data = _filled(cpprb.ReplayBuffer, steps), sized_for(steps)
-    episodes = data.single_steps()
+    episodes = data.single_steps(steps)
 
     def add_all() -> None:
         for step in episodes:
@@ -57,7 +57,8 @@ def add(_: Path, steps: int) -> Rounds:
 
     while True:
         seconds = per_call(add_all, 0.5) / len(episodes)
-        data.check(buffer.sample(BATCH))
+        newest = (buffer.get_next_index() + np.arange(-BATCH, 0)) % steps
+        data.check_newest(buffer._encode_sample(newest), episodes[-1])
         yield seconds
 
 

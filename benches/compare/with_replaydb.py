@@ -92,23 +92,23 @@ def prioritized(folder: Path, steps: int) -> Rounds:
 
 def slices(folder: Path, steps: int) -> Rounds:
     table = filled(folder, steps, (Slices.between(t, t + BLOCK) for t in range(0, steps, BLOCK)))
-    sampler, extension = table.sampler(slice_length=Slices.LENGTH), Slices.between(0, 1000)
+    sampler, extensions = table.sampler(slice_length=Slices.LENGTH), cycle(Slices.extensions(steps))
 
     def work() -> None:
-        table.extend(extension)
+        table.extend(next(extensions))
         for _ in range(Slices.BATCHES):
             sampler.sample(Slices.COUNT)
 
     while True:
-        Slices.check(sampler.sample(Slices.COUNT))
         seconds = per_call(work, 1.0)
+        Slices.check_extended(lambda: sampler.sample(Slices.COUNT), steps)
         table.database.commit()
         yield seconds
 
 
 def add(folder: Path, steps: int) -> Rounds:
     data = sized_for(steps)
-    table, episodes = filled(folder, steps, data.blocks(steps)), data.single_steps()
+    table, episodes = filled(folder, steps, data.blocks(steps)), data.single_steps(steps)
 
     def add_all() -> None:
         for step in episodes:
@@ -117,7 +117,7 @@ def add(folder: Path, steps: int) -> Rounds:
     while True:
         seconds = per_call(add_all, 1.0) / len(episodes)
         table.database.commit()
-        data.check(table.sampler().sample(BATCH))
+        data.check_newest(table.get(table.ids()[-BATCH:]), episodes[-1])
         yield seconds
 
 

@@ -72,22 +72,24 @@ def slices(_: Path, steps: int) -> Rounds:
         slice_len=Slices.LENGTH, end_key="terminated", truncated_key=None, cache_values=True
     )
     blocks = (Slices.between(t, t + BLOCK) for t in range(0, steps, BLOCK))
-    buffer, extension = _buffer(steps, blocks, sampler), _tensors(Slices.between(0, 1000))
+    buffer = _buffer(steps, blocks, sampler)
+    extensions = cycle([_tensors(arrays) for arrays in Slices.extensions(steps)])
 
     def work() -> None:
-        buffer.extend(extension)
+        buffer.extend(next(extensions))
         for _ in range(Slices.BATCHES):
             buffer.sample()
 
     while True:
-        Slices.check(buffer.sample())
-        yield per_call(work)
+        seconds = per_call(work)
+        Slices.check_extended(buffer.sample, steps)
+        yield seconds
 
 
 def add(_: Path, steps: int) -> Rounds:
     data = sized_for(steps)
     buffer = _buffer(steps, data.blocks(steps))
-    episodes = _tensors(data.between(0, data.episode)).unbind(0)
+    episodes = _tensors(data.between(steps, steps + data.episode)).unbind(0)
 
     def add_all() -> None:
         for step in episodes:
@@ -95,7 +97,8 @@ def add(_: Path, steps: int) -> Rounds:
 
     while True:
         seconds = per_call(add_all) / len(episodes)
-        data.check(buffer.sample())
+        newest = (buffer.write_count + torch.arange(-BATCH, 0)) % steps
+        data.check_newest(buffer[newest], episodes[-1])
         yield seconds
 
 

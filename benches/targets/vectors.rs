@@ -13,7 +13,6 @@ use crate::measure::ensure;
 
 pub const STEPS: u64 = 1_000_000;
 pub const EPISODE: u64 = 1000;
-/// An observation, an action and a reward.
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

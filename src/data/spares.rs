@@ -12,31 +12,44 @@ pub(super) const SMALLEST_SPARE_BYTES: usize = 8 << 10;
 const MAX_BYTES: usize = 128 << 20;
 
 /// Nothing waits for its lock, which in a forked child may never be free.
-#[derive(Debug)]
-pub(crate) struct Spares {
+#[derive(Debug, Default)]
+pub(crate) struct Spares(Mutex<Blocks>);
+
+#[derive(Debug, Default)]
+struct Blocks {
     /// Oldest first.
-    blocks: Mutex<Vec<Elements>>,
-    most: usize,
+    kept: Vec<Elements>,
+    limit: usize,
+}
+
+impl Blocks {
+    fn trim(&mut self) {
+        while self.kept.iter().map(|block| block.bytes().len()).sum::<usize>() > self.limit {
+            self.kept.remove(0);
+        }
+    }
 }
 
 impl Spares {
-    pub fn for_arrays(most: usize) -> Self {
-        Self { blocks: Mutex::default(), most }
+    /// Keeps no more than one batch of this size.
+    pub fn limit_to(&self, batch_bytes: usize) {
+        if let Some(mut blocks) = self.0.try_lock() {
+            blocks.limit = batch_bytes.min(MAX_BYTES);
+            blocks.trim();
+        }
     }
 
     pub(super) fn take(&self, element_bytes: usize, bytes: usize) -> Option<Elements> {
-        let mut blocks = self.blocks.try_lock()?;
+        let kept = &mut self.0.try_lock()?.kept;
         let fits = |b: &Elements| (b.element_bytes(), b.bytes().len()) == (element_bytes, bytes);
-        let newest = blocks.iter().rposition(fits)?;
-        Some(blocks.remove(newest))
+        let newest = kept.iter().rposition(fits)?;
+        Some(kept.remove(newest))
     }
 
     pub(super) fn keep(&self, block: Elements) {
-        let Some(mut blocks) = self.blocks.try_lock() else { return };
-        blocks.push(block);
-        let bytes = |blocks: &[Elements]| blocks.iter().map(|b| b.bytes().len()).sum::<usize>();
-        while blocks.len() > self.most || bytes(&blocks) > MAX_BYTES {
-            blocks.remove(0);
+        if let Some(mut blocks) = self.0.try_lock() {
+            blocks.kept.push(block);
+            blocks.trim();
         }
     }
 }

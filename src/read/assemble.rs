@@ -59,6 +59,7 @@ impl Selection {
         mut starts: Vec<u64>,
         ids: IdSpace,
     ) -> Result<Batch> {
+        self.spares.limit_to(self.size(starts.len()).bytes as usize);
         let sources = self.locate(&starts, episodes)?;
         let arrays = self.fill_within_limits(&starts, &sources, rows, episodes)?;
         let mut batch = Batch { names: self.names.clone(), arrays, ..Batch::default() };

@@ -130,7 +130,7 @@ impl Selection {
             window,
             names: names.into(),
             windows,
-            spares: Spares::for_arrays(outputs.len()).into(),
+            spares: Arc::default(),
             episodes: None,
             rule,
             steps_per_sample: u64::from(depth) * steps,
