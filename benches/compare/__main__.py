@@ -17,8 +17,8 @@ SECTIONS = TARGETS | {s.__name__: s for s in (studies.scaling, studies.cache, st
 def main() -> int:
     parser = argparse.ArgumentParser(
         "benches/run",
-        description="Measures replaydb beside its peers. Exits with 1 if a target is missed, and with 3 if "
-        "a system fails or gives a wrong result.",
+        description="Measures replaydb beside its peers. Exits with 1 if a target is missed, "
+        "and with 3 if a system fails or gives a wrong result.",
     )
     parser.add_argument(
         "sections",

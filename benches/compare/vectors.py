@@ -31,7 +31,8 @@ def numbers_of(rewards: Any) -> Array:
 
 
 def _rewards(numbers: Array) -> Array:
-    return (numbers * _SCRAMBLER % _MODULUS).astype(np.uint32).view(np.float32)
+    bits: Array = (numbers * _SCRAMBLER % _MODULUS).astype(np.uint32)
+    return bits.view(np.float32)
 
 
 def _ensure_same(batch: Mapping[str, Any], expected: Arrays) -> None:

@@ -9,7 +9,6 @@ import reverb
 from .measure import BATCH, Arrays, Rounds, ensure, once
 from .vectors import TRANSITIONS, loading_order
 
-
 _IN_FLIGHT = 1000
 
 
