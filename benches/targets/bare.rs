@@ -82,3 +82,7 @@ impl Bare {
         }
     }
 }
+
+fn sum([a, b, c, d, e, f, g, h]: &[f64; 8]) -> f64 {
+    ((a + e) + (c + g)) + ((b + f) + (d + h))
+}
