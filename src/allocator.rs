@@ -116,6 +116,13 @@ fn heap() -> Heap {
     HEAP.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Gives back the segments that are free. A cache's chunks lie scattered, so most become free only
+/// with its last few, after the heap has last looked.
+pub(crate) fn release_free_segments() {
+    // SAFETY: the heap is locked, and no block in use is touched.
+    unsafe { heap().trim(0) };
+}
+
 /// The heap's memory. A segment is given back once all of it is free.
 struct Segments;
 

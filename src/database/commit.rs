@@ -149,6 +149,9 @@ impl Engine {
             written = self.encode_and_write(&mut catalog, &mut outbox, true);
         }
         let (closed, path) = (self.storage.store.close(), self.path.display());
+        drop(outbox);
+        #[cfg(target_os = "linux")]
+        crate::allocator::release_free_segments();
         self.failure.get().cloned().map_or(Ok(()), Err)?;
         let lost = "it has been closed without what was written since its last commit";
         written.map_err(|cause| cause.at(format!("{path}: cannot write")).advise(lost))?;

@@ -82,8 +82,8 @@ print([resident("VmHWM") - idle, resident("VmRSS") - idle])
 def test_chunks_that_other_threads_load_take_the_place_of_written_ones_and_go_at_close(tmp_path):
     peak, after_closing = run_script(WRITE_THEN_SAMPLE, tmp_path / "db")
     assert 200 < peak < 200 + 64 + 32 * 800_000 / 2**20
-    # Only segments that are wholly free go back, and each has 32 MiB.
-    assert after_closing < peak - 30
+    # The newest segment of 32 MiB stays, and so does any with a block in use.
+    assert after_closing < peak - 64
 
 
 FORK_WHILE_LOADING = """
