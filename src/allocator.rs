@@ -23,8 +23,8 @@ const PAGE_BYTES: usize = 4096;
 
 /// The allocator of the command and of the Python package.
 ///
-/// With it a program stays within the memory bound however many threads use the cache, and samples
-/// faster. On systems other than Linux it is the system's allocator.
+/// With it the cache takes its budget only once, whichever threads fill it, and sampling is faster.
+/// On systems other than Linux it is the system's allocator.
 ///
 /// ```
 /// #[global_allocator]

@@ -1,7 +1,6 @@
 //! Making use of the processor at hand. Nothing here changes a result.
 
-/// Starts loading the cache line that holds `value`. A batch issues these for all its rows before
-/// it reads any, so that their memory latencies overlap.
+/// Starts loading the cache line that holds `value`, so that the wait overlaps other work.
 #[inline(always)]
 pub(crate) fn prefetch<T>(value: &T) {
     #[cfg(target_arch = "x86_64")]

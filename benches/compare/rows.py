@@ -14,8 +14,15 @@ def entries(work: str, *modules: str, **settings: object) -> list[Contestant]:
     return [Contestant(NAMES[module], f"{module}.{work}", **settings) for module in modules]
 
 
-def _ten_times(work: str, track: Track) -> Contestant:
-    return Contestant("replaydb, 10x the steps", f"replaydb.{work}", steps=10 * track.steps)
+def _beside_torchrl_and_larger(work: str, track: Track, report: Report, least: float) -> None:
+    """For work whose cost must not follow the table's size."""
+    ours, torchrl, large = track.race(
+        *entries(work, "replaydb", "torchrl", steps=track.steps),
+        Contestant("replaydb, 10x the steps", f"replaydb.{work}", steps=10 * track.steps),
+    )
+    report.results(ours, torchrl, large)
+    report.times(torchrl, ours, least=least)
+    report.times(large, ours, most=2)
 
 
 def uniform(track: Track, report: Report) -> None:
@@ -41,11 +48,7 @@ def prioritized(track: Track, report: Report) -> None:
 
 def slices(track: Track, report: Report) -> None:
     report.heading("3. Slices: extend by 1,000, then 20 batches of 16 x 16")
-    contestants = entries("slices", "replaydb", "torchrl", steps=track.steps)
-    ours, torchrl, large = track.race(*contestants, _ten_times("slices", track))
-    report.results(ours, torchrl, large)
-    report.times(torchrl, ours, least=25)
-    report.times(large, ours, most=2)
+    _beside_torchrl_and_larger("slices", track, report, least=25)
 
 
 def add(track: Track, report: Report) -> None:
@@ -76,7 +79,7 @@ def importing(track: Track, report: Report) -> None:
 
 
 def loading(track: Track, report: Report) -> None:
-    """Reverb loads fewer steps, which spares ten minutes and does not lower its rate."""
+    """Reverb loads fewer steps, which spares many minutes, so rates are compared."""
     small, large = track.steps // 10, track.steps
     loads: list[tuple[str, str, int, dict[str, bool]]] = [
         ("replaydb", "replaydb", small, {}),
@@ -130,11 +133,7 @@ def cold_frames(track: Track, report: Report) -> None:
 
 def checkpoint(track: Track, report: Report) -> None:
     report.heading("9. Vectors: a checkpoint after 1,000 steps and 100 priority batches")
-    contestants = entries("checkpoint", "replaydb", "torchrl", steps=track.steps)
-    ours, torchrl, large = track.race(*contestants, _ten_times("checkpoint", track))
-    report.results(ours, torchrl, large)
-    report.times(torchrl, ours, least=50)
-    report.times(large, ours, most=2)
+    _beside_torchrl_and_larger("checkpoint", track, report, least=50)
 
 
 def resume(track: Track, report: Report) -> None:

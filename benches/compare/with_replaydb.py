@@ -2,7 +2,8 @@
 
 import os
 import signal
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import count, cycle
 from multiprocessing import get_context
 from pathlib import Path
@@ -33,6 +34,7 @@ from .vectors import (
     TRANSITIONS,
     WIDE,
     Slices,
+    Vectors,
     check_favoured,
     loading_order,
     priority_batches,
@@ -121,33 +123,34 @@ def add(folder: Path, steps: int) -> Rounds:
         yield seconds
 
 
+def _fill_fresh_files(
+    folder: Path, fill: Callable[[Path], None], data: Vectors, steps: int
+) -> Rounds:
+    """Creating and closing the file count too."""
+    for path in fresh_files(folder):
+        seconds = once(partial(fill, path))
+        with replaydb.open(path, readonly=True, cache_bytes=0) as db:
+            ensure(len(db.table()) == steps, "number of steps")
+            data.check(db.table().sampler().sample(BATCH))
+        yield seconds
+
+
 def importing(folder: Path, source: str, steps: int, threads: int) -> Rounds:
-    def work() -> None:
+    def fill(path: Path) -> None:
         with replaydb.open(path, threads=threads) as db:
             db.table().import_dataset(source)
 
-    for path in fresh_files(folder):
-        seconds = once(work)
-        with replaydb.open(path, readonly=True, cache_bytes=0) as db:
-            ensure(len(db.table()) == steps, "number of steps")
-            WIDE.check(db.table().sampler().sample(BATCH))
-        yield seconds
+    yield from _fill_fresh_files(folder, fill, WIDE, steps)
 
 
 def load(folder: Path, steps: int, shuffled: bool) -> Rounds:
-    """Creating and closing the file count too."""
     arrays = TRANSITIONS.at(loading_order(steps, shuffled))
 
-    def work() -> None:
+    def fill(path: Path) -> None:
         with replaydb.open(path) as db:
             db.table(on_discontinuity="split").extend(arrays)
 
-    for path in fresh_files(folder):
-        seconds = once(work)
-        with replaydb.open(path, readonly=True, cache_bytes=0) as db:
-            ensure(len(db.table()) == steps, "number of steps")
-            TRANSITIONS.check(db.table().sampler().sample(BATCH))
-        yield seconds
+    yield from _fill_fresh_files(folder, fill, TRANSITIONS, steps)
 
 
 def _check_stacks(data: Frames, batch: replaydb.Batch[Array]) -> None:

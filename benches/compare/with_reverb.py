@@ -26,7 +26,7 @@ def _write_structured(client: Any, rows: list[Arrays]) -> None:
 
 
 def _write_trajectories(client: Any, rows: list[Arrays]) -> None:
-    """The writer that its README shows."""
+    """Makes each item from Python."""
     with client.trajectory_writer(num_keep_alive_refs=100) as writer:
         for name in rows[0]:
             writer.configure((name,), num_keep_alive_refs=100, max_chunk_length=100)
