@@ -39,6 +39,8 @@
 //! value.
 
 #![warn(missing_docs)]
+// The core has seams that only the formats use.
+#![cfg_attr(not(feature = "formats"), allow(dead_code, unused_imports))]
 
 #[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
 compile_error!("replaydb needs a 64-bit little-endian target");
@@ -56,11 +58,14 @@ mod cpu;
 mod data;
 mod database;
 mod error;
+#[cfg(feature = "formats")]
 mod import;
 mod index;
 mod journal;
 #[doc(hidden)]
 pub mod limits;
+#[cfg(feature = "formats")]
+mod manifest;
 mod panics;
 mod process;
 mod progress;
@@ -85,6 +90,7 @@ pub use database::{
     BackupOptions, CheckpointInfo, CompactOptions, Database, OpenOptions, RestoreOptions,
 };
 pub use error::{Error, ErrorKind, Result};
+#[cfg(feature = "formats")]
 pub use import::{Import, ImportProgress, ImportSummary, SourceSummary};
 pub use process::close_inherited_files;
 pub use read::Batch;

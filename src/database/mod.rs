@@ -29,6 +29,7 @@ pub use options::OpenOptions;
 pub(crate) use session::Session;
 
 use crate::error::Result;
+#[cfg(feature = "formats")]
 use crate::import::{Import, ImportSummary};
 use crate::table::{Table, TableOptions};
 
@@ -71,6 +72,7 @@ impl Database {
     /// Adds the steps of datasets to a table, which is created if need be: all of them or none.
     ///
     /// If it is interrupted or killed, the same import goes on where it was.
+    #[cfg(feature = "formats")]
     pub fn import(&self, table: &str, import: Import<'_>) -> Result<ImportSummary> {
         import.run(&self.session, table)
     }

@@ -34,6 +34,7 @@ pub(crate) use write::{IMPORT_STREAM, check_priorities};
 use crate::data::{Attributes, Schema, Step, Steps, Value};
 use crate::database::{Freshness, Session};
 use crate::error::{Context, Result, bail};
+#[cfg(feature = "formats")]
 use crate::import::{Import, ImportSummary};
 use crate::read::{Batch, Selection, Window};
 use crate::rows::Input;
@@ -285,6 +286,7 @@ impl Table {
     }
 
     /// Adds the steps of datasets, as [`Database::import`](crate::Database::import) does.
+    #[cfg(feature = "formats")]
     pub fn import_dataset(&self, import: Import<'_>) -> Result<ImportSummary> {
         import.run(&self.session, self.name())
     }
