@@ -25,7 +25,11 @@ pub const MAX_CHOSEN_EPISODES: usize = 1 << 27;
 /// The distance from a table's oldest step to its newest, which the index keeps in 32 bits.
 pub const MAX_LIVE_STEPS: u64 = (1 << 32) - 2;
 /// The arrays of one source file, with those that are left out.
-const MAX_SOURCE_ARRAYS: usize = 1 << 16;
+const MAX_SOURCE_ARRAYS: usize = 1 << 22;
+/// A longer value that a source attaches to an episode, such as a scene's XML, is no attribute.
+pub(crate) const MAX_SOURCE_ATTRIBUTE_BYTES: usize = 16 << 10;
+/// A file that describes a dataset.
+pub(crate) const MAX_SOURCE_METADATA_BYTES: u64 = 256 << 20;
 /// One decoded chunk of a source file.
 pub(crate) const MAX_SOURCE_CHUNK_BYTES: u64 = 4 << 30;
 

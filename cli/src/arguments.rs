@@ -21,7 +21,7 @@ pub enum Command {
     /// Add datasets to a table: all of them or none
     ///
     /// If it is interrupted or killed, the same command goes on where it was.
-    Import(Import),
+    Import(Box<crate::import::Arguments>),
     /// Show the tables, their fields and the checkpoints
     Info(Info),
     /// Draw one uniform batch, and describe or save it
@@ -70,30 +70,6 @@ pub struct Backup {
     /// Copy only this checkpoint
     #[arg(long, value_name = "NAME")]
     pub checkpoint: Option<String>,
-}
-
-#[derive(Args)]
-pub struct Import {
-    /// The database, which is created if need be
-    pub db: PathBuf,
-    /// D4RL HDF5 files, NPZ files with the same keys, or folders of them
-    #[arg(required = true, value_name = "SOURCE")]
-    pub sources: Vec<PathBuf>,
-    /// The table, which is created if need be
-    #[arg(long, value_name = "NAME", default_value = "default")]
-    pub table: String,
-    /// Read every source as d4rl or npz [default: recognised by content]
-    #[arg(long, value_name = "F")]
-    pub format: Option<String>,
-    /// How many threads to use [default: one for each core]
-    #[arg(long, value_name = "N")]
-    pub threads: Option<NonZeroUsize>,
-    /// Check the sources and show what would be imported, but change nothing
-    #[arg(long)]
-    pub dry_run: bool,
-    /// Also import sources that are already in the table
-    #[arg(long)]
-    pub again: bool,
 }
 
 #[derive(Args)]

@@ -1,3 +1,4 @@
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -225,6 +226,31 @@ impl Array {
             Elements::Items(items, _) => &items[row],
             _ => &self.as_bytes()[row * width..][..width],
         }
+    }
+
+    /// A byte string or a text for each step.
+    pub(crate) fn from_items(dtype: DType, items: Vec<Vec<u8>>) -> Self {
+        let shape = shape_of(items.len(), &[]);
+        Self { dtype, shape, elements: Elements::Items(items, None), home: Weak::new() }
+    }
+
+    pub(crate) fn items_mut(&mut self) -> &mut [Vec<u8>] {
+        match &mut self.elements {
+            Elements::Items(items, _) => items,
+            _ => &mut [],
+        }
+    }
+
+    /// The bytes of some rows of a tensor.
+    pub(crate) fn rows_mut(&mut self, rows: Range<usize>) -> &mut [u8] {
+        let width = self.as_bytes().len() / self.shape[0].max(1);
+        &mut self.bytes_mut()[rows.start * width..rows.end * width]
+    }
+
+    pub(crate) fn copy_of_rows(&self, rows: Range<usize>) -> Result<Self> {
+        let mut copy = Self::try_zeroed_rows(self.dtype, rows.len(), &self.shape[1..])?;
+        rows.enumerate().for_each(|(to, from)| copy.set_row(to, self.row(from)));
+        Ok(copy)
     }
 
     /// Sets one step's value, counting steps through all the leading axes.

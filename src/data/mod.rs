@@ -4,6 +4,7 @@ mod array;
 mod attributes;
 pub(crate) mod cast;
 mod dtype;
+pub(crate) mod image;
 pub(crate) mod memory;
 pub(crate) mod schema;
 mod spares;

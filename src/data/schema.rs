@@ -23,12 +23,14 @@ pub struct Field {
     pub(crate) shape: Vec<usize>,
     /// Whether `next_<name>` is folded into the following step.
     pub(crate) has_next: bool,
+    /// Whether a step's value may be a JPEG or PNG file in place of its pixels.
+    pub(crate) is_encoded: bool,
 }
 
 impl Field {
     /// Describes a field. Scalars, bytes and text have an empty shape.
     pub fn new(name: impl Into<String>, dtype: DType, shape: &[usize]) -> Self {
-        Self { name: name.into(), dtype, shape: shape.to_vec(), has_next: false }
+        Self { name: name.into(), dtype, shape: shape.to_vec(), has_next: false, is_encoded: false }
     }
 
     /// The name, with `/` between the levels of a nested one.
@@ -50,6 +52,16 @@ impl Field {
     pub(crate) fn width(&self) -> Option<usize> {
         let size = self.dtype.size()?;
         Some(self.shape.iter().fold(size, |bytes, &side| bytes.saturating_mul(side)))
+    }
+
+    /// As [`Self::width`], in a column.
+    #[inline]
+    pub(crate) fn stored_width(&self) -> Option<usize> {
+        self.width().filter(|_| !self.is_encoded)
+    }
+
+    pub(crate) fn can_be_encoded(&self) -> bool {
+        matches!(self.shape.len(), 2 | 3) && self.width() > Some(0) && self.name != REWARD
     }
 
     pub(crate) fn is_one_number(&self) -> bool {
@@ -178,10 +190,13 @@ impl Schema {
         self.fields.iter().any(Field::is_observation)
     }
 
-    /// Whether both have the same fields, in any order.
+    /// Whether both have the same fields, in any order and however they are stored.
     pub(crate) fn agrees_with(&self, other: &Self) -> bool {
-        self.fields.len() == other.fields.len()
-            && self.fields.iter().all(|field| other.field(&field.name) == Some(field))
+        let is_shared = |field: &Field| {
+            let like = |theirs: &Field| Field { is_encoded: field.is_encoded, ..theirs.clone() };
+            other.field(&field.name).map(like).as_ref() == Some(field)
+        };
+        self.fields.len() == other.fields.len() && self.fields.iter().all(is_shared)
     }
 }
 

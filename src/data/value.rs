@@ -73,6 +73,13 @@ impl<'a> Value<'a> {
         Self::new(dtype, &[items.len()], Data::Items(items))
     }
 
+    /// An image file for each step, in place of a tensor of this type and shape.
+    pub(crate) fn from_images(dtype: DType, shape: &[usize], files: &'a [Vec<u8>]) -> Self {
+        let mut value = Self::from_items(dtype, files.iter().map(Vec::as_slice).collect());
+        value.shape.extend_from_slice(shape);
+        value
+    }
+
     /// The bytes of a tensor; empty for byte strings and text.
     pub(crate) fn raw(&self) -> &[u8] {
         match &self.data {
@@ -93,6 +100,7 @@ impl<'a> Value<'a> {
     /// Whether there are exactly as many elements as the shape says.
     pub(crate) fn fills_its_shape(&self) -> bool {
         let (unit, held) = match self.dtype.size() {
+            Some(_) if matches!(self.data, Data::Items(_)) => return true,
             Some(size) => (size, self.raw().len()),
             None => (1, self.items().len()),
         };

@@ -1,97 +1,46 @@
 //! Importing datasets: plan, decode in waves, stage under a journal, publish in one transaction.
 
+mod block;
+mod builder;
+mod containers;
+mod episodes;
 mod fingerprint;
 mod formats;
+mod mapping;
+mod options;
 mod plan;
 mod source;
 mod staging;
 mod summary;
 mod waves;
 
-use std::ops::ControlFlow;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
+pub use builder::Import;
+pub use options::{Done, LastRow};
 pub use summary::{ImportProgress, ImportSummary, SourceSummary};
 
 use crate::database::{Engine, Freshness};
 use crate::error::{Context, ErrorKind, Result, bail};
 use crate::limits::check_name;
 use crate::storage::Workers;
+use crate::store::records::SourceProgress;
 use crate::table::Table;
+use options::Options;
 use plan::{Destination, Plan};
 use staging::Staging;
 use waves::Waves;
 
-type OnProgress<'a> = dyn Fn(ImportProgress) -> ControlFlow<()> + Send + Sync + 'a;
-
-/// Datasets to import, and how.
-///
-/// D4RL's HDF5 files and NPZ files with the same keys are recognised by their content. The result
-/// does not depend on the number of threads.
-///
-/// ```
-/// use replaydb::{Database, Import};
-///
-/// # let folder = tempfile::tempdir()?;
-/// let db = Database::open(folder.path().join("run.replay"))?;
-/// let summary = db.import("demos", Import::new(["datasets/cartpole.hdf5"]))?;
-/// assert_eq!(db.table("demos")?.len()?, summary.steps());
-/// # Ok::<(), replaydb::Error>(())
-/// ```
-#[must_use]
-pub struct Import<'a> {
-    sources: Vec<PathBuf>,
-    format: Option<String>,
-    threads: Option<usize>,
-    again: bool,
-    on_progress: Box<OnProgress<'a>>,
-}
-
-impl<'a> Import<'a> {
-    /// Files, or folders that are searched for `.hdf5`, `.h5` and `.npz` files.
-    pub fn new<P: Into<PathBuf>>(sources: impl IntoIterator<Item = P>) -> Self {
-        let sources = sources.into_iter().map(Into::into).collect();
-        let on_progress = Box::new(|_| ControlFlow::Continue(()));
-        Self { sources, format: None, threads: None, again: false, on_progress }
-    }
-
-    /// Reads every source as `d4rl` or `npz`, instead of recognising each.
-    pub fn format(mut self, name: impl Into<String>) -> Self {
-        self.format = Some(name.into());
-        self
-    }
-
-    /// How many threads to use; as many as the database has by default.
-    pub fn threads(mut self, threads: usize) -> Self {
-        self.threads = Some(threads);
-        self
-    }
-
-    /// Also imports sources that are already in the table, instead of skipping them.
-    pub fn again(mut self, again: bool) -> Self {
-        self.again = again;
-        self
-    }
-
-    /// Calls `report` many times a second, from any thread. If it breaks, the import fails with
-    /// [`ErrorKind::Interrupted`].
-    pub fn on_progress(
-        mut self,
-        report: impl Fn(ImportProgress) -> ControlFlow<()> + Send + Sync + 'a,
-    ) -> Self {
-        self.on_progress = Box::new(report);
-        self
-    }
-
+impl Import<'_> {
     /// Checks the sources' headers and says what importing them would do, into `table` or into a
     /// new one. Nothing is changed.
     pub fn preview(self, table: Option<&Table>) -> Result<ImportSummary> {
         let start = Instant::now();
         let destination = table.map(|table| table.read(Freshness::Latest, Destination::of));
         let destination = destination.transpose()?.unwrap_or_default();
-        let plan = Workers::new(self.threads)?.run(|| Plan::new(&self, destination))?;
+        let options = Options::new(&self.choices)?;
+        let plan = Workers::new(self.threads)?.run(|| Plan::new(&self, &options, destination))?;
         Ok(plan.summary(start))
     }
 
@@ -106,14 +55,16 @@ impl<'a> Import<'a> {
         let destination =
             engine.find_table(table).map(|table| Destination::of(&table.state.read()));
         let destination = destination.transpose()?.unwrap_or_default();
-        let plan = workers.run(|| Plan::new(&self, destination))?;
+        let options = Options::new(&self.choices)?;
+        let plan = workers.run(|| Plan::new(&self, &options, destination))?;
         if plan.to_import().next().is_none() {
             return Ok(plan.summary(start));
         }
 
-        let mut staging = Staging::open(engine, table, &plan).at(|| engine.path.display())?;
+        let mut staging =
+            Staging::open(engine, table, &plan, &self.choices).at(|| engine.path.display())?;
         let resumed_steps = staging.steps();
-        let staged = workers.run(|| self.stage(&plan, &mut staging, engine));
+        let staged = workers.run(|| self.stage((&plan, &options), &mut staging, engine));
         if staged.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidInput) {
             // The same sources would fail again, so there is nothing to go on from.
             staging.abandon()?;
@@ -123,19 +74,23 @@ impl<'a> Import<'a> {
 
         let mut summary = ImportSummary { resumed_steps, evicted_steps, ..plan.summary(start) };
         let imported = summary.sources.iter_mut().filter(|source| !source.is_skipped);
-        for (source, done) in imported.zip(staging.progress()) {
-            (source.episodes, source.splits) = (done.episodes, done.splits);
-            source.ends_unflagged = done.ends_unflagged;
-        }
+        let (mut progress, nothing) = (staging.progress().iter(), SourceProgress::default());
+        imported.for_each(|source| source.record(progress.next().unwrap_or(&nothing)));
         Ok(summary)
     }
 
     /// Stores rows while the next are decoded.
-    fn stage(&self, plan: &Plan, staging: &mut Staging<'_>, engine: &Engine) -> Result<()> {
-        let total = plan.to_import().map(|source| source.outline.steps).sum();
-        let mut waves = Waves::new(plan, staging.progress(), engine.storage.cache.budget());
-        let mut blocks = waves.next_until(|| true)?;
-        while !blocks.is_empty() {
+    fn stage(
+        &self,
+        (plan, options): (&Plan, &Options<'_>),
+        staging: &mut Staging<'_>,
+        engine: &Engine,
+    ) -> Result<()> {
+        let total: u64 = plan.to_import().map(|source| source.outline.steps).sum();
+        let cache_bytes = engine.storage.cache.budget();
+        let mut waves = Waves::new(plan, options, staging.progress(), cache_bytes);
+        let mut blocks = waves.next_until(|| true);
+        while !blocks.is_empty() && !staging.is_full() {
             let is_stored = AtomicBool::new(false);
             let store = || {
                 let stored = staging.store(blocks);
@@ -144,8 +99,9 @@ impl<'a> Import<'a> {
             };
             let (stored, next) =
                 rayon::join(store, || waves.next_until(|| is_stored.load(Relaxed)));
-            blocks = stored.and(next)?;
-            let reported = self.report(ImportProgress::Importing { done: staging.steps(), total });
+            blocks = stored.map(|()| next)?;
+            let done = staging.steps();
+            let reported = self.report(ImportProgress::Importing { done, total: total.max(done) });
             if reported.is_err() {
                 return staging.save().and(reported);
             }

@@ -1,20 +1,22 @@
 //! Everything that can be known about an import from headers and hashes, before any row is read.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use rayon::prelude::*;
-use walkdir::WalkDir;
 
-use super::fingerprint::fingerprint;
-use super::source::{Format, Outline};
-use super::{Import, ImportProgress, ImportSummary, SourceSummary, formats};
-use crate::data::{Attribute, Attributes, DType, Field, Schema, memory};
+use super::fingerprint::{fingerprint, size_of_files};
+use super::formats::{self, Location};
+use super::mapping::Mapping;
+use super::options::Options;
+use super::source::{Dataset, Outline};
+use super::{Import, ImportProgress, ImportSummary, SourceSummary};
+use crate::data::{Attribute, Attributes, Schema, memory};
 use crate::error::{Context, Result, bail, error};
 use crate::limits::check_step_count;
-use crate::rows::{Layout, Role, check_fits};
+use crate::rows::Layout;
 use crate::store::records::Record;
 use crate::table::TableState;
 
@@ -25,6 +27,12 @@ const FINGERPRINT: &str = "source_fingerprint";
 const INDEX_BYTES: usize = 20;
 /// Steps in memory at once, if they are large: decoded ahead, being stored, packed and encoded.
 const STEPS_HELD: usize = 8;
+/// Storing even an empty step takes some.
+const MIN_STEP_BYTES: usize = 8;
+/// Later sources are closed after planning, and opened again when it is their turn.
+const SOURCES_KEPT_OPEN: usize = 32;
+const IMAGES_NOTE: &str =
+    "JPEG and PNG frames stay encoded, and are decoded when read; --decode-images stores pixels";
 
 /// What matters about the table that is imported into.
 #[derive(Default)]
@@ -55,27 +63,62 @@ impl Destination {
 }
 
 pub(super) struct Planned {
-    pub path: PathBuf,
-    pub format: &'static dyn Format,
+    pub location: Location,
     pub outline: Outline,
+    dataset: Option<Arc<dyn Dataset>>,
+    pub mapping: Mapping,
+    /// The most that a row takes on its way.
+    pub row_bytes: usize,
     pub fingerprint: String,
+    /// A warning, if it repeats steps of the source before it.
+    overlap: Option<String>,
     file_bytes: u64,
-    casts: Vec<String>,
     is_skipped: bool,
 }
 
 impl Planned {
-    fn new(path: &Path, forced: Option<&'static dyn Format>) -> Result<Self> {
-        let format = formats::of(path, forced)?;
-        let outline = format.open(path, 0)?.outline().clone();
-        let (file_bytes, fingerprint) = (path.metadata()?.len(), String::new());
-        let (path, casts) = (path.into(), Vec::new());
-        Ok(Self { path, format, outline, fingerprint, file_bytes, casts, is_skipped: false })
+    fn new(
+        location: &Location,
+        keeps_open: bool,
+        mutable: &[String],
+        options: &Options<'_>,
+    ) -> Result<Self> {
+        let (outline, dataset) = formats::open(location, options)?;
+        Ok(Self {
+            location: location.clone(),
+            dataset: keeps_open.then(|| dataset.into()),
+            mapping: Mapping::new(&outline, mutable, options)?,
+            row_bytes: 0,
+            fingerprint: String::new(),
+            file_bytes: size_of_files(&outline)?,
+            overlap: None,
+            is_skipped: false,
+            outline,
+        })
+    }
+
+    pub fn open(&self, options: &Options<'_>) -> Result<Arc<dyn Dataset>> {
+        if let Some(dataset) = &self.dataset {
+            return Ok(dataset.clone());
+        }
+        let (outline, dataset) = formats::open(&self.location, options)?;
+        if outline != self.outline {
+            bail!(InvalidInput, "it changed during the import");
+        }
+        Ok(dataset.into())
+    }
+
+    /// How an error names one of its parts.
+    pub fn place(&self, part: usize) -> String {
+        match (self.location.path.display(), &*self.outline.parts[part].name) {
+            (path, "") => path.to_string(),
+            (path, name) => format!("{path}: {name}"),
+        }
     }
 
     pub fn attributes(&self) -> Attributes {
-        let name = self.path.file_name().unwrap_or_default().to_string_lossy();
-        [(SOURCE.into(), (*name).into()), (FINGERPRINT.into(), (*self.fingerprint).into())].into()
+        let name = self.location.name();
+        [(SOURCE.into(), name.into()), (FINGERPRINT.into(), (*self.fingerprint).into())].into()
     }
 }
 
@@ -86,25 +129,34 @@ pub(super) struct Plan {
 
 impl Plan {
     /// Runs in the current rayon pool.
-    pub fn new(import: &Import<'_>, mut destination: Destination) -> Result<Self> {
-        let forced = import.format.as_deref().map(formats::by_name).transpose()?;
-        let paths = import.sources.iter().map(|source| files_of(source).at(|| source.display()));
-        let paths = paths.collect::<Result<Vec<_>>>()?.concat();
-        let open = |path: &PathBuf| Planned::new(path, forced).at(|| path.display());
-        let sources: Vec<Result<Planned>> = paths.par_iter().map(open).collect();
+    pub fn new(
+        import: &Import<'_>,
+        options: &Options<'_>,
+        mut destination: Destination,
+    ) -> Result<Self> {
+        let locations = formats::find(&import.sources, options)?;
+        let open = |(number, location): (usize, &Location)| {
+            Planned::new(location, number < SOURCES_KEPT_OPEN, &destination.mutable, options)
+                .at(|| location.path.display())
+        };
+        let sources: Vec<Result<Planned>> = locations.par_iter().enumerate().map(open).collect();
         let mut sources = sources.into_iter().collect::<Result<Vec<_>>>()?;
+        options.check_all_used()?;
+        for number in 1..sources.len() {
+            let Planned { location, outline, .. } = &sources[number];
+            sources[number].overlap = formats::overlap(&locations[number - 1], location, outline);
+        }
 
         let first = sources.first().ok_or_else(|| error!(InvalidInput, "no source was given"))?;
+        let place = || first.location.path.display();
         let layout = match destination.layout.take() {
             Some(layout) => layout,
-            None => {
-                Layout::new(Schema::new(first.outline.fields.clone()).at(|| first.path.display())?)
-            }
+            None => Layout::new(Schema::new(first.mapping.fields(&first.outline)).at(place)?),
         };
-        crate::rows::mutable_fields(&layout.schema, &destination.mutable)
-            .at(|| first.path.display())?;
-        for source in &mut sources {
-            source.casts = casts(&source.outline, &layout).at(|| source.path.display())?;
+        crate::rows::mutable_fields(&layout.schema, &destination.mutable).at(place)?;
+        for Planned { location, outline, mapping, row_bytes, .. } in &mut sources {
+            mapping.fit(outline, &layout).at(|| location.path.display())?;
+            *row_bytes = MIN_STEP_BYTES.max(outline.step_bytes + mapping.decoded_bytes(outline));
         }
 
         let (done, total) = (AtomicU64::new(0), sources.iter().map(|s| s.file_bytes).sum());
@@ -115,40 +167,40 @@ impl Plan {
             })
         };
         sources.par_iter_mut().try_for_each(|source| {
-            let hash = fingerprint(&source.path, source.file_bytes, &advance);
+            let hash = fingerprint(&source.outline, options.choices, &advance);
             hash.map(|hash| source.fingerprint = format!("{hash:032x}"))
-                .at(|| source.path.display())
         })?;
         for source in sources.iter_mut().filter(|_| !import.again) {
             source.is_skipped = !destination.fingerprints.insert(source.fingerprint.clone());
         }
         let plan = Self { layout, sources };
-        plan.check_room(&destination).map(|()| plan)
+        plan.check_room(&destination, options.choices.max_episodes.is_some()).map(|()| plan)
     }
 
     /// Refuses now what would otherwise fail after every row had been staged.
-    fn check_room(&self, destination: &Destination) -> Result<()> {
+    fn check_room(&self, destination: &Destination, stops_early: bool) -> Result<()> {
+        let steps_of = |outline: &Outline| if stops_early { 0 } else { outline.steps };
         let mut steps = destination.held_steps;
-        for Planned { path, outline, .. } in self.to_import() {
-            steps += outline.steps;
+        for Planned { location, outline, .. } in self.to_import() {
+            steps += steps_of(outline);
             check_step_count(steps)
-                .at(|| format!("{}: with the steps before it", path.display()))?;
+                .at(|| format!("{}: with the steps before it", location.path.display()))?;
         }
         let mut added = 0;
-        for Planned { path, outline, .. } in self.to_import() {
-            added += outline.steps;
+        for Planned { location, outline, row_bytes, .. } in self.to_import() {
+            added += steps_of(outline);
             let live = added.min(destination.capacity.unwrap_or(u64::MAX));
             // Each thread holds a chunk as it is stored and as it is decoded.
             let chunks = 2 * outline.chunk_bytes * rayon::current_num_threads();
-            let decoding = STEPS_HELD * outline.step_bytes + chunks;
+            let decoding = STEPS_HELD * row_bytes + chunks;
             memory::check(decoding.max(live as usize * INDEX_BYTES)).at(|| {
-                let Outline { steps, step_bytes, chunk_bytes, .. } = outline;
-                let chunks = if chunk_bytes > step_bytes {
+                let Outline { steps, chunk_bytes, .. } = outline;
+                let chunks = if chunk_bytes > row_bytes {
                     format!(", in chunks of up to {chunk_bytes}")
                 } else {
                     String::new()
                 };
-                format!("{}: {steps} steps of {step_bytes} bytes{chunks}", path.display())
+                format!("{}: {steps} steps of {row_bytes} bytes{chunks}", location.path.display())
             })?;
         }
         Ok(())
@@ -159,17 +211,25 @@ impl Plan {
     }
 
     pub fn summary(&self, start: Instant) -> ImportSummary {
-        let summary = |source: &Planned| SourceSummary {
-            path: source.path.clone(),
-            format: source.format.name(),
-            file_bytes: source.file_bytes,
-            is_skipped: source.is_skipped,
-            steps: source.outline.steps,
-            episodes: 0,
-            splits: 0,
-            ends_unflagged: false,
-            casts: source.casts.clone(),
-            left_out: source.outline.left_out.clone(),
+        let summary = |source: &Planned| {
+            let Planned { location, outline, mapping, .. } = source;
+            let images = mapping.keeps_images().then(|| IMAGES_NOTE.into());
+            SourceSummary {
+                path: location.path.clone(),
+                format: outline.format,
+                file_bytes: source.file_bytes,
+                is_skipped: source.is_skipped,
+                steps: outline.steps,
+                is_estimate: outline.is_estimate,
+                episodes: 0,
+                splits: 0,
+                cuts: 0,
+                mapping: mapping.origins(outline),
+                casts: mapping.casts.clone(),
+                left_out: outline.left_out.clone(),
+                notes: outline.notes.iter().cloned().chain(images).collect(),
+                warnings: outline.warnings.iter().chain(&source.overlap).cloned().collect(),
+            }
         };
         ImportSummary {
             schema: self.layout.schema.clone(),
@@ -179,56 +239,4 @@ impl Plan {
             elapsed: start.elapsed(),
         }
     }
-}
-
-/// The file itself, or the datasets under a folder, with numbers in their names sorted as numbers.
-fn files_of(source: &Path) -> Result<Vec<PathBuf>> {
-    if !source.metadata()?.is_dir() {
-        return Ok(vec![source.into()]);
-    }
-    let is_visible = |entry: &walkdir::DirEntry| {
-        entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
-    };
-    let mut files = Vec::new();
-    for entry in WalkDir::new(source).follow_links(true).into_iter().filter_entry(is_visible) {
-        let path = entry.map_err(std::io::Error::from)?.into_path();
-        let extension = path.extension().unwrap_or_default();
-        if path.is_file() && formats::EXTENSIONS.iter().any(|e| extension.eq_ignore_ascii_case(e)) {
-            files.push(path);
-        }
-    }
-    if files.is_empty() {
-        bail!(
-            MissingFile,
-            "the folder has no file that ends in {}",
-            formats::EXTENSIONS.join(", ")
-        );
-    }
-    alphanumeric_sort::sort_path_slice(&mut files);
-    Ok(files)
-}
-
-/// Checks that a source's fields fit the table, and describes those that change type on the way.
-fn casts(outline: &Outline, layout: &Layout) -> Result<Vec<String>> {
-    let (stored, flag) = (layout.schema.stored(), Field::new("", DType::Bool, &[]));
-    let advice = || format!("the table has {}; import it into another table", layout.schema);
-    let mut casts = Vec::new();
-    for given @ Field { name, dtype, shape, .. } in &outline.fields {
-        let field = match layout.role(name) {
-            Some(Role::Current(number) | Role::Next(number)) => {
-                check_fits(*dtype, shape, &stored[number]).at(|| format!("field {name:?}"))?;
-                &stored[number]
-            }
-            Some(Role::Terminated | Role::Truncated) => &flag,
-            None => bail!(InvalidInput, "it has a field {name:?}, but {}", advice()),
-        };
-        if (field.dtype, &field.shape) != (*dtype, shape) {
-            casts.push(format!("{name} from {given} to {field}"));
-        }
-    }
-    let is_given = |field: &&Field| outline.fields.iter().any(|given| given.name == field.name);
-    if let Some(missing) = stored.iter().find(|field| !is_given(field)) {
-        bail!(InvalidInput, "it has no field {:?}, but {}", missing.name, advice());
-    }
-    Ok(casts)
 }

@@ -3,16 +3,19 @@
 
 use xxhash_rust::xxh3::Xxh3;
 
-use super::plan::Plan;
-use super::waves::Block;
-use crate::column::Outbox;
-use crate::data::NamedValue;
+use super::episodes::{Episodes, numbers};
+use super::options::Choices;
+use super::plan::{Plan, Planned};
+use super::waves::Decoded;
+use crate::column::{Log, Outbox};
+use crate::data::memory;
 use crate::database::Engine;
 use crate::error::{Context, Result, bail};
-use crate::index::End;
+use crate::index::{End, is_valid_priority};
 use crate::journal::{Event, EventLog};
+use crate::limits::check_step_count;
 use crate::rows::{Input, Prepared, Rows};
-use crate::store::records::{ImportRecord, Record, SourceProgress};
+use crate::store::records::{ImportRecord, SourceProgress};
 use crate::table::{IMPORT_STREAM, TableOptions};
 
 /// Sealed chunks are written once there are this many bytes of them.
@@ -20,26 +23,43 @@ const BYTES_PER_TRANSACTION: usize = 12 << 20;
 
 pub(super) struct Staging<'a> {
     engine: &'a Engine,
+    sources: Vec<&'a Planned>,
+    choices: &'a Choices,
     identity: u128,
     rows: Rows,
     events: EventLog,
+    priorities: Log,
+    has_priorities: bool,
     progress: Vec<SourceProgress>,
+    /// The steps and episodes of the sources before the last in `progress`.
+    earlier: (u64, u64),
 }
 
 impl<'a> Staging<'a> {
     /// Takes up the journal if it is this import's. Another's is replaced at the first save.
-    pub fn open(engine: &'a Engine, table: &str, plan: &Plan) -> Result<Self> {
+    pub fn open(
+        engine: &'a Engine,
+        table: &str,
+        plan: &'a Plan,
+        choices: &'a Choices,
+    ) -> Result<Self> {
         let mut identity = Xxh3::new();
-        identity.update(format!("{table:?}").as_bytes());
+        identity.update(format!("{table:?} {choices:?}").as_bytes());
         for source in plan.to_import() {
-            identity.update(format!(" {} {}", source.format.name(), source.fingerprint).as_bytes());
+            identity
+                .update(format!(" {} {}", source.outline.format, source.fingerprint).as_bytes());
         }
         let mut staging = Self {
             engine,
+            sources: plan.to_import().collect(),
+            choices,
             identity: identity.digest128(),
             rows: Rows::new(&engine.storage, plan.layout.clone(), false),
             events: EventLog::new(&engine.storage),
+            priorities: Log::new(&engine.storage),
+            has_priorities: plan.to_import().any(|source| source.mapping.priority.is_some()),
             progress: Vec::new(),
+            earlier: (0, 0),
         };
         let journal = engine.lock_catalog()?.import().cloned();
         if let Some(journal) = journal
@@ -49,7 +69,8 @@ impl<'a> Staging<'a> {
             let snapshot = engine.storage.store.snapshot()?;
             staging.rows.catch_up(&journal.rows, 0..0, &snapshot)?;
             staging.events.catch_up(&journal.events, &snapshot, |_| Ok(()))?;
-            staging.progress = journal.sources;
+            staging.priorities.catch_up(&journal.priorities, &snapshot)?;
+            journal.sources.into_iter().for_each(|source| staging.begin(source));
         }
         Ok(staging)
     }
@@ -58,16 +79,34 @@ impl<'a> Staging<'a> {
         &self.progress
     }
 
-    pub fn steps(&self) -> u64 {
-        self.progress.iter().map(|source| source.steps).sum()
+    fn begin(&mut self, source: SourceProgress) {
+        self.earlier = (self.steps(), self.episodes());
+        self.progress.push(source);
     }
 
-    pub fn store(&mut self, wave: Vec<Block<'_>>) -> Result<()> {
-        for block in wave {
-            let end = block.start + block.count as u64;
-            let place =
-                || format!("{}: rows {} to {end}", block.source.path.display(), block.start);
-            self.store_block(&block).at(place)?;
+    pub fn steps(&self) -> u64 {
+        self.earlier.0 + self.progress.last().map_or(0, |source| source.steps)
+    }
+
+    fn episodes(&self) -> u64 {
+        self.earlier.1 + self.progress.last().map_or(0, |source| source.episodes)
+    }
+
+    /// Whether it has as many episodes as were asked for.
+    pub fn is_full(&self) -> bool {
+        Some(self.episodes()) == self.choices.max_episodes
+    }
+
+    pub fn store(&mut self, wave: Vec<Result<Decoded>>) -> Result<()> {
+        for decoded in wave {
+            if self.is_full() {
+                break;
+            }
+            let decoded = decoded?;
+            let (source, start) = (self.sources[decoded.source], decoded.first_row);
+            let end = start + decoded.block.rows as u64;
+            self.store_block(source, &decoded)
+                .at(|| format!("{}: rows {start} to {end}", source.place(decoded.part)))?;
         }
         if self.rows.staged_bytes() >= BYTES_PER_TRANSACTION {
             self.save()?;
@@ -75,39 +114,53 @@ impl<'a> Staging<'a> {
         Ok(())
     }
 
-    fn store_block(&mut self, block: &Block<'_>) -> Result<()> {
-        let fields = block.source.outline.fields.iter().zip(&block.arrays);
-        let values: Vec<NamedValue> =
-            fields.map(|(field, array)| (field.name(), array.into())).collect();
-        let write = Prepared::new(
-            &self.rows.layout,
-            Input { values: &values, has_time_axis: true, splits: true },
-        )?;
-        let cuts = self.rows.discontinuities(&write, IMPORT_STREAM);
-
-        let mut done = if block.start > 0 { self.progress.pop() } else { None }.unwrap_or_default();
-        done.steps += block.count as u64;
-        done.splits += cuts.len() as u64;
-        self.rows.append(&write, IMPORT_STREAM, &cuts, |event| {
-            done.ends_unflagged = matches!(event, Event::Steps { .. });
-            done.episodes += u64::from(!done.ends_unflagged);
-            self.events.push(event);
-        });
-        if block.is_last() {
-            if done.ends_unflagged {
-                done.episodes += 1;
-                self.rows.finish_episode(IMPORT_STREAM);
-                self.events.push(Event::End { stream: IMPORT_STREAM, end: End::default() });
-            }
-            let attributes = &block.source.attributes().to_bytes()?;
-            self.events.push(Event::Describe {
-                age: done.episodes,
-                count: done.episodes,
-                attributes,
-            });
+    fn store_block(&mut self, source: &Planned, decoded: &Decoded) -> Result<()> {
+        let Decoded { part, first_row, ends_part, ref block, .. } = *decoded;
+        while self.progress.len() <= decoded.source {
+            self.begin(SourceProgress::default());
         }
-        self.progress.push(done);
-        Ok(())
+        let done = &mut self.progress[decoded.source];
+        (done.part, done.row) = match ends_part {
+            true => (part as u64 + 1, 0),
+            false => (part as u64, first_row + block.rows as u64),
+        };
+        let values = source.mapping.values(block);
+        let input = Input { values: &values, has_time_axis: true, splits: true };
+        let write =
+            (block.rows > 0).then(|| Prepared::new(&self.rows.layout, input)).transpose()?;
+        let priorities = source.mapping.priority.filter(|_| block.rows > 0);
+        let priorities: Option<Vec<f32>> =
+            priorities.map(|column| numbers(&block.arrays[column]).map(|p| p as f32).collect());
+        let mut episodes = Episodes {
+            source,
+            rows: &mut self.rows,
+            events: &mut self.events,
+            done,
+            step_limit: source.outline.step_limit.unwrap_or(u64::MAX),
+            most: self.choices.max_episodes.unwrap_or(u64::MAX) - self.earlier.1,
+        };
+        for (write, span) in write.iter().cycle().zip(&block.spans) {
+            let stored = episodes.store(write, block, span)?;
+            for row in stored.filter(|_| self.has_priorities) {
+                let given = priorities.as_ref().map(|all| all[row] + 0.0);
+                if let Some(priority) = given.filter(|given| !is_valid_priority(given)) {
+                    let row = first_row + row as u64;
+                    bail!(
+                        InvalidInput,
+                        "row {row} has the priority {priority}, which must be finite and not negative"
+                    );
+                }
+                self.priorities.push(&given.unwrap_or(f32::NAN).to_le_bytes());
+            }
+        }
+        let ends_source = ends_part && part + 1 == source.outline.parts.len();
+        if ends_source || (ends_part && !source.outline.parts[part].runs_on) {
+            episodes.cut()?;
+        }
+        if ends_source || episodes.is_full() {
+            episodes.describe(&source.attributes())?;
+        }
+        check_step_count(self.steps())
     }
 
     /// Writes what has been stored, with a journal that a later run can go on from. It encodes in
@@ -118,6 +171,7 @@ impl<'a> Staging<'a> {
             identity: self.identity,
             rows: self.rows.capture(&mut outbox),
             events: self.events.capture(&mut outbox),
+            priorities: self.priorities.capture(&mut outbox),
             sources: self.progress.clone(),
         };
         let blobs = outbox.encode()?;
@@ -138,6 +192,7 @@ impl<'a> Staging<'a> {
     /// Adds the saved steps to the table and commits. Returns how many steps that evicted.
     pub fn publish(&mut self, name: &str) -> Result<u64> {
         let events = self.saved_events().at(|| self.engine.path.display())?;
+        let priorities = self.saved_priorities().at(|| self.engine.path.display())?;
         // Held to the end, so that no other commit sees the steps while the journal still exists.
         let mut catalog = self.engine.lock_catalog()?;
         let table = self.engine.table(name, TableOptions::new())?;
@@ -147,11 +202,24 @@ impl<'a> Staging<'a> {
         }
         let (steps, live) = (self.steps(), state.episodes().live_steps);
         state.check_room(steps)?;
-        state.adopt(&self.rows, (steps, self.identity), events.iter().map(SavedEvent::as_event))?;
+        let events = events.iter().map(SavedEvent::as_event);
+        state.adopt(&self.rows, (steps, self.identity), events, &priorities)?;
         let evicted = live + steps - state.episodes().live_steps;
         drop(state);
         catalog.set_import(&self.engine.storage, None);
         self.engine.commit_with(&mut catalog).map(|()| evicted)
+    }
+
+    fn saved_priorities(&mut self) -> Result<Vec<f32>> {
+        let record = self.priorities.capture(&mut Outbox::default());
+        let mut priorities = memory::zeroed(self.priorities.end() as usize / size_of::<f32>())?;
+        let (mut log, snapshot) =
+            (Log::new(&self.engine.storage), self.engine.storage.store.snapshot()?);
+        let mut reader = log.catch_up(&record, &snapshot)?;
+        for piece in bytemuck::cast_slice_mut::<f32, u8>(&mut priorities).chunks_mut(1 << 20) {
+            piece.copy_from_slice(reader.take(piece.len())?);
+        }
+        Ok(priorities)
     }
 
     /// Read in full first, so that a failure cannot leave the table with half of them.

@@ -2,6 +2,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::data::Schema;
+use crate::store::records::SourceProgress;
 
 /// How far an import has come.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -18,7 +19,7 @@ pub enum ImportProgress {
     Importing {
         /// Steps read, in this run or an earlier one.
         done: u64,
-        /// Steps in all.
+        /// Steps in all, which for some formats is a guess.
         total: u64,
     },
 }
@@ -29,7 +30,7 @@ pub enum ImportProgress {
 pub struct ImportSummary {
     /// The table's fields.
     pub schema: Schema,
-    /// Each file, in the order of its steps.
+    /// Each dataset, in the order of its steps.
     pub sources: Vec<SourceSummary>,
     /// Steps that an interrupted run had already staged.
     pub resumed_steps: u64,
@@ -56,28 +57,45 @@ impl ImportSummary {
     }
 }
 
-/// One file of an [`ImportSummary`]. A preview reads no rows, so it finds no episodes or splits.
+/// One dataset of an [`ImportSummary`]. A preview finds no episodes, splits or cuts.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct SourceSummary {
-    /// The file.
+    /// Its file or folder.
     pub path: PathBuf,
     /// The name of its format.
     pub format: &'static str,
     /// Its size.
     pub file_bytes: u64,
-    /// Whether a file with the same content is already in the table, or earlier in this import.
+    /// Whether a source with the same content is already in the table, or earlier in this import.
     pub is_skipped: bool,
     /// Its steps.
     pub steps: u64,
+    /// Whether `steps` is a guess, as in a preview of a format that does not count them.
+    pub is_estimate: bool,
     /// Its episodes.
     pub episodes: u64,
     /// How often an episode was cut because a next observation differed from the following row.
     pub splits: u64,
-    /// Whether its last row has neither flag, so that its last episode was cut.
-    pub ends_unflagged: bool,
+    /// How many other episodes ended with neither flag, and so read as truncated.
+    pub cuts: u64,
+    /// The name of each field, and the source's name for it.
+    pub mapping: Vec<(String, String)>,
     /// Each field whose type was changed, and how.
     pub casts: Vec<String>,
     /// Each entry that was not imported, and why.
     pub left_out: Vec<String>,
+    /// How what is ambiguous was read.
+    pub notes: Vec<String>,
+    /// What was expected but missing, or had no place in the table.
+    pub warnings: Vec<String>,
+}
+
+impl SourceSummary {
+    pub(super) fn record(&mut self, done: &SourceProgress) {
+        (self.steps, self.is_estimate) = (done.steps, false);
+        (self.episodes, self.splits, self.cuts) = (done.episodes, done.splits, done.cuts);
+        let counted = |(warning, count): &(String, u64)| format!("{warning} ({count} in all)");
+        self.warnings.extend(done.warnings.iter().map(counted));
+    }
 }

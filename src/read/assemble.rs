@@ -8,7 +8,7 @@ use super::selection::{Content, Output, Selection};
 use super::window::{self, Span, Successors};
 use crate::column::{Column, NO_ROW, Target};
 use crate::data::cast::Number;
-use crate::data::{Array, Field, memory};
+use crate::data::{Array, DType, Field, image, memory};
 use crate::error::{Context, Result};
 use crate::index::{End, Episodes};
 use crate::limits::check_batch;
@@ -126,7 +126,9 @@ impl Selection {
         let mut arrays = Vec::with_capacity(self.outputs.len());
         for output in &self.outputs {
             let mut array = self.blank(output, starts.len(), source(output), layout)?;
-            ration.into_iter().for_each(|bytes| array.ration(bytes));
+            if let (Some(bytes), None) = (ration, output.dtype.size()) {
+                array.ration(bytes);
+            }
             arrays.push(array);
         }
 
@@ -153,7 +155,26 @@ impl Selection {
         for (output, array) in self.outputs.iter().zip(&mut arrays) {
             self.complete(output, array, sources, (rows, episodes), starts.len())?;
         }
+        if self.outputs.iter().any(|output| output.encoded.is_some()) {
+            rows.storage.workers.run(|| self.decode_images(&mut arrays, starts.len(), layout))?;
+        }
         Ok(arrays)
+    }
+
+    /// Replaces each array of image files by its pixels.
+    #[cold]
+    fn decode_images(&self, arrays: &mut [Array], samples: usize, layout: &Layout) -> Result<()> {
+        let mut files = Vec::new();
+        for (output, array) in self.outputs.iter().zip(&mut *arrays) {
+            if output.encoded.is_some() {
+                let outline = (output.dtype, samples, &output.shape[..]);
+                let pixels = Array::reusing(&self.spares, outline, (1, std::iter::empty()))?;
+                files.push(std::mem::replace(array, pixels));
+            }
+        }
+        let encoded = (self.outputs.iter().zip(arrays))
+            .filter_map(|(output, array)| Some((&layout.schema.stored()[output.encoded?], array)));
+        image::decode_all(encoded.zip(&files).map(|((field, out), files)| (field, files, out)))
     }
 
     /// An array that is zero wherever `source`, a field and its rows, will not fill it.
@@ -166,6 +187,9 @@ impl Selection {
         layout: &Layout,
     ) -> Result<Array> {
         match (output.content, source) {
+            (_, Some((_, rows))) if output.encoded.is_some() => {
+                Array::try_zeroed_rows(DType::Bytes, rows.len(), &[])
+            }
             // A return starts out as its window's rewards, and is summed afterwards.
             (Content::Return(_), Some((field, rows))) => {
                 let Field { dtype, shape, .. } = &layout.schema.stored()[field];
@@ -229,7 +253,7 @@ impl Selection {
         for (output, out) in self.outputs.iter().zip(arrays) {
             let Some((field, rows)) = source(output) else { continue };
             if let Some(cell) = packing.cells[field] {
-                let width = fields[field].width().unwrap_or(0);
+                let width = fields[field].stored_width().unwrap_or(0);
                 targets.push(Target { column: cell.column, rows, offset: cell.offset, width, out });
             }
         }

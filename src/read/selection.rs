@@ -41,6 +41,8 @@ pub(super) struct Output {
     pub is_stacked: bool,
     /// Its place among the selection's windows.
     pub window: Option<usize>,
+    /// Its field, if that is stored as image files.
+    pub encoded: Option<usize>,
     pub dtype: DType,
     /// The shape of one sample.
     pub shape: Shape,
@@ -211,7 +213,12 @@ fn available(rows: &Rows, window: Window) -> Result<Vec<(String, Output)>> {
         let stack = window.stack.filter(|_| field.is_observation());
         let leading = slice_len.into_iter().chain(stack).map(|side| side as usize);
         let shape = leading.chain(field.shape.iter().copied()).collect();
-        Output { content, is_stacked: stack.is_some(), window: None, dtype: field.dtype, shape }
+        let encoded = match content {
+            Content::Current(number) | Content::Next(number) if field.is_encoded => Some(number),
+            _ => None,
+        };
+        let (is_stacked, dtype) = (stack.is_some(), field.dtype);
+        Output { content, is_stacked, window: None, encoded, dtype, shape }
     };
     let scalar =
         |name: &str, content, dtype| (name.into(), output(content, &Field::new(name, dtype, &[])));

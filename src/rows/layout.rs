@@ -50,7 +50,7 @@ impl Packing {
                 columns.len() - 1
             });
             let offset = columns[column].width.unwrap_or(0);
-            columns[column].width = field.width().map(|width| offset + width);
+            columns[column].width = field.stored_width().map(|width| offset + width);
             columns[column].fields.push(number);
             cells[number] = Some(Cell { column, offset });
         }
@@ -75,7 +75,7 @@ impl Layout {
     /// gets a column of its own, with its own codec, that is read only when the field is asked for.
     pub fn new(schema: Schema) -> Self {
         let (mut shared_group, mut shared_width) = (0, WIDE_ROW_BYTES);
-        let group_of = |(number, field): (u32, &Field)| match field.width() {
+        let group_of = |(number, field): (u32, &Field)| match field.stored_width() {
             Some(width @ ..WIDE_ROW_BYTES) => {
                 if shared_width + width >= WIDE_ROW_BYTES {
                     (shared_group, shared_width) = (number, 0);
@@ -115,6 +115,7 @@ impl Layout {
             dtype: field.dtype as u8,
             shape: field.shape.iter().map(|&side| side as u64).collect(),
             has_next: field.has_next,
+            encoding: field.is_encoded.into(),
             group,
         };
         self.schema.stored().iter().zip(&self.groups).map(record).collect()
@@ -123,17 +124,22 @@ impl Layout {
     pub fn from_records(records: &[FieldRecord]) -> Result<Self> {
         let field = |record: &FieldRecord| {
             let name = record.name.clone();
-            let dtype = DType::from_tag(record.dtype).ok_or_else(|| {
+            let dtype = DType::from_tag(record.dtype).filter(|_| record.encoding <= 1);
+            let dtype = dtype.ok_or_else(|| {
                 error!(Unsupported, "field {name:?} has a type that needs a newer replaydb")
             })?;
             let shape = record.shape.iter().map(|&side| side as usize).collect();
-            let field = Field { name, dtype, shape, has_next: record.has_next };
+            let (has_next, is_encoded) = (record.has_next, record.encoding == 1);
+            let field = Field { name, dtype, shape, has_next, is_encoded };
+            if is_encoded && !field.can_be_encoded() {
+                bail!(Corrupt, "field {:?} is marked as an image, but is {field}", field.name);
+            }
             field.check().map(|()| field)
         };
         let schema = Schema::from_stored(records.iter().map(field).collect::<Result<_>>()?);
         let layout = Self::with_groups(schema, records.iter().map(|record| record.group).collect());
         let width =
-            |&field: &usize| layout.schema.stored()[field].width().unwrap_or(WIDE_ROW_BYTES);
+            |&field: &usize| layout.schema.stored()[field].stored_width().unwrap_or(WIDE_ROW_BYTES);
         let is_narrow = |fields: &[usize]| fields.iter().map(width).sum::<usize>() < WIDE_ROW_BYTES;
         if !layout.steps.columns.iter().all(|c| c.fields.len() == 1 || is_narrow(&c.fields)) {
             bail!(Corrupt, "wide fields share a column");

@@ -7,6 +7,8 @@ mod layout;
 mod overlay;
 mod pending;
 mod prepare;
+#[cfg(feature = "formats")]
+mod staged;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,6 +16,8 @@ use std::sync::Arc;
 pub(crate) use layout::{Layout, Packing, Role};
 pub(crate) use overlay::mutable_fields;
 pub(crate) use prepare::{Input, Prepared, check_fits, check_outline, conform};
+#[cfg(feature = "formats")]
+pub(crate) use staged::FinalValues;
 
 use crate::column::{Column, Outbox};
 use crate::error::{Result, bail};
@@ -38,7 +42,7 @@ pub(crate) struct Discontinuity {
 }
 
 pub(crate) struct Rows {
-    storage: Arc<Storage>,
+    pub storage: Arc<Storage>,
     pub layout: Layout,
     pub steps: Vec<Column>,
     /// A row for each episode that ended with next values, in the order of their ends.
@@ -220,8 +224,8 @@ impl Rows {
 fn push(columns: &mut [Column], packing: &Packing, cells: &[Cells<'_>], rows: Range<usize>) {
     for (column, layout) in columns.iter_mut().zip(&packing.columns) {
         match (&cells[layout.fields[0]], layout.fields.len()) {
-            (Cells::Items(items), _) => {
-                items[rows.clone()].iter().for_each(|i| column.push_item(i))
+            (cells, _) if layout.width.is_none() => {
+                rows.clone().for_each(|row| column.push_item(cells.row(row)));
             }
             (Cells::Fixed(bytes, width), 1) => {
                 column.push_rows(&bytes[rows.start * width..rows.end * width]);

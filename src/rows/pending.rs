@@ -105,7 +105,8 @@ fn take_entry<'a>(rest: &mut &'a [u8], fields: &[Field]) -> Option<(u32, Vec<&'a
     let stream = number(rest)?;
     let value = |field: &Field| {
         let len = number(rest)? as usize;
-        rest.split_off(..len).filter(|_| !field.has_next || field.width().is_none_or(|w| w == len))
+        let fits = !field.has_next || field.stored_width().is_none_or(|width| width == len);
+        rest.split_off(..len).filter(|_| fits)
     };
     Some((stream, fields.iter().map(value).collect::<Option<_>>()?))
 }

@@ -277,7 +277,7 @@ pub(crate) fn conform<'a>(
     field: &Field,
 ) -> Result<Cells<'a>> {
     check_value(value, shape, field)?;
-    let Some(width) = field.width() else {
+    let Some(width) = field.width().filter(|_| value.items().is_empty()) else {
         if let Some(item) = value.items().iter().find(|item| item.len() > MAX_VALUE_BYTES) {
             bail!(InvalidInput, "a value has {} bytes; the limit is {MAX_VALUE_BYTES}", item.len());
         }

@@ -145,6 +145,8 @@ pub(crate) struct FieldRecord {
     pub dtype: u8,
     pub shape: Vec<u64>,
     pub has_next: bool,
+    /// 0 for plain values, and 1 for items that are pixels or an image file.
+    pub encoding: u8,
     /// Fields with the same number share a column, side by side in schema order.
     pub group: u32,
 }
@@ -213,16 +215,28 @@ pub(crate) struct ImportRecord {
     pub identity: u128,
     pub rows: RowsRecord,
     pub events: LogRecord,
+    /// An `f32` for each step, NaN for the table's default; empty if no source has priorities.
+    pub priorities: LogRecord,
     /// An entry for each source begun.
     pub sources: Vec<SourceProgress>,
 }
 
-#[derive(Archive, Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub(crate) struct SourceProgress {
+    /// Where reading goes on.
+    pub part: u64,
+    pub row: u64,
     pub steps: u64,
     pub episodes: u64,
     pub splits: u64,
-    pub ends_unflagged: bool,
+    pub cuts: u64,
+    /// The episodes that have been given their attributes.
+    pub described: u64,
+    /// The length of the episode that has not ended, and its value in the episode column.
+    pub open_steps: u64,
+    pub open_key: Vec<u8>,
+    /// Each with the number of episodes that it is about.
+    pub warnings: Vec<(String, u64)>,
 }
 
 impl RootRecord {
@@ -274,7 +288,10 @@ impl CheckpointRecord {
 
 impl ImportRecord {
     pub fn extents(&self) -> impl Iterator<Item = Extent> + '_ {
-        self.rows.extents().chain(self.events.bytes.extents())
+        self.rows
+            .extents()
+            .chain(self.events.bytes.extents())
+            .chain(self.priorities.bytes.extents())
     }
 }
 

@@ -242,12 +242,14 @@ impl TableState {
     }
 
     /// Appends `count` staged steps, which `events` divide into episodes. `identity` is a hash of
-    /// their sources, so that the same imports give the same stamp in any file.
+    /// their sources, so that the same imports give the same stamp in any file. Steps whose
+    /// `priorities` are missing or NaN get the default.
     pub fn adopt<'a>(
         &mut self,
         staged: &Rows,
         (count, identity): (u64, u128),
         events: impl Iterator<Item = Event<'a>>,
+        priorities: &[f32],
     ) -> Result<()> {
         self.check_own_steps()?;
         if self.rows.is_none() {
@@ -256,9 +258,14 @@ impl TableState {
         let earlier = self.stamp();
         self.rows.iter_mut().for_each(|rows| rows.adopt(staged));
         self.versions.layout += 1;
-        let priority = self.default_priority(count);
+        let (default, head) = (self.default_priority(count), self.episodes().head);
+        let is_given = |priority: &&f32| !priority.is_nan();
+        let largest = priorities.iter().filter(is_given).copied().fold(0.0, f32::max);
+        self.priority_log.note_seen(&[largest]);
         for event in events {
-            self.timeline.apply(event, |_| priority);
+            let done = (self.episodes().head - head) as usize;
+            let given = |offset| priorities.get(done + offset).filter(is_given);
+            self.timeline.apply(event, |offset| given(offset).copied().unwrap_or(default));
             self.events.push(event);
             self.settle();
         }

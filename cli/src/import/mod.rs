@@ -1,23 +1,25 @@
+mod arguments;
+
+use std::collections::HashSet;
+
+pub use arguments::Arguments;
 use indicatif::{HumanBytes, HumanCount, ProgressBar};
-use replaydb::{Database, ErrorKind, Import, ImportProgress, ImportSummary, SourceSummary};
+use replaydb::{Database, ErrorKind, Field, Import, ImportProgress, ImportSummary, SourceSummary};
 use serde_json::{Value, json};
 
-use crate::output::{Outcome, Report, count, field_lines, fields_json, notice};
-use crate::{arguments, progress};
+use crate::output::{Outcome, Report, columns, count, fields_json, notice};
+use crate::progress;
 
-pub fn run(arguments: &arguments::Import) -> Outcome {
+/// Further sources of the same kind are only counted.
+const SOURCES_SHOWN: usize = 20;
+
+pub fn run(arguments: &Arguments) -> Outcome {
     progress::catch_interrupts()?;
     let bar = ProgressBar::no_length().with_style(progress::style()?);
-    let mut import = Import::new(&arguments.sources).again(arguments.again).on_progress(|stage| {
+    let import = arguments.to_import().on_progress(|stage| {
         show(&bar, stage);
         progress::unless_interrupted()
     });
-    if let Some(format) = &arguments.format {
-        import = import.format(format);
-    }
-    if let Some(threads) = arguments.threads {
-        import = import.threads(threads.get());
-    }
     let result =
         if arguments.dry_run { preview(arguments, import) } else { store(arguments, import) };
     bar.finish_and_clear();
@@ -27,6 +29,10 @@ pub fn run(arguments: &arguments::Import) -> Outcome {
         notice(&format!(
             "{path}: skipped, since it is already in the table; --again imports it anyway"
         ));
+    }
+    for source in summary.imported() {
+        let path = source.path.display();
+        source.warnings.iter().for_each(|warning| notice(&format!("warning: {path}: {warning}")));
     }
     Ok(Report {
         failure: None,
@@ -51,7 +57,7 @@ fn show(bar: &ProgressBar, progress: ImportProgress) {
 
 type Imported = replaydb::Result<(ImportSummary, Option<u64>)>;
 
-fn preview(arguments: &arguments::Import, import: Import<'_>) -> Imported {
+fn preview(arguments: &Arguments, import: Import<'_>) -> Imported {
     let mut tables = Vec::new();
     if arguments.db.exists() {
         tables = Database::options().read_only(true).open(&arguments.db)?.tables()?;
@@ -59,7 +65,7 @@ fn preview(arguments: &arguments::Import, import: Import<'_>) -> Imported {
     Ok((import.preview(tables.iter().find(|table| table.name() == arguments.table))?, None))
 }
 
-fn store(arguments: &arguments::Import, import: Import<'_>) -> Imported {
+fn store(arguments: &Arguments, import: Import<'_>) -> Imported {
     let is_new = !arguments.db.exists();
     let db = Database::options().keep_open(true).commit_interval(None).open(&arguments.db)?;
     let summary = db.import(&arguments.table, import).inspect_err(|error| {
@@ -81,25 +87,31 @@ fn steps_per_second(summary: &ImportSummary) -> u64 {
 }
 
 /// `disk_bytes` is `None` for a dry run.
-fn lines(
-    arguments: &arguments::Import,
-    summary: &ImportSummary,
-    disk_bytes: Option<u64>,
-) -> Vec<String> {
-    let size = |steps, episodes| match disk_bytes {
+fn lines(arguments: &Arguments, summary: &ImportSummary, disk_bytes: Option<u64>) -> Vec<String> {
+    let size = |steps, episodes, is_estimate| match disk_bytes {
         Some(_) => format!("{} in {}", count(steps, "step"), count(episodes, "episode")),
-        None => count(steps, "step"),
+        None => format!("{}{}", if is_estimate { "about " } else { "" }, count(steps, "step")),
     };
-    let mut lines = Vec::new();
-    for source in summary.imported() {
+    let (mut lines, mut said, mut hidden) = (Vec::new(), HashSet::new(), 0);
+    for (number, source) in summary.imported().enumerate() {
+        let mut remarks = counted_remarks(source);
+        let news: Vec<_> = other_remarks(source).filter(|r| said.insert(r.clone())).collect();
+        if number >= SOURCES_SHOWN && news.is_empty() && remarks.is_empty() {
+            hidden += 1;
+            continue;
+        }
+        remarks.extend(if number < SOURCES_SHOWN { other_remarks(source).collect() } else { news });
         let (path, format) = (source.path.display(), source.format);
-        lines.push(format!("{path} ({format}): {}", size(source.steps, source.episodes)));
-        lines.extend(remarks(source).iter().map(|remark| format!("  {remark}")));
+        let size = size(source.steps, source.episodes, source.is_estimate);
+        lines.push(format!("{path} ({format}): {size}"));
+        lines.extend(remarks.iter().map(|remark| format!("  {remark}")));
     }
+    lines.extend((hidden > 0).then(|| format!("and {} like these", count(hidden, "more source"))));
     let verb = if disk_bytes.is_some() { "imported" } else { "would import" };
-    let (total, table) = (size(summary.steps(), summary.episodes()), &arguments.table);
-    lines.push(format!("{verb} {total} into table {table}"));
-    lines.extend(field_lines(&summary.schema));
+    let is_estimate = summary.imported().any(|source| source.is_estimate);
+    let total = size(summary.steps(), summary.episodes(), is_estimate);
+    lines.push(format!("{verb} {total} into table {}", arguments.table));
+    lines.extend(field_lines(summary));
     if summary.resumed_steps > 0 {
         lines.push(format!("an earlier run had staged {}", count(summary.resumed_steps, "step")));
     }
@@ -120,21 +132,40 @@ fn lines(
     lines
 }
 
-fn remarks(source: &SourceSummary) -> Vec<String> {
+/// Each field, with the first source's name for it.
+fn field_lines(summary: &ImportSummary) -> Vec<String> {
+    let (fields, first) = (summary.schema.fields(), summary.imported().next());
+    let width = fields.iter().map(|field| field.to_string().len()).max().unwrap_or(0);
+    let describe = |field: &Field| {
+        let origin = first.and_then(|first| first.mapping.iter().find(|m| m.0 == field.name()));
+        match origin.filter(|origin| origin.0 != origin.1) {
+            Some((_, key)) => format!("{:width$}  from {key}", field.to_string()),
+            None => field.to_string(),
+        }
+    };
+    columns(fields.iter().map(|field| (field.name(), describe(field))))
+}
+
+fn counted_remarks(source: &SourceSummary) -> Vec<String> {
     let mut remarks = Vec::new();
     if source.splits > 0 {
         let splits = count(source.splits, "place");
         remarks.push(format!("split: in {splits} the next observation is not the following row's"));
     }
-    if source.ends_unflagged {
-        remarks.push("cut: the last row has no flag, and reads as truncated".into());
+    if source.cuts > 0 {
+        let cuts = count(source.cuts, "episode");
+        remarks.push(format!("cut: {cuts} ended with no flag, which reads as truncated"));
     }
-    remarks.extend(source.casts.iter().map(|cast| format!("cast: {cast}")));
-    remarks.extend(source.left_out.iter().map(|entry| format!("left out: {entry}")));
     remarks
 }
 
-fn json(arguments: &arguments::Import, summary: &ImportSummary, disk_bytes: Option<u64>) -> Value {
+fn other_remarks(source: &SourceSummary) -> impl Iterator<Item = String> {
+    [("note", &source.notes), ("cast", &source.casts), ("left out", &source.left_out)]
+        .into_iter()
+        .flat_map(|(kind, texts)| texts.iter().map(move |text| format!("{kind}: {text}")))
+}
+
+fn json(arguments: &Arguments, summary: &ImportSummary, disk_bytes: Option<u64>) -> Value {
     let if_read = |number: u64| disk_bytes.map(|_| number);
     let source = |source: &SourceSummary| {
         json!({
@@ -143,11 +174,15 @@ fn json(arguments: &arguments::Import, summary: &ImportSummary, disk_bytes: Opti
             "bytes": source.file_bytes,
             "skipped": source.is_skipped,
             "steps": source.steps,
+            "steps_are_estimated": source.is_estimate,
             "episodes": if_read(source.episodes),
             "splits": if_read(source.splits),
-            "ends_unflagged": disk_bytes.map(|_| source.ends_unflagged),
+            "cuts": if_read(source.cuts),
+            "mapping": Value::from_iter(source.mapping.iter().cloned()),
             "casts": source.casts,
             "left_out": source.left_out,
+            "notes": source.notes,
+            "warnings": source.warnings,
         })
     };
     json!({

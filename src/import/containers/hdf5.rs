@@ -1,4 +1,4 @@
-//! HDF5 as a container of flat arrays. Nothing else names the HDF5 library.
+//! HDF5 as a container. Nothing else in the importer names the HDF5 library.
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
@@ -8,26 +8,25 @@ use std::path::Path;
 use bytemuck::cast_slice_mut;
 use parking_lot::Mutex;
 use rayon::prelude::*;
-use rust_hdf5::{Complex64, DatatypeMessage, H5Dataset, H5File, Hdf5Error};
+use rust_hdf5::{Complex64, DatatypeMessage, H5Attribute, H5Dataset, H5File, Hdf5Error};
 
-use super::d4rl::{Entry, FlatSource, RowReader};
-use crate::data::{Array, DType, memory};
-use crate::error::{Context, Error, Result, bail};
-use crate::import::source::{self, Format, Source};
-use crate::limits::{MAX_VALUE_BYTES, check_source_arrays};
+use super::bands::{BandReader, Chunked, TASK_BYTES};
+use super::{Container, Entry, RowReader};
+use crate::data::{Array, Attribute, Attributes, DType, memory};
+use crate::error::{Error, Result, bail};
+use crate::import::source;
+use crate::limits::{MAX_SOURCE_ATTRIBUTE_BYTES, MAX_VALUE_BYTES, check_source_arrays};
 
 const SIGNATURE: &[u8] = b"\x89HDF\r\n\x1a\n";
-/// About how much one parallel task decodes.
-const TASK_BYTES: usize = 256 << 10;
 
-pub(super) struct D4rlHdf5;
+pub(crate) struct Hdf5 {
+    file: H5File,
+    names: Vec<String>,
+}
 
-impl Format for D4rlHdf5 {
-    fn name(&self) -> &'static str {
-        "d4rl"
-    }
-
-    fn recognises(&self, path: &Path, head: &[u8]) -> bool {
+impl Hdf5 {
+    /// Whether the file at `path`, which starts with `head`, is one.
+    pub fn recognises(path: &Path, head: &[u8]) -> bool {
         // A user block of 512 bytes, or any larger power of two, may come first.
         let follows_a_user_block = |mut file: File| {
             let read = |power: u64| {
@@ -42,42 +41,57 @@ impl Format for D4rlHdf5 {
         head.starts_with(SIGNATURE) || File::open(path).is_ok_and(follows_a_user_block)
     }
 
-    fn open(&self, path: &Path, buffer_bytes: usize) -> Result<Box<dyn Source>> {
-        source::contain(
-            "HDF5",
-            || Ok(Box::new(FlatSource::new(entries(path, buffer_bytes)?)?) as _),
-        )
+    pub fn open(path: &Path) -> Result<Self> {
+        source::contain("HDF5", || {
+            let file = H5File::options().no_locking().open(path).map_err(unreadable)?;
+            let mut names = file.dataset_names().map_err(unreadable)?;
+            check_source_arrays(names.len())?;
+            names.sort_unstable();
+            Ok(Self { file, names })
+        })
     }
 }
 
-fn entries(path: &Path, buffer_bytes: usize) -> Result<Vec<Entry>> {
-    let file = H5File::options().no_locking().open(path).map_err(unreadable)?;
-    let names = file.dataset_names().map_err(unreadable)?;
-    check_source_arrays(names.len())?;
-    let open = |name: String| {
-        let dataset = file.dataset(&name).map_err(unreadable).at(|| format!("{name:?}"))?;
-        Ok((name, dataset.shape().map_err(unreadable)?, dataset))
-    };
-    let datasets = names.into_iter().map(open).collect::<Result<Vec<_>>>()?;
-
-    // Observations and next observations are the two large arrays. If there are more, each gets less.
-    let band_bytes = |(_, shape, dataset): &(String, Vec<u64>, H5Dataset)| {
-        let rows = dataset.chunk_dims().and_then(|chunk| chunk.first().copied()).unwrap_or(0);
-        rows.saturating_mul(bytes_of(dataset, shape.get(1..).unwrap_or_default())) as usize
-    };
-    let bands: Vec<usize> = datasets.iter().map(band_bytes).collect();
-    let mut share = buffer_bytes / 2;
-    while bands.iter().map(|&band| band.min(share) as u128).sum::<u128>()
-        > 3 * buffer_bytes as u128 / 2
-    {
-        share /= 2;
+impl Container for Hdf5 {
+    fn names(&self) -> &[String] {
+        &self.names
     }
-    let entry = |(name, shape, dataset): (String, Vec<u64>, _)| Entry {
-        name,
-        rows: reader(dataset, &shape, share),
-        shape,
-    };
-    Ok(datasets.into_iter().map(entry).collect())
+
+    fn open(&self, name: &str) -> Result<Entry> {
+        source::contain("HDF5", || {
+            let dataset = self.file.dataset(name).map_err(unreadable)?;
+            let shape = dataset.shape().map_err(unreadable)?;
+            Ok(Entry { rows: reader(dataset, &shape), shape })
+        })
+    }
+
+    fn attributes(&self, group: &str) -> Result<Attributes> {
+        source::contain("HDF5", || {
+            let group = self.file.root_group().group(group).map_err(unreadable)?;
+            let names = group.attr_names().map_err(unreadable)?.into_iter();
+            Ok(names
+                .filter_map(|name| Some((attribute(&group.attr(&name).ok()?)?, name)))
+                .map(|(value, name)| (name, value))
+                .collect())
+        })
+    }
+}
+
+/// `None` for an array, a long text, or a type that attributes do not have.
+fn attribute(stored: &H5Attribute) -> Option<Attribute> {
+    if stored.shape().ok()?.iter().any(|&side| side != 1) {
+        return None;
+    }
+    let integer = || stored.read_numeric_as::<i128>().ok()?.pop();
+    match dtype(&stored.datatype().ok()?)? {
+        DType::Text => {
+            let text = stored.read_strings_lossy().ok()?.pop()?;
+            (text.len() <= MAX_SOURCE_ATTRIBUTE_BYTES).then(|| text.into())
+        }
+        DType::Bool => Some((stored.read_raw().ok()? != [0]).into()),
+        dtype if dtype.is_float() => Some(stored.read_numeric_as::<f64>().ok()?.pop()?.into()),
+        _ => integer().map(Attribute::Int),
+    }
 }
 
 fn bytes_of(dataset: &H5Dataset, shape: &[u64]) -> u64 {
@@ -108,15 +122,12 @@ fn dtype(datatype: &DatatypeMessage) -> Option<DType> {
             base => base,
         },
         DatatypeMessage::FixedString { .. } | DatatypeMessage::VarLenString { .. } => DType::Text,
+        DatatypeMessage::VarLenSequence { ref base } if dtype(base)? == DType::U8 => DType::Bytes,
         _ => return None,
     })
 }
 
-fn reader(
-    dataset: H5Dataset,
-    shape: &[u64],
-    buffer_bytes: usize,
-) -> Result<(DType, Box<dyn RowReader>), String> {
+fn reader(dataset: H5Dataset, shape: &[u64]) -> Result<(DType, Box<dyn RowReader>), String> {
     let datatype = dataset.datatype().map_err(|cause| cause.to_string())?;
     let unsupported = || format!("of the type {datatype}, which cannot be stored");
     let dtype = dtype(&datatype).ok_or_else(unsupported)?;
@@ -129,40 +140,44 @@ fn reader(
             0 | 1 if width > MAX_VALUE_BYTES => {
                 Err(format!("of texts of {width} bytes, over the limit of {MAX_VALUE_BYTES}"))
             }
-            0 | 1 => Ok((dtype, Box::new(TextReader { dataset, width }))),
+            0 | 1 => Ok((
+                dtype,
+                Box::new(StringReader { dataset, width, shape: shape.into(), all: None }),
+            )),
             _ => Err("several texts a step, which cannot be stored".into()),
         };
     };
     let row_bytes = shape.iter().skip(1).fold(element_bytes as u64, |n, &s| n.saturating_mul(s));
     let row_bytes = row_bytes as usize;
     let chunk = dataset.chunk_dims().unwrap_or_default();
-    // If a whole row of chunks does not fit the buffer, its chunks are inflated more than once.
-    let band = chunk.first().map_or(1, |&rows| rows.min((buffer_bytes / row_bytes.max(1)) as u64));
     let tensor = Tensor {
         dataset,
         shape: shape.to_vec(),
         element_bytes,
         row_bytes,
-        band: band.max(1),
         chunk_columns: chunk.get(1).copied().unwrap_or(u64::MAX).max(1),
     };
-    Ok((dtype, Box::new(TensorReader { tensor, ahead: Vec::new(), ahead_rows: 0..0 })))
+    let (rows, chunk_rows) = (shape.first().copied().unwrap_or(1), chunk.first().copied());
+    Ok((dtype, Box::new(BandReader::new(tensor, rows, row_bytes, chunk_rows.unwrap_or(1)))))
 }
 
-struct TextReader {
+struct StringReader {
     dataset: H5Dataset,
-    /// 0 for texts of any length.
+    /// 0 for strings of any length.
     width: usize,
+    shape: Vec<u64>,
+    /// The library reads byte strings only all at once.
+    all: Option<Vec<Vec<u8>>>,
 }
 
-impl TextReader {
+impl StringReader {
     /// Checks the lengths that texts claim. Any number of rows may point at one long text.
-    fn check_lengths(&self, start: u64, rows: usize) -> Result<()> {
+    fn check_lengths(&self, starts: &[u64], counts: &[u64]) -> Result<()> {
         // The library's only type of the size of such a pointer, whose first 32 bits are the length.
         if self.width > 0 || self.dataset.element_size() != size_of::<Complex64>() {
             return Ok(());
         }
-        let pointers = self.dataset.read_slice::<Complex64>(&[start], &[rows as u64]);
+        let pointers = self.dataset.read_slice::<Complex64>(starts, counts);
         let pointers = pointers.map_err(unreadable)?;
         let lengths = pointers.iter().map(|pointer| pointer.re.to_bits() as u32 as usize);
         if let Some(length) = lengths.clone().find(|&length| length > MAX_VALUE_BYTES) {
@@ -173,15 +188,29 @@ impl TextReader {
     }
 }
 
-impl RowReader for TextReader {
-    fn read(&mut self, start: u64, out: &mut Array) -> Result<()> {
-        let rows = out.shape()[0];
-        let texts = source::contain("HDF5", || {
-            self.check_lengths(start, rows)?;
-            self.dataset.read_strings_slice(&[start], &[rows as u64]).map_err(unreadable)
-        })?;
-        (0..rows).zip(texts).for_each(|(row, text)| out.set_row(row, text.as_bytes()));
-        Ok(())
+impl RowReader for StringReader {
+    fn read(&mut self, start: u64, out: &mut Array, rows: Range<usize>) -> Result<()> {
+        let axes = self.shape.len();
+        let (starts, counts) = (&[start][..axes], &[rows.len() as u64][..axes]);
+        source::contain("HDF5", || {
+            if out.dtype() == DType::Text {
+                self.check_lengths(starts, counts)?;
+                let texts = match axes {
+                    0 => self.dataset.read_strings(),
+                    _ => self.dataset.read_strings_slice(starts, counts),
+                };
+                let texts = texts.map_err(unreadable)?.into_iter().map(String::into_bytes);
+                out.items_mut()[rows].iter_mut().zip(texts).for_each(|(item, text)| *item = text);
+                return Ok(());
+            }
+            if self.all.is_none() {
+                self.check_lengths(&[0][..axes], &self.shape)?;
+                self.all = Some(self.dataset.read_vlen_bytes().map_err(unreadable)?);
+            }
+            let stored = self.all.iter_mut().flatten().skip(start as usize);
+            out.items_mut()[rows].iter_mut().zip(stored).for_each(|(a, b)| std::mem::swap(a, b));
+            Ok(())
+        })
     }
 
     fn string_bytes(&self) -> usize {
@@ -198,23 +227,16 @@ struct Tensor {
     shape: Vec<u64>,
     element_bytes: usize,
     row_bytes: usize,
-    /// The rows of a chunk. h5py's chunks are often tall and a single column wide, so any part of
-    /// such a band costs as much to read as all of it.
-    band: u64,
     /// A chunk's extent along the second axis.
     chunk_columns: u64,
 }
 
-impl Tensor {
-    /// Decodes whole rows, in parallel.
-    fn read(&self, start: u64, out: &mut [u8]) -> Result<()> {
-        let band_bytes = self.band as usize * self.row_bytes;
-        let task_rows = self.band * (TASK_BYTES / band_bytes).max(1) as u64;
-        let tasks = out.par_chunks_mut(task_rows as usize * self.row_bytes).enumerate();
-        tasks.try_for_each(|(task, out)| self.read_band(start + task as u64 * task_rows, out))
+impl Chunked for Tensor {
+    fn chunk_bytes(&self) -> u64 {
+        chunk_bytes(&self.dataset)
     }
 
-    fn read_band(&self, start: u64, out: &mut [u8]) -> Result<()> {
+    fn read(&self, start: u64, out: &mut [u8]) -> Result<()> {
         let rows = start..start + (out.len() / self.row_bytes) as u64;
         let columns = self.shape.get(1).copied().unwrap_or(1);
         if out.len() <= 8 * TASK_BYTES || self.chunk_columns >= columns {
@@ -235,6 +257,12 @@ impl Tensor {
             Ok(())
         })
     }
+}
+
+impl Tensor {
+    fn read_scalar(&self, out: &mut [u8]) -> rust_hdf5::Result<()> {
+        self.dataset.read_raw_bytes().map(|bytes| out.copy_from_slice(&bytes))
+    }
 
     /// The library converts to this machine's byte order, whatever type of that size it is given.
     fn read_box(&self, rows: Range<u64>, columns: Range<u64>, out: &mut [u8]) -> Result<()> {
@@ -243,63 +271,12 @@ impl Tensor {
             (starts[axis], counts[axis]) = (range.start, range.end - range.start);
         }
         let mut read = || match self.element_bytes {
+            _ if self.shape.is_empty() => self.read_scalar(out),
             1 => self.dataset.read_slice_into::<u8>(out, &starts, &counts),
             2 => self.dataset.read_slice_into::<u16>(cast_slice_mut(out), &starts, &counts),
             4 => self.dataset.read_slice_into::<u32>(cast_slice_mut(out), &starts, &counts),
             _ => self.dataset.read_slice_into::<u64>(cast_slice_mut(out), &starts, &counts),
         };
         source::contain("HDF5", || read().map_err(unreadable))
-    }
-}
-
-struct TensorReader {
-    tensor: Tensor,
-    /// The band in which the last read ended; in words, to align its elements.
-    ahead: Vec<u64>,
-    ahead_rows: Range<u64>,
-}
-
-impl TensorReader {
-    /// Fills as much of `out` as has been decoded already, and returns the rest.
-    fn copy_ahead<'a>(&self, start: &mut u64, out: &'a mut [u8]) -> &'a mut [u8] {
-        if !self.ahead_rows.contains(start) {
-            return out;
-        }
-        let offset = |row: u64| (row - self.ahead_rows.start) as usize * self.tensor.row_bytes;
-        let ready = &bytemuck::cast_slice(&self.ahead)[offset(*start)..offset(self.ahead_rows.end)];
-        let (now, later) = out.split_at_mut(out.len().min(ready.len()));
-        now.copy_from_slice(&ready[..now.len()]);
-        *start += (now.len() / self.tensor.row_bytes) as u64;
-        later
-    }
-}
-
-impl RowReader for TensorReader {
-    fn chunk_bytes(&self) -> u64 {
-        chunk_bytes(&self.tensor.dataset)
-    }
-
-    fn read(&mut self, mut start: u64, out: &mut Array) -> Result<()> {
-        let end = start + out.shape()[0] as u64;
-        let out = self.copy_ahead(&mut start, out.bytes_mut());
-        if out.is_empty() {
-            return Ok(());
-        }
-        let Tensor { band, row_bytes, .. } = self.tensor;
-        let mut last_band = start.max(end / band * band);
-        self.ahead_rows = last_band..end.next_multiple_of(band).min(self.tensor.shape[0]);
-        let ahead_bytes = (self.ahead_rows.end - last_band) as usize * row_bytes;
-        if size_of_val(&self.ahead[..]) < ahead_bytes {
-            self.ahead = Vec::new();
-            self.ahead = memory::zeroed(ahead_bytes.div_ceil(8))?;
-        }
-        let (whole_bands, rest) = out.split_at_mut((last_band - start) as usize * row_bytes);
-        let ahead = &mut cast_slice_mut(&mut self.ahead)[..ahead_bytes];
-        let tensor = &self.tensor;
-        let (a, b) =
-            rayon::join(|| tensor.read(start, whole_bands), || tensor.read(last_band, ahead));
-        a.and(b)?;
-        self.copy_ahead(&mut last_band, rest);
-        Ok(())
     }
 }

@@ -1,0 +1,137 @@
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum, value_parser};
+use replaydb::{DType, Import};
+
+const FIELDS: &str = "Fields";
+const EPISODES: &str = "Episodes";
+const IMAGES: &str = "Images";
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// The database, which is created if need be
+    pub db: PathBuf,
+    /// Files, datasets' folders, or folders that are searched for them
+    #[arg(required = true, value_name = "SOURCE")]
+    sources: Vec<PathBuf>,
+    /// The table, which is created if need be
+    #[arg(long, value_name = "NAME", default_value = "default")]
+    pub table: String,
+    /// Read every source as d4rl, npz, minari, rlds, lerobot, robomimic, d3rlpy, zarr, dqn-replay,
+    /// ogbench, episode-npz, vd4rl, dreamerv3, sb-expert, parquet, jsonl or csv [default: by content]
+    #[arg(long, value_name = "F")]
+    format: Option<String>,
+    /// How many threads to use [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// Show the format, the fields and where each comes from, but change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Also import sources that are already in the table
+    #[arg(long)]
+    again: bool,
+
+    /// Take only these fields, and the flags
+    #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = FIELDS)]
+    fields: Option<Vec<String>>,
+    /// Leave these fields out
+    #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = FIELDS)]
+    exclude: Vec<String>,
+    /// Give a field another name; may be repeated
+    #[arg(long, value_name = "OLD=NEW", value_parser = pair, help_heading = FIELDS)]
+    rename: Vec<(String, String)>,
+    /// Store a field in another type, such as float32; may be repeated
+    #[arg(long, value_name = "NAME=TYPE", value_parser = cast, help_heading = FIELDS)]
+    cast: Vec<(String, DType)>,
+    /// Take this column as each step's priority
+    #[arg(long, value_name = "NAME", help_heading = FIELDS)]
+    priority: Option<String>,
+
+    /// Stop after the first N episodes
+    #[arg(long, value_name = "N", help_heading = EPISODES)]
+    max_episodes: Option<NonZeroU64>,
+    /// D4RL and logs: end an episode where this column changes
+    #[arg(long, value_name = "NAME", help_heading = EPISODES)]
+    episode_column: Option<String>,
+    /// D4RL and logs: truncate an episode at N steps
+    #[arg(long, value_name = "N", help_heading = EPISODES)]
+    step_limit: Option<NonZeroU64>,
+    /// Logs: let episodes run on from one file to the next
+    #[arg(long, help_heading = EPISODES)]
+    join: bool,
+    /// RLDS's splits, or all; robomimic's masks
+    #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = EPISODES)]
+    split: Option<Vec<String>>,
+    /// RLDS: what an episode's last row is [default: judged by the first episode]
+    #[arg(long, value_name = "WHAT", help_heading = EPISODES)]
+    last_row: Option<LastRow>,
+    /// What a single done flag means, in LeRobot, robomimic, DQN Replay and logs
+    #[arg(long, value_name = "WHAT", help_heading = EPISODES)]
+    done: Option<Done>,
+    /// LIBERO: pair each observation with the following row's action
+    #[arg(long, help_heading = EPISODES)]
+    realign: bool,
+
+    /// Store JPEG and PNG frames as pixels, which are larger but faster to sample
+    #[arg(long, help_heading = IMAGES)]
+    decode_images: bool,
+    /// Store video frames as JPEG, with a quality from 1 to 100
+    #[arg(long, value_name = "Q", value_parser = value_parser!(u8).range(1..=100), help_heading = IMAGES)]
+    jpeg_quality: Option<u8>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LastRow {
+    Final,
+    Step,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Done {
+    Terminated,
+    Truncated,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.rsplit_once('=').map(|(a, b)| (a.into(), b.into())).ok_or("it has no '='")
+}
+
+fn cast(text: &str) -> Result<(String, DType), String> {
+    let (name, dtype) = pair(text)?;
+    Ok((name, DType::from_name(&dtype).ok_or(format!("{dtype:?} is not a type, such as float32"))?))
+}
+
+impl Arguments {
+    pub fn to_import<'a>(&self) -> Import<'a> {
+        fn with<'a, T>(
+            import: Import<'a>,
+            values: impl IntoIterator<Item = T>,
+            set: impl FnMut(Import<'a>, T) -> Import<'a>,
+        ) -> Import<'a> {
+            values.into_iter().fold(import, set)
+        }
+        let mut import = Import::new(&self.sources).again(self.again).exclude(&self.exclude);
+        import = import.join(self.join).realign(self.realign).decode_images(self.decode_images);
+        import = with(import, &self.format, Import::format);
+        import = with(import, self.threads.map(NonZeroUsize::get), Import::threads);
+        import = with(import, &self.fields, Import::fields);
+        import = with(import, &self.rename, |import, (old, new)| import.rename(old, new));
+        import = with(import, &self.cast, |import, (name, dtype)| import.cast(name, *dtype));
+        import = with(import, &self.priority, Import::priority);
+        import = with(import, self.max_episodes.map(NonZeroU64::get), Import::max_episodes);
+        import = with(import, &self.episode_column, Import::episode_column);
+        import = with(import, self.step_limit.map(NonZeroU64::get), Import::step_limit);
+        import = with(import, &self.split, Import::splits);
+        import = with(import, self.jpeg_quality, Import::jpeg_quality);
+        import = with(import, self.last_row, |import, last_row| match last_row {
+            LastRow::Final => import.last_row(replaydb::LastRow::Final),
+            LastRow::Step => import.last_row(replaydb::LastRow::Step),
+        });
+        with(import, self.done, |import, done| match done {
+            Done::Terminated => import.done(replaydb::Done::Terminated),
+            Done::Truncated => import.done(replaydb::Done::Truncated),
+        })
+    }
+}

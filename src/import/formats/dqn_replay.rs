@@ -1,0 +1,224 @@
+//! Dopamine's checkpoints: a ring buffer, saved as a gzipped array for each field.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use crate::data::{Array, Field};
+use crate::error::{Context, Result, bail, error};
+use crate::import::block::{Block, Span, TRUNCATED, terminated_if};
+use crate::import::containers::{Container, Entry, Npz, RowReader};
+use crate::import::options::{Done, Options};
+use crate::import::source::{Column, Dataset, Opened, Outline, Part};
+
+const STORE: &str = "$store$_";
+/// A blank row is zero in all of these, which come first among a part's arrays.
+const REQUIRED: [&str; 4] = ["terminal", "observation", "action", "reward"];
+/// Atari's frame stack, less one.
+const USUAL_BLANKS: usize = 3;
+/// Blocks have a fixed size, so that a resumed import finds an episode's end in the same one.
+const BLOCK_BYTES: usize = 4 << 20;
+const TERMINAL: &str = "\"terminal\" is read as terminated, though some agents also set it at a \
+    step limit; --done truncated truncates all";
+
+/// What a file `<what>_ckpt.<k>.gz` holds, and of which checkpoint.
+pub(super) fn parse_name(path: &Path) -> Option<(&str, u64)> {
+    let (what, number) = path.file_name()?.to_str()?.strip_suffix(".gz")?.rsplit_once("_ckpt.")?;
+    Some((what, number.parse().ok()?))
+}
+
+fn file_name(what: &str, checkpoint: u64) -> String {
+    format!("{what}_ckpt.{checkpoint}.gz")
+}
+
+/// The file that stands for the checkpoint that `path` is a file of.
+pub(super) fn representative(path: &Path) -> Option<PathBuf> {
+    Some(path.with_file_name(file_name(&format!("{STORE}observation"), parse_name(path)?.1)))
+}
+
+#[derive(Clone)]
+struct Checkpoint {
+    files: Arc<dyn Container>,
+    /// The file of each array that is read, and whether it is a column.
+    arrays: Vec<(String, bool)>,
+    capacity: u64,
+    oldest: u64,
+    rows: u64,
+    most_blanks: usize,
+    /// Whether episodes may end without a `terminal`, which shows only in the blanks after them.
+    has_timeouts: bool,
+    terminates: bool,
+}
+
+fn files_beside(path: &Path, checkpoint: u64) -> Result<Vec<(String, PathBuf)>> {
+    let mut files = Vec::new();
+    for entry in path.with_file_name(".").read_dir()? {
+        let path = entry?.path();
+        if let Some((what, _)) =
+            parse_name(&path).filter(|name| name.1 == checkpoint && !name.0.starts_with('.'))
+        {
+            files.push((file_name(what, checkpoint), path.clone()));
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+fn add_count(files: &dyn Container, checkpoint: u64) -> Result<u64> {
+    let name = file_name("add_count", checkpoint);
+    match files.numbers(&name, |count| count as u64)?[..] {
+        [count] => Ok(count),
+        _ => bail!(InvalidInput, "{name:?} is not one number"),
+    }
+}
+
+pub(super) fn open(path: &Path, mut outline: Outline, options: &Options<'_>) -> Result<Opened> {
+    let (_, number) = parse_name(path)
+        .ok_or_else(|| error!(InvalidInput, "its name is not {STORE}<field>_ckpt.<k>.gz"))?;
+    let beside = files_beside(path, number)?;
+    outline.files = beside.iter().map(|file| file.1.clone()).collect();
+    let files: Arc<dyn Container> = Arc::new(Npz::of_gzip_files(beside.into_iter())?);
+    let stored = |key: &str| file_name(&format!("{STORE}{key}"), number);
+    let needed = REQUIRED.map(stored);
+    let count_name = file_name("add_count", number);
+    files.require(
+        "a checkpoint",
+        &needed.iter().chain([&count_name]).map(|n| &**n).collect::<Vec<_>>(),
+    )?;
+    let (capacity, added) = (files.rows_of(&stored("observation"))?, add_count(&*files, number)?);
+
+    let suffix = file_name("", number);
+    let extras = files.names_after(STORE).filter_map(|name| name.strip_suffix(&suffix));
+    let mut arrays = Vec::new();
+    for key in REQUIRED.into_iter().chain(extras.filter(|key| !REQUIRED.contains(key))) {
+        let (name, is_wanted) =
+            (stored(key), key != "terminal" && outline.wants(options, key, key));
+        if !is_wanted && !REQUIRED.contains(&key) {
+            continue;
+        }
+        let rows = files.rows_of(&name)?;
+        if rows != capacity {
+            bail!(
+                InvalidInput,
+                "{name:?} has {rows} rows, but {:?} has {capacity}",
+                stored("observation")
+            );
+        }
+        let field = Stream::open(&*files, &name, key)?.field;
+        field.check()?;
+        arrays.push((name, is_wanted));
+        if is_wanted {
+            outline.add(Column::new(key, field))?;
+        }
+    }
+    // Its length is the stack's plus the update horizon, which is at least 1.
+    let invalid = files.entry(&file_name("invalid_range", number)).ok();
+    let most_blanks = invalid.and_then(|entry| entry.shape.first()?.checked_sub(2));
+    let checkpoint = Checkpoint {
+        has_timeouts: files.has(&file_name("episode_end_indices", number)),
+        most_blanks: most_blanks.map_or(USUAL_BLANKS, |most| most as usize),
+        terminates: options.done() != Some(Done::Truncated),
+        oldest: if added > capacity && capacity > 0 { added % capacity } else { 0 },
+        rows: added.min(capacity),
+        files,
+        arrays,
+        capacity,
+    };
+    outline.notes.extend(options.done().is_none().then(|| TERMINAL.into()));
+    (outline.steps, outline.is_estimate) = (checkpoint.rows, true);
+    outline.add_part("", checkpoint.rows);
+    Ok((outline, Box::new(checkpoint)))
+}
+
+/// A warning if the checkpoint at `path` has rows that the one at `earlier` has too.
+pub(super) fn overlap(earlier: &Path, path: &Path, capacity: u64) -> Option<String> {
+    let added = |path: &Path| {
+        let number = parse_name(path)?.1;
+        add_count(&Npz::of_gzip_files(files_beside(path, number).ok()?.into_iter()).ok()?, number)
+            .ok()
+    };
+    let (before, after) = (added(earlier)?, added(path)?);
+    let shared = before.min(after).checked_sub(before.max(after).saturating_sub(capacity))?;
+    let name = earlier.file_name()?.display();
+    (shared > 0 && earlier.parent() == path.parent())
+        .then(|| format!("it overlaps {name} by {shared} rows, which are imported twice"))
+}
+
+struct Stream {
+    name: String,
+    field: Field,
+    reader: Box<dyn RowReader>,
+}
+
+impl Stream {
+    fn open(files: &dyn Container, name: &str, key: &str) -> Result<Self> {
+        let entry = files.entry(name)?;
+        let (shape, Entry { rows, .. }) = (entry.row_shape(), entry);
+        let (dtype, reader) = rows.map_err(|why| error!(InvalidInput, "{name:?} is {why}"))?;
+        Ok(Self { name: name.into(), field: Field::new(key, dtype, &shape), reader })
+    }
+
+    fn read(&mut self, start: u64, rows: usize) -> Result<Array> {
+        let mut array = Array::try_zeroed_rows(self.field.dtype, rows, &self.field.shape)?;
+        let read = self.reader.read(start, &mut array, 0..rows);
+        read.at(|| format!("{:?}, rows {start} to {}", self.name, start + rows as u64))
+            .map(|()| array)
+    }
+}
+
+impl Dataset for Checkpoint {
+    fn part(&self, _: usize, _: &Outline, _: usize) -> Result<Box<dyn Part>> {
+        let streams = self.arrays.iter().map(|(name, _)| Stream::open(&*self.files, name, ""));
+        let streams = streams.collect::<Result<_>>()?;
+        Ok(Box::new(Ring { checkpoint: self.clone(), streams, row: 0, blanks: Some(0) }))
+    }
+}
+
+struct Ring {
+    checkpoint: Checkpoint,
+    streams: Vec<Stream>,
+    /// Counted from the oldest.
+    row: u64,
+    /// The blank rows since an episode ended; `None` within one.
+    blanks: Option<usize>,
+}
+
+impl Ring {
+    fn spans(&mut self, arrays: &[Array], rows: usize) -> Vec<Span> {
+        let Checkpoint { most_blanks, has_timeouts, terminates, .. } = self.checkpoint;
+        let is_zero = |array: &Array, row| array.row(row).iter().all(|&byte| byte == 0);
+        let (mut spans, mut start) = (Vec::new(), 0);
+        for row in 0..rows {
+            let may_be_blank =
+                self.blanks.map_or(has_timeouts && most_blanks > 0, |blanks| blanks < most_blanks);
+            if may_be_blank && arrays[..REQUIRED.len()].iter().all(|array| is_zero(array, row)) {
+                spans.extend(self.blanks.is_none().then(|| Span::episode(start..row, TRUNCATED)));
+                (self.blanks, start) = (Some(self.blanks.unwrap_or(0) + 1), row + 1);
+            } else if is_zero(&arrays[0], row) {
+                self.blanks = None;
+            } else {
+                spans.push(Span::episode(start..row + 1, terminated_if(terminates)));
+                (self.blanks, start) = (Some(0), row + 1);
+            }
+        }
+        spans.push(Span::open(start..rows));
+        spans
+    }
+}
+
+impl Part for Ring {
+    fn read(&mut self, _: usize) -> Result<(Block, bool)> {
+        let Checkpoint { capacity, oldest, rows: total, .. } = self.checkpoint;
+        let start = (oldest + self.row) % capacity.max(1);
+        let row_bytes: usize = self.streams.iter().map(|s| s.field.width().unwrap_or(256)).sum();
+        let most = (BLOCK_BYTES / row_bytes.max(1)).max(1) as u64;
+        let rows = most.min(total - self.row).min(capacity - start) as usize;
+        let arrays: Vec<_> = self.streams.par_iter_mut().map(|s| s.read(start, rows)).collect();
+        let arrays: Vec<Array> = arrays.into_iter().collect::<Result<_>>()?;
+        self.row += rows as u64;
+        let spans = self.spans(&arrays, rows);
+        let wanted = arrays.into_iter().zip(&self.checkpoint.arrays).filter(|pair| pair.1.1);
+        Ok((Block { rows, arrays: wanted.map(|pair| pair.0).collect(), spans }, self.row == total))
+    }
+}

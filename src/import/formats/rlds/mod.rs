@@ -1,0 +1,345 @@
+//! RLDS, as TFDS stores it: a record for each episode, with all its steps' values end to end.
+
+mod example;
+mod features;
+mod records;
+mod shards;
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use example::{Example, List, integers};
+use features::{Encoding, Feature};
+use rayon::prelude::*;
+use records::Run;
+use shards::Shard;
+use xxhash_rust::xxh3::Xxh3;
+
+use super::find::folder_of;
+use super::json;
+use crate::data::schema::is_within;
+use crate::data::{Array, Attributes, DType, Field};
+use crate::error::{Context, Result, bail, error};
+use crate::import::block::{Block, CUT, Span, terminated_if};
+use crate::import::episodes::attribute;
+use crate::import::options::{LastRow, Options};
+use crate::import::source::{Column, Dataset, Opened, Outline, Part};
+use crate::limits::MAX_SOURCE_ATTRIBUTE_BYTES;
+
+pub(super) const FEATURES: &str = "features.json";
+pub(super) const INFO: &str = "dataset_info.json";
+const FLAGS: [&str; 3] = ["steps/is_first", "steps/is_last", "steps/is_terminal"];
+/// Small episodes are read together, up to about this size.
+const PART_BYTES: u64 = 1 << 20;
+const AS_FINAL: &str = "an episode's last row is its final observation, as the first episode's has \
+    no action or reward; --last-row step makes it a step";
+const AS_STEP: &str = "an episode's last row is a step, as the first episode's has an action, a \
+    reward or no \"is_last\"; --last-row final makes it the final observation";
+const DROPPED_REWARD: &str =
+    "a reward in an episode's last row was dropped; --last-row step keeps it";
+const DROPPED_ACTION: &str =
+    "an action in an episode's last row was dropped; --last-row step keeps it";
+
+pub(super) fn is_shard(head: &[u8]) -> bool {
+    records::length(head).is_some()
+}
+
+pub(super) fn has_shards(folder: &Path) -> bool {
+    let mut names =
+        folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+    names.any(|name| name.to_string_lossy().contains(".tfrecord"))
+}
+
+/// How records are read.
+struct Reading {
+    /// For each column of the outline.
+    columns: Vec<(Column, Encoding)>,
+    attributes: Vec<(Field, Encoding)>,
+    last_row: LastRow,
+}
+
+/// Consecutive records of a shard.
+#[derive(Clone)]
+struct Records {
+    path: PathBuf,
+    first: usize,
+    places: Vec<Range<u64>>,
+    reading: Arc<Reading>,
+}
+
+/// `path` is a dataset's folder, or one of its shards.
+pub(super) fn open(path: &Path, mut outline: Outline, options: &Options<'_>) -> Result<Opened> {
+    let folder = if path.is_dir() { path } else { folder_of(path) };
+    if !folder.join(FEATURES).is_file() {
+        bail!(InvalidInput, "it has no {FEATURES} with it, which alone has the types and shapes");
+    }
+    outline.files.push(folder.join(FEATURES));
+    let mut features = features::leaves(&json::read(folder, FEATURES)?);
+    if !features.iter().any(|feature| is_within(&feature.key, "steps") && feature.depth > 0) {
+        bail!(InvalidInput, "{FEATURES} has no sequence \"steps\", so it is not RLDS");
+    }
+    let rank = |key: &str| {
+        ["steps/observation", "steps/action", "steps/reward"]
+            .iter()
+            .take_while(|k| !is_within(key, k))
+            .count()
+    };
+    features.sort_by(|a, b| (rank(&a.key), &a.key).cmp(&(rank(&b.key), &b.key)));
+    let shards = match path.is_dir() {
+        true => shards::of_splits(folder, &mut outline, options)?,
+        false => vec![Shard { name: String::new(), path: path.into(), episodes: None }],
+    };
+    let indexes: Vec<_> =
+        shards.par_iter().map(|shard| index(shard).map_err(|e| within(shard, e))).collect();
+    let indexes = indexes.into_iter().collect::<Result<Vec<_>>>()?;
+    let first =
+        shards.iter().zip(&indexes).find_map(|(shard, index)| Some((shard, index.0.first()?)));
+    let (shard, first) = first.ok_or_else(|| error!(InvalidInput, "it has no episodes"))?;
+    let (rows, suggested) =
+        judge(&shard.path, first, &features).map_err(|e| within(shard, e.at("record 0")))?;
+    let last_row = options.last_row().unwrap_or_else(|| {
+        outline.notes.push(if suggested == LastRow::Final { AS_FINAL } else { AS_STEP }.into());
+        suggested
+    });
+    let reading = Arc::new(Reading::new(features, last_row, &mut outline, options)?);
+
+    let (mut parts, mut hash, mut bytes) = (Vec::new(), Xxh3::new(), 0);
+    let row_bytes = (first.end - first.start).div_ceil(rows.max(1) as u64).max(1);
+    outline.step_bytes = outline.step_bytes.max(row_bytes as usize);
+    for (shard, (places, digest)) in shards.iter().zip(&indexes) {
+        hash.update(&digest.to_le_bytes());
+        bytes += shard.path.metadata()?.len();
+        let mut first = 0;
+        for places in places.chunk_by(|a, b| a.start / PART_BYTES == b.end / PART_BYTES) {
+            let rows =
+                places.iter().map(|place| place.end - place.start).sum::<u64>().div_ceil(row_bytes);
+            outline.add_part(&*shard.name, rows);
+            outline.steps += rows.saturating_sub(if last_row == LastRow::Final {
+                places.len() as u64
+            } else {
+                0
+            });
+            parts.push(Records {
+                path: shard.path.clone(),
+                first,
+                places: places.into(),
+                reading: reading.clone(),
+            });
+            first += places.len();
+        }
+    }
+    (outline.digest, outline.is_estimate) = (Some((hash.digest128(), bytes)), true);
+    Ok((outline, Box::new(parts)))
+}
+
+fn within(shard: &Shard, error: crate::Error) -> crate::Error {
+    if shard.name.is_empty() { error } else { error.at(&shard.name) }
+}
+
+fn index(shard: &Shard) -> Result<(Vec<Range<u64>>, u128)> {
+    let (places, digest) = records::index(&shard.path)?;
+    if let Some(listed) = shard.episodes.filter(|&listed| listed != places.len() as u64) {
+        bail!(
+            InvalidInput,
+            "it has {} records, but {INFO} counts {listed}, so it may be cut off",
+            places.len()
+        );
+    }
+    Ok((places, digest))
+}
+
+/// The rows of an episode, by its flags or else by any other of its features.
+fn rows_of<'a>(
+    example: &Example<'_>,
+    others: impl Iterator<Item = (&'a str, &'a Field, Encoding)>,
+) -> usize {
+    let mut lists = FLAGS.iter().filter_map(|flag| Some(example.get(flag)?.len())).chain(
+        others.filter_map(|(key, field, encoding)| {
+            example.get(key)?.len().checked_div(features::elements(field, encoding))
+        }),
+    );
+    lists.next().unwrap_or(0)
+}
+
+fn last_flag(example: &Example<'_>, key: &str) -> bool {
+    matches!(example.get(key), Some(List::Integers(runs)) if integers(runs).last().is_some_and(|flag| flag != 0))
+}
+
+/// The list of a feature, which must have so many rows.
+fn list_of<'a>(
+    example: &'a Example<'a>,
+    (key, field, encoding): (&str, &Field, Encoding),
+    rows: usize,
+) -> Result<&'a List<'a>> {
+    let list = example.get(key).ok_or_else(|| error!(InvalidInput, "it has no {key:?}"))?;
+    let (found, each) = (list.len(), features::elements(field, encoding));
+    if Some(found) != each.checked_mul(rows) {
+        bail!(
+            InvalidInput,
+            "{key:?} has {found} values, but {rows} steps of {field} need {each} each"
+        );
+    }
+    Ok(list)
+}
+
+fn read_alone(
+    example: &Example<'_>,
+    field: &Field,
+    encoding: Encoding,
+    rows: usize,
+) -> Result<Array> {
+    let list = list_of(example, (&field.name, field, encoding), rows)?;
+    let mut array = Column::new("", field.clone()).zeroed(rows)?;
+    features::read(list, encoding, &mut array, 0..rows)
+        .at(|| format!("{:?}", field.name))
+        .map(|()| array)
+}
+
+fn is_blank(value: &[u8]) -> bool {
+    value.iter().all(|&byte| byte == 0)
+}
+
+/// The rows of an episode, and what its last row looks like.
+fn judge(path: &Path, place: &Range<u64>, features: &[Feature]) -> Result<(usize, LastRow)> {
+    let run = Run::read(path, std::slice::from_ref(place))?;
+    let example = Example::parse(run.payload(place)?)?;
+    let readable = features.iter().filter(|f| f.depth == 1).filter_map(|f| f.content.as_ref().ok());
+    let rows = rows_of(
+        &example,
+        readable.clone().map(|(field, encoding)| (&*field.name, field, *encoding)),
+    );
+    let mut is_final = rows > 1 && last_flag(&example, FLAGS[1]);
+    for (field, encoding) in readable
+        .filter(|f| is_within(&f.0.name, "steps/action") || is_within(&f.0.name, "steps/reward"))
+    {
+        field.check()?;
+        is_final =
+            is_final && is_blank(read_alone(&example, field, *encoding, rows)?.row(rows - 1));
+    }
+    Ok((rows, if is_final { LastRow::Final } else { LastRow::Step }))
+}
+
+impl Reading {
+    fn new(
+        features: Vec<Feature>,
+        last_row: LastRow,
+        outline: &mut Outline,
+        options: &Options<'_>,
+    ) -> Result<Self> {
+        let mut reading = Self { columns: Vec::new(), attributes: Vec::new(), last_row };
+        for Feature { key, depth, content } in
+            features.into_iter().filter(|f| !FLAGS.contains(&&*f.key))
+        {
+            let Some(name) = key.strip_prefix("steps/") else {
+                match content {
+                    Ok(single) if depth == 0 && single.0.shape.is_empty() => {
+                        reading.attributes.push(single)
+                    }
+                    _ => outline.leave_out(&key, "neither per step nor a single value"),
+                }
+                continue;
+            };
+            match content {
+                _ if !outline.wants(options, &key, name) => {}
+                Err(reason) => outline.leave_out(&key, reason),
+                Ok((field, encoding)) => {
+                    let has_final = last_row == LastRow::Final && is_within(name, "observation");
+                    let column = Column::new(&*key, Field { name: name.into(), ..field })
+                        .with_final(has_final);
+                    outline.add(column.clone())?;
+                    reading.columns.push((column, encoding));
+                }
+            }
+        }
+        Ok(reading)
+    }
+
+    fn features(&self) -> impl Iterator<Item = (&str, &Field, Encoding)> {
+        self.columns.iter().map(|(column, encoding)| (&*column.key, &column.field, *encoding))
+    }
+
+    /// Checks every list's length first, so that no row is allocated on a mere claim.
+    fn measure(&self, example: &Example<'_>) -> Result<usize> {
+        let rows = rows_of(example, self.features());
+        self.features()
+            .try_for_each(|feature| list_of(example, feature, rows).map(drop))
+            .map(|()| rows)
+    }
+
+    fn read(
+        &self,
+        example: &Example<'_>,
+        arrays: &mut [Array],
+        rows: Range<usize>,
+    ) -> Result<Span> {
+        for ((key, _, encoding), array) in self.features().zip(&mut *arrays) {
+            let list = example.get(key).unwrap_or(&List::Empty);
+            features::read(list, encoding, array, rows.clone()).at(|| format!("{key:?}"))?;
+        }
+        let mut attributes = Attributes::new();
+        for (field, encoding) in self
+            .attributes
+            .iter()
+            .filter(|f| example.get(&f.0.name).is_some_and(|list| list.len() > 0))
+        {
+            let as_bytes = || {
+                read_alone(example, &Field { dtype: DType::Bytes, ..field.clone() }, *encoding, 1)
+            };
+            let value = read_alone(example, field, *encoding, 1)
+                .or_else(|error| as_bytes().map_err(|_| error))?;
+            if value.row(0).len() <= MAX_SOURCE_ATTRIBUTE_BYTES {
+                attributes.insert(field.name.clone(), attribute(value.dtype(), value.row(0)));
+            }
+        }
+        let is_terminal = last_flag(example, FLAGS[2]);
+        let end = if is_terminal || last_flag(example, FLAGS[1]) {
+            terminated_if(is_terminal)
+        } else {
+            CUT
+        };
+        if self.last_row == LastRow::Step {
+            return Ok(Span::episode(rows, end).described(attributes));
+        }
+        let drops = |group: &str| {
+            let mut columns = self.columns.iter().zip(&*arrays);
+            columns.any(|(c, array)| {
+                is_within(&c.0.field.name, group) && !is_blank(array.row(rows.end - 1))
+            })
+        };
+        let warning = [("reward", DROPPED_REWARD), ("action", DROPPED_ACTION)]
+            .into_iter()
+            .find(|w| drops(w.0));
+        let mut span = Span::with_final_row(rows.clone(), end).described(attributes);
+        span.ending.iter_mut().for_each(|ending| ending.warning = warning.map(|warning| warning.1));
+        Ok(span)
+    }
+}
+
+impl Dataset for Vec<Records> {
+    fn part(&self, number: usize, _: &Outline, _: usize) -> Result<Box<dyn Part>> {
+        Ok(Box::new(self[number].clone()))
+    }
+}
+
+impl Part for Records {
+    fn read(&mut self, _: usize) -> Result<(Block, bool)> {
+        let (run, reading) = (Run::read(&self.path, &self.places)?, &self.reading);
+        let place = |index: usize| format!("record {}", self.first + index);
+        let parse = |(index, record)| {
+            let example = run.payload(record).and_then(Example::parse).at(|| place(index))?;
+            Ok((reading.measure(&example).at(|| place(index))?, example))
+        };
+        let episodes = self.places.iter().enumerate().map(parse).collect::<Result<Vec<_>>>()?;
+        let rows = episodes.iter().map(|episode| episode.0).sum();
+        let arrays = reading.columns.iter().map(|column| column.0.zeroed(rows));
+        let (mut arrays, mut spans, mut start) =
+            (arrays.collect::<Result<Vec<_>>>()?, Vec::new(), 0);
+        for (index, (len, example)) in episodes.iter().enumerate().filter(|episode| episode.1.0 > 0)
+        {
+            spans.push(reading.read(example, &mut arrays, start..start + len).at(|| place(index))?);
+            start += len;
+        }
+        Ok((Block { rows, arrays, spans }, true))
+    }
+}
