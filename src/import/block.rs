@@ -73,6 +73,13 @@ impl Span {
         self
     }
 
+    pub fn warned(mut self, warning: Option<&'static str>) -> Self {
+        if let Some(ending) = &mut self.ending {
+            ending.warning = warning;
+        }
+        self
+    }
+
     /// The row after the last that it needs.
     fn reach(&self) -> usize {
         let has_final_row = |ending: &Ending| ending.final_values == Final::FollowingRow;

@@ -31,10 +31,6 @@ fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     panics::caught(work).unwrap_or_else(|cause| Err(malformed(cause)))
 }
 
-pub(crate) fn is_image(file: &[u8]) -> bool {
-    file.starts_with(JPEG_START) || file.starts_with(PNG_START)
-}
-
 fn open_png(file: &[u8]) -> Result<(png::Reader<Cursor<&[u8]>>, Header)> {
     let mut decoder = png::Decoder::new(Cursor::new(file));
     decoder.set_transformations(png::Transformations::EXPAND);

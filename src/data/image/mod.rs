@@ -9,7 +9,7 @@ mod codecs;
 #[cfg(feature = "images")]
 use codecs::decode;
 #[cfg(feature = "formats")]
-pub(crate) use codecs::{check, encode_jpeg, field_of, is_image};
+pub(crate) use codecs::{check, encode_jpeg, field_of};
 use rayon::prelude::*;
 
 use super::{Array, Field};

@@ -15,7 +15,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder as ParquetFile
 
 use super::find::head;
 use crate::data::{Array, DType, Field, cast};
-use crate::error::{Result, bail, error};
+use crate::error::{Result, error};
 use crate::import::source::{contain, unreadable};
 
 enum Reader {

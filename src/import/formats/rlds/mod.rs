@@ -310,9 +310,9 @@ impl Reading {
         let warning = [("reward", DROPPED_REWARD), ("action", DROPPED_ACTION)]
             .into_iter()
             .find(|w| drops(w.0));
-        let mut span = Span::with_final_row(rows.clone(), end).described(attributes);
-        span.ending.iter_mut().for_each(|ending| ending.warning = warning.map(|warning| warning.1));
-        Ok(span)
+        Ok(Span::with_final_row(rows.clone(), end)
+            .described(attributes)
+            .warned(warning.map(|w| w.1)))
     }
 }
 
