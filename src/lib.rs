@@ -59,6 +59,8 @@ mod data;
 mod database;
 mod error;
 #[cfg(feature = "formats")]
+mod export;
+#[cfg(feature = "formats")]
 mod import;
 mod index;
 mod journal;
@@ -90,6 +92,8 @@ pub use database::{
     BackupOptions, CheckpointInfo, CompactOptions, Database, OpenOptions, RestoreOptions,
 };
 pub use error::{Error, ErrorKind, Result};
+#[cfg(feature = "formats")]
+pub use export::{Export, ExportSummary};
 #[cfg(feature = "formats")]
 pub use import::{Import, ImportProgress, ImportSummary, SourceSummary};
 pub use process::close_inherited_files;

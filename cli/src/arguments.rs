@@ -22,6 +22,8 @@ pub enum Command {
     ///
     /// If it is interrupted or killed, the same command goes on where it was.
     Import(Import),
+    /// Write a table as D4RL HDF5, NPZ, Minari or Parquet
+    Export(crate::export::Export),
     /// Show the tables, their fields and the checkpoints
     Info(Info),
     /// Draw one uniform batch, and describe or save it

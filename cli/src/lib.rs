@@ -4,6 +4,7 @@ mod arguments;
 mod backup;
 mod checkpoint;
 mod compact;
+mod export;
 mod import;
 mod info;
 mod output;
@@ -34,6 +35,7 @@ pub fn run(program: &[OsString], words: &[OsString]) -> u8 {
     };
     let outcome = match &command {
         Command::Import(arguments) => import::run(arguments),
+        Command::Export(arguments) => export::run(arguments),
         Command::Backup(arguments) => backup::run(arguments),
         Command::Info(arguments) => info::run(arguments),
         Command::Sample(arguments) => sample::run(arguments),

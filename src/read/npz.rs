@@ -1,7 +1,7 @@
-//! Saves a batch in NumPy's NPZ format.
+//! NumPy's NPZ format: saving a batch, and writing an array in parts, as an export does too.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Read, Seek, Write};
 use std::path::Path;
 
 use npyz::WriterBuilder;
@@ -75,55 +75,89 @@ impl Batch {
 struct Npz<'a>(ZipWriter<BufWriter<&'a File>>);
 
 impl Npz<'_> {
-    /// Writes the header of an array of `bytes`.
-    fn start(&mut self, name: &str, kind: &str, shape: &[usize], bytes: usize) -> io::Result<()> {
-        let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
-        self.0.start_file(format!("{name}.npy"), options.large_file(bytes >= 1 << 31))?;
-        npyz::WriteOptions::new_header_only()
-            .dtype(npyz::DType::Plain(kind.parse().map_err(io::Error::other)?))
-            .shape(&shape.iter().map(|&side| side as u64).collect::<Vec<_>>())
-            .writer(&mut self.0)
-            .write_header_only()?;
-        Ok(())
-    }
-
     fn add_tensor(&mut self, name: &str, value: &Value<'_>) -> io::Result<()> {
-        let letter = match value.dtype {
-            DType::Bool => 'b',
-            DType::I8 | DType::I16 | DType::I32 | DType::I64 => 'i',
-            DType::F16 | DType::F32 | DType::F64 => 'f',
-            _ => 'u',
-        };
-        let kind = format!("<{letter}{}", value.dtype.size().unwrap_or(1));
-        self.start(name, &kind, &value.shape, value.raw().len())?;
+        let size = value.dtype.size().unwrap_or(1);
+        value.dtype.start_npy(&mut self.0, name, (&value.shape, size), false)?;
         self.0.write_all(value.raw())
     }
 
-    /// Pads one string at a time, since a single long one makes them all as long.
     fn add_strings(&mut self, name: &str, array: &Array) -> io::Result<()> {
-        let (items, is_text) = (array.items(), array.dtype() == DType::Text);
-        let length = |item: &Vec<u8>| match is_text {
-            true => 4 * String::from_utf8_lossy(item).chars().count(),
-            false => item.len(),
-        };
-        let width = items.iter().map(length).max().unwrap_or(0).max(4);
-        let kind = if is_text { format!("<U{}", width / 4) } else { format!("|S{width}") };
-        self.start(name, &kind, array.shape(), width * items.len())?;
-        let mut out = BufWriter::new(&mut self.0);
-        for item in items {
-            match is_text {
-                true => String::from_utf8_lossy(item)
-                    .chars()
-                    .try_for_each(|c| out.write_all(&u32::from(c).to_le_bytes()))?,
-                false => out.write_all(item)?,
-            }
-            io::copy(&mut io::repeat(0).take((width - length(item)) as u64), &mut out)?;
-        }
-        out.into_inner()?;
-        if is_text {
+        let item_bytes = array.npy_item_bytes();
+        array.dtype().start_npy(&mut self.0, name, (array.shape(), item_bytes), false)?;
+        array.write_npy_items(&mut self.0, item_bytes)?;
+        if array.dtype() == DType::Text {
             return Ok(());
         }
-        self.start(&format!("{name}.lengths"), "<u8", array.shape(), 8 * items.len())?;
-        items.iter().try_for_each(|item| self.0.write_all(&(item.len() as u64).to_le_bytes()))
+        DType::U64.start_npy(&mut self.0, &format!("{name}.lengths"), (array.shape(), 8), false)?;
+        array
+            .items()
+            .iter()
+            .try_for_each(|item| self.0.write_all(&(item.len() as u64).to_le_bytes()))
+    }
+}
+
+impl DType {
+    /// Starts a member for an array of this type, up to where its items go.
+    pub(crate) fn start_npy(
+        self,
+        zip: &mut ZipWriter<impl Write + Seek>,
+        name: &str,
+        (shape, item_bytes): (&[usize], usize),
+        is_deflated: bool,
+    ) -> io::Result<()> {
+        let kind = match self {
+            Self::Bool => "<b1".into(),
+            Self::I8 | Self::I16 | Self::I32 | Self::I64 => format!("<i{item_bytes}"),
+            Self::U8 | Self::U16 | Self::U32 | Self::U64 | Self::BF16 => format!("<u{item_bytes}"),
+            Self::F16 | Self::F32 | Self::F64 => format!("<f{item_bytes}"),
+            Self::Bytes => format!("|S{item_bytes}"),
+            Self::Text => format!("<U{}", item_bytes / 4),
+        };
+        let options = match is_deflated {
+            true => SimpleFileOptions::default()
+                .compression_method(CompressionMethod::Deflated)
+                .compression_level(Some(1)),
+            false => SimpleFileOptions::default().compression_method(CompressionMethod::Stored),
+        };
+        let bytes = item_bytes * shape.iter().product::<usize>();
+        zip.start_file(format!("{name}.npy"), options.large_file(bytes >= 1 << 31))?;
+        npyz::WriteOptions::new_header_only()
+            .dtype(npyz::DType::Plain(kind.parse().map_err(io::Error::other)?))
+            .shape(&shape.iter().map(|&side| side as u64).collect::<Vec<_>>())
+            .writer(zip)
+            .write_header_only()?;
+        Ok(())
+    }
+}
+
+impl Array {
+    /// What the longest of its strings takes in NumPy, and at least one character.
+    pub(crate) fn npy_item_bytes(&self) -> usize {
+        self.items().iter().map(|item| self.npy_length(item)).max().unwrap_or(0).max(4)
+    }
+
+    fn npy_length(&self, item: &[u8]) -> usize {
+        match self.dtype() {
+            DType::Text => 4 * String::from_utf8_lossy(item).chars().count(),
+            _ => item.len(),
+        }
+    }
+
+    /// Pads one string at a time, since a single long one makes them all as long.
+    pub(crate) fn write_npy_items(&self, out: impl Write, item_bytes: usize) -> io::Result<()> {
+        let mut out = BufWriter::new(out);
+        out.write_all(self.as_bytes())?;
+        for item in self.items() {
+            match self.dtype() {
+                DType::Text => String::from_utf8_lossy(item)
+                    .chars()
+                    .try_for_each(|c| out.write_all(&u32::from(c).to_le_bytes()))?,
+                _ => out.write_all(item)?,
+            }
+            let padding = item_bytes - self.npy_length(item);
+            io::copy(&mut io::repeat(0).take(padding as u64), &mut out)?;
+        }
+        out.into_inner()?;
+        Ok(())
     }
 }
