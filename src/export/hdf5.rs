@@ -10,8 +10,11 @@ use super::layout::Column;
 use crate::data::{Array, DType};
 use crate::error::{Context, Error, Result, bail, error};
 
-/// Small enough for h5py's chunk cache. An array that is no larger is not chunked.
+/// Small enough for h5py's chunk cache.
 const CHUNK_BYTES: usize = 512 << 10;
+const SMALLEST_DEFLATED_BYTES: usize = 4 << 10;
+/// What a string takes in its array. Its contents are in the file's heap.
+const REFERENCE_BYTES: usize = 16;
 const DEFLATE_LEVEL: u32 = 1;
 const MAX_WAITING_STRING_BYTES: usize = 4 << 20;
 /// A name that no array is given.
@@ -70,9 +73,9 @@ impl File {
 }
 
 enum Rows {
-    /// A tensor that is written at the end.
-    Small(Vec<u8>),
-    Chunked {
+    /// Of a tensor with no elements.
+    Empty,
+    Tensor {
         dataset: H5Dataset,
         chunk: Vec<u8>,
         chunk_bytes: usize,
@@ -104,22 +107,28 @@ impl<'a> Dataset<'a> {
         let path = format!("{prefix}{}", column.key);
         let shape: Vec<u64> =
             [len].into_iter().chain(column.shape.iter().map(|&side| side as u64)).collect();
-        let builder = || file.0.new_dataset::<u8>().datatype(datatype(column.dtype)).shape(&shape);
+        // Even small arrays are chunked. The library aligns the others, and searches all the gaps
+        // that this has left whenever it makes one more.
+        let create = |width: usize| {
+            // Evenly, since the last chunk takes the room of a whole one.
+            let chunk_rows = len.div_ceil(len.div_ceil((CHUNK_BYTES / width).max(1) as u64));
+            let (chunk, chunk_bytes) =
+                ([&[chunk_rows], &shape[1..]].concat(), chunk_rows as usize * width);
+            let mut builder = file.0.new_dataset::<u8>().datatype(datatype(column.dtype));
+            if column.is_worth_deflating() && chunk_bytes >= SMALLEST_DEFLATED_BYTES {
+                builder = builder.deflate(DEFLATE_LEVEL);
+            }
+            let dataset = builder.shape(&shape).chunk(&chunk).create(&path);
+            dataset.map(|dataset| (dataset, chunk_bytes)).map_err(failed)
+        };
         let rows = match column.width() {
-            Some(width) if len * width as u64 <= CHUNK_BYTES as u64 => Rows::Small(Vec::new()),
+            Some(0) => Rows::Empty,
             Some(width) => {
-                // Evenly, since the last chunk takes the room of a whole one.
-                let chunk_rows = len.div_ceil(len.div_ceil((CHUNK_BYTES / width).max(1) as u64));
-                let mut builder = builder().chunk(&[&[chunk_rows], &shape[1..]].concat());
-                if column.is_worth_deflating() {
-                    builder = builder.deflate(DEFLATE_LEVEL);
-                }
-                let dataset = builder.create(&path).map_err(failed)?;
-                let chunk_bytes = chunk_rows as usize * width;
-                Rows::Chunked { dataset, chunk: Vec::new(), chunk_bytes, chunks_written: 0 }
+                let (dataset, chunk_bytes) = create(width)?;
+                Rows::Tensor { dataset, chunk: Vec::new(), chunk_bytes, chunks_written: 0 }
             }
             None if column.dtype == DType::Text => {
-                Rows::Text { dataset: builder().create(&path).map_err(failed)?, written: 0 }
+                Rows::Text { dataset: create(REFERENCE_BYTES)?.0, written: 0 }
             }
             None => Rows::Bytes { references: Vec::new(), waiting: Vec::new(), waiting_bytes: 0 },
         };
@@ -130,8 +139,8 @@ impl<'a> Dataset<'a> {
         let width = self.column.width().unwrap_or(0);
         let mut bytes = &array.as_bytes()[rows.start * width..rows.end * width];
         match &mut self.rows {
-            Rows::Small(all) => all.extend_from_slice(bytes),
-            Rows::Chunked { dataset, chunk, chunk_bytes, chunks_written } => {
+            Rows::Empty => {}
+            Rows::Tensor { dataset, chunk, chunk_bytes, chunks_written } => {
                 while !bytes.is_empty() {
                     let (now, later) = bytes.split_at(bytes.len().min(*chunk_bytes - chunk.len()));
                     chunk.extend_from_slice(now);
@@ -168,14 +177,14 @@ impl<'a> Dataset<'a> {
     pub fn finish(self) -> Result<()> {
         let Self { file, column, path, shape, rows } = self;
         match rows {
-            Rows::Small(all) => file.add_tensor(&path, column.dtype, &shape, &all),
-            Rows::Chunked { dataset, mut chunk, chunk_bytes, chunks_written }
+            Rows::Empty => file.add_tensor(&path, column.dtype, &shape, &[]),
+            Rows::Tensor { dataset, mut chunk, chunk_bytes, chunks_written }
                 if !chunk.is_empty() =>
             {
                 chunk.resize(chunk_bytes, 0);
                 dataset.write_chunk(chunks_written, &chunk).map_err(failed)
             }
-            Rows::Chunked { .. } | Rows::Text { .. } => Ok(()),
+            Rows::Tensor { .. } | Rows::Text { .. } => Ok(()),
             Rows::Bytes { references, waiting, .. } if references.is_empty() => {
                 file.0.write_vlen_bytes(&path, &slices(&waiting)).map(drop).map_err(failed)
             }

@@ -60,9 +60,9 @@ impl Column {
         Some(self.dtype.size()? * self.shape.iter().product::<usize>())
     }
 
-    /// Frames, flags and padded strings shrink many times over. Floats would only take longer.
+    /// Frames and flags shrink many times over. Floats would only take longer.
     pub fn is_worth_deflating(&self) -> bool {
-        matches!(self.dtype.size(), None | Some(1))
+        self.dtype.size() == Some(1)
     }
 
     /// How an error names it.

@@ -38,7 +38,8 @@ pub(super) fn write(table: &mut Frozen<'_>, path: &Path) -> Result<Vec<String>> 
     let mut fill = || {
         for (column, &item_bytes) in columns.iter().zip(&item_sizes) {
             let shape = [&[table.steps() as usize], &column.shape[..]].concat();
-            let is_deflated = column.is_worth_deflating();
+            // Strings are mostly padding.
+            let is_deflated = column.is_worth_deflating() || column.width().is_none();
             column.dtype.start_npy(&mut zip, &column.key, (&shape, item_bytes), is_deflated)?;
             let mut scan = Scan::new(table, std::slice::from_ref(column), work(column) / total)?;
             while let Some(block) = scan.next_block(table)? {

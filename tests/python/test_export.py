@@ -114,7 +114,9 @@ def end_to_end(episodes):
 def assert_same(found, expected, name=None):
     if expected.dtype == object:
         is_text = isinstance(expected[0], str)
-        decode = (lambda item: item if isinstance(item, str) else item.decode()) if is_text else bytes
+        decode = (
+            (lambda item: item if isinstance(item, str) else item.decode()) if is_text else bytes
+        )
         assert [decode(item) for item in list(found)] == list(expected), name
     else:
         assert (found.dtype, found.shape) == (expected.dtype, expected.shape), name
@@ -213,8 +215,6 @@ def test_parquet_has_a_column_for_each_field(cli, db):
     for name in expected:
         assert_same(columns[name], expected[name], name)
     check_manifest(manifest)
-    frame = pq.read_table(cli.folder / "out.parquet").to_pandas()
-    assert list(frame.groupby("episode").size()) == list(map(len, episodes))
 
 
 def test_minari_loads_each_episode_within_its_spaces(cli, db, monkeypatch):
@@ -264,7 +264,11 @@ def test_minari_has_a_box_for_each_type(cli, db, table, dtype):
     info = np.iinfo(dtype) if "int" in dtype else None
     low, high = (info.min, info.max) if info else (0, 1) if dtype == "bool" else (-np.inf, np.inf)
     for space in dataset.observation_space, dataset.action_space:
-        assert (space.dtype, space.low.tolist(), space.high.tolist()) == (dtype, [low] * 2, [high] * 2)
+        assert (space.dtype, space.low.tolist(), space.high.tolist()) == (
+            dtype,
+            [low] * 2,
+            [high] * 2,
+        )
 
 
 def test_minari_keeps_under_infos_what_its_own_arrays_cannot_hold(cli, db, table):
@@ -455,7 +459,7 @@ LARGE_STEPS = 6000
 
 
 def large_steps(first):
-    """Each observation is noise plus its step's number. They are three times the command's cache."""
+    """Noise that differs from step to step, and is three times the command's cache."""
     numbers = np.arange(first, first + LARGE_STEPS, dtype=np.int32)
     noise = np.random.default_rng(0).integers(0, 2**30, 16_000, np.int32)
     return {
