@@ -59,6 +59,8 @@ mod data;
 mod database;
 mod error;
 #[cfg(feature = "formats")]
+mod export;
+#[cfg(feature = "formats")]
 mod import;
 mod index;
 mod journal;
@@ -92,6 +94,8 @@ pub use database::{
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "formats")]
 pub use import::{Done, Import, ImportProgress, ImportSummary, LastRow, SourceSummary};
+pub use export::{Export, ExportSummary};
+#[cfg(feature = "formats")]
 pub use process::close_inherited_files;
 pub use read::Batch;
 pub use recovery::{Damage, Findings, RecoveryOptions, salvage, verify};
