@@ -71,6 +71,8 @@ mod process;
 mod progress;
 mod read;
 mod recovery;
+#[cfg(feature = "formats")]
+mod report;
 mod rows;
 mod sample;
 mod storage;
@@ -95,6 +97,8 @@ pub use import::{Import, ImportProgress, ImportSummary, SourceSummary};
 pub use process::close_inherited_files;
 pub use read::Batch;
 pub use recovery::{Damage, Findings, RecoveryOptions, salvage, verify};
+#[cfg(feature = "formats")]
+pub use report::ReportOptions;
 pub use sample::{
     Batches, FramePad, GoalFrom, Hindsight, Mix, Prefetch, Sampler, SamplerOptions, SliceBy,
     Strategy, WindowPad,

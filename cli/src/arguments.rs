@@ -24,6 +24,8 @@ pub enum Command {
     Import(Import),
     /// Show the tables, their fields and the checkpoints
     Info(Info),
+    /// Describe what is inside, as one HTML page
+    Report(crate::report::Arguments),
     /// Draw one uniform batch, and describe or save it
     Sample(Sample),
     /// Create, restore, list and delete checkpoints

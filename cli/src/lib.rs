@@ -9,6 +9,7 @@ mod info;
 mod output;
 mod progress;
 mod recovery;
+mod report;
 mod sample;
 mod supervisor;
 
@@ -36,6 +37,7 @@ pub fn run(program: &[OsString], words: &[OsString]) -> u8 {
         Command::Import(arguments) => import::run(arguments),
         Command::Backup(arguments) => backup::run(arguments),
         Command::Info(arguments) => info::run(arguments),
+        Command::Report(arguments) => report::run(arguments),
         Command::Sample(arguments) => sample::run(arguments),
         Command::Checkpoint(arguments) => checkpoint::run(arguments),
         Command::Compact(arguments) => compact::run(arguments),

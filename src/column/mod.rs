@@ -97,6 +97,13 @@ impl Column {
         first..self.tail_row + self.tail_rows as u64
     }
 
+    /// The row after the last of `row`'s chunk, or `None` unless that is sealed and still held.
+    pub fn chunk_end(&self, row: u64) -> Option<u64> {
+        let is_sealed = (self.rows().start..self.tail_row).contains(&row);
+        let chunk = is_sealed.then(|| self.directory.locate(row).chunk)?;
+        self.directory.entries_from(chunk).next().map(|entry| entry.first_row + entry.rows as u64)
+    }
+
     /// The unwritten bytes of a column that is not cached.
     pub fn staged_bytes(&self) -> usize {
         self.shelf.cache.unwritten_bytes()

@@ -1,0 +1,37 @@
+use std::path::PathBuf;
+
+use clap::Args;
+use indicatif::HumanBytes;
+use replaydb::{Database, ReportOptions};
+use serde_json::json;
+
+use crate::output::{Outcome, Report};
+use crate::progress::{self, Bar};
+
+/// A report reads most chunks once, so a larger cache would only take memory.
+const CACHE_BYTES: usize = 32 << 20;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The database, which is only read
+    pub db: PathBuf,
+    /// The page, which replaces one that is there
+    #[arg(value_name = "OUT.html")]
+    pub out: PathBuf,
+    /// Describe only this table
+    #[arg(long, value_name = "NAME")]
+    pub table: Option<String>,
+}
+
+pub fn run(arguments: &Arguments) -> Outcome {
+    progress::catch_interrupts()?;
+    let db = Database::options().read_only(true).cache_bytes(CACHE_BYTES).open(&arguments.db)?;
+    let bar = Bar::new("reading")?;
+    let options = ReportOptions::new().on_progress(|share| bar.follow(share));
+    db.report(&arguments.out, arguments.table.iter().fold(options, ReportOptions::table))?;
+
+    let path = arguments.out.display();
+    let bytes = arguments.out.metadata().map_err(|cause| format!("{path}: {cause}"))?.len();
+    let line = format!("{path}: a page of {}", HumanBytes(bytes));
+    Ok(Report::new(vec![line], json!({"path": path.to_string(), "bytes": bytes})))
+}

@@ -1,0 +1,156 @@
+//! Reading what the page says. Each table gets a bounded amount of reading, in short holds of its
+//! lock, so the parts of a page may be from moments a few seconds apart.
+
+mod census;
+mod frames;
+mod numbers;
+mod reader;
+mod returns;
+mod storage;
+mod texts;
+mod values;
+
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+pub(super) use census::Census;
+pub(super) use frames::{Frames, Gallery};
+pub(super) use numbers::{Elements, Numbers};
+pub(super) use returns::{Returns, TrendPoint};
+pub(super) use storage::{Holding, Part, Storage};
+pub(super) use texts::Texts;
+pub(super) use values::{Summary, Values};
+
+use crate::data::Schema;
+use crate::database::{CheckpointInfo, Database, Freshness};
+use crate::error::{Error, Result, bail};
+use crate::table::Table;
+use reader::Reader;
+
+/// Later tables are only listed.
+const MOST_DESCRIBED_TABLES: usize = 12;
+/// The PNGs of a whole page.
+const PICTURE_BYTES: usize = 2 << 20;
+
+/// Takes the share that is done, and fails if the caller wants to stop.
+type Advance<'a> = &'a mut dyn FnMut(f64) -> Result<()>;
+
+pub(super) struct Facts {
+    /// The file's name, without its folder.
+    pub name: Option<String>,
+    pub read_at: SystemTime,
+    pub disk_bytes: u64,
+    /// Also those that were not asked for.
+    pub table_count: usize,
+    pub tables: Vec<TableFacts>,
+    pub checkpoints: Vec<CheckpointInfo>,
+}
+
+pub(super) struct TableFacts {
+    pub name: String,
+    pub capacity: Option<u64>,
+    pub source: Option<PathBuf>,
+    pub steps: u64,
+    pub episodes: u64,
+    pub contents: Contents,
+}
+
+pub(super) enum Contents {
+    Described(Box<Description>),
+    /// Nothing has been written, and no schema was given.
+    Blank,
+    /// Its source is missing or has changed.
+    Lost(Error),
+    OnlyListed,
+}
+
+pub(super) struct Description {
+    pub schema: Schema,
+    pub mutable: Vec<String>,
+    pub census: Census,
+    /// `None` unless the reward is one number.
+    pub returns: Option<Returns>,
+    pub values: Vec<Values>,
+    pub storage: Storage,
+    pub frames: Frames,
+}
+
+impl Facts {
+    pub fn gather(db: &Database, only: Option<&str>, advance: Advance<'_>) -> Result<Self> {
+        let all = db.tables()?;
+        let chosen: Vec<&Table> =
+            all.iter().filter(|table| only.is_none_or(|name| name == table.name())).collect();
+        if let (Some(name), []) = (only, chosen.as_slice()) {
+            let names: Vec<&str> = all.iter().map(Table::name).collect();
+            let place = all.first().map(|table| format!("{}: ", table.session.path.display()));
+            bail!(
+                NotFound,
+                "{}there is no table {name:?}, only {names:?}",
+                place.unwrap_or_default()
+            );
+        }
+        let described = chosen.len().min(MOST_DESCRIBED_TABLES);
+        let (mut tables, mut picture_bytes) = (Vec::new(), PICTURE_BYTES);
+        for (number, table) in chosen.into_iter().enumerate() {
+            let facts = tables.push_mut(TableFacts::list(table)?);
+            if number < described && matches!(facts.contents, Contents::OnlyListed) {
+                let advance = &mut |share| advance((number as f64 + share) / described as f64);
+                let described = describe(table, picture_bytes / (described - number), advance)?;
+                if let Some(Description { census, frames, .. }) = &described {
+                    (facts.steps, facts.episodes) = (census.steps, census.episodes);
+                    picture_bytes = picture_bytes.saturating_sub(frames.bytes);
+                }
+                facts.contents =
+                    described.map_or(Contents::Blank, |d| Contents::Described(d.into()));
+            }
+        }
+        let name = all.first().and_then(|table| table.session.path.file_name());
+        Ok(Self {
+            name: name.map(|name| name.to_string_lossy().into()),
+            read_at: SystemTime::now(),
+            disk_bytes: db.disk_bytes()?,
+            table_count: all.len(),
+            tables,
+            checkpoints: db.checkpoints()?,
+        })
+    }
+}
+
+impl TableFacts {
+    fn list(table: &Table) -> Result<Self> {
+        let source = table.source()?;
+        let counts = table.read(Freshness::Recent, |state| {
+            Ok((state.episodes().live_steps, state.episodes().live_episodes))
+        });
+        let ((steps, episodes), contents) = match counts {
+            // The rest of the file is still worth showing.
+            Err(cause) if source.is_some() => ((0, 0), Contents::Lost(cause)),
+            counts => (counts?, Contents::OnlyListed),
+        };
+        let (name, capacity) = (table.name().into(), table.capacity());
+        Ok(Self { name, capacity, source, steps, episodes, contents })
+    }
+}
+
+fn describe(
+    table: &Table,
+    picture_bytes: usize,
+    advance: Advance<'_>,
+) -> Result<Option<Description>> {
+    advance(0.0)?;
+    let start = table.read(Freshness::Latest, |state| {
+        let Some(rows) = &state.rows else { return Ok(None) };
+        let name = |number: usize| rows.layout.schema.stored()[number].name.clone();
+        let mutable = rows.overlays.iter().map(|overlay| name(overlay.number)).collect();
+        let source = state.attachment.as_ref().map(|attachment| attachment.record().clone());
+        Ok(Some((rows.layout.clone(), mutable, source, Census::take(state)?)))
+    })?;
+    let Some((layout, mutable, source, census)) = start else { return Ok(None) };
+    let reader = Reader { table, layout: &layout };
+    let storage = Storage::measure(&reader, source.as_ref(), &mut |share| advance(0.1 * share))?;
+    let returns = Returns::sum(&reader, &census, &mut |share| advance(0.1 + 0.2 * share))?;
+    let values = values::scan(&reader, &storage, &mut |share| advance(0.3 + 0.65 * share))?;
+    let frames = Frames::pick(&reader, picture_bytes, &mut |share| advance(0.95 + 0.05 * share))?;
+    let schema = layout.schema.clone();
+    Ok(Some(Description { schema, mutable, census, returns, values, storage, frames }))
+}

@@ -1,0 +1,171 @@
+//! The returns of episodes. Of a large table, only of those that begin in some stretches of it.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::Advance;
+use super::census::{Census, is_whole, last_step};
+use super::reader::{Reader, block, spread};
+use crate::data::cast::widen;
+use crate::data::schema::REWARD;
+use crate::error::Result;
+use crate::index::Episodes;
+use crate::report::distribution::{Distribution, Tally};
+
+/// Of the column that holds the reward, which is read whole.
+const BUDGET_BYTES: u64 = 1 << 30;
+/// What finding a step costs, however narrow it is.
+const LEAST_STEP_BYTES: u64 = 64;
+const BLOCK_STEPS: u64 = 1 << 14;
+const MOST_STRETCHES: u64 = 64;
+/// An episode that spans more than so many budgets is left out.
+const BUDGETS_PER_EPISODE: u64 = 4;
+const TREND_POINTS: u64 = 80;
+
+pub(in crate::report) struct Returns {
+    pub distribution: Distribution,
+    pub is_sample: bool,
+    /// The first episode whose return is not finite.
+    pub first_not_finite: Option<u64>,
+    /// The finite returns, by where their episodes begin.
+    pub trend: Vec<TrendPoint>,
+}
+
+#[derive(Clone, Copy)]
+pub(in crate::report) struct TrendPoint {
+    pub first_episode: u64,
+    pub last_episode: u64,
+    pub count: u64,
+    pub mean: f64,
+    pub min: f64,
+    pub max: f64,
+}
+
+struct Unfinished {
+    sum: f64,
+    steps_left: u32,
+    first_step: u64,
+    last_step: u64,
+}
+
+struct Summer {
+    window: Range<u64>,
+    only_whole: bool,
+    longest_span: u64,
+    /// At most one for each stream.
+    unfinished: BTreeMap<u64, Unfinished>,
+    tally: Tally,
+    first_not_finite: Option<u64>,
+    trend: Vec<Option<TrendPoint>>,
+}
+
+impl Returns {
+    pub(super) fn sum(
+        reader: &Reader<'_>,
+        census: &Census,
+        advance: Advance<'_>,
+    ) -> Result<Option<Self>> {
+        let (fields, packing) = (reader.layout.schema.stored(), &reader.layout.steps);
+        let number = fields.iter().position(|f| f.name == REWARD && f.is_one_number());
+        let Some(cell) = number.and_then(|number| packing.cells[number]) else { return Ok(None) };
+        let start = reader.hold(|held| Ok((held.select(&[REWARD])?, held.episodes.window())))?;
+        let Some((selection, window)) = start else { return Ok(None) };
+
+        let step_bytes = packing.columns[cell.column].width.unwrap_or(0) as u64;
+        let budget = BUDGET_BYTES / step_bytes.max(LEAST_STEP_BYTES);
+        let blocks = (window.end - window.start).div_ceil(BLOCK_STEPS);
+        let stretches = stretches(blocks, budget, census.longest_span);
+        let mut summer = Summer {
+            window: window.clone(),
+            only_whole: census.whole > 0,
+            longest_span: BUDGETS_PER_EPISODE * budget,
+            unfinished: BTreeMap::new(),
+            tally: Tally::new(),
+            first_not_finite: None,
+            trend: vec![None; TREND_POINTS as usize],
+        };
+        let mut rewards = Vec::new();
+        for number in 0..blocks {
+            let steps = block(&window, BLOCK_STEPS, number);
+            let may_begin = stretches.iter().any(|stretch| stretch.contains(&number));
+            // Steps that were evicted before they were read leave their episodes unfinished.
+            summer.unfinished.retain(|_, episode| episode.last_step >= steps.start);
+            if !may_begin && summer.unfinished.is_empty() {
+                continue;
+            }
+            reader.hold(|held| {
+                let live = held.live(steps.clone());
+                if let Some(array) = held.read(&selection, live.clone())?.get(REWARD) {
+                    widen(array.as_bytes(), array.dtype(), &mut rewards);
+                    for (&step, &reward) in live.iter().zip(&rewards) {
+                        summer.add(held.episodes, step, reward, may_begin);
+                    }
+                }
+                Ok(())
+            })?;
+            advance(number as f64 / blocks as f64)?;
+        }
+        Ok(Some(Self {
+            distribution: summer.tally.finish(),
+            is_sample: blocks > budget.div_ceil(BLOCK_STEPS),
+            first_not_finite: summer.first_not_finite,
+            trend: summer.trend.into_iter().flatten().collect(),
+        }))
+    }
+}
+
+/// The blocks in which episodes may begin. Each stretch is read on until its episodes end, so
+/// longer episodes get fewer stretches.
+fn stretches(blocks: u64, budget: u64, longest_span: u64) -> Vec<Range<u64>> {
+    let affordable = budget.div_ceil(BLOCK_STEPS);
+    let wanted = (budget / longest_span.max(1)).clamp(1, MOST_STRETCHES.min(affordable));
+    let len = if blocks <= affordable { blocks } else { affordable / wanted };
+    spread(blocks - len + 1, wanted).map(|start| start..start + len).collect()
+}
+
+impl Summer {
+    fn add(&mut self, episodes: &Episodes, step: u64, reward: f64, may_begin: bool) {
+        let (id, index) = episodes.place_of(step);
+        if may_begin && index == 0 && (!self.only_whole || is_whole(episodes, id)) {
+            let (steps_left, last_step) =
+                (episodes.episode(id).outline.len, last_step(episodes, id));
+            if last_step - step < self.longest_span {
+                let episode = Unfinished { sum: 0.0, steps_left, first_step: step, last_step };
+                self.unfinished.insert(id, episode);
+            }
+        }
+        let Some(episode) = self.unfinished.get_mut(&id) else { return };
+        episode.sum += reward;
+        episode.steps_left -= 1;
+        // An open episode may have grown since the window was taken.
+        if episode.steps_left == 0 || (!self.only_whole && step + 1 == self.window.end) {
+            let (first_step, sum) = (episode.first_step, episode.sum);
+            self.unfinished.remove(&id);
+            self.finish(id, first_step, sum);
+        }
+    }
+
+    fn finish(&mut self, id: u64, first_step: u64, sum: f64) {
+        self.tally.push(sum);
+        if !sum.is_finite() {
+            self.first_not_finite = Some(self.first_not_finite.map_or(id, |first| first.min(id)));
+            return;
+        }
+        let Range { start, end } = self.window;
+        let point = &mut self.trend[((first_step - start) * TREND_POINTS / (end - start)) as usize];
+        let (first_episode, last_episode, min, max) = (id, id, sum, sum);
+        let point = point.get_or_insert(TrendPoint {
+            first_episode,
+            last_episode,
+            count: 0,
+            mean: 0.0,
+            min,
+            max,
+        });
+        point.count += 1;
+        point.mean += sum / point.count as f64 - point.mean / point.count as f64;
+        (point.min, point.max) = (point.min.min(sum), point.max.max(sum));
+        point.first_episode = point.first_episode.min(id);
+        point.last_episode = point.last_episode.max(id);
+    }
+}

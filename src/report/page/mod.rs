@@ -1,0 +1,186 @@
+//! The page. Only constants are written unescaped, and text from the data goes through `words`.
+
+mod chart;
+mod episodes;
+mod fields;
+mod findings;
+mod samples;
+mod words;
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use super::facts::{Contents, Description, Facts, TableFacts};
+use crate::store::FORMAT_VERSION;
+use words::{count, grouped};
+
+const STYLE: &str = include_str!("style.css");
+const POLICY: &str = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; \
+                      base-uri 'none'; form-action 'none'";
+const MOST_LISTED_TABLES: usize = 200;
+const MOST_CHECKPOINTS: usize = 40;
+/// The rows of fields on a whole page.
+const FIELD_ROWS: usize = 600;
+
+pub(super) fn render(facts: &Facts) -> Markup {
+    let title = words::plain_name(facts.name.as_deref().unwrap_or("An empty database"));
+    let sections = || (0..).zip(&facts.tables).filter(|(_, table)| has_section(table));
+    let field_rows = FIELD_ROWS / sections().count().max(1);
+    html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (title) " · replaydb report" }
+                style { (PreEscaped(STYLE)) }
+            }
+            body {
+                (header(facts, &title))
+                main {
+                    @if facts.tables.len() > 1 { (overview(facts)) }
+                    @for (number, table) in sections() { (section(number, table, field_rows)) }
+                    (checkpoints(facts))
+                }
+                footer { "replaydb " (env!("CARGO_PKG_VERSION")) ", file format " (FORMAT_VERSION) }
+            }
+        }
+    }
+}
+
+fn has_section(table: &TableFacts) -> bool {
+    matches!(table.contents, Contents::Described(_) | Contents::Blank)
+}
+
+fn header(facts: &Facts, title: &str) -> Markup {
+    let total = |of: fn(&TableFacts) -> u64| grouped(facts.tables.iter().map(of).sum());
+    let tables = match (facts.tables.len() as u64, facts.table_count as u64) {
+        (shown, all) if shown < all => format!("{shown} of {}", grouped(all)),
+        (_, all) => grouped(all),
+    };
+    let tiles = [
+        ("Tables", tables),
+        ("Steps", total(|table| table.steps)),
+        ("Episodes", total(|table| table.episodes)),
+        ("File on disk", words::bytes(facts.disk_bytes)),
+        ("Checkpoints", grouped(facts.checkpoints.len() as u64)),
+    ];
+    html! {
+        header {
+            p.eyebrow { "replaydb report · " (words::time(facts.read_at)) " UTC" }
+            h1 { bdi { (title) } }
+            dl.tiles { @for (label, value) in tiles { div { dt { (label) } dd { (value) } } } }
+            @if let [TableFacts { contents: Contents::Lost(cause), .. }] = &facts.tables[..] {
+                p.finding.bad { (words::message(&cause.to_string())) }
+            }
+        }
+    }
+}
+
+fn overview(facts: &Facts) -> Markup {
+    let unlisted = facts.tables.len().saturating_sub(MOST_LISTED_TABLES);
+    let has_only_listed = facts.tables.iter().any(|t| matches!(t.contents, Contents::OnlyListed));
+    html! {
+        section #tables {
+            h2 { "Tables" }
+            div.scroll { table {
+                thead { tr { th { "Table" } th.n { "Steps" } th.n { "Episodes" } th { "Notes" } } }
+                tbody { @for (number, table) in facts.tables.iter().take(MOST_LISTED_TABLES).enumerate() {
+                    tr {
+                        th scope="row" {
+                            @if has_section(table) {
+                                a href={ "#table-" (number) } { (words::name(&table.name)) }
+                            } @else { (words::name(&table.name)) }
+                        }
+                        @if let Contents::Lost(cause) = &table.contents {
+                            td.n { "–" } td.n { "–" }
+                            td.wide.bad { (words::message(&cause.to_string())) }
+                        } @else {
+                            td.n { (grouped(table.steps)) }
+                            td.n { (grouped(table.episodes)) }
+                            td.wide { (remarks(table)) }
+                        }
+                    }
+                } }
+            } }
+            @if has_only_listed || unlisted > 0 {
+                p.note {
+                    @if unlisted > 0 { "Not listed: " (count(unlisted as u64, "more table")) ". " }
+                    "Only the first tables are described. " code { "--table NAME" }
+                    " describes any other."
+                }
+            }
+        }
+    }
+}
+
+fn remarks(table: &TableFacts) -> Markup {
+    html! {
+        @if let Contents::Described(description) = &table.contents {
+            @if findings::has_non_finite(description) { span.tag.bad { "NaN or infinite" } " " }
+        }
+        @if let Some(capacity) = table.capacity {
+            (words::percent(table.steps, capacity)) " of a capacity of " (grouped(capacity))
+        }
+        @if let Some(source) = &table.source {
+            "attached from " (words::name(&source.to_string_lossy()))
+        }
+    }
+}
+
+fn section(number: usize, table: &TableFacts, field_rows: usize) -> Markup {
+    html! {
+        section id={ "table-" (number) } {
+            h2 { span.kind { "Table " } (words::name(&table.name)) }
+            p.lede {
+                (count(table.steps, "step")) " in " (count(table.episodes, "episode"))
+                @if let Contents::Described(description) = &table.contents {
+                    @if description.census.streams > 1 {
+                        ", on " (count(description.census.streams as u64, "stream"))
+                    }
+                }
+                @if table.capacity.is_some() || table.source.is_some() { " · " }
+                (remarks(table))
+            }
+            @match &table.contents {
+                Contents::Described(description) => (describe(description, field_rows)),
+                _ => p.note { "Nothing has been written to it, so it has no fields yet." },
+            }
+        }
+    }
+}
+
+fn describe(description: &Description, field_rows: usize) -> Markup {
+    html! {
+        @if description.census.steps > 0 {
+            (findings::render(description))
+            (episodes::render(description))
+            (samples::frames(&description.frames))
+        }
+        (fields::values(description, field_rows))
+        (samples::texts(description))
+        (fields::storage(&description.storage))
+    }
+}
+
+fn checkpoints(facts: &Facts) -> Markup {
+    let older = facts.checkpoints.len().saturating_sub(MOST_CHECKPOINTS);
+    html! {
+        section #checkpoints {
+            h2 { "Checkpoints" }
+            @if facts.checkpoints.is_empty() { p.note { "There are none." } } @else {
+                div.scroll { table {
+                    thead { tr { th { "Newest first" } th.n { "Made (UTC)" } th.n { "Trainer’s state" } } }
+                    tbody { @for checkpoint in facts.checkpoints[older..].iter().rev() {
+                        tr {
+                            th scope="row" { (words::name(&checkpoint.name)) }
+                            td.n { (words::time(checkpoint.created)) }
+                            (fields::bytes_cell(checkpoint.state_bytes, false))
+                        }
+                    } }
+                } }
+            }
+            @if older > 0 { p.note { "Not listed: " (count(older as u64, "older checkpoint")) "." } }
+        }
+    }
+}
