@@ -8,6 +8,7 @@ use super::moments::Moments;
 /// Of more values than this, a random sample is kept.
 const KEPT_VALUES: usize = 1 << 20;
 const VALUES_AT_ONCE: usize = 4096;
+const FEWEST_BARS: f64 = 16.0;
 const MOST_BARS: f64 = 48.0;
 /// With a maximum so many times the median, a linear axis would show little but one bar.
 const SKEW_FOR_LOGARITHMS: f64 = 100.0;
@@ -119,7 +120,9 @@ impl Histogram {
             _ => (Scale::Linear, sorted, moments.min),
         };
         let place = |value: f64| if scale == Scale::Logarithmic { value.log10() } else { value };
-        let step = round_step(place(moments.max) / MOST_BARS - place(min) / MOST_BARS);
+        // Few values in many bars would show no shape.
+        let bars = (3.0 * (drawn.len() as f64).sqrt()).clamp(FEWEST_BARS, MOST_BARS);
+        let step = round_step(place(moments.max) / bars - place(min) / bars);
         let step = if scale == Scale::Whole { step.max(1.0) } else { step };
         let first = (place(min) / step).floor();
         let bar = |value| ((place(value) / step).floor() - first).min(MOST_BARS + 1.0) as usize;

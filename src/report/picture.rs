@@ -30,6 +30,12 @@ pub(super) struct Geometry {
 /// A shrunk frame, as rows of pixels that are one value each, or three if it is in colour.
 pub(super) struct Thumbnail(Vec<f64>);
 
+impl Thumbnail {
+    pub fn has_non_finite(&self) -> bool {
+        self.0.iter().any(|value| !value.is_finite())
+    }
+}
+
 impl Geometry {
     pub fn of(field: &Field) -> Option<Self> {
         let (stacked, shape) = match field.shape() {
@@ -115,7 +121,7 @@ impl Geometry {
 
     pub fn png(&self, thumbnail: &Thumbnail, (black, white): (f64, f64)) -> Result<Vec<u8>> {
         let level = |value: f64| ((value - black) / (white - black) * 255.0).round() as u8;
-        let is_colour = self.is_colour() || thumbnail.0.iter().any(|value| !value.is_finite());
+        let is_colour = self.is_colour() || thumbnail.has_non_finite();
         let mut pixels = Vec::new();
         for pixel in thumbnail.0.chunks(self.values_per_pixel()) {
             if pixel.iter().all(|value| value.is_finite()) {

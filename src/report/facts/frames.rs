@@ -21,6 +21,7 @@ pub(in crate::report) struct Gallery {
     pub geometry: Geometry,
     /// The values that are black and white.
     pub levels: (f64, f64),
+    pub has_non_finite: bool,
     pub frames: Vec<Frame>,
 }
 
@@ -87,6 +88,8 @@ impl Gallery {
         let frames = thumbnails.iter().map(|&((episode, index), ref thumbnail)| {
             Ok(Frame { episode, index, png: geometry.png(thumbnail, levels).at(place)? })
         });
-        Ok(Self { field: field.clone(), geometry, levels, frames: frames.collect::<Result<_>>()? })
+        let frames = frames.collect::<Result<_>>()?;
+        let has_non_finite = thumbnails.iter().any(|(_, thumbnail)| thumbnail.has_non_finite());
+        Ok(Self { field: field.clone(), geometry, levels, has_non_finite, frames })
     }
 }

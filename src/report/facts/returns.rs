@@ -33,6 +33,8 @@ pub(in crate::report) struct Returns {
 
 #[derive(Clone, Copy)]
 pub(in crate::report) struct TrendPoint {
+    /// Which of equal parts of the table its episodes begin in.
+    pub part: usize,
     pub first_episode: u64,
     pub last_episode: u64,
     pub count: u64,
@@ -152,15 +154,15 @@ impl Summer {
             return;
         }
         let Range { start, end } = self.window;
-        let point = &mut self.trend[((first_step - start) * TREND_POINTS / (end - start)) as usize];
-        let (first_episode, last_episode, min, max) = (id, id, sum, sum);
-        let point = point.get_or_insert(TrendPoint {
-            first_episode,
-            last_episode,
+        let part = ((first_step - start) * TREND_POINTS / (end - start)) as usize;
+        let point = self.trend[part].get_or_insert(TrendPoint {
+            part,
+            first_episode: id,
+            last_episode: id,
             count: 0,
             mean: 0.0,
-            min,
-            max,
+            min: sum,
+            max: sum,
         });
         point.count += 1;
         point.mean += sum / point.count as f64 - point.mean / point.count as f64;

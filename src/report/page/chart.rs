@@ -7,7 +7,8 @@ use super::words::{count, grouped, number, number_in_steps};
 use crate::report::distribution::{Histogram, Scale, round_step};
 use crate::report::facts::TrendPoint;
 
-const MOST_TICKS: f64 = 5.0;
+const MOST_TICKS: f64 = 7.0;
+const AXIS_CHARACTERS: usize = 32;
 /// Of 100. A single outlier must be seen.
 const LOWEST_BAR: f64 = 2.0;
 /// Fewer bars are not widened to fill the chart.
@@ -73,9 +74,9 @@ fn ticks(histogram: &Histogram) -> Vec<(f64, String)> {
         _ => (value / step - first + middle, number_in_steps(value, spacing)),
     };
     let mut ticks: Vec<_> =
-        values.map(tick).filter(|tick| tick.0 <= bars + middle + 1e-6).collect();
+        values.map(tick).filter(|tick| (-1e-6..=bars + middle + 1e-6).contains(&tick.0)).collect();
     // Long labels would run into each other on a narrow window.
-    if ticks.len() > 3 && ticks.iter().any(|tick| tick.1.len() > 6) {
+    if ticks.len() > 3 && ticks.iter().any(|tick| ticks.len() * tick.1.len() > AXIS_CHARACTERS) {
         ticks = ticks.into_iter().step_by(2).collect();
     }
     ticks
@@ -86,26 +87,25 @@ pub(super) fn trend(points: &[TrendPoint]) -> Markup {
     let [first, .., last] = points else { return html! {} };
     let low = points.iter().map(|point| point.min).fold(f64::MAX, f64::min);
     let high = points.iter().map(|point| point.max).fold(f64::MIN, f64::max);
-    let place = |index: usize, value: f64| {
+    let place = |point: &TrendPoint, value: f64| {
         // Halved, so that no difference overflows.
         let share = (value / 2.0 - low / 2.0) / (high / 2.0 - low / 2.0).max(f64::MIN_POSITIVE);
-        format!("{index},{:.1} ", 100.0 - 100.0 * share)
+        format!("{},{:.1} ", point.part - first.part, 100.0 - 100.0 * share)
     };
-    let line = |value: fn(&TrendPoint) -> f64| {
-        points.iter().enumerate().map(move |(index, point)| place(index, value(point)))
-    };
+    let line =
+        |value: fn(&TrendPoint) -> f64| points.iter().map(move |point| place(point, value(point)));
     let band: String = line(|point| point.max).chain(line(|point| point.min).rev()).collect();
     html! {
-        div.plot {
-            span.top { (number(high)) }
-            svg viewBox={ "0 0 " (points.len() - 1) " 100" } preserveAspectRatio="none" role="img"
+        div.plot.trend {
+            span.high { (number(high)) }
+            svg viewBox={ "0 0 " (last.part - first.part) " 100" } preserveAspectRatio="none" role="img"
                 aria-label="Return by episode" {
                 polygon points=(band) {}
                 polyline points=(line(|point| point.mean).collect::<String>()) {}
             }
-            span.bottom { (number(low)) }
+            span.low { (number(low)) }
         }
-        div.axis.ends {
+        div.axis.trend {
             span { "episode " (grouped(first.first_episode)) }
             span { "episode " (grouped(last.last_episode)) }
         }

@@ -10,13 +10,22 @@ use crate::report::facts::{Census, Description, Returns};
 pub(super) fn render(description: &Description) -> Markup {
     let Description { census, returns, .. } = description;
     let partial = census.episodes - census.whole;
+    let mut cards = vec![("Episode length", "episode", &census.lengths, html! {})];
+    cards.extend(
+        returns.iter().map(|r| ("Return", "episode", &r.distribution, sampling(r, census))),
+    );
+    cards.push(("Priority", "step", &census.priorities, html! {}));
+    let (drawn, flat): (Vec<_>, Vec<_>) =
+        cards.into_iter().partition(|card| card.2.histogram.is_some());
     html! {
         h3 { "Episodes and priorities" }
-        (ends(census))
+        div.summaries {
+            (ends(census))
+            @for (title, noun, values, remark) in flat { (card(title, noun, values, remark)) }
+        }
         div.charts {
-            (card("Episode length", "episode", &census.lengths, html! {}))
-            (card("Priority", "step", &census.priorities, html! {}))
-            @if let Some(returns) = returns { (return_cards(returns, census)) }
+            @for (title, noun, values, remark) in drawn { (card(title, noun, values, remark)) }
+            @if let Some(returns) = returns { (trend(returns)) }
         }
         @if partial > 0 || returns.is_none() {
             p.note {
@@ -65,25 +74,26 @@ fn ends(census: &Census) -> Markup {
     }
 }
 
-fn return_cards(returns: &Returns, census: &Census) -> Markup {
-    let moments = returns.distribution.moments;
-    let remark = html! {
+fn sampling(returns: &Returns, census: &Census) -> Markup {
+    html! {
         @if returns.is_sample {
-            "The table is large, so this is a sample: " (grouped(moments.count())) " of "
+            "The table is large, so this is a sample: "
+            (grouped(returns.distribution.moments.count())) " of "
             (count(census.lengths.moments.count(), "episode")) ". "
         }
-    };
-    let is_averaged = returns.trend.iter().any(|point| point.count > 1);
+    }
+}
+
+fn trend(returns: &Returns) -> Markup {
     html! {
-        (card("Return", "episode", &returns.distribution, remark))
-        @if returns.trend.len() > 2 && moments.min < moments.max {
+        @if returns.trend.len() > 2 && returns.distribution.histogram.is_some() {
             figure.card {
                 figcaption { "Return, oldest to newest" }
                 (chart::trend(&returns.trend))
-                @if is_averaged {
-                    p.note {
-                        "The line is the mean of neighbouring episodes, and the band runs from \
-                         their least to their greatest."
+                p.note {
+                    "Episodes are placed by their first step. "
+                    @if returns.trend.iter().any(|point| point.count > 1) {
+                        "The line is the mean of neighbours, and the band their range."
                     }
                 }
             }

@@ -114,6 +114,11 @@ pub(super) fn bytes_cell(bytes: u64, is_rough: bool) -> Markup {
     html! { td.n title=(count(bytes, "byte")) { @if is_rough { "≈\u{a0}" } (words::bytes(bytes)) } }
 }
 
+pub(super) fn disk_cell(parts: &[Part]) -> Markup {
+    let bytes = parts.iter().map(|part| part.disk_bytes).sum();
+    bytes_cell(bytes, parts.iter().any(|part| part.is_estimate))
+}
+
 pub(super) fn storage(storage: &Storage) -> Markup {
     let parts = &storage.parts[..];
     let (listed, others) = parts.split_at(parts.len().min(MOST_STORAGE_ROWS));
@@ -145,6 +150,9 @@ pub(super) fn storage(storage: &Storage) -> Markup {
                 @if parts.iter().any(|part| part.is_estimate) {
                     "Sizes with ≈ are estimated from a sample of the chunks. "
                 }
+                @if parts.iter().any(|part| (1..part.disk_bytes).contains(&part.raw_bytes)) {
+                    "A ratio under 1 comes from bookkeeping, or from a spare copy. "
+                }
                 @if storage.holds_removed_steps {
                     "Both sizes include removed steps that share a chunk with live ones. "
                 }
@@ -172,7 +180,7 @@ fn storage_row(label: Markup, parts: &[Part], total: u64) -> Markup {
     html! {
         tr {
             th scope="row" { (label) @if let [Part { is_shared: true, .. }] = parts { sup { "†" } } }
-            (bytes_cell(disk, parts.iter().any(|part| part.is_estimate)))
+            (disk_cell(parts))
             @if raw > 0 && disk > 0 {
                 (bytes_cell(raw, false))
                 td.n { (format!("{:.1}×", raw as f64 / disk as f64)) }

@@ -17,10 +17,6 @@ pub(super) enum Constancy<'a> {
     Some(&'a Elements),
 }
 
-pub(super) fn has_non_finite(description: &Description) -> bool {
-    description.values.iter().any(|values| non_finite(values).is_some())
-}
-
 pub(super) fn non_finite(values: &Values) -> Option<&Numbers> {
     match &values.summary {
         Summary::Numbers(numbers) if numbers.moments.not_finite() > 0 => Some(numbers),
@@ -61,7 +57,7 @@ pub(super) fn render(description: &Description) -> Markup {
     let constant: Vec<_> = all.iter().filter_map(|v| Some((v, constancy(v)?))).collect();
     let returns = description.returns.as_ref();
     let broken_return = returns.and_then(|r| Some((r.first_not_finite?, r.distribution.moments)));
-    let is_sample = all.iter().any(|values| values.is_sample);
+    let is_sample = all.iter().any(|values| values.is_sample && values.field.dtype().is_float());
     let more = |found: usize| count((found - MOST_FINDINGS) as u64, "more field");
     html! {
         ul.findings {

@@ -52,6 +52,11 @@ fn has_section(table: &TableFacts) -> bool {
     matches!(table.contents, Contents::Described(_) | Contents::Blank)
 }
 
+fn has_non_finite(table: &TableFacts) -> bool {
+    let Contents::Described(description) = &table.contents else { return false };
+    description.values.iter().any(|values| findings::non_finite(values).is_some())
+}
+
 fn header(facts: &Facts, title: &str) -> Markup {
     let total = |of: fn(&TableFacts) -> u64| grouped(facts.tables.iter().map(of).sum());
     let tables = match (facts.tables.len() as u64, facts.table_count as u64) {
@@ -84,7 +89,11 @@ fn overview(facts: &Facts) -> Markup {
         section #tables {
             h2 { "Tables" }
             div.scroll { table {
-                thead { tr { th { "Table" } th.n { "Steps" } th.n { "Episodes" } th { "Notes" } } }
+                thead { tr {
+                    th { "Table" }
+                    @for title in ["Steps", "Episodes", "Mean return", "On disk"] { th.n { (title) } }
+                    th {}
+                } }
                 tbody { @for (number, table) in facts.tables.iter().take(MOST_LISTED_TABLES).enumerate() {
                     tr {
                         th scope="row" {
@@ -93,12 +102,15 @@ fn overview(facts: &Facts) -> Markup {
                             } @else { (words::name(&table.name)) }
                         }
                         @if let Contents::Lost(cause) = &table.contents {
-                            td.n { "–" } td.n { "–" }
-                            td.wide.bad { (words::message(&cause.to_string())) }
+                            td.wide.bad colspan="5" { (words::message(&cause.to_string())) }
                         } @else {
                             td.n { (grouped(table.steps)) }
                             td.n { (grouped(table.episodes)) }
-                            td.wide { (remarks(table)) }
+                            (headline(&table.contents))
+                            td.remarks {
+                                @if has_non_finite(table) { span.tag.bad { "NaN or infinite" } " " }
+                                (remarks(table))
+                            }
                         }
                     }
                 } }
@@ -114,11 +126,21 @@ fn overview(facts: &Facts) -> Markup {
     }
 }
 
+fn headline(contents: &Contents) -> Markup {
+    let Contents::Described(description) = contents else { return html! { td {} td {} } };
+    let returns = description.returns.as_ref().filter(|r| r.distribution.moments.finite > 0);
+    let parts = &description.storage.parts;
+    html! {
+        td.n { @if let Some(returns) = returns {
+            @if returns.is_sample { "≈\u{a0}" }
+            (words::number(returns.distribution.moments.mean()))
+        } }
+        (fields::disk_cell(parts))
+    }
+}
+
 fn remarks(table: &TableFacts) -> Markup {
     html! {
-        @if let Contents::Described(description) = &table.contents {
-            @if findings::has_non_finite(description) { span.tag.bad { "NaN or infinite" } " " }
-        }
         @if let Some(capacity) = table.capacity {
             (words::percent(table.steps, capacity)) " of a capacity of " (grouped(capacity))
         }

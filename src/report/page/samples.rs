@@ -12,6 +12,7 @@ const MOST_TEXT_FIELDS: usize = 8;
 const MOST_ATTRIBUTE_EXAMPLES: usize = 3;
 /// Smaller frames are enlarged, by a whole factor.
 const SHOWN_SIDE: usize = 170;
+const SHOWN_STRIP_WIDTH: usize = 520;
 
 pub(super) fn frames(frames: &Frames) -> Markup {
     html! {
@@ -24,9 +25,10 @@ pub(super) fn frames(frames: &Frames) -> Markup {
 }
 
 fn gallery(gallery: &Gallery) -> Markup {
-    let Gallery { field, geometry, levels: (black, white), frames } = gallery;
+    let Gallery { field, geometry, levels: (black, white), has_non_finite, frames } = gallery;
     let (width, height) = geometry.size();
-    let zoom = (SHOWN_SIDE / height.max(width / geometry.panels())).max(1);
+    let zoom =
+        (SHOWN_SIDE / height.max(width / geometry.panels())).min(SHOWN_STRIP_WIDTH / width).max(1);
     let notes = html! {
         @if geometry.stacked > 1 { "The last of each step’s " (geometry.stacked) " pictures. " }
         @if geometry.panels() > 1 {
@@ -36,8 +38,9 @@ fn gallery(gallery: &Gallery) -> Markup {
         }
         @if geometry.shrinkage() > 1 { "Shrunk " (geometry.shrinkage()) " times. " }
         @if (*black, *white) != (0.0, 255.0) && black < white {
-            "Black is " (number(*black)) " and white is " (number(*white)) "."
+            "Black is " (number(*black)) " and white is " (number(*white)) ". "
         }
+        @if *has_non_finite { "Magenta is NaN or infinite." }
     };
     html! {
         figure.card {

@@ -1,0 +1,411 @@
+"""`replaydb report`: the page is parsed, and its figures are compared with NumPy's."""
+
+import base64
+import io
+import re
+import threading
+from datetime import UTC, datetime
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import replaydb
+
+
+class Node:
+    def __init__(self, tag, attributes):
+        self.tag, self.attributes, self.children = tag, dict(attributes), []
+
+    def walk(self):
+        for child in self.children:
+            if isinstance(child, Node):
+                yield child
+                yield from child.walk()
+
+    def all(self, tag, kind=None):
+        nodes = [node for node in self.walk() if node.tag == tag]
+        return [n for n in nodes if kind is None or kind in n.attributes.get("class", "").split()]
+
+    @property
+    def text(self):
+        return "".join(child if isinstance(child, str) else child.text for child in self.children)
+
+    def card(self, title):
+        [card] = [c for c in self.all("figure", "card") if c.children[0].text == title]
+        return card
+
+    def terms(self):
+        return {div.children[0].text: div.children[1].text for div in self.all("dl")[0].children}
+
+    def rows(self, kind=None):
+        rows = self.all("table", kind)[0].all("tr")[1:]
+        return {row.children[0].text: row.children[1:] for row in rows}
+
+    def findings(self):
+        return [finding.text for finding in self.all("li", "finding")]
+
+    def bars(self):
+        """Each bar's lower and upper label, and its count."""
+        titles = [bar.text.replace(",", "") for bar in self.all("rect")]
+        parts = [re.fullmatch(r"(\S+)(?: to (\S+))?: (\d+) \w+", t).groups() for t in titles]
+        return [(float(low), float(high or low), int(count)) for low, high, count in parts]
+
+    def pictures(self):
+        sources = [img.attributes["src"].split(",")[1] for img in self.all("img")]
+        return [np.array(Image.open(io.BytesIO(base64.b64decode(source)))) for source in sources]
+
+
+class Parser(HTMLParser):
+    def __init__(self):
+        super().__init__()
+        self.open = [Node("", [])]
+
+    def handle_starttag(self, tag, attributes):
+        self.open[-1].children.append(node := Node(tag, attributes))
+        if tag not in ("meta", "img"):
+            self.open.append(node)
+
+    def handle_endtag(self, tag):
+        assert self.open.pop().tag == tag
+
+    def handle_data(self, data):
+        self.open[-1].children.append(data)
+
+
+@pytest.fixture
+def report(cli, db):
+    def run(*arguments):
+        db.commit()
+        cli.run("report", "out.html", *arguments)
+        parser = Parser()
+        parser.feed((cli.folder / "out.html").read_text())
+        [page] = parser.open
+        return page
+
+    return run
+
+
+def number(text):
+    return float(text.replace(",", ""))
+
+
+def size(cell):
+    return number(cell.attributes["title"].split()[0])
+
+
+def close_to(expected):
+    """The page gives four digits."""
+    return pytest.approx(expected, rel=6e-4)
+
+
+def check_figures(card, values):
+    low, median, high = np.percentile(values, [5, 50, 95])
+    expected = [values.min(), low, median, values.mean(), high, values.max()]
+    assert [number(figure) for figure in card.terms().values()] == close_to(expected)
+    assert sum(count for _, _, count in card.bars()) == len(values)
+
+
+def test_the_figures_are_numpys(table, report):
+    random = np.random.default_rng(0)
+    lengths = random.integers(1, 400, 150)
+    steps, ends = lengths.sum(), lengths.cumsum() - 1
+    fields = {
+        "observation": random.normal(3, 2, (steps, 5)).astype("f4"),
+        "action": random.integers(-5, 100_000, steps),
+        "reward": random.normal(0.1, 1, steps).astype("f4"),
+    }
+    flags = {"terminated": np.isin(np.arange(steps), ends[:100])}
+    flags["truncated"] = np.isin(np.arange(steps), ends[90:149])
+    priorities = random.random(steps, "f4")
+    table.extend(fields | flags, priorities=priorities)
+    table.end_episode()
+    page = report()
+
+    assert number(page.terms()["Steps"]) == steps and page.terms()["Episodes"] == "150"
+    ended = {"terminated": "100", "truncated": "49", "cut": "1", "open": "0"}
+    assert page.card("How episodes ended").terms() == ended
+    returns = np.add.reduceat(fields["reward"].astype("f8"), ends - lengths + 1)
+    for title, values in [("Return", returns), ("Priority", priorities.astype("f8"))]:
+        check_figures(page.card(title), values)
+        bars = page.card(title).bars()
+        assert all(((a <= values) & (values < b)).sum() == count for a, b, count in bars)
+    check_figures(page.card("Episode length"), lengths)
+    bars = page.card("Episode length").bars()
+    assert all(((a <= lengths) & (lengths <= b)).sum() == count for a, b, count in bars)
+    for name, values in fields.items():
+        kind, *figures, _ = [cell.text for cell in page.rows("fields")[name]]
+        assert kind == {"observation": "float32[5]"}.get(name, values.dtype.name)
+        expected = [values.min(), values.max(), values.mean(dtype="f8"), values.std(dtype="f8")]
+        assert [number(figure) for figure in figures] == close_to(expected)
+    assert page.findings() == ["No value is NaN or infinite."]
+
+
+def test_open_and_clipped_episodes_of_interleaved_streams_are_left_out(db, report):
+    table, random = db.table(capacity=40_000), np.random.default_rng(1)
+    for _ in range(700):
+        step = {"reward": random.random(64, "f4"), "terminated": random.random(64) < 0.02}
+        table.add_vector(step, autoreset="disabled")
+    page = report()
+    whole = [episode for episode in table.episodes() if episode.end and not episode.clipped]
+    check_figures(page.card("Return"), np.array([episode.total_reward for episode in whole]))
+    check_figures(page.card("Episode length"), np.array([episode.length for episode in whole]))
+    assert f"lost its first steps: {table.num_episodes - len(whole)} episodes" in page.text
+
+
+def test_nan_infinite_and_constant_values_are_found(table, report):
+    observation = np.random.default_rng(0).random((51, 12), "f4")
+    observation[:, 4:8], observation[:, 10] = 7, np.resize([0.0, -0.0], 51)
+    observation[[20, 30], 1], observation[40, 2], observation[50, 0] = np.nan, -np.inf, np.nan
+    reward = np.ones(50, "f4")
+    reward[25] = np.nan
+    table.extend(
+        {
+            "observation": observation[:-1],
+            "next_observation": observation[1:],
+            "reward": reward,
+            "discount": np.full(50, 0.5, "f2"),
+            # As floats these would all be equal.
+            "nanoseconds": 2**62 + np.arange(50),
+            "truncated": np.isin(np.arange(50), [9, 23, 49]),
+        }
+    )
+    page = report()
+    assert page.findings() == [
+        "observation has 2 NaN and 1 infinite values, in indexes 1–2, first at step id 20.",
+        "next_observation has 1 NaN final value, in index 0, at step id 49.",
+        "reward has 1 NaN value, at step id 25.",
+        "The return is NaN or infinite in 1 episode, first in episode 2.",
+        "observation is constant in 5 of 12 elements: indexes 4–7, 10.",
+        "discount is constant: always 0.5.",
+    ]
+    check_figures(page.card("Return"), np.array([10, 14]))
+
+
+@pytest.mark.parametrize(
+    "returns",
+    [[-1.7e308, 0, 1.7e308], [0, 5e-324, 1e-323], [1e16, 1e16 + 2, 1e16 + 4], [0, 1, 1, 1e300]],
+    ids=["huge", "subnormal", "adjacent", "skewed"],
+)
+def test_extreme_returns_are_drawn(table, report, returns):
+    table.extend({"reward": np.array(returns, "f8"), "terminated": np.ones(len(returns), bool)})
+    page = report()
+    card = page.card("Return")
+    assert [number(card.terms()[end]) for end in ["min", "max"]] == close_to(
+        [returns[0], returns[-1]]
+    )
+    drawn = sum(count for _, _, count in card.bars())
+    assert drawn == len(returns) - ("not drawn: 1 episode" in card.text)
+    values = [value for node in page.walk() for value in node.attributes.values()]
+    assert not any(re.search("NaN|inf", value) for value in values)
+
+
+def test_storage_is_per_column_and_shared_by_width(db, table, report):
+    random = np.random.default_rng(0)
+    fields = {
+        "noise": random.integers(0, 256, (3000, 1000), "u1"),
+        "blank": np.zeros((3000, 2000), "u1"),
+        "wider": random.integers(0, 256, (3000, 90), "u1"),
+        "narrower": random.integers(0, 256, (3000, 30), "u1"),
+    }
+    table.extend(fields | {"task": ["open the door"] * 3000})
+    rows = report().rows("storage")
+    raw = {name.strip("†"): size(row[1]) for name, row in rows.items() if row[1].text != "–"}
+    expected = {name: values.nbytes for name, values in fields.items()} | {"task": 13 * 3000}
+    assert raw == expected | {"Total": sum(expected.values())}
+    disk = {name: size(row[0]) for name, row in rows.items()}
+    assert (disk["noise"], disk["wider†"], disk["narrower†"]) == (3_000_000, 270_000, 90_000)
+    assert disk["blank"] < 60_000
+
+
+def test_frames_of_each_layout_show_the_same_picture(table, report):
+    frames = np.random.default_rng(0).integers(0, 256, (11, 20, 30, 3), "u1")
+    first = frames.transpose(0, 3, 1, 2)
+    table.extend(
+        {
+            "last": frames,
+            "first": first,
+            "unit": (first / 255).astype("f4"),
+            "grey": frames[..., 0],
+            "large": frames.repeat(10, 1).repeat(10, 2),
+            "stack": first[:, :2],
+            "depth": np.where(frames[..., 0] == 0, np.nan, frames[..., 0] * 2.0 - 7),
+            "matrix": frames[:, :4, :4, 0],
+        }
+    )
+    page, shown = report(), frames[::2]
+    for title, expected in {
+        "last uint8[20, 30, 3]": shown,
+        "first uint8[3, 20, 30]": shown,
+        "unit float32[3, 20, 30]": shown,
+        "grey uint8[20, 30]": shown[..., 0],
+        "large uint8[200, 300, 3]": shown.repeat(5, 1).repeat(5, 2),
+        "stack uint8[2, 20, 30]": np.concatenate([shown[..., 0], shown[..., 1]], axis=2),
+    }.items():
+        assert np.array_equal(page.card(title).pictures(), expected), title
+    depth = page.card("depth float64[20, 30]")
+    assert "Black is -5 and white is 503" in depth.text
+    assert (depth.pictures()[0][shown[0, ..., 0] == 0] == [255, 0, 255]).all(axis=1).any()
+    assert len(page.all("img")) == 7 * 6
+
+
+def test_names_and_texts_stay_text(db, report):
+    markup = '</title></style><script src="//example.com/x">&amp;'
+    name = markup + "\u202e\x1b\0"
+    table, shown = db.table(name), markup + r"\u{202e}\u{1b}\u{0}"
+    long = "a" * 500 + "b" * 500
+    table.extend({name: [name, name, "x" * 100_000], long: np.full((3, 16, 16), np.nan)})
+    table.end_episode(attributes={name: name})
+    db.table("other")
+    db.checkpoint(name)
+    page = report()
+
+    names = [node.text for node in page.all("bdi")]
+    assert names.count(shown) == 9
+    assert "a" * 60 + "…" + "b" * 60 in names and "x" * 240 + "…" in names
+    assert page.card(shown).all("li")[0].text == shown + "2 steps"
+    assert not page.all("script") and not set(page.text) & set("\u202e\x1b\0")
+    links = [n.attributes[key] for n in page.walk() for key in {"src", "href"} & set(n.attributes)]
+    assert links and all(link.startswith(("#", "data:image/png;")) for link in links)
+    [policy] = [m.attributes["content"] for m in page.all("meta") if "http-equiv" in m.attributes]
+    assert policy.startswith("default-src 'none';") and "script" not in policy
+
+
+def test_empty_tables_and_checkpoints(db, report):
+    assert report().terms()["Tables"] == "0"
+    db.table("blank")
+    db.table("declared", schema={"observation": ("uint8", (32, 32)), "reward": ("float32", ())})
+    cleared = db.table("cleared")
+    cleared.extend({"reward": [1.0, 2.0], "nothing": np.zeros((2, 0))})
+    cleared.clear()
+    db.checkpoint("first", b"x" * 5000)
+    page = report()
+    _, blank, declared, cleared, checkpoints = page.all("section")
+    assert "no fields yet" in blank.text and "0 steps in 0 episodes" in cleared.text
+    assert declared.rows("fields")["observation"][0].text == "uint8[32, 32]"
+    made, state = checkpoints.rows()["first"]
+    age = datetime.now(UTC) - datetime.fromisoformat(made.text + "Z")
+    assert 0 <= age.total_seconds() < 600 and size(state) == 5000
+
+
+def test_an_attached_table_and_one_whose_source_has_gone(db, report, tmp_path):
+    with replaydb.open(tmp_path / "demos.replay") as source:
+        source.table().extend({"reward": np.arange(10, dtype="f4")})
+    attached = db.attach(tmp_path / "demos.replay", name="demos")
+    attached.update_priorities(attached.ids(), np.arange(10) + 1.0)
+    db.table("online").add({"reward": 1.0})
+    page = report("--table", "demos")
+    assert page.terms()["Tables"] == "1 of 2" and "demos.replay" in page.text
+    assert page.card("Return").all("b")[0].text == "45"
+    check_figures(page.card("Priority"), np.arange(10) + 1)
+    assert size(page.rows("storage")["reward"][1]) == 40
+
+    (tmp_path / "demos.replay").unlink()
+    rows = report().rows()
+    assert "its source" in rows["demos"][0].text and rows["online"][0].text == "1"
+
+
+def test_the_page_stays_small(cli, db, report):
+    random = np.random.default_rng(0)
+    narrow = {f"field/{n}": np.zeros(6) for n in range(1000)}
+    cameras = {f"camera/{n}": random.integers(0, 256, (6, 96, 96, 3), "u1") for n in range(14)}
+    for n in range(300):
+        steps = narrow | cameras | {"last": np.full(6, np.nan)} if n < 14 else {"reward": [1.0]}
+        db.table(f"table-{n}").extend(steps)
+        if n < 50:
+            db.checkpoint(f"step-{n}")
+    page = report()
+    assert (cli.folder / "out.html").stat().st_size < 4 << 20
+    assert "last" in page.rows("fields")
+    for remark in ["100 more tables", "967 more fields", "10 older checkpoints", "the page small"]:
+        assert remark in page.text
+    assert "step-49" in page.all("section")[-1].rows()
+    assert report("--table", "table-299").card("Return")
+
+
+def test_a_million_one_step_episodes(table, report):
+    steps, random = 1_500_000, np.random.default_rng(0)
+    reward, priorities = np.sort(random.normal(size=steps)), random.lognormal(0, 3, steps)
+    table.extend({"reward": reward, "terminated": np.ones(steps, bool)}, priorities=priorities)
+    page = report()
+    assert page.card("Episode length").all("p")[0].text == "1 for all 1,500,000 episodes"
+    assert "estimated from 1,048,576 of 1,500,000 episodes" in page.card("Return").text
+    figures = {name: number(figure) for name, figure in page.card("Return").terms().items()}
+    assert [figures["min"], figures["max"]] == close_to([reward[0], reward[-1]])
+    assert figures["95%"] == pytest.approx(np.percentile(reward, 95), abs=0.02)
+    assert "logarithmic" in page.card("Priority").text
+    for low, high, count in page.card("Priority").bars():
+        expected = ((low <= priorities) & (priorities < high)).sum()
+        assert count == pytest.approx(expected, rel=0.05, abs=60)
+
+
+def test_a_large_table_is_sampled_from_end_to_end_and_the_page_says_so(table, report):
+    # Rewards share these rows, of which a gibibyte is read.
+    steps, rows = 50_000, np.zeros((50_000, 500), "u1")
+    ends = np.arange(steps) % 1000 == 999
+    for part in range(50):
+        reward = np.full(steps, part, "f4")
+        table.extend({"observation": rows, "reward": reward, "truncated": ends})
+    table.add({"observation": rows[0], "reward": np.nan})
+    page = report()
+    assert page.findings()[0].startswith("reward has 1 NaN value in the steps that were read")
+    assert re.search(r"\b8\d(\.\d)?% read", page.rows("fields")["reward"][-1].text)
+    returns = page.card("Return")
+    read = number(re.search(r"a sample: (\S+) of 2,500 episodes", returns.text)[1])
+    assert 2000 < read < 2400 and sum(count for _, _, count in returns.bars()) == read
+    # Whole episodes only, so every return is a multiple of a thousand.
+    assert {low for low, _, _ in returns.bars()} <= set(range(0, 50_000, 1000))
+    assert (returns.terms()["min"], returns.terms()["max"]) == ("0", "49,000")
+
+
+def test_it_works_beside_a_writer_that_keeps_replacing_its_steps(db, report):
+    table, stop = db.table(capacity=2000), threading.Event()
+    frames = np.random.default_rng(0).integers(0, 256, (1500, 32, 32), "u1")
+    steps = {
+        "observation": frames,
+        "reward": np.ones(1500),
+        "truncated": np.arange(1500) % 50 == 49,
+    }
+
+    def write():
+        while not stop.is_set():
+            table.extend(steps)
+            db.commit()
+
+    table.extend(steps)
+    table.extend(steps)
+    writer = threading.Thread(target=write)
+    writer.start()
+    try:
+        pages = [report() for _ in range(10)]
+    finally:
+        stop.set()
+        writer.join()
+    assert all(page.terms()["Steps"] == "2,000" for page in pages)
+    assert {b.text for page in pages for b in page.card("Return").all("b")} == {"50"}
+
+
+def test_only_a_page_is_replaced(cli, db, table):
+    table.add({"reward": 1.0})
+    db.backup(cli.folder / "copy.html")
+    db.close()
+    copy = (cli.folder / "copy.html").read_bytes()
+    (cli.folder / "cut-off.html").write_bytes(copy[:5000])
+    (cli.folder / "link.html").symlink_to(cli.db)
+    (cli.folder / "data.csv").write_text("1,2,3")
+    (cli.folder / "old.html").write_text("old")
+    before = {path: path.read_bytes() for path in cli.folder.iterdir()}
+    for name in [cli.db.name, "copy.html", "cut-off.html", "link.html"]:
+        assert f"{name}: it is a database" in cli.error("report", name)
+    assert "not an HTML page" in cli.error("report", "data.csv")
+    assert "not a regular file" in cli.error("report", ".")
+    assert "does not exist" in cli.error("report", "missing/out.html")
+    assert 'no table "x", only ["default"]' in cli.error("report", "old.html", "--table", "x")
+    assert before == {path: path.read_bytes() for path in cli.folder.iterdir()}
+
+    with open(cli.folder / "old.html") as old:
+        printed = cli.json("report", "old.html")
+        assert old.read() == "old"
+    assert printed == {"path": "old.html", "bytes": (cli.folder / "old.html").stat().st_size}
+    assert cli.db.read_bytes() == before[cli.db] and set(cli.folder.iterdir()) == set(before)
