@@ -73,6 +73,8 @@ mod process;
 mod progress;
 mod read;
 mod recovery;
+#[cfg(feature = "formats")]
+mod report;
 mod rows;
 mod sample;
 mod storage;
@@ -99,6 +101,8 @@ pub use export::{Export, ExportSummary};
 pub use process::close_inherited_files;
 pub use read::Batch;
 pub use recovery::{Damage, Findings, RecoveryOptions, salvage, verify};
+#[cfg(feature = "formats")]
+pub use report::ReportOptions;
 pub use sample::{
     Batches, FramePad, GoalFrom, Hindsight, Mix, Prefetch, Sampler, SamplerOptions, SliceBy,
     Strategy, WindowPad,
