@@ -1,0 +1,1 @@
+"""Times `replaydb import` beside the loaders of Minari, TensorFlow Datasets and LeRobot."""
