@@ -45,6 +45,14 @@ def overwrite(path, change):
         np.save(file, values)
 
 
+def put(path, rows, new):
+    def change(values):
+        values[rows] = new
+        return values
+
+    overwrite(path, change)
+
+
 def test_a_ring_that_is_not_full_loses_only_its_padding(cli):
     summary = imported(cli, checkpoint(cli, 0))
     assert (summary["format"], summary["steps"]) == ("dqn-replay", 20)
@@ -61,16 +69,29 @@ def test_a_ring_can_wrap_anywhere_in_the_padding(cli, shift):
     folder = checkpoint(cli, 1)
     for path in folder.glob("$store$*"):
         overwrite(path, lambda values: np.roll(values, -19 - shift, axis=0))
-    overwrite(folder / "add_count_ckpt.1.gz", lambda _: np.array(80 - shift))
+    put(folder / "add_count_ckpt.1.gz", (), 80 - shift)
     cli.run("import", folder)
     assert_holds(cli, in_the_wrapped_ring())
+
+
+@pytest.mark.parametrize("more", [6, 7, 8, 9])
+def test_the_oldest_padding_may_be_partly_overwritten(cli, more):
+    folder = checkpoint(cli, 1)
+    _, third, fourth, last = in_the_wrapped_ring()
+    added = {name: values[:more] for name, values in last.fields.items()}
+    for name, values in (added | {"terminal": 0}).items():
+        put(folder / f"$store$_{name}_ckpt.1.gz", slice(19, 19 + more), values)
+    put(folder / "add_count_ckpt.1.gz", (), 59 + more)
+    cli.run("import", folder)
+    fields = {name: np.concatenate([last.fields[name], added[name]]) for name in added}
+    assert_holds(cli, [third, fourth, Episode(last.length + more, "cut", fields)])
 
 
 def test_a_blank_frame_within_an_episode_is_experience(cli):
     folder, episodes = checkpoint(cli, 0), played()[:3]
     for name, values in episodes[1].fields.items():
         values[4] = 0
-        overwrite(folder / f"$store$_{name}_ckpt.0.gz", lambda v: (v.T * (np.arange(40) != 17)).T)
+        put(folder / f"$store$_{name}_ckpt.0.gz", 17, 0)
     cli.run("import", folder)
     assert_holds(cli, episodes)
 
