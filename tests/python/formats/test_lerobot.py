@@ -191,6 +191,22 @@ def test_a_third_partys_export(cli):
     assert_holds(cli, [episode.without("frame_index") for episode in expected()], LOSSY)
 
 
+@either_version
+def test_cameras_that_are_declared_with_their_channels_first(cli, version):
+    """LeRobot accepts either order, and the files are the same."""
+
+    def turn(info):
+        for camera in ("top", "wrist"):
+            feature = info["features"][f"observation.images.{camera}"]
+            for key in ("shape", "names"):
+                feature[key].insert(0, feature[key].pop())
+
+    source = copy_of(cli, version)
+    edit_info(source, turn)
+    cli.run("import", source)
+    assert_holds(cli, expected(), LOSSY)
+
+
 def test_episodes_in_several_chunk_folders(cli):
     source = copy_of(cli, "lerobot-v2")
     edit_info(source, lambda info: info.update(chunks_size=3))

@@ -88,9 +88,10 @@ def test_a_last_row_with_an_action_is_a_step_in_every_encoding(cli):
     assert_holds(cli, robot("rlds-robot", "step"))
 
 
-def test_the_older_dialect_of_features(cli):
-    cli.run("import", FIXTURES / "rlds-old")
-    assert_holds(cli, [e.without(*seeded.NOT_IN_OLD_TFDS) for e in robot("rlds-old", "step")])
+@pytest.mark.parametrize("fixture", ["rlds-old", "rlds-proto"])
+def test_the_older_dialects_of_features(cli, fixture):
+    cli.run("import", FIXTURES / fixture)
+    assert_holds(cli, [e.without(*seeded.NOT_IN_OLD_TFDS) for e in robot(fixture, "step")])
 
 
 @either_interface
