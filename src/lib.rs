@@ -95,9 +95,9 @@ pub use database::{
 };
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "formats")]
-pub use import::{Done, Import, ImportProgress, ImportSummary, LastRow, SourceSummary};
 pub use export::{Export, ExportSummary};
 #[cfg(feature = "formats")]
+pub use import::{Done, Import, ImportProgress, ImportSummary, LastRow, SourceSummary};
 pub use process::close_inherited_files;
 pub use read::Batch;
 pub use recovery::{Damage, Findings, RecoveryOptions, salvage, verify};

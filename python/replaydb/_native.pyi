@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any, Literal, SupportsFloat, SupportsIndex, TypeAlias, final
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 from typing_extensions import Buffer, Self
 
 from ._batch import Batch
-from ._records import Checkpoint, Episode, Field, ImportSummary, Statistics
+from ._records import Checkpoint, Episode, ExportSummary, Field, ImportSummary, Statistics
 
 __all__ = [
     "VERSION",
@@ -78,6 +78,7 @@ class Database:
     ) -> bytes: ...
     def undo_restore(self) -> None: ...
     def resume(self, *, keep_open: bool = False) -> bytes | None: ...
+    def report(self, path: _Path, *, table: str | None = None) -> None: ...
     def backup(self, path: _Path, *, checkpoint: str | None = None) -> None: ...
     def compact(self) -> None: ...
     def __enter__(self) -> Self: ...
@@ -134,7 +135,25 @@ class Table:
         threads: int | None = None,
         again: bool = False,
         dry_run: bool = False,
+        fields: Iterable[str] | None = None,
+        exclude: Iterable[str] | None = None,
+        rename: Mapping[str, str] | None = None,
+        cast: Mapping[str, DTypeLike] | None = None,
+        priority: str | None = None,
+        max_episodes: _Count | None = None,
+        episode_column: str | None = None,
+        step_limit: _Count | None = None,
+        join: bool = False,
+        split: Iterable[str] | None = None,
+        last_row: Literal["final", "step"] | None = None,
+        done: Literal["terminated", "truncated"] | None = None,
+        realign: bool = False,
+        decode_images: bool = False,
+        jpeg_quality: int | None = None,
     ) -> ImportSummary: ...
+    def export(
+        self, path: _Path, *, format: Literal["d4rl", "npz", "minari", "parquet"] | None = None
+    ) -> ExportSummary: ...
     def ids(self) -> NDArray[np.uint64]: ...
     def get(self, ids: ArrayLike, *, fields: Iterable[str] | None = None) -> _Arrays: ...
     def episode(self, id: SupportsIndex, *, fields: Iterable[str] | None = None) -> _Arrays: ...

@@ -61,7 +61,7 @@ class Statistics:
 
 @dataclass(frozen=True)
 class ImportedSource:
-    """One file of an import. A dry run reads no rows, so it finds no episodes or splits."""
+    """One dataset of an import. A dry run finds no episodes, and for some formats guesses steps."""
 
     path: Path
     format: str
@@ -71,8 +71,15 @@ class ImportedSource:
     episodes: int
     splits: int
     """How often an episode was cut because a next observation was not the following row's."""
+    cuts: int
+    """How many other episodes ended with neither flag, and so read as truncated."""
+    mapping: dict[str, str]
+    """The source's name for each field."""
     casts: list[str]
     left_out: list[str]
+    notes: list[str]
+    """How what is ambiguous was read."""
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
@@ -85,3 +92,14 @@ class ImportSummary:
     """Steps, old or new, that the table's capacity pushed out."""
     fields: dict[str, Field]
     sources: list[ImportedSource]
+
+
+@dataclass(frozen=True)
+class ExportSummary:
+    """What `Table.export` wrote."""
+
+    format: str
+    steps: int
+    episodes: int
+    notes: list[str]
+    """What was filled in, renamed or left out."""

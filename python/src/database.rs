@@ -3,7 +3,8 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use replaydb::{
-    BackupOptions, CompactOptions, DefaultPriority, OnDiscontinuity, RestoreOptions, TableOptions,
+    BackupOptions, CompactOptions, DefaultPriority, OnDiscontinuity, ReportOptions, RestoreOptions,
+    TableOptions,
 };
 
 use crate::arguments::{self, Object, choice, optional_whole, seconds};
@@ -222,6 +223,15 @@ impl Database {
         interruptible(py, |go_on| {
             let options = BackupOptions::new().on_progress(|_| go_on());
             self.inner.backup(path, checkpoint.into_iter().fold(options, BackupOptions::checkpoint))
+        })
+    }
+
+    /// Writes one HTML page that describes the tables, or only `table`, and the checkpoints.
+    #[pyo3(signature = (path, *, table = None))]
+    fn report(&self, py: Python<'_>, path: PathBuf, table: Option<&str>) -> PyResult<()> {
+        interruptible(py, |go_on| {
+            let options = ReportOptions::new().on_progress(|_| go_on());
+            self.inner.report(path, table.into_iter().fold(options, ReportOptions::table))
         })
     }
 

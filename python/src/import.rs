@@ -1,9 +1,71 @@
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use replaydb::{Import, ImportSummary, SourceSummary, Table};
+use pyo3::types::{IntoPyDict, PyDict};
+use replaydb::{Done, Import, ImportSummary, LastRow, SourceSummary, Table};
 
-use crate::arguments::Object;
-use crate::schema::{record, to_fields};
+use crate::arguments::{Object, choice, field_name, names, whole};
+use crate::errors::at;
+use crate::schema::{dtype_from, record, to_fields};
 use crate::signals::interruptible;
+
+const LAST_ROWS: [(&str, LastRow); 2] = [("final", LastRow::Final), ("step", LastRow::Step)];
+const DONES: [(&str, Done); 2] = [("terminated", Done::Terminated), ("truncated", Done::Truncated)];
+
+/// Applies one keyword. `None` leaves an option as it is.
+pub fn set(
+    import: Import<'static>,
+    (name, value): (Object<'_>, Object<'_>),
+) -> PyResult<Import<'static>> {
+    let (name, value): (&str, _) = (name.extract()?, &value);
+    let list = || names(name, Some(value)).map(Option::unwrap_or_default);
+    let named = |cause| at(value.py(), name, cause);
+    let (text, flag) =
+        (|| value.extract::<&str>().map_err(named), || value.extract::<bool>().map_err(named));
+    let pairs = || {
+        value
+            .py()
+            .get_type::<PyDict>()
+            .call1((value,))
+            .and_then(|pairs| Ok(pairs.cast_into::<PyDict>()?))
+            .map_err(named)
+    };
+    let set: &dyn Fn(Import<'static>) -> PyResult<Import<'static>> = match name {
+        "format" => &|import| Ok(import.format(text()?)),
+        "threads" => &|import| Ok(import.threads(whole(name, value)?)),
+        "again" => &|import| Ok(import.again(flag()?)),
+        "fields" => &|import| Ok(import.fields(list()?)),
+        "exclude" => &|import| Ok(import.exclude(list()?)),
+        "rename" => &|import| {
+            pairs()?
+                .iter()
+                .try_fold(import, |import, (old, new)| {
+                    Ok(import.rename(field_name(&old)?, field_name(&new)?))
+                })
+                .map_err(named)
+        },
+        "cast" => &|import| {
+            pairs()?
+                .iter()
+                .try_fold(import, |import, (field, dtype)| {
+                    Ok(import.cast(field_name(&field)?, dtype_from(&dtype)?))
+                })
+                .map_err(named)
+        },
+        "priority" => &|import| Ok(import.priority(text()?)),
+        "max_episodes" => &|import| Ok(import.max_episodes(whole(name, value)?)),
+        "episode_column" => &|import| Ok(import.episode_column(text()?)),
+        "step_limit" => &|import| Ok(import.step_limit(whole(name, value)?)),
+        "join" => &|import| Ok(import.join(flag()?)),
+        "split" => &|import| Ok(import.splits(list()?.iter().flat_map(|names| names.split(',')))),
+        "last_row" => &|import| Ok(import.last_row(choice(name, text()?, &LAST_ROWS)?)),
+        "done" => &|import| Ok(import.done(choice(name, text()?, &DONES)?)),
+        "realign" => &|import| Ok(import.realign(flag()?)),
+        "decode_images" => &|import| Ok(import.decode_images(flag()?)),
+        "jpeg_quality" => &|import| Ok(import.jpeg_quality(whole(name, value)?)),
+        _ => return Err(PyTypeError::new_err(format!("import_dataset() has no option {name:?}"))),
+    };
+    if value.is_none() { Ok(import) } else { set(import) }
+}
 
 pub fn run(
     py: Python<'_>,
@@ -17,20 +79,22 @@ pub fn run(
     })
 }
 
-/// Warns of each skipped source, as the command does.
+/// Warns of what the command warns of.
 pub fn report<'py>(py: Python<'py>, summary: &ImportSummary) -> PyResult<Object<'py>> {
     let source = |source: &SourceSummary| {
-        let SourceSummary { path, format, is_skipped, steps, episodes, splits, .. } = source;
-        if *is_skipped {
-            let notice = format!(
-                "{}: skipped, since it is already in the table; again=True imports it anyway",
-                path.display()
-            );
-            py.import("warnings")?.call_method1("warn", (notice,))?;
+        let SourceSummary { path, format, is_skipped, steps, episodes, splits, cuts, .. } = source;
+        let SourceSummary { casts, left_out, notes, warnings, .. } = source;
+        let skipped =
+            ["skipped, since it is already in the table; again=True imports it anyway".into()];
+        for warning in if *is_skipped { &skipped[..] } else { warnings } {
+            let warning = format!("{}: {warning}", path.display());
+            py.import("warnings")?.call_method1("warn", (warning,))?;
         }
-        let (casts, left_out) = (&source.casts, &source.left_out);
-        record(py, "ImportedSource")?
-            .call1((path, format, is_skipped, steps, episodes, splits, casts, left_out))
+        let mapping = source.mapping.iter().cloned().into_py_dict(py)?;
+        record(py, "ImportedSource")?.call1((
+            path, format, is_skipped, steps, episodes, splits, cuts, mapping, casts, left_out,
+            notes, warnings,
+        ))
     };
     let sources = summary.sources.iter().map(source).collect::<PyResult<Vec<_>>>()?;
     let (steps, episodes, fields) =

@@ -57,7 +57,7 @@ fn dtype_and_shape(given: &Object<'_>) -> PyResult<(DType, Vec<usize>)> {
     Ok((dtype_from(&dtype)?, sides))
 }
 
-fn dtype_from(given: &Object<'_>) -> PyResult<DType> {
+pub fn dtype_from(given: &Object<'_>) -> PyResult<DType> {
     let py = given.py();
     match given.extract::<&str>().ok().and_then(DType::from_name) {
         Some(dtype) => Ok(dtype),

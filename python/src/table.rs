@@ -4,15 +4,18 @@ use std::path::PathBuf;
 use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use replaydb::{Autoreset, EndReason, EpisodeInfo, Import, Step, Steps, Value, limits};
+use replaydb::{
+    Autoreset, EndReason, EpisodeInfo, Export, ExportSummary, Import, Step, Steps, Value, limits,
+};
 
-use crate::arguments::{self, Object, Stream, choice, optional_whole, whole};
+use crate::arguments::{self, Object, Stream, choice, whole};
 use crate::batch::{Keys, to_batch};
 use crate::database::Database;
 use crate::errors::{call, invalid};
 use crate::input::{Fields, Leading};
 use crate::sampler::Sampler;
 use crate::schema::{attributes_from, record, to_attributes, to_fields};
+use crate::signals::interruptible;
 use crate::{import, sampler_options};
 
 type Ids<'py> = Bound<'py, PyArray1<u64>>;
@@ -172,26 +175,38 @@ impl Table {
 
     /// Adds the steps of dataset files or folders, all or none, as `replaydb import` does.
     ///
+    /// The command's options are keywords: `format`, `threads`, `again`, `fields`, `exclude`,
+    /// `rename`, `cast`, `priority`, `max_episodes`, `episode_column`, `step_limit`, `join`,
+    /// `split`, `last_row`, `done`, `realign`, `decode_images` and `jpeg_quality`.
+    ///
     /// A source that is already in the table is skipped with a warning, unless `again` is set.
     /// After Ctrl-C or a kill, the same import goes on where it was. A `dry_run` changes nothing.
-    #[pyo3(signature = (*sources, format = None, threads = None, again = false, dry_run = false))]
+    #[pyo3(signature = (*sources, dry_run = false, **options))]
     fn import_dataset<'py>(
         &self,
         py: Python<'py>,
         sources: Vec<PathBuf>,
-        format: Option<&str>,
-        threads: Option<&Object<'_>>,
-        again: bool,
         dry_run: bool,
+        options: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Object<'py>> {
-        let mut import = Import::new(sources).again(again);
-        if let Some(format) = format {
-            import = import.format(format);
-        }
-        if let Some(threads) = optional_whole("threads", threads)? {
-            import = import.threads(threads);
-        }
+        let import = options.into_iter().flatten().try_fold(Import::new(sources), import::set)?;
         import::report(py, &import::run(py, &self.inner, import, dry_run)?)
+    }
+
+    /// Commits, and writes the live steps to `path` as `"d4rl"`, `"npz"`, `"minari"` or
+    /// `"parquet"`; by default in the format of its extension.
+    #[pyo3(signature = (path, *, format = None))]
+    fn export<'py>(
+        &self,
+        py: Python<'py>,
+        path: PathBuf,
+        format: Option<&str>,
+    ) -> PyResult<Object<'py>> {
+        let ExportSummary { format, steps, episodes, notes, .. } = interruptible(py, |go_on| {
+            let export = Export::new(path).on_progress(|_| go_on());
+            self.inner.export(format.into_iter().fold(export, Export::format))
+        })?;
+        record(py, "ExportSummary")?.call1((format, steps, episodes, notes))
     }
 
     /// The ids of the live steps, oldest first.

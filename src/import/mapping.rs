@@ -29,8 +29,9 @@ fn special(
     outline: &Outline,
 ) -> Result<Option<usize>> {
     let Some(name) = given.as_ref().or(own.as_ref()) else { return Ok(None) };
-    let is_named = |column: &Column| column.key == *name || column.field.name == *name;
-    let Some(number) = outline.columns.iter().position(is_named) else {
+    let by_key = outline.columns.iter().position(|column| column.key == *name);
+    let by_name = || outline.columns.iter().position(|column| column.field.name == *name);
+    let Some(number) = by_key.or_else(by_name) else {
         let known: Vec<_> = outline.columns.iter().map(|column| &column.key).take(64).collect();
         bail!(InvalidInput, "it has no column {name:?}, only {known:?}");
     };

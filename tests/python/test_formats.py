@@ -74,7 +74,7 @@ def test_numeric_column_flags_and_missing_optional_keys(cli, tmp_path, write):
     arrays["infos"] = np.zeros((250, 0))
     source = cli.json("import", write(tmp_path / "data", arrays))["sources"][0]
     assert source["casts"] == ["terminated from float32[1] to bool"]
-    assert source["ends_unflagged"]
+    assert source["cuts"] == 1
     assert_table_holds(cli, arrays)
 
 

@@ -77,7 +77,7 @@ fn an_unflagged_reset_and_an_unflagged_end_are_cut_and_reported() {
     small_file(&scratch.file("a.npz"), &[0, 1, 50, 51], &[1, 2, 51, 52], &[0; 4], &[0; 4]);
     let table = ring(&scratch.open(), 100);
     let source = &table.import_dataset(Import::new([scratch.file("a.npz")])).unwrap().sources[0];
-    assert_eq!((source.episodes, source.splits, source.ends_unflagged), (2, 1, true));
+    assert_eq!((source.episodes, source.splits, source.cuts), (2, 1, 1));
     assert!(table.episodes().unwrap().iter().all(|e| (e.len, e.end) == (2, Some(EndReason::Cut))));
     assert_eq!(values::<i32>(&everything(&table), "next_observation"), [1, 2, 51, 52]);
 }

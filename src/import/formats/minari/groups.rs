@@ -8,7 +8,6 @@ use rayon::prelude::*;
 use serde_json::Value as Json;
 
 use super::{FLAGS, has_final, image_field, name_of, order, own_attributes, spans};
-use crate::data::schema::NEXT_PREFIX;
 use crate::data::{Array, Attributes, DType, Field};
 use crate::error::{Context, Result, bail};
 use crate::import::block::Final;
@@ -18,7 +17,7 @@ use crate::import::formats::exported;
 use crate::import::options::Options;
 use crate::import::source::{Opened, Outline};
 use crate::limits::MAX_VALUE_BYTES;
-use crate::manifest::{METADATA_KEY, Manifest};
+use crate::manifest::{METADATA_KEY, Manifest, ManifestField};
 
 pub(super) fn open(
     file: Arc<dyn Container>,
@@ -81,7 +80,9 @@ fn group(file: &Arc<dyn Container>, id: &str) -> Result<Group> {
 
 /// Gives the episodes the endings that the manifest states, and returns its arrays.
 fn as_exported(manifest: &Manifest, groups: &mut [Group]) -> Result<Vec<Pick>> {
-    let is_listed = |name: &str| manifest.fields.iter().any(|field| field.name == name);
+    // A next value is the last row of its field's array.
+    let shares_key =
+        |field: &ManifestField| manifest.fields.iter().filter(|f| f.key == field.key).count() > 1;
     let timing = |key: &str, has_next| match has_final(key) {
         true if has_next => Timing::Final,
         true => Timing::Own,
@@ -89,12 +90,8 @@ fn as_exported(manifest: &Manifest, groups: &mut [Group]) -> Result<Vec<Pick>> {
     };
     let mut picks: Vec<Pick> = Vec::new();
     for field in &manifest.fields {
-        let is_followed = |pick: &Pick| {
-            pick.timing == Timing::Final && field.name.strip_prefix(NEXT_PREFIX) == Some(&pick.name)
-        };
-        if !picks.iter().any(is_followed) {
-            let has_next = is_listed(&format!("{NEXT_PREFIX}{}", field.name));
-            picks.push(exported::pick(field, timing(&field.key, has_next))?);
+        if picks.iter().all(|pick| pick.key != field.key) {
+            picks.push(exported::pick(field, timing(&field.key, shares_key(field)))?);
         }
     }
     let has_finals = picks.iter().any(|pick| pick.timing == Timing::Final);
