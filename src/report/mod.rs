@@ -44,8 +44,8 @@ impl<'a> ReportOptions<'a> {
 }
 
 impl Database {
-    /// Commits, and describes the tables and checkpoints in one self-contained HTML page, while work
-    /// goes on. Of a large table it reads a sample, and says so.
+    /// Commits, and describes the tables and checkpoints in one self-contained HTML page, while
+    /// work goes on. Of a large table it reads a sample, and says so.
     ///
     /// The page appears at `path` by a rename. It never replaces a database, and another file only
     /// if that is empty, is a page, or is named like one.

@@ -195,8 +195,8 @@ def test_extreme_returns_are_drawn(table, report, returns):
     assert [number(card.terms()[end]) for end in ["min", "max"]] == close_to(
         [returns[0], returns[-1]]
     )
-    drawn = sum(count for _, _, count in card.bars())
-    assert drawn == len(returns) - ("not drawn: 1 episode" in card.text)
+    drawn = np.count_nonzero(returns) if "logarithmic" in card.text else len(returns)
+    assert sum(count for _, _, count in card.bars()) == drawn
     values = [value for node in page.walk() for value in node.attributes.values()]
     assert not any(re.search("NaN|inf", value) for value in values)
 

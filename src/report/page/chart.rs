@@ -98,8 +98,8 @@ pub(super) fn trend(points: &[TrendPoint]) -> Markup {
     html! {
         div.plot.trend {
             span.high { (number(high)) }
-            svg viewBox={ "0 0 " (last.part - first.part) " 100" } preserveAspectRatio="none" role="img"
-                aria-label="Return by episode" {
+            svg viewBox={ "0 0 " (last.part - first.part) " 100" } preserveAspectRatio="none"
+                role="img" aria-label="Return by episode" {
                 polygon points=(band) {}
                 polyline points=(line(|point| point.mean).collect::<String>()) {}
             }

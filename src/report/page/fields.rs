@@ -43,8 +43,8 @@ pub(super) fn values(description: &Description, most_rows: usize) -> Markup {
                 }
                 "The figures are over all of a field’s finite elements together. "
                 @if description.values.iter().any(|values| values.is_final) {
-                    "Final values are those after an episode’s last step; every other next value is \
-                     the following step’s. "
+                    "Final values are those after an episode’s last step; every other next value \
+                     is the following step’s. "
                 }
                 @if description.values.iter().any(|values| values.is_sample) {
                     "The table is large, so some fields were read only in evenly spread blocks."
@@ -64,7 +64,9 @@ fn row(description: &Description, field: &Field, values: Option<&Values>) -> Mar
             @match values.map(|values| &values.summary) {
                 Some(Summary::Numbers(numbers)) if numbers.moments.finite > 0 => {
                     @let all = numbers.moments;
-                    @for value in [all.min, all.max, all.mean(), all.std()] { td.n { (number(value)) } }
+                    @for value in [all.min, all.max, all.mean(), all.std()] {
+                        td.n { (number(value)) }
+                    }
                 }
                 Some(Summary::Texts(texts)) => td.span colspan="4" { (variety(texts)) },
                 _ => td.span colspan="4" { @if field.is_flag() { "kept with each episode’s end" } },
@@ -105,7 +107,8 @@ fn tags(values: &Values, steps: u64) -> Markup {
         @if values.is_final {
             span.tag { (count(values.rows, "final value")) @if values.is_sample { " read" } } " "
         } @else if values.is_sample {
-            span.tag title=(count(values.rows, "step")) { (percent(values.rows, steps)) " read" } " "
+            span.tag title=(count(values.rows, "step")) { (percent(values.rows, steps)) " read" }
+            " "
         }
     }
 }
@@ -136,7 +139,8 @@ pub(super) fn storage(storage: &Storage) -> Markup {
                         (storage_row(label(&part.holding), std::slice::from_ref(part), total))
                     }
                     @if !others.is_empty() {
-                        (storage_row(html! { (count(others.len() as u64, "smaller part")) }, others, total))
+                        @let label = html! { (count(others.len() as u64, "smaller part")) };
+                        (storage_row(label, others, total))
                     }
                 }
                 tfoot { (storage_row(html! { "Total" }, parts, total)) }
@@ -179,7 +183,9 @@ fn storage_row(label: Markup, parts: &[Part], total: u64) -> Markup {
     let raw: u64 = parts.iter().map(|part| part.raw_bytes).sum();
     html! {
         tr {
-            th scope="row" { (label) @if let [Part { is_shared: true, .. }] = parts { sup { "†" } } }
+            th scope="row" {
+                (label) @if let [Part { is_shared: true, .. }] = parts { sup { "†" } }
+            }
             (disk_cell(parts))
             @if raw > 0 && disk > 0 {
                 (bytes_cell(raw, false))
@@ -187,7 +193,9 @@ fn storage_row(label: Markup, parts: &[Part], total: u64) -> Markup {
             } @else {
                 td.n { "–" } td.n { "–" }
             }
-            td.meter { span style=(format!("width:{:.1}%", 100.0 * disk as f64 / total.max(1) as f64)) {} }
+            td.meter {
+                span style=(format!("width:{:.1}%", 100.0 * disk as f64 / total.max(1) as f64)) {}
+            }
             td.n.portion { (percent(disk, total)) }
         }
     }

@@ -75,7 +75,8 @@ pub(super) fn render(description: &Description) -> Markup {
             }
             @if broken.is_empty() && !all.is_empty() {
                 li.finding.good {
-                    "No value is NaN or infinite" @if is_sample { " in the steps that were read" } "."
+                    "No value is NaN or infinite"
+                    @if is_sample { " in the steps that were read" } "."
                 }
             }
             @for (values, constancy) in constant.iter().take(MOST_FINDINGS) {

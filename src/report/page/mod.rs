@@ -83,6 +83,7 @@ fn header(facts: &Facts, title: &str) -> Markup {
 }
 
 fn overview(facts: &Facts) -> Markup {
+    let listed = facts.tables.iter().take(MOST_LISTED_TABLES).enumerate();
     let unlisted = facts.tables.len().saturating_sub(MOST_LISTED_TABLES);
     let has_only_listed = facts.tables.iter().any(|t| matches!(t.contents, Contents::OnlyListed));
     html! {
@@ -91,10 +92,12 @@ fn overview(facts: &Facts) -> Markup {
             div.scroll { table {
                 thead { tr {
                     th { "Table" }
-                    @for title in ["Steps", "Episodes", "Mean return", "On disk"] { th.n { (title) } }
+                    @for title in ["Steps", "Episodes", "Mean return", "On disk"] {
+                        th.n { (title) }
+                    }
                     th {}
                 } }
-                tbody { @for (number, table) in facts.tables.iter().take(MOST_LISTED_TABLES).enumerate() {
+                tbody { @for (number, table) in listed {
                     tr {
                         th scope="row" {
                             @if has_section(table) {
@@ -192,7 +195,11 @@ fn checkpoints(facts: &Facts) -> Markup {
             h2 { "Checkpoints" }
             @if facts.checkpoints.is_empty() { p.note { "There are none." } } @else {
                 div.scroll { table {
-                    thead { tr { th { "Newest first" } th.n { "Made (UTC)" } th.n { "Trainer’s state" } } }
+                    thead {
+                        tr {
+                            th { "Newest first" } th.n { "Made (UTC)" } th.n { "Trainer’s state" }
+                        }
+                    }
                     tbody { @for checkpoint in facts.checkpoints[older..].iter().rev() {
                         tr {
                             th scope="row" { (words::name(&checkpoint.name)) }
@@ -202,7 +209,9 @@ fn checkpoints(facts: &Facts) -> Markup {
                     } }
                 } }
             }
-            @if older > 0 { p.note { "Not listed: " (count(older as u64, "older checkpoint")) "." } }
+            @if older > 0 {
+                p.note { "Not listed: " (count(older as u64, "older checkpoint")) "." }
+            }
         }
     }
 }

@@ -19,7 +19,9 @@ pub(super) fn frames(frames: &Frames) -> Markup {
         @if !frames.galleries.is_empty() || frames.left_out > 0 { h3 { "Frames" } }
         @for one in &frames.galleries { (gallery(one)) }
         @if frames.left_out > 0 {
-            p.note { "Not shown, to keep the page small: " (count(frames.left_out as u64, "field")) "." }
+            p.note {
+                "Not shown, to keep the page small: " (count(frames.left_out as u64, "field")) "."
+            }
         }
     }
 }
@@ -32,7 +34,9 @@ fn gallery(gallery: &Gallery) -> Markup {
     let notes = html! {
         @if geometry.stacked > 1 { "The last of each step’s " (geometry.stacked) " pictures. " }
         @if geometry.panels() > 1 {
-            @if geometry.panels() < geometry.channels { "The first " (geometry.panels()) " channels" }
+            @if geometry.panels() < geometry.channels {
+                "The first " (geometry.panels()) " channels"
+            }
             @else { "Channels" }
             " are side by side. "
         }
@@ -105,7 +109,9 @@ fn attributes(description: &Description) -> Markup {
                             @for (text, _) in texts.examples.iter().take(MOST_ATTRIBUTE_EXAMPLES) {
                                 span.example { (quoted(text)) } " "
                             }
-                            @if texts.distinct > MOST_ATTRIBUTE_EXAMPLES { span.share { "and others" } }
+                            @if texts.distinct > MOST_ATTRIBUTE_EXAMPLES {
+                                span.share { "and others" }
+                            }
                         }
                     }
                 } }
