@@ -72,7 +72,11 @@ CASES = [
         "lerobot",
         600,
         1000,
-        {"load": "`hf_dataset` as NumPy", "load_again": "The same, from its Arrow cache"},
+        {
+            "load": "`hf_dataset` as NumPy",
+            "load_again": "The same, from its Arrow cache",
+            "load_arrow": "`hf_dataset` as Arrow, flattened by pyarrow",
+        },
     ),
     Case(
         "lerobot-video",

@@ -36,7 +36,7 @@ def write(case: Case, folder: Path) -> None:
 
 def reset(loader: str) -> None:
     """A first load converts the Parquet files into an Arrow cache, which later ones map."""
-    if loader == "load":
+    if loader != "load_again":
         shutil.rmtree(datasets.config.HF_DATASETS_CACHE, ignore_errors=True)
 
 
@@ -55,3 +55,16 @@ def load(_: Case, folder: Path) -> Iterator[Arrays]:
 
 
 load_again = load
+
+
+def load_arrow(_: Case, folder: Path) -> Iterator[Arrays]:
+    """Less usual, but avoids the NumPy format's work on each row."""
+    table = LeRobotDataset(_ID, root=folder).hf_dataset.with_format("arrow")[:]
+    columns = {}
+    for name in table.column_names:
+        column = table[name].combine_chunks()
+        if hasattr(column, "values"):
+            columns[name] = column.values.to_numpy().reshape(len(column), -1)
+        else:
+            columns[name] = column.to_numpy()
+    yield {**columns, "reward": columns["next.reward"]}
