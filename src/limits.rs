@@ -24,8 +24,10 @@ pub const MAX_BATCH_STEPS: u64 = 1 << 27;
 pub const MAX_CHOSEN_EPISODES: usize = 1 << 27;
 /// The distance from a table's oldest step to its newest, which the index keeps in 32 bits.
 pub const MAX_LIVE_STEPS: u64 = (1 << 32) - 2;
-/// The arrays of one source file, with those that are left out.
-const MAX_SOURCE_ARRAYS: usize = 1 << 22;
+/// The arrays of one source file, with those that are left out. HDF5 may have some for each
+/// episode, and a zipped Zarr store has a member for each chunk.
+pub(crate) const MAX_SOURCE_ARRAYS: usize = 1 << 22;
+pub(crate) const MAX_NPZ_ARRAYS: usize = 1 << 16;
 /// A longer value that a source attaches to an episode, such as a scene's XML, is no attribute.
 pub(crate) const MAX_SOURCE_ATTRIBUTE_BYTES: usize = 16 << 10;
 /// A file that describes a dataset.
@@ -76,9 +78,9 @@ pub(crate) fn check_step_count(steps: u64) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn check_source_arrays(count: usize) -> Result<()> {
-    if count > MAX_SOURCE_ARRAYS {
-        bail!(InvalidInput, "it has {count} arrays; the limit is {MAX_SOURCE_ARRAYS}");
+pub(crate) fn check_source_arrays(count: usize, limit: usize) -> Result<()> {
+    if count > limit {
+        bail!(InvalidInput, "it has {count} arrays; the limit is {limit}");
     }
     Ok(())
 }

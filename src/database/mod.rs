@@ -38,7 +38,7 @@ use crate::table::{Table, TableOptions};
 /// It closes when [`Self::close`] is called, or else when it and all its tables and samplers have
 /// been dropped. Either way it commits first, but only `close` can report a failure.
 pub struct Database {
-    session: Arc<Session>,
+    pub(crate) session: Arc<Session>,
 }
 
 impl Database {

@@ -28,6 +28,8 @@ pub(crate) struct Block {
 pub(crate) struct Span {
     pub rows: Range<usize>,
     pub ending: Option<Ending>,
+    /// For each episode that ends here.
+    pub attributes: Attributes,
 }
 
 /// The end of the episode that has a span's last step.
@@ -36,7 +38,6 @@ pub(crate) struct Ending {
     /// Beside the last step's own flags.
     pub end: End,
     pub final_values: Final,
-    pub attributes: Attributes,
     pub warning: Option<&'static str>,
 }
 
@@ -53,24 +54,22 @@ pub(crate) enum Final {
 
 impl Span {
     pub fn open(rows: Range<usize>) -> Self {
-        Self { rows, ending: None }
+        Self { rows, ending: None, attributes: Attributes::new() }
     }
 
     pub fn episode(rows: Range<usize>, end: End) -> Self {
-        Self { rows, ending: Some(Ending { end, ..Ending::default() }) }
+        Self { ending: Some(Ending { end, ..Ending::default() }), ..Self::open(rows) }
     }
 
     /// An episode whose last row is not a step, but its final values.
     pub fn with_final_row(rows: Range<usize>, end: End) -> Self {
         let ending = Ending { end, final_values: Final::FollowingRow, ..Ending::default() };
-        Self { rows: rows.start..rows.end.saturating_sub(1).max(rows.start), ending: Some(ending) }
+        let steps = rows.start..rows.end.saturating_sub(1).max(rows.start);
+        Self { ending: Some(ending), ..Self::open(steps) }
     }
 
-    pub fn described(mut self, attributes: Attributes) -> Self {
-        if let Some(ending) = &mut self.ending {
-            ending.attributes = attributes;
-        }
-        self
+    pub fn described(self, attributes: Attributes) -> Self {
+        Self { attributes, ..self }
     }
 
     pub fn warned(mut self, warning: Option<&'static str>) -> Self {
@@ -94,6 +93,7 @@ pub(crate) fn spans_within(spans: &[Span], rows: Range<usize>) -> Vec<Span> {
     let clip = |span: &Span| Span {
         rows: place(span.rows.start)..place(span.rows.end),
         ending: span.ending.as_ref().filter(|_| span.reach() <= rows.end).cloned(),
+        attributes: span.attributes.clone(),
     };
     spans[first..].iter().take_while(|span| span.rows.start < rows.end).map(clip).collect()
 }

@@ -84,7 +84,8 @@ impl Episodes<'_> {
         self.rows.push_steps(write, stored.clone());
         self.rows.next_was_given |= write.has_next();
         self.done.steps += stored.len() as u64;
-        for episode in finished {
+        for mut episode in finished {
+            episode.attributes.extend(span.attributes.clone());
             let has_next = self.rows.push_final_values(write, episode.final_values);
             self.record(episode, has_next)?;
         }
@@ -104,9 +105,8 @@ impl Episodes<'_> {
             Final::FollowingRow if has_next_fields => FinalValues::Row(row),
             Final::FollowingRow | Final::Missing => FinalValues::Nowhere,
         };
-        let mut episode = self.finish(either(ending.end, last.0), final_values);
+        let episode = self.finish(either(ending.end, last.0), final_values);
         self.done.cuts += u64::from(episode.end == CUT);
-        episode.attributes.extend(ending.attributes.clone());
         Some(episode)
     }
 

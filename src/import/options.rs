@@ -49,6 +49,14 @@ pub(crate) struct Choices {
     pub jpeg_quality: Option<u8>,
 }
 
+impl Choices {
+    /// Only those that were made, so that a journal outlives the addition of an option.
+    pub fn identity(&self) -> String {
+        let (all, unset) = (format!("{self:#?}"), format!("{:#?}", Self::default()));
+        all.lines().filter(|line| !unset.lines().any(|unset| unset == *line)).collect()
+    }
+}
+
 /// An option that only some formats have, or a name that an option gives.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 enum Use {

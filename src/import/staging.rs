@@ -44,10 +44,12 @@ impl<'a> Staging<'a> {
         choices: &'a Choices,
     ) -> Result<Self> {
         let mut identity = Xxh3::new();
-        identity.update(format!("{table:?} {choices:?}").as_bytes());
+        identity.update(format!("{table:?} {}", choices.identity()).as_bytes());
         for source in plan.to_import() {
             identity
                 .update(format!(" {} {}", source.outline.format, source.fingerprint).as_bytes());
+            // The journal's position counts parts, which another release may choose otherwise.
+            source.outline.parts.iter().for_each(|part| identity.update(&part.rows.to_le_bytes()));
         }
         let mut staging = Self {
             engine,

@@ -135,7 +135,6 @@ def test_a_folder_is_read_in_numeric_order_and_later_files_are_cast(cli, tmp_pat
         ({"timeouts": np.zeros((300, 2))}, "one number a step"),
         ({"timeouts": np.full(300, np.nan)}, "NaN"),
         ({"actions": np.zeros(300, np.complex64)}, "cannot be stored"),
-        ({"episode_terminals": np.zeros(300)}, "d3rlpy"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

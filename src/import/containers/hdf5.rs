@@ -15,7 +15,9 @@ use super::{Container, Entry, RowReader};
 use crate::data::{Array, Attribute, Attributes, DType, memory};
 use crate::error::{Error, Result, bail};
 use crate::import::source;
-use crate::limits::{MAX_SOURCE_ATTRIBUTE_BYTES, MAX_VALUE_BYTES, check_source_arrays};
+use crate::limits::{
+    MAX_SOURCE_ARRAYS, MAX_SOURCE_ATTRIBUTE_BYTES, MAX_VALUE_BYTES, check_source_arrays,
+};
 
 const SIGNATURE: &[u8] = b"\x89HDF\r\n\x1a\n";
 
@@ -45,7 +47,7 @@ impl Hdf5 {
         source::contain("HDF5", || {
             let file = H5File::options().no_locking().open(path).map_err(unreadable)?;
             let mut names = file.dataset_names().map_err(unreadable)?;
-            check_source_arrays(names.len())?;
+            check_source_arrays(names.len(), MAX_SOURCE_ARRAYS)?;
             names.sort_unstable();
             Ok(Self { file, names })
         })
@@ -177,7 +179,10 @@ impl StringReader {
         if self.width > 0 || self.dataset.element_size() != size_of::<Complex64>() {
             return Ok(());
         }
-        let pointers = self.dataset.read_slice::<Complex64>(starts, counts);
+        let pointers = match starts {
+            [] => self.dataset.read_raw::<Complex64>(),
+            _ => self.dataset.read_slice::<Complex64>(starts, counts),
+        };
         let pointers = pointers.map_err(unreadable)?;
         let lengths = pointers.iter().map(|pointer| pointer.re.to_bits() as u32 as usize);
         if let Some(length) = lengths.clone().find(|&length| length > MAX_VALUE_BYTES) {

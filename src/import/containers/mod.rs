@@ -1,6 +1,7 @@
 //! Files and folders of named arrays, whatever those mean.
 
 mod bands;
+mod blosc;
 mod hdf5;
 mod npy;
 mod zarr;

@@ -12,7 +12,7 @@ use super::{Container, Entry, RowReader};
 use crate::data::{Array, DType, memory};
 use crate::error::{Error, Result, bail, error};
 use crate::import::source;
-use crate::limits::MAX_VALUE_BYTES;
+use crate::limits::{MAX_NPZ_ARRAYS, MAX_VALUE_BYTES, check_source_arrays};
 
 const MAX_HEADER_BYTES: u32 = 1 << 16;
 
@@ -25,7 +25,8 @@ impl Npz {
     pub fn open(path: &Path) -> Result<Self> {
         let is_array =
             |(name, member): (String, _)| Some((name.strip_suffix(".npy")?.into(), member));
-        Ok(Self::of(zip::members(path, "NPZ")?.into_iter().filter_map(is_array).collect()))
+        let arrays: Vec<_> = zip::members(path, "NPZ")?.into_iter().filter_map(is_array).collect();
+        check_source_arrays(arrays.len(), MAX_NPZ_ARRAYS).map(|()| Self::of(arrays))
     }
 
     /// A file for each array, as `numpy.save` writes it through gzip.

@@ -13,11 +13,11 @@ use walkdir::WalkDir;
 use super::bands::{BandReader, Chunked};
 use super::npy::number_type;
 use super::zip::{self, Member};
-use super::{Container, Entry, RowReader};
+use super::{Container, Entry, RowReader, blosc};
 use crate::data::cast::Number;
 use crate::data::{DType, memory};
-use crate::error::{Context, Result, bail, error};
-use crate::import::source::{contain, unreadable};
+use crate::error::{Context, Result, bail};
+use crate::import::source::unreadable;
 use crate::limits::MAX_RANK;
 
 const HEADER: &str = "/.zarray";
@@ -210,7 +210,7 @@ impl ZarrArray {
         let len = self.chunk_bytes as usize;
         let mut chunk = memory::with_capacity(len + 1)?;
         let stream: Box<dyn Read> = match &**id {
-            "blosc" => return contain("Blosc", || blosc(&packed, len)),
+            "blosc" => return blosc::decompress(&packed, len),
             "zstd" => Box::new(zstd::Decoder::with_buffer(&*packed)?),
             "zlib" => Box::new(flate2::bufread::ZlibDecoder::new(&*packed)),
             _ => Box::new(flate2::bufread::GzDecoder::new(&*packed)),
@@ -236,13 +236,6 @@ impl ZarrArray {
         }
         Ok(chunk)
     }
-}
-
-fn blosc(packed: &[u8], len: usize) -> Result<Vec<u8>> {
-    let mut chunk = memory::zeroed(len)?;
-    let is_whole = blusc::blosc1_cbuffer_validate(packed, packed.len()) == Ok(len)
-        && blusc::blosc1_decompress(packed, &mut chunk) as usize == len;
-    is_whole.then_some(chunk).ok_or_else(|| error!(InvalidInput, "it is cut off or damaged"))
 }
 
 impl Chunked for ZarrArray {

@@ -12,7 +12,7 @@ use zip::{CompressionMethod, ZipArchive};
 
 use crate::error::{Result, bail};
 use crate::import::source::unreadable;
-use crate::limits::check_source_arrays;
+use crate::limits::{MAX_SOURCE_ARRAYS, check_source_arrays};
 
 /// Deflate cannot do better.
 const MAX_INFLATION: u64 = 1032;
@@ -41,7 +41,7 @@ pub(super) type Stream = CrcReader<Box<dyn Read + Send>>;
 pub(super) fn members(path: &Path, container: &str) -> Result<Vec<(String, Member)>> {
     let unreadable = |cause| unreadable(container, &cause);
     let mut archive = ZipArchive::new(BufReader::new(File::open(path)?)).map_err(unreadable)?;
-    check_source_arrays(archive.len())?;
+    check_source_arrays(archive.len(), MAX_SOURCE_ARRAYS)?;
     let (mut members, file_bytes, path) = (Vec::new(), path.metadata()?.len(), Arc::from(path));
     for index in 0..archive.len() {
         let file = archive.by_index_raw(index).map_err(unreadable)?;

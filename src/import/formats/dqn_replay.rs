@@ -1,5 +1,6 @@
 //! Dopamine's checkpoints: a ring buffer, saved as a gzipped array for each field.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,9 +11,9 @@ use crate::error::{Context, Result, bail, error};
 use crate::import::block::{Block, Span, TRUNCATED, terminated_if};
 use crate::import::containers::{Container, Entry, Npz, RowReader};
 use crate::import::options::{Done, Options};
-use crate::import::source::{Column, Dataset, Opened, Outline, Part};
+use crate::import::source::{Column, Dataset, Opened, Outline, Part, STRING_BYTES};
 
-const STORE: &str = "$store$_";
+pub(super) const STORE: &str = "$store$_";
 /// A blank row is zero in all of these, which come first among a part's arrays.
 const REQUIRED: [&str; 4] = ["terminal", "observation", "action", "reward"];
 /// Atari's frame stack, less one.
@@ -67,9 +68,9 @@ fn files_beside(path: &Path, checkpoint: u64) -> Result<Vec<(String, PathBuf)>> 
 
 fn add_count(files: &dyn Container, checkpoint: u64) -> Result<u64> {
     let name = file_name("add_count", checkpoint);
-    match files.numbers(&name, |count| count as u64)?[..] {
-        [count] => Ok(count),
-        _ => bail!(InvalidInput, "{name:?} is not one number"),
+    match files.numbers(&name, |count| count as i64)?[..] {
+        [count] if count >= 0 => Ok(count as u64),
+        _ => bail!(InvalidInput, "{name:?} is not a count"),
     }
 }
 
@@ -159,11 +160,9 @@ impl Stream {
         Ok(Self { name: name.into(), field: Field::new(key, dtype, &shape), reader })
     }
 
-    fn read(&mut self, start: u64, rows: usize) -> Result<Array> {
-        let mut array = Array::try_zeroed_rows(self.field.dtype, rows, &self.field.shape)?;
-        let read = self.reader.read(start, &mut array, 0..rows);
-        read.at(|| format!("{:?}, rows {start} to {}", self.name, start + rows as u64))
-            .map(|()| array)
+    fn read(&mut self, start: u64, out: &mut Array, rows: Range<usize>) -> Result<()> {
+        let end = start + rows.len() as u64;
+        self.reader.read(start, out, rows).at(|| format!("{:?}, rows {start} to {end}", self.name))
     }
 }
 
@@ -184,21 +183,52 @@ struct Ring {
     blanks: Option<usize>,
 }
 
+fn is_zero(array: &Array, row: usize) -> bool {
+    array.row(row).iter().all(|&byte| byte == 0)
+}
+
+fn is_blank(arrays: &[Array], row: usize) -> bool {
+    arrays[..REQUIRED.len()].iter().all(|array| is_zero(array, row))
+}
+
 impl Ring {
+    /// So many blank rows within an episode mean that it has ended. Fewer are experience.
+    fn telling_blanks(&self) -> usize {
+        if self.checkpoint.has_timeouts { self.checkpoint.most_blanks.min(USUAL_BLANKS) } else { 0 }
+    }
+
+    /// Fills some of `rows`, and returns how many.
+    fn fill(&mut self, arrays: &mut [Array], rows: Range<usize>) -> Result<usize> {
+        let Checkpoint { capacity, oldest, rows: total, .. } = self.checkpoint;
+        let start = (oldest + self.row) % capacity.max(1);
+        let count = (rows.len() as u64).min(total - self.row).min(capacity - start) as usize;
+        let read = |(stream, out): (&mut Stream, _)| {
+            stream.read(start, out, rows.start..rows.start + count)
+        };
+        let results: Vec<Result<()>> = self.streams.par_iter_mut().zip(arrays).map(read).collect();
+        self.row += count as u64;
+        results.into_iter().collect::<Result<()>>().map(|()| count)
+    }
+
     fn spans(&mut self, arrays: &[Array], rows: usize) -> Vec<Span> {
-        let Checkpoint { most_blanks, has_timeouts, terminates, .. } = self.checkpoint;
-        let is_zero = |array: &Array, row| array.row(row).iter().all(|&byte| byte == 0);
+        let (Checkpoint { most_blanks, terminates, .. }, telling) =
+            (&self.checkpoint, self.telling_blanks());
         let (mut spans, mut start) = (Vec::new(), 0);
         for row in 0..rows {
-            let may_be_blank =
-                self.blanks.map_or(has_timeouts && most_blanks > 0, |blanks| blanks < most_blanks);
-            if may_be_blank && arrays[..REQUIRED.len()].iter().all(|array| is_zero(array, row)) {
+            let is_padding = match self.blanks {
+                Some(blanks) => blanks < *most_blanks && is_blank(arrays, row),
+                None => {
+                    telling > 0
+                        && (row..row + telling).all(|row| row < rows && is_blank(arrays, row))
+                }
+            };
+            if is_padding {
                 spans.extend(self.blanks.is_none().then(|| Span::episode(start..row, TRUNCATED)));
                 (self.blanks, start) = (Some(self.blanks.unwrap_or(0) + 1), row + 1);
             } else if is_zero(&arrays[0], row) {
                 self.blanks = None;
             } else {
-                spans.push(Span::episode(start..row + 1, terminated_if(terminates)));
+                spans.push(Span::episode(start..row + 1, terminated_if(*terminates)));
                 (self.blanks, start) = (Some(0), row + 1);
             }
         }
@@ -209,16 +239,20 @@ impl Ring {
 
 impl Part for Ring {
     fn read(&mut self, _: usize) -> Result<(Block, bool)> {
-        let Checkpoint { capacity, oldest, rows: total, .. } = self.checkpoint;
-        let start = (oldest + self.row) % capacity.max(1);
-        let row_bytes: usize = self.streams.iter().map(|s| s.field.width().unwrap_or(256)).sum();
-        let most = (BLOCK_BYTES / row_bytes.max(1)).max(1) as u64;
-        let rows = most.min(total - self.row).min(capacity - start) as usize;
-        let arrays: Vec<_> = self.streams.par_iter_mut().map(|s| s.read(start, rows)).collect();
-        let arrays: Vec<Array> = arrays.into_iter().collect::<Result<_>>()?;
-        self.row += rows as u64;
+        let widths = self.streams.iter().map(|stream| stream.field.width().unwrap_or(STRING_BYTES));
+        let usual = (BLOCK_BYTES / widths.sum::<usize>().max(1)).max(1);
+        let (room, total) = (usual + self.telling_blanks(), self.checkpoint.rows);
+        let zeroed =
+            |stream: &Stream| Array::try_zeroed_rows(stream.field.dtype, room, &stream.field.shape);
+        let mut arrays = self.streams.iter().map(zeroed).collect::<Result<Vec<_>>>()?;
+        let mut rows = self.fill(&mut arrays, 0..usual)?;
+        // Blank rows are judged together.
+        while rows < room && self.row < total && is_blank(&arrays, rows - 1) {
+            rows += self.fill(&mut arrays, rows..rows + 1)?;
+        }
         let spans = self.spans(&arrays, rows);
-        let wanted = arrays.into_iter().zip(&self.checkpoint.arrays).filter(|pair| pair.1.1);
-        Ok((Block { rows, arrays: wanted.map(|pair| pair.0).collect(), spans }, self.row == total))
+        let wanted = arrays.iter().zip(&self.checkpoint.arrays).filter(|pair| pair.1.1);
+        let arrays = wanted.map(|pair| pair.0.copy_of_rows(0..rows)).collect::<Result<_>>()?;
+        Ok((Block { rows, arrays, spans }, self.row == total))
     }
 }

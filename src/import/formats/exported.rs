@@ -44,10 +44,11 @@ pub(super) fn spans(manifest: &Manifest) -> Result<Vec<Span>> {
             bail!(InvalidInput, "its manifest has an episode that ends at {}", episode.end);
         }
         let final_values = if episode.lacks_final { Final::Missing } else { Final::AsGiven };
-        let ending =
-            Ending { final_values, attributes: episode.attributes()?, ..Ending::default() };
-        let rows = std::mem::replace(&mut start, episode.end as usize)..episode.end as usize;
-        spans.push(Span { rows, ending: Some(ending) });
+        let ending = Some(Ending { final_values, ..Ending::default() });
+        let last = episode.end as usize - 1;
+        spans.push(Span::open(start..last));
+        spans.push(Span { rows: last..last + 1, ending, attributes: episode.attributes()? });
+        start = last + 1;
     }
     spans.push(Span::open(start..manifest.steps as usize));
     Ok(spans)

@@ -114,6 +114,11 @@ pub(super) fn open_vd4rl(
 ) -> Result<Opened> {
     file.require("V-D4RL's layout", &["observation", "action", "reward", "step_type"])?;
     let mut group = Group::new(&file, "", "observation")?;
+    let is_unknown =
+        file.flags_by("step_type", group.rows, |kind| ![0.0, 1.0, 2.0].contains(&kind))?;
+    if let Some(row) = is_unknown.iter().position(|&is| is) {
+        bail!(InvalidInput, "\"step_type\" is not 0, 1 or 2 in row {row}");
+    }
     let firsts = file.flags_by("step_type", group.rows, |kind| kind == 0.0)?;
     let lasts = file.flags_by("step_type", group.rows, |kind| kind == 2.0)?;
     group.spans = spans_of(&firsts, &lasts, &terminals(&*file, group.rows)?);

@@ -172,7 +172,8 @@ fn search(folder: &Path, forced: Option<Kind>) -> Result<Vec<Location>> {
             log_files.push(entry.into_path());
         } else if matches!(forced, Some(Kind::Log | Kind::LeRobot | Kind::Rlds)) {
         } else if ENDINGS.iter().any(|ending| name.ends_with(ending))
-            || dqn_replay::parse_name(path).is_some_and(|name| name.0.ends_with("$_observation"))
+            || dqn_replay::parse_name(path)
+                .is_some_and(|name| name.0.starts_with(dqn_replay::STORE))
         {
             datasets.push(of_file(path, forced).at(|| path.display())?);
         }

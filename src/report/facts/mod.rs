@@ -37,7 +37,7 @@ type Advance<'a> = &'a mut dyn FnMut(f64) -> Result<()>;
 
 pub(super) struct Facts {
     /// The file's name, without its folder.
-    pub name: Option<String>,
+    pub name: String,
     pub read_at: SystemTime,
     pub disk_bytes: u64,
     /// Also those that were not asked for.
@@ -82,12 +82,8 @@ impl Facts {
             all.iter().filter(|table| only.is_none_or(|name| name == table.name())).collect();
         if let (Some(name), []) = (only, chosen.as_slice()) {
             let names: Vec<&str> = all.iter().map(Table::name).collect();
-            let place = all.first().map(|table| format!("{}: ", table.session.path.display()));
-            bail!(
-                NotFound,
-                "{}there is no table {name:?}, only {names:?}",
-                place.unwrap_or_default()
-            );
+            let path = db.session.path.display();
+            bail!(NotFound, "{path}: there is no table {name:?}, only {names:?}");
         }
         let described = chosen.len().min(MOST_DESCRIBED_TABLES);
         let (mut tables, mut picture_bytes) = (Vec::new(), PICTURE_BYTES);
@@ -104,9 +100,8 @@ impl Facts {
                     described.map_or(Contents::Blank, |d| Contents::Described(d.into()));
             }
         }
-        let name = all.first().and_then(|table| table.session.path.file_name());
         Ok(Self {
-            name: name.map(|name| name.to_string_lossy().into()),
+            name: db.session.path.file_name().unwrap_or_default().to_string_lossy().into(),
             read_at: SystemTime::now(),
             disk_bytes: db.disk_bytes()?,
             table_count: all.len(),

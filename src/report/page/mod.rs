@@ -22,7 +22,7 @@ const MOST_CHECKPOINTS: usize = 40;
 const FIELD_ROWS: usize = 600;
 
 pub(super) fn render(facts: &Facts) -> Markup {
-    let title = words::plain_name(facts.name.as_deref().unwrap_or("An empty database"));
+    let title = words::plain_name(&facts.name);
     let sections = || (0..).zip(&facts.tables).filter(|(_, table)| has_section(table));
     let field_rows = FIELD_ROWS / sections().count().max(1);
     html! {

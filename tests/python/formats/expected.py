@@ -120,7 +120,7 @@ def refused(cli, source, *patterns):
     cli.run("import", source)
     before = contents(cli)
     yield
-    assert_mentions(refusal(cli, source), *patterns)
+    assert_mentions(refusal(cli, source, "--again"), *patterns)
     np.testing.assert_equal(contents(cli), before)
 
 

@@ -78,7 +78,7 @@ def test_each_compressor(cli, compressor):
 
 
 @pytest.mark.parametrize("shuffle", [Blosc.SHUFFLE, Blosc.BITSHUFFLE])
-@pytest.mark.parametrize("codec", ["lz4", "zstd"])
+@pytest.mark.parametrize("codec", ["lz4", "zstd", "blosclz"])
 @pytest.mark.parametrize("rows", [4096, 4099])
 def test_chunks_of_several_blocks_with_a_remainder(cli, shuffle, codec, rows):
     """Bit shuffle works on eight elements at a time, and a chunk's last block is short."""
@@ -87,6 +87,16 @@ def test_chunks_of_several_blocks_with_a_remainder(cli, shuffle, codec, rows):
     data["action"] = data["f4"][:, :3]
     compressor = Blosc(codec, 1, shuffle, blocksize=1000)
     cli.run("import", write(cli, data, compressor, lambda shape: (rows, shape[1]), ends))
+    assert_holds(cli, expected(data, ends))
+
+
+def test_blosclz_copies_long_runs_and_from_far_back(cli):
+    noise = np.random.RandomState(0).randint(0, 256, 9000).astype("u1")
+    rows = np.concatenate([noise, np.zeros(1000, "u1"), noise, noise[:5].repeat(200)])
+    data, ends = {"action": np.stack([rows, rows[::-1]])}, np.array([2])
+    path = write(cli, data, Blosc("blosclz", 9, 0), lambda shape: shape, ends)
+    assert (path / "data" / "action" / "0.0").stat().st_size < 30_000
+    cli.run("import", path)
     assert_holds(cli, expected(data, ends))
 
 

@@ -134,6 +134,20 @@ fn salvaged(path: &Path) {
     assert_eq!(replaydb::salvage(damaged, path, RecoveryOptions::new()).unwrap().episodes, 2);
 }
 
+/// Frames as JPEG, as PNG and as pixels.
+fn images(db: &Database) {
+    let import = Import::new(["tests/fixtures/datasets/rlds-old"]).max_episodes(1);
+    db.import("images", import.fields(["observation/jpeg", "observation/png"])).unwrap();
+    let (jpeg, png) = (fixed_noise(0, 24 * 32 * 3), fixed_noise(1, 16 * 20 * 3));
+    let step = Step::new().with("observation/jpeg", Value::from(&jpeg).with_shape(&[24, 32, 3]));
+    let step = step.with("observation/png", Value::from(&png).with_shape(&[16, 20, 3]));
+    db.table("images").unwrap().add(&step).unwrap();
+}
+
+pub fn unfinished_import<'a>(folder: &Path) -> Import<'a> {
+    Import::new([dataset(folder, 2)]).priority("rewards")
+}
+
 pub fn build(path: &Path, source: &Path) {
     let (folder, live) = (path.parent().unwrap(), path.with_extension("live"));
     options().open(source).unwrap().import("default", Import::new([dataset(folder, 0)])).unwrap();
@@ -141,7 +155,7 @@ pub fn build(path: &Path, source: &Path) {
     let db = options().open(&live).unwrap();
     db.table("without a schema").unwrap();
     db.resume().unwrap();
-    [types, chunks, ring].iter().for_each(|fill| fill(&db));
+    [types, chunks, ring, images].iter().for_each(|fill| fill(&db));
     (0..50).for_each(|time| step_vector(&db.table("vector").unwrap(), time));
     db.import("imported", Import::new([dataset(folder, 1)])).unwrap();
     let attached = db.attach(source, "default", "attached").unwrap();
@@ -161,7 +175,7 @@ pub fn build(path: &Path, source: &Path) {
         ImportProgress::Importing { .. } => ControlFlow::Break(()),
         _ => ControlFlow::Continue(()),
     };
-    db.import("unfinished", Import::new([dataset(folder, 2)]).on_progress(stop)).unwrap_err();
+    db.import("unfinished", unfinished_import(folder).on_progress(stop)).unwrap_err();
     db.commit().unwrap();
     // As a kill leaves it.
     fs::copy(live, path).unwrap();

@@ -9,7 +9,7 @@ use std::fmt::Write;
 use std::fs;
 use std::path::Path;
 
-use replaydb::{Batch, Database, Import, RecoveryOptions, RestoreOptions, Step, Table};
+use replaydb::{Batch, Database, RecoveryOptions, RestoreOptions, Step, Table};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::support::*;
@@ -77,7 +77,7 @@ fn describe(folder: &Path) -> String {
     // These depend on the settings, the fillers that are due, and the import's journal.
     build::step_vector(&db.table("vector").unwrap(), 50);
     db.table("ring").unwrap().add(&Step::new().with("observation", 7u8)).unwrap();
-    let imported = db.import("unfinished", Import::new([build::dataset(folder, 2)])).unwrap();
+    let imported = db.import("unfinished", build::unfinished_import(folder)).unwrap();
     describe_all(format!("gone on, with {} steps of an import resumed", imported.resumed_steps));
     text
 }

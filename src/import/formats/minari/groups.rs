@@ -102,8 +102,7 @@ fn as_exported(manifest: &Manifest, groups: &mut [Group]) -> Result<Vec<Pick>> {
         let (Some(ending), episode) = (&mut span.ending, listed.next_if(|e| e.end == steps)) else {
             continue;
         };
-        ending.attributes =
-            episode.map_or(Ok(Attributes::new()), |episode| episode.attributes())?;
+        span.attributes = episode.map_or(Ok(Attributes::new()), |episode| episode.attributes())?;
         if !has_finals || episode.is_some_and(|episode| episode.lacks_final) {
             ending.final_values = Final::Missing;
         }

@@ -132,7 +132,7 @@ fn add_columns(
         if !outline.wants(options, key, &name) {
             continue;
         }
-        let values = row.get(key).ok().filter(|_| kinds.len() == schemas.len());
+        let values = row.get(key).ok().filter(|_| order(key) <= 2 || kinds.len() == schemas.len());
         let field = values.ok_or_else(|| "missing from some episodes".into());
         let mut field = match field.and_then(|values| arrow::field_of(&name, values)) {
             Ok(field) => field,

@@ -8,6 +8,7 @@ use super::example::{List, integers};
 use crate::data::cast::{self, Number};
 use crate::data::{Array, DType, Field};
 use crate::error::{Result, bail};
+use crate::import::formats::json;
 use crate::import::source::unreadable;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,7 +35,7 @@ pub(super) fn leaves(tree: &Json) -> Vec<Feature> {
     features
 }
 
-/// What kind of node this is and what it holds, in either of the file's dialects.
+/// What kind of node this is and what it holds, in any of the file's dialects.
 fn kind_of(node: &Json) -> (&str, &Json) {
     let kinds = ["featuresDict", "sequence", "tensor", "image", "text", "classLabel", "optional"];
     if let Some(kind) = kinds.into_iter().find(|kind| node.get(kind).is_some()) {
@@ -56,6 +57,12 @@ fn kind_of(node: &Json) -> (&str, &Json) {
 
 fn add(key: String, depth: usize, node: &Json, features: &mut Vec<Feature>) {
     let (kind, body) = kind_of(node);
+    // TFDS 4.5 has the body of today's node as the content of an old one, usually as text.
+    let parsed = body.as_str().and_then(|text| json::parse(text.as_bytes()).ok());
+    let mut body = parsed.as_ref().unwrap_or(body);
+    if kind == "featuresDict" && node.get("proto_cls").is_some() {
+        body = &body["features"];
+    }
     let plain = |dtype| Ok((Field::new(&*key, dtype, &[]), Encoding::None));
     let content = match kind {
         "featuresDict" => {
@@ -77,7 +84,7 @@ fn add(key: String, depth: usize, node: &Json, features: &mut Vec<Feature>) {
 
 fn tensor(key: &str, body: &Json, is_image: bool) -> Result<(Field, Encoding), String> {
     let sides = body["shape"].as_array().or(body["shape"]["dimensions"].as_array());
-    let side = |side| crate::import::formats::json::count(side).map(|side| side as usize);
+    let side = |side| json::count(side).map(|side| side as usize);
     let shape: Option<Vec<usize>> = sides.into_iter().flatten().map(side).collect();
     let shape = shape.ok_or("of no fixed shape")?;
     let dtype = match body["dtype"].as_str().unwrap_or_default() {
