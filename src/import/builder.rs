@@ -2,6 +2,7 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use super::options::Choices;
+use super::waves::WAVE_BYTES;
 use super::{Done, ImportProgress, LastRow};
 use crate::data::DType;
 
@@ -28,6 +29,7 @@ pub struct Import<'a> {
     pub(super) choices: Choices,
     pub(super) threads: Option<usize>,
     pub(super) again: bool,
+    pub(super) wave_bytes: usize,
     pub(super) on_progress: Box<OnProgress<'a>>,
 }
 
@@ -36,7 +38,14 @@ impl<'a> Import<'a> {
     pub fn new<P: Into<PathBuf>>(sources: impl IntoIterator<Item = P>) -> Self {
         let sources = sources.into_iter().map(Into::into).collect();
         let on_progress = Box::new(|_| ControlFlow::Continue(()));
-        Self { sources, choices: Choices::default(), threads: None, again: false, on_progress }
+        Self {
+            sources,
+            choices: Choices::default(),
+            threads: None,
+            again: false,
+            wave_bytes: WAVE_BYTES,
+            on_progress,
+        }
     }
 
     /// Reads every source as this format, such as `d4rl` or `csv`, instead of recognising each.
@@ -144,6 +153,14 @@ impl<'a> Import<'a> {
     /// Also imports sources that are already in the table, instead of skipping them.
     pub fn again(mut self, again: bool) -> Self {
         self.again = again;
+        self
+    }
+
+    /// Lets a small dataset take the paths of a large one.
+    #[cfg(feature = "testing")]
+    #[doc(hidden)]
+    pub fn wave_bytes(mut self, bytes: usize) -> Self {
+        self.wave_bytes = bytes;
         self
     }
 

@@ -88,7 +88,8 @@ impl Import<'_> {
     ) -> Result<()> {
         let total: u64 = plan.to_import().map(|source| source.outline.steps).sum();
         let cache_bytes = engine.storage.cache.budget();
-        let mut waves = Waves::new(plan, options, staging.progress(), cache_bytes);
+        let mut waves =
+            Waves::new(plan, options, staging.progress(), (cache_bytes, self.wave_bytes));
         let mut blocks = waves.next_until(|| true);
         while !blocks.is_empty() && !staging.is_full() {
             let is_stored = AtomicBool::new(false);

@@ -13,10 +13,10 @@ use super::source::{Dataset, Part};
 use crate::error::{Context, Result};
 use crate::store::records::SourceProgress;
 
-const WAVE_BYTES: usize = 8 << 20;
+pub(super) const WAVE_BYTES: usize = 8 << 20;
 const MAX_WAVES_AHEAD: usize = 4;
-/// Parts up to this size are read whole, one on each thread, if the buffer has room for that.
-const MAX_WHOLE_PART_BYTES: usize = 64 << 20;
+/// Parts of up to so many waves are read whole, one on each thread, if the buffer has room.
+const MAX_WAVES_IN_A_WHOLE_PART: usize = 8;
 /// Bounds the files that are open at once.
 const SOURCES_PER_WAVE: usize = 64;
 const PARTS_PER_WAVE: usize = 256;
@@ -57,6 +57,7 @@ pub(super) struct Waves<'a> {
     slots: VecDeque<Slot<'a>>,
     buffer_bytes: usize,
     bytes_ahead: usize,
+    wave_bytes: usize,
 }
 
 impl<'a> Waves<'a> {
@@ -66,7 +67,7 @@ impl<'a> Waves<'a> {
         plan: &'a Plan,
         options: &'a Options<'a>,
         staged: &[SourceProgress],
-        cache_bytes: usize,
+        (cache_bytes, wave_bytes): (usize, usize),
     ) -> Self {
         let (part, row) = staged.last().map_or((0, 0), |last| (last.part as usize, last.row));
         Self {
@@ -76,7 +77,8 @@ impl<'a> Waves<'a> {
             dataset: None,
             slots: VecDeque::new(),
             buffer_bytes: MIN_BUFFER_BYTES.max(cache_bytes / 2),
-            bytes_ahead: (cache_bytes / 4).min((MAX_WAVES_AHEAD - 1) * WAVE_BYTES),
+            bytes_ahead: (cache_bytes / 4).min((MAX_WAVES_AHEAD - 1) * wave_bytes),
+            wave_bytes,
         }
     }
 
@@ -90,26 +92,27 @@ impl<'a> Waves<'a> {
             let wave = self.next();
             let size =
                 |decoded: &Decoded| decoded.block.rows * self.sources[decoded.source].row_bytes;
-            let wave_bytes = wave.iter().flatten().map(size).sum::<usize>().max(WAVE_BYTES);
+            let wave_size = wave.iter().flatten().map(size).sum::<usize>().max(self.wave_bytes);
             let is_over = wave.last().is_none_or(Result::is_err);
             blocks.extend(wave);
-            bytes += wave_bytes;
-            if is_over || is_wanted() || bytes + wave_bytes > self.bytes_ahead + WAVE_BYTES {
+            bytes += wave_size;
+            if is_over || is_wanted() || bytes + wave_size > self.bytes_ahead + self.wave_bytes {
                 return blocks;
             }
         }
     }
 
     fn next(&mut self) -> Vec<Result<Decoded>> {
-        let threads = rayon::current_num_threads();
-        let whole_bytes = (self.buffer_bytes / 2 / threads).min(MAX_WHOLE_PART_BYTES);
+        let (threads, wave_bytes) = (rayon::current_num_threads(), self.wave_bytes);
+        let whole_bytes =
+            (self.buffer_bytes / 2 / threads).min(MAX_WAVES_IN_A_WHOLE_PART * wave_bytes);
         self.fill(threads, whole_bytes);
         let (options, buffer_bytes, is_alone) =
             (self.options, self.buffer_bytes, self.slots.len() == 1);
         self.slots.par_iter_mut().with_max_len(1).filter(|s| s.ready.is_none()).for_each(|slot| {
             let bytes = match slot.bytes_left() {
-                bytes if bytes <= whole_bytes && !is_alone => 2 * bytes.max(WAVE_BYTES / threads),
-                _ => WAVE_BYTES,
+                bytes if bytes <= whole_bytes && !is_alone => 2 * bytes.max(wave_bytes / threads),
+                _ => wave_bytes,
             };
             let decoded = slot.decode(bytes, options, buffer_bytes);
             slot.ready = Some(decoded.at(|| slot.source.place(slot.numbers.1)));
@@ -140,7 +143,7 @@ impl<'a> Waves<'a> {
                 continue;
             }
             if let (Some(first), Some(last)) = (self.slots.front(), self.slots.back())
-                && ((bytes >= WAVE_BYTES && self.slots.len().is_multiple_of(threads))
+                && ((bytes >= self.wave_bytes && self.slots.len().is_multiple_of(threads))
                     || last.bytes_left() > whole_bytes
                     || number - first.numbers.0 >= SOURCES_PER_WAVE
                     || self.slots.len() >= PARTS_PER_WAVE)

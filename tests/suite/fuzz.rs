@@ -43,8 +43,9 @@ fn no_blob_with_a_right_checksum_causes_a_panic() {
 #[test]
 fn no_page_causes_a_panic() {
     run(targets::pages, 40, |random| {
+        let count = random.random_range(1..=3);
         let edit = |_| [random.random_range(0..80), random.random_range(0..64), 0, random.random()];
-        (0..3).flat_map(edit).collect()
+        (0..count).flat_map(edit).collect()
     });
 }
 

@@ -47,7 +47,7 @@ fn large_file(path: PathBuf, seed: u64) -> PathBuf {
 }
 
 #[track_caller]
-fn assert_same(a: &Table, b: &Table) {
+pub fn assert_same(a: &Table, b: &Table) {
     assert_eq!(a.episodes().unwrap(), b.episodes().unwrap());
     let (a, b) = (everything(a), everything(b));
     assert!(a.iter().eq(b.iter()));
@@ -128,8 +128,9 @@ fn a_bad_source_among_good_ones_changes_nothing() {
 
 #[test]
 fn threads_interruptions_and_kills_do_not_change_the_result() {
-    let sources =
-        |folder: &Path| Import::new(["0.npz", "1.npz"].map(|name| folder.with_file_name(name)));
+    let sources = |folder: &Path| {
+        Import::new(["0.npz", "1.npz"].map(|name| folder.with_file_name(name))).wave_bytes(4 << 20)
+    };
     let is_past = |progress, steps| matches!(progress, ImportProgress::Importing { done, .. } if done > steps);
     if let Some(path) = role() {
         let import = sources(&path).threads(3).on_progress(|progress| {

@@ -22,6 +22,7 @@ mod prefetch;
 mod priorities;
 mod processes;
 mod reliability;
+mod resumed_imports;
 mod space;
 mod speed;
 mod support;
