@@ -81,7 +81,8 @@ impl Numbers {
         if text.is_empty() {
             return Cell::Blank;
         }
-        if text.starts_with(['[', '(']) {
+        // One number in parentheses is no tuple, and a spreadsheet may mean it as negative.
+        if text.starts_with('[') || (text.starts_with('(') && text.contains(',')) {
             let first = text.trim_start_matches(['[', '(', ' ', '-', '.']);
             return match self.read_list(text, true) {
                 Ok(()) => Cell::Numbers(self, cell),

@@ -120,7 +120,9 @@ fn candidates<'a>(
     let (mut candidates, mut vectors) = (Vec::<Candidate>::new(), HashMap::new());
     for (key, profile) in &survey.columns {
         if key.trim().is_empty() || UNNAMED.iter().any(|start| key.starts_with(start)) {
-            outline.leave_out(key, "a column with no name, such as an index");
+            if profile.has_values() {
+                outline.leave_out(key, "a column with no name, such as an index");
+            }
             continue;
         }
         let (named, new) = (Named::new(key, choices), candidates.len());

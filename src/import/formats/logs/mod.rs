@@ -130,14 +130,12 @@ fn open_files(paths: &[PathBuf], forced: Option<&'static str>) -> Result<Vec<Log
     let files: Vec<_> = paths.par_iter().map(open).collect();
     let files = files.into_iter().collect::<Result<Vec<_>>>()?;
     if let Some([a, b]) = files.array_windows().find(|[a, b]| a.format() != b.format()) {
-        let (names, formats) = ((&a.name, &b.name), (a.format(), b.format()));
+        let (first, second) = (a.format(), b.format());
         bail!(
             InvalidInput,
-            "{} is {} and {} is {}, so they cannot be joined",
-            names.0,
-            formats.0,
-            names.1,
-            formats.1
+            "{} is {first} and {} is {second}, so they cannot be joined",
+            a.name,
+            b.name
         );
     }
     Ok(files)

@@ -137,6 +137,10 @@ impl Profile {
         self.has_other_than_0_and_1 |= later.has_other_than_0_and_1;
     }
 
+    pub fn has_values(&self) -> bool {
+        self.shape.is_some() || self.text.is_some() || self.fault.is_some()
+    }
+
     /// If it has both texts and numbers, a clause that names one of each.
     pub fn mixture(&self) -> Finding {
         let (text, (_, place)) = self.text.as_ref().zip(self.shape.as_ref())?;

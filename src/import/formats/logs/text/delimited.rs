@@ -21,11 +21,13 @@ const SEARCHED_LINES: u64 = 32;
 const SEARCHED_BYTES: usize = 1 << 20;
 const SEARCHED_LINE_BYTES: usize = 16 << 10;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Dialect {
     separator: u8,
     header_line: u64,
     has_title: bool,
+    /// Whether a space follows each separator, and is no part of the cell.
+    is_spaced: bool,
     /// As it is written, since a log that was appended to may repeat it.
     header: Vec<u8>,
     keys: Vec<String>,
@@ -43,11 +45,11 @@ fn judge(line: &[u8], separator: u8) -> (usize, usize) {
     (known.count(), cells.count())
 }
 
-/// The header's line and separator, and whether a title is above it. It is the line with the most
-/// known names if that is two or more, or else the first with several cells.
+/// The header's line and separator, and whether a title is above it. It is the first line with
+/// several known names, or else the first with several cells.
 fn find_header(mut stream: Stream) -> Result<(u64, u8, bool)> {
     let (mut line, mut bytes, mut first_text) = (Vec::new(), 0, None);
-    let (mut best, mut best_rank) = (None, (0, false));
+    let (mut best, mut best_rank) = (None, (false, false));
     while stream.line <= SEARCHED_LINES && bytes < SEARCHED_BYTES {
         let number = stream.line;
         line.clear();
@@ -57,13 +59,13 @@ fn find_header(mut stream: Stream) -> Result<(u64, u8, bool)> {
         let ((known, cells), separator) = judged.max_by_key(|judged| judged.0).unwrap_or_default();
         let is_blank = line.iter().all(|byte| byte.is_ascii_whitespace() || b",;|".contains(byte));
         if !is_blank && !line.starts_with(b"sep=") && !line.starts_with(b"\"sep=") {
-            let rank = (if known > 1 { known } else { 0 }, cells > 1 && !line.starts_with(b"#"));
+            let rank = (known > 1, cells > 1 && !line.starts_with(b"#"));
             let first_text = *first_text.get_or_insert(number);
             if best.is_none() || rank > best_rank {
                 (best, best_rank) = (Some((number, separator, first_text < number)), rank);
             }
         }
-        if !has_more {
+        if !has_more || best_rank == (true, true) {
             break;
         }
     }
@@ -73,9 +75,8 @@ fn find_header(mut stream: Stream) -> Result<(u64, u8, bool)> {
 impl Dialect {
     pub fn of(path: &Path) -> Result<Self> {
         let (header_line, separator, has_title) = find_header(Stream::open(path)?)?;
-        let (header, keys) = (Vec::new(), Vec::new());
-        let mut dialect =
-            Self { separator, header_line, has_title, header, keys, named_columns: 0 };
+
+        let mut dialect = Self { separator, header_line, has_title, ..Self::default() };
         let header = dialect.skip_header(&mut Stream::open(path)?)?;
         let (mut cells, mut seen) = (ByteRecord::new(), HashSet::new());
         let read = dialect.reader(&header).read_byte_record(&mut cells);
@@ -99,6 +100,7 @@ impl Dialect {
             dialect.keys.push(key.into());
             dialect.named_columns = number + 1;
         }
+        dialect.is_spaced = cells.iter().skip(1).all(|cell| cell.starts_with(b" "));
         dialect.header = header.trim_ascii().into();
         Ok(dialect)
     }
@@ -176,6 +178,7 @@ impl Dialect {
             self.check_length(&cells).at(|| format!("line {line}"))?;
             for (cell, column) in cells.iter().zip(&columns) {
                 let Some(column) = *column else { continue };
+                let cell = cell.strip_prefix(b" ").filter(|_| self.is_spaced).unwrap_or(cell);
                 let cell = match str::from_utf8(cell) {
                     Ok(text) => numbers.read_csv(text, self.separator != b','),
                     Err(_) => Cell::Unfit("text that is not in UTF-8; save the file as UTF-8"),

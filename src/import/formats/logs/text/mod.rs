@@ -64,7 +64,10 @@ impl Syntax {
     pub fn of(path: &Path, forced: Option<&str>) -> Result<Self> {
         let start = Stream::open(path)?.start()?;
         if start.contains(&0) {
-            bail!(InvalidInput, "it is not text in UTF-8, or in UTF-16 with a byte-order mark");
+            bail!(
+                InvalidInput,
+                "it has a zero byte, so it is not text in UTF-8, or in UTF-16 with a byte-order mark"
+            );
         }
         let start = start.trim_ascii_start();
         let is_json = forced.map_or_else(

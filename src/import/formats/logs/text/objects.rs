@@ -251,10 +251,7 @@ impl<S: Sink> Walk<'_, S> {
         let Some(column) = column else { return Ok(json.known_skip(start)?) };
         let cell = match start {
             Peek::Null => json.known_null().map(|()| Cell::Null)?,
-            Peek::String => match str::from_utf8(json.known_bytes()?) {
-                Ok(text) => Cell::Text(text),
-                Err(_) => Cell::Unfit("text that is not in UTF-8; save the file as UTF-8"),
-            },
+            Peek::String => Cell::Text(json.known_str()?),
             _ => {
                 let from = json.current_index();
                 json.known_skip(start)?;

@@ -61,7 +61,9 @@ impl Sink for Surveyor<'_> {
             match std::mem::take(&mut tally.values) {
                 values if values == steps || !tally.is_parsed => {}
                 0 => profile.see(Cell::Null, place),
-                values => profile.fail(|| format!("{} has {values} values, not {steps}", place())),
+                values => profile.fail(|| {
+                    format!("{} has the wrong number of values: {values}, not {steps}", place())
+                }),
             }
         }
         if self.survey.rows == 0 {

@@ -7,7 +7,7 @@ use std::path::Path;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
-use crate::error::{Error, Result, bail};
+use crate::error::{Context, Error, Result, bail};
 use crate::import::source::unreadable;
 
 /// A row of CSV or a JSON object, which may be a batch of steps.
@@ -60,7 +60,8 @@ impl Stream {
     ) -> Result<bool> {
         let (first_line, start) = (self.line, out.len());
         loop {
-            let buffer = self.reader.fill_buf().map_err(failed)?;
+            let buffer =
+                self.reader.fill_buf().map_err(failed).at(|| format!("line {}", self.line))?;
             let last = buffer.iter().position(|&byte| is_last(byte));
             let taken = &buffer[..last.map_or(buffer.len(), |last| last + 1)];
             let Some(&last_byte) = taken.last() else { return Ok(false) };
