@@ -315,7 +315,8 @@ fn refuse_pickled(keys: &[String]) -> Result<()> {
         bail!(
             InvalidInput,
             "the columns {keys:?} are pickled, as RLlib compresses them, and pickles are never \
-             loaded; write them with output_compress_columns=[], or leave them out with --exclude {}",
+             loaded; write them with output_compress_columns=[], or leave them out with \
+             --exclude {}",
             keys.join(",")
         );
     }

@@ -200,8 +200,8 @@ impl Dialect {
         {
             bail!(
                 InvalidInput,
-                "it has {found} cells, but the header has {expected}; a value with {:?} in it needs \
-                 quotes",
+                "it has {found} cells, but the header has {expected}; a value with {:?} in it \
+                 needs quotes",
                 char::from(self.separator)
             );
         }

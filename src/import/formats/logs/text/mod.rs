@@ -66,7 +66,7 @@ impl Syntax {
         if start.contains(&0) {
             bail!(
                 InvalidInput,
-                "it has a zero byte, so it is not text in UTF-8, or in UTF-16 with a byte-order mark"
+                "it has a zero byte, so it is neither UTF-8 text nor UTF-16 with a byte-order mark"
             );
         }
         let start = start.trim_ascii_start();

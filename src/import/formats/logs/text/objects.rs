@@ -23,7 +23,7 @@ const POLICIES_LISTED: usize = 32;
 #[derive(Default)]
 pub(super) struct Splitter {
     is_in_array: bool,
-    /// Whether the first object was on one line, so that an object that is left open ends there too.
+    /// Whether the first object was on one line, so that one that is left open ends with its own.
     has_lines: Option<bool>,
 }
 
@@ -171,7 +171,7 @@ struct Walk<'a, S> {
     key: String,
     numbers: Numbers,
     line: u64,
-    /// A batch's steps are as many as its longest list has, of those with a meaning if there are any.
+    /// A batch has as many steps as its longest list. Lists with a meaning go first.
     longest: (bool, usize),
 }
 

@@ -52,7 +52,7 @@ impl Stream {
         Ok(start)
     }
 
-    /// Appends bytes up to and including the one that `is_last`. Returns false if the file ends first.
+    /// Appends bytes up to and including the one that `is_last`. False if the file ends first.
     pub fn take_until(
         &mut self,
         out: &mut Vec<u8>,
