@@ -59,6 +59,8 @@ mod data;
 mod database;
 mod error;
 #[cfg(feature = "formats")]
+mod export;
+#[cfg(feature = "formats")]
 mod import;
 mod index;
 mod journal;
@@ -71,6 +73,8 @@ mod process;
 mod progress;
 mod read;
 mod recovery;
+#[cfg(feature = "formats")]
+mod report;
 mod rows;
 mod sample;
 mod storage;
@@ -91,10 +95,14 @@ pub use database::{
 };
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "formats")]
+pub use export::{Export, ExportSummary};
+#[cfg(feature = "formats")]
 pub use import::{Done, Import, ImportProgress, ImportSummary, LastRow, SourceSummary};
 pub use process::close_inherited_files;
 pub use read::Batch;
 pub use recovery::{Damage, Findings, RecoveryOptions, salvage, verify};
+#[cfg(feature = "formats")]
+pub use report::ReportOptions;
 pub use sample::{
     Batches, FramePad, GoalFrom, Hindsight, Mix, Prefetch, Sampler, SamplerOptions, SliceBy,
     Strategy, WindowPad,

@@ -4,11 +4,13 @@ mod arguments;
 mod backup;
 mod checkpoint;
 mod compact;
+mod export;
 mod import;
 mod info;
 mod output;
 mod progress;
 mod recovery;
+mod report;
 mod sample;
 mod supervisor;
 
@@ -34,8 +36,10 @@ pub fn run(program: &[OsString], words: &[OsString]) -> u8 {
     };
     let outcome = match &command {
         Command::Import(arguments) => import::run(arguments),
+        Command::Export(arguments) => export::run(arguments),
         Command::Backup(arguments) => backup::run(arguments),
         Command::Info(arguments) => info::run(arguments),
+        Command::Report(arguments) => report::run(arguments),
         Command::Sample(arguments) => sample::run(arguments),
         Command::Checkpoint(arguments) => checkpoint::run(arguments),
         Command::Compact(arguments) => compact::run(arguments),

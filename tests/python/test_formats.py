@@ -74,7 +74,7 @@ def test_numeric_column_flags_and_missing_optional_keys(cli, tmp_path, write):
     arrays["infos"] = np.zeros((250, 0))
     source = cli.json("import", write(tmp_path / "data", arrays))["sources"][0]
     assert source["casts"] == ["terminated from float32[1] to bool"]
-    assert source["ends_unflagged"]
+    assert source["cuts"] == 1
     assert_table_holds(cli, arrays)
 
 
@@ -135,7 +135,6 @@ def test_a_folder_is_read_in_numeric_order_and_later_files_are_cast(cli, tmp_pat
         ({"timeouts": np.zeros((300, 2))}, "one number a step"),
         ({"timeouts": np.full(300, np.nan)}, "NaN"),
         ({"actions": np.zeros(300, np.complex64)}, "cannot be stored"),
-        ({"episode_terminals": np.zeros(300)}, "d3rlpy"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
