@@ -143,9 +143,12 @@ fn element_type(kind: &DataType) -> Option<DType> {
     }
 }
 
-/// If `array` has lists, their elements, and where each list starts among those.
-fn unnest(array: &ArrayRef) -> Option<(ArrayRef, Box<dyn Fn(usize) -> usize + '_>)> {
-    let (values, start): (_, Box<dyn Fn(usize) -> usize>) = match array.data_type() {
+/// Where the list of a row starts among the elements of all rows.
+type ListStart<'a> = Box<dyn Fn(usize) -> usize + 'a>;
+
+/// The elements of `array`, if it has lists.
+fn unnest(array: &ArrayRef) -> Option<(ArrayRef, ListStart<'_>)> {
+    let (values, start): (_, ListStart<'_>) = match array.data_type() {
         DataType::List(_) => {
             let lists = array.as_list::<i32>();
             (lists.values(), Box::new(|row| lists.value_offsets()[row] as usize))

@@ -60,7 +60,7 @@ fn add(key: String, depth: usize, node: &Json, features: &mut Vec<Feature>) {
     // TFDS 4.5 has the body of today's node as the content of an old one, usually as text.
     let parsed = body.as_str().and_then(|text| json::parse(text.as_bytes()).ok());
     let mut body = parsed.as_ref().unwrap_or(body);
-    if kind == "featuresDict" && node.get("proto_cls").is_some() {
+    if kind == "featuresDict" && (parsed.is_some() || node.get("proto_cls").is_some()) {
         body = &body["features"];
     }
     let plain = |dtype| Ok((Field::new(&*key, dtype, &[]), Encoding::None));
