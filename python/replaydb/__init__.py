@@ -21,7 +21,15 @@ from ._errors import (
     StorageError,
 )
 from ._native import Batches, Database, Mix, Sampler, Table, mix, open
-from ._records import Checkpoint, Episode, ExportSummary, Field, ImportedSource, ImportSummary, Statistics
+from ._records import (
+    Checkpoint,
+    Episode,
+    ExportSummary,
+    Field,
+    ImportedSource,
+    ImportSummary,
+    Statistics,
+)
 
 __version__ = _native.VERSION
 __all__ = [

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
-use replaydb::{Done, ErrorKind, Export, Import, ImportProgress, LastRow};
+use replaydb::{Done, ErrorKind, Export, Import, ImportProgress, LastRow, Strategy};
 
 use crate::import::assert_same;
 use crate::support::*;
@@ -35,7 +35,14 @@ fn assert_resumes(source: &Path, choose: Choose) {
     };
     assert!(interruptions > 1 && summary.resumed_steps == summary.steps(), "{source:?}");
     assert_eq!(format!("{:?}", summary.sources), format!("{:?}", expected.sources));
-    assert_same(&db.table("t").unwrap(), &whole.table("t").unwrap());
+    let tables = [db.table("t").unwrap(), whole.table("t").unwrap()];
+    assert_same(&tables[0], &tables[1]);
+    let prioritized = seeded().strategy(Strategy::Prioritized).window("terminated", [0]);
+    let [resumed, whole] = tables.map(|table| {
+        let batch = table.sampler(prioritized.clone()).unwrap().sample(200).unwrap();
+        (batch.ids, batch.probabilities)
+    });
+    assert_eq!(resumed, whole);
 }
 
 #[test]
