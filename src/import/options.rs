@@ -115,7 +115,10 @@ impl<'a> Options<'a> {
 
     /// If `given` names this column or its group, what follows it in the column's name or key.
     pub fn matches<'n>(&self, given: &str, key: &'n str, name: &'n str) -> Option<&'n str> {
-        let whole = [name, key].into_iter().find(|whole| is_within(whole, given))?;
+        // LeRobot and many logs nest with dots.
+        let nested = given.replace('.', "/");
+        let forms = [(name, given), (key, given), (name, &nested)];
+        let (whole, _) = forms.into_iter().find(|(whole, given)| is_within(whole, given))?;
         self.used.lock().insert(Use::Name(given.into()));
         Some(&whole[given.len()..])
     }

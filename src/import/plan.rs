@@ -226,9 +226,20 @@ impl Plan {
                 cuts: 0,
                 mapping: mapping.origins(outline),
                 casts: mapping.casts.clone(),
-                left_out: outline.left_out.clone(),
+                left_out: outline
+                    .left_out
+                    .iter()
+                    .cloned()
+                    .chain(location.remark_on_others(false))
+                    .collect(),
                 notes: outline.notes.iter().cloned().chain(images).collect(),
-                warnings: outline.warnings.iter().chain(&source.overlap).cloned().collect(),
+                warnings: outline
+                    .warnings
+                    .iter()
+                    .chain(&source.overlap)
+                    .cloned()
+                    .chain(location.remark_on_others(true))
+                    .collect(),
             }
         };
         ImportSummary {

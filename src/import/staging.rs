@@ -234,7 +234,7 @@ impl<'a> Staging<'a> {
             Event::Describe { count, attributes, .. } => {
                 events.push(SavedEvent::Describe(Box::new((count, attributes.into()))));
             }
-            Event::Discard { .. } | Event::SkipFinals { .. } | Event::Restate(_) => {}
+            _ => {}
         };
         let storage = &self.engine.storage;
         EventLog::new(storage).catch_up(&record, &storage.store.snapshot()?, |event| {

@@ -51,7 +51,7 @@ pub struct Arguments {
 
     /// Stop after the first N episodes
     #[arg(long, value_name = "N", help_heading = EPISODES)]
-    max_episodes: Option<NonZeroU64>,
+    pub max_episodes: Option<NonZeroU64>,
     /// D4RL and logs: end an episode where this column changes
     #[arg(long, value_name = "NAME", help_heading = EPISODES)]
     episode_column: Option<String>,

@@ -90,6 +90,9 @@ fn steps_per_second(summary: &ImportSummary) -> u64 {
 fn lines(arguments: &Arguments, summary: &ImportSummary, disk_bytes: Option<u64>) -> Vec<String> {
     let size = |steps, episodes, is_estimate| match disk_bytes {
         Some(_) => format!("{} in {}", count(steps, "step"), count(episodes, "episode")),
+        None if arguments.max_episodes.is_some() => {
+            format!("up to {}", count(steps, "step"))
+        }
         None => format!("{}{}", if is_estimate { "about " } else { "" }, count(steps, "step")),
     };
     let (mut lines, mut said, mut hidden) = (Vec::new(), HashSet::new(), 0);

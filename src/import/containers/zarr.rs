@@ -84,7 +84,49 @@ impl Zarr {
         let mut names: Vec<String> =
             store.keys().filter_map(|key| Some(key.strip_suffix(HEADER)?.into())).collect();
         names.sort_unstable();
+        let is_chunk = |file: &str| file.split('.').all(|index| index.parse::<u64>().is_ok());
+        let is_described = |key: &str| {
+            key.match_indices('/')
+                .any(|(end, _)| names.binary_search_by(|n| (**n).cmp(&key[..end])).is_ok())
+        };
+        for (key, (folder, file)) in
+            store.keys().filter_map(|key| Some((key, key.rsplit_once('/')?)))
+        {
+            if is_chunk(file) && !is_described(key) {
+                bail!(InvalidInput, "{folder:?} has chunks, but its .zarray is missing");
+            }
+        }
         Ok(Self { names, store: store.into() })
+    }
+
+    fn header(&self, name: &str) -> Result<Header> {
+        let Some(stored) = self.store.get(&format!("{name}{HEADER}")) else {
+            bail!(InvalidInput, "it has no .zarray");
+        };
+        let json = stored.read(MAX_HEADER_BYTES).at(|| ".zarray")?;
+        let header: Header = serde_json::from_slice(&json)
+            .map_err(|cause| unreadable("Zarr", &cause))
+            .at(|| ".zarray")?;
+        let Header { shape, chunks, .. } = &header;
+        if chunks.len() != shape.len() || chunks.contains(&0) || shape.len() > MAX_RANK + 1 {
+            bail!(InvalidInput, ".zarray: chunks of {chunks:?} do not fit the shape {shape:?}");
+        }
+        Ok(header)
+    }
+
+    /// A warning if an array lacks chunks. Zarr allows that, but so does a copy that was cut short.
+    pub fn missing_chunks(&self, name: &str) -> Option<String> {
+        let (Header { shape, chunks, fill_value, .. }, prefix) =
+            (self.header(name).ok()?, format!("{name}/"));
+        let all = shape.iter().zip(chunks).map(|(side, chunk)| side.div_ceil(chunk));
+        let all = all.fold(1, u64::saturating_mul);
+        let files =
+            self.store.range(prefix.clone()..).map_while(|(key, _)| key.strip_prefix(&prefix));
+        let missing =
+            all.saturating_sub(files.filter(|file| !file.starts_with('.')).count() as u64);
+        (missing > 0).then(|| {
+            format!("{name:?} lacks {missing} of its {all} chunks, which read as its fill value, {fill_value}")
+        })
     }
 
     /// The files of a folder that belong to arrays.
@@ -119,16 +161,8 @@ impl Container for Zarr {
     }
 
     fn open(&self, name: &str) -> Result<Entry> {
-        let json =
-            self.store[&format!("{name}{HEADER}")].read(MAX_HEADER_BYTES).at(|| ".zarray")?;
-        let header: Header = serde_json::from_slice(&json)
-            .map_err(|cause| unreadable("Zarr", &cause))
-            .at(|| ".zarray")?;
-        let Header { shape, chunks, .. } = &header;
-        if chunks.len() != shape.len() || chunks.contains(&0) || shape.len() > MAX_RANK + 1 {
-            bail!(InvalidInput, ".zarray: chunks of {chunks:?} do not fit the shape {shape:?}");
-        }
-        Ok(Entry { shape: shape.clone(), rows: self.reader(name, header) })
+        let header = self.header(name)?;
+        Ok(Entry { shape: header.shape.clone(), rows: self.reader(name, header) })
     }
 }
 

@@ -16,6 +16,9 @@ use crate::import::options::Options;
 /// The files that are taken from a folder, whatever else it has.
 const ENDINGS: [&str; 4] = [".h5", ".hdf5", ".npz", ".zarr.zip"];
 const HEAD_BYTES: u64 = 4096;
+const OTHERS_NAMED: usize = 8;
+/// How deep LeRobot and Zarr keep their files.
+const DEEPEST_PART: usize = 4;
 
 /// One source: a file, a dataset's folder, or a chain of files.
 #[derive(Clone, Debug)]
@@ -24,15 +27,31 @@ pub(crate) struct Location {
     pub(super) kind: Kind,
     /// In order. A dataset in a folder finds its own.
     pub(super) files: Vec<PathBuf>,
+    /// For the first source in a folder, the files there that could be logs and were not taken.
+    pub passed_over: Vec<PathBuf>,
 }
 
 impl Location {
     fn file(path: &Path, kind: Kind) -> Self {
-        Self { path: path.into(), kind, files: vec![path.into()] }
+        Self { files: vec![path.into()], ..Self::folder(path, kind) }
     }
 
     fn folder(path: &Path, kind: Kind) -> Self {
-        Self { path: path.into(), kind, files: Vec::new() }
+        Self { path: path.into(), kind, files: Vec::new(), passed_over: Vec::new() }
+    }
+
+    /// Names the files that were passed over, of those that are empty or of those that are not.
+    pub fn remark_on_others(&self, are_empty: bool) -> Option<String> {
+        let is_empty = |path: &&PathBuf| path.metadata().is_ok_and(|file| file.len() == 0);
+        let others: Vec<_> = self.passed_over.iter().filter(|p| is_empty(p) == are_empty).collect();
+        let shown = others.iter().take(OTHERS_NAMED).map(|path| path.display().to_string());
+        let more =
+            others.len().checked_sub(OTHERS_NAMED + 1).map(|more| format!("{} more", more + 1));
+        let names = shown.chain(more).collect::<Vec<_>>().join(", ");
+        (!others.is_empty()).then(|| match are_empty {
+            true => format!("empty, and passed over: {names}"),
+            false => format!("{names} (not taken for steps; name a file to import it)"),
+        })
     }
 
     /// What users know it by. A version number needs the name before it.
@@ -54,6 +73,9 @@ pub(crate) fn find(sources: &[PathBuf], options: &Options<'_>) -> Result<Vec<Loc
     let forced = forced(options)?.and_then(|format| format.1);
     let mut found = Vec::new();
     for source in sources {
+        if forced.is_none() {
+            check_is_no_part(source).at(|| source.display())?;
+        }
         match source.metadata().at(|| source.display())?.is_dir() {
             true => found.extend(search(source, forced)?),
             false => found.push(of_file(source, forced).at(|| source.display())?),
@@ -76,7 +98,10 @@ pub(crate) fn find(sources: &[PathBuf], options: &Options<'_>) -> Result<Vec<Loc
         locations.extend(sequences.into_iter().map(|files| {
             let path =
                 if kind == Kind::Log && files.len() > 1 { folder_of(&files[0]) } else { &files[0] };
-            Location { path: path.into(), kind, files: files.clone() }
+            let own =
+                alike.iter().filter(|at| !at.passed_over.is_empty() && files.contains(&at.path));
+            let passed_over = own.flat_map(|at| at.passed_over.clone()).collect();
+            Location { path: path.into(), kind, files: files.clone(), passed_over }
         }));
     }
     Ok(locations)
@@ -97,6 +122,24 @@ fn of_folder(folder: &Path) -> Option<Location> {
         () => return None,
     };
     Some(Location::folder(folder, kind))
+}
+
+/// Refuses a part of a dataset, which alone would be misread.
+fn check_is_no_part(source: &Path) -> Result<()> {
+    let path = source.canonicalize()?;
+    let roots = path.ancestors().skip(1).take(DEEPEST_PART).filter_map(|folder| {
+        let inner = path.strip_prefix(folder).ok()?.iter().next()?;
+        of_folder(folder).filter(|_| ["data", "meta", "videos"].iter().any(|part| inner == *part))
+    });
+    let mut roots = roots.filter(|root| matches!(root.kind, Kind::LeRobot | Kind::Zarr));
+    match roots.next().filter(|_| !path.ends_with("meta/info.json")) {
+        Some(root) => bail!(
+            InvalidInput,
+            "it is a part of the dataset {}; import that, or name a --format to read it alone",
+            root.path.display()
+        ),
+        None => Ok(()),
+    }
 }
 
 /// The first bytes of a file that must hold data.
@@ -179,17 +222,20 @@ fn search(folder: &Path, forced: Option<Kind>) -> Result<Vec<Location>> {
         }
     }
     if datasets.is_empty() && forced.is_none_or(|kind| kind == Kind::Log) {
-        datasets =
-            logs::choose(log_files).iter().map(|path| Location::file(path, Kind::Log)).collect();
+        let chosen = logs::choose(log_files.clone());
+        datasets = chosen.iter().map(|path| Location::file(path, Kind::Log)).collect();
     }
-    if datasets.is_empty() {
+    let taken: HashSet<PathBuf> = datasets.iter().map(|at| at.path.clone()).collect();
+    log_files.retain(|path| !taken.contains(path));
+    let Some(first) = datasets.first_mut() else {
         let endings = [&ENDINGS[..], logs::ENDINGS].concat().join(", ");
         let folder = folder.display();
         bail!(
             MissingFile,
             "{folder}: the folder has no dataset, and no file that ends in {endings}"
         );
-    }
+    };
+    first.passed_over = log_files;
     Ok(datasets)
 }
 

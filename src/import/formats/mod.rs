@@ -93,13 +93,14 @@ fn layout_of(file: &dyn Container, kind: Kind) -> &'static str {
         Kind::Zip if has_all(&["is_first", "stepid"]) => Some("dreamerv3"),
         Kind::Zip
             if has_all(&["action", "reward"])
+                && has_any(&["discount", "is_first", "is_last", "is_terminal"])
                 && !has_any(&["done", "terminated", "next_observation"]) =>
         {
             Some("episode-npz")
         }
         Kind::Zip
             if has_all(&["observations", "terminals"])
-                && !has_any(&["rewards", "timeouts", "next_observations"]) =>
+                && !has_any(&["reward", "rewards", "timeouts", "next_observations"]) =>
         {
             Some("ogbench")
         }
@@ -110,7 +111,7 @@ fn layout_of(file: &dyn Container, kind: Kind) -> &'static str {
 
 /// Reads and checks the headers. It runs in the current rayon pool.
 pub(super) fn open(location: &Location, options: &Options<'_>) -> Result<Opened> {
-    let (Location { path, kind, files }, forced) = (location, forced(options)?.map(|f| f.0));
+    let (Location { path, kind, files, .. }, forced) = (location, forced(options)?.map(|f| f.0));
     let outline = |format| Outline { files: files.clone(), ..Outline::new(format) };
     let file: Arc<dyn Container> = match kind {
         Kind::Hdf5 => Arc::new(Hdf5::open(path)?),
@@ -124,7 +125,11 @@ pub(super) fn open(location: &Location, options: &Options<'_>) -> Result<Opened>
         Kind::Zarr => {
             let (store, mut outline) = (Zarr::open(path)?, outline("zarr"));
             outline.files.extend(store.files());
-            return flat::open_zarr(Arc::new(store), outline, options);
+            let store = Arc::new(store);
+            let (mut outline, dataset) = flat::open_zarr(store.clone(), outline, options)?;
+            let arrays = outline.columns.iter().map(|column| format!("data/{}", column.key));
+            outline.warnings.extend(arrays.filter_map(|name| store.missing_chunks(&name)));
+            return Ok((outline, dataset));
         }
         Kind::Minari => return minari::open(path, outline("minari"), options),
         Kind::Rlds => return rlds::open(path, Outline::new("rlds"), options),

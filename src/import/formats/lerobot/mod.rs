@@ -81,6 +81,9 @@ pub(super) fn open(folder: &Path, mut outline: Outline, options: &Options<'_>) -
         let column = camera_column(folder, &episodes, (number, key), &mut outline, options)?;
         columns.extend(column.map(|column| (column, Origin::Camera(number))));
     }
+    if tasks.is_none() && has("task_index") && !has("task") {
+        outline.warnings.push("meta has no list of tasks, so steps have no \"task\" text".into());
+    }
     let tasks = tasks.filter(|_| has("task_index"));
     if tasks.is_some() && !has("task") && outline.wants(options, "task", "task") {
         columns.push((Column::new("task", Field::new("task", DType::Text, &[])), Origin::Task));
@@ -134,13 +137,15 @@ fn check_length(folder: &Path, episodes: &[Episode]) -> Result<()> {
     crate::limits::check_step_count(rows).at(|| name)
 }
 
+type Sourced = (Column, Origin);
+
 /// The wanted columns of a table, and the keys of all.
 fn table_columns(
     path: &Path,
     features: &serde_json::Map<String, Json>,
     outline: &mut Outline,
     options: &Options<'_>,
-) -> Result<(Vec<(Column, Origin)>, Vec<String>)> {
+) -> Result<(Vec<Sourced>, Vec<String>)> {
     let (file, mut columns) = (TableFile::open(path)?, Vec::new());
     let leaves: Vec<String> =
         arrow::leaf_fields(file.schema().fields()).into_iter().map(|leaf| leaf.0).collect();

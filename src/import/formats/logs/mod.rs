@@ -61,6 +61,8 @@ pub(super) fn recognises(path: &Path, head: &[u8]) -> bool {
 pub(super) fn choose(files: Vec<PathBuf>) -> Vec<PathBuf> {
     let may_be_log = |path: &Path| match head(path) {
         Ok(head) => !has_ending(path, &[".json"]) || head.trim_ascii_start().starts_with(b"{"),
+        // RLlib leaves empty JSON files, but Parquet always has a footer.
+        Err(_) if has_ending(path, &[".parquet"]) => true,
         Err(_) => !path.metadata().is_ok_and(|file| file.len() == 0),
     };
     let verdicts: Vec<_> = files.par_iter().map(|path| starts_with_step(path).ok()).collect();
