@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
@@ -23,6 +23,9 @@ pub(crate) struct Cache {
     /// Bytes in rows that are not sealed yet.
     charged: AtomicUsize,
     clock: Mutex<Clock>,
+    /// Values that have been asked for, and those among them that were not here.
+    pub lookups: AtomicU64,
+    pub misses: AtomicU64,
 }
 
 #[derive(Default)]
@@ -47,6 +50,11 @@ impl Cache {
 
     pub fn used_bytes(&self) -> usize {
         self.evictable.load(Relaxed) + self.unwritten_bytes() + self.charged.load(Relaxed)
+    }
+
+    pub fn hits_and_misses(&self) -> (u64, u64) {
+        let misses = self.misses.load(Relaxed);
+        (self.lookups.load(Relaxed).saturating_sub(misses), misses)
     }
 
     pub fn has_room_for(&self, bytes: usize) -> bool {

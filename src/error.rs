@@ -5,8 +5,12 @@ use std::sync::Arc;
 /// The result of any fallible replaydb call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
+
 /// What a caller can do about an [`Error`].
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[cfg_attr(feature = "remote", derive(serde::Deserialize, serde::Serialize))]
+#[cfg_attr(feature = "remote", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// An argument or a source file is wrong. Nothing was changed.
@@ -36,6 +40,12 @@ pub enum ErrorKind {
     /// The call is within the limits, but needs more memory than the process can get. Nothing was
     /// changed.
     OutOfMemory,
+    /// An update through a server has ids from before a restore or a crash. Nothing was changed.
+    StaleIds,
+    /// The server cannot be reached.
+    Disconnected,
+    /// The server wants another token.
+    Denied,
 }
 
 /// A failure, with a message that names the file, the place and the cause.
@@ -56,8 +66,8 @@ impl Error {
     }
 
     /// A failure of the caller's own code.
-    pub(crate) fn caused_by(what: &str, cause: Box<dyn std::error::Error + Send + Sync>) -> Self {
-        let mut error = Self::new(ErrorKind::InvalidInput, what);
+    pub(crate) fn caused_by(kind: ErrorKind, what: &str, cause: Cause) -> Self {
+        let mut error = Self::new(kind, what);
         error.0.source = Some(cause.into());
         error
     }

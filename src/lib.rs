@@ -39,8 +39,8 @@
 //! value.
 
 #![warn(missing_docs)]
-// The core has seams that only the formats use.
-#![cfg_attr(not(feature = "formats"), allow(dead_code, unused_imports))]
+// The core has seams that only the formats or the server use.
+#![cfg_attr(not(all(feature = "formats", feature = "remote")), allow(dead_code, unused_imports))]
 
 #[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
 compile_error!("replaydb needs a 64-bit little-endian target");
@@ -63,16 +63,20 @@ mod export;
 #[cfg(feature = "formats")]
 mod import;
 mod index;
+mod interrupt;
 mod journal;
 #[doc(hidden)]
 pub mod limits;
 #[cfg(feature = "formats")]
 mod manifest;
+mod metrics;
 mod panics;
 mod process;
 mod progress;
 mod read;
 mod recovery;
+#[cfg(all(feature = "remote", unix))]
+pub mod remote;
 #[cfg(feature = "formats")]
 mod report;
 mod rows;
@@ -98,6 +102,9 @@ pub use error::{Error, ErrorKind, Result};
 pub use export::{Export, ExportSummary};
 #[cfg(feature = "formats")]
 pub use import::{Done, Import, ImportProgress, ImportSummary, LastRow, SourceSummary};
+#[doc(hidden)]
+pub use interrupt::with_interrupts;
+pub use metrics::{Metrics, ServerMetrics, TableMetrics, Waits};
 pub use process::close_inherited_files;
 pub use read::Batch;
 pub use recovery::{Damage, Findings, RecoveryOptions, salvage, verify};
@@ -109,6 +116,6 @@ pub use sample::{
 };
 pub use store::FORMAT_VERSION;
 pub use table::{
-    Autoreset, DefaultPriority, EndReason, EpisodeInfo, OnDiscontinuity, Statistics,
-    StatisticsOptions, Table, TableOptions,
+    Autoreset, DefaultPriority, EndReason, EpisodeInfo, OnDiscontinuity, RateLimiter, Remover,
+    Statistics, StatisticsOptions, Table, TableOptions,
 };

@@ -40,6 +40,8 @@ pub enum Command {
     Salvage(Salvage),
     /// Return the file's free space to the file system
     Compact(Compact),
+    /// Serve the database to actors and learners, until SIGTERM or Ctrl-C
+    Serve(crate::serve::Arguments),
 }
 
 #[derive(Args)]

@@ -12,6 +12,7 @@ mod progress;
 mod recovery;
 mod report;
 mod sample;
+mod serve;
 mod supervisor;
 
 use std::ffi::OsString;
@@ -43,6 +44,9 @@ pub fn run(program: &[OsString], words: &[OsString]) -> u8 {
         Command::Sample(arguments) => sample::run(arguments),
         Command::Checkpoint(arguments) => checkpoint::run(arguments),
         Command::Compact(arguments) => compact::run(arguments),
+        Command::Serve(arguments) => {
+            return serve::run(arguments, json).map_or_else(|error| fail(&error), |()| 0);
+        }
         Command::Verify(arguments) => return recover(Recovery { arguments, out: None }),
         Command::Salvage(Salvage { verify, out }) => {
             return recover(Recovery { arguments: verify, out: Some(out) });

@@ -1,7 +1,8 @@
 """An embedded, transactional, on-disk replay database for reinforcement learning.
 
-Start with `replaydb.open`. The modules `replaydb.gymnasium`, `replaydb.torch`, `replaydb.sb3` and
-`replaydb.torchrl` connect it to those frameworks, and are imported by name.
+Start with `replaydb.open`, or `replaydb.connect` for a server. The modules `replaydb.gymnasium`,
+`replaydb.torch`, `replaydb.sb3`, `replaydb.torchrl` and `replaydb.ray` connect it to those
+frameworks, and are imported by name.
 """
 
 from . import _lifetime, _native
@@ -9,6 +10,8 @@ from ._batch import Batch
 from ._errors import (
     ClosedError,
     CorruptError,
+    DeniedError,
+    DisconnectedError,
     Error,
     InvalidInputError,
     LockedError,
@@ -17,10 +20,12 @@ from ._errors import (
     NothingToSampleError,
     OutOfMemoryError,
     ReadOnlyError,
-    SampleTimeoutError,
+    StaleIdsError,
     StorageError,
+    TimedOutError,
 )
-from ._native import Batches, Database, Mix, Sampler, Table, mix, open
+from ._limiters import MinSize, Queue, SampleToInsertRatio, Stack
+from ._native import Batches, Database, Mix, Sampler, Table, connect, mix, open
 from ._records import (
     Checkpoint,
     Episode,
@@ -39,6 +44,8 @@ __all__ = [
     "ClosedError",
     "CorruptError",
     "Database",
+    "DeniedError",
+    "DisconnectedError",
     "Episode",
     "Error",
     "ExportSummary",
@@ -47,17 +54,23 @@ __all__ = [
     "ImportedSource",
     "InvalidInputError",
     "LockedError",
+    "MinSize",
     "MissingFileError",
     "Mix",
     "NotFoundError",
     "NothingToSampleError",
     "OutOfMemoryError",
+    "Queue",
     "ReadOnlyError",
-    "SampleTimeoutError",
+    "SampleToInsertRatio",
     "Sampler",
+    "Stack",
+    "StaleIdsError",
     "Statistics",
     "StorageError",
     "Table",
+    "TimedOutError",
+    "connect",
     "mix",
     "open",
 ]

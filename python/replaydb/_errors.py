@@ -17,8 +17,8 @@ class NothingToSampleError(Error, ValueError):
     """No step in the table fits the sampler."""
 
 
-class SampleTimeoutError(Error, TimeoutError):
-    """No step that fits the sampler arrived in time."""
+class TimedOutError(Error, TimeoutError):
+    """A write or a batch has waited for as long as its timeout. Nothing was changed."""
 
 
 class OutOfMemoryError(Error, MemoryError):
@@ -47,3 +47,15 @@ class CorruptError(StorageError):
 
 class LockedError(StorageError):
     """Another process is writing to the database."""
+
+
+class StaleIdsError(Error, ValueError):
+    """An update through a server has ids from before a restore or a crash. Nothing was changed."""
+
+
+class DisconnectedError(Error, ConnectionError):
+    """The server cannot be reached."""
+
+
+class DeniedError(Error, PermissionError):
+    """The server wants another token."""

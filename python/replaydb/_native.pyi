@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from typing_extensions import Buffer, Self
 
 from ._batch import Batch
+from ._limiters import MinSize, Queue, SampleToInsertRatio, Stack
 from ._records import Checkpoint, Episode, ExportSummary, Field, ImportSummary, Statistics
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "Sampler",
     "Table",
     "close_inherited_files",
+    "connect",
     "mix",
     "open",
     "run_command",
@@ -27,6 +29,7 @@ __all__ = [
 _Path: TypeAlias = str | PathLike[str]
 _Count: TypeAlias = SupportsIndex | float
 _Episodes: TypeAlias = Iterable[SupportsIndex | Episode]
+_Order: TypeAlias = Literal["fifo", "lifo", "max_heap", "min_heap"]
 _Arrays: TypeAlias = Batch[NDArray[Any]]
 
 VERSION: str
@@ -40,6 +43,14 @@ def open(
     threads: int | None = None,
     keep_open: bool = False,
 ) -> Database: ...
+def connect(
+    address: str,
+    *,
+    token: str | None = None,
+    ca_file: _Path | None = None,
+    timeout: float = 30.0,
+    write_batch: _Count | None = None,
+) -> Database: ...
 def mix(shares: Mapping[Sampler, float]) -> Mix: ...
 def run_command(program: list[str], words: list[str]) -> int: ...
 def close_inherited_files() -> None: ...
@@ -48,6 +59,8 @@ def close_inherited_files() -> None: ...
 class Database:
     @property
     def path(self) -> Path: ...
+    @property
+    def address(self) -> str | None: ...
     @property
     def epoch(self) -> int: ...
     def table(
@@ -59,9 +72,14 @@ class Database:
         mutable: Iterable[str] | None = None,
         on_discontinuity: Literal["error", "split"] | None = None,
         default_priority: Literal["largest_seen", "largest_live"] | None = None,
+        remover: Literal["uniform", "prioritized"] | _Order | None = None,
+        remover_alpha: float | None = None,
+        rate_limiter: MinSize | SampleToInsertRatio | Queue | Stack | None = None,
+        max_times_sampled: _Count | None = None,
     ) -> Table: ...
     def attach(self, path: _Path, *, table: str = "default", name: str | None = None) -> Table: ...
     def tables(self) -> list[Table]: ...
+    def metrics(self) -> dict[str, Any]: ...
     def commit(self) -> None: ...
     def close(self) -> None: ...
     def checkpoint(
@@ -105,6 +123,7 @@ class Table:
         *,
         priority: SupportsFloat | None = None,
         stream: SupportsIndex = 0,
+        timeout: float | None = None,
     ) -> int: ...
     def extend(
         self,
@@ -112,6 +131,7 @@ class Table:
         *,
         priorities: ArrayLike | None = None,
         stream: SupportsIndex = 0,
+        timeout: float | None = None,
     ) -> NDArray[np.uint64]: ...
     def add_vector(
         self,
@@ -121,6 +141,7 @@ class Table:
         priorities: ArrayLike | None = None,
         where: ArrayLike | None = None,
         first_stream: SupportsIndex = 0,
+        timeout: float | None = None,
     ) -> NDArray[np.uint64]: ...
     def end_episode(
         self, stream: SupportsIndex = 0, *, attributes: Mapping[str, Any] | None = None
@@ -167,7 +188,7 @@ class Table:
         self,
         name: str | None = None,
         *,
-        strategy: Literal["uniform", "prioritized", "shuffled"] = "uniform",
+        strategy: Literal["uniform", "prioritized", "shuffled"] | _Order = "uniform",
         seed: SupportsIndex | None = None,
         alpha: float = 0.6,
         beta: float = 0.4,
@@ -198,6 +219,7 @@ class Sampler:
     def table(self) -> Table: ...
     @property
     def num_eligible(self) -> int: ...
+    def _masses(self) -> tuple[int, float, float]: ...
     def sample(self, n: _Count, *, timeout: float | None = None) -> _Arrays: ...
     def batches(self, n: _Count, *, prefetch: int = 2, exact: bool = True) -> Batches: ...
 

@@ -60,6 +60,12 @@ pub fn seconds(name: &str, value: f64) -> PyResult<Duration> {
     Ok(Duration::try_from_secs_f64(value).unwrap_or(Duration::MAX))
 }
 
+/// `None` is for ever.
+#[inline]
+pub fn timeout_of(given: Option<f64>) -> PyResult<Duration> {
+    given.map_or(Ok(Duration::MAX), |given| seconds("timeout", given))
+}
+
 pub fn choice<T: Copy>(name: &str, given: &str, choices: &[(&str, T)]) -> PyResult<T> {
     choices.iter().find(|choice| choice.0 == given).map(|choice| choice.1).ok_or_else(|| {
         let known: Vec<_> = choices.iter().map(|choice| choice.0).collect();

@@ -2,16 +2,19 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
+use replaydb::remote::Client;
 use replaydb::{
     BackupOptions, CompactOptions, DefaultPriority, OnDiscontinuity, ReportOptions, RestoreOptions,
     TableOptions,
 };
 
 use crate::arguments::{self, Object, choice, optional_whole, seconds};
-use crate::errors::call;
+use crate::either::{Either, either};
+use crate::errors::{call, invalid};
 use crate::schema::{record, schema_from};
 use crate::signals::interruptible;
 use crate::table::Table;
+use crate::table_options;
 
 /// Opens a database, or creates it. After a crash it opens at its last commit.
 ///
@@ -48,35 +51,94 @@ pub fn open<'py>(
         options = options.threads(threads);
     }
     let inner = call(py, || options.open(&path))?;
-    let database = Bound::new(py, Database { inner, path: std::path::absolute(path)? })?;
-    py.import("replaydb._lifetime")?.call_method1("close_at_exit", (&database,))?;
-    Ok(database)
+    Database::new(py, Either::Local(inner), std::path::absolute(path)?)
 }
 
-/// One file of tables, priorities, samplers and checkpoints, from `replaydb.open`.
+/// Connects to `replaydb serve` at "HOST:PORT", "grpc+tls://HOST:PORT" or "unix:PATH". The result
+/// does all that an opened database does, except what names a file.
+///
+/// Each connection has its own streams. If the server restarts, calls wait for it for up to
+/// `timeout` seconds, and the writes that it has lost are sent again; each lands once. `ca_file`
+/// turns on TLS, trusting only its certificates.
+///
+/// With `write_batch`, up to so many writes are sent together, at the latest after 50 ms. Those
+/// that are held back return `None`, and if one is refused, a later write or commit raises for it.
+#[pyfunction]
+#[pyo3(signature = (address, *, token = None, ca_file = None, timeout = 30.0, write_batch = None))]
+pub fn connect<'py>(
+    py: Python<'py>,
+    address: &str,
+    token: Option<&str>,
+    ca_file: Option<PathBuf>,
+    timeout: f64,
+    write_batch: Option<&Object<'_>>,
+) -> PyResult<Bound<'py, Database>> {
+    let mut options = Client::options().timeout(seconds("timeout", timeout)?);
+    options = token.into_iter().fold(options, |options, token| options.token(token));
+    options = ca_file.into_iter().fold(options, |options, path| options.ca_file(path));
+    options = options.write_batch(optional_whole("write_batch", write_batch)?.unwrap_or(1));
+    Database::new(py, Either::Remote(call(py, || options.connect(address))?), PathBuf::new())
+}
+
+/// One file of tables, priorities, samplers and checkpoints, from `replaydb.open` or
+/// `replaydb.connect`.
 ///
 /// It commits and closes at the end of a `with` block, at `close`, once nothing refers to it or to
 /// its tables, or when the interpreter exits.
 #[pyclass(frozen, weakref, module = "replaydb")]
 pub struct Database {
-    inner: replaydb::Database,
-    /// The file's absolute path.
-    #[pyo3(get)]
-    pub path: PathBuf,
+    inner: Either<replaydb::Database, Client>,
+    /// Empty for a server's.
+    path: PathBuf,
+}
+
+impl Database {
+    fn new(
+        py: Python<'_>,
+        inner: Either<replaydb::Database, Client>,
+        path: PathBuf,
+    ) -> PyResult<Bound<'_, Self>> {
+        let database = Bound::new(py, Self { inner, path })?;
+        py.import("replaydb._lifetime")?.call_method1("close_at_exit", (&database,))?;
+        Ok(database)
+    }
+
+    pub fn place(&self) -> String {
+        self.address().map_or_else(|| format!("{:?}", self.path), |address| format!("{address:?}"))
+    }
 }
 
 #[pymethods]
 impl Database {
+    /// The file's absolute path. A server does not tell.
+    #[getter]
+    fn path(&self) -> PyResult<&PathBuf> {
+        self.inner.local("the path").map(|_| &self.path)
+    }
+
+    /// The server's address, or `None` if the file is open in this process.
+    #[getter]
+    fn address(&self) -> Option<&str> {
+        if let Either::Remote(client) = &self.inner { Some(client.address()) } else { None }
+    }
+
     /// Gets a table, or creates it. A setting that is left out keeps its stored value, and one that
     /// contradicts it is an error.
     ///
-    /// Beyond `capacity` steps the oldest are removed. `schema` maps names to `(dtype, shape)`;
-    /// without it the first write decides. `mutable` names the fields that `Table.update` can
-    /// overwrite. `on_discontinuity` is "error" (the default) or "split". A new step's priority is the "largest_seen" (the default) or the "largest_live".
+    /// `schema` maps names to `(dtype, shape)`; without it the first write decides. `mutable` names
+    /// the fields that `Table.update` can overwrite. `on_discontinuity` is "error" (the default) or
+    /// "split". A new step's priority is the "largest_seen" (the default) or the "largest_live".
+    ///
+    /// Beyond `capacity` steps, the `remover` takes some: "fifo" (the default), "lifo", "min_heap",
+    /// "max_heap", "uniform", or "prioritized", by `priority ** remover_alpha`. A step is also
+    /// removed once it has been drawn `max_times_sampled` times. With a `rate_limiter`, writes and
+    /// batches wait for each other.
     #[pyo3(signature = (
         name = "default", *, capacity = None, schema = None, mutable = None, on_discontinuity = None,
-        default_priority = None
+        default_priority = None, remover = None, remover_alpha = None, rate_limiter = None,
+        max_times_sampled = None
     ))]
+    #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn table(
         this: Bound<'_, Self>,
         name: &str,
@@ -85,8 +147,21 @@ impl Database {
         mutable: Option<&Object<'_>>,
         on_discontinuity: Option<&str>,
         default_priority: Option<&str>,
+        remover: Option<&str>,
+        remover_alpha: Option<f64>,
+        rate_limiter: Option<&Object<'_>>,
+        max_times_sampled: Option<&Object<'_>>,
     ) -> PyResult<Table> {
         let mut options = TableOptions::new();
+        if let Some(remover) = table_options::remover(remover, remover_alpha)? {
+            options = options.remover(remover);
+        }
+        if let Some(given) = rate_limiter {
+            options = options.rate_limiter(table_options::rate_limiter(given)?);
+        }
+        if let Some(times) = optional_whole("max_times_sampled", max_times_sampled)? {
+            options = options.max_times_sampled(times);
+        }
         if let Some(capacity) = optional_whole("capacity", capacity)? {
             options = options.capacity(capacity);
         }
@@ -109,7 +184,10 @@ impl Database {
             options = options.default_priority(choice("default_priority", given, &choices)?);
         }
         let database = &this.get().inner;
-        let inner = call(this.py(), || database.table_with(name, options))?;
+        let inner = call(
+            this.py(),
+            || either!(database, db as side => db.table_with(name, options).map(side)),
+        )?;
         Ok(Table::new(inner, this.unbind()))
     }
 
@@ -126,26 +204,36 @@ impl Database {
         table: &str,
         name: Option<&str>,
     ) -> PyResult<Table> {
-        let database = &this.get().inner;
+        let database = this.get().inner.local("attach")?;
         let inner = call(this.py(), || database.attach(path, table, name.unwrap_or(table)))?;
-        Ok(Table::new(inner, this.unbind()))
+        Ok(Table::new(Either::Local(inner), this.unbind()))
     }
 
     /// Every table, oldest first.
     fn tables(this: Bound<'_, Self>) -> PyResult<Vec<Table>> {
         let database = &this.get().inner;
-        let tables = call(this.py(), || database.tables())?.into_iter();
-        Ok(tables.map(|inner| Table::new(inner, this.clone().unbind())).collect())
+        let list =
+            || either!(database, db as side => Ok(db.tables()?.into_iter().map(side).collect()));
+        let tables: Vec<_> = call(this.py(), list)?;
+        Ok(tables.into_iter().map(|inner| Table::new(inner, this.clone().unbind())).collect())
+    }
+
+    /// Counts and rates of writes and samples, cache hits, and waits for rate limiters, since the
+    /// file was opened.
+    fn metrics<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+        let metrics = call(py, || either!(&self.inner, db => db.metrics()))?;
+        py.import("json")?
+            .call_method1("loads", (serde_json::to_string(&metrics).map_err(invalid)?,))
     }
 
     /// Makes all tables, priorities and named samplers durable, as of one moment.
     fn commit(&self, py: Python<'_>) -> PyResult<()> {
-        call(py, || self.inner.commit())
+        call(py, || either!(&self.inner, db => db.commit()))
     }
 
     /// Commits and closes. Closing again does nothing, and so does closing in a forked child.
     fn close(&self, py: Python<'_>) -> PyResult<()> {
-        call(py, || self.inner.close())
+        call(py, || either!(&self.inner, db => db.close()))
     }
 
     /// Commits, and keeps that moment under `name` with the trainer's own bytes. It replaces a
@@ -162,7 +250,7 @@ impl Database {
         let keep_last = optional_whole("keep_last", keep_last)?.unwrap_or(usize::MAX);
         let state = state.map(|state| arguments::bytes("state", state)).transpose()?;
         let state = state.as_ref().map_or(&[][..], |state| state.as_bytes());
-        call(py, || self.inner.checkpoint_keeping_last(name, state, keep_last))
+        call(py, || either!(&self.inner, db => db.checkpoint_keeping_last(name, state, keep_last)))
     }
 
     /// The checkpoints, oldest first.
@@ -171,12 +259,12 @@ impl Database {
         let entry = |info: replaydb::CheckpointInfo| {
             class.call1((info.name, info.created, info.state_bytes))
         };
-        call(py, || self.inner.checkpoints())?.into_iter().map(entry).collect()
+        call(py, || either!(&self.inner, db => db.checkpoints()))?.into_iter().map(entry).collect()
     }
 
     /// Deletes a checkpoint, and frees what only it held.
     fn delete_checkpoint(&self, py: Python<'_>, name: &str) -> PyResult<()> {
-        call(py, || self.inner.delete_checkpoint(name))
+        call(py, || either!(&self.inner, db => db.delete_checkpoint(name)))
     }
 
     /// Puts all tables, or only `tables`, back as they were at a checkpoint, the newest by default.
@@ -196,13 +284,19 @@ impl Database {
         if let Some(tables) = arguments::names("tables", tables)? {
             options = options.tables(tables);
         }
-        Ok(PyBytes::new(py, &call(py, || self.inner.restore_with(&options.keep_open(keep_open)))?))
+        Ok(PyBytes::new(
+            py,
+            &call(
+                py,
+                || either!(&self.inner, db => db.restore_with(&options.keep_open(keep_open))),
+            )?,
+        ))
     }
 
     /// Goes back to the state that the last restore displaced, which is kept until the next
     /// checkpoint or restore.
     fn undo_restore(&self, py: Python<'_>) -> PyResult<()> {
-        call(py, || self.inner.undo_restore())
+        call(py, || either!(&self.inner, db => db.undo_restore()))
     }
 
     /// Restores the newest checkpoint and returns the trainer's bytes, or `None` on a first run.
@@ -211,7 +305,10 @@ impl Database {
     /// before it makes its own. Create the tables first, so that they are part of it.
     #[pyo3(signature = (*, keep_open = false))]
     fn resume(&self, py: Python<'_>, keep_open: bool) -> PyResult<Option<Vec<u8>>> {
-        call(py, || self.inner.resume_with(&RestoreOptions::newest().keep_open(keep_open)))
+        call(
+            py,
+            || either!(&self.inner, db => db.resume_with(&RestoreOptions::newest().keep_open(keep_open))),
+        )
     }
 
     /// Commits, and copies that commit and the checkpoints, or only `checkpoint`, to `path` while
@@ -220,33 +317,38 @@ impl Database {
     /// The copy appears once it is whole. It replaces only a database that is not being written to.
     #[pyo3(signature = (path, *, checkpoint = None))]
     fn backup(&self, py: Python<'_>, path: PathBuf, checkpoint: Option<&str>) -> PyResult<()> {
+        let db = self.inner.local("backup")?;
         interruptible(py, |go_on| {
             let options = BackupOptions::new().on_progress(|_| go_on());
-            self.inner.backup(path, checkpoint.into_iter().fold(options, BackupOptions::checkpoint))
+            db.backup(path, checkpoint.into_iter().fold(options, BackupOptions::checkpoint))
         })
     }
 
     /// Writes one HTML page that describes the tables, or only `table`, and the checkpoints.
     #[pyo3(signature = (path, *, table = None))]
     fn report(&self, py: Python<'_>, path: PathBuf, table: Option<&str>) -> PyResult<()> {
+        let db = self.inner.local("report")?;
         interruptible(py, |go_on| {
             let options = ReportOptions::new().on_progress(|_| go_on());
-            self.inner.report(path, table.into_iter().fold(options, ReportOptions::table))
+            db.report(path, table.into_iter().fold(options, ReportOptions::table))
         })
     }
 
     /// Commits, frees what an unfinished import has staged, and returns the file's free space to the
     /// file system. Commits and reads of the file wait meanwhile, in every process.
     fn compact(&self, py: Python<'_>) -> PyResult<()> {
-        interruptible(py, |go_on| {
-            self.inner.compact(CompactOptions::new().on_progress(|_| go_on()))
-        })
+        match &self.inner {
+            Either::Local(db) => interruptible(py, |go_on| {
+                db.compact(CompactOptions::new().on_progress(|_| go_on()))
+            }),
+            Either::Remote(client) => call(py, || client.compact()),
+        }
     }
 
     /// Rises whenever step ids are rewound, by a restore or a crash.
     #[getter]
     fn epoch(&self, py: Python<'_>) -> PyResult<u64> {
-        call(py, || self.inner.epoch())
+        call(py, || either!(&self.inner, db => db.epoch()))
     }
 
     fn __enter__(this: Py<Self>) -> Py<Self> {
@@ -259,6 +361,6 @@ impl Database {
     }
 
     fn __repr__(&self) -> String {
-        format!("<replaydb.Database {:?}>", self.path)
+        format!("<replaydb.Database {}>", self.place())
     }
 }

@@ -9,12 +9,14 @@ use pyo3::types::PyType;
 use replaydb::{Error, ErrorKind};
 
 /// Calls the library without the GIL. Even a short call may wait for a lock or for the disk.
+/// Ctrl-C ends a wait for a rate limiter or a server.
 #[inline]
 pub fn call<T: Send>(
     py: Python<'_>,
     work: impl FnOnce() -> replaydb::Result<T> + Ungil + Send,
 ) -> PyResult<T> {
-    py.detach(work).map_err(to_python)
+    let check_signals = || Python::try_attach(|py| Ok(py.check_signals()?)).unwrap_or(Ok(()));
+    py.detach(|| replaydb::with_interrupts(check_signals, work)).map_err(to_python)
 }
 
 #[cold]
@@ -32,8 +34,11 @@ pub fn to_python(error: Error) -> PyErr {
         ErrorKind::ReadOnly => "ReadOnlyError",
         ErrorKind::Closed => "ClosedError",
         ErrorKind::NothingToSample => "NothingToSampleError",
-        ErrorKind::TimedOut => "SampleTimeoutError",
+        ErrorKind::TimedOut => "TimedOutError",
         ErrorKind::OutOfMemory => "OutOfMemoryError",
+        ErrorKind::StaleIds => "StaleIdsError",
+        ErrorKind::Disconnected => "DisconnectedError",
+        ErrorKind::Denied => "DeniedError",
         _ => "Error",
     };
     raise(class, error)

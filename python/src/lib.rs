@@ -5,6 +5,7 @@
 mod arguments;
 mod batch;
 mod database;
+mod either;
 mod errors;
 mod import;
 mod input;
@@ -15,6 +16,7 @@ mod schema;
 mod signals;
 mod statistics;
 mod table;
+mod table_options;
 
 use std::ffi::OsString;
 
@@ -38,7 +40,7 @@ fn close_inherited_files() {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::database::{Database, open};
+    use super::database::{Database, connect, open};
     #[pymodule_export]
     use super::sampler::{Batches, Mix, Sampler, mix};
     #[pymodule_export]

@@ -1,15 +1,17 @@
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyMapping;
-use replaydb::{Batch, ErrorKind, Prefetch};
+use replaydb::{Batch, Prefetch, remote};
 
 use crate::arguments::{self, Object, optional_whole, seconds, whole};
 use crate::batch::{Keys, to_batch};
-use crate::errors::{at, call, to_python};
-use crate::signals::SIGNAL_INTERVAL;
+use crate::either::{Either, either};
+use crate::errors::{at, call, invalid, to_python};
 use crate::table::Table;
+
+type AnyBatches = Either<replaydb::Batches, remote::Batches>;
 
 /// Draws batches from one table, from `Table.sampler`.
 ///
@@ -17,7 +19,7 @@ use crate::table::Table;
 /// the threads or prefetching.
 #[pyclass(frozen, module = "replaydb")]
 pub struct Sampler {
-    pub inner: replaydb::Sampler,
+    pub inner: Either<replaydb::Sampler, remote::Sampler>,
     /// The table that it draws from.
     #[pyo3(get)]
     pub table: Py<Table>,
@@ -27,12 +29,12 @@ pub struct Sampler {
 #[pymethods]
 impl Sampler {
     /// Draws `n` samples. If no step can be drawn it raises an error that says why, after waiting
-    /// for up to `timeout` seconds if that is given.
+    /// for up to `timeout` seconds if that is given. With a rate limiter it always waits.
     #[pyo3(signature = (n, *, timeout = None))]
     fn sample<'py>(&self, n: &Object<'py>, timeout: Option<f64>) -> PyResult<Object<'py>> {
         draw(n, timeout, &self.keys, |count, wait| match wait {
-            Some(wait) => self.inner.sample_within(count, wait),
-            None => self.inner.sample(count),
+            Some(wait) => either!(&self.inner, source => source.sample_within(count, wait)),
+            None => either!(&self.inner, source => source.sample(count)),
         })
     }
 
@@ -40,6 +42,7 @@ impl Sampler {
     ///
     /// They are exactly those that `sample` would give. With `exact=False`, one that a write or an
     /// update has overtaken is handed over anyway, which is faster and gives up exact resume.
+    /// Through a server, only those are drawn ahead.
     #[pyo3(signature = (n, *, prefetch = None, exact = true),
         text_signature = "($self, n, *, prefetch=2, exact=True)")]
     fn batches(
@@ -48,25 +51,33 @@ impl Sampler {
         prefetch: Option<&Object<'_>>,
         exact: bool,
     ) -> PyResult<Batches> {
-        let batches = this.get().inner.batches(whole("n", n)?, prefetching(prefetch, exact)?);
+        let (count, prefetch) = (whole("n", n)?, prefetching(prefetch, exact)?);
+        let batches =
+            either!(&this.get().inner, source as side => side(source.batches(count, prefetch)));
         Ok(Batches::new(batches, this.into_any()))
     }
 
     /// The exponent of the importance weights. It can be set between batches.
     #[getter]
-    fn beta(&self) -> PyResult<f64> {
-        self.inner.beta().map_err(to_python)
+    fn beta(&self, py: Python<'_>) -> PyResult<f64> {
+        call(py, || either!(&self.inner, sampler => sampler.beta()))
     }
 
     #[setter]
-    fn set_beta(&self, beta: f64) -> PyResult<()> {
-        self.inner.set_beta(beta).map_err(to_python)
+    fn set_beta(&self, py: Python<'_>, beta: f64) -> PyResult<()> {
+        call(py, || either!(&self.inner, sampler => sampler.set_beta(beta)))
     }
 
     /// How many steps it can draw now; when slicing by episode, how many episodes.
     #[getter]
     fn num_eligible(&self, py: Python<'_>) -> PyResult<u64> {
-        call(py, || self.inner.num_eligible())
+        call(py, || either!(&self.inner, sampler => sampler.num_eligible()))
+    }
+
+    /// For drawing across shards: `num_eligible`, their mass together, and the least positive mass.
+    fn _masses(&self, py: Python<'_>) -> PyResult<(u64, f64, f64)> {
+        let sampler = self.inner.local("_masses")?;
+        call(py, || sampler.masses())
     }
 }
 
@@ -79,15 +90,26 @@ pub fn mix(shares: &Object<'_>) -> PyResult<Mix> {
     let items = || shares.cast::<PyMapping>()?.items()?.extract();
     let members: Vec<(Py<Sampler>, f64)> =
         items().map_err(|cause| at(shares.py(), "mix takes {sampler: share}", cause))?;
-    let inner = members.iter().map(|(sampler, share)| (sampler.get().inner.clone(), *share));
-    let inner = replaydb::Mix::new(inner).map_err(to_python)?;
+    let (mut local, mut remote) = (Vec::new(), Vec::new());
+    for (sampler, share) in &members {
+        match &sampler.get().inner {
+            Either::Local(sampler) => local.push((sampler.clone(), *share)),
+            Either::Remote(sampler) => remote.push((sampler.clone(), *share)),
+        }
+    }
+    let inner = match (local.is_empty(), remote.is_empty()) {
+        (_, true) => replaydb::Mix::new(local).map(Either::Local),
+        (true, _) => remote::Mix::new(remote).map(Either::Remote),
+        _ => return Err(invalid("a mix cannot have both a server's samplers and this process's")),
+    };
+    let inner = inner.map_err(to_python)?;
     Ok(Mix { inner, keys: Keys::default(), _members: members })
 }
 
 /// Draws each batch from several samplers in fixed shares, from `replaydb.mix`.
 #[pyclass(frozen, module = "replaydb")]
 pub struct Mix {
-    inner: replaydb::Mix,
+    inner: Either<replaydb::Mix, remote::Mix>,
     keys: Keys,
     /// Keeps their databases on the list of those to close at exit.
     _members: Vec<(Py<Sampler>, f64)>,
@@ -99,8 +121,8 @@ impl Mix {
     #[pyo3(signature = (n, *, timeout = None))]
     fn sample<'py>(&self, n: &Object<'py>, timeout: Option<f64>) -> PyResult<Object<'py>> {
         draw(n, timeout, &self.keys, |count, wait| match wait {
-            Some(wait) => self.inner.sample_within(count, wait),
-            None => self.inner.sample(count),
+            Some(wait) => either!(&self.inner, source => source.sample_within(count, wait)),
+            None => either!(&self.inner, source => source.sample(count)),
         })
     }
 
@@ -113,7 +135,9 @@ impl Mix {
         prefetch: Option<&Object<'_>>,
         exact: bool,
     ) -> PyResult<Batches> {
-        let batches = this.get().inner.batches(whole("n", n)?, prefetching(prefetch, exact)?);
+        let (count, prefetch) = (whole("n", n)?, prefetching(prefetch, exact)?);
+        let batches =
+            either!(&this.get().inner, source as side => side(source.batches(count, prefetch)));
         Ok(Batches::new(batches, this.into_any()))
     }
 
@@ -121,21 +145,21 @@ impl Mix {
     fn update_priorities(&self, ids: &Object<'_>, priorities: &Object<'_>) -> PyResult<usize> {
         let steps = arguments::ids(ids)?.values;
         let priorities = arguments::priorities(priorities, steps.len())?;
-        call(ids.py(), || self.inner.update_priorities(&steps, &priorities))
+        call(ids.py(), || either!(&self.inner, mix => mix.update_priorities(&steps, &priorities)))
     }
 }
 
 /// An endless iterator of batches. An error does not end it.
 #[pyclass(frozen, module = "replaydb")]
 pub struct Batches {
-    inner: Mutex<replaydb::Batches>,
+    inner: Mutex<AnyBatches>,
     keys: Keys,
     /// Keeps the databases on the list of those to close at exit.
     _source: Py<PyAny>,
 }
 
 impl Batches {
-    fn new(inner: replaydb::Batches, source: Object<'_>) -> Self {
+    fn new(inner: AnyBatches, source: Object<'_>) -> Self {
         Self { inner: inner.into(), keys: Keys::default(), _source: source.unbind() }
     }
 }
@@ -147,7 +171,7 @@ impl Batches {
     }
 
     fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Object<'py>>> {
-        let batch = call(py, || self.inner.lock().next().transpose())?;
+        let batch = call(py, || either!(&mut *self.inner.lock(), all => all.next().transpose()))?;
         batch.map(|batch| to_batch(py, batch, &self.keys)).transpose()
     }
 }
@@ -157,7 +181,6 @@ fn prefetching(depth: Option<&Object<'_>>, exact: bool) -> PyResult<Prefetch> {
     Ok(if exact { Prefetch::exact(depth) } else { Prefetch::stale(depth) })
 }
 
-/// Waits in short turns, so that Ctrl-C gets through.
 #[inline]
 fn draw<'py>(
     n: &Object<'py>,
@@ -166,17 +189,6 @@ fn draw<'py>(
     sample: impl Fn(usize, Option<Duration>) -> replaydb::Result<Batch> + Sync,
 ) -> PyResult<Object<'py>> {
     let (py, count) = (n.py(), whole("n", n)?);
-    let Some(timeout) = timeout else {
-        return to_batch(py, call(py, || sample(count, None))?, keys);
-    };
-    let (timeout, start) = (seconds("timeout", timeout)?, Instant::now());
-    loop {
-        let left = timeout.saturating_sub(start.elapsed());
-        match py.detach(|| sample(count, Some(left.min(SIGNAL_INTERVAL)))) {
-            Err(error) if error.kind() == ErrorKind::TimedOut && left > SIGNAL_INTERVAL => {
-                py.check_signals()?
-            }
-            drawn => return to_batch(py, drawn.map_err(to_python)?, keys),
-        }
-    }
+    let timeout = timeout.map(|timeout| seconds("timeout", timeout)).transpose()?;
+    to_batch(py, call(py, || sample(count, timeout))?, keys)
 }

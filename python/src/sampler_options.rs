@@ -14,6 +14,10 @@ const STRATEGIES: &[(&str, Strategy)] = &[
     ("uniform", Strategy::Uniform),
     ("prioritized", Strategy::Prioritized),
     ("shuffled", Strategy::Shuffled),
+    ("fifo", Strategy::Fifo),
+    ("lifo", Strategy::Lifo),
+    ("max_heap", Strategy::MaxHeap),
+    ("min_heap", Strategy::MinHeap),
 ];
 const SLICE_BY: &[(&str, SliceBy)] = &[("start", SliceBy::Start), ("episode", SliceBy::Episode)];
 const FRAME_PADS: &[(&str, FramePad)] = &[("repeat", FramePad::Repeat), ("zero", FramePad::Zero)];

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use crate::errors::to_python;
 
 /// How long a call may go on before Python's signal handlers get to run.
-pub const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
+const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Breaks once a signal handler has raised.
 pub type GoOn<'a> = &'a (dyn Fn() -> ControlFlow<()> + Sync);

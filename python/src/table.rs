@@ -8,9 +8,10 @@ use replaydb::{
     Autoreset, EndReason, EpisodeInfo, Export, ExportSummary, Import, Step, Steps, Value, limits,
 };
 
-use crate::arguments::{self, Object, Stream, choice, whole};
+use crate::arguments::{self, Object, Stream, choice, timeout_of, whole};
 use crate::batch::{Keys, to_batch};
 use crate::database::Database;
+use crate::either::{AnyTable, Either, either};
 use crate::errors::{call, invalid};
 use crate::input::{Fields, Leading};
 use crate::sampler::Sampler;
@@ -26,7 +27,7 @@ type Ids<'py> = Bound<'py, PyArray1<u64>>;
 /// durable at the next commit. `len(table)` is the number of live steps.
 #[pyclass(frozen, module = "replaydb")]
 pub struct Table {
-    pub inner: replaydb::Table,
+    pub inner: AnyTable,
     /// The database that it belongs to.
     #[pyo3(get)]
     pub database: Py<Database>,
@@ -34,7 +35,7 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(inner: replaydb::Table, database: Py<Database>) -> Self {
+    pub fn new(inner: AnyTable, database: Py<Database>) -> Self {
         Self { inner, database, splits: false }
     }
 }
@@ -44,64 +45,82 @@ impl Table {
     /// The table's name.
     #[getter]
     fn name(&self) -> &str {
-        self.inner.name()
+        either!(&self.inner, table => table.name())
     }
 
     /// The most steps that it keeps, or `None`.
     #[getter]
     fn capacity(&self) -> Option<u64> {
-        self.inner.capacity()
+        either!(&self.inner, table => table.capacity())
     }
 
     /// For an attached table, the file that has its steps; else `None`.
     #[getter]
     fn source(&self, py: Python<'_>) -> PyResult<Option<PathBuf>> {
-        call(py, || self.inner.source())
+        let Either::Local(table) = &self.inner else { return Ok(None) };
+        call(py, || table.source())
     }
 
     /// Each field's dtype and shape, or `None` before the first write.
     #[getter]
     fn schema<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
-        call(py, || self.inner.schema())?.map(|schema| to_fields(py, &schema)).transpose()
+        call(py, || either!(&self.inner, table => table.schema()))?
+            .map(|schema| to_fields(py, &schema))
+            .transpose()
     }
 
     /// The number of episodes that have a live step.
     #[getter]
     fn num_episodes(&self, py: Python<'_>) -> PyResult<u64> {
-        call(py, || self.inner.num_episodes())
+        call(py, || either!(&self.inner, table => table.num_episodes()))
     }
 
     fn __len__(&self, py: Python<'_>) -> PyResult<usize> {
-        Ok(call(py, || self.inner.len())? as usize)
+        Ok(call(py, || either!(&self.inner, table => table.len()))? as usize)
     }
 
     /// Writes one step and returns its id. The first write sets the schema.
     ///
     /// Values are scalars, lists, arrays, tensors, text, bytes, or mappings of these, whose names
     /// are joined with "/". Give each environment its own `stream`. If it fails, nothing changes.
-    #[pyo3(signature = (step, *, priority = None, stream = Stream(0)),
-        text_signature = "($self, step, *, priority=None, stream=0)")]
-    fn add(&self, step: &Object<'_>, priority: Option<f32>, stream: Stream) -> PyResult<u64> {
+    /// It waits for the table's rate limiter, for up to `timeout` seconds if that is given.
+    #[pyo3(signature = (step, *, priority = None, stream = Stream(0), timeout = None),
+        text_signature = "($self, step, *, priority=None, stream=0, timeout=None)")]
+    fn add(
+        &self,
+        step: &Object<'_>,
+        priority: Option<f32>,
+        stream: Stream,
+        timeout: Option<f64>,
+    ) -> PyResult<Option<u64>> {
         let fields = Fields::new(step, &self.inner, Leading::Shape(&[]))?;
         let mut all = fields.values().fold(Step::new(), |all, (name, value)| all.with(name, value));
         if let Some(priority) = priority {
             all = all.priority(priority);
         }
-        call(step.py(), || self.inner.add(&all.stream(stream.0)))
+        let all = all.stream(stream.0).timeout(timeout_of(timeout)?);
+        call(step.py(), || match &self.inner {
+            Either::Local(table) => table.add(&all).map(Some),
+            Either::Remote(table) => table.add(&all),
+        })
     }
 
     /// Writes consecutive steps, all or none, and returns their ids. The leading axis is time.
-    #[pyo3(signature = (steps, *, priorities = None, stream = Stream(0)),
-        text_signature = "($self, steps, *, priorities=None, stream=0)")]
+    #[pyo3(signature = (steps, *, priorities = None, stream = Stream(0), timeout = None),
+        text_signature = "($self, steps, *, priorities=None, stream=0, timeout=None)")]
     fn extend<'py>(
         &self,
         steps: &Object<'py>,
         priorities: Option<&Object<'_>>,
         stream: Stream,
-    ) -> PyResult<Ids<'py>> {
+        timeout: Option<f64>,
+    ) -> PyResult<Option<Ids<'py>>> {
         let fields = Fields::new(steps, &self.inner, Leading::Rows)?;
-        write(steps.py(), &fields, priorities, stream, self.splits, |steps| {
-            self.inner.extend(steps)
+        write(steps.py(), &fields, priorities, (stream, self.splits, timeout), |steps| match &self
+            .inner
+        {
+            Either::Local(table) => table.extend(steps).map(Some),
+            Either::Remote(table) => table.extend(steps),
         })
     }
 
@@ -114,8 +133,10 @@ impl Table {
     /// "same_step" or "disabled" every row is a real step, and an ending row must carry the true
     /// final observation.
     #[pyo3(signature = (
-        steps, *, autoreset, priorities = None, r#where = None, first_stream = Stream(0)
-    ), text_signature = "($self, steps, *, autoreset, priorities=None, where=None, first_stream=0)")]
+        steps, *, autoreset, priorities = None, r#where = None, first_stream = Stream(0),
+        timeout = None
+    ), text_signature = "($self, steps, *, autoreset, priorities=None, where=None, first_stream=0, \
+        timeout=None)")]
     fn add_vector<'py>(
         &self,
         steps: &Object<'py>,
@@ -123,7 +144,8 @@ impl Table {
         priorities: Option<&Object<'_>>,
         r#where: Option<&Object<'_>>,
         first_stream: Stream,
-    ) -> PyResult<Ids<'py>> {
+        timeout: Option<f64>,
+    ) -> PyResult<Option<Ids<'py>>> {
         // Gymnasium's own enum has the same names, in capitals.
         let mode = match autoreset.extract::<String>() {
             Ok(mode) => mode,
@@ -141,8 +163,11 @@ impl Table {
         let mode = choice("autoreset", &mode, &modes)?;
         let fields = Fields::new(steps, &self.inner, Leading::Rows)?;
         let mask = r#where.map(|mask| arguments::mask(mask, fields.rows())).transpose()?;
-        write(steps.py(), &fields, priorities, first_stream, self.splits, |steps| {
-            self.inner.add_vector(steps, mode, mask.as_deref())
+        write(steps.py(), &fields, priorities, (first_stream, self.splits, timeout), |steps| {
+            match &self.inner {
+                Either::Local(table) => table.add_vector(steps, mode, mask.as_deref()).map(Some),
+                Either::Remote(table) => table.add_vector(steps, mode, mask.as_deref()),
+            }
         })
     }
 
@@ -159,18 +184,18 @@ impl Table {
         attributes: Option<&Object<'_>>,
     ) -> PyResult<()> {
         let attributes = attributes.map(attributes_from).transpose()?;
-        call(py, || self.inner.end_episode(stream.0, attributes.as_ref()))
+        call(py, || either!(&self.inner, table => table.end_episode(stream.0, attributes.as_ref())))
     }
 
     /// Removes the stream's open episode, if it has one, and returns how many steps that was.
     #[pyo3(signature = (stream = Stream(0)), text_signature = "($self, stream=0)")]
     fn discard_episode(&self, py: Python<'_>, stream: Stream) -> PyResult<u64> {
-        call(py, || self.inner.discard_episode(stream.0))
+        call(py, || either!(&self.inner, table => table.discard_episode(stream.0)))
     }
 
     /// Removes every step. The schema and the samplers stay, and checkpoints keep what they hold.
     fn clear(&self, py: Python<'_>) -> PyResult<()> {
-        call(py, || self.inner.clear())
+        call(py, || either!(&self.inner, table => table.clear()))
     }
 
     /// Adds the steps of dataset files or folders, all or none, as `replaydb import` does.
@@ -190,7 +215,7 @@ impl Table {
         options: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Object<'py>> {
         let import = options.into_iter().flatten().try_fold(Import::new(sources), import::set)?;
-        import::report(py, &import::run(py, &self.inner, import, dry_run)?)
+        import::report(py, &import::run(py, self.inner.local("import_dataset")?, import, dry_run)?)
     }
 
     /// Commits, and writes the live steps to `path` as `"d4rl"`, `"npz"`, `"minari"` or
@@ -202,16 +227,17 @@ impl Table {
         path: PathBuf,
         format: Option<&str>,
     ) -> PyResult<Object<'py>> {
+        let table = self.inner.local("export")?;
         let ExportSummary { format, steps, episodes, notes, .. } = interruptible(py, |go_on| {
             let export = Export::new(path).on_progress(|_| go_on());
-            self.inner.export(format.into_iter().fold(export, Export::format))
+            table.export(format.into_iter().fold(export, Export::format))
         })?;
         record(py, "ExportSummary")?.call1((format, steps, episodes, notes))
     }
 
     /// The ids of the live steps, oldest first.
     fn ids<'py>(&self, py: Python<'py>) -> PyResult<Ids<'py>> {
-        Ok(call(py, || self.inner.ids())?.into_pyarray(py))
+        Ok(call(py, || either!(&self.inner, table => table.ids()))?.into_pyarray(py))
     }
 
     /// The stored fields of live steps, or only `fields`, with `next_<field>` if writes gave it.
@@ -221,14 +247,18 @@ impl Table {
         if given.shape.len() > 1 {
             return Err(invalid(format!("ids must have one axis, not {}", given.shape.len())));
         }
-        read(ids.py(), fields, |fields| self.inner.get(&given.values, fields))
+        read(
+            ids.py(),
+            fields,
+            |fields| either!(&self.inner, table => table.get(&given.values, fields)),
+        )
     }
 
     /// An episode's live steps in order, as `get` returns them.
     #[pyo3(signature = (id, *, fields = None))]
     fn episode<'py>(&self, id: &Object<'py>, fields: Option<&Object<'_>>) -> PyResult<Object<'py>> {
         let number = whole("id", id)?;
-        read(id.py(), fields, |fields| self.inner.episode(number, fields))
+        read(id.py(), fields, |fields| either!(&self.inner, table => table.episode(number, fields)))
     }
 
     /// The episodes that have a live step, in the order in which they began. This reads every
@@ -250,7 +280,10 @@ impl Table {
                 info.is_clipped,
             ))
         };
-        call(py, || self.inner.episodes())?.into_iter().map(entry).collect()
+        call(py, || either!(&self.inner, table => table.episodes()))?
+            .into_iter()
+            .map(entry)
+            .collect()
     }
 
     /// The mean, standard deviation, minimum and maximum of each element, by field name: of every
@@ -275,9 +308,10 @@ impl Table {
         let given = arguments::ids(ids)?;
         let fields = Fields::new(values, &self.inner, Leading::Shape(&given.shape))?;
         let all = fields.steps();
-        call(ids.py(), || {
-            self.inner.update(Value::from(&given.values).with_shape(&given.shape), &all)
-        })
+        call(
+            ids.py(),
+            || either!(&self.inner, table => table.update(Value::from(&given.values).with_shape(&given.shape), &all)),
+        )
     }
 
     /// Sets priorities, one for each id or one for all, and returns how many of the ids were live.
@@ -285,13 +319,17 @@ impl Table {
     fn update_priorities(&self, ids: &Object<'_>, priorities: &Object<'_>) -> PyResult<usize> {
         let steps = arguments::ids(ids)?.values;
         let priorities = arguments::priorities(priorities, steps.len())?;
-        call(ids.py(), || self.inner.update_priorities(&steps, &priorities))
+        call(
+            ids.py(),
+            || either!(&self.inner, table => table.update_priorities(&steps, &priorities)),
+        )
     }
 
     /// Makes a sampler. One with a `name` is saved with commits and checkpoints, and when asked
     /// for again goes on where it was.
     ///
-    /// strategy: "uniform", "prioritized" or "shuffled" (each step once a round).
+    /// strategy: "uniform", "prioritized" or "shuffled" (each step once a round); or "fifo", "lifo",
+    ///     "max_heap" or "min_heap", which take the first step in that order until it is removed.
     /// seed: makes the draws repeatable.
     /// alpha=0.6, beta=0.4, epsilon=1e-8: a step's mass is `(priority + epsilon) ** alpha`, and its
     ///     weight `(mass / least positive mass) ** -beta`.
@@ -315,17 +353,18 @@ impl Table {
         options: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<Sampler> {
         let (options, table) = (sampler_options::parse(name, options)?, &this.get().inner);
-        let inner = call(this.py(), || table.sampler(options))?;
+        let inner = call(this.py(), || either!(table, t as side => t.sampler(options).map(side)))?;
         Ok(Sampler { inner, table: this.unbind(), keys: Keys::default() })
     }
 
     /// The same table, whose `extend` and `add_vector` cut episodes at discontinuities.
     fn _splitting(&self, py: Python<'_>) -> Self {
-        Self { inner: self.inner.clone(), database: self.database.clone_ref(py), splits: true }
+        let inner = either!(&self.inner, table as side => side(table.clone()));
+        Self { inner, database: self.database.clone_ref(py), splits: true }
     }
 
     fn __repr__(&self) -> String {
-        format!("<replaydb.Table {:?} of {:?}>", self.inner.name(), self.database.get().path)
+        format!("<replaydb.Table {:?} of {}>", self.name(), self.database.get().place())
     }
 }
 
@@ -333,19 +372,18 @@ fn write<'py>(
     py: Python<'py>,
     fields: &Fields<'py>,
     priorities: Option<&Object<'_>>,
-    stream: Stream,
-    splits: bool,
-    store: impl FnOnce(&Steps<'_>) -> replaydb::Result<Range<u64>> + Send,
-) -> PyResult<Ids<'py>> {
+    (stream, splits, timeout): (Stream, bool, Option<f64>),
+    store: impl FnOnce(&Steps<'_>) -> replaydb::Result<Option<Range<u64>>> + Send,
+) -> PyResult<Option<Ids<'py>>> {
     let priorities =
         priorities.map(|given| arguments::priorities(given, fields.rows())).transpose()?;
     let mut all = fields.steps();
     if let Some(priorities) = &priorities {
         all = all.priorities(priorities);
     }
-    let ids: Vec<u64> =
-        call(py, || Ok(store(&all.stream(stream.0).split_at_discontinuities(splits))?.collect()))?;
-    Ok(ids.into_pyarray(py))
+    let all = all.stream(stream.0).split_at_discontinuities(splits).timeout(timeout_of(timeout)?);
+    let ids = call(py, || Ok(store(&all)?.map(Vec::from_iter)))?;
+    Ok(ids.map(|ids| ids.into_pyarray(py)))
 }
 
 fn read<'py>(

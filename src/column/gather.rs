@@ -1,6 +1,7 @@
 //! Copying chosen rows into a batch's arrays, from the cache where possible.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::{SmallVec, smallvec};
 
@@ -80,6 +81,8 @@ impl Column {
             _ => self.gather_wide(&slots, targets, &mut misses),
         }
         drop(slots);
+        let values = targets.iter().map(|target| target.rows.len() as u64).sum();
+        self.storage.cache.lookups.fetch_add(values, Relaxed);
         self.serve(misses, targets)
     }
 

@@ -26,6 +26,11 @@ impl Log {
         self.bytes.rows().end
     }
 
+    /// The bytes that are not obsolete.
+    pub fn len(&self) -> u64 {
+        self.end() - self.start
+    }
+
     pub fn push(&mut self, bytes: &[u8]) {
         self.bytes.push_rows(bytes);
     }

@@ -59,6 +59,8 @@ impl Column {
 
     #[cold]
     fn load_and_fill(&self, mut misses: Vec<Miss>, targets: &mut [Target<'_>]) -> Result<()> {
+        let values = misses.iter().map(|miss| miss.targets.len() as u64).sum();
+        self.storage.cache.misses.fetch_add(values, Relaxed);
         misses.sort_unstable_by_key(|miss| miss.place);
         let by_chunk: Vec<_> = misses.chunk_by(|a, b| a.place.chunk == b.place.chunk).collect();
         let chunk_bytes = self.width.map_or(super::ITEM_CHUNK_BYTES, |w| w * self.full_rows());

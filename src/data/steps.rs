@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use super::Value;
 
 pub(crate) type NamedValue<'a> = (&'a str, Value<'a>);
@@ -19,6 +21,7 @@ pub struct Step<'a> {
     pub(crate) values: Vec<NamedValue<'a>>,
     pub(crate) priority: Option<f32>,
     pub(crate) stream: u32,
+    pub(crate) timeout: Option<Duration>,
 }
 
 impl<'a> Step<'a> {
@@ -44,6 +47,12 @@ impl<'a> Step<'a> {
         self.stream = stream;
         self
     }
+
+    /// The longest to wait for the table's [`RateLimiter`](crate::RateLimiter); by default, for ever.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
 }
 
 /// Several steps. The leading axis of every value is time for
@@ -66,6 +75,7 @@ pub struct Steps<'a> {
     pub(crate) priorities: Option<&'a [f32]>,
     pub(crate) splits: bool,
     pub(crate) stream: u32,
+    pub(crate) timeout: Option<Duration>,
 }
 
 impl<'a> Steps<'a> {
@@ -95,6 +105,12 @@ impl<'a> Steps<'a> {
     /// Chooses the stream: one for each environment or actor.
     pub fn stream(mut self, stream: u32) -> Self {
         self.stream = stream;
+        self
+    }
+
+    /// The longest to wait for the table's [`RateLimiter`](crate::RateLimiter); by default, for ever.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
         self
     }
 }

@@ -1,6 +1,7 @@
 //! Checkpoints. One is a copy of the tables' records, which pins the blobs that they list, so it
 //! costs a commit and shares all its data with the tables and with other checkpoints.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, SystemTime};
 
 use super::Database;
@@ -29,9 +30,9 @@ pub struct CheckpointInfo {
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct RestoreOptions {
-    name: Option<String>,
-    tables: Option<Vec<String>>,
-    keep_open: bool,
+    pub(crate) name: Option<String>,
+    pub(crate) tables: Option<Vec<String>>,
+    pub(crate) keep_open: bool,
 }
 
 impl RestoreOptions {
@@ -266,6 +267,7 @@ impl Engine {
                 catalog.set_undo(&self.storage, Some(undo));
             }
             catalog.root.epoch += 1;
+            self.epoch.store(catalog.root.epoch, SeqCst);
             catalog.touch();
             let written = self.write(catalog, outbox);
             written.inspect_err(|_| catalog.refused_restore = Some(describe(catalog)))

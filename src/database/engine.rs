@@ -3,7 +3,7 @@
 //! Locks are taken in this order: the catalog, the list of tables, tables by number, samplers.
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
@@ -35,6 +35,8 @@ pub(crate) struct Engine {
     /// Any other failed write. Memory and file may disagree after it, so nothing more is done.
     pub(super) failure: OnceLock<Error>,
     pub origin: Origin,
+    /// A writer's, as in the catalog. It changes only while every table is held.
+    pub epoch: AtomicU64,
     pub(super) is_closed: AtomicBool,
     /// Whether the file records that this writer has it open.
     pub(super) is_announced: AtomicBool,
@@ -72,6 +74,7 @@ impl Engine {
             has_unwritten: false.into(),
             failure: OnceLock::new(),
             origin: Origin::default(),
+            epoch: 0.into(),
             is_closed: false.into(),
             is_announced: false.into(),
         };
@@ -88,10 +91,12 @@ impl Engine {
             let mut state = TableState::new(&self.storage, record.settings.clone());
             state.load(record, &snapshot).at(|| table_place(record))?;
             state.resume_writing(record, keep_open);
+            state.clients = record.clients.iter().copied().collect();
             self.create_table(&mut self.tables.write(), &record.name, state)?;
         }
         // The last writer crashed, so ids that it gave out may be given out again.
         root.epoch += u64::from(root.writer_is_open);
+        self.epoch.store(root.epoch, SeqCst);
         *self.catalog.lock() = Catalog::load(root, &snapshot)?;
         Ok(())
     }
@@ -108,10 +113,8 @@ impl Engine {
         if tables.iter().any(|table| table.name == name) {
             bail!(InvalidInput, "another thread has just made a table of this name");
         }
-        let (ids, capacity) = (IdSpace::of_table(tables.len()), state.settings.capacity);
-        Ok(tables
-            .push_mut(TableCore { name: name.into(), ids, capacity, state: state.into() }.into())
-            .clone())
+        let (ids, is_writer) = (IdSpace::of_table(tables.len()), self.follower.is_none());
+        Ok(tables.push_mut(TableCore::new(name, ids, state, is_writer).into()).clone())
     }
 
     pub fn find_table(&self, name: &str) -> Option<Arc<TableCore>> {

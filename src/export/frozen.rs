@@ -17,9 +17,11 @@ use crate::store::records::{ROOT, RootRecord, TableRecord};
 use crate::store::{Snapshot, Store};
 use crate::table::{Table, TableState};
 
+/// An episode of the table, or a stretch of one from which steps have been removed.
 #[derive(Clone, Copy)]
 pub(super) struct Episode {
     id: u64,
+    first: u32,
     pub len: u32,
     pub terminated: bool,
     pub truncated: bool,
@@ -109,7 +111,7 @@ impl<'a> Frozen<'a> {
 
     pub fn step_at(&self, episode: &Episode, index: u32) -> u64 {
         let episodes = self.state.episodes();
-        episodes.step_at(episodes.episode(episode.id), index)
+        episodes.step_at(episodes.episode(episode.id), episode.first + index)
     }
 
     pub fn priority(&self, step: u64) -> f32 {
@@ -173,10 +175,11 @@ fn rows_of(state: &TableState) -> Result<&Rows> {
 
 fn episodes_of(state: &TableState) -> Vec<Episode> {
     let mut episodes = Vec::with_capacity(state.episodes().live_episodes as usize);
-    episodes.extend(state.episodes().iter().map(|(id, episode)| {
-        let (outline, end) = (episode.outline, episode.outline.end.unwrap_or_default());
+    episodes.extend(state.episodes().stretches().map(|stretch| {
+        let (outline, end) = (stretch.outline, stretch.outline.end.unwrap_or_default());
         Episode {
-            id,
+            id: stretch.episode,
+            first: stretch.first,
             len: outline.len,
             terminated: end.terminated,
             truncated: end.truncated,
@@ -188,7 +191,7 @@ fn episodes_of(state: &TableState) -> Vec<Episode> {
 }
 
 fn priority(state: &TableState, step: u64) -> f32 {
-    state.index().priorities.leading(&(step..step + 1))[0]
+    state.index().priorities.of(step)
 }
 
 #[cfg(test)]

@@ -6,14 +6,16 @@ use std::ops::Range;
 
 use super::episodes::{Episodes, Outline};
 use super::priorities::Priorities;
+use super::stretch::Stretch;
 use super::view::{View, ViewKey};
 
 impl ViewKey {
-    /// The episode that slices run on into.
-    fn sequel(&self, id: u64, episodes: &Episodes) -> Option<u64> {
-        let outline = &episodes.episode(id).outline;
-        let is_whole = self.rule.usable(outline) == outline.len;
-        is_whole.then(|| episodes.next_among(id, self.only.as_deref()))?
+    /// The start of the episode that slices run on into.
+    fn sequel(&self, stretch: &Stretch, episodes: &Episodes) -> Option<Stretch> {
+        let Stretch { episode, outline, is_broken_off, .. } = stretch;
+        let is_whole = !is_broken_off && self.rule.usable(outline) == outline.len;
+        let next = is_whole.then(|| episodes.next_among(*episode, self.only.as_deref()))??;
+        episodes.stretches_at(next, 0..1).next()
     }
 
     /// `id`, or else the nearest episode before it on its stream that may be drawn.
@@ -22,16 +24,16 @@ impl ViewKey {
             .find(|&id| self.includes(id))
     }
 
-    /// The indexes of the episode's steps that can be drawn.
-    pub(super) fn members_in_chain(&self, id: u64, episodes: &Episodes) -> Range<u32> {
-        let (mut reach, mut last) = (0, id);
+    /// The indexes of the stretch's steps that can be drawn.
+    pub(super) fn members_in_chain(&self, stretch: &Stretch, episodes: &Episodes) -> Range<u32> {
+        let (mut reach, mut last) = (0, *stretch);
         while reach < self.rule.span
-            && let Some(next) = self.sequel(last, episodes)
+            && let Some(next) = self.sequel(&last, episodes)
         {
-            reach += self.rule.usable(&episodes.episode(next).outline).min(self.rule.span);
+            reach += self.rule.usable(&next.outline).min(self.rule.span);
             last = next;
         }
-        self.members_with(&episodes.episode(id).outline, reach)
+        self.members_with(&stretch.outline, reach)
     }
 
     /// `reach` counts the usable steps after the episode, or at least a slice's worth of them.
@@ -65,9 +67,8 @@ impl View {
 
             let earlier = episodes.previous_in_stream(id).filter(|_| unchanged < span - 1);
             let earlier = earlier.and_then(|earlier| self.key.last_included(earlier, episodes));
-            let Some(earlier) = earlier.filter(|&e| self.key.sequel(e, episodes).is_some()) else {
-                return;
-            };
+            let runs_on = |&id: &u64| self.key.sequel(&episodes.whole(id), episodes).is_some();
+            let Some(earlier) = earlier.filter(runs_on) else { return };
             reach = reach.saturating_add(self.key.rule.usable(&episode.outline));
             unchanged = unchanged.saturating_add(episodes.episode(earlier).outline.len);
             id = earlier;

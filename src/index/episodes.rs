@@ -1,18 +1,21 @@
 //! Which steps are live, and how they form episodes.
 //!
-//! Steps are numbered in the order of their arrival, whatever their stream.
+//! Steps are numbered in the order of their arrival, whatever their stream, and episodes in the
+//! order in which they began. Those numbers are their ids, until a repack moves them.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
+use super::aliases::Aliases;
 use super::bits::Bits;
 use super::paged::{Paged, widen};
+use super::stretch::Removed;
 use crate::error::{Result, bail};
 
 /// A link that is neither of these is the distance to the episode's next step.
 const DEAD: u32 = 0;
 const LAST: u32 = u32::MAX;
-const EPISODES_PER_PAGE: usize = 1024;
+pub(super) const EPISODES_PER_PAGE: usize = 1024;
 
 /// The flags of an episode's last step. With neither, the episode was cut.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -32,7 +35,7 @@ struct Membership {
 /// What decides which of an episode's steps a sampler may draw.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Outline {
-    /// Live steps.
+    /// Its steps, with any that have been removed but are still held.
     pub len: u32,
     /// Whether earlier steps have been evicted.
     pub is_clipped: bool,
@@ -52,7 +55,7 @@ pub(crate) struct Episode {
     /// How many ids away its neighbours on its stream are; 0 if there is none.
     previous: u32,
     next: u32,
-    /// Every live step, if they are not consecutive.
+    /// Every step, if they are not consecutive.
     #[expect(
         clippy::box_collection,
         reason = "most episodes have none, and stay 24 bytes smaller"
@@ -90,6 +93,9 @@ pub(crate) struct Episodes {
     pub next_final_row: u64,
     /// Whether no step will be added, so that open episodes read as cut.
     pub is_frozen: bool,
+    pub step_ids: Aliases,
+    pub episode_ids: Aliases,
+    pub(super) removed: Removed,
     links: Paged<u32>,
     /// The steps whose link is 1, in few enough bytes to stay in the processor's cache.
     followed_directly: Bits,
@@ -119,7 +125,8 @@ impl Episodes {
 
     #[inline]
     pub fn is_live(&self, step: u64) -> bool {
-        self.window().contains(&step) && (!self.has_holes() || self.links.value(step) != DEAD)
+        let is_hole = || self.links.value(step) == DEAD || self.removed.steps.contains(step);
+        self.window().contains(&step) && !(self.has_holes() && is_hole())
     }
 
     #[inline]
@@ -144,7 +151,7 @@ impl Episodes {
         widen(self.memberships.value(step).episode, self.next_episode.saturating_sub(1 << 32))
     }
 
-    /// A live step's episode id, and its index among that episode's live steps.
+    /// A live step's episode id, and its index among that episode's steps.
     #[inline]
     pub fn place_of(&self, step: u64) -> (u64, u32) {
         let (id, position) = (self.episode_of(step), self.memberships.value(step).position);
@@ -241,8 +248,8 @@ impl Episodes {
     pub fn iter(&self) -> impl Iterator<Item = (u64, &Episode)> {
         let page_len = EPISODES_PER_PAGE as u64;
         (self.page_counts.keys().flat_map(move |page| page * page_len..(page + 1) * page_len))
+            .filter(|&id| self.live_len(id) > 0)
             .map(|id| (id, self.episode(id)))
-            .filter(|(_, episode)| episode.outline.len > 0)
     }
 
     #[inline]
@@ -296,6 +303,7 @@ impl Episodes {
         let start = self.oldest.clamp(self.head, end);
         let last = self.episode(id).outline.len.checked_sub(1);
         let last = last.map(|index| self.step_at(self.episode(id), index));
+        self.live_episodes += u64::from(start < end && self.live_len(id) == 0);
         let episode = self.episodes.get_mut(id);
         episode.outline.has_next = has_next;
         episode.outline.is_clipped |= start > self.head;
@@ -312,10 +320,7 @@ impl Episodes {
                     episode.scattered = Some(Box::new(earlier.collect()));
                 }
             }
-            None => {
-                (episode.first_step, episode.scattered) = (start as u32, None);
-                self.live_episodes += 1;
-            }
+            None => (episode.first_step, episode.scattered) = (start as u32, None),
         }
         if let Some(steps) = &mut episode.scattered {
             let added = (end - start) as usize;
@@ -356,26 +361,55 @@ impl Episodes {
 
     /// Removes an open episode and all its steps.
     pub(super) fn discard(&mut self, id: u64) {
-        let len = self.episode(id).outline.len;
-        for index in 0..len {
-            *self.links.get_mut(self.step_at(self.episode(id), index)) = DEAD;
+        let live = self.live_len(id);
+        for index in 0..self.episode(id).outline.len {
+            let step = self.step_at(self.episode(id), index);
+            *self.links.get_mut(step) = DEAD;
+            self.removed.forget(id, step);
         }
-        self.live_steps -= u64::from(len);
-        self.live_episodes -= u64::from(len > 0);
+        self.live_steps -= u64::from(live);
+        self.live_episodes -= u64::from(live > 0);
         self.forget(id);
         self.skip_dead_steps();
+    }
+
+    /// Passes over steps that belong to no episode.
+    pub fn skip(&mut self, count: u64) {
+        self.head += count;
+        self.skip_dead_steps();
+    }
+
+    /// Keeps the stream's next episode from following its last, which has ended.
+    pub fn break_stream(&mut self, stream: u32) {
+        self.streams.remove(&stream);
+    }
+
+    /// Removes a live step other than the oldest.
+    pub(super) fn remove(&mut self, id: u64, step: u64) {
+        self.removed.insert(id, step);
+        self.live_steps -= 1;
+        self.live_episodes -= u64::from(self.live_len(id) == 0);
     }
 
     /// How many of the oldest steps, up to `limit`, are consecutive and in one episode; and which.
     pub(super) fn oldest_run(&self, limit: u64) -> (u64, u32) {
         let id = self.episode_of(self.oldest);
         let episode = self.episode(id);
-        let run = if episode.scattered.is_some() { 1 } else { episode.outline.len };
+        let is_one_run = episode.scattered.is_none() && !self.is_broken(id);
+        let run = if is_one_run { episode.outline.len } else { 1 };
         (id, u64::from(run).min(limit) as u32)
     }
 
     /// Removes what [`Self::oldest_run`] found.
     pub(super) fn evict(&mut self, id: u64, count: u32) {
+        self.live_steps -= u64::from(count);
+        self.live_episodes -= u64::from(self.live_len(id) == count);
+        self.clip(id, count);
+        self.skip_dead_steps();
+    }
+
+    /// Drops the table's oldest steps from their episode.
+    fn clip(&mut self, id: u64, count: u32) {
         let episode = self.episodes.get_mut(id);
         episode.outline.len -= count;
         episode.outline.is_clipped = true;
@@ -384,21 +418,25 @@ impl Episodes {
         if let Some(steps) = &mut episode.scattered {
             steps.pop_front();
         }
-        if episode.outline.len == 0 {
-            self.live_episodes -= 1;
-            if episode.outline.end.is_some() {
-                self.forget(id);
-            }
+        if episode.outline.len == 0 && episode.outline.end.is_some() {
+            self.forget(id);
         }
-        self.live_steps -= u64::from(count);
         self.oldest += u64::from(count);
-        self.skip_dead_steps();
     }
 
     fn skip_dead_steps(&mut self) {
-        while self.oldest < self.head && self.links.value(self.oldest) == DEAD {
-            self.oldest += 1;
+        while self.oldest < self.head {
+            if self.links.value(self.oldest) == DEAD {
+                self.oldest += 1;
+                continue;
+            }
+            let id = self.episode_of(self.oldest);
+            if !self.removed.forget(id, self.oldest) {
+                break;
+            }
+            self.clip(id, 1);
         }
+        self.removed.steps.release_before(self.oldest);
         self.links.release_before(self.oldest);
         self.followed_directly.release_before(self.oldest);
         self.memberships.release_before(self.oldest);
@@ -423,6 +461,7 @@ impl Episodes {
         if *count == 0 && page != self.next_episode / EPISODES_PER_PAGE as u64 {
             self.page_counts.remove(&page);
             self.episodes.release_page_of(id);
+            self.removed.counts.release_page_of(id);
         }
     }
 }

@@ -1,20 +1,26 @@
 //! What a table keeps in memory about its steps: episodes, priorities, and what each kind of
 //! sampler may draw. It knows nothing of the steps' contents.
 
+mod aliases;
 mod bits;
 mod chain;
 mod episodes;
+mod heap;
 mod paged;
 mod power;
 mod priorities;
 mod pyramid;
+mod review;
+mod stretch;
 mod view;
 
 use std::ops::Range;
 use std::sync::Arc;
 
+pub(crate) use aliases::Aliases;
 use episodes::Outline;
 pub(crate) use episodes::{End, Episodes};
+pub(crate) use heap::HeapOrder;
 pub(crate) use paged::{Paged, widen};
 pub(crate) use power::powers;
 use priorities::Priorities;
@@ -29,6 +35,8 @@ const STRIDE: usize = 16;
 pub(crate) struct Index {
     pub episodes: Episodes,
     pub priorities: Priorities,
+    /// Counted only in a table that limits it.
+    pub times_sampled: Paged<u64>,
     views: Vec<View>,
 }
 
@@ -61,7 +69,7 @@ impl Index {
             return lease(view);
         }
         self.drop_unused_views();
-        if key.weighting.is_some() {
+        if key.weighting.is_some() || key.heap.is_some() {
             self.priorities.track_least(&self.episodes);
         }
         lease(self.views.push_mut(View::new(key, &self.episodes, &self.priorities)))
@@ -84,6 +92,12 @@ impl Index {
         );
     }
 
+    /// Opens an episode that a repack has moved.
+    pub fn open(&mut self, stream: u32, is_clipped: bool, has_next: bool) {
+        let outline = Outline { has_next, is_clipped, ..Outline::default() };
+        self.episodes.open(stream, self.episodes.next_episode, outline);
+    }
+
     /// Adds steps to the stream's open episode, or to a new one.
     #[inline]
     pub fn append(
@@ -103,24 +117,26 @@ impl Index {
         let skipped = self.episodes.oldest.saturating_sub(head).min(count);
         let priority_at = |offset| priority_at(skipped as usize + offset);
         self.priorities.insert(head + skipped..head + count, priority_at);
-        self.tell_views(id, &before, 0);
+        self.tell_views(id, &before);
     }
 
     pub fn end(&mut self, stream: u32, end: End) {
         if let Some(id) = self.episodes.open_episode(stream) {
             let before = self.episodes.episode(id).outline;
             self.episodes.end(id, end);
-            self.tell_views(id, &before, 0);
+            self.tell_views(id, &before);
         }
     }
 
     pub fn discard(&mut self, stream: u32) {
         let Some(id) = self.episodes.open_episode(stream) else { return };
         let episode = self.episodes.episode(id);
-        self.episodes.for_each_run(episode, 0..episode.outline.len, |steps| {
-            self.views.iter_mut().for_each(|view| view.remove(steps.clone()));
-            self.priorities.remove(steps);
-        });
+        for stretch in self.episodes.stretches_at(id, 0..u32::MAX) {
+            self.episodes.for_each_run(episode, stretch.indexes(), |steps| {
+                self.views.iter_mut().for_each(|view| view.remove(steps.clone()));
+                self.priorities.remove(steps);
+            });
+        }
         let previous = self.episodes.previous_in_stream(id);
         self.episodes.discard(id);
         let is_affected =
@@ -128,7 +144,11 @@ impl Index {
         for view in self.views.iter_mut().filter(is_affected) {
             if let Some(last) = previous.and_then(|id| view.key.last_included(id, &self.episodes)) {
                 let unchanged = self.episodes.episode(last).outline.len;
-                view.follow_stream((last, unchanged), &self.episodes, &self.priorities);
+                if view.needs_review(last, &self.episodes) {
+                    view.review((last, unchanged..unchanged), &self.episodes, &self.priorities);
+                } else {
+                    view.follow_stream((last, unchanged), &self.episodes, &self.priorities);
+                }
             }
         }
     }
@@ -145,16 +165,63 @@ impl Index {
             let steps = self.episodes.oldest..self.episodes.oldest + u64::from(count);
             self.views.iter_mut().for_each(|view| view.remove(steps.clone()));
             self.priorities.remove(steps);
-            let before = self.episodes.episode(id).outline;
+            let (before, was_broken) =
+                (self.episodes.episode(id).outline, self.episodes.is_broken(id));
             self.episodes.evict(id, count);
-            self.tell_views(id, &before, count);
+            for view in &mut self.views {
+                match was_broken {
+                    true => view.review((id, 0..0), &self.episodes, &self.priorities),
+                    false => view.follow((&before, count), id, &self.episodes, &self.priorities),
+                }
+            }
         }
     }
 
-    #[inline]
-    fn tell_views(&mut self, id: u64, before: &Outline, evicted: u32) {
+    /// Removes one step, if it is live.
+    pub fn remove(&mut self, step: u64) {
+        if !self.episodes.is_live(step) {
+            return;
+        } else if step == self.episodes.oldest {
+            return self.evict(|episodes| u64::from(episodes.oldest == step));
+        }
+        let (id, index) = self.episodes.place_of(step);
+        self.priorities.remove(step..step + 1);
+        self.episodes.remove(id, step);
         for view in &mut self.views {
-            view.follow((before, evicted), id, &self.episodes, &self.priorities);
+            view.remove(step..step + 1);
+            view.review((id, index..index + 1), &self.episodes, &self.priorities);
+        }
+    }
+
+    /// Takes members out of one view, or puts them back.
+    pub fn set_members(&mut self, key: &ViewKey, steps: &[u64], are_members: bool) {
+        let Some(view) = self.views.iter_mut().find(|view| view.key == *key) else { return };
+        for &step in steps {
+            match are_members {
+                true => view.add(step..step + 1, &self.priorities),
+                false => view.remove(step..step + 1),
+            }
+        }
+        view.refresh(&self.episodes.window(), &self.priorities);
+    }
+
+    /// Follows a change to the end of an episode.
+    #[inline]
+    fn tell_views(&mut self, id: u64, before: &Outline) {
+        for view in &mut self.views {
+            if view.needs_review(id, &self.episodes) {
+                view.review((id, before.len..u32::MAX), &self.episodes, &self.priorities);
+            } else {
+                view.follow((before, 0), id, &self.episodes, &self.priorities);
+            }
+        }
+    }
+
+    /// Says when a step's priority was set, if it is live.
+    pub fn set_touch(&mut self, step: u64, clock: u64) {
+        if self.episodes.is_live(step) {
+            *self.priorities.touches.get_mut(step) = clock;
+            self.views.iter_mut().for_each(|view| view.reorder(step..step + 1));
         }
     }
 
@@ -203,6 +270,7 @@ impl Index {
     pub fn refresh(&mut self) {
         let window = self.episodes.window();
         self.priorities.refresh(&window);
-        self.views.iter_mut().for_each(|view| view.refresh(&window));
+        self.times_sampled.release_before(window.start);
+        self.views.iter_mut().for_each(|view| view.refresh(&window, &self.priorities));
     }
 }

@@ -12,6 +12,8 @@ const GROUP: u64 = 64;
 #[derive(Debug, Default)]
 pub(crate) struct Priorities {
     values: Paged<f32>,
+    /// When each was last set, on the table's own clock, if a heap needs that to break ties.
+    pub touches: Paged<u64>,
     /// Each is kept only once something has asked for it.
     least: Option<Extreme<true>>,
     greatest: Option<Extreme<false>>,
@@ -68,9 +70,15 @@ impl Priorities {
         }
     }
 
+    #[inline]
+    pub fn of(&self, step: u64) -> f32 {
+        self.values.value(step)
+    }
+
     /// A first part of the priorities of `steps`.
     pub fn leading(&self, steps: &Range<u64>) -> &[f32] {
-        let values = self.values.rest_of_page(steps.start).unwrap_or(&[0.0]);
+        let zeros = &[0.0; GROUP as usize][(steps.start % GROUP) as usize..];
+        let values = self.values.rest_of_page(steps.start).unwrap_or(zeros);
         &values[..values.len().min((steps.end - steps.start) as usize)]
     }
 
@@ -141,6 +149,7 @@ impl Priorities {
             greatest.refresh(&self.values, window);
         }
         self.values.release_before(window.start);
+        self.touches.release_before(window.start);
     }
 
     pub(super) fn track_least(&mut self, episodes: &Episodes) {

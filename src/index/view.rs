@@ -6,10 +6,12 @@ use std::sync::Arc;
 use super::STRIDE;
 use super::bits::Bits;
 use super::episodes::{Episodes, Outline};
+use super::heap::{Heap, HeapOrder};
 use super::paged::Paged;
 use super::power::{power, powers};
 use super::priorities::Priorities;
 use super::pyramid::{Combine, Pyramid, Sum, descend_once};
+use super::stretch::Stretch;
 
 /// Masses that share a cache line and an entry of the tree.
 const LEAF: u64 = 16;
@@ -83,7 +85,8 @@ pub(crate) struct ViewKey {
     /// Holds only each episode's first start, so that a draw is uniform over episodes.
     pub one_per_episode: bool,
     pub weighting: Option<Weighting>,
-    /// The sorted ids of the only episodes to draw from.
+    pub heap: Option<HeapOrder>,
+    /// The sorted numbers of the only episodes to draw from.
     pub only: Option<Arc<Vec<u64>>>,
 }
 
@@ -91,6 +94,14 @@ impl ViewKey {
     #[inline]
     pub fn includes(&self, episode: u64) -> bool {
         self.only.as_ref().is_none_or(|ids| ids.binary_search(&episode).is_ok())
+    }
+
+    /// The indexes, in its episode, of the stretch's steps that can be drawn.
+    pub(super) fn members_of(&self, stretch: &Stretch, episodes: &Episodes) -> Range<u32> {
+        stretch.shift(match self.rule.is_across_episodes {
+            true => self.members_in_chain(stretch, episodes),
+            false => self.members(&stretch.outline),
+        })
     }
 
     fn members(&self, episode: &Outline) -> Range<u32> {
@@ -120,23 +131,23 @@ pub(crate) struct View {
     /// Empty without a weighting. A step that is not a member has mass 0.
     leaves: Paged<Leaf, 1024>,
     masses: Pyramid<Sum>,
+    heap: Option<Heap>,
 }
 
 impl View {
     pub(super) fn new(key: ViewKey, episodes: &Episodes, priorities: &Priorities) -> Self {
         let (users, members, counts, leaves, masses) = Default::default();
-        let mut view = Self { key: key.clone(), users, members, counts, leaves, masses };
-        for (id, episode) in episodes.iter().filter(|(id, _)| key.includes(*id)) {
-            let members = match key.rule.is_across_episodes {
-                true => key.members_in_chain(id, episodes),
-                false => key.members(&episode.outline),
-            };
+        let heap = key.heap.map(Heap::new);
+        let mut view = Self { key: key.clone(), users, members, counts, leaves, masses, heap };
+        for stretch in episodes.stretches().filter(|stretch| key.includes(stretch.episode)) {
+            let (episode, members) =
+                (episodes.episode(stretch.episode), key.members_of(&stretch, episodes));
             episodes.for_each_run(episode, members, |steps| view.members.set(steps, true));
         }
         let window = episodes.window();
         (window.start / 64..window.end.div_ceil(64)).for_each(|word| view.counts.mark_stale(word));
         view.weigh(window.clone(), priorities);
-        view.refresh(&window);
+        view.refresh(&window, priorities);
         view
     }
 
@@ -172,13 +183,27 @@ impl View {
         }
     }
 
+    /// The first `count` members of a view that has a heap.
+    pub fn top_of_heap(&self, count: usize, priorities: &Priorities) -> Option<Vec<u64>> {
+        Some(self.heap.as_ref()?.first(count, &self.members, priorities))
+    }
+
+    #[inline]
+    pub(super) fn reorder(&mut self, steps: Range<u64>) {
+        if let Some(heap) = &mut self.heap {
+            heap.mark_stale(steps);
+        }
+    }
+
     fn mark(&mut self, steps: Range<u64>, is_member: bool) {
+        self.reorder(steps.clone());
         (steps.start / 64..steps.end.div_ceil(64)).for_each(|word| self.counts.mark_stale(word));
         self.members.set(steps, is_member);
     }
 
     /// Recomputes the masses of consecutive steps.
     pub(super) fn weigh(&mut self, mut steps: Range<u64>, priorities: &Priorities) {
+        self.reorder(steps.clone());
         let Some(weighting) = self.key.weighting else { return };
         // Steps that were never updated share a priority, so most need no power.
         let mut last = (f32::NAN, 0.0);
@@ -210,7 +235,9 @@ impl View {
     /// Gives up to [`STRIDE`] scattered steps the masses of their new priorities.
     #[inline]
     pub(super) fn reweigh(&mut self, steps: &[u64], priorities: &[f32]) {
-        let Some(weighting) = self.key.weighting else { return };
+        let Some(weighting) = self.key.weighting else {
+            return steps.iter().for_each(|&step| self.reorder(step..step + 1));
+        };
         let mut masses = [0.0; STRIDE];
         weighting.weigh(priorities, &mut masses);
         for (&step, mass) in steps.iter().zip(masses) {
@@ -264,7 +291,10 @@ impl View {
         }
     }
 
-    pub(super) fn refresh(&mut self, window: &Range<u64>) {
+    pub(super) fn refresh(&mut self, window: &Range<u64>, priorities: &Priorities) {
+        if let Some(heap) = &mut self.heap {
+            heap.refresh(window.start, &self.members, priorities);
+        }
         let count = |word| self.members.word(word).count_ones().into();
         self.counts.refresh(window.start / 64..=window.end / 64, count);
         self.members.release_before(window.start);

@@ -22,6 +22,11 @@ const DESCRIBE: u64 = 3;
 const END: u64 = 4;
 const RESTATE: u64 = 8;
 const SKIP_FINALS: u64 = 9;
+const REMOVE: u64 = 10;
+const SKIP: u64 = 11;
+/// Plus 1 if clipped, and 2 if its last step had next values.
+const OPEN: u64 = 12;
+const BREAK: u64 = 16;
 
 const MIN_BYTES_BETWEEN_RESTATEMENTS: u64 = 4096;
 
@@ -46,9 +51,28 @@ pub(crate) enum Event<'a> {
         count: u64,
         attributes: &'a [u8],
     },
-    /// Final rows that belong to no episode, since `salvage` has left theirs out.
+    /// Final rows that belong to no episode, since `salvage` has left theirs out or a repack is
+    /// under way.
     SkipFinals {
         count: u64,
+    },
+    /// Steps that belong to no episode, since a repack is under way.
+    Skip {
+        count: u64,
+    },
+    /// The step that is `age` before the head is removed.
+    Remove {
+        age: u64,
+    },
+    /// An episode that a repack has moved begins, with no steps yet.
+    Open {
+        stream: u32,
+        is_clipped: bool,
+        has_next: bool,
+    },
+    /// The stream's next episode does not follow its last.
+    Break {
+        stream: u32,
     },
     /// It counts only at the start of the log.
     Restate(&'a Restatement),
@@ -99,6 +123,13 @@ impl EventLog {
                 self.log.push(attributes);
             }
             Event::SkipFinals { count } => self.log.push_numbers([SKIP_FINALS, count]),
+            Event::Skip { count } => self.log.push_numbers([SKIP, count]),
+            Event::Remove { age } => self.log.push_numbers([REMOVE, age]),
+            Event::Open { stream, is_clipped, has_next } => {
+                let tag = OPEN + u64::from(is_clipped) + 2 * u64::from(has_next);
+                self.log.push_numbers([tag, stream.into()]);
+            }
+            Event::Break { stream } => self.log.push_numbers([BREAK, stream.into()]),
             Event::Restate(Restatement { head, next_episode, next_final_row, open }) => {
                 let count = open.len() as u64;
                 self.log.push_numbers([RESTATE, *head, *next_episode, *next_final_row, count]);
@@ -176,6 +207,13 @@ impl EventLog {
                 }
                 DISCARD => apply(Event::Discard { stream: reader.number()? as u32 })?,
                 SKIP_FINALS => apply(Event::SkipFinals { count: reader.number()? })?,
+                SKIP => apply(Event::Skip { count: reader.number()? })?,
+                REMOVE => apply(Event::Remove { age: reader.number()? })?,
+                tag @ OPEN..BREAK => {
+                    let (is_clipped, has_next) = (tag & 1 != 0, tag & 2 != 0);
+                    apply(Event::Open { stream: reader.number()? as u32, is_clipped, has_next })?;
+                }
+                BREAK => apply(Event::Break { stream: reader.number()? as u32 })?,
                 DESCRIBE => {
                     let (age, count, len) = (reader.number()?, reader.number()?, reader.number()?);
                     apply(Event::Describe { age, count, attributes: reader.take(len as usize)? })?;

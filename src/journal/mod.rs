@@ -1,7 +1,9 @@
-//! The two logs from which a table's index is rebuilt: one of episodes and one of priorities.
+//! The logs from which a table's index is rebuilt: of episodes, of priorities and of tallies.
 
 mod events;
 mod priorities;
+mod tallies;
 
-pub(crate) use events::{Event, EventLog};
+pub(crate) use events::{Event, EventLog, Restatement};
 pub(crate) use priorities::PriorityLog;
+pub(crate) use tallies::TallyLog;

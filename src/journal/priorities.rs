@@ -62,6 +62,10 @@ impl PriorityLog {
         }
     }
 
+    pub fn note_all_changed(&mut self) {
+        self.changes = None;
+    }
+
     pub fn capture(&mut self, index: &Index, outbox: &mut Outbox) -> PrioritiesRecord {
         let live = index.episodes.window();
         let unlogged = self.logged_head.max(live.start)..live.end;

@@ -65,13 +65,13 @@ impl Selection {
         let mut batch = Batch { names: self.names.clone(), arrays, ..Batch::default() };
         let masks = self.windows.iter().zip(sources.windows);
         batch.masks = masks.map(|(window, located)| (window.name.clone(), located.mask)).collect();
+        let id = |step: u64| ids.id(episodes.step_ids.id_of(step).min(MAX_STEPS));
         if let Span::Slice { pad, .. } = self.window.span {
             let is_real = sources.runs.iter().map(|&step| step != NO_ROW);
             batch.mask = pad.then(|| memory::collect(is_real)).transpose()?;
-            let id = |step: u64| ids.id(step.min(MAX_STEPS));
             batch.step_ids = Some(sources.runs.into_iter().map(id).collect());
         }
-        starts.iter_mut().for_each(|start| *start = ids.id(*start));
+        starts.iter_mut().for_each(|start| *start = id(*start));
         batch.ids = starts;
         Ok(batch)
     }

@@ -71,15 +71,15 @@ impl FieldWindow {
         let rule = Rule { needs_next: self.is_next, ..Rule::ANY_STEP };
         let rows = steps.chunks_exact_mut(len).zip(mask.bytes_mut().chunks_exact_mut(len));
         for (&start, (steps, mask)) in starts.iter().zip(rows) {
-            let (id, index) = episodes.place_of(start);
-            let episode = episodes.episode(id);
-            let usable = i64::from(rule.usable(&episode.outline));
-            let (index, last) = (i64::from(index), (usable - 1).max(0));
+            let (stretch, index) = episodes.stretch_of(start);
+            let (episode, first) = (episodes.episode(stretch.episode), i64::from(stretch.first));
+            let usable = i64::from(rule.usable(&stretch.outline));
+            let (index, last) = (i64::from(index) - first, (usable - 1).max(0));
             for ((step, is_real), offset) in
                 steps.iter_mut().zip(mask.iter_mut()).zip(&self.offsets)
             {
                 *is_real = (-index..usable - index).contains(offset).into();
-                *step = (index + (*offset).max(-index).min(last - index)) as u64;
+                *step = (first + index + (*offset).max(-index).min(last - index)) as u64;
             }
             episodes.indexes_to_steps(episode, steps);
             if self.pads_with_zeros {

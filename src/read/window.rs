@@ -112,14 +112,15 @@ pub(super) fn runs_from(
     starts.iter().for_each(|&start| episodes.prefetch_membership(start));
     let mut steps = memory::with_capacity(starts.len() * len as usize)?;
     for &start in starts {
-        let (mut place, mut left) = (Some(episodes.place_of(start)), len);
-        while let Some((id, index)) = place {
-            let episode = episodes.episode(id);
-            let count = (rule.usable(&episode.outline) - index).min(left);
+        let (mut place, mut left) = (Some(episodes.stretch_of(start)), len);
+        while let Some((stretch, index)) = place {
+            let (id, episode) = (stretch.episode, episodes.episode(stretch.episode));
+            let count = (stretch.first + rule.usable(&stretch.outline) - index).min(left);
             episodes.for_each_run(episode, index..index + count, |run| steps.extend(run));
             left -= count;
             let runs_on = rule.is_across_episodes && left > 0;
-            place = runs_on.then(|| episodes.next_among(id, only)).flatten().map(|next| (next, 0));
+            let next = runs_on.then(|| episodes.next_among(id, only)).flatten();
+            place = next.and_then(|next| episodes.stretches_at(next, 0..1).next()).zip(Some(0));
         }
         steps.extend(std::iter::repeat_n(NO_ROW, left as usize));
     }

@@ -9,13 +9,13 @@ use super::findings::{Damage, includes, merged};
 use crate::column::{NO_ROW, Outbox, read_bytes};
 use crate::error::{ErrorKind, Result, bail};
 use crate::index::{Episodes, Index};
-use crate::journal::PriorityLog;
+use crate::journal::{PriorityLog, TallyLog};
 use crate::rows::{Layout, Packing, Rows};
 use crate::store::Extent;
 use crate::store::records::{
-    ColumnRecord, LogRecord, OverlayRecord, RowsRecord, SamplerRecord, TableRecord,
+    ColumnRecord, LogRecord, MovedRecord, OverlayRecord, RowsRecord, SamplerRecord, TableRecord,
 };
-use crate::table::{IdSpace, TableState, check_counters};
+use crate::table::{IdSpace, TableState, check_counters, read_aliases};
 
 pub(super) struct MendedTable {
     pub record: TableRecord,
@@ -53,6 +53,13 @@ impl Examiner<'_> {
             // Runs that attach the table must see that its steps are not the same.
             record.stamp = xxh3_128(bytemuck::bytes_of(&[record.stamp, self.storage.nonce.into()]));
         }
+        let aliases = read_aliases(original, &self.survey.snapshot()).unwrap_or_default();
+        for (ranges, aliases) in [&mut damage.steps, &mut damage.episodes].into_iter().zip(aliases)
+        {
+            ranges
+                .iter_mut()
+                .for_each(|r| *r = aliases.id_of(r.start)..aliases.id_of(r.end - 1) + 1);
+        }
         damage.steps.iter_mut().for_each(|steps| *steps = ids.id(steps.start)..ids.id(steps.end));
         damage.table = Some(original.name.clone());
         let damage = Some(damage).filter(|damage| !damage.causes.is_empty());
@@ -75,6 +82,7 @@ impl Examiner<'_> {
     fn mend_table(&mut self, table: &mut TableRecord, damage: &mut Damage) -> Result<(u64, u64)> {
         check_counters(table)?;
         self.mend_priorities(table, damage)?;
+        self.mend_extras(table, damage)?;
         if table.source.is_some() {
             return Ok((0, 0));
         }
@@ -96,6 +104,29 @@ impl Examiner<'_> {
             let (mut outbox, steps) = (Outbox::default(), table.oldest..table.head);
             table.priorities = PriorityLog::all_equal(&self.storage, steps, record, &mut outbox);
             self.keep(outbox)?;
+        }
+        Ok(())
+    }
+
+    /// What only tables with heaps, `max_times_sampled` or moved steps have.
+    fn mend_extras(&mut self, table: &mut TableRecord, damage: &mut Damage) -> Result<()> {
+        let logs = [
+            (&mut table.times_sampled, "how often its steps were sampled"),
+            (&mut table.touches, "the order of its equal priorities"),
+        ];
+        for (log, what) in logs {
+            let read = self.prefix(&log.bytes, Some(1)).and_then(|prefix| {
+                prefix.cause.map_or(Ok(()), Err)?;
+                TallyLog::new(&self.storage).catch_up(log, &self.survey.snapshot(), |_, _| {})
+            });
+            if let Err(cause) = split_damage(read)? {
+                damage.causes.push(format!("{what} is lost: {cause}"));
+                *log = LogRecord::default();
+            }
+        }
+        if let Err(cause) = split_damage(read_aliases(table, &self.survey.snapshot()))? {
+            damage.causes.push(format!("its older steps and episodes get new ids: {cause}"));
+            table.moved = MovedRecord::default();
         }
         Ok(())
     }
@@ -213,7 +244,8 @@ impl Lost {
     fn count(&self, episodes: &Episodes, rows: &Rows, is_whole: bool, damage: &mut Damage) {
         let is_damaged = |step: &u64| {
             let mut updates = rows.overlays.iter().map(|o| o.row_of(*step)).zip(&self.values);
-            includes(&self.steps, *step)
+            let context = episodes.following(*step).filter(|&next| !episodes.is_live(next));
+            context.into_iter().chain([*step]).any(|step| includes(&self.steps, step))
                 || updates.any(|(row, lost)| row != NO_ROW && includes(lost, row))
         };
         let lacks_next = |id: u64| {
@@ -225,10 +257,7 @@ impl Lost {
                 }
             }
         };
-        let last_step = |id: u64| {
-            let episode = episodes.episode(id);
-            Some(episodes.step_at(episode, episode.outline.len.checked_sub(1)?))
-        };
+        let last_step = |id: u64| episodes.steps_of(id).last();
         // An open episode may have no live steps, and still be due its next values.
         let all = episodes.iter().map(|(id, _)| id).chain(episodes.open_episodes().map(|o| o.1));
         let unfinished: Vec<u64> = all.filter(|&id| lacks_next(id)).collect();
@@ -237,7 +266,7 @@ impl Lost {
         let of_steps = damage.steps.iter().cloned().flatten().map(|step| episodes.episode_of(step));
         damage.episodes = ranges_of(of_steps.chain(unfinished));
         let ids = damage.episodes.iter().cloned().flatten();
-        damage.lost_steps = ids.map(|id| u64::from(episodes.episode(id).outline.len)).sum();
+        damage.lost_steps = ids.map(|id| u64::from(episodes.live_len(id))).sum();
     }
 }
 

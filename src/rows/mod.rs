@@ -3,6 +3,7 @@
 //! A live table and a staged import both write through this, and both learn from it, as events,
 //! where episodes end.
 
+mod copy;
 mod layout;
 mod overlay;
 mod pending;

@@ -7,7 +7,7 @@ use super::random::Random;
 use crate::data::cast::Number;
 use crate::data::schema::{NEXT_PREFIX, REWARD};
 use crate::data::{Array, memory};
-use crate::error::{Error, Result, bail, error};
+use crate::error::{Cause, Error, ErrorKind, Result, bail, error};
 use crate::index::{Episodes, Rule};
 use crate::limits::check_array_name;
 use crate::read::{Batch, Selection, Span, Window};
@@ -18,11 +18,12 @@ use crate::table::IdSpace;
 /// Keeps the choice of goals apart from the choice of steps.
 const SEED_SALT: u64 = 0x6869_6e64_7369_6768;
 
-type Cause = Box<dyn std::error::Error + Send + Sync>;
 type RewardFunction = dyn Fn(Batch) -> Result<Vec<f64>, Cause> + Send + Sync;
 
 /// Which transition of the same episode gives the new goal, as its next achieved goal.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[cfg_attr(feature = "remote", derive(serde::Deserialize, serde::Serialize))]
+#[cfg_attr(feature = "remote", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum GoalFrom {
     /// The drawn one or any after it.
@@ -48,11 +49,13 @@ pub enum GoalFrom {
 #[derive(Clone)]
 #[must_use]
 pub struct Hindsight {
-    from: GoalFrom,
-    share: f64,
-    achieved: String,
-    desired: String,
-    reward: Option<Arc<RewardFunction>>,
+    pub(crate) from: GoalFrom,
+    pub(crate) share: f64,
+    pub(crate) achieved: String,
+    pub(crate) desired: String,
+    pub(crate) reward: Option<Arc<RewardFunction>>,
+    /// On a server this is set without the function, which its client has.
+    pub(crate) has_reward: bool,
 }
 
 impl Hindsight {
@@ -64,7 +67,7 @@ impl Hindsight {
     /// Relabels four samples in five, with the fields that goal environments have.
     pub fn new(from: GoalFrom) -> Self {
         let (achieved, desired) = (Self::ACHIEVED_GOAL.into(), Self::DESIRED_GOAL.into());
-        Self { from, share: 0.8, achieved, desired, reward: None }
+        Self { from, share: 0.8, achieved, desired, reward: None, has_reward: false }
     }
 
     /// The chance that a sample is relabelled.
@@ -88,6 +91,7 @@ impl Hindsight {
         compute: impl Fn(Batch) -> Result<Vec<f64>, Cause> + Send + Sync + 'static,
     ) -> Self {
         self.reward = Some(Arc::new(compute));
+        self.has_reward = true;
         self
     }
 
@@ -119,7 +123,7 @@ impl Hindsight {
             bail!(InvalidInput, "the goals {names:?} must be alike, not {achieved} and {desired}");
         }
         if let Some(reward) = schema.field(REWARD).filter(|_| selection.has(REWARD)) {
-            if self.reward.is_none() {
+            if !self.has_reward {
                 bail!(
                     InvalidInput,
                     "hindsight needs a reward function, or fields without {REWARD:?}"
@@ -147,13 +151,13 @@ impl Hindsight {
             if random.fraction() >= self.share {
                 return None;
             }
-            let (id, index) = episodes.place_of(step);
-            let episode = episodes.episode(id);
-            let end = rule.usable(&episode.outline);
+            let (stretch, index) = episodes.stretch_of(step);
+            let episode = episodes.episode(stretch.episode);
+            let end = stretch.first + rule.usable(&stretch.outline);
             let first = match self.from {
                 GoalFrom::Future => index,
                 GoalFrom::Final => end - 1,
-                GoalFrom::Episode => 0,
+                GoalFrom::Episode => stretch.first,
             };
             Some(episodes.step_at(episode, first + random.below((end - first).into()) as u32))
         };
@@ -192,7 +196,7 @@ impl Hindsight {
     }
 
     /// Replaces the rewards of the relabelled samples that came from `source`.
-    pub(super) fn set_rewards(&self, batch: &mut Batch, source: u32) -> Result<()> {
+    pub(crate) fn set_rewards(&self, batch: &mut Batch, source: u32) -> Result<()> {
         let (Some(compute), Some(relabelled)) = (&self.reward, &batch.relabelled) else {
             return Ok(());
         };
@@ -201,8 +205,9 @@ impl Hindsight {
         if rows.is_empty() || batch.get(REWARD).is_none() {
             return Ok(());
         }
-        let rewards = compute(batch.transitions_at(&rows))
-            .map_err(|cause| Error::caused_by("the reward function failed", cause))?;
+        let rewards = compute(batch.transitions_at(&rows)).map_err(|cause| {
+            Error::caused_by(ErrorKind::InvalidInput, "the reward function failed", cause)
+        })?;
         if rewards.len() != rows.len() {
             let (given, asked) = (rewards.len(), rows.len());
             bail!(InvalidInput, "the reward function gave {given} rewards for {asked} samples");

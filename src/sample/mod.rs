@@ -1,16 +1,20 @@
 //! Choosing steps. Nothing here knows how they are stored.
 
 mod hindsight;
+mod members;
 mod mix;
 mod options;
 mod pick;
 mod prefetch;
 mod random;
+mod ration;
 mod sampler;
-mod wait;
 
 pub use hindsight::{GoalFrom, Hindsight};
 pub use mix::Mix;
+pub(crate) use mix::{check_shares, route};
+pub(crate) use options::check_exponent;
 pub use options::{FramePad, SamplerOptions, SliceBy, Strategy, WindowPad};
+pub(crate) use pick::pick;
 pub use prefetch::{Batches, Prefetch};
 pub use sampler::Sampler;

@@ -2,13 +2,19 @@ use std::sync::Arc;
 
 use super::Hindsight;
 use crate::error::{Result, bail};
-use crate::index::{Weighting, sorted_set};
+use crate::index::{HeapOrder, Weighting, sorted_set};
 use crate::limits::{MAX_BATCH_STEPS, check_array_name, check_name};
 use crate::read::{FieldWindows, Selection, Span, Window};
 use crate::rows::Rows;
+use crate::store::records::SettingsRecord;
 
 /// How a sampler chooses steps.
+///
+/// The last four always take the first step in their order, so they move on only as the table
+/// removes steps: see [`TableOptions::max_times_sampled`](crate::TableOptions::max_times_sampled).
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[cfg_attr(feature = "remote", derive(serde::Deserialize, serde::Serialize))]
+#[cfg_attr(feature = "remote", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Strategy {
     /// Independently, each with the same chance.
@@ -19,10 +25,34 @@ pub enum Strategy {
     Prioritized,
     /// Each once in a random order, then again. Steps written during a round join the next one.
     Shuffled,
+    /// The oldest.
+    Fifo,
+    /// The newest.
+    Lifo,
+    /// That of the greatest priority; of equals, the one whose priority was set longest ago.
+    MaxHeap,
+    /// That of the least priority, with ties as for [`Self::MaxHeap`].
+    MinHeap,
+}
+
+impl Strategy {
+    pub(super) fn is_ordered(self) -> bool {
+        matches!(self, Self::Fifo | Self::Lifo | Self::MaxHeap | Self::MinHeap)
+    }
+
+    pub(crate) fn heap_order(self) -> Option<HeapOrder> {
+        match self {
+            Self::MaxHeap => Some(HeapOrder::GreatestFirst),
+            Self::MinHeap => Some(HeapOrder::LeastFirst),
+            _ => None,
+        }
+    }
 }
 
 /// What a slice sampler is uniform over.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[cfg_attr(feature = "remote", derive(serde::Deserialize, serde::Serialize))]
+#[cfg_attr(feature = "remote", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum SliceBy {
     /// All valid starts, so that long episodes are seen more often.
@@ -34,6 +64,8 @@ pub enum SliceBy {
 
 /// What stands in a frame stack for the time before its episode began.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[cfg_attr(feature = "remote", derive(serde::Deserialize, serde::Serialize))]
+#[cfg_attr(feature = "remote", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum FramePad {
     /// The episode's first observation.
@@ -45,6 +77,8 @@ pub enum FramePad {
 
 /// What stands in a window for the steps outside its episode.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[cfg_attr(feature = "remote", derive(serde::Deserialize, serde::Serialize))]
+#[cfg_attr(feature = "remote", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum WindowPad {
     /// The nearest live step of the episode.
@@ -69,23 +103,23 @@ pub enum WindowPad {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct SamplerOptions {
-    pub(super) name: Option<String>,
-    pub(super) strategy: Strategy,
-    pub(super) seed: Option<u64>,
-    pub(super) beta: f64,
-    pub(super) slice_by: SliceBy,
-    fields: Option<Vec<String>>,
-    pub(super) hindsight: Option<Hindsight>,
-    weighting: Weighting,
-    slice_length: Option<usize>,
-    pad: bool,
-    is_across_episodes: bool,
-    windows: FieldWindows,
-    pub(super) episodes: Option<Arc<Vec<u64>>>,
-    n_step: Option<(usize, f64)>,
-    sums_rewards: bool,
-    frame_stack: Option<usize>,
-    frame_pad: FramePad,
+    pub(crate) name: Option<String>,
+    pub(crate) strategy: Strategy,
+    pub(crate) seed: Option<u64>,
+    pub(crate) beta: f64,
+    pub(crate) slice_by: SliceBy,
+    pub(crate) fields: Option<Vec<String>>,
+    pub(crate) hindsight: Option<Hindsight>,
+    pub(crate) weighting: Weighting,
+    pub(crate) slice_length: Option<usize>,
+    pub(crate) pad: bool,
+    pub(crate) is_across_episodes: bool,
+    pub(crate) windows: FieldWindows,
+    pub(crate) episodes: Option<Arc<Vec<u64>>>,
+    pub(crate) n_step: Option<(usize, f64)>,
+    pub(crate) sums_rewards: bool,
+    pub(crate) frame_stack: Option<usize>,
+    pub(crate) frame_pad: FramePad,
 }
 
 impl Default for SamplerOptions {
@@ -264,11 +298,29 @@ impl SamplerOptions {
         window: Window,
     ) -> Result<(Selection, Option<Selection>)> {
         let windows = Some(&self.windows).filter(|windows| !windows.offsets.is_empty());
-        let mut selection = Selection::with_windows(rows, window, self.fields.as_deref(), windows)?;
-        selection.episodes.clone_from(&self.episodes);
+        let selection = Selection::with_windows(rows, window, self.fields.as_deref(), windows)?;
         let goals =
             self.hindsight.as_ref().map(|h| h.select_goals(rows, &selection)).transpose()?;
         Ok((selection, goals))
+    }
+
+    /// Refuses what a table that removes sampled steps cannot serve.
+    pub(super) fn check_against(&self, table: &SettingsRecord) -> Result<()> {
+        let Some(limit) = table.max_times_sampled else { return Ok(()) };
+        if self.slice_by == SliceBy::Episode {
+            bail!(InvalidInput, "slicing by episode excludes a table with max_times_sampled");
+        }
+        let needs_every_step = table
+            .limiter
+            .is_some_and(|l| l.can_block_writes() && l.samples_per_insert >= limit.into());
+        if needs_every_step && self.frame_stack > Some(1) {
+            bail!(
+                InvalidInput,
+                "its rate limiter needs every step to be sampled, but removing a sampled one takes \
+                 a frame from the stacks that follow, so writes would come to wait for ever"
+            );
+        }
+        Ok(())
     }
 
     fn check_windows(&self) -> Result<()> {
@@ -300,7 +352,7 @@ impl SamplerOptions {
     }
 
     /// Checks every setting, and returns the shape of a sample.
-    pub(super) fn to_window(&self) -> Result<Window> {
+    pub(crate) fn to_window(&self) -> Result<Window> {
         self.name.iter().try_for_each(|name| check_name("sampler", name))?;
         check_exponent("alpha", self.weighting.alpha)?;
         check_exponent("beta", self.beta)?;
@@ -343,7 +395,7 @@ impl SamplerOptions {
     }
 }
 
-pub(super) fn check_exponent(name: &str, value: f64) -> Result<()> {
+pub(crate) fn check_exponent(name: &str, value: f64) -> Result<()> {
     if !(value.is_finite() && value >= 0.0) {
         bail!(InvalidInput, "{name} must be finite and not negative, not {value}");
     }

@@ -9,10 +9,17 @@ use crate::store::records::{SamplerRecord, ShuffleRecord};
 /// Trying random steps beats descending the tree while at least one in this many can be drawn.
 const SPARSEST_FOR_REJECTION: u64 = 4;
 
-pub(super) struct Picked {
+pub(crate) struct Picked {
     pub steps: Vec<u64>,
     pub weights: Vec<f32>,
     pub probabilities: Vec<f64>,
+}
+
+impl Picked {
+    /// Steps that chance had no part in.
+    pub(super) fn certain(steps: Vec<u64>) -> Self {
+        Self { weights: vec![1.0; steps.len()], probabilities: vec![1.0; steps.len()], steps }
+    }
 }
 
 impl SamplerRecord {
@@ -22,7 +29,7 @@ impl SamplerRecord {
 }
 
 /// Draws `count` steps from a view that is not empty, and moves `position` on.
-pub(super) fn pick(
+pub(crate) fn pick(
     strategy: Strategy,
     view: &View,
     index: &Index,
@@ -35,6 +42,9 @@ pub(super) fn pick(
         (_, Some(weighting)) if view.total_mass() > 0.0 => {
             return prioritized(view, index, weighting, position.beta, &mut random, count);
         }
+        _ if strategy.is_ordered() => {
+            return Picked::certain(in_order(strategy, view, index, 1).repeat(count));
+        }
         (Strategy::Shuffled, _) => shuffled(view, index, position, count),
         _ => uniform(view, index, &mut random, count),
     };
@@ -42,14 +52,31 @@ pub(super) fn pick(
     let mut picked = Picked { steps, weights: vec![1.0; count], probabilities };
     if view.key.one_per_episode {
         for (step, probability) in picked.steps.iter_mut().zip(&mut picked.probabilities) {
-            let episode = index.episodes.episode(index.episodes.episode_of(*step));
-            let starts = view.key.rule.starts(&episode.outline);
+            let (stretch, _) = index.episodes.stretch_of(*step);
+            let episode = index.episodes.episode(stretch.episode);
+            let starts = view.key.rule.starts(&stretch.outline);
             let offset = random.below(starts.len() as u64) as u32;
-            *step = index.episodes.step_at(episode, starts.start + offset);
+            *step = index.episodes.step_at(episode, stretch.first + starts.start + offset);
             *probability /= starts.len() as f64;
         }
     }
     picked
+}
+
+/// Up to `count` members in the strategy's order, or oldest first if it has none.
+pub(super) fn in_order(strategy: Strategy, view: &View, index: &Index, count: usize) -> Vec<u64> {
+    view.top_of_heap(count, &index.priorities).unwrap_or_else(|| {
+        let rank = |n| if strategy == Strategy::Lifo { view.len() - 1 - n } else { n };
+        let mut ranks: Vec<f64> = (0..view.len()).take(count).map(|n| rank(n) as f64).collect();
+        let mut steps = vec![0; ranks.len()];
+        view.select(&mut ranks, &mut steps);
+        steps
+    })
+}
+
+/// The least positive mass of a live step, which weights are relative to.
+pub(super) fn least_mass(index: &Index, weighting: Weighting) -> f64 {
+    weighting.mass(index.priorities.least(weighting.epsilon > 0.0)).into()
 }
 
 fn uniform(view: &View, index: &Index, random: &mut Random, count: usize) -> Vec<u64> {
@@ -85,7 +112,7 @@ fn prioritized(
     let mut masses: Vec<f64> = (0..count).map(|_| random.fraction() * total).collect();
     let mut steps = vec![0; count];
     view.select_by_mass(&mut masses, &mut steps);
-    let least = f64::from(weighting.mass(index.priorities.least(weighting.epsilon > 0.0)));
+    let least = least_mass(index, weighting);
     let mut weights = vec![0.0; count];
     powers(&masses, |mass| least / mass, beta, &mut weights);
     masses.iter_mut().for_each(|mass| *mass /= total);

@@ -4,9 +4,9 @@
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread::{self, JoinHandle};
 
-use super::mix::{Drawn, Members, Unchanged};
+use super::members::{Drawn, Members, Unchanged};
 use crate::data::memory;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::read::Batch;
 
 const MAX_DEPTH: usize = 1024;
@@ -29,6 +29,11 @@ impl Prefetch {
     /// the speed when every batch is followed by a write, and gives up exact resume.
     pub fn stale(depth: usize) -> Self {
         Self { unchanged: Unchanged::History, ..Self::exact(depth) }
+    }
+
+    /// How far ahead batches may be drawn that nobody checks.
+    pub(crate) fn stale_depth(self) -> usize {
+        if self.unchanged == Unchanged::History { self.depth } else { 0 }
     }
 }
 
@@ -63,20 +68,20 @@ impl Batches {
     fn take_prefetched(&mut self) -> Result<Option<Batch>> {
         // The worker stops at an error, which drawing on request then meets and reports.
         let drawn = self.worker.as_ref().and_then(|(queue, _)| queue.recv().ok());
-        match drawn {
-            Some(drawn) if self.members.accept(&drawn, self.prefetch.unchanged)? => {
-                Ok(Some(drawn.batch))
-            }
-            _ => Ok(None),
+        let Some(drawn) = drawn else { return Ok(None) };
+        match self.members.accept(&drawn, self.prefetch.unchanged) {
+            Err(error) if error.kind() == ErrorKind::TimedOut => Ok(None),
+            accepted => Ok(accepted?.then_some(drawn.batch)),
         }
     }
 
     fn draw_on_request(&mut self) -> Result<Batch> {
         self.stop_worker();
-        let mut drawn = self.members.sample(self.count)?;
+        let mut drawn = self.members.sample(self.count, None)?;
         // While the table changes between batches, exact speculation would all be thrown away.
         let is_quiet = self.last.as_ref().is_none_or(|last| drawn.continues(last));
-        if self.prefetch.depth > 0 && (is_quiet || self.prefetch.unchanged == Unchanged::History) {
+        let can_speculate = self.prefetch.depth > 0 && !self.members.removes_steps();
+        if can_speculate && (is_quiet || self.prefetch.unchanged == Unchanged::History) {
             self.start_worker(&drawn);
         }
         let batch = std::mem::take(&mut drawn.batch);

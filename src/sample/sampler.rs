@@ -1,13 +1,14 @@
 use std::fmt::{self, Debug};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLockWriteGuard};
 
-use super::mix::Members;
+use super::members::Members;
 use super::options::check_exponent;
-use super::pick::{Picked, pick};
-use super::wait::until_drawn;
+use super::pick::{Picked, least_mass, pick};
+use super::ration::pick_within;
 use super::{Batches, Prefetch, SamplerOptions, SliceBy};
 use crate::data::memory;
 use crate::database::Freshness;
@@ -17,7 +18,7 @@ use crate::read::{Batch, Selection, Size, Window};
 use crate::rows::Rows;
 use crate::storage::random_seed;
 use crate::store::records::SamplerRecord;
-use crate::table::{Table, TableState, Versions};
+use crate::table::{Side, Table, TableState, Versions};
 
 /// Draws batches from one table.
 ///
@@ -59,11 +60,13 @@ struct Plan {
 }
 
 /// What a batch was drawn from, and where it leaves its sampler.
-#[derive(Clone, Copy)]
 pub(super) struct Receipt {
     pub versions: Versions,
     pub before: SamplerRecord,
     pub after: SamplerRecord,
+    pub count: u64,
+    /// The steps, if the table limits how often each is sampled.
+    pub spent: Vec<u64>,
 }
 
 impl Sampler {
@@ -71,8 +74,14 @@ impl Sampler {
         let window = options.to_window().at(|| table.place())?;
         table.read(Freshness::Latest, |state| {
             options.episodes.iter().try_for_each(|ids| state.episodes().check_known(ids))?;
+            if table.core.is_metered {
+                options.check_against(&state.settings)?;
+            }
             state.rows.iter().try_for_each(|rows| options.select(rows, window).map(drop))
         })?;
+        if options.strategy.heap_order().is_some() && table.session.check_writable().is_ok() {
+            table.core.state.write().keep_touches();
+        }
         let seed = options.seed.map_or_else(random_seed, Ok)?;
         let start = SamplerRecord::new(seed, options.beta);
         let position = match &options.name {
@@ -103,14 +112,29 @@ impl Sampler {
 
     /// How many steps it can draw now; when slicing by episode, how many episodes.
     pub fn num_eligible(&self) -> Result<u64> {
-        match self.with_plan(0, |_, _, _, view| Ok(view.len())) {
-            Err(error) if error.kind() == ErrorKind::NothingToSample => Ok(0),
+        Ok(self.masses()?.0)
+    }
+
+    /// For drawing across shards: how many steps it can draw, their mass together, and the least
+    /// positive mass of a live step. Both are 0 unless it is prioritized.
+    #[doc(hidden)]
+    pub fn masses(&self) -> Result<(u64, f64, f64)> {
+        let masses = self.with_plan(0, |state, _, _, view| {
+            let least = view.key.weighting.map_or(0.0, |w| least_mass(state.index(), w));
+            Ok((view.len(), view.total_mass(), least))
+        });
+        match masses {
+            Err(error) if error.kind() == ErrorKind::NothingToSample => Ok((0, 0.0, 0.0)),
             other => other,
         }
     }
 
-    /// Draws `count` samples. If no step can be drawn, the error says why.
+    /// Draws `count` samples. If no step can be drawn, the error says why; but in a table with a
+    /// [`RateLimiter`](crate::RateLimiter) it waits.
     pub fn sample(&self, count: usize) -> Result<Batch> {
+        if self.0.table.core.is_metered {
+            return Members::one(self.clone()).sample_and_hand_over(count, None);
+        }
         let mut batch = self.with_plan(count, |state, rows, plan, view| {
             // The lock is not held while reading, so that threads can share a sampler.
             let (before, picked, after) = {
@@ -126,12 +150,13 @@ impl Sampler {
                 }
             })
         })?;
+        self.0.table.core.sampled.fetch_add(count as u64, Relaxed);
         self.set_rewards(&mut batch, 0).map(|()| batch)
     }
 
-    /// As [`Self::sample`], but waits up to `timeout` for a step that can be drawn.
+    /// As [`Self::sample`], but waits up to `timeout` for steps that can be drawn.
     pub fn sample_within(&self, count: usize, timeout: Duration) -> Result<Batch> {
-        until_drawn(timeout, || self.sample(count))
+        Members::one(self.clone()).sample_and_hand_over(count, Some(timeout))
     }
 
     /// Comes last, when a batch is handed over, because it runs the caller's code.
@@ -149,23 +174,77 @@ impl Sampler {
         &self.0.position
     }
 
+    /// Has a new sampler go on as one that has drawn so many, though with a new shuffled round.
+    pub(crate) fn skip_batches(&self, batches: u64) {
+        let mut position = self.0.position.lock();
+        (position.batches, position.shuffle.round) = (batches, batches);
+    }
+
+    /// The size of a batch without its strings; 0 while the table has no fields.
+    pub(crate) fn expected_bytes(&self, count: usize) -> usize {
+        let state = self.0.table.core.state.read();
+        let size = |selection: &Selection| selection.size(count).bytes as usize;
+        self.current_plan(&state).map(|plan| size(&plan.selection)).unwrap_or_else(|| {
+            let selected =
+                state.rows.as_ref().map(|rows| self.0.options.select(rows, self.0.window));
+            selected.and_then(Result::ok).map_or(0, |(selection, _)| size(&selection))
+        })
+    }
+
     pub(super) fn size(&self, count: usize) -> Result<Size> {
         self.with_plan(0, |_, _, plan, _| Ok(plan.selection.size(count)))
     }
 
     /// Draws the batch that the sampler would at `before`, without moving it.
     pub(super) fn draw_at(&self, before: SamplerRecord, count: usize) -> Result<(Batch, Receipt)> {
+        if let Some(limit) = self.0.table.core.max_times_sampled {
+            return self.draw_rationed(limit, before, count);
+        }
         self.with_plan(count, |state, rows, plan, view| {
             let mut after = before;
             let picked = pick(self.0.options.strategy, view, state.index(), &mut after, count);
-            let receipt = Receipt { versions: self.relevant_versions(state), before, after };
+            let (versions, count) = (self.relevant_versions(state), count as u64);
+            let receipt = Receipt { versions, before, after, count, spent: Vec::new() };
             Ok((self.read(state, rows, plan, picked, &before)?, receipt))
         })
     }
 
+    fn draw_rationed(
+        &self,
+        limit: u32,
+        before: SamplerRecord,
+        count: usize,
+    ) -> Result<(Batch, Receipt)> {
+        let (table, strategy) = (&self.0.table, self.0.options.strategy);
+        let most = table.capacity().unwrap_or(u64::MAX).saturating_mul(limit.into());
+        if count as u64 > most {
+            bail!(
+                InvalidInput,
+                "{}: its capacity and max_times_sampled allow a batch of at most {most}, not {count}",
+                table.place()
+            );
+        }
+        loop {
+            self.with_plan(count, |_, _, _, _| Ok(()))?;
+            let mut state = table.core.state.write();
+            let Some(plan) = self.current_plan(&state) else { continue };
+            let (mut after, source) = (before, (&mut state.timeline.index, &plan.view));
+            let picked = pick_within(limit, strategy, source, &mut after, count);
+            let state = RwLockWriteGuard::downgrade(state);
+            let picked =
+                picked.map_err(|cause| self.starved(&state, cause)).at(|| table.place())?;
+            let Some(rows) = &state.rows else { continue };
+            let (versions, spent) = (self.relevant_versions(&state), picked.steps.clone());
+            let batch = self.read(&state, rows, &plan, picked, &before).at(|| table.place())?;
+            return Ok((batch, Receipt { versions, before, after, count: count as u64, spent }));
+        }
+    }
+
     /// The table's versions, without those that cannot change this sampler's batches.
     pub(super) fn relevant_versions(&self, state: &TableState) -> Versions {
-        let priorities = self.0.options.weighting().map_or(0, |_| state.versions.priorities);
+        let options = &self.0.options;
+        let matter = options.weighting().is_some() || options.strategy.heap_order().is_some();
+        let priorities = if matter { state.versions.priorities } else { 0 };
         Versions { priorities, ..state.versions }
     }
 
@@ -200,15 +279,18 @@ impl Sampler {
     ) -> Result<T> {
         loop {
             let drawn = self.0.table.read(Freshness::Recent, |state| {
+                if self.0.table.core.is_metered {
+                    state.admit(Side::Samplers, count as u64)?;
+                }
                 let Some(rows) = &state.rows else { return Err(self.nothing_to_sample(state)) };
-                let plan = self.0.plan.lock().clone();
-                let plan = plan.filter(|plan| plan.layout_version == state.versions.layout);
+                let plan = self.current_plan(state);
                 let view = plan.as_ref().and_then(|plan| state.index().view(&plan.view));
                 let (Some(plan), Some(view)) = (plan, view) else { return Ok(None) };
                 // Hindsight copies the rows that it relabels.
                 plan.selection.size(count).check(1 + usize::from(plan.goals.is_some()))?;
                 if view.len() == 0 {
-                    return Err(self.nothing_to_sample(state));
+                    let cause = self.nothing_to_sample(state);
+                    return Err(if count == 0 { cause } else { self.starved(state, cause) });
                 }
                 draw(state, rows, &plan, view).map(Some)
             })?;
@@ -219,16 +301,33 @@ impl Sampler {
         }
     }
 
+    #[inline]
+    fn current_plan(&self, state: &TableState) -> Option<Arc<Plan>> {
+        self.0.plan.lock().clone().filter(|plan| plan.layout_version == state.versions.layout)
+    }
+
+    /// Turns a lack of steps into a refusal if no write can end it.
+    #[cold]
+    fn starved(&self, state: &TableState, cause: Error) -> Error {
+        if !(self.0.table.core.is_metered && state.is_full()) {
+            return cause;
+        }
+        error!(InvalidInput, "{cause}; and its rate limiter admits no write until more is sampled")
+    }
+
     #[cold]
     fn make_plan(&self) -> Result<()> {
         let Inner { table, options, window, plan, .. } = &*self.0;
         let mut state = table.core.state.write();
         let Some(rows) = &state.rows else { return Ok(()) };
-        let (selection, goals) = options.select(rows, *window)?;
+        let (mut selection, goals) = options.select(rows, *window)?;
         let one_per_episode = options.slice_by == SliceBy::Episode;
-        let (rule, only) = (selection.rule, options.episodes.clone());
-        let key = ViewKey { rule, one_per_episode, weighting: options.weighting(), only };
+        let numbers = |ids: &Arc<Vec<u64>>| state.episodes().episode_ids.numbers_of(ids).into();
+        let (rule, only) = (selection.rule, options.episodes.as_ref().map(numbers));
+        let (weighting, heap) = (options.weighting(), options.strategy.heap_order());
+        let key = ViewKey { rule, one_per_episode, weighting, heap, only };
         let (view, _view_lease) = state.timeline.index.lease_view(key);
+        selection.episodes.clone_from(&view.only);
         let layout_version = state.versions.layout;
         *plan.lock() = Some(Arc::new(Plan { layout_version, selection, goals, view, _view_lease }));
         Ok(())
@@ -242,8 +341,8 @@ impl Sampler {
         else {
             return error!(NothingToSample, "it has no steps to sample");
         };
-        let (rule, chosen) = (key.rule, episodes.iter().filter(|(id, _)| key.includes(*id)));
-        let Some(longest) = chosen.map(|(_, episode)| rule.usable(&episode.outline)).max() else {
+        let (rule, chosen) = (key.rule, episodes.stretches().filter(|s| key.includes(s.episode)));
+        let Some(longest) = chosen.map(|stretch| rule.usable(&stretch.outline)).max() else {
             return error!(NothingToSample, "none of the chosen episodes has a live step");
         };
         match longest {

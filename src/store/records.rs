@@ -98,6 +98,44 @@ pub(crate) struct TableRecord {
     /// For an attached table, where its rows and its episode log are.
     pub source: Option<SourceRecord>,
     pub samplers: Vec<(String, SamplerRecord)>,
+    pub moved: MovedRecord,
+    pub flow: FlowRecord,
+    /// How often each step has been sampled, if that is limited.
+    pub times_sampled: LogRecord,
+    /// When each step's priority was set, by a clock that runs only for tables with heaps.
+    pub touches: LogRecord,
+    pub touch_clock: Option<u64>,
+    /// A restore leaves these alone.
+    pub clients: Vec<(u128, ClientRecord)>,
+}
+
+/// The steps and episodes that the last repack gave new numbers, from these on.
+#[derive(Archive, Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) struct MovedRecord {
+    pub first_step: u64,
+    pub first_episode: u64,
+    pub steps: u64,
+    /// A `u64` for each of the steps, and then for each of the episodes.
+    pub ids: Extent,
+}
+
+/// What a rate limiter counts.
+#[derive(Archive, Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) struct FlowRecord {
+    pub inserted: u64,
+    pub sampled: u64,
+}
+
+/// A client of the server that has written to the table.
+#[derive(Archive, Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) struct ClientRecord {
+    /// Which block of streams is its own.
+    pub seat: u32,
+    /// The number of its last write that has been made, and what that returned.
+    pub sequence: u64,
+    pub result: [u64; 2],
+    /// When it was found to have vanished.
+    pub vanished_unix_seconds: Option<u64>,
 }
 
 #[derive(Archive, Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -110,12 +148,23 @@ pub(crate) struct SourceRecord {
 #[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub(crate) struct SettingsRecord {
     pub capacity: Option<u64>,
-    /// 0 is FIFO.
+    /// From 0 up: FIFO, LIFO, min-heap, max-heap, uniform and prioritized.
     pub remover: u8,
+    pub remover_alpha: f64,
+    pub max_times_sampled: Option<u32>,
+    pub limiter: Option<LimiterRecord>,
     pub splits_discontinuities: bool,
     pub new_steps_get_live_maximum: bool,
     /// Sorted. Each is a field, or a group of them.
     pub mutable: Vec<String>,
+}
+
+#[derive(Archive, Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub(crate) struct LimiterRecord {
+    pub samples_per_insert: f64,
+    pub min_size: u64,
+    pub least_lead: f64,
+    pub most_lead: f64,
 }
 
 #[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -271,12 +320,16 @@ impl TableRecord {
         self.stamp == other.stamp
             && (&self.rows, &self.events, &self.priorities, self.oldest, &self.source)
                 == (&other.rows, &other.events, &other.priorities, other.oldest, &other.source)
+            && (self.moved, &self.times_sampled, &self.touches, self.touch_clock)
+                == (other.moved, &other.times_sampled, &other.touches, other.touch_clock)
     }
 
     pub fn extents(&self) -> impl Iterator<Item = Extent> + '_ {
         (self.rows.iter().flat_map(RowsRecord::extents))
             .chain(self.events.bytes.extents())
             .chain(self.priorities.log.bytes.extents())
+            .chain([&self.times_sampled, &self.touches].into_iter().flat_map(|l| l.bytes.extents()))
+            .chain([self.moved.ids])
     }
 }
 

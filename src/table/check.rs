@@ -12,6 +12,10 @@ pub(crate) fn check_counters(record: &TableRecord) -> Result<()> {
     if head > MAX_STEPS || head.checked_sub(oldest).is_none_or(|span| span > MAX_LIVE_STEPS) {
         bail!(Corrupt, "its steps cannot run from {oldest} to {head}");
     }
+    let counts = [record.flow.inserted, record.flow.sampled, record.touch_clock.unwrap_or(0)];
+    if counts.iter().any(|&count| count >= 1 << 63) {
+        bail!(Corrupt, "its counters are malformed");
+    }
     let is_possible = |sampler: &SamplerRecord| {
         let ShuffleRecord { round, start, end, visited } = sampler.shuffle;
         end <= head

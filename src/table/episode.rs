@@ -32,7 +32,7 @@ pub struct EpisodeInfo {
     pub id: u64,
     /// How many of its steps are live.
     pub len: u64,
-    /// Whether its first steps have been evicted.
+    /// Whether it has lost steps, which under the default remover are its first.
     pub is_clipped: bool,
     /// The sum of the live steps' rewards, if the table's `reward` is one number.
     pub total_reward: Option<f64>,

@@ -2,6 +2,7 @@
 //! number (12), room for a shard number (11), and a zero, so that it also fits a signed integer.
 
 use crate::error::{Result, bail};
+use crate::index::Episodes;
 
 const STEP_BITS: u32 = 40;
 /// No step has this number, so it marks padding, which every update then skips.
@@ -16,6 +17,10 @@ impl IdSpace {
         Self((number as u64) << STEP_BITS)
     }
 
+    pub fn table_number(self) -> usize {
+        (self.0 >> STEP_BITS) as usize
+    }
+
     #[inline]
     pub fn id(self, step: u64) -> u64 {
         self.0 | step
@@ -26,10 +31,14 @@ impl IdSpace {
         id ^ self.0 <= MAX_STEPS
     }
 
-    pub fn steps(self, ids: &[u64]) -> Result<Vec<u64>> {
+    /// Ids of steps that a repack has left behind give a number that is never live.
+    pub fn steps(self, ids: &[u64], episodes: &Episodes) -> Result<Vec<u64>> {
         if let Some(position) = ids.iter().position(|&id| !self.contains(id)) {
             bail!(InvalidInput, "id {} at position {position} is not of this table", ids[position]);
         }
-        Ok(ids.iter().map(|id| id ^ self.0).collect())
+        Ok(ids
+            .iter()
+            .map(|id| episodes.step_ids.number_of(id ^ self.0).unwrap_or(MAX_STEPS))
+            .collect())
     }
 }

@@ -2,9 +2,13 @@
 
 mod check;
 mod episode;
+mod gate;
 mod ids;
+mod limiter;
 mod options;
 mod outline;
+mod removal;
+mod repack;
 mod scan;
 mod source;
 mod state;
@@ -17,25 +21,32 @@ use std::fmt::{self, Debug};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 
 pub(crate) use check::check_counters;
 pub use episode::{EndReason, EpisodeInfo};
+pub(crate) use gate::{Gate, Side, Wait};
 pub(crate) use ids::{IdSpace, MAX_STEPS, MAX_TABLES};
-pub use options::{DefaultPriority, OnDiscontinuity, TableOptions};
+pub use limiter::RateLimiter;
+pub use options::{DefaultPriority, OnDiscontinuity, Remover, TableOptions};
+pub(crate) use repack::read_aliases;
 pub use scan::{Statistics, StatisticsOptions};
 pub(crate) use source::{Attachment, Source};
 pub(crate) use state::{TableState, Versions};
 pub(crate) use timeline::Timeline;
+pub(crate) use update::read_ids;
 pub use vector::Autoreset;
 pub(crate) use write::{IMPORT_STREAM, check_priorities};
 
 use crate::data::{Attributes, Schema, Step, Steps, Value};
 use crate::database::{Freshness, Session};
-use crate::error::{Context, Result, bail};
+use crate::error::{Context, ErrorKind, Result, bail};
 #[cfg(feature = "formats")]
 use crate::import::{Import, ImportSummary};
+use crate::metrics::Readings;
 use crate::read::{Batch, Selection, Window};
 use crate::rows::Input;
 use crate::sample::{Sampler, SamplerOptions};
@@ -47,7 +58,35 @@ pub(crate) struct TableCore {
     pub name: String,
     pub ids: IdSpace,
     pub capacity: Option<u64>,
+    /// Whether batches count against a rate limiter or `max_times_sampled`. A follower's do not.
+    pub is_metered: bool,
+    pub max_times_sampled: Option<u32>,
+    /// `None` unless there is a rate limiter to wait for.
+    pub gate: Option<Arc<Gate>>,
+    /// Held, before the state, from drawing a batch to removing what it has used up.
+    pub drawing: Mutex<()>,
+    pub sampled: AtomicU64,
+    pub readings: Mutex<Readings>,
     pub state: RwLock<TableState>,
+}
+
+impl TableCore {
+    pub fn new(name: &str, ids: IdSpace, state: TableState, is_writer: bool) -> Self {
+        let max_times_sampled = state.settings.max_times_sampled.filter(|_| is_writer);
+        let gate = state.settings.limiter.filter(|_| is_writer).map(|_| state.gate.clone());
+        Self {
+            name: name.into(),
+            ids,
+            capacity: state.settings.capacity,
+            is_metered: max_times_sampled.is_some() || gate.is_some(),
+            max_times_sampled,
+            gate,
+            drawing: Mutex::default(),
+            sampled: 0.into(),
+            readings: Mutex::default(),
+            state: state.into(),
+        }
+    }
 }
 
 /// Steps that share a schema, a capacity and a set of priorities.
@@ -109,7 +148,8 @@ impl Table {
     /// The ids of the live steps, oldest first.
     pub fn ids(&self) -> Result<Vec<u64>> {
         self.read(Freshness::Latest, |state| {
-            Ok(state.episodes().steps().map(|step| self.core.ids.id(step)).collect())
+            let all = state.episodes();
+            Ok(all.steps().map(|step| self.core.ids.id(all.step_ids.id_of(step))).collect())
         })
     }
 
@@ -122,9 +162,9 @@ impl Table {
             let info = |(position, id): (usize, u64)| {
                 let episode = state.episodes().episode(id);
                 Ok(EpisodeInfo {
-                    id,
-                    len: episode.outline.len.into(),
-                    is_clipped: episode.outline.is_clipped,
+                    id: state.episodes().episode_ids.id_of(id),
+                    len: state.episodes().live_len(id).into(),
+                    is_clipped: episode.outline.is_clipped || state.episodes().is_broken(id),
                     total_reward: returns.as_ref().map(|returns| returns[position]),
                     end: state.episodes().end_of(episode).map(EndReason::of),
                     attributes: state.attributes(id)?,
@@ -150,17 +190,18 @@ impl Table {
     /// Writes one step and returns its id. The first write sets the schema.
     ///
     /// Fails, and changes nothing, if a field is unknown, missing, of the wrong shape or of a type
-    /// that does not fit, or if the step does not continue its stream's open episode.
+    /// that does not fit, or if the step does not continue its stream's open episode. In a table
+    /// with a [`RateLimiter`] it may wait, for up to [`Step::timeout`].
     pub fn add(&self, step: &Step<'_>) -> Result<u64> {
         let input = Input { values: &step.values, has_time_axis: false, splits: false };
         let priority = step.priority.as_ref().map(std::slice::from_ref);
-        Ok(self.add_steps(|state| state.write(input, step.stream, priority))?.start)
+        Ok(self.add_steps(step.timeout, |state| state.write(input, step.stream, priority))?.start)
     }
 
     /// Writes consecutive steps, all or none, and returns their ids. Fails as [`Self::add`] does.
     pub fn extend(&self, steps: &Steps<'_>) -> Result<Range<u64>> {
         let input = Input { values: &steps.values, has_time_axis: true, splits: steps.splits };
-        self.add_steps(|state| state.write(input, steps.stream, steps.priorities))
+        self.add_steps(steps.timeout, |state| state.write(input, steps.stream, steps.priorities))
     }
 
     /// Writes one step of a vector environment: row `i` goes to the `i`th stream from
@@ -175,17 +216,40 @@ impl Table {
         autoreset: Autoreset,
         mask: Option<&[bool]>,
     ) -> Result<Range<u64>> {
-        self.add_steps(|state| state.write_vector(steps, autoreset, mask))
+        self.add_steps(steps.timeout, |state| state.write_vector(steps, autoreset, mask))
     }
 
     #[inline]
     fn add_steps(
         &self,
-        add: impl FnOnce(&mut TableState) -> Result<Range<u64>>,
+        timeout: Option<Duration>,
+        add: impl FnMut(&mut TableState) -> Result<Range<u64>>,
     ) -> Result<Range<u64>> {
-        self.session.prepare_to_add()?;
-        let steps = self.change_steps(add)?;
+        let steps = self.change_when_admitted(timeout, add)?;
         Ok(self.core.ids.id(steps.start)..self.core.ids.id(steps.end))
+    }
+
+    /// Runs `change` again for as long as the rate limiter holds it back.
+    #[inline]
+    pub(crate) fn change_when_admitted<T>(
+        &self,
+        timeout: Option<Duration>,
+        mut change: impl FnMut(&mut TableState) -> Result<T>,
+    ) -> Result<T> {
+        let (gate, timeout) = (self.core.gate.as_deref(), timeout.unwrap_or(Duration::MAX));
+        let mut wait = Wait::new(gate, Side::Writers, timeout);
+        loop {
+            self.session.prepare_to_add()?;
+            let mut state = self.lock_steps()?;
+            match change(&mut state).at(|| self.place()) {
+                Err(obstacle) if obstacle.kind() == ErrorKind::TimedOut => {
+                    let (size, turn) = (state.last_write_len, state.gate.turn(Side::Writers));
+                    drop(state);
+                    wait.pause(size, turn, obstacle)?;
+                }
+                other => return other,
+            }
+        }
     }
 
     /// Cuts the stream's open episode, if it has one.
@@ -198,11 +262,9 @@ impl Table {
     }
 
     /// Removes every step. The schema and the samplers stay, and checkpoints keep what they hold.
+    /// A rate limiter starts over.
     pub fn clear(&self) -> Result<()> {
-        self.change_steps(|state| {
-            state.remove_all();
-            Ok(())
-        })
+        self.write(|state| state.check_own_steps().map(|()| state.remove_all()))
     }
 
     /// Removes the stream's open episode, if it has one, and returns how many steps that was.
@@ -215,10 +277,18 @@ impl Table {
     /// A priority that is NaN, infinite or negative, or an id of another table, refuses the whole
     /// call.
     pub fn update_priorities(&self, ids: &[u64], priorities: &[f32]) -> Result<usize> {
-        self.write(|state| {
-            check_priorities(priorities, ids.len(), "ids")?;
-            Ok(state.update_priorities(&self.core.ids.steps(ids)?, priorities))
-        })
+        self.write(|state| self.set_priorities(state, ids, priorities))
+    }
+
+    #[inline]
+    pub(crate) fn set_priorities(
+        &self,
+        state: &mut TableState,
+        ids: &[u64],
+        priorities: &[f32],
+    ) -> Result<usize> {
+        check_priorities(priorities, ids.len(), "ids")?;
+        Ok(state.update_priorities(&self.core.ids.steps(ids, state.episodes())?, priorities))
     }
 
     /// Overwrites [mutable](TableOptions::mutable) fields, all or none, and returns how many of the
@@ -248,7 +318,7 @@ impl Table {
     /// repeats its own there.
     pub fn get(&self, ids: &[u64], fields: Option<&[&str]>) -> Result<Batch> {
         self.read(Freshness::Latest, |state| {
-            let steps = self.core.ids.steps(ids)?;
+            let steps = self.core.ids.steps(ids, state.episodes())?;
             if let Some(position) = steps.iter().position(|&s| !state.episodes().is_live(s)) {
                 bail!(NotFound, "id {} at position {position} is not a live step", ids[position]);
             }
@@ -259,12 +329,12 @@ impl Table {
     /// An episode's live steps in order, as [`Self::get`] returns them.
     pub fn episode(&self, id: u64, fields: Option<&[&str]>) -> Result<Batch> {
         self.read(Freshness::Latest, |state| {
-            let episode = state.episodes().episode(id);
-            if episode.outline.len == 0 {
+            let all = state.episodes();
+            let Some(number) = all.episode_ids.number_of(id).filter(|&n| all.live_len(n) > 0)
+            else {
                 bail!(NotFound, "episode {id} has no live steps");
-            }
-            let steps = (0..episode.outline.len).map(|i| state.episodes().step_at(episode, i));
-            self.read_stored(state, steps.collect(), fields)
+            };
+            self.read_stored(state, all.steps_of(number).collect(), fields)
         })
     }
 
@@ -322,16 +392,39 @@ impl Table {
 
     #[inline]
     pub(crate) fn write<T>(&self, write: impl FnOnce(&mut TableState) -> Result<T>) -> Result<T> {
-        self.session.check_disk()?;
-        let mut state = self.core.state.write();
-        // Checked under the lock, so that a write that succeeds is in the commit that closes.
-        self.session.check_writable()?;
-        state.check_source(Freshness::Recent).and_then(|()| write(&mut state)).at(|| self.place())
+        write(&mut *self.lock()?).at(|| self.place())
     }
 
     #[inline]
-    fn change_steps<T>(&self, change: impl FnOnce(&mut TableState) -> Result<T>) -> Result<T> {
-        self.write(|state| state.check_own_steps().and_then(|()| change(state)))
+    fn lock(&self) -> Result<RwLockWriteGuard<'_, TableState>> {
+        self.session.check_disk()?;
+        let state = self.core.state.write();
+        // Checked under the lock, so that a write that succeeds is in the commit that closes.
+        self.session.check_writable()?;
+        state.check_source(Freshness::Recent).at(|| self.place()).map(|()| state)
+    }
+
+    /// Locks the table to change its steps, after any repack that is due.
+    #[inline]
+    fn lock_steps(&self) -> Result<RwLockWriteGuard<'_, TableState>> {
+        loop {
+            let mut state = self.lock()?;
+            state.check_own_steps().at(|| self.place())?;
+            if !state.needs_repack() {
+                return Ok(state);
+            }
+            state.go_on_repacking().at(|| self.place())?;
+            RwLockWriteGuard::unlock_fair(state);
+            self.session.prepare_to_add()?;
+        }
+    }
+
+    #[inline]
+    pub(crate) fn change_steps<T>(
+        &self,
+        change: impl FnOnce(&mut TableState) -> Result<T>,
+    ) -> Result<T> {
+        change(&mut *self.lock_steps()?).at(|| self.place())
     }
 }
 

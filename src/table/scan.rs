@@ -40,9 +40,9 @@ pub struct Statistics {
 #[derive(Default)]
 #[must_use]
 pub struct StatisticsOptions<'a> {
-    fields: Option<Vec<String>>,
-    episodes: Option<Vec<u64>>,
-    progress: Progress<'a>,
+    pub(crate) fields: Option<Vec<String>>,
+    pub(crate) episodes: Option<Vec<u64>>,
+    pub(crate) progress: Progress<'a>,
 }
 
 impl<'a> StatisticsOptions<'a> {
@@ -133,13 +133,13 @@ impl Table {
                     return Ok(None);
                 };
                 let (episodes, chosen) = (state.episodes(), options.episodes.as_ref());
-                let is_chosen = |step| {
-                    chosen.is_none_or(|ids| ids.binary_search(&episodes.episode_of(step)).is_ok())
-                };
+                let id = |step| episodes.episode_ids.id_of(episodes.episode_of(step));
+                let is_chosen =
+                    |step| chosen.is_none_or(|ids| ids.binary_search(&id(step)).is_ok());
                 let steps = (start..end).filter(|&step| episodes.is_live(step) && is_chosen(step));
                 selection.read(rows, episodes, steps.collect(), self.core.ids).map(Some)
             })?;
-            // A restore or an import has come in between.
+            // A restore, an import or a repack has come in between.
             let Some(batch) = batch else { return self.statistics(options) };
             count += batch.len() as u64;
             all.iter_mut()

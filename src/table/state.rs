@@ -7,6 +7,9 @@ use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::check::check_counters;
+use super::gate::Gate;
+use super::options::Remover;
+use super::repack::{Repack, read_aliases};
 use super::source::Attachment;
 use super::timeline::Timeline;
 use crate::column::Outbox;
@@ -14,19 +17,28 @@ use crate::data::Schema;
 use crate::database::Freshness;
 use crate::error::{Result, bail};
 use crate::index::{Episodes, Index};
-use crate::journal::{EventLog, PriorityLog};
+use crate::journal::{EventLog, PriorityLog, TallyLog};
 use crate::rows::{Layout, Rows, mutable_fields};
 use crate::storage::Storage;
 use crate::store::Snapshot;
-use crate::store::records::{SamplerRecord, SettingsRecord, TableRecord};
+use crate::store::records::{
+    ClientRecord, FlowRecord, MovedRecord, SamplerRecord, SettingsRecord, TableRecord,
+};
 
 /// Counters that rise with each change and never rewind, to tell whether work done earlier holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Versions {
-    /// Which fields a batch has, and the views: rises with a new schema and with a reload.
+    /// Which fields a batch has, and the views: rises with a new schema, a reload or a repack.
     pub layout: u64,
     pub steps: u64,
     pub priorities: u64,
+}
+
+/// Since the database was opened.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Tally {
+    pub inserted: u64,
+    pub priorities_updated: u64,
 }
 
 pub(crate) struct TableState {
@@ -37,6 +49,23 @@ pub(crate) struct TableState {
     pub timeline: Timeline,
     pub(super) events: EventLog,
     pub(super) priority_log: PriorityLog,
+    pub(super) times_sampled_log: TallyLog,
+    pub(super) touch_log: TallyLog,
+    /// `None` unless a heap has needed it.
+    pub(super) touch_clock: Option<u64>,
+    /// Whether a heap needs it, even after a restore to a time when none did.
+    pub(super) needs_touches: bool,
+    /// Keeps the view that the remover picks from.
+    pub(super) remover_lease: Option<Arc<()>>,
+    pub(super) repack: Option<Box<Repack>>,
+    /// `None` until what the last repack has moved is in the file.
+    pub(super) moved: Option<MovedRecord>,
+    pub(super) flow: FlowRecord,
+    pub gate: Arc<Gate>,
+    /// The size of the last write that was put to the rate limiter.
+    pub(super) last_write_len: u64,
+    pub tally: Tally,
+    pub clients: BTreeMap<u128, ClientRecord>,
     /// Streams whose next row under next-step autoreset is a filler.
     pub(super) fillers_due: BTreeSet<u32>,
     /// The named samplers.
@@ -50,6 +79,7 @@ pub(crate) struct TableState {
 
 impl TableState {
     pub fn new(storage: &Arc<Storage>, settings: SettingsRecord) -> Self {
+        let needs_touches = matches!(Remover::of(&settings), Remover::MinHeap | Remover::MaxHeap);
         Self {
             storage: storage.clone(),
             settings,
@@ -57,6 +87,18 @@ impl TableState {
             timeline: Timeline::default(),
             events: EventLog::new(storage),
             priority_log: PriorityLog::new(storage),
+            times_sampled_log: TallyLog::new(storage),
+            touch_log: TallyLog::new(storage),
+            touch_clock: needs_touches.then_some(0),
+            needs_touches,
+            remover_lease: None,
+            repack: None,
+            moved: Some(MovedRecord::default()),
+            flow: FlowRecord::default(),
+            gate: Arc::default(),
+            last_write_len: 0,
+            tally: Tally::default(),
+            clients: BTreeMap::new(),
             fillers_due: BTreeSet::new(),
             samplers: BTreeMap::new(),
             versions: Versions::default(),
@@ -86,10 +128,12 @@ impl TableState {
         Ok(())
     }
 
-    /// Frees the steps and the index. The settings, the samplers and the attachment stay.
+    /// Frees the steps and the index. The settings, the attachment, and who uses the table stay.
     pub fn clear(&mut self) {
         let old = std::mem::replace(self, Self::new(&self.storage, self.settings.clone()));
         (self.samplers, self.attachment) = (old.samplers, old.attachment);
+        (self.gate, self.tally, self.clients) = (old.gate, old.tally, old.clients);
+        self.needs_touches = old.needs_touches;
         self.versions = Versions { layout: old.versions.layout + 1, ..old.versions };
     }
 
@@ -127,7 +171,13 @@ impl TableState {
         if let Some(Attachment::Lost { saved, record, .. }) = &self.attachment {
             return TableRecord { source: Some(record.clone()), ..*saved.clone() };
         }
+        let Index { episodes, priorities, times_sampled, .. } = &self.timeline.index;
         let mut record = TableRecord {
+            times_sampled: self.times_sampled_log.capture(times_sampled, episodes, outbox),
+            touches: self.touch_log.capture(&priorities.touches, episodes, outbox),
+            touch_clock: self.touch_clock,
+            flow: self.flow,
+            clients: self.clients.iter().map(|(&id, &client)| (id, client)).collect(),
             name: name.into(),
             settings: self.settings.clone(),
             priorities: self.priority_log.capture(&self.timeline.index, outbox),
@@ -140,6 +190,7 @@ impl TableState {
         };
         if record.source.is_none() {
             record.rows = self.rows.as_mut().map(|rows| rows.capture(outbox));
+            record.moved = self.capture_aliases(outbox);
             (record.events, record.stamp) = (self.events.capture(outbox), self.stamp());
         }
         record
@@ -163,6 +214,7 @@ impl TableState {
                 self.replay_priorities(record, snapshot)
             }
             None if self.episodes().head > record.oldest
+                && self.moved == Some(record.moved)
                 && self.events.can_catch_up(&record.events) =>
             {
                 self.replay(record, snapshot)
@@ -196,7 +248,7 @@ impl TableState {
         snapshot: &Snapshot<'_>,
         storage: &Arc<Storage>,
     ) -> Result<()> {
-        if record.settings.remover != 0 {
+        if record.settings.remover >= Remover::KINDS {
             bail!(Unsupported, "its remover needs a newer replaydb");
         }
         check_counters(record)?;
@@ -210,6 +262,10 @@ impl TableState {
             rows.catch_up(stored, record.oldest..record.head, snapshot)?;
         }
         let timeline = &mut self.timeline;
+        if self.moved.replace(record.moved) != Some(record.moved) {
+            let episodes = &mut timeline.index.episodes;
+            [episodes.step_ids, episodes.episode_ids] = read_aliases(record, snapshot)?;
+        }
         self.events
             .catch_up(&record.events, snapshot, |event| timeline.replay(event, record.head))?;
         timeline.index.evict(|episodes| record.oldest.saturating_sub(episodes.oldest));
@@ -228,8 +284,16 @@ impl TableState {
         record: &TableRecord,
         snapshot: &Snapshot<'_>,
     ) -> Result<()> {
-        self.priority_log.catch_up(&record.priorities, snapshot, &mut self.timeline.index)?;
-        self.timeline.index.refresh();
+        let index = &mut self.timeline.index;
+        self.priority_log.catch_up(&record.priorities, snapshot, index)?;
+        self.touch_log.catch_up(&record.touches, snapshot, |step, at| index.set_touch(step, at))?;
+        self.times_sampled_log.catch_up(&record.times_sampled, snapshot, |step, times| {
+            if index.episodes.is_live(step) {
+                *index.times_sampled.get_mut(step) = times.min(u32::MAX.into());
+            }
+        })?;
+        self.touch_clock = record.touch_clock;
+        index.refresh();
         self.versions.priorities += 1;
         Ok(())
     }
@@ -237,6 +301,10 @@ impl TableState {
     /// What a writer does after loading, at an open or a restore. Named samplers go where `saved`
     /// has them, or else to their start, and open episodes are cut unless they are to be kept.
     pub fn resume_writing(&mut self, saved: &TableRecord, keep_open: bool) {
+        (self.flow, self.repack) = (saved.flow, None);
+        if self.needs_touches {
+            self.keep_touches();
+        }
         self.fillers_due = saved.fillers_due.iter().copied().collect();
         if let Some(Attachment::Lost { saved: kept, .. }) = &mut self.attachment {
             kept.samplers.clone_from(&saved.samplers);

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::MAX_STEPS;
 use crate::error::{Result, bail};
 use crate::index::{Index, sorted_set};
 use crate::journal::Event;
@@ -34,7 +35,13 @@ impl Timeline {
     pub fn check(&self, event: Event<'_>, head: u64) -> Result<()> {
         let episodes = &self.index.episodes;
         let is_possible = match event {
-            Event::Steps { count, .. } => (1..=head.saturating_sub(episodes.head)).contains(&count),
+            Event::Steps { count, .. } | Event::Skip { count } => {
+                (1..=head.saturating_sub(episodes.head)).contains(&count)
+            }
+            Event::Remove { age } => (1..=episodes.head).contains(&age),
+            Event::Open { stream, .. } | Event::Break { stream } => {
+                episodes.open_episode(stream).is_none()
+            }
             Event::End { stream, .. } | Event::Discard { stream } => {
                 episodes.open_episode(stream).is_some()
             }
@@ -43,7 +50,7 @@ impl Timeline {
             Event::Restate(restated) => {
                 let ids = sorted_set(restated.open.iter().map(|open| open.1));
                 restated.next_final_row <= restated.head
-                    && restated.next_episode <= restated.head
+                    && restated.next_episode <= 4 * MAX_STEPS
                     && restated.head <= episodes.oldest
                     && restated.open.is_sorted_by(|a, b| a.0 < b.0)
                     && ids.len() == restated.open.len()
@@ -77,6 +84,12 @@ impl Timeline {
                 index.describe(first..first.saturating_add(count), attributes);
             }
             Event::SkipFinals { count } => index.episodes.next_final_row += count,
+            Event::Skip { count } => index.episodes.skip(count),
+            Event::Remove { age } => index.remove(index.episodes.head - age),
+            Event::Open { stream, is_clipped, has_next } => {
+                index.open(stream, is_clipped, has_next)
+            }
+            Event::Break { stream } => index.episodes.break_stream(stream),
             Event::Restate(restated) => {
                 restated.open.iter().for_each(|&(stream, id, next)| index.reopen(stream, id, next));
                 index.episodes.head = restated.head;

@@ -15,7 +15,7 @@ impl TableState {
         values: &[NamedValue<'_>],
         space: IdSpace,
     ) -> Result<usize> {
-        let steps = space.steps(&read_ids(ids).at(|| "ids")?)?;
+        let steps = space.steps(&read_ids(ids).at(|| "ids")?, self.episodes())?;
         let Self { rows: Some(rows), timeline, settings, .. } = self else {
             bail!(InvalidInput, "it has no fields yet");
         };
@@ -54,7 +54,7 @@ impl TableState {
     }
 }
 
-fn read_ids(ids: &Value<'_>) -> Result<Vec<u64>> {
+pub(crate) fn read_ids(ids: &Value<'_>) -> Result<Vec<u64>> {
     if !ids.fills_its_shape() || ids.dtype.is_float() {
         bail!(InvalidInput, "they must be integers that fill their shape, {:?}", ids.shape);
     }

@@ -10,6 +10,8 @@ use crate::rows::{Input, Prepared};
 
 /// What a vector environment does when one of its episodes ends, in Gymnasium's terms.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[cfg_attr(feature = "remote", derive(serde::Deserialize, serde::Serialize))]
+#[cfg_attr(feature = "remote", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Autoreset {
     /// Its following step only resets it. That filler row is dropped.
@@ -68,7 +70,7 @@ impl TableState {
             self.check_continuity(input, &rows.layout, &cuts, row, stream)?;
             kept.push((row, stream, cuts));
         }
-        self.check_room(kept.len() as u64)?;
+        self.admit_write(kept.len() as u64)?;
 
         let head = self.episodes().head;
         let default =

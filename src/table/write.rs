@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::gate::Side;
 use super::ids::MAX_STEPS;
 use super::state::TableState;
 use crate::data::Attributes;
@@ -31,12 +32,12 @@ impl TableState {
         if let Some(priorities) = priorities {
             check_priorities(priorities, write.len, "steps")?;
         }
-        self.check_room(write.len as u64)?;
         let cuts = rows.discontinuities(&write, stream);
         self.check_continuity(input, &rows.layout, &cuts, 0, stream)?;
         if !cuts.is_empty() {
             write.check_memory(cuts.len())?;
         }
+        self.admit_write(write.len as u64)?;
 
         let head = self.episodes().head;
         let default =
@@ -106,6 +107,21 @@ impl TableState {
         });
         versions.layout += u64::from(rows.next_was_given != had_next);
         fillers_due.remove(&stream);
+        self.count_new_steps(head);
+    }
+
+    #[inline]
+    fn count_new_steps(&mut self, first: u64) {
+        let steps = first..self.episodes().head;
+        self.flow.inserted += steps.end - first;
+        self.tally.inserted += steps.end - first;
+        self.touch(steps);
+    }
+
+    #[inline]
+    pub(super) fn admit_write(&mut self, count: u64) -> Result<()> {
+        self.last_write_len = count;
+        self.check_room(count).and_then(|()| self.admit(Side::Writers, count))
     }
 
     pub fn check_room(&self, added: u64) -> Result<()> {
@@ -127,15 +143,21 @@ impl TableState {
             return self.priority_log.largest_seen;
         }
         // Evicting first keeps an outlier from handing its priority to the step that replaces it.
-        self.evict_to_fit(added);
+        if self.settings.remover == 0 {
+            self.evict_to_fit(added);
+        }
         self.timeline.index.refresh();
         Some(self.timeline.index.greatest_priority()).filter(|&p| p > 0.0).unwrap_or(1.0)
     }
 
     #[inline]
     fn evict_to_fit(&mut self, added: u64) {
-        if let Some(capacity) = self.settings.capacity {
-            self.timeline.index.evict(|all| (all.live_steps + added).saturating_sub(capacity));
+        match (self.settings.capacity, self.settings.remover) {
+            (Some(capacity), 0) => {
+                self.timeline.index.evict(|all| (all.live_steps + added).saturating_sub(capacity))
+            }
+            (Some(capacity), _) => self.remove_excess(capacity),
+            (None, _) => {}
         }
     }
 
@@ -154,9 +176,10 @@ impl TableState {
             }
         }
         self.versions.steps += 1;
+        self.wake(Side::Samplers);
     }
 
-    fn record(&mut self, event: Event<'_>) {
+    pub(super) fn record(&mut self, event: Event<'_>) {
         self.timeline.apply(event, |_| 0.0);
         self.events.push(event);
     }
@@ -172,17 +195,28 @@ impl TableState {
         }
     }
 
+    pub fn cut_streams(&mut self, streams: Range<u32>) {
+        let open = self.episodes().open_episodes().map(|open| open.0);
+        let open: Vec<u32> = open.filter(|stream| streams.contains(stream)).collect();
+        open.into_iter().for_each(|stream| self.cut(stream));
+    }
+
+    /// Readies streams for environments that start afresh.
+    pub fn free_streams(&mut self, streams: Range<u32>) {
+        self.fillers_due.retain(|stream| !streams.contains(stream));
+        self.cut_streams(streams);
+    }
+
     pub(super) fn cut_open_episodes(&mut self) {
-        let streams: Vec<u32> = self.episodes().open_episodes().map(|open| open.0).collect();
-        streams.into_iter().for_each(|stream| self.cut(stream));
-        self.fillers_due.clear();
+        self.free_streams(0..IMPORT_STREAM);
     }
 
     pub fn remove_all(&mut self) {
         self.cut_open_episodes();
         self.timeline.index.evict(|all| all.live_steps);
-        self.priority_log.largest_seen = 1.0;
+        (self.priority_log.largest_seen, self.flow, self.repack) = (1.0, Default::default(), None);
         self.settle();
+        self.wake(Side::Writers);
     }
 
     pub fn end_episode(&mut self, stream: u32, attributes: Option<&Attributes>) -> Result<()> {
@@ -224,7 +258,11 @@ impl TableState {
             self.record(Event::Discard { stream });
             self.settle();
         }
-        live - self.episodes().live_steps
+        // A queue would otherwise wait for these to be sampled.
+        let removed = live - self.episodes().live_steps;
+        self.flow.inserted = self.flow.inserted.saturating_sub(removed);
+        self.wake(Side::Writers);
+        removed
     }
 
     /// Returns how many of the steps were live. The priorities have been checked.
@@ -235,6 +273,8 @@ impl TableState {
             return self.update_priorities(&steps, &priorities);
         }
         self.timeline.index.set_priorities(steps, priorities);
+        self.touch(steps.iter().copied());
+        self.tally.priorities_updated += steps.len() as u64;
         self.timeline.index.refresh();
         self.priority_log.note_changes(steps, priorities, self.episodes().live_steps);
         self.versions.priorities += 1;
@@ -255,6 +295,8 @@ impl TableState {
         if self.rows.is_none() {
             self.set_layout(staged.layout.clone())?;
         }
+        // Its copies so far become holes, since the rest would no longer follow them.
+        self.repack = None;
         let earlier = self.stamp();
         self.rows.iter_mut().for_each(|rows| rows.adopt(staged));
         self.versions.layout += 1;
@@ -267,10 +309,11 @@ impl TableState {
             let given = |offset| priorities.get(done + offset).filter(is_given);
             self.timeline.apply(event, |offset| given(offset).copied().unwrap_or(default));
             self.events.push(event);
+            self.count_new_steps(head + done as u64);
             self.settle();
         }
-        // The capacity and the fields' types decide which steps there are, and what they hold.
-        let settings = format!("{:?} {}", self.settings.capacity, staged.layout.schema);
+        // The settings and the fields' types decide which steps there are, and what they hold.
+        let settings = format!("{:?} {}", self.settings, staged.layout.schema);
         self.restamp(earlier, identity ^ xxhash_rust::xxh3::xxh3_128(settings.as_bytes()));
         Ok(())
     }

@@ -1,10 +1,12 @@
 import json
 import os
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
+from serving import Server
 
 import replaydb
 
@@ -62,3 +64,10 @@ def db(tmp_path):
 @pytest.fixture
 def table(db):
     return db.table()
+
+
+@pytest.fixture
+def server(cli):
+    """Not started yet."""
+    with closing(Server(cli)) as server:
+        yield server

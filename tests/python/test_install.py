@@ -11,7 +11,8 @@ import pytest
 from conftest import ROOT, TARGET
 
 # An optimised build would take minutes more, and test nothing else about the packaging.
-BUILD = {"CARGO_TARGET_DIR": str(TARGET), "MATURIN_PEP517_ARGS": "--profile dev"}
+UNOPTIMISED = "--profile dev --config profile.dev.package.replaydb.opt-level=0"
+BUILD = {"CARGO_TARGET_DIR": str(TARGET), "MATURIN_PEP517_ARGS": UNOPTIMISED}
 SCRIPT = """
 import importlib.metadata, importlib.resources, sys
 import replaydb
@@ -53,7 +54,8 @@ def repository(tmp_path_factory):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installed_it_imports_samples_checkpoints_and_resumes(tmp_path, datasets, request, source):
     if source == "wheel":
-        run(sys.executable, "-m", "maturin", "build", "--out", tmp_path, cwd=ROOT)
+        already_built = ["--features", "replaydb/testing"]
+        run(sys.executable, "-m", "maturin", "build", *already_built, "--out", tmp_path, cwd=ROOT)
         [requirement] = tmp_path.glob("replaydb-*-cp310-abi3-*.whl")
     else:
         requirement = f"git+{request.getfixturevalue('repository').as_uri()}"

@@ -8,12 +8,13 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyMapping, PyString};
-use replaydb::{DType, Steps, Table, Value, limits};
+use replaydb::{DType, Steps, Value, limits};
 
 pub use array::{dtype_of, to_array, widen_bfloat16};
 pub use nested::Nested;
 
 use crate::arguments::Object;
+use crate::either::{AnyTable, either};
 use crate::errors::{at, call, invalid, to_python};
 use array::{Converted, asarray};
 use nested::{MAX_NESTING, too_deep};
@@ -69,7 +70,7 @@ enum Memory<'py> {
 }
 
 impl<'py> Fields<'py> {
-    pub fn new(mapping: &Object<'py>, table: &Table, leading: Leading<'_>) -> PyResult<Self> {
+    pub fn new(mapping: &Object<'py>, table: &AnyTable, leading: Leading<'_>) -> PyResult<Self> {
         let mut fields = Self { entries: Vec::with_capacity(8), bytes: 0, mappings: 0 };
         if !fields.push_all(None, mapping, 0)? {
             let kind = mapping.get_type().name()?;
@@ -85,7 +86,7 @@ impl<'py> Fields<'py> {
     fn check_and_convert(
         &mut self,
         py: Python<'_>,
-        table: &Table,
+        table: &AnyTable,
         leading: Leading,
     ) -> PyResult<()> {
         let rows = [self.rows()];
@@ -94,7 +95,7 @@ impl<'py> Fields<'py> {
             Leading::Rows => &rows,
         };
         let steps = self.steps();
-        call(py, || table.check_outline(&steps, leading))?;
+        call(py, || either!(table, table => table.check_outline(&steps, leading)))?;
         for (name, data) in &mut self.entries {
             if let Data::Unconverted { sequence, .. } = data {
                 let convert = || {

@@ -41,7 +41,7 @@ pub(in crate::report) struct Ends {
 
 pub(super) fn is_whole(episodes: &Episodes, id: u64) -> bool {
     let episode = episodes.episode(id);
-    !episode.outline.is_clipped && episodes.end_of(episode).is_some()
+    !episode.outline.is_clipped && !episodes.is_broken(id) && episodes.end_of(episode).is_some()
 }
 
 /// The last step of an episode that has a live one.
@@ -63,7 +63,7 @@ impl Census {
                 None => &mut ends.open,
             } += 1;
             if whole == 0 || is_whole(episodes, id) {
-                lengths.push(episode.outline.len.into());
+                lengths.push(episodes.live_len(id).into());
                 let span = last_step(episodes, id) + 1 - episodes.step_at(episode, 0);
                 longest_span = span.max(longest_span);
             }

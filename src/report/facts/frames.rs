@@ -76,6 +76,7 @@ impl Gallery {
                 let step = step.max(held.episodes.oldest);
                 let live = held.live(step..step + 1);
                 let place = live.first().map(|&step| held.episodes.place_of(step));
+                let place = place.map(|(id, index)| (held.episodes.episode_ids.id_of(id), index));
                 Ok((place, held.read(&held.select(&[field.name()])?, live)?))
             })?;
             if let Some((Some(place), batch)) = read {

@@ -128,9 +128,14 @@ fn stretches(blocks: u64, budget: u64, longest_span: u64) -> Vec<Range<u64>> {
 impl Summer {
     fn add(&mut self, episodes: &Episodes, step: u64, reward: f64, may_begin: bool) {
         let (id, index) = episodes.place_of(step);
-        if may_begin && index == 0 && (!self.only_whole || is_whole(episodes, id)) {
-            let (steps_left, last_step) =
-                (episodes.episode(id).outline.len, last_step(episodes, id));
+        let is_first = || match episodes.is_broken(id) {
+            true => {
+                !self.unfinished.contains_key(&id) && episodes.steps_of(id).next() == Some(step)
+            }
+            false => index == 0,
+        };
+        if may_begin && is_first() && (!self.only_whole || is_whole(episodes, id)) {
+            let (steps_left, last_step) = (episodes.live_len(id), last_step(episodes, id));
             if last_step - step < self.longest_span {
                 let episode = Unfinished { sum: 0.0, steps_left, first_step: step, last_step };
                 self.unfinished.insert(id, episode);
@@ -143,7 +148,7 @@ impl Summer {
         if episode.steps_left == 0 || (!self.only_whole && step + 1 == self.window.end) {
             let (first_step, sum) = (episode.first_step, episode.sum);
             self.unfinished.remove(&id);
-            self.finish(id, first_step, sum);
+            self.finish(episodes.episode_ids.id_of(id), first_step, sum);
         }
     }
 

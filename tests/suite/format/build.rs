@@ -4,10 +4,11 @@ use std::fs;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
+use replaydb::remote::{Client, ServeOptions, Server};
 use replaydb::{
     Attributes, Autoreset, DType, Database, DefaultPriority, Import, ImportProgress,
-    OnDiscontinuity, RecoveryOptions, RestoreOptions, Sampler, SamplerOptions, Step, Steps,
-    Strategy, Table, TableOptions, Value,
+    OnDiscontinuity, RateLimiter, RecoveryOptions, Remover, RestoreOptions, Sampler,
+    SamplerOptions, Step, Steps, Strategy, Table, TableOptions, Value,
 };
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -144,6 +145,24 @@ fn images(db: &Database) {
     db.table("images").unwrap().add(&step).unwrap();
 }
 
+/// A table that has been repacked and has lost steps since, and that a server's client has written.
+fn scattered(db: &Database, path: &Path) {
+    let settings = TableOptions::new().capacity(40).remover(Remover::MinHeap).max_times_sampled(90);
+    let table =
+        db.table_with("scattered", settings.rate_limiter(RateLimiter::min_size(2))).unwrap();
+    for (step, priority) in (0..700u32).zip(fixed_noise(3, 700)) {
+        let all = Step::new().with("observation", step / 2).with("next_observation", step / 2 + 1);
+        let all = all.with("terminated", step % 23 == 0).stream(step % 2);
+        table.add(&all.priority((priority % 8).into())).unwrap();
+    }
+    let socket = format!("unix:{}", path.with_extension("socket").display());
+    let server = Server::start(path, options(), ServeOptions::new().listen(socket)).unwrap();
+    let client = Client::connect(server.address()).unwrap();
+    let step = Step::new().with("observation", 0u32).with("next_observation", 1u32);
+    client.table("scattered").unwrap().add(&step.priority(9.0)).unwrap();
+    client.commit().and_then(|()| server.stop()).unwrap();
+}
+
 pub fn unfinished_import<'a>(folder: &Path) -> Import<'a> {
     Import::new([dataset(folder, 2)]).priority("rewards")
 }
@@ -155,6 +174,7 @@ pub fn build(path: &Path, source: &Path) {
     let db = options().open(&live).unwrap();
     db.table("without a schema").unwrap();
     db.resume().unwrap();
+    scattered(&db, &live);
     [types, chunks, ring, images].iter().for_each(|fill| fill(&db));
     (0..50).for_each(|time| step_vector(&db.table("vector").unwrap(), time));
     db.import("imported", Import::new([dataset(folder, 1)])).unwrap();

@@ -1,0 +1,56 @@
+//! Keeping a view up to date where steps have been removed from the middle of episodes.
+//!
+//! Whether a step can be drawn depends only on those within its window, so a change is followed by
+//! looking again at the steps near it.
+
+use std::ops::Range;
+
+use super::episodes::Episodes;
+use super::priorities::Priorities;
+use super::view::View;
+
+impl View {
+    /// Whether changes to the episode must be followed by [`Self::review`].
+    #[inline]
+    pub(super) fn needs_review(&self, id: u64, episodes: &Episodes) -> bool {
+        episodes.is_any_broken() && (self.key.rule.is_across_episodes || episodes.is_broken(id))
+    }
+
+    /// Follows a change to the episode's steps at `changed`.
+    pub(super) fn review(
+        &mut self,
+        (mut id, changed): (u64, Range<u32>),
+        episodes: &Episodes,
+        priorities: &Priorities,
+    ) {
+        let rule = self.key.rule;
+        let (back, ahead) = (rule.span + 1, rule.behind + 1);
+        if self.key.includes(id) {
+            let near = changed.start.saturating_sub(back)..changed.end.saturating_add(ahead);
+            self.review_steps(id, near, episodes, priorities);
+        }
+        let mut left = if rule.is_across_episodes { back.saturating_sub(changed.start) } else { 0 };
+        while left > 0
+            && let Some(previous) = episodes.previous_in_stream(id)
+            && let Some(earlier) = self.key.last_included(previous, episodes)
+        {
+            let len = episodes.episode(earlier).outline.len;
+            self.review_steps(earlier, len.saturating_sub(left)..len, episodes, priorities);
+            (id, left) = (earlier, left.saturating_sub(len));
+        }
+    }
+
+    fn review_steps(&mut self, id: u64, near: Range<u32>, all: &Episodes, priorities: &Priorities) {
+        for stretch in all.stretches_at(id, near.clone()) {
+            let (members, own) = (self.key.members_of(&stretch, all), stretch.indexes());
+            for index in own.start.max(near.start)..own.end.min(near.end) {
+                let step = all.step_at(all.episode(id), index);
+                match (self.contains(step), members.contains(&index)) {
+                    (false, true) => self.add(step..step + 1, priorities),
+                    (true, false) => self.remove(step..step + 1),
+                    _ => {}
+                }
+            }
+        }
+    }
+}

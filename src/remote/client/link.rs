@@ -1,0 +1,182 @@
+//! The connection: one attempt at one call. Its own thread does all the talking.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc::{RecvTimeoutError, sync_channel};
+use std::time::Duration;
+
+use arrow_flight::flight_service_client::FlightServiceClient;
+use arrow_flight::{FlightData, FlightDescriptor};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+use tonic::metadata::MetadataMap;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
+use tonic::{Request, Streaming};
+
+use super::ConnectOptions;
+use crate::error::{Context, Result, error};
+use crate::interrupt;
+use crate::remote::address::Address;
+use crate::remote::frame::Frame;
+use crate::remote::ipc::{Decoder, encode_rows, encode_schema};
+use crate::remote::protocol::{
+    CLIENT_HEADER, CONNECTION_WINDOW_BYTES, Call, FRAME_BYTES, Failure, PING_INTERVAL,
+    PING_TIMEOUT, RUN_HEADER, STREAM_WINDOW_BYTES, authorization, innermost_cause, to_json,
+};
+use crate::storage::random_seed;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A frame as messages, which cost nothing to clone.
+#[derive(Clone, Default)]
+pub(super) struct Payload(Vec<FlightData>);
+
+impl Payload {
+    pub fn of(frame: &Frame) -> Result<Self> {
+        Ok(Self(vec![encode_schema(frame)?, encode_rows(frame, 0..frame.rows)?]))
+    }
+
+    /// With room for the call itself.
+    pub fn bytes(&self) -> usize {
+        self.0.iter().map(|data| 512 + data.data_header.len() + data.data_body.len()).sum()
+    }
+}
+
+#[derive(Clone)]
+struct Line {
+    channel: Channel,
+    headers: MetadataMap,
+}
+
+impl Line {
+    async fn open(self, call: Vec<u8>, payload: Payload) -> Result<Streaming<FlightData>, Failure> {
+        let mut messages = payload.0;
+        messages.resize(messages.len().max(1), FlightData::default());
+        messages[0].flight_descriptor = Some(FlightDescriptor::new_cmd(call));
+        let request =
+            Request::from_parts(self.headers, Default::default(), futures::stream::iter(messages));
+        let mut client =
+            FlightServiceClient::new(self.channel).max_decoding_message_size(usize::MAX);
+        Ok(client.do_exchange(request).await?.into_inner())
+    }
+}
+
+pub(super) struct Link {
+    runtime: Handle,
+    line: Line,
+    /// Set whenever the connection has been made anew.
+    pub has_reconnected: Arc<AtomicBool>,
+    /// Dropping it ends the thread, and with that the connection.
+    stop: Mutex<Option<oneshot::Sender<()>>>,
+}
+
+impl Link {
+    pub fn new(address: &Address, options: &ConnectOptions) -> Result<Self> {
+        let mut headers = MetadataMap::new();
+        let id = u128::from(random_seed()?) << 64 | u128::from(random_seed()?);
+        insert_number(&mut headers, CLIENT_HEADER, id);
+        if let Some(token) = &options.token {
+            headers.insert("authorization", authorization(token)?);
+        }
+        let endpoint = endpoint(address, options)?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let channel = {
+            let _context = runtime.enter();
+            endpoint.connect_lazy()
+        };
+        let (line, handle, (stop, stopped)) =
+            (Line { channel, headers }, runtime.handle().clone(), oneshot::channel());
+        let run = move || drop(runtime.block_on(stopped));
+        std::thread::Builder::new().name("replaydb-client".into()).spawn(run)?;
+        Ok(Self { runtime: handle, line, has_reconnected: Arc::default(), stop: Some(stop).into() })
+    }
+
+    /// Keeps a call open from now on, by which the server knows that this client is there.
+    pub fn attend(&self) -> Result<()> {
+        let (line, call, flag) =
+            (self.line.clone(), to_json(&Call::Attend)?, self.has_reconnected.clone());
+        self.runtime.spawn(async move {
+            let mut is_first = true;
+            loop {
+                if let Ok(mut replies) = line.clone().open(call.clone(), Payload::default()).await {
+                    flag.fetch_or(!is_first, SeqCst);
+                    while let Ok(Some(_)) = replies.message().await {}
+                }
+                is_first = false;
+                tokio::time::sleep(RETRY_INTERVAL).await;
+            }
+        });
+        Ok(())
+    }
+
+    /// Returns the reply's JSON and its rows. `run` is that of the server that it is meant for.
+    pub fn call(
+        &self,
+        call: &Call,
+        payload: &Payload,
+        run: u64,
+    ) -> Result<(Bytes, Vec<Frame>), Failure> {
+        let (mut line, call, payload) = (self.line.clone(), to_json(call)?, payload.clone());
+        insert_number(&mut line.headers, RUN_HEADER, run.into());
+        let exchange = async move {
+            let (mut replies, mut decoder, mut json) =
+                (line.open(call, payload).await?, Decoder::default(), None);
+            while let Some(data) = replies.message().await? {
+                json.get_or_insert_with(|| data.app_metadata.clone());
+                decoder.push(&data)?;
+            }
+            Ok((json.unwrap_or_default(), decoder.pieces))
+        };
+        let (sender, outcome) = sync_channel(1);
+        let task = self.runtime.spawn(async move { drop(sender.send(exchange.await)) });
+        loop {
+            match outcome.recv_timeout(interrupt::TURN) {
+                Ok(outcome) => return outcome,
+                Err(RecvTimeoutError::Timeout) => {
+                    interrupt::check().inspect_err(|_| task.abort())?
+                }
+                Err(_) => return Err(error!(Closed, "the connection is closed").into()),
+            }
+        }
+    }
+
+    pub fn close(&self) {
+        self.stop.lock().take();
+    }
+}
+
+fn insert_number(headers: &mut MetadataMap, name: &'static str, number: u128) {
+    if let Ok(value) = format!("{number:x}").parse() {
+        headers.insert(name, value);
+    }
+}
+
+fn endpoint(address: &Address, options: &ConnectOptions) -> Result<Endpoint> {
+    let (uri, has_tls) = match address {
+        Address::Unix(path) => (format!("unix://{}", path.display()), false),
+        Address::Tcp { host_and_port, has_tls } if *has_tls || options.ca_file.is_some() => {
+            (format!("https://{host_and_port}"), true)
+        }
+        Address::Tcp { host_and_port, .. } => (format!("http://{host_and_port}"), false),
+    };
+    let unusable = |cause| error!(InvalidInput, "cannot connect: {}", innermost_cause(&cause));
+    let endpoint = (Endpoint::from_shared(uri).map_err(unusable)?)
+        .connect_timeout(CONNECT_TIMEOUT)
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .max_frame_size(FRAME_BYTES)
+        .http2_keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(PING_TIMEOUT);
+    let trusted = match &options.ca_file {
+        _ if !has_tls => return Ok(endpoint),
+        Some(path) => {
+            let pem = std::fs::read(path).at(|| path.display())?;
+            ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem))
+        }
+        None => ClientTlsConfig::new().with_native_roots(),
+    };
+    endpoint.tls_config(trusted).map_err(unusable)
+}

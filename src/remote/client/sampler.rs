@@ -1,0 +1,291 @@
+use std::fmt::{self, Debug};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+
+use super::link::Payload;
+use super::session::{Answer, Handle};
+use super::table::Table;
+use crate::data::Spares;
+use crate::error::{Context, Result, bail, error};
+use crate::interrupt::{self, with_interrupts};
+use crate::read::Batch;
+use crate::remote::protocol::{Call, Failure, NewSampler};
+use crate::remote::results;
+use crate::remote::specs::SamplerSpec;
+use crate::sample::{Prefetch, SamplerOptions, check_exponent, check_shares, route};
+use crate::storage::random_seed;
+
+/// A [`Sampler`](crate::Sampler) on a server. Its methods do as those of the same names there.
+#[derive(Clone)]
+pub struct Sampler(Arc<Inner>);
+
+struct Inner {
+    table: Table,
+    number: u64,
+    options: SamplerOptions,
+    /// With these, a server that has lost it can make it again.
+    batches: AtomicU32,
+    beta: Mutex<Option<f64>>,
+    spares: Arc<Spares>,
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        if !self.table.session.is_inherited() {
+            self.table.session.dropped_samplers.lock().push(self.number);
+        }
+    }
+}
+
+impl Sampler {
+    pub(super) fn new(table: Table, mut options: SamplerOptions) -> Result<Self> {
+        options.to_window().at(|| table.place())?;
+        if options.name.is_none() && options.seed.is_none() {
+            options.seed = Some(random_seed()?);
+        }
+        let (number, (batches, beta, spares)) =
+            (table.session.next_sampler.fetch_add(1, SeqCst), Default::default());
+        let sampler = Self(Arc::new(Inner { table, number, options, batches, beta, spares }));
+        sampler.table().session.persist(|| sampler.introduce()).map(|()| sampler)
+    }
+
+    fn introduce(&self) -> Result<(), Failure> {
+        let Inner { table, number, options, batches, beta, .. } = &*self.0;
+        let (options, batches) = (SamplerSpec::of(options.clone()), batches.load(SeqCst));
+        let new = Some(NewSampler { table: table.name().into(), options, batches }.into());
+        let dropped = std::mem::take(&mut *table.session.dropped_samplers.lock());
+        let call = Call::Sampler { number: *number, new, beta: *beta.lock(), dropped };
+        table.session.attempt_after_writes::<f64>(&call, &Payload::default()).map(drop)
+    }
+
+    fn alone(&self) -> Mix {
+        Mix { samplers: vec![self.clone()], shares: None }
+    }
+
+    fn ask_beta(&self, beta: Option<f64>) -> Result<f64> {
+        let call = || Call::Sampler { number: self.0.number, new: None, beta, dropped: Vec::new() };
+        Ok(self.alone().ask(call)?.0.result)
+    }
+
+    /// The table that it draws from.
+    pub fn table(&self) -> &Table {
+        &self.0.table
+    }
+
+    /// The current exponent of the importance weights.
+    pub fn beta(&self) -> Result<f64> {
+        self.ask_beta(None)
+    }
+
+    /// Changes the exponent of the importance weights, from the next batch on.
+    pub fn set_beta(&self, beta: f64) -> Result<()> {
+        check_exponent("beta", beta)?;
+        self.ask_beta(Some(beta)).map(|beta| *self.0.beta.lock() = Some(beta))
+    }
+
+    /// How many steps it can draw now.
+    pub fn num_eligible(&self) -> Result<u64> {
+        Ok(self.alone().ask(|| Call::Eligible { sampler: self.0.number })?.0.result)
+    }
+
+    /// Draws `count` samples.
+    pub fn sample(&self, count: usize) -> Result<Batch> {
+        self.alone().sample(count)
+    }
+
+    /// As [`Self::sample`], but waits up to `timeout` for steps that can be drawn.
+    pub fn sample_within(&self, count: usize, timeout: Duration) -> Result<Batch> {
+        self.alone().sample_within(count, timeout)
+    }
+
+    /// An endless iterator of batches of `count`. See [`Batches`].
+    pub fn batches(&self, count: usize, prefetch: Prefetch) -> Batches {
+        self.alone().batches(count, prefetch)
+    }
+}
+
+impl Debug for Sampler {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Sampler").field(&self.0.table).field(&self.0.options).finish()
+    }
+}
+
+/// A [`Mix`](crate::Mix) of one client's samplers. Its methods do as those of the same names there.
+#[derive(Clone, Debug)]
+pub struct Mix {
+    samplers: Vec<Sampler>,
+    /// `None` for a single sampler.
+    shares: Option<Vec<f64>>,
+}
+
+impl Mix {
+    /// Shares are relative to their sum.
+    pub fn new(samplers: impl IntoIterator<Item = (Sampler, f64)>) -> Result<Self> {
+        let (samplers, shares): (Vec<Sampler>, Vec<f64>) = samplers.into_iter().unzip();
+        check_shares(&shares)?;
+        let mix = Self { samplers, shares: Some(shares) };
+        if !mix.samplers.iter().all(|sampler| Arc::ptr_eq(&sampler.table().session, mix.session()))
+        {
+            bail!(InvalidInput, "the samplers of a mix must come from one connection");
+        }
+        Ok(mix)
+    }
+
+    fn session(&self) -> &Arc<Handle> {
+        &self.samplers[0].table().session
+    }
+
+    fn ask<T: DeserializeOwned>(&self, call: impl Fn() -> Call) -> Result<Answer<T>> {
+        let attempt = || self.session().attempt_after_writes(&call(), &Payload::default());
+        self.session().persist(|| match attempt() {
+            Err(Failure::UnknownSampler) => {
+                self.samplers.iter().try_for_each(Sampler::introduce).and_then(|()| attempt())
+            }
+            other => other,
+        })
+    }
+
+    /// Returns the batch with its epoch.
+    fn draw(&self, batch_size: usize, timeout: Option<Duration>) -> Result<(Batch, u64)> {
+        let start = Instant::now();
+        let (reply, pieces) = self.ask::<()>(|| Call::Draw {
+            samplers: self.samplers.iter().map(|sampler| sampler.0.number).collect(),
+            shares: self.shares.clone(),
+            batch_size,
+            timeout: timeout.map(|timeout| timeout.saturating_sub(start.elapsed()).as_secs_f64()),
+        })?;
+        self.samplers.iter().for_each(|sampler| _ = sampler.0.batches.fetch_add(1, SeqCst));
+        Ok((results::into_batch(&pieces, &self.samplers[0].0.spares)?, reply.epoch))
+    }
+
+    fn hand_over(&self, (mut batch, epoch): (Batch, u64)) -> Result<Batch> {
+        let ids = batch.step_ids.as_ref().unwrap_or(&batch.ids);
+        self.session().ledger.lock().hand_over(epoch, ids.iter().copied());
+        for (Sampler(sampler), source) in self.samplers.iter().zip(0..) {
+            if let Some(hindsight) = &sampler.options.hindsight {
+                hindsight.set_rewards(&mut batch, source).at(|| sampler.table.place())?;
+            }
+        }
+        Ok(batch)
+    }
+
+    /// Draws `count` samples.
+    pub fn sample(&self, count: usize) -> Result<Batch> {
+        self.hand_over(self.draw(count, None)?)
+    }
+
+    /// As [`Self::sample`], but waits up to `timeout` for every sampler to have steps to draw.
+    pub fn sample_within(&self, count: usize, timeout: Duration) -> Result<Batch> {
+        self.hand_over(self.draw(count, Some(timeout))?)
+    }
+
+    /// An endless iterator of batches of `count`. See [`Batches`].
+    pub fn batches(&self, count: usize, prefetch: Prefetch) -> Batches {
+        Batches { mix: self.clone(), count, depth: prefetch.stale_depth(), worker: None }
+    }
+
+    /// Sends each priority to its id's table, and returns how many of the ids were live.
+    pub fn update_priorities(&self, ids: &[u64], priorities: &[f32]) -> Result<usize> {
+        let mut tables: Vec<&Table> = self.samplers.iter().map(Sampler::table).collect();
+        tables.sort_by_key(|table| table.id_space());
+        tables.dedup_by_key(|table| table.id_space());
+        let routed = route(&Vec::from_iter(tables.iter().map(|t| t.id_space())), ids, priorities)?;
+        routed
+            .map(|(table, ids, priorities)| tables[table].update_priorities(&ids, &priorities))
+            .sum()
+    }
+}
+
+/// An endless iterator of batches. An error does not end it.
+///
+/// Only [`Prefetch::stale`] draws ahead, and those batches count as sampled even if they are never
+/// taken. Exact ones are drawn on request, since the server alone knows whether they still hold.
+pub struct Batches {
+    mix: Mix,
+    count: usize,
+    depth: usize,
+    worker: Option<Worker>,
+}
+
+struct Worker {
+    queue: Receiver<Result<(Batch, u64)>>,
+    is_stopped: Arc<AtomicBool>,
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.is_stopped.store(true, SeqCst);
+    }
+}
+
+impl Worker {
+    /// It stops at an error, so that none goes stale in the queue.
+    fn start(mix: Mix, count: usize, depth: usize) -> Result<Self> {
+        let ((sender, queue), is_stopped) = (sync_channel(depth - 1), Arc::<AtomicBool>::default());
+        let watched = is_stopped.clone();
+        let check =
+            move || if watched.load(SeqCst) { Err("it was dropped".into()) } else { Ok(()) };
+        let draw_ahead = move || loop {
+            let drawn = mix.draw(count, None);
+            let is_last = drawn.is_err();
+            if sender.send(drawn).is_err() || is_last {
+                return;
+            }
+        };
+        let thread = std::thread::Builder::new().name("replaydb-prefetch".into());
+        thread.spawn(|| with_interrupts(check, draw_ahead))?;
+        Ok(Self { queue, is_stopped })
+    }
+}
+
+impl Batches {
+    fn next_batch(&mut self) -> Result<Batch> {
+        self.mix.session().check_usable()?;
+        if self.depth == 0 {
+            return self.mix.sample(self.count);
+        }
+        loop {
+            let worker = match &self.worker {
+                Some(worker) => worker,
+                None => {
+                    self.worker.insert(Worker::start(self.mix.clone(), self.count, self.depth)?)
+                }
+            };
+            let failure = match worker.queue.recv_timeout(interrupt::TURN) {
+                // Its ids could no longer be updated.
+                Ok(Ok((_, epoch))) if self.mix.session().ledger.lock().epoch() > epoch => continue,
+                Ok(Ok(drawn)) => return self.mix.hand_over(drawn),
+                Ok(Err(failure)) => failure,
+                Err(RecvTimeoutError::Disconnected) => error!(Closed, "prefetching has stopped"),
+                Err(RecvTimeoutError::Timeout) => {
+                    interrupt::check()?;
+                    continue;
+                }
+            };
+            self.worker = None;
+            return Err(failure);
+        }
+    }
+}
+
+impl Iterator for Batches {
+    type Item = Result<Batch>;
+
+    fn next(&mut self) -> Option<Result<Batch>> {
+        Some(self.next_batch())
+    }
+}
+
+impl Drop for Batches {
+    fn drop(&mut self) {
+        if self.mix.session().is_inherited() {
+            // The thread stayed in the parent.
+            std::mem::forget(self.worker.take());
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! Calls that outlast a lost connection or a restart of the server.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+
+use super::ConnectOptions;
+use super::ledger::Ledger;
+use super::link::{Link, Payload, RETRY_INTERVAL};
+use super::outbox::Outbox;
+use crate::error::{Context, Error, Result, bail, error};
+use crate::interrupt;
+use crate::process::Origin;
+use crate::remote::address::Address;
+use crate::remote::frame::Frame;
+use crate::remote::protocol::{Call, Failure, Hello, Reply, VERSION, from_json};
+
+/// The longest that a batched write waits for others.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(50);
+
+pub(super) type Answer<T> = (Reply<T>, Vec<Frame>);
+
+pub(super) struct Session {
+    pub address: String,
+    pub options: ConnectOptions,
+    link: Link,
+    origin: Origin,
+    /// What the server said when it was last greeted.
+    pub server: Mutex<Hello>,
+    /// Held while writes are sent, which keeps them in order.
+    pub outbox: Mutex<Outbox>,
+    /// Whether the outbox has batched writes that have not been sent.
+    pub has_batched: AtomicBool,
+    /// Whether there is anything for closing to commit.
+    pub has_changes: AtomicBool,
+    pub ledger: Mutex<Ledger>,
+    pub next_sampler: AtomicU64,
+    pub dropped_samplers: Mutex<Vec<u64>>,
+    is_closed: AtomicBool,
+}
+
+impl Session {
+    pub fn open(address: &str, options: &ConnectOptions) -> Result<Arc<Self>> {
+        let address = Address::parse(address)?;
+        let session = Arc::new(Self {
+            link: Link::new(&address, options).at(|| &address)?,
+            address: address.to_string(),
+            options: options.clone(),
+            origin: Origin::default(),
+            server: Mutex::default(),
+            outbox: Mutex::default(),
+            has_batched: false.into(),
+            has_changes: false.into(),
+            ledger: Mutex::default(),
+            next_sampler: 0.into(),
+            dropped_samplers: Mutex::default(),
+            is_closed: false.into(),
+        });
+        let epoch = session.greet().map_err(|failure| session.explain(failure))?;
+        session.ledger.lock().move_to(epoch);
+        session.link.attend()?;
+        let weak = Arc::downgrade(&session);
+        std::thread::Builder::new()
+            .name("replaydb-flush".into())
+            .spawn(|| flush_when_idle(weak))?;
+        Ok(session)
+    }
+
+    pub fn is_inherited(&self) -> bool {
+        self.origin.is_ancestor()
+    }
+
+    /// Comes before any lock is taken, since in a forked child it may never be free.
+    pub fn check_usable(&self) -> Result<()> {
+        if self.is_inherited() {
+            bail!(
+                Closed,
+                "{}: it was connected before this process was forked; connect again",
+                self.address
+            );
+        }
+        if self.is_closed.load(SeqCst) {
+            bail!(Closed, "{}: the connection is closed", self.address);
+        }
+        Ok(())
+    }
+
+    /// Returns the epoch.
+    pub fn greet(&self) -> Result<u64, Failure> {
+        let (Reply::<Hello> { epoch, result }, _) =
+            self.attempt(&Call::Hello, &Payload::default(), 0)?;
+        if result.version != VERSION {
+            return Err(error!(
+                Unsupported,
+                "it speaks protocol {}, not {VERSION}", result.version
+            )
+            .into());
+        }
+        *self.server.lock() = result;
+        Ok(epoch)
+    }
+
+    pub fn attempt<T: DeserializeOwned>(
+        &self,
+        call: &Call,
+        payload: &Payload,
+        run: u64,
+    ) -> Result<Answer<T>, Failure> {
+        let (json, pieces) = self.link.call(call, payload, run)?;
+        Ok((from_json("the reply", &json)?, pieces))
+    }
+
+    /// Runs `attempt` until the server has answered it, or has been away for too long.
+    pub fn persist<T>(&self, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
+        self.check_usable()?;
+        let mut away_since = None;
+        loop {
+            let failure = match attempt() {
+                Ok(result) => return Ok(result),
+                Err(Failure::Restarted) => match self.greet() {
+                    Ok(_) => {
+                        away_since = None;
+                        continue;
+                    }
+                    Err(failure) => failure,
+                },
+                Err(failure) => failure,
+            };
+            let away = away_since.get_or_insert_with(Instant::now).elapsed();
+            if !matches!(failure, Failure::Unreachable(_)) || away >= self.options.timeout {
+                return Err(self.explain(failure));
+            }
+            std::thread::sleep(RETRY_INTERVAL.min(away + Duration::from_millis(5)));
+            interrupt::check().and_then(|()| self.check_usable())?;
+        }
+    }
+
+    pub fn explain(&self, failure: Failure) -> Error {
+        match failure {
+            Failure::Refused(error) => error,
+            Failure::Unreachable(cause) => error!(Disconnected, "cannot reach the server: {cause}"),
+            _ => error!(Disconnected, "the server has restarted"),
+        }
+        .at(&self.address)
+    }
+
+    /// One attempt at a call that is to see this client's own writes.
+    pub fn attempt_after_writes<T: DeserializeOwned>(
+        &self,
+        call: &Call,
+        payload: &Payload,
+    ) -> Result<Answer<T>, Failure> {
+        let run = self.server.lock().run;
+        self.send_writes_for_reading()?;
+        self.attempt(call, payload, run)
+    }
+
+    /// For a call that does no harm if it is made twice.
+    pub fn ask<T: DeserializeOwned>(&self, call: &Call, payload: &Payload) -> Result<Answer<T>> {
+        self.check_size(payload.bytes())?;
+        self.persist(|| self.attempt_after_writes(call, payload))
+    }
+
+    pub fn ask_for<T: DeserializeOwned>(&self, call: &Call) -> Result<T> {
+        Ok(self.ask(call, &Payload::default())?.0.result)
+    }
+
+    /// For a call that must not be made twice, and that comes after every write so far.
+    pub fn ask_once<T: DeserializeOwned>(&self, call: &Call) -> Result<Answer<T>> {
+        self.check_usable()?;
+        let mut outbox = self.lock_outbox()?;
+        self.persist(|| {
+            self.greet()?;
+            let run = self.send_writes(&mut outbox, None)?;
+            self.attempt(call, &Payload::default(), run).map_err(|failure| match failure {
+                Failure::Unreachable(cause) => Failure::Refused(error!(
+                    Disconnected,
+                    "the connection was lost, so the call may or may not have been made: {cause}"
+                )),
+                other => other,
+            })
+        })
+    }
+
+    pub fn check_size(&self, bytes: usize) -> Result<()> {
+        self.check_usable()?;
+        let (address, limit) = (&self.address, self.server.lock().max_request_bytes);
+        if bytes > limit {
+            bail!(
+                InvalidInput,
+                "{address}: the request has {bytes} bytes; this server's limit is {limit}"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn close(&self) -> Result<()> {
+        if self.check_usable().is_err() {
+            return Ok(());
+        }
+        let committed = match self.has_changes.load(SeqCst) {
+            true => self.commit_with(&Call::Commit, &Payload::default()),
+            false => Ok(()),
+        };
+        // The server forgets which writes it has made, so none may be left to resend.
+        if self.outbox.try_lock().is_some_and(|outbox| outbox.is_settled()) {
+            let run = self.server.lock().run;
+            let _ = self.attempt::<()>(&Call::Leave, &Payload::default(), run);
+        }
+        self.is_closed.store(true, SeqCst);
+        self.link.close();
+        committed
+    }
+}
+
+/// Sends batched writes that no other call has, and resends what a restarted server has lost.
+fn flush_when_idle(session: Weak<Session>) {
+    loop {
+        std::thread::sleep(FLUSH_INTERVAL);
+        let Some(session) = session.upgrade().filter(|s| s.check_usable().is_ok()) else { return };
+        if session.link.has_reconnected.swap(false, SeqCst) {
+            let _ = session.greet();
+        }
+        // The next call meets any failure again, and reports it.
+        if let Some(mut outbox) = session.outbox.try_lock() {
+            let _ = session.send_writes(&mut outbox, Some(Duration::ZERO));
+        }
+    }
+}
+
+/// Held by a client, its tables and its samplers. The last to go closes the session.
+pub(super) struct Handle(pub Arc<Session>);
+
+impl std::ops::Deref for Handle {
+    type Target = Session;
+
+    fn deref(&self) -> &Session {
+        &self.0
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if self.is_inherited() {
+            std::mem::forget(self.0.clone());
+        }
+        // There is nobody left to tell. `Client::close` reports this.
+        let _ = self.0.close();
+    }
+}

@@ -1,0 +1,205 @@
+//! Named arrays with one leading axis, as they travel.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_buffer::Buffer;
+use bytemuck::Pod;
+
+use crate::data::cast::convert;
+use crate::data::{Array, DType, Element, NamedValue, Spares, Value};
+use crate::error::{Context, Result, bail, error};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Head {
+    pub name: String,
+    pub dtype: DType,
+    /// Of one row.
+    pub shape: Vec<usize>,
+    pub is_literal: bool,
+    /// Whether it is no field of a step, whatever its name.
+    pub is_extra: bool,
+}
+
+impl Head {
+    pub fn of(name: &str, value: &Value<'_>, is_extra: bool) -> Self {
+        let (dtype, is_literal) = (value.dtype, value.is_literal);
+        Self { name: name.into(), dtype, shape: value.shape.to_vec(), is_literal, is_extra }
+    }
+
+    pub fn describes(&self, name: &str, value: &Value<'_>) -> bool {
+        (&*self.name, self.dtype, &*self.shape, self.is_literal)
+            == (name, value.dtype, &*value.shape, value.is_literal)
+    }
+
+    pub fn elements(&self) -> usize {
+        self.shape.iter().fold(1, |product, &side| product.saturating_mul(side))
+    }
+}
+
+pub(super) struct Column {
+    pub head: Head,
+    pub bytes: Buffer,
+    /// For strings, where each starts, and where the last ends.
+    pub bounds: Vec<usize>,
+}
+
+/// A column that rows are still being added to.
+pub(super) struct Draft {
+    pub head: Head,
+    bytes: Vec<u8>,
+    bounds: Vec<usize>,
+}
+
+impl Draft {
+    pub fn new(head: Head) -> Self {
+        Self { head, bytes: Vec::new(), bounds: vec![0] }
+    }
+
+    /// Returns how many bytes that took.
+    pub fn push(&mut self, value: &Value<'_>) -> usize {
+        let before = self.bytes.len();
+        self.bytes.extend_from_slice(value.raw());
+        for item in value.items() {
+            self.bytes.extend_from_slice(item);
+            self.bounds.push(self.bytes.len());
+        }
+        self.bytes.len() - before + 8 * value.items().len()
+    }
+
+    pub fn finish(self) -> Column {
+        Column { head: self.head, bytes: Buffer::from_vec(self.bytes), bounds: self.bounds }
+    }
+}
+
+struct Contents(Array);
+
+impl AsRef<[u8]> for Contents {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+}
+
+impl Column {
+    /// The first axis of `value` is the rows.
+    pub fn copy_of(name: &str, value: &Value<'_>, is_extra: bool) -> Self {
+        let mut draft = Draft::new(Head::of(name, value, is_extra));
+        draft.head.shape.remove(0);
+        draft.push(value);
+        draft.finish()
+    }
+
+    /// A tensor is not copied.
+    pub fn of_array(name: &str, array: Array, is_extra: bool) -> Self {
+        if array.dtype().size().is_none() {
+            return Self::copy_of(name, &Value::from(&array), is_extra);
+        }
+        let (dtype, shape) = (array.dtype(), array.shape()[1..].to_vec());
+        let head = Head { name: name.into(), dtype, shape, is_literal: false, is_extra };
+        Self { head, bytes: bytes::Bytes::from_owner(Contents(array)).into(), bounds: Vec::new() }
+    }
+
+    pub fn extra<T: Element>(name: &str, values: &[T]) -> Self {
+        Self::copy_of(name, &values.into(), true)
+    }
+
+    /// Where the elements of some rows are, counted in elements.
+    pub fn span(&self, rows: &Range<usize>) -> Range<usize> {
+        rows.start * self.head.elements()..rows.end * self.head.elements()
+    }
+
+    /// The contents of some rows, in a `shape` that has as many elements.
+    pub fn value(&self, rows: Range<usize>, shape: &[usize]) -> Value<'_> {
+        let (Range { start, end }, dtype) = (self.span(&rows), self.head.dtype);
+        let Some(size) = dtype.size() else {
+            let item = |bounds: &[usize]| &self.bytes[bounds[0]..bounds[1]];
+            let items = self.bounds[start..=end].windows(2).map(item).collect();
+            return Value::from_items(dtype, items).with_shape(shape);
+        };
+        let value = Value::from_raw(dtype, shape, &self.bytes[start * size..end * size]);
+        if self.head.is_literal { value.literal() } else { value }
+    }
+
+    /// The numbers of some rows, cast as a write's would be.
+    pub fn numbers<T: Element + Pod>(&self, rows: Range<usize>) -> Result<Vec<T>> {
+        let (value, dtype) = (self.value(rows, &[]), self.head.dtype);
+        let cast = || match dtype.size() {
+            Some(_) if dtype == T::DTYPE => Ok(bytemuck::pod_collect_to_vec(value.raw())),
+            Some(_) if !dtype.is_float() || T::DTYPE.is_float() => {
+                Ok(bytemuck::pod_collect_to_vec(&convert(value.raw(), dtype, T::DTYPE)?))
+            }
+            _ => bail!(InvalidInput, "it is {dtype}, not {}", T::DTYPE),
+        };
+        cast().at(|| format!("column {:?}", self.head.name))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Frame {
+    pub rows: usize,
+    pub columns: Vec<Column>,
+}
+
+impl Frame {
+    pub fn of_bytes(name: &str, bytes: &[u8]) -> Self {
+        let column = Column::copy_of(name, &Value::from(bytes).with_shape(&[1, bytes.len()]), true);
+        Self { rows: 1, columns: vec![column] }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.columns.iter().map(|column| column.bytes.len() + size_of_val(&column.bounds[..])).sum()
+    }
+
+    pub fn extra(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.head.is_extra && column.head.name == name)
+    }
+
+    /// All the numbers of a column, which another program need not have marked as an extra.
+    pub fn numbers<T: Element + Pod>(&self, name: &str) -> Result<Vec<T>> {
+        let column = self.extra(name).or_else(|| self.columns.iter().find(|c| c.head.name == name));
+        column
+            .ok_or_else(|| error!(InvalidInput, "there is no column {name:?}"))?
+            .numbers(0..self.rows)
+    }
+
+    fn fields(&self) -> impl Iterator<Item = &Column> {
+        self.columns.iter().filter(|column| !column.head.is_extra)
+    }
+
+    pub fn fields_at(&self, row: usize) -> Vec<NamedValue<'_>> {
+        self.fields().map(|c| (&*c.head.name, c.value(row..row + 1, &c.head.shape))).collect()
+    }
+
+    pub fn whole_fields(&self) -> Vec<NamedValue<'_>> {
+        let shape = |column: &Column| [&[self.rows], &column.head.shape[..]].concat();
+        self.fields().map(|c| (&*c.head.name, c.value(0..self.rows, &shape(c)))).collect()
+    }
+
+    /// The pieces have the same heads.
+    pub fn join(mut pieces: Vec<Self>) -> Result<Self> {
+        if pieces.len() <= 1 {
+            return Ok(pieces.pop().unwrap_or_default());
+        }
+        let column = |(position, first): (usize, &Column)| {
+            let array = joined_array(&pieces, position, &Arc::default())?;
+            Ok(Column { head: first.head.clone(), ..Column::of_array("", array, false) })
+        };
+        let columns = pieces[0].columns.iter().enumerate().map(column).collect::<Result<_>>()?;
+        Ok(Self { rows: pieces.iter().map(|piece| piece.rows).sum(), columns })
+    }
+}
+
+/// One column of `pieces`, which have the same heads.
+pub(super) fn joined_array(pieces: &[Frame], column: usize, spares: &Arc<Spares>) -> Result<Array> {
+    let Head { dtype, shape, .. } = &pieces[0].columns[column].head;
+    let rows = pieces.iter().map(|piece| piece.rows).sum();
+    let mut array = Array::reusing(spares, (*dtype, rows, shape), (1, std::iter::empty()))?;
+    let (mut bytes, mut items) = (0, 0);
+    for piece in pieces {
+        let value = piece.columns[column].value(0..piece.rows, &[]);
+        array.bytes_mut()[bytes..][..value.raw().len()].copy_from_slice(value.raw());
+        (items..).zip(value.items()).for_each(|(position, item)| array.set_row(position, item));
+        (bytes, items) = (bytes + value.raw().len(), items + value.items().len());
+    }
+    Ok(array)
+}

@@ -1,0 +1,79 @@
+//! Which clients are there, and what is kept for them in memory.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::error::{Result, bail};
+use crate::remote::protocol::Failure;
+use crate::sample::Sampler;
+
+const MOST_SAMPLERS_PER_CLIENT: usize = 1024;
+
+pub(super) struct Clients {
+    grace: Duration,
+    started: Instant,
+    present: Mutex<HashMap<u128, Presence>>,
+    /// Each one's last write that is committed.
+    pub durable: Mutex<HashMap<u128, u64>>,
+}
+
+struct Presence {
+    /// Its open calls, of which one lasts for as long as its connection.
+    calls: usize,
+    last_seen: Instant,
+    samplers: HashMap<u64, Sampler>,
+}
+
+impl Clients {
+    pub fn new(grace: Duration) -> Self {
+        let (present, durable) = Default::default();
+        Self { grace, started: Instant::now(), present, durable }
+    }
+
+    pub fn begin_call(&self, client: u128) {
+        let absent = || Presence { calls: 0, last_seen: Instant::now(), samplers: HashMap::new() };
+        self.present.lock().entry(client).or_insert_with(absent).calls += 1;
+    }
+
+    pub fn end_call(&self, client: u128) {
+        if let Some(presence) = self.present.lock().get_mut(&client) {
+            (presence.calls, presence.last_seen) = (presence.calls - 1, Instant::now());
+        }
+    }
+
+    pub fn connected(&self) -> u64 {
+        self.present.lock().values().filter(|presence| presence.calls > 0).count() as u64
+    }
+
+    pub fn drop_the_absent(&self) {
+        self.present.lock().retain(|_, p| p.calls > 0 || p.last_seen.elapsed() < self.grace);
+    }
+
+    pub fn has_vanished(&self, client: u128) -> bool {
+        self.started.elapsed() >= self.grace && !self.present.lock().contains_key(&client)
+    }
+
+    pub fn sampler(&self, client: u128, number: u64) -> Result<Sampler, Failure> {
+        let present = self.present.lock();
+        let sampler = present.get(&client).and_then(|presence| presence.samplers.get(&number));
+        sampler.cloned().ok_or(Failure::UnknownSampler)
+    }
+
+    pub fn keep_sampler(&self, client: u128, number: u64, sampler: Sampler) -> Result<()> {
+        let mut present = self.present.lock();
+        let Some(Presence { samplers, .. }) = present.get_mut(&client) else { return Ok(()) };
+        if samplers.len() >= MOST_SAMPLERS_PER_CLIENT {
+            bail!(InvalidInput, "a client can have at most {MOST_SAMPLERS_PER_CLIENT} samplers");
+        }
+        samplers.entry(number).or_insert(sampler);
+        Ok(())
+    }
+
+    pub fn drop_samplers(&self, client: u128, numbers: &[u64]) {
+        if let Some(presence) = self.present.lock().get_mut(&client) {
+            numbers.iter().for_each(|number| drop(presence.samplers.remove(number)));
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! Reclaiming the space of steps that were removed from the middle of a table.
+//!
+//! Columns and the index lose only their fronts. So once most of a table is holes, what is left is
+//! copied to the end, in order, and the front moves up to it. Steps and episodes keep their ids.
+//!
+//! The copy is made a block at a time, by the next write, and samplers go on in between. Until the
+//! last block the copies count as holes, so a commit may come at any point.
+
+use std::collections::BTreeMap;
+
+use bytemuck::{cast_slice, pod_collect_to_vec};
+
+use super::ids::MAX_STEPS;
+use super::state::TableState;
+use super::timeline::Timeline;
+use crate::column::{NO_ROW, Outbox, read_bytes};
+use crate::error::{Context, Result, bail};
+use crate::index::{Aliases, Episodes};
+use crate::journal::{Event, EventLog, Restatement};
+use crate::store::Snapshot;
+use crate::store::records::{MovedRecord, TableRecord};
+
+/// With fewer holes, a small table would spend its time building indexes.
+const LEAST_HOLES: u64 = 256;
+const BLOCK_BYTES: usize = 4 << 20;
+const MOST_BLOCK_ROWS: usize = 1 << 14;
+
+pub(super) struct Repack {
+    /// The live steps, and the removed ones that follow them in their episodes.
+    steps: Vec<u64>,
+    /// Each final row that is needed, after the step that needs it.
+    finals: Vec<(u64, u64)>,
+    /// How many of both have been copied.
+    copied: usize,
+    block_rows: usize,
+    /// The index and the log as they will be.
+    timeline: Timeline,
+    events: EventLog,
+}
+
+impl TableState {
+    #[inline]
+    pub(super) fn needs_repack(&self) -> bool {
+        let all = self.episodes();
+        self.repack.is_some()
+            || (all.has_holes() && {
+                // The last repack shows how many removed steps have to be kept.
+                let kept =
+                    (all.step_ids.ids.len() as u64).clamp(all.live_steps, 2 * all.live_steps);
+                all.head - all.oldest >= 2 * kept + LEAST_HOLES + all.stream_count() as u64
+                    && self.check_room(2 * all.live_steps).is_ok()
+            })
+    }
+
+    /// Copies one block, or finishes.
+    #[cold]
+    pub(super) fn go_on_repacking(&mut self) -> Result<()> {
+        let mut repack = self.repack.take().unwrap_or_else(|| {
+            Box::new(Repack::plan(&self.timeline.index.episodes, EventLog::new(&self.storage)))
+        });
+        if repack.copied == repack.steps.len() + repack.finals.len() {
+            self.finish_repack(*repack);
+            return Ok(());
+        }
+        let copied = self.copy_block(&mut repack);
+        self.repack = Some(repack);
+        copied.at(|| "reclaiming the space of removed steps")
+    }
+
+    fn copy_block(&mut self, repack: &mut Repack) -> Result<()> {
+        let (Some(rows), all) = (&mut self.rows, &self.timeline.index.episodes) else {
+            bail!(Corrupt, "it has no fields");
+        };
+        // Samplers may have removed steps since the plan was made, and their chunks with them.
+        let row_if = |is_needed: bool, row: u64| if is_needed { row } else { NO_ROW };
+        let (count, bytes, event) = match repack.copied.checked_sub(repack.steps.len()) {
+            None => {
+                let steps = repack.steps[repack.copied..].iter().take(repack.block_rows);
+                let live: Vec<u64> = steps.clone().map(|&s| row_if(all.is_live(s), s)).collect();
+                let held: Vec<u64> = steps.map(|&s| row_if(s >= all.oldest, s)).collect();
+                let count = held.len();
+                (count, rows.copy_steps(&live, &held)?, Event::Skip { count: count as u64 })
+            }
+            Some(done) => {
+                let finals = repack.finals[done..].iter().take(repack.block_rows);
+                let held: Vec<u64> = finals.map(|&(s, row)| row_if(all.is_live(s), row)).collect();
+                let count = held.len();
+                (count, rows.copy_finals(&held)?, Event::SkipFinals { count: count as u64 })
+            }
+        };
+        repack.copied += count;
+        let fitting = BLOCK_BYTES / (bytes / count).max(1);
+        repack.block_rows = fitting.clamp(1, MOST_BLOCK_ROWS.min(4 * repack.block_rows));
+        self.record(event);
+        self.settle();
+        Ok(())
+    }
+
+    fn finish_repack(&mut self, Repack { steps, finals, timeline, events, .. }: Repack) {
+        let old = std::mem::replace(&mut self.timeline, timeline).index;
+        (self.events, self.remover_lease, self.moved) = (events, None, None);
+        let Episodes { step_ids: Aliases { first, .. }, next_final_row, .. } = *self.episodes();
+        let first_final = next_final_row - finals.len() as u64;
+        let columns = self.rows.iter_mut().flat_map(|rows| &mut rows.finals);
+        columns.for_each(|column| column.drop_before(first_final));
+        let priorities = |from: usize, out: &mut [f32]| {
+            out.iter_mut().zip(&steps[from..]).for_each(|(p, &step)| *p = old.priorities.of(step));
+        };
+        self.timeline.index.set_priority_range(first..first + steps.len() as u64, priorities);
+        for (&was, step) in steps.iter().zip(first..) {
+            let index = &mut self.timeline.index;
+            if !old.episodes.is_live(was) {
+                self.remove(step);
+                continue;
+            }
+            if self.settings.max_times_sampled > Some(1) {
+                *index.times_sampled.get_mut(step) = old.times_sampled.value(was);
+            }
+            if self.touch_clock.is_some() {
+                index.set_touch(step, old.priorities.touches.value(was));
+            }
+        }
+        self.priority_log.note_all_changed();
+        self.times_sampled_log.note_all_changed();
+        self.touch_log.note_all_changed();
+        self.versions.layout += 1;
+        self.settle();
+    }
+
+    pub(super) fn capture_aliases(&mut self, outbox: &mut Outbox) -> MovedRecord {
+        let Episodes { step_ids, episode_ids, .. } = &self.timeline.index.episodes;
+        *self.moved.get_or_insert_with(|| {
+            let bytes: Vec<u8> = [cast_slice(&step_ids.ids), cast_slice(&episode_ids.ids)].concat();
+            MovedRecord {
+                first_step: step_ids.first,
+                first_episode: episode_ids.first,
+                steps: step_ids.ids.len() as u64,
+                ids: outbox.push_series(self.storage.new_spared_series(), bytes.into()),
+            }
+        })
+    }
+}
+
+/// The ids of the steps and of the episodes that the table's last repack has moved.
+pub(crate) fn read_aliases(table: &TableRecord, snapshot: &Snapshot<'_>) -> Result<[Aliases; 2]> {
+    let MovedRecord { first_step, first_episode, steps, ids } = table.moved;
+    let mut ids: Vec<u64> = pod_collect_to_vec(&read_bytes(snapshot, ids)?);
+    let of_episodes = ids.split_off(ids.len().min(steps as usize));
+    let all =
+        [Aliases { first: first_step, ids }, Aliases { first: first_episode, ids: of_episodes }];
+    let is_sound = |Aliases { first, ids }: &Aliases| {
+        ids.is_sorted_by(|a, b| a < b) && ids.last() < Some(first) && *first <= 4 * MAX_STEPS
+    };
+    if !all.iter().all(is_sound) || first_step.saturating_add(steps) > table.head {
+        bail!(Corrupt, "the ids of its moved steps are malformed");
+    }
+    Ok(all)
+}
+
+impl Repack {
+    fn plan(old: &Episodes, events: EventLog) -> Self {
+        let mut steps: Vec<u64> = old.steps().collect();
+        let contexts = old.stretches().filter(|stretch| stretch.is_broken_off);
+        steps.extend(contexts.map(|s| old.step_at(old.episode(s.episode), s.indexes().end)));
+        steps.sort_unstable();
+        let mut episodes: Vec<u64> = old.iter().map(|(id, _)| id).collect();
+        episodes.extend(old.open_episodes().map(|(_, id)| id).filter(|&id| old.live_len(id) == 0));
+        episodes.sort_unstable();
+
+        let timeline = Timeline::starting_at(old.head);
+        let mut repack = Self {
+            steps: Vec::new(),
+            finals: Vec::new(),
+            copied: 0,
+            block_rows: 4,
+            timeline,
+            events,
+        };
+        let Episodes { head, next_episode, next_final_row, .. } = *old;
+        let open = Vec::new();
+        repack.emit(Event::Restate(&Restatement { head, next_episode, next_final_row, open }));
+        repack.retell(old, &steps, &episodes);
+        repack.describe(old, &episodes);
+
+        let new = &mut repack.timeline.index.episodes;
+        let aliases = |first, numbers: &[u64], earlier: &Aliases| Aliases {
+            first,
+            ids: numbers.iter().map(|&number| earlier.id_of(number)).collect(),
+        };
+        new.step_ids = aliases(head, &steps, &old.step_ids);
+        new.episode_ids = aliases(next_episode, &episodes, &old.episode_ids);
+        Self { steps, ..repack }
+    }
+
+    fn emit(&mut self, event: Event<'_>) {
+        self.timeline.apply(event, |_| 0.0);
+        self.events.push(event);
+    }
+
+    /// Writes the history in which only `steps` and `episodes` ever were.
+    fn retell(&mut self, old: &Episodes, steps: &[u64], episodes: &[u64]) {
+        let begins_whole = |id: u64| {
+            let episode = old.episode(id);
+            !episode.outline.is_clipped && old.is_live(old.step_at(episode, 0))
+        };
+        let open = |id: u64| {
+            let (stream, has_next) = (old.episode(id).stream, old.episode(id).outline.has_next);
+            Event::Open { stream, is_clipped: !begins_whole(id), has_next }
+        };
+        // For each stream, the live steps of its episode that are still to come.
+        let (mut unopened, mut left) = (episodes.iter().copied().peekable(), BTreeMap::new());
+        for &step in steps {
+            let id = old.episode_of(step);
+            // Opening them in their old order keeps their ids sorted.
+            while let Some(earlier) = unopened.next_if(|&other| other <= id) {
+                self.emit(open(earlier));
+                left.insert(old.episode(earlier).stream, old.live_len(earlier));
+            }
+            let (episode, is_live) = (old.episode(id), old.is_live(step));
+            let (stream, outline) = (episode.stream, episode.outline);
+            let has_next = outline.has_next && (is_live || outline.end.is_none());
+            self.emit(Event::Steps { stream, count: 1, has_next });
+            let left = left.entry(stream).or_default();
+            *left -= u32::from(is_live);
+            let is_last = *left == 0 && !(is_live && old.following(step).is_some());
+            let Some(end) = outline.end.filter(|_| is_last) else { continue };
+            self.finals.extend(has_next.then(|| (step, old.final_row(episode))));
+            self.emit(Event::End { stream, end });
+            let is_latest = old.latest_episode(stream) == Some(id);
+            if !old.next_among(id, None).map_or(is_latest, begins_whole) {
+                self.emit(Event::Break { stream });
+            }
+        }
+        unopened.for_each(|id| self.emit(open(id)));
+    }
+
+    fn describe(&mut self, old: &Episodes, episodes: &[u64]) {
+        let source = |id: &u64| old.attributes(*id).map(<[u8]>::as_ptr);
+        let mut age = episodes.len() as u64;
+        for alike in episodes.chunk_by(|a, b| source(a) == source(b)) {
+            let count = alike.len() as u64;
+            if let Some(attributes) = old.attributes(alike[0]) {
+                self.emit(Event::Describe { age, count, attributes });
+            }
+            age -= count;
+        }
+    }
+}

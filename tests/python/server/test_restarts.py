@@ -1,0 +1,225 @@
+"""Killing servers, clients and connections."""
+
+import multiprocessing
+import os
+import random
+import select
+import signal
+import socket
+import threading
+import time
+from contextlib import closing, suppress
+
+import numpy as np
+import pytest
+from serving import eventually
+
+import replaydb
+
+NO_TIMED_COMMITS = ("--commit-interval", 1000)
+
+
+def step(t):
+    return {"observation": t, "next_observation": t + 1}
+
+
+def observations(table):
+    return table.get(table.ids())["observation"].tolist()
+
+
+@pytest.mark.parametrize("listen", [None, "127.0.0.1:0"])
+@pytest.mark.parametrize("write_batch", [1, 4])
+def test_a_crash_loses_nothing_of_a_client_that_lives_on(server, listen, write_batch):
+    table = server.start(*NO_TIMED_COMMITS, listen=listen).connect(write_batch=write_batch).table()
+    for t in range(30):
+        table.add(step(t))
+        if t == 9:
+            table.database.commit()
+        if t in (5, 15, 25):
+            server.crash(*NO_TIMED_COMMITS, "--grace", 60)
+    assert observations(table) == list(range(30))
+    assert [episode.end for episode in table.episodes()] == [None]
+
+
+def test_an_idle_client_resends_by_itself(server):
+    server.start(*NO_TIMED_COMMITS).connect().table().add(step(0))
+    server.crash()
+    watched = server.connect().table()
+    eventually(lambda: len(watched) == 1)
+
+
+def test_sigterm_commits_and_ends_waits_and_ids_stay_good(server, cli):
+    db = server.start(*NO_TIMED_COMMITS).connect()
+    table, waiting, drawn = db.table(), db.table("w", rate_limiter=replaydb.MinSize(1)), []
+    first = table.add(step(0))
+    waiter = threading.Thread(target=lambda: drawn.append(waiting.sampler().sample(1)))
+    waiter.start()
+    eventually(lambda: db.metrics()["tables"]["w"]["sample_waits"]["waiting"])
+    assert server.stop() == 0
+    assert cli.json("info")["tables"]["default"]["steps"] == 1
+    assert not (cli.folder / "s").exists()
+    server.start()
+    assert table.update_priorities([first], 2.0) == 1
+    waiting.add({"x": 7})
+    waiter.join()
+    assert drawn[0]["x"].tolist() == [7]
+
+
+def test_a_call_gives_up_on_a_server_that_stays_away(server):
+    with pytest.raises(ConnectionError, match="cannot reach"):
+        server.connect()
+    table = server.start().connect(timeout=0.2).table()
+    server.stop()
+    with pytest.raises(replaydb.DisconnectedError):
+        table.add(step(0))
+    server.start()
+    table.add(step(5))
+    assert observations(table) == [5]
+
+
+class Relay:
+    """Passes connections on to a server, and can lose a reply together with its connection."""
+
+    def __init__(self, target, path):
+        self.listener, self.loses_a_reply = socket.socket(socket.AF_UNIX), False
+        self.listener.bind(str(path))
+        self.listener.listen()
+        threading.Thread(target=self.run, args=[str(target)], daemon=True).start()
+
+    def run(self, target):
+        with suppress(OSError):
+            while True:
+                with self.listener.accept()[0] as client, socket.socket(socket.AF_UNIX) as server:
+                    server.connect(target)
+                    self.forward(client, server)
+
+    def forward(self, client, server):
+        with suppress(ConnectionError):
+            while data := (source := select.select([client, server], [], [])[0][0]).recv(1 << 16):
+                if source is server and self.loses_a_reply and b"durable" in data:
+                    self.loses_a_reply = False
+                    return
+                (server if source is client else client).sendall(data)
+
+    def close(self):
+        self.listener.close()
+
+
+def test_a_write_whose_reply_is_lost_lands_once_and_returns_its_ids(server, cli):
+    server.start()
+    with closing(Relay(cli.folder / "s", cli.folder / "r")) as relay:
+        with replaydb.connect(f"unix:{cli.folder / 'r'}") as db:
+            table = db.table()
+            for t in range(0, 6, 2):
+                relay.loses_a_reply = True
+                assert table.extend({"observation": [t, t + 1]}).tolist() == [t, t + 1]
+                assert not relay.loses_a_reply
+            assert observations(table) == list(range(6))
+
+
+@pytest.mark.parametrize("how", ["restore", "another client's restore", "crash"])
+@pytest.mark.parametrize("draws_again", [False, True])
+def test_an_update_from_before_ids_were_rewound_is_refused(server, how, draws_again):
+    db = server.start().connect()
+    table = db.table(mutable=["x"])
+    table.extend({"x": np.zeros(1000)})
+    db.checkpoint("c")
+    sampler = table.sampler(strategy="prioritized", seed=0)
+    old = sampler.sample(16)
+    if how == "crash":
+        server.crash()
+    else:
+        (db if how == "restore" else server.connect()).restore("c")
+    if draws_again:
+        assert sampler.sample(16).ids.tolist() != old.ids.tolist()
+    for _ in range(2):
+        with pytest.raises(replaydb.StaleIdsError, match="restore or a crash"):
+            table.update_priorities(old.ids, 1e6)
+    with pytest.raises(replaydb.StaleIdsError):
+        table.update(old.ids[:8], {"x": np.ones(8)})
+    new = sampler.sample(16)
+    assert np.allclose(new.probabilities, 1e-3) and not new["x"].any()
+    assert table.update_priorities(new.ids, 2.0) == 16
+
+
+def test_writes_that_a_restore_has_undone_are_not_sent_again(server):
+    db = server.start(*NO_TIMED_COMMITS).connect()
+    table = db.table()
+    db.checkpoint("empty")
+    table.add(step(0))
+    server.connect().restore("empty")
+    server.crash()
+    table.add(step(7))
+    assert observations(table) == [7]
+
+
+def act(address, actor, acknowledged):
+    """Writes numbered steps for ever, and says how many its commits have covered."""
+    while True:
+        with suppress(replaydb.DisconnectedError):
+            db = replaydb.connect(address, write_batch=[1, 8][actor % 2], timeout=600)
+            break
+        time.sleep(0.02)
+    table = db.table()
+    for t in range(10**9):
+        table.add({**step(actor * 10**9 + t), "noise": np.full(50, t, np.int32)})
+        time.sleep(0.004)
+        if t % 20 == 19:
+            db.commit()
+            acknowledged[actor] = t + 1
+
+
+def start_actor(server, actor, acknowledged):
+    process = multiprocessing.get_context("fork").Process(
+        target=act, args=(server.address, actor, acknowledged), daemon=True
+    )
+    process.start()
+    return process
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_the_episode_of_a_vanished_actor_is_cut(server, restarts):
+    table = server.start("--grace", 0.2).connect().table()
+    acknowledged = multiprocessing.RawArray("q", 1)
+    actor = start_actor(server, 0, acknowledged)
+    eventually(lambda: acknowledged[0])
+    assert [episode.end for episode in table.episodes()] == [None]
+    if restarts:
+        server.stop(signal.SIGKILL)
+    actor.kill()
+    if restarts:
+        server.start("--grace", 0.2)
+    eventually(lambda: [episode.end for episode in table.episodes()] == ["cut"])
+
+
+def test_fifty_kills_among_sixteen_actors_lose_no_acknowledged_step_and_repeat_none(server, cli):
+    chance, kills = random.Random(0), int(os.environ.get("REPLAYDB_SERVER_KILLS", 50))
+    acknowledged = multiprocessing.RawArray("q", 16 + kills)
+    server.start("--commit-interval", 0.05)
+    actors = {actor: start_actor(server, actor, acknowledged) for actor in range(16)}
+    try:
+        for kill in range(kills):
+            # So that every kill comes while steps are being acknowledged.
+            eventually(lambda before=sum(acknowledged): sum(acknowledged) > before)  # noqa: B008
+            time.sleep(chance.uniform(0, 0.1))
+            server.stop(signal.SIGKILL)
+            actors.pop(chance.choice(list(actors))).kill()
+            server.start("--commit-interval", 0.05)
+            actors[16 + kill] = start_actor(server, 16 + kill, acknowledged)
+        before = list(acknowledged)
+        eventually(lambda: all(acknowledged[actor] > before[actor] for actor in actors))
+    finally:
+        for process in actors.values():
+            process.kill()
+            process.join()
+        server.stop(signal.SIGKILL)
+
+    cli.run("verify")
+    with replaydb.open(cli.db, readonly=True) as db:
+        stored = db.table().get(db.table().ids())
+    actor_of, t = np.divmod(stored["observation"], 10**9)
+    assert (stored["noise"] == t[:, None]).all()
+    assert (stored["next_observation"] == stored["observation"] + 1).all()
+    for actor, count in enumerate(acknowledged):
+        own = t[actor_of == actor]
+        assert own.tolist() == list(range(len(own))) and len(own) >= count
