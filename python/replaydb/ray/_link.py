@@ -1,0 +1,155 @@
+"""One handle's calls to the shards, and what it must remember of them."""
+
+import threading
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import ray
+from ray.exceptions import ActorUnschedulableError, RayActorError
+
+from .._errors import ClosedError, DisconnectedError, Error, StaleIdsError
+from ._ids import Ids, Ledger, Route, with_shard
+from ._shard import Reply
+
+Calls = Mapping[int, tuple[Any, ...]]
+
+# The calls that hold their shard's lock. Commits, imports and waits go on beside them.
+_EXCLUSIVE = {"on_table", "add_vector", "update", "update_priorities", "survey", "draw", "restore"}
+# A call that kills its shard every time must fail in the end.
+_RETRIES = 10
+
+
+class Link:
+    def __init__(self, actors: list[Any], epochs: list[int]) -> None:
+        self.actors = actors
+        self.is_closed = False
+        self._lock, self._commit_lock = threading.Lock(), threading.Lock()
+        self._ledgers = [Ledger(epoch) for epoch in epochs]
+        # The shard, life and epoch of each write since the last commit.
+        self._uncommitted: set[tuple[int, str, int]] = set()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Link, (self.actors, [ledger.epoch for ledger in self._ledgers])
+
+    def __len__(self) -> int:
+        return len(self.actors)
+
+    def ask(self, shard: int, method: str, *arguments: Any) -> Any:
+        return self.call(method, {shard: arguments})[shard].value
+
+    def ask_all(self, method: str, *arguments: Any) -> list[Any]:
+        calls = dict.fromkeys(range(len(self)), arguments)
+        return [reply.value for reply in self.call(method, calls).values()]
+
+    def call(
+        self, method: str, calls: Calls, *, is_write: bool = False, repeats: bool = True
+    ) -> dict[int, Reply]:
+        """Calls shards side by side, and raises the first failure once all have answered.
+
+        A call is sent again after its shard has died only if it `repeats` harmlessly.
+        """
+        if self.is_closed:
+            raise ClosedError("the sharded database has been closed")
+        options: dict[str, Any] = {"max_task_retries": _RETRIES if repeats else 0}
+        if method == "admit":
+            options["concurrency_group"] = "waits"
+        pending = {
+            shard: self.actors[shard]
+            .call.options(**options)
+            .remote(method, method in _EXCLUSIVE, *arguments)
+            for shard, arguments in calls.items()
+        }
+        replies: dict[int, Reply] = {}
+        errors: list[Exception] = []
+        for shard, future in pending.items():
+            try:
+                reply = replies[shard] = ray.get(future)
+            except (RayActorError, ActorUnschedulableError) as cause:
+                errors.append(self._explain_death(shard, cause, repeats))
+                continue
+            if isinstance(reply.error, Error):
+                errors.append(type(reply.error)(f"shard {shard}: {reply.error}"))
+            elif reply.error is not None:
+                errors.append(reply.error)
+            elif is_write and not (method.startswith("update") and reply.value is None):
+                with self._lock:
+                    self._uncommitted.add((shard, reply.life, reply.epoch))
+        if errors:
+            raise errors[0]
+        return replies
+
+    def _explain_death(self, shard: int, cause: Exception, was_repeated: bool) -> Exception:
+        if was_repeated:
+            error = DisconnectedError(f"shard {shard} has been closed, or cannot be restarted")
+            error.__cause__ = cause
+            return error
+        try:
+            # Waits for the restart, so that the caller's next write goes through.
+            self.ask(shard, "table_names")
+        except Error as error:
+            return error
+        return DisconnectedError(
+            f"shard {shard} was down during a write, which is not sent again since it may have "
+            "landed; the shard is back"
+        )
+
+    def commit(self) -> None:
+        with self._commit_lock:
+            with self._lock:
+                written, self._uncommitted = self._uncommitted, set()
+            try:
+                replies = self.call("on_database", dict.fromkeys(range(len(self)), ("commit",)))
+            except BaseException:
+                with self._lock:
+                    self._uncommitted |= written
+                raise
+        now = {(shard, reply.life, reply.epoch) for shard, reply in replies.items()}
+        if lost := sorted({shard for shard, _, _ in written - now}):
+            raise DisconnectedError(
+                f"shards {lost} have restarted or been restored, and may have lost what this "
+                "handle wrote to them between its last commit and then; all else is committed"
+            )
+
+    def note_restore(self, replies: Mapping[int, Reply], is_whole: bool) -> None:
+        with self._lock:
+            for shard, reply in replies.items():
+                self._ledgers[shard].move_to(reply.epoch)
+            # What the restore has kept it has committed, but only if the shard still had it.
+            self._uncommitted = {
+                (shard, life, epoch)
+                for shard, life, epoch in self._uncommitted
+                if not is_whole and (life, epoch + 1) != (replies[shard].life, replies[shard].epoch)
+            }
+
+    def hand_over(self, shard: int, epoch: int, ids: Ids) -> Ids:
+        """Notes a shard's ids as given to the caller, and returns them as the caller sees them."""
+        with self._lock:
+            self._ledgers[shard].hand_over(epoch, ids.ravel())
+        return with_shard(ids, shard)
+
+    def is_current(self, epochs: Iterable[tuple[int, int]]) -> bool:
+        return all(epoch >= self._ledgers[shard].epoch for shard, epoch in epochs)
+
+    def update(self, method: str, table: str, routes: Mapping[int, Route], values: Calls) -> int:
+        """Sends each shard its ids with the epoch that they are of, and counts the live ones."""
+        calls = {}
+        with self._lock:
+            for shard, (_, ids) in routes.items():
+                ledger = self._ledgers[shard]
+                ledger.count(len(ids))
+                if ledger.has_stale(ids):
+                    raise _stale([shard], "nothing was changed")
+                calls[shard] = (table, ledger.epoch, ids, *values[shard])
+        replies = self.call(method, calls, is_write=True)
+        if refused := [shard for shard, reply in replies.items() if reply.value is None]:
+            with self._lock:
+                for shard in refused:
+                    self._ledgers[shard].refuse(replies[shard].epoch, routes[shard].ids)
+            raise _stale(refused, "only other shards were updated")
+        return sum(reply.value for reply in replies.values())
+
+
+def _stale(shards: list[int], outcome: str) -> StaleIdsError:
+    return StaleIdsError(
+        f"the ids are from before a restore or crash of shards {shards}; {outcome}"
+    )
