@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use replaydb::{
     Database, Import, OpenOptions, RecoveryOptions, SamplerOptions, Strategy, Table, testing,
@@ -107,10 +108,14 @@ fn use_all(path: &Path) -> Outcome {
 fn use_table(table: &Table) -> replaydb::Result<()> {
     let ids = table.ids()?;
     table.get(&ids, None)?;
-    for (name, strategy) in [("p", Strategy::Prioritized), ("s", Strategy::Shuffled)] {
-        table.sampler(SamplerOptions::named(name).strategy(strategy))?.sample(16)?;
+    // A rate limiter could make it wait.
+    let sample = |options| table.sampler(options)?.sample_within(16, Duration::ZERO);
+    for (name, strategy) in
+        [("p", Strategy::Prioritized), ("s", Strategy::Shuffled), ("h", Strategy::MaxHeap)]
+    {
+        sample(SamplerOptions::named(name).strategy(strategy))?;
     }
-    table.sampler(SamplerOptions::new().slice_length(2).across_episodes(true))?.sample(4)?;
+    sample(SamplerOptions::new().slice_length(2).across_episodes(true))?;
     table.update_priorities(&ids[..1], &[2.0])?;
     table.episodes().map(drop)
 }

@@ -50,11 +50,11 @@ class LockedError(StorageError):
 
 
 class StaleIdsError(Error, ValueError):
-    """An update through a server has ids from before a restore or a crash. Nothing was changed."""
+    """An update to a server or a shard has ids from before a restore or a crash, and is refused."""
 
 
 class DisconnectedError(Error, ConnectionError):
-    """The server cannot be reached."""
+    """The server cannot be reached, or a shard has lost writes that were not committed."""
 
 
 class DeniedError(Error, PermissionError):

@@ -11,7 +11,7 @@ use crate::index::{End, first_invalid};
 use crate::journal::Event;
 use crate::limits::{MAX_ATTRIBUTE_BYTES, MAX_LIVE_STEPS};
 use crate::rows::{Discontinuity, Input, Layout, Prepared, Rows};
-use crate::store::records::Record;
+use crate::store::records::{Record, SettingsRecord};
 
 /// The stream of imported episodes, which no write can use.
 pub(crate) const IMPORT_STREAM: u32 = u32::MAX;
@@ -313,7 +313,8 @@ impl TableState {
             self.settle();
         }
         // The settings and the fields' types decide which steps there are, and what they hold.
-        let settings = format!("{:?} {}", self.settings, staged.layout.schema);
+        let SettingsRecord { capacity, remover, remover_alpha, .. } = self.settings;
+        let settings = format!("{capacity:?} {remover} {remover_alpha} {}", staged.layout.schema);
         self.restamp(earlier, identity ^ xxhash_rust::xxh3::xxh3_128(settings.as_bytes()));
         Ok(())
     }

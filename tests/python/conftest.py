@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from serving import Server
+from served import Server
 
 import replaydb
 

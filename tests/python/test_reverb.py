@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager
 import numpy as np
 import pytest
 from conftest import ROOT, Command
-from serving import Server
+from served import Server
 
 import replaydb
 

@@ -226,7 +226,11 @@ fn search(folder: &Path, forced: Option<Kind>) -> Result<Vec<Location>> {
         datasets = chosen.iter().map(|path| Location::file(path, Kind::Log)).collect();
     }
     let taken: HashSet<PathBuf> = datasets.iter().map(|at| at.path.clone()).collect();
-    log_files.retain(|path| !taken.contains(path));
+    // Beside a dataset, a JSON file is its description.
+    let has_logs = datasets.iter().all(|at| at.kind == Kind::Log);
+    log_files.retain(|path| {
+        !taken.contains(path) && (has_logs || path.extension() != Some("json".as_ref()))
+    });
     let Some(first) = datasets.first_mut() else {
         let endings = [&ENDINGS[..], logs::ENDINGS].concat().join(", ");
         let folder = folder.display();

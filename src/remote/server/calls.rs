@@ -51,11 +51,9 @@ impl Job<'_> {
             Call::Metrics => self.answer(self.metrics()?),
             Call::Tables => self.answer(db.tables()?.iter().map(info).collect::<Vec<_>>()),
             Call::Table { table, settings } => {
-                let outline = |t: Table| (t.schema().ok(), t.core.state.read().settings.clone());
-                let before = self.table(&table).ok().map(outline);
                 let table = db.table_with(&table, settings.into_options()?)?;
                 // A client does not make its tables again after a crash.
-                if before != Some(outline(table.clone())) {
+                if !is_committed(&table)? {
                     db.commit()?;
                 }
                 self.answer(info(&table))
@@ -293,6 +291,14 @@ impl Job<'_> {
         };
         Ok(Metrics { server: Some(server), ..self.shared.db.metrics()? })
     }
+}
+
+/// Whether the last commit has the table, with its settings and its schema.
+fn is_committed(table: &Table) -> Result<bool> {
+    let (catalog, state) = (table.session.lock_catalog()?, table.core.state.read());
+    let saved = catalog.root.tables.get(table.core.ids.table_number());
+    Ok(saved
+        .is_some_and(|s| s.settings == state.settings && s.rows.is_some() == state.rows.is_some()))
 }
 
 fn info(table: &Table) -> TableInfo {

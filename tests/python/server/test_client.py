@@ -6,7 +6,7 @@ import threading
 
 import numpy as np
 import pytest
-from serving import eventually
+from served import eventually
 
 import replaydb
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from pyarrow import flight
-from serving import eventually
+from served import eventually
 
 import replaydb
 

@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 
 import numpy as np
 import pytest
-from serving import eventually
+from served import eventually
 
 import replaydb
 

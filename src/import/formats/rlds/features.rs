@@ -42,8 +42,9 @@ fn kind_of(node: &Json) -> (&str, &Json) {
         return (kind, if kind == "featuresDict" { &node[kind]["features"] } else { &node[kind] });
     }
     let class = node["type"].as_str().or(node["pythonClassName"].as_str()).unwrap_or_default();
+    let content = node.get("content").or(node["jsonFeature"].get("json"));
     let kind = match class.rsplit('.').next().unwrap_or_default() {
-        _ if node.get("content").is_none() => class,
+        _ if content.is_none() => class,
         "FeaturesDict" => "featuresDict",
         "Dataset" | "Sequence" => "sequence",
         "Tensor" | "Scalar" => "tensor",
@@ -52,15 +53,15 @@ fn kind_of(node: &Json) -> (&str, &Json) {
         "ClassLabel" => "classLabel",
         _ => class,
     };
-    (kind, &node["content"])
+    (kind, content.unwrap_or(&Json::Null))
 }
 
 fn add(key: String, depth: usize, node: &Json, features: &mut Vec<Feature>) {
     let (kind, body) = kind_of(node);
-    // TFDS 4.5 has the body of today's node as the content of an old one, usually as text.
+    // TFDS 4.5 has the body of today's node in an old one, and the other way round, usually as text.
     let parsed = body.as_str().and_then(|text| json::parse(text.as_bytes()).ok());
     let mut body = parsed.as_ref().unwrap_or(body);
-    if kind == "featuresDict" && (parsed.is_some() || node.get("proto_cls").is_some()) {
+    if kind == "featuresDict" && node.get("proto_cls").is_some() {
         body = &body["features"];
     }
     let plain = |dtype| Ok((Field::new(&*key, dtype, &[]), Encoding::None));
