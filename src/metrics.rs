@@ -75,6 +75,8 @@ pub struct ServerMetrics {
     pub clients: u64,
     /// The memory of large replies that are on their way.
     pub reply_bytes: u64,
+    /// The memory that is shared with clients on the server's machine.
+    pub shared_bytes: u64,
 }
 
 /// A table's counts of steps inserted and sampled at earlier times, oldest first.

@@ -70,7 +70,7 @@ CASES = [
         "lerobot",
         "LeRobot v3, vectors",
         "lerobot",
-        600,
+        200,
         1000,
         {
             "load": "`hf_dataset` as NumPy",

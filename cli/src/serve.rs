@@ -40,6 +40,9 @@ pub struct Arguments {
     /// The most for all large replies on their way [default: 512 MiB]
     #[arg(long, value_name = "BYTES")]
     max_reply_bytes: Option<usize>,
+    /// The most memory to share with clients on this machine [default: 256 MiB]
+    #[arg(long, value_name = "BYTES")]
+    max_shared_bytes: Option<usize>,
     /// How long a client may be gone before its open episodes are cut [default: 3]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     grace: Option<Duration>,
@@ -59,6 +62,7 @@ pub fn run(given: &Arguments, as_json: bool) -> Result<(), Box<dyn std::error::E
     options = given.token.iter().fold(options, ServeOptions::token);
     options = given.max_request_bytes.into_iter().fold(options, ServeOptions::max_request_bytes);
     options = given.max_reply_bytes.into_iter().fold(options, ServeOptions::max_reply_bytes);
+    options = given.max_shared_bytes.into_iter().fold(options, ServeOptions::max_shared_bytes);
     options = given.grace.into_iter().fold(options, ServeOptions::grace);
     if let (Some(certificate), Some(key)) = (&given.tls_cert, &given.tls_key) {
         options = options.tls(certificate, key);

@@ -1,14 +1,15 @@
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{cast_slice, cast_slice_mut, pod_collect_to_vec};
 
+use super::loan::{self, Loan};
 use super::spares::{SMALLEST_SPARE_BYTES, Spares};
 use super::{DType, Element, Shape, Value, memory};
 use crate::error::{Result, bail, error};
 
 /// An owned, row-major array of one field's values.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Array {
     dtype: DType,
     shape: Shape,
@@ -17,9 +18,23 @@ pub struct Array {
     home: Weak<Spares>,
 }
 
+impl Clone for Array {
+    fn clone(&self) -> Self {
+        let elements = match (&self.elements, self.dtype.size()) {
+            (Elements::Items(items, left), _) => Elements::Items(items.clone(), *left),
+            (_, Some(2)) => Elements::Two(pod_collect_to_vec(self.as_bytes())),
+            (_, Some(4)) => Elements::Four(pod_collect_to_vec(self.as_bytes())),
+            (_, Some(8)) => Elements::Eight(pod_collect_to_vec(self.as_bytes())),
+            _ => Elements::One(self.as_bytes().to_vec()),
+        };
+        Self { dtype: self.dtype, shape: self.shape.clone(), elements, home: self.home.clone() }
+    }
+}
+
 impl PartialEq for Array {
     fn eq(&self, other: &Self) -> bool {
-        (self.dtype, &self.shape, &self.elements) == (other.dtype, &other.shape, &other.elements)
+        (self.dtype, &self.shape, self.as_bytes(), self.items())
+            == (other.dtype, &other.shape, other.as_bytes(), other.items())
     }
 }
 
@@ -32,12 +47,13 @@ impl Drop for Array {
 }
 
 /// Allocated by element size, so that they are aligned and can be handed over as a typed `Vec`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Debug)]
 pub(super) enum Elements {
     One(Vec<u8>),
     Two(Vec<u16>),
     Four(Vec<u32>),
     Eight(Vec<u64>),
+    Lent(Box<dyn Loan>),
     /// With the bytes that may still be copied in, while [`Array::ration`] holds.
     Items(Vec<Vec<u8>>, Option<i64>),
 }
@@ -64,7 +80,7 @@ impl Elements {
             Self::Two(_) => 2,
             Self::Four(_) => 4,
             Self::Eight(_) => 8,
-            Self::Items(..) => 0,
+            Self::Lent(_) | Self::Items(..) => 0,
         }
     }
 
@@ -75,6 +91,7 @@ impl Elements {
             Self::Two(bits) => cast_slice(bits),
             Self::Four(bits) => cast_slice(bits),
             Self::Eight(bits) => cast_slice(bits),
+            Self::Lent(loan) => loan,
             Self::Items(..) => &[],
         }
     }
@@ -109,7 +126,7 @@ impl Array {
         Ok(Self { dtype, shape, elements, home: Weak::new() })
     }
 
-    /// As [`Self::try_zeroed_rows`], in spare memory if there is some. Then only `blanks` are
+    /// As [`Self::try_zeroed_rows`], in lent or spare memory if there is some. Then only `blanks` are
     /// zeroed, of `cells` equal parts, and the caller must overwrite the others.
     #[inline]
     pub(crate) fn reusing(
@@ -120,8 +137,12 @@ impl Array {
         let (shape, size) = (shape_of(rows, row_shape), dtype.size().unwrap_or(0));
         let len = shape.iter().product();
         let is_large = len * size >= SMALLEST_SPARE_BYTES;
-        let home = if is_large { Arc::downgrade(spares) } else { Weak::new() };
-        let Some(elements) = is_large.then(|| spares.take(size, len * size)).flatten() else {
+        let (home, used) = match is_large.then(|| loan::borrow(len * size)) {
+            Some(Some(loan)) => (Weak::new(), Some(Elements::Lent(loan))),
+            Some(None) => (Arc::downgrade(spares), spares.take(size, len * size)),
+            None => (Weak::new(), None),
+        };
+        let Some(elements) = used else {
             return Ok(Self { dtype, shape, elements: Elements::zeroed(dtype, len)?, home });
         };
         let mut array = Self { dtype, shape, elements, home };
@@ -181,8 +202,22 @@ impl Array {
             Elements::Two(bits) => T::from_bits(bits),
             Elements::Four(bits) => T::from_bits(bits),
             Elements::Eight(bits) => T::from_bits(bits),
+            Elements::Lent(loan) => {
+                self.elements = Elements::Lent(loan);
+                self.clone().into_vec()?
+            }
             Elements::Items(..) => Vec::new(),
         })
+    }
+
+    /// If its elements are in lent memory, that leaves it without them.
+    #[cfg(feature = "remote")]
+    pub(crate) fn take_loan(&mut self) -> Option<Box<dyn Loan>> {
+        match self.elements.take() {
+            Elements::Lent(loan) => return Some(loan),
+            own => self.elements = own,
+        }
+        None
     }
 
     fn check_type<T: Element>(&self) -> Result<()> {
@@ -215,6 +250,7 @@ impl Array {
             Elements::Two(bits) => cast_slice_mut(bits),
             Elements::Four(bits) => cast_slice_mut(bits),
             Elements::Eight(bits) => cast_slice_mut(bits),
+            Elements::Lent(loan) => loan,
             Elements::Items(..) => &mut [],
         }
     }

@@ -5,6 +5,7 @@ mod attributes;
 pub(crate) mod cast;
 mod dtype;
 pub(crate) mod image;
+pub(crate) mod loan;
 pub(crate) mod memory;
 pub(crate) mod schema;
 mod spares;

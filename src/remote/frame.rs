@@ -7,7 +7,7 @@ use arrow_buffer::Buffer;
 use bytemuck::Pod;
 
 use crate::data::cast::convert;
-use crate::data::{Array, DType, Element, NamedValue, Spares, Value};
+use crate::data::{Array, DType, Element, Field, NamedValue, Spares, Value};
 use crate::error::{Context, Result, bail, error};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -180,26 +180,62 @@ impl Frame {
         if pieces.len() <= 1 {
             return Ok(pieces.pop().unwrap_or_default());
         }
-        let column = |(position, first): (usize, &Column)| {
-            let array = joined_array(&pieces, position, &Arc::default())?;
-            Ok(Column { head: first.head.clone(), ..Column::of_array("", array, false) })
-        };
-        let columns = pieces[0].columns.iter().enumerate().map(column).collect::<Result<_>>()?;
-        Ok(Self { rows: pieces.iter().map(|piece| piece.rows).sum(), columns })
+        let mut whole = Assembly::new(pieces.iter().map(|piece| piece.rows).sum());
+        pieces.iter().try_for_each(|piece| whole.push(piece, &Arc::default()))?;
+        Ok(whole.into_frame())
     }
 }
 
-/// One column of `pieces`, which have the same heads.
-pub(super) fn joined_array(pieces: &[Frame], column: usize, spares: &Arc<Spares>) -> Result<Array> {
-    let Head { dtype, shape, .. } = &pieces[0].columns[column].head;
-    let rows = pieces.iter().map(|piece| piece.rows).sum();
-    let mut array = Array::reusing(spares, (*dtype, rows, shape), (1, std::iter::empty()))?;
-    let (mut bytes, mut items) = (0, 0);
-    for piece in pieces {
-        let value = piece.columns[column].value(0..piece.rows, &[]);
-        array.bytes_mut()[bytes..][..value.raw().len()].copy_from_slice(value.raw());
-        (items..).zip(value.items()).for_each(|(position, item)| array.set_row(position, item));
-        (bytes, items) = (bytes + value.raw().len(), items + value.items().len());
+/// Arrays that are filled from pieces with the same heads, each while it is still in the cache.
+pub(super) struct Assembly {
+    rows: usize,
+    filled: usize,
+    pub columns: Vec<(Head, Array)>,
+}
+
+impl Assembly {
+    pub fn new(rows: usize) -> Self {
+        Self { rows, filled: 0, columns: Vec::new() }
     }
-    Ok(array)
+
+    pub fn is_whole(&self) -> bool {
+        self.filled == self.rows
+    }
+
+    pub fn push(&mut self, piece: &Frame, spares: &Arc<Spares>) -> Result<()> {
+        if piece.rows > self.rows - self.filled {
+            bail!(InvalidInput, "there are more than the {} rows that were announced", self.rows);
+        }
+        for Column { head, .. } in &piece.columns[self.columns.len()..] {
+            let outline = (head.dtype, self.rows, &head.shape[..]);
+            self.columns
+                .push((head.clone(), Array::reusing(spares, outline, (1, std::iter::empty()))?));
+        }
+        for (column, (head, array)) in piece.columns.iter().zip(&mut self.columns) {
+            let (value, first) = (column.value(0..piece.rows, &[]), self.filled * head.elements());
+            let bytes = &mut array.bytes_mut()[first * head.dtype.size().unwrap_or(0)..];
+            bytes[..value.raw().len()].copy_from_slice(value.raw());
+            (first..).zip(value.items()).for_each(|(position, item)| array.set_row(position, item));
+        }
+        self.filled += piece.rows;
+        Ok(())
+    }
+
+    /// Adds an array for the caller to fill.
+    pub fn insert(
+        &mut self,
+        position: usize,
+        field: Field,
+        spares: &Arc<Spares>,
+    ) -> Result<&mut Array> {
+        let Field { name, dtype, shape, .. } = field;
+        let array = Array::reusing(spares, (dtype, self.rows, &shape), (1, std::iter::empty()))?;
+        let head = Head { name, dtype, shape, is_literal: false, is_extra: false };
+        Ok(&mut self.columns.insert_mut(position.min(self.columns.len()), (head, array)).1)
+    }
+
+    pub fn into_frame(self) -> Frame {
+        let column = |(head, array)| Column { head, ..Column::of_array("", array, false) };
+        Frame { rows: self.rows, columns: self.columns.into_iter().map(column).collect() }
+    }
 }

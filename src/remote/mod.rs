@@ -21,6 +21,7 @@
 //! Every call blocks. `docs/distributed.md` has the protocol.
 
 mod address;
+mod block;
 mod client;
 mod frame;
 mod ipc;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::{Code, Status};
 
+use super::block::BlockId;
 use super::specs::{FieldSpec, SamplerSpec, TableSpec};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::table::Autoreset;
@@ -123,6 +124,10 @@ pub(super) enum Call {
         shares: Option<Vec<f64>>,
         batch_size: usize,
         timeout: Option<f64>,
+        /// Whether large fields may come as [`LentField`]s.
+        is_local: bool,
+        /// The names of blocks that the client is done with. Each is sent at most once.
+        read_blocks: Vec<u64>,
     },
     Commit,
     Checkpoint {
@@ -166,6 +171,8 @@ pub(super) struct Reply<T> {
     /// That of any ids that come with it.
     pub epoch: u64,
     pub result: T,
+    /// How many follow.
+    pub rows: usize,
 }
 
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
@@ -175,6 +182,16 @@ pub(super) struct Hello {
     /// The number of the client's last write that has been made.
     pub applied: u64,
     pub max_request_bytes: usize,
+    /// A client that can open this is local.
+    pub probe: Option<BlockId>,
+}
+
+/// A field of a batch that is in shared memory, and not among the reply's columns.
+#[derive(Deserialize, Serialize)]
+pub(super) struct LentField {
+    pub position: usize,
+    pub field: FieldSpec,
+    pub block: BlockId,
 }
 
 #[derive(Clone, Deserialize, Serialize)]

@@ -1,10 +1,8 @@
 //! Batches, lists of episodes and statistics as frames, and back.
 
-use std::sync::Arc;
-
-use super::frame::{Column, Frame, joined_array};
+use super::frame::{Assembly, Column, Frame};
 use super::specs::FieldSpec;
-use crate::data::{Array, Attributes, Element, Spares, Value};
+use crate::data::{Array, Attributes, Element, Value};
 use crate::error::{Result, bail, error};
 use crate::read::Batch;
 use crate::store::records::Record;
@@ -44,13 +42,12 @@ pub(super) fn from_batch(mut batch: Batch, is_sampled: bool) -> Frame {
     Frame { rows, columns }
 }
 
-pub(super) fn into_batch(pieces: &[Frame], spares: &Arc<Spares>) -> Result<Batch> {
+pub(super) fn into_batch(arrays: Assembly) -> Result<Batch> {
     let (mut batch, mut names) = (Batch::default(), Vec::new());
-    spares.limit_to(pieces.iter().map(Frame::bytes).sum());
-    for (position, column) in pieces.iter().take(1).flat_map(|first| &first.columns).enumerate() {
-        let (name, array) = (&*column.head.name, joined_array(pieces, position, spares)?);
+    for (head, array) in arrays.columns {
+        let name = &*head.name;
         match name {
-            _ if !column.head.is_extra => {
+            _ if !head.is_extra => {
                 names.push(name.to_owned());
                 batch.arrays.push(array);
             }
@@ -88,8 +85,8 @@ pub(super) fn from_episodes(all: &[EpisodeInfo]) -> Result<Frame> {
     Ok(Frame { rows: all.len(), columns })
 }
 
-pub(super) fn into_episodes(pieces: &[Frame]) -> Result<Vec<EpisodeInfo>> {
-    let all = into_batch(pieces, &Arc::default())?;
+pub(super) fn into_episodes(arrays: Assembly) -> Result<Vec<EpisodeInfo>> {
+    let all = into_batch(arrays)?;
     let (ids, lengths, ends) = (all.values("id")?, all.values("length")?, all.values::<u8>("end")?);
     let (clipped, has_return) = (all.values("clipped")?, all.values::<bool>("has_return")?);
     let (returns, attributes) = (all.values("return")?, all.get("attributes").map(Array::items));

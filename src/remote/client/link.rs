@@ -9,6 +9,7 @@ use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::{FlightData, FlightDescriptor};
 use bytes::Bytes;
 use parking_lot::Mutex;
+use serde::de::IgnoredAny;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tonic::metadata::MetadataMap;
@@ -16,14 +17,16 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use tonic::{Request, Streaming};
 
 use super::ConnectOptions;
+use crate::data::Spares;
 use crate::error::{Context, Result, error};
 use crate::interrupt;
 use crate::remote::address::Address;
-use crate::remote::frame::Frame;
+use crate::remote::frame::{Assembly, Frame};
 use crate::remote::ipc::{Decoder, encode_rows, encode_schema};
 use crate::remote::protocol::{
     CLIENT_HEADER, CONNECTION_WINDOW_BYTES, Call, FRAME_BYTES, Failure, PING_INTERVAL,
-    PING_TIMEOUT, RUN_HEADER, STREAM_WINDOW_BYTES, authorization, innermost_cause, to_json,
+    PING_TIMEOUT, RUN_HEADER, Reply, STREAM_WINDOW_BYTES, authorization, from_json,
+    innermost_cause, to_json,
 };
 use crate::storage::random_seed;
 
@@ -32,16 +35,27 @@ pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A frame as messages, which cost nothing to clone.
 #[derive(Clone, Default)]
-pub(super) struct Payload(Vec<FlightData>);
+pub(super) struct Payload {
+    messages: Vec<FlightData>,
+    /// Memory for the reply's arrays.
+    spares: Option<Arc<Spares>>,
+}
 
 impl Payload {
+    pub fn for_reply_in(spares: &Arc<Spares>) -> Self {
+        Self { messages: Vec::new(), spares: Some(spares.clone()) }
+    }
+
     pub fn of(frame: &Frame) -> Result<Self> {
-        Ok(Self(vec![encode_schema(frame)?, encode_rows(frame, 0..frame.rows)?]))
+        Ok(Self {
+            messages: vec![encode_schema(frame)?, encode_rows(frame, 0..frame.rows)?],
+            spares: None,
+        })
     }
 
     /// With room for the call itself.
     pub fn bytes(&self) -> usize {
-        self.0.iter().map(|data| 512 + data.data_header.len() + data.data_body.len()).sum()
+        self.messages.iter().map(|data| 512 + data.data_header.len() + data.data_body.len()).sum()
     }
 }
 
@@ -53,7 +67,7 @@ struct Line {
 
 impl Line {
     async fn open(self, call: Vec<u8>, payload: Payload) -> Result<Streaming<FlightData>, Failure> {
-        let mut messages = payload.0;
+        let mut messages = payload.messages;
         messages.resize(messages.len().max(1), FlightData::default());
         messages[0].flight_descriptor = Some(FlightDescriptor::new_cmd(call));
         let request =
@@ -118,18 +132,11 @@ impl Link {
         call: &Call,
         payload: &Payload,
         run: u64,
-    ) -> Result<(Bytes, Vec<Frame>), Failure> {
+    ) -> Result<(Bytes, Assembly), Failure> {
         let (mut line, call, payload) = (self.line.clone(), to_json(call)?, payload.clone());
         insert_number(&mut line.headers, RUN_HEADER, run.into());
-        let exchange = async move {
-            let (mut replies, mut decoder, mut json) =
-                (line.open(call, payload).await?, Decoder::default(), None);
-            while let Some(data) = replies.message().await? {
-                json.get_or_insert_with(|| data.app_metadata.clone());
-                decoder.push(&data)?;
-            }
-            Ok((json.unwrap_or_default(), decoder.pieces))
-        };
+        let spares = payload.spares.clone().unwrap_or_default();
+        let exchange = async move { receive(line.open(call, payload).await?, &spares).await };
         let (sender, outcome) = sync_channel(1);
         let task = self.runtime.spawn(async move { drop(sender.send(exchange.await)) });
         loop {
@@ -146,6 +153,22 @@ impl Link {
     pub fn close(&self) {
         self.stop.lock().take();
     }
+}
+
+async fn receive(
+    mut replies: Streaming<FlightData>,
+    spares: &Arc<Spares>,
+) -> Result<(Bytes, Assembly), Failure> {
+    let cut_off = || Failure::Unreachable("the reply was cut off".into());
+    let (first, mut decoder) = (replies.message().await?.ok_or_else(cut_off)?, Decoder::default());
+    let reply: Reply<IgnoredAny> = from_json("the reply", &first.app_metadata)?;
+    let mut arrays = Assembly::new(reply.rows);
+    decoder.push(&first)?;
+    while let Some(data) = replies.message().await? {
+        decoder.push(&data)?;
+        decoder.pieces.drain(..).try_for_each(|piece| arrays.push(&piece, spares))?;
+    }
+    if arrays.is_whole() { Ok((first.app_metadata, arrays)) } else { Err(cut_off()) }
 }
 
 fn insert_number(headers: &mut MetadataMap, name: &'static str, number: u128) {

@@ -1,5 +1,6 @@
 //! The client: the public handle here, and its tables, samplers and connection in the submodules.
 
+mod batches;
 mod ledger;
 mod link;
 mod outbox;
@@ -12,7 +13,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-pub use sampler::{Batches, Mix, Sampler};
+pub use batches::Batches;
+pub use sampler::{Mix, Sampler};
 pub use table::Table;
 
 use super::frame::Frame;
@@ -179,9 +181,9 @@ impl Client {
 
     fn go_back(&self, options: &RestoreOptions, or_begin: bool) -> Result<Option<Vec<u8>>> {
         let RestoreOptions { name, tables, keep_open } = options.clone();
-        let (reply, pieces) =
+        let (reply, arrays) =
             self.0.ask_once::<bool>(&Call::Restore { name, tables, keep_open, or_begin })?;
-        reply.result.then(|| Frame::join(pieces)?.numbers(extras::STATE)).transpose()
+        reply.result.then(|| arrays.into_frame().numbers(extras::STATE)).transpose()
     }
 
     /// Goes back to the state that the last restore displaced.

@@ -1,20 +1,22 @@
 use std::fmt::{self, Debug};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
+use super::batches::Batches;
 use super::link::Payload;
 use super::session::{Answer, Handle};
 use super::table::Table;
 use crate::data::Spares;
-use crate::error::{Context, Result, bail, error};
-use crate::interrupt::{self, with_interrupts};
+use crate::error::{Context, Result, bail};
 use crate::read::Batch;
-use crate::remote::protocol::{Call, Failure, NewSampler};
+use crate::remote::frame::Assembly;
+use crate::remote::protocol::{Call, Failure, LentField, NewSampler};
 use crate::remote::results;
 use crate::remote::specs::SamplerSpec;
 use crate::sample::{Prefetch, SamplerOptions, check_exponent, check_shares, route};
@@ -136,12 +138,13 @@ impl Mix {
         Ok(mix)
     }
 
-    fn session(&self) -> &Arc<Handle> {
+    pub(super) fn session(&self) -> &Arc<Handle> {
         &self.samplers[0].table().session
     }
 
     fn ask<T: DeserializeOwned>(&self, call: impl Fn() -> Call) -> Result<Answer<T>> {
-        let attempt = || self.session().attempt_after_writes(&call(), &Payload::default());
+        let payload = Payload::for_reply_in(&self.samplers[0].0.spares);
+        let attempt = || self.session().attempt_after_writes(&call(), &payload);
         self.session().persist(|| match attempt() {
             Err(Failure::UnknownSampler) => {
                 self.samplers.iter().try_for_each(Sampler::introduce).and_then(|()| attempt())
@@ -150,20 +153,33 @@ impl Mix {
         })
     }
 
-    /// Returns the batch with its epoch.
-    fn draw(&self, batch_size: usize, timeout: Option<Duration>) -> Result<(Batch, u64)> {
-        let start = Instant::now();
-        let (reply, pieces) = self.ask::<()>(|| Call::Draw {
-            samplers: self.samplers.iter().map(|sampler| sampler.0.number).collect(),
-            shares: self.shares.clone(),
-            batch_size,
-            timeout: timeout.map(|timeout| timeout.saturating_sub(start.elapsed()).as_secs_f64()),
-        })?;
-        self.samplers.iter().for_each(|sampler| _ = sampler.0.batches.fetch_add(1, SeqCst));
-        Ok((results::into_batch(&pieces, &self.samplers[0].0.spares)?, reply.epoch))
+    pub(super) fn draw(&self, batch_size: usize, timeout: Option<Duration>) -> Result<Drawn> {
+        let (start, session) = (Instant::now(), self.session());
+        loop {
+            let (reply, arrays) = self.ask::<Vec<LentField>>(|| Call::Draw {
+                samplers: self.samplers.iter().map(|sampler| sampler.0.number).collect(),
+                shares: self.shares.clone(),
+                batch_size,
+                timeout: timeout.map(|all| all.saturating_sub(start.elapsed()).as_secs_f64()),
+                is_local: session.is_local.load(SeqCst),
+                read_blocks: std::mem::take(&mut *session.read_blocks.lock()),
+            })?;
+            self.samplers.iter().for_each(|sampler| _ = sampler.0.batches.fetch_add(1, SeqCst));
+            let open = |lent: LentField| lent.block.open().map(|file| (lent, file));
+            if let Some(lent) = reply.result.into_iter().map(open).collect() {
+                return Ok(Drawn {
+                    sampler: self.samplers[0].clone(),
+                    epoch: reply.epoch,
+                    arrays,
+                    lent,
+                });
+            }
+            // The server has stopped, most likely. Greeting the next one tries again.
+            session.is_local.store(false, SeqCst);
+        }
     }
 
-    fn hand_over(&self, (mut batch, epoch): (Batch, u64)) -> Result<Batch> {
+    pub(super) fn hand_over(&self, (mut batch, epoch): (Batch, u64)) -> Result<Batch> {
         let ids = batch.step_ids.as_ref().unwrap_or(&batch.ids);
         self.session().ledger.lock().hand_over(epoch, ids.iter().copied());
         for (Sampler(sampler), source) in self.samplers.iter().zip(0..) {
@@ -176,17 +192,17 @@ impl Mix {
 
     /// Draws `count` samples.
     pub fn sample(&self, count: usize) -> Result<Batch> {
-        self.hand_over(self.draw(count, None)?)
+        self.hand_over(self.draw(count, None)?.read()?)
     }
 
     /// As [`Self::sample`], but waits up to `timeout` for every sampler to have steps to draw.
     pub fn sample_within(&self, count: usize, timeout: Duration) -> Result<Batch> {
-        self.hand_over(self.draw(count, Some(timeout))?)
+        self.hand_over(self.draw(count, Some(timeout))?.read()?)
     }
 
     /// An endless iterator of batches of `count`. See [`Batches`].
     pub fn batches(&self, count: usize, prefetch: Prefetch) -> Batches {
-        Batches { mix: self.clone(), count, depth: prefetch.stale_depth(), worker: None }
+        Batches::new(self.clone(), count, prefetch.stale_depth())
     }
 
     /// Sends each priority to its id's table, and returns how many of the ids were live.
@@ -201,91 +217,26 @@ impl Mix {
     }
 }
 
-/// An endless iterator of batches. An error does not end it.
-///
-/// Only [`Prefetch::stale`] draws ahead, and those batches count as sampled even if they are never
-/// taken. Exact ones are drawn on request, since the server alone knows whether they still hold.
-pub struct Batches {
-    mix: Mix,
-    count: usize,
-    depth: usize,
-    worker: Option<Worker>,
+/// A batch as the server has sent it, whose large fields may still be in shared memory.
+pub(super) struct Drawn {
+    sampler: Sampler,
+    epoch: u64,
+    arrays: Assembly,
+    lent: Vec<(LentField, File)>,
 }
 
-struct Worker {
-    queue: Receiver<Result<(Batch, u64)>>,
-    is_stopped: Arc<AtomicBool>,
-}
-
-impl Drop for Worker {
-    fn drop(&mut self) {
-        self.is_stopped.store(true, SeqCst);
-    }
-}
-
-impl Worker {
-    /// It stops at an error, so that none goes stale in the queue.
-    fn start(mix: Mix, count: usize, depth: usize) -> Result<Self> {
-        let ((sender, queue), is_stopped) = (sync_channel(depth - 1), Arc::<AtomicBool>::default());
-        let watched = is_stopped.clone();
-        let check =
-            move || if watched.load(SeqCst) { Err("it was dropped".into()) } else { Ok(()) };
-        let draw_ahead = move || loop {
-            let drawn = mix.draw(count, None);
-            let is_last = drawn.is_err();
-            if sender.send(drawn).is_err() || is_last {
-                return;
-            }
-        };
-        let thread = std::thread::Builder::new().name("replaydb-prefetch".into());
-        thread.spawn(|| with_interrupts(check, draw_ahead))?;
-        Ok(Self { queue, is_stopped })
-    }
-}
-
-impl Batches {
-    fn next_batch(&mut self) -> Result<Batch> {
-        self.mix.session().check_usable()?;
-        if self.depth == 0 {
-            return self.mix.sample(self.count);
+impl Drawn {
+    /// Returns the batch with its epoch.
+    pub fn read(mut self) -> Result<(Batch, u64)> {
+        let Inner { table, spares, .. } = &*self.sampler.0;
+        for (LentField { position, field, block }, file) in self.lent {
+            let array = self.arrays.insert(position, field.into_field()?, spares)?;
+            file.read_exact_at(array.bytes_mut(), 0).at(|| table.place())?;
+            table.session.read_blocks.lock().push(block.name);
         }
-        loop {
-            let worker = match &self.worker {
-                Some(worker) => worker,
-                None => {
-                    self.worker.insert(Worker::start(self.mix.clone(), self.count, self.depth)?)
-                }
-            };
-            let failure = match worker.queue.recv_timeout(interrupt::TURN) {
-                // Its ids could no longer be updated.
-                Ok(Ok((_, epoch))) if self.mix.session().ledger.lock().epoch() > epoch => continue,
-                Ok(Ok(drawn)) => return self.mix.hand_over(drawn),
-                Ok(Err(failure)) => failure,
-                Err(RecvTimeoutError::Disconnected) => error!(Closed, "prefetching has stopped"),
-                Err(RecvTimeoutError::Timeout) => {
-                    interrupt::check()?;
-                    continue;
-                }
-            };
-            self.worker = None;
-            return Err(failure);
-        }
-    }
-}
-
-impl Iterator for Batches {
-    type Item = Result<Batch>;
-
-    fn next(&mut self) -> Option<Result<Batch>> {
-        Some(self.next_batch())
-    }
-}
-
-impl Drop for Batches {
-    fn drop(&mut self) {
-        if self.mix.session().is_inherited() {
-            // The thread stayed in the parent.
-            std::mem::forget(self.worker.take());
-        }
+        let batch = results::into_batch(self.arrays)?;
+        // With prefetching, two may be dropped before the next is read.
+        spares.limit_to(2 * batch.bytes());
+        Ok((batch, self.epoch))
     }
 }

@@ -15,13 +15,13 @@ use crate::error::{Context, Error, Result, bail, error};
 use crate::interrupt;
 use crate::process::Origin;
 use crate::remote::address::Address;
-use crate::remote::frame::Frame;
+use crate::remote::frame::Assembly;
 use crate::remote::protocol::{Call, Failure, Hello, Reply, VERSION, from_json};
 
 /// The longest that a batched write waits for others.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(50);
 
-pub(super) type Answer<T> = (Reply<T>, Vec<Frame>);
+pub(super) type Answer<T> = (Reply<T>, Assembly);
 
 pub(super) struct Session {
     pub address: String,
@@ -39,6 +39,10 @@ pub(super) struct Session {
     pub ledger: Mutex<Ledger>,
     pub next_sampler: AtomicU64,
     pub dropped_samplers: Mutex<Vec<u64>>,
+    /// Whether it can open the server's blocks of shared memory.
+    pub is_local: AtomicBool,
+    /// Those to give back with the next draw.
+    pub read_blocks: Mutex<Vec<u64>>,
     is_closed: AtomicBool,
 }
 
@@ -57,6 +61,8 @@ impl Session {
             ledger: Mutex::default(),
             next_sampler: 0.into(),
             dropped_samplers: Mutex::default(),
+            is_local: false.into(),
+            read_blocks: Mutex::default(),
             is_closed: false.into(),
         });
         let epoch = session.greet().map_err(|failure| session.explain(failure))?;
@@ -90,7 +96,7 @@ impl Session {
 
     /// Returns the epoch.
     pub fn greet(&self) -> Result<u64, Failure> {
-        let (Reply::<Hello> { epoch, result }, _) =
+        let (Reply::<Hello> { epoch, result, .. }, _) =
             self.attempt(&Call::Hello, &Payload::default(), 0)?;
         if result.version != VERSION {
             return Err(error!(
@@ -99,6 +105,7 @@ impl Session {
             )
             .into());
         }
+        self.is_local.store(result.probe.is_some_and(|block| block.open().is_some()), SeqCst);
         *self.server.lock() = result;
         Ok(epoch)
     }
@@ -109,8 +116,8 @@ impl Session {
         payload: &Payload,
         run: u64,
     ) -> Result<Answer<T>, Failure> {
-        let (json, pieces) = self.link.call(call, payload, run)?;
-        Ok((from_json("the reply", &json)?, pieces))
+        let (json, arrays) = self.link.call(call, payload, run)?;
+        Ok((from_json("the reply", &json)?, arrays))
     }
 
     /// Runs `attempt` until the server has answered it, or has been away for too long.

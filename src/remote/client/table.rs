@@ -79,7 +79,7 @@ impl Table {
     /// The episodes that have a live step, in the order in which they began.
     pub fn episodes(&self) -> Result<Vec<EpisodeInfo>> {
         let call = Call::Episodes { table: self.name().into() };
-        results::into_episodes(&self.session.ask::<()>(&call, &Payload::default())?.1)
+        results::into_episodes(self.session.ask::<()>(&call, &Payload::default())?.1)
     }
 
     /// The stored fields of live steps, or only those in `fields`.
@@ -98,8 +98,8 @@ impl Table {
     }
 
     fn read(&self, call: &Call, payload: &Payload) -> Result<Batch> {
-        let (reply, pieces) = self.session.ask::<()>(call, payload)?;
-        let batch = results::into_batch(&pieces, &Arc::default())?;
+        let (reply, arrays) = self.session.ask::<()>(call, payload)?;
+        let batch = results::into_batch(arrays)?;
         self.session.ledger.lock().hand_over(reply.epoch, batch.ids.iter().copied());
         Ok(batch)
     }
@@ -108,8 +108,8 @@ impl Table {
     pub fn statistics(&self, options: StatisticsOptions<'_>) -> Result<Vec<Statistics>> {
         let StatisticsOptions { fields, episodes, .. } = options;
         let call = Call::Statistics { table: self.name().into(), fields, episodes };
-        let (reply, pieces) = self.session.ask(&call, &Payload::default())?;
-        results::into_statistics(reply.result, &Frame::join(pieces)?)
+        let (reply, arrays) = self.session.ask(&call, &Payload::default())?;
+        results::into_statistics(reply.result, &arrays.into_frame())
     }
 
     /// Writes one step.

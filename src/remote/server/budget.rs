@@ -7,8 +7,8 @@ use parking_lot::{Condvar, Mutex};
 use crate::error::{Result, bail};
 use crate::interrupt;
 
-/// A smaller reply is one message, and is bounded by the number of calls that a connection may have.
-pub(super) const PIECE_BYTES: usize = 1 << 20;
+/// A smaller reply is bounded by the number of calls that a connection may have.
+const UNCOUNTED_BYTES: usize = 1 << 20;
 
 pub(super) struct Budget {
     limit: usize,
@@ -25,7 +25,7 @@ pub(super) struct Share {
 impl Budget {
     pub fn new(limit: usize) -> Arc<Self> {
         Arc::new(Self {
-            limit: limit.max(PIECE_BYTES),
+            limit: limit.max(UNCOUNTED_BYTES),
             taken: Mutex::default(),
             freed: Condvar::new(),
         })
@@ -44,7 +44,7 @@ impl Budget {
                 "the reply would have {bytes} bytes; this server's limit is {limit}"
             );
         }
-        let bytes = if bytes > PIECE_BYTES { bytes } else { 0 };
+        let bytes = if bytes > UNCOUNTED_BYTES { bytes } else { 0 };
         loop {
             let mut taken = self.taken.lock();
             // Strings can take it past the limit, since their size is known only afterwards.
@@ -61,7 +61,7 @@ impl Budget {
 
 impl Share {
     pub fn correct(&mut self, bytes: usize) {
-        let bytes = if bytes > PIECE_BYTES { bytes } else { 0 };
+        let bytes = if bytes > UNCOUNTED_BYTES { bytes } else { 0 };
         if bytes != self.bytes {
             let mut taken = self.budget.taken.lock();
             *taken = *taken + bytes - std::mem::replace(&mut self.bytes, bytes);

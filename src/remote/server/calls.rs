@@ -46,6 +46,7 @@ impl Job<'_> {
                 run: shared.run,
                 applied: self.client.map_or(Ok(0), |client| shared.applied(client))?,
                 max_request_bytes: shared.max_request_bytes,
+                probe: shared.blocks.probe(),
             }),
             Call::Leave => self.answer(shared.forget(self.client()?)?),
             Call::Metrics => self.answer(self.metrics()?),
@@ -115,7 +116,7 @@ impl Job<'_> {
             Call::Sample { table, batch_size, options, timeout } => {
                 let sampler =
                     self.table(&table)?.sampler(options.unwrap_or_default().into_options())?;
-                self.draw(vec![sampler], None, batch_size, duration(timeout))
+                self.draw((vec![sampler], None), batch_size, duration(timeout), false)
             }
             Call::Sampler { number, new, beta, dropped } => {
                 shared.clients.drop_samplers(self.client()?, &dropped);
@@ -125,14 +126,11 @@ impl Job<'_> {
                 self.answer(sampler.beta()?)
             }
             Call::Eligible { sampler } => self.answer(self.sampler(sampler)?.num_eligible()?),
-            Call::Draw { samplers, shares, batch_size, timeout } => {
+            Call::Draw { samplers, shares, batch_size, timeout, is_local, read_blocks } => {
+                shared.blocks.take_back(&read_blocks);
                 let samplers = samplers.into_iter().map(|number| self.sampler(number));
-                self.draw(
-                    samplers.collect::<Result<_, _>>()?,
-                    shares,
-                    batch_size,
-                    duration(timeout),
-                )
+                let samplers = samplers.collect::<Result<_, _>>()?;
+                self.draw((samplers, shares), batch_size, duration(timeout), is_local)
             }
             Call::Commit => self.answer(db.commit()?),
             Call::Checkpoint { name, keep_last } => {
@@ -163,7 +161,7 @@ impl Job<'_> {
     }
 
     fn answer(&self, result: impl Serialize) -> Result<Answer> {
-        Ok(Answer { json: to_json(&Reply { epoch: self.epoch, result })?, frame: None })
+        Ok(Answer { json: to_json(&Reply { epoch: self.epoch, result, rows: 0 })?, frame: None })
     }
 
     fn answer_with<T: Serialize>(
@@ -174,7 +172,8 @@ impl Job<'_> {
         let mut share = self.shared.replies.take(expected_bytes)?;
         let (result, frame) = make()?;
         share.correct(frame.bytes());
-        Ok(Answer { frame: Some((frame, share)), ..self.answer(result)? })
+        let json = to_json(&Reply { epoch: self.epoch, result, rows: frame.rows })?;
+        Ok(Answer { json, frame: Some((frame, share)) })
     }
 
     fn client(&self) -> Result<u128> {
@@ -263,23 +262,28 @@ impl Job<'_> {
 
     fn draw(
         &self,
-        samplers: Vec<Sampler>,
-        shares: Option<Vec<f64>>,
+        (samplers, shares): (Vec<Sampler>, Option<Vec<f64>>),
         count: usize,
         timeout: Option<Duration>,
+        is_local: bool,
     ) -> Result<Answer> {
         let Some(first) = samplers.first().cloned() else {
             bail!(InvalidInput, "it names no sampler")
         };
         let mix = shares.map(|shares| Mix::new(samplers.into_iter().zip(shares))).transpose()?;
         self.answer_with(first.expected_bytes(count), || {
-            let batch = match (mix, timeout) {
+            let draw = || match (&mix, timeout) {
                 (Some(mix), Some(timeout)) => mix.sample_within(count, timeout),
                 (Some(mix), None) => mix.sample(count),
                 (None, Some(timeout)) => first.sample_within(count, timeout),
                 (None, None) => first.sample(count),
             };
-            Ok(((), results::from_batch(batch?, true)))
+            let blocks = &self.shared.blocks;
+            // What a mix gathers is not yet its batch.
+            let mut batch =
+                if is_local && mix.is_none() { blocks.gather_into(draw) } else { draw() }?;
+            let lent = if is_local { blocks.lend(&mut batch) } else { Vec::new() };
+            Ok((lent, results::from_batch(batch, true)))
         })
     }
 
@@ -288,6 +292,7 @@ impl Job<'_> {
             uptime_seconds: self.shared.started.elapsed().as_secs_f64(),
             clients: self.shared.clients.connected(),
             reply_bytes: self.shared.replies.taken() as u64,
+            shared_bytes: self.shared.blocks.bytes() as u64,
         };
         Ok(Metrics { server: Some(server), ..self.shared.db.metrics()? })
     }

@@ -14,7 +14,6 @@ use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Shared;
-use super::budget::PIECE_BYTES;
 use super::calls::{Answer, Job};
 use crate::error::{Result, error};
 use crate::interrupt::with_interrupts;
@@ -22,6 +21,8 @@ use crate::remote::frame::Frame;
 use crate::remote::ipc::{Decoder, encode_rows, encode_schema};
 use crate::remote::protocol::{CLIENT_HEADER, Call, Failure, RUN_HEADER, from_json};
 
+/// Small enough to stay in the processor's cache while gRPC copies it.
+const PIECE_BYTES: usize = 256 << 10;
 /// A reply of which the client takes nothing for this long is dropped, to make room for others.
 const LONGEST_STALL: Duration = Duration::from_secs(15);
 /// What a message counts as beside its bytes, so that empty ones cannot come without end.
@@ -122,25 +123,20 @@ fn send(Answer { json, frame }: Answer) -> Result<Replies<FlightData>, Failure> 
     if frame.rows <= rows_per_piece {
         return Ok(stream::iter([Ok(first), Ok(encode_rows(&frame, 0..frame.rows)?)]).boxed());
     }
-    // `None` marks the end. Without it, the sender has given up.
-    let (sender, pieces) = tokio::sync::mpsc::channel(1);
+    let (frame, (progress, mut taken)) = (Arc::new(frame), tokio::sync::watch::channel(()));
+    let (watched, starts) = (Arc::downgrade(&frame), (0..frame.rows).step_by(rows_per_piece));
     tokio::spawn(async move {
-        let _share = share;
-        let rows = |start: usize| start..frame.rows.min(start + rows_per_piece);
-        let starts = (0..frame.rows).step_by(rows_per_piece).map(Some).chain([None]);
-        for start in starts {
-            let Ok(Ok(room)) = tokio::time::timeout(LONGEST_STALL, sender.reserve()).await else {
-                return;
-            };
-            room.send(start.map(|start| encode_rows(&frame, rows(start))));
-        }
+        while let Ok(Ok(())) = tokio::time::timeout(LONGEST_STALL, taken.changed()).await {}
+        drop((frame, share));
     });
-    let rest = stream::unfold(pieces, |mut pieces| async {
-        let stalled = || Err(error!(TimedOut, "the reply was not taken for {LONGEST_STALL:?}"));
-        let piece = pieces.recv().await.unwrap_or_else(|| Some(stalled()))?;
-        Some((piece.map_err(|error| Failure::from(error).into()), pieces))
-    });
-    Ok(stream::iter([Ok(first)]).chain(rest).boxed())
+    let piece = move |start: usize| {
+        progress.send_replace(());
+        let stalled = || error!(TimedOut, "the reply was not taken for {LONGEST_STALL:?}");
+        let frame = watched.upgrade().ok_or_else(stalled)?;
+        encode_rows(&frame, start..frame.rows.min(start + rows_per_piece))
+    };
+    let rest = starts.map(piece).map(|piece| piece.map_err(|error| Failure::from(error).into()));
+    Ok(stream::iter(std::iter::once(Ok(first)).chain(rest)).boxed())
 }
 
 fn unsupported<T>() -> Answered<T> {

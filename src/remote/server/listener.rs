@@ -7,12 +7,17 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow_flight::flight_service_server::FlightServiceServer;
+use http_body_util::BodyExt;
+use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
 use subtle::ConstantTimeEq;
 use tokio::runtime::Runtime;
+use tonic::body::Body;
+use tonic::codegen::http;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Identity, Server, ServerTlsConfig};
 use tonic::{Request, Status};
+use tower::ServiceExt;
 
 use super::flight::Flight;
 use super::{ServeOptions, Shared};
@@ -40,6 +45,8 @@ impl Listener {
     pub fn bind(address: &Address, options: &ServeOptions) -> Result<Self> {
         options.token.as_deref().map(authorization).transpose()?;
         let transport = transport(options)?;
+        // Each client takes a descriptor, and the usual limit is 1,024.
+        let _ = getrlimit(RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(RLIMIT_NOFILE, most, most));
         let (socket, address) = match address {
             Address::Tcp { has_tls: true, .. } | Address::Unix(_)
                 if options.tls.is_some() == matches!(address, Address::Unix(_)) =>
@@ -91,7 +98,7 @@ impl Listener {
         };
         let service = FlightServiceServer::new(Flight(shared.clone()))
             .max_decoding_message_size(options.max_request_bytes);
-        let service = InterceptedService::new(service, check_token);
+        let service = InterceptedService::new(service, check_token).map_request(fail_if_cancelled);
         let _context = runtime.enter();
         match self.socket {
             Socket::Tcp(socket) => {
@@ -109,6 +116,11 @@ impl Listener {
         }
         Ok(())
     }
+}
+
+/// tonic would pass off a request that its client has cancelled half-way as a whole one.
+fn fail_if_cancelled(request: http::Request<Body>) -> http::Request<Body> {
+    request.map(|body| Body::new(body.map_err(|status| Status::aborted(status.message()))))
 }
 
 fn transport(options: &ServeOptions) -> Result<Server> {

@@ -1,5 +1,6 @@
 //! The server: its settings and its lifetime here, and its work in the submodules.
 
+mod blocks;
 mod budget;
 mod calls;
 mod clients;
@@ -20,6 +21,7 @@ use super::address::{Address, DEFAULT_ADDRESS};
 use crate::database::{Database, OpenOptions};
 use crate::error::{Context, Result, bail};
 use crate::storage::random_seed;
+use blocks::Blocks;
 use budget::Budget;
 use clients::Clients;
 use listener::Listener;
@@ -38,6 +40,7 @@ pub struct ServeOptions {
     tls: Option<(PathBuf, PathBuf)>,
     max_request_bytes: usize,
     max_reply_bytes: usize,
+    max_shared_bytes: usize,
     grace: Duration,
 }
 
@@ -49,6 +52,7 @@ impl Default for ServeOptions {
             tls: None,
             max_request_bytes: 128 << 20,
             max_reply_bytes: 512 << 20,
+            max_shared_bytes: 256 << 20,
             grace: Duration::from_secs(3),
         }
     }
@@ -90,6 +94,13 @@ impl ServeOptions {
         self
     }
 
+    /// The most memory to share with clients on this machine, which get large batches through it;
+    /// 256 MiB by default. With 0, all goes through the socket.
+    pub fn max_shared_bytes(mut self, bytes: usize) -> Self {
+        self.max_shared_bytes = bytes;
+        self
+    }
+
     /// How long a client may be gone before its open episodes are cut; 3 seconds by default.
     pub fn grace(mut self, grace: Duration) -> Self {
         self.grace = grace;
@@ -105,6 +116,7 @@ struct Shared {
     started: Instant,
     max_request_bytes: usize,
     replies: Arc<Budget>,
+    blocks: Arc<Blocks>,
     clients: Clients,
     is_stopping: AtomicBool,
 }
@@ -119,6 +131,8 @@ pub struct Server {
 
 impl Server {
     /// Listens, and opens the database. The open episodes of clients stay open for them to go on.
+    ///
+    /// It raises the process's limit on open files as far as is allowed.
     pub fn start(path: impl AsRef<Path>, open: OpenOptions, options: ServeOptions) -> Result<Self> {
         if !(4 << 10..=i32::MAX as usize).contains(&options.max_request_bytes) {
             bail!(InvalidInput, "the largest request must be from 4 KiB to 2 GiB");
@@ -136,6 +150,7 @@ impl Server {
             started: Instant::now(),
             max_request_bytes: options.max_request_bytes,
             replies: Budget::new(options.max_reply_bytes),
+            blocks: Blocks::new(options.max_shared_bytes),
             clients: Clients::new(options.grace),
             is_stopping: false.into(),
         });

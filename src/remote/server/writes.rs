@@ -103,6 +103,7 @@ impl Shared {
 
     pub fn keep_house(&self) -> Result<()> {
         self.clients.drop_the_absent();
+        self.blocks.close_the_idle();
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let is_due = |(&client, record): (&u128, &ClientRecord)| {
             let since = record.vanished_unix_seconds;

@@ -91,6 +91,20 @@ def test_a_stock_client_writes_steps_and_priorities(server):
     assert [episode.length for episode in table.episodes()] == [2, 3]
 
 
+def test_a_write_that_is_cancelled_half_way_leaves_nothing(server):
+    table, steps = server.start().connect().table(), pa.record_batch({"reward": [1.0, 2.0]})
+    extend = command("extend", table="default")
+    with stock_client(server) as client:
+        for _ in range(20):
+            writer, reader = client.do_exchange(flight.FlightDescriptor.for_command(extend))
+            writer.begin(steps.schema)
+            writer.write_batch(steps)
+            act(client, "tables")
+            reader.cancel()
+        assert put(client, extend, steps) == [0, 2]
+    assert len(table) == 2
+
+
 def test_wrong_requests_are_refused_while_another_client_goes_on(server, cli):
     table = filled(server.start("--max-request-bytes", 300_000, "--max-reply-bytes", 10**7))
     sampler, extend = table.sampler(), command("extend", table="default")

@@ -1,0 +1,115 @@
+//! Drawing ahead. One thread asks the server, while another reads the batch before.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, channel, sync_channel};
+use std::thread;
+
+use super::sampler::{Drawn, Mix};
+use crate::error::{Result, error};
+use crate::interrupt::{self, with_interrupts};
+use crate::read::Batch;
+
+/// An endless iterator of batches. An error does not end it.
+///
+/// Only [`Prefetch::stale`](crate::Prefetch::stale) draws ahead, and those batches count as sampled
+/// even if they are never taken. Exact ones are drawn on request, since the server alone knows
+/// whether they still hold.
+pub struct Batches {
+    mix: Mix,
+    count: usize,
+    depth: usize,
+    worker: Option<Worker>,
+}
+
+struct Worker {
+    queue: Receiver<Result<(Batch, u64)>>,
+    /// One for each batch that has been asked for and not taken.
+    tickets: Receiver<()>,
+    is_stopped: Arc<AtomicBool>,
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.is_stopped.store(true, SeqCst);
+    }
+}
+
+impl Worker {
+    /// It stops at an error, so that none goes stale in the queue.
+    fn start(mix: Mix, count: usize, depth: usize) -> Result<Self> {
+        let ((ticket, tickets), is_stopped) = (sync_channel(depth), Arc::<AtomicBool>::default());
+        let ((to_read, unread), (to_take, queue)) = (channel::<Result<Drawn>>(), channel());
+        let watched = is_stopped.clone();
+        let check =
+            move || if watched.load(SeqCst) { Err("it was dropped".into()) } else { Ok(()) };
+        let draw_ahead = move || {
+            while ticket.send(()).is_ok() {
+                let drawn = mix.draw(count, None);
+                let is_last = drawn.is_err();
+                if to_read.send(drawn).is_err() || is_last {
+                    return;
+                }
+            }
+        };
+        let read = move || {
+            unread.iter().try_for_each(|drawn| to_take.send(drawn.and_then(Drawn::read)).ok())
+        };
+        thread::Builder::new().name("replaydb-read".into()).spawn(read)?;
+        let drawer = thread::Builder::new().name("replaydb-prefetch".into());
+        drawer.spawn(|| with_interrupts(check, draw_ahead))?;
+        Ok(Self { queue, tickets, is_stopped })
+    }
+}
+
+impl Batches {
+    pub(super) fn new(mix: Mix, count: usize, depth: usize) -> Self {
+        Self { mix, count, depth, worker: None }
+    }
+
+    fn next_batch(&mut self) -> Result<Batch> {
+        self.mix.session().check_usable()?;
+        if self.depth == 0 {
+            return self.mix.sample(self.count);
+        }
+        loop {
+            let worker = match &self.worker {
+                Some(worker) => worker,
+                None => {
+                    self.worker.insert(Worker::start(self.mix.clone(), self.count, self.depth)?)
+                }
+            };
+            let taken = worker.queue.recv_timeout(interrupt::TURN);
+            let failure = match taken.inspect(|_| _ = worker.tickets.try_recv()) {
+                // Its ids could no longer be updated.
+                Ok(Ok((_, epoch))) if self.mix.session().ledger.lock().epoch() > epoch => continue,
+                Ok(Ok(drawn)) => return self.mix.hand_over(drawn),
+                Ok(Err(failure)) => failure,
+                Err(RecvTimeoutError::Disconnected) => error!(Closed, "prefetching has stopped"),
+                Err(RecvTimeoutError::Timeout) => {
+                    interrupt::check()?;
+                    continue;
+                }
+            };
+            self.worker = None;
+            return Err(failure);
+        }
+    }
+}
+
+impl Iterator for Batches {
+    type Item = Result<Batch>;
+
+    fn next(&mut self) -> Option<Result<Batch>> {
+        Some(self.next_batch())
+    }
+}
+
+impl Drop for Batches {
+    fn drop(&mut self) {
+        if self.mix.session().is_inherited() {
+            // The threads stayed in the parent.
+            std::mem::forget(self.worker.take());
+        }
+    }
+}

@@ -1,0 +1,92 @@
+"""Batches that come through shared memory, or through the socket in many pieces."""
+
+import itertools
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import replaydb
+
+FRAMES = np.random.default_rng(0).random((61, 64, 64), np.float32)
+ROUTES = {"shared": 256 << 20, "partly shared": 700_000, "socket": 0}
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux shares memory")
+
+
+def fill(table):
+    t = np.arange(60)
+    steps = {"reward": t * 1.0, "observation": FRAMES[:-1], "next_observation": FRAMES[1:]}
+    table.extend(
+        {**steps, "seen": FRAMES[1:] > 0.5, "task": list(map(str, t)), "truncated": t % 6 == 5}
+    )
+    return table
+
+
+def shared_bytes(db):
+    return db.metrics()["server"]["shared_bytes"]
+
+
+def drawn(db):
+    first, second = fill(db.table("first")), fill(db.table("second"))
+    samplers = [
+        first.sampler(seed=1),
+        # These must zero what an earlier batch has left in a block.
+        first.sampler(seed=2, frame_stack=4, frame_pad="zero"),
+        first.sampler(seed=3, slice_length=8, pad=True),
+        first.sampler(seed=4, windows={"observation": [-3, 3]}, window_pad="zero"),
+        replaydb.mix({first.sampler(seed=5): 1, second.sampler(seed=6): 1}),
+    ]
+    return [sampler.sample(size) for size in (32, 32, 1, 8) for sampler in samplers]
+
+
+@on_linux
+@pytest.mark.parametrize("limit", ROUTES.values(), ids=ROUTES)
+def test_they_equal_an_opened_database_s_and_stay_as_they_are(server, tmp_path, limit):
+    db = server.start("--max-shared-bytes", limit).connect()
+    with replaydb.open(tmp_path / "own") as own:
+        for batch, expected in zip(drawn(db), drawn(own), strict=True):
+            assert list(batch) == list(expected) and np.array_equal(batch.ids, expected.ids)
+            for name in batch:
+                assert batch[name].dtype == expected[name].dtype
+                assert np.array_equal(batch[name], expected[name]), name
+    assert shared_bytes(db) <= limit and (shared_bytes(db) > 0) == (limit > 0)
+
+
+@on_linux
+def test_blocks_are_used_again_and_never_by_two_at_once(server):
+    db = server.start().connect()
+    fill(db.table())
+
+    def learn(connection):
+        sampler = connection.table().sampler(fields=["observation"])
+        for batch in itertools.islice(sampler.batches(64, exact=False), 150):
+            assert np.array_equal(batch["observation"], FRAMES[batch.ids])
+
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(learn, [db, db, server.connect(), server.connect()]))
+    # Each of the four has two batches under way, and may have read two since its last draw.
+    assert 0 < shared_bytes(db) <= 16 << 20
+
+
+@pytest.mark.parametrize("prefetch", [1, 2, 5])
+def test_prefetching_keeps_a_queue_s_order_and_draws_no_further_ahead(server, prefetch):
+    table = fill(server.start().connect().table(max_times_sampled=1))
+    batches = table.sampler(strategy="fifo").batches(5, prefetch=prefetch, exact=False)
+    for first in range(0, 30, 5):
+        assert np.array_equal(next(batches)["observation"], FRAMES[first : first + 5])
+        assert len(table) >= 60 - first - 5 * (1 + prefetch)
+
+
+@on_linux
+def test_a_client_shares_memory_with_the_next_server_too(server):
+    db = server.start().connect()
+    batches = fill(db.table()).sampler().batches(16, exact=False)
+    for how in (signal.SIGKILL, signal.SIGTERM):
+        next(batches)
+        server.stop(how)
+        server.start()
+        for batch in itertools.islice(batches, 5):
+            assert np.array_equal(batch["observation"], FRAMES[batch["reward"].astype(int)])
+        assert shared_bytes(db) > 0
