@@ -1,6 +1,6 @@
 //! Letting a thread's owner end its waits: Python at Ctrl-C, and the server when a client has gone.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use crate::error::{Cause, Error, ErrorKind, Result};
@@ -12,6 +12,7 @@ type Check = Box<dyn Fn() -> Result<(), Cause>>;
 
 thread_local! {
     static CHECK: RefCell<Option<Check>> = const { RefCell::new(None) };
+    static IS_IN_CHECK: Cell<bool> = const { Cell::new(false) };
 }
 
 /// For the bindings. While `work` waits for a rate limiter or a server, it calls `check` now and
@@ -30,8 +31,15 @@ pub fn with_interrupts<T>(
 
 pub(crate) fn check() -> Result<()> {
     // It is taken out, since a signal handler may call the library.
-    let check = CHECK.take();
+    let (check, was_in_check) = (CHECK.take(), IS_IN_CHECK.replace(true));
     let checked = check.as_ref().map_or(Ok(()), |check| check());
     CHECK.set(check);
+    IS_IN_CHECK.set(was_in_check);
     checked.map_err(|cause| Error::caused_by(ErrorKind::Interrupted, "interrupted", cause))
+}
+
+/// Whether this is a signal handler's call, beneath which another of this thread is under way.
+#[cfg(feature = "remote")]
+pub(crate) fn is_in_check() -> bool {
+    IS_IN_CHECK.get()
 }

@@ -1,5 +1,5 @@
 use indicatif::{HumanBytes, HumanCount};
-use replaydb::{Database, FORMAT_VERSION};
+use replaydb::{Database, FORMAT_VERSION, Remover};
 use serde_json::{Map, json};
 
 use crate::arguments::Info;
@@ -31,11 +31,19 @@ pub fn run(arguments: &Info) -> Outcome {
         let size = format!("{} in {}", count(steps, "step"), count(episodes, "episode"));
         let remark = source.as_ref().map(|path| format!(", attached from {path}")).or(capacity);
         lines.push(format!("table {}: {size}{}", table.name(), remark.unwrap_or_default()));
+        let (remover, limit) = (table.remover(), table.max_times_sampled());
+        let limiter = table.rate_limiter().map(|limiter| format!("{limiter:?}"));
+        lines.extend((remover != Remover::Fifo).then(|| format!("  remover {remover:?}")));
+        lines.extend(limit.map(|times| format!("  max_times_sampled {times}")));
+        lines.extend(limiter.iter().map(|limiter| format!("  rate limiter {limiter}")));
         lines.extend(schema.iter().flat_map(field_lines));
         let entry = json!({
             "steps": steps,
             "episodes": episodes,
             "capacity": table.capacity(),
+            "remover": remover,
+            "max_times_sampled": limit,
+            "rate_limiter": limiter,
             "source": source,
             "fields": fields_json(schema.as_ref()),
         });

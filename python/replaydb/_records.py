@@ -41,7 +41,7 @@ class Episode:
     """`None` while it is open."""
     attributes: dict[str, bool | int | float | str | bytes] = field(hash=False)
     clipped: bool = False
-    """Whether its first steps have been evicted."""
+    """Whether any of its steps has been removed."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -113,7 +113,7 @@ impl Database {
     /// The file's absolute path. A server does not tell.
     #[getter]
     fn path(&self) -> PyResult<&PathBuf> {
-        self.inner.local("the path").map(|_| &self.path)
+        self.inner.local("the path, which a ReplayDataset needs,").map(|_| &self.path)
     }
 
     /// The server's address, or `None` if the file is open in this process.
@@ -154,7 +154,7 @@ impl Database {
     ) -> PyResult<Table> {
         let mut options = TableOptions::new();
         if let Some(remover) = table_options::remover(remover, remover_alpha)? {
-            options = options.remover(remover);
+            options = options.remover(remover).keep_remover_alpha(remover_alpha.is_none());
         }
         if let Some(given) = rate_limiter {
             options = options.rate_limiter(table_options::rate_limiter(given)?);

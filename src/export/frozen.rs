@@ -123,7 +123,9 @@ impl<'a> Frozen<'a> {
     }
 
     pub fn select(&self, names: &[&str]) -> Result<Selection> {
-        Selection::new(rows_of(&self.state)?, Window::STORED, Some(names))
+        // A removed step gives the one before it a final value.
+        let window = Window { always_has_next: !self.next.is_empty(), ..Window::STORED };
+        Selection::new(rows_of(&self.state)?, window, Some(names))
     }
 
     pub fn read(&mut self, selection: &Selection, steps: &[u64]) -> Result<Batch> {

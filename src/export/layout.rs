@@ -161,7 +161,7 @@ fn episode_notes(table: &Frozen<'_>) -> Vec<String> {
     let lacks_final = |episode: &Episode| !episode.has_final && !table.next.is_empty();
     let notes = [
         note(&Episode::is_unfinished, unfinished, "marked as truncated"),
-        note(&|episode| episode.is_clipped, has, "lost the first steps to eviction"),
+        note(&|episode| episode.is_clipped, has, "lost earlier steps"),
         note(&lacks_final, has, "no final values, so the last step's are repeated"),
     ];
     notes.into_iter().flatten().collect()

@@ -209,7 +209,16 @@ impl<'a> Staging<'a> {
         let evicted = live + steps - state.episodes().live_steps;
         drop(state);
         catalog.set_import(&self.engine.storage, None);
-        self.engine.commit_with(&mut catalog).map(|()| evicted)
+        self.engine.commit_with(&mut catalog)?;
+        drop(catalog);
+        // Otherwise only a write would free what the remover has taken.
+        if table.state.read().needs_repack() {
+            while table.state.write().repack_if_due()? {
+                self.engine.spill()?;
+            }
+            self.engine.commit()?;
+        }
+        Ok(evicted)
     }
 
     fn saved_priorities(&mut self) -> Result<Vec<f32>> {

@@ -262,6 +262,11 @@ impl Episodes {
         self.streams.get(&stream).map(|state| state.last_episode)
     }
 
+    #[cfg(feature = "remote")]
+    pub fn has_episode_on(&self, streams: std::ops::Range<u32>) -> bool {
+        self.streams.range(streams).next().is_some()
+    }
+
     pub fn stream_count(&self) -> usize {
         self.streams.len()
     }

@@ -204,7 +204,7 @@ fn available(rows: &Rows, window: Window) -> Result<Vec<(String, Output)>> {
         bail!(InvalidInput, "frame stacks need an \"observation\" field");
     }
     let (has_next, slice_len, is_n_step) = match window.span {
-        Span::Stored => (rows.next_was_given, None, false),
+        Span::Stored => (rows.next_was_given || window.always_has_next, None, false),
         Span::Slice { len, .. } => (rows.next_was_given, Some(len), false),
         Span::Transition => (true, None, false),
         Span::NStep { .. } => (true, None, true),

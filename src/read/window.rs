@@ -28,10 +28,17 @@ pub(crate) struct Window {
     /// The depth of observation stacks.
     pub stack: Option<u32>,
     pub pads_stack_with_zeros: bool,
+    /// Whether stored steps have next values even if no write has given any.
+    pub always_has_next: bool,
 }
 
 impl Window {
-    pub const STORED: Self = Self { span: Span::Stored, stack: None, pads_stack_with_zeros: false };
+    pub const STORED: Self = Self {
+        span: Span::Stored,
+        stack: None,
+        pads_stack_with_zeros: false,
+        always_has_next: false,
+    };
 }
 
 /// Where the next values of a list of steps are.

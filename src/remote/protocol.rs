@@ -82,6 +82,13 @@ pub(super) enum Call {
         table: String,
         kind: WriteKind,
         sequence: u64,
+        /// How long it may wait for a rate limiter. `None` if one has admitted it before a crash.
+        timeout: Option<f64>,
+    },
+    /// Returns when the rate limiter would admit a write of so many steps.
+    AwaitRoom {
+        table: String,
+        steps: u64,
         timeout: Option<f64>,
     },
     /// For other programs: each row is one step.
@@ -200,6 +207,8 @@ pub(super) struct TableInfo {
     pub number: usize,
     pub capacity: Option<u64>,
     pub can_block_writes: bool,
+    /// Whether a batch changes it.
+    pub is_metered: bool,
     pub steps: u64,
     pub episodes: u64,
     pub fields: Option<Vec<FieldSpec>>,
@@ -213,6 +222,8 @@ pub(super) struct Written {
     pub durable: u64,
     /// The first write that was refused. The others were made.
     pub refusal: Option<(ErrorKind, String)>,
+    /// The steps of a write that the rate limiter has held back. It must get a new number.
+    pub held_back: Option<u64>,
 }
 
 pub(super) fn to_json(value: &impl Serialize) -> Result<Vec<u8>> {

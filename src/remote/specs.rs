@@ -53,6 +53,7 @@ pub(super) struct TableSpec {
     on_discontinuity: Option<OnDiscontinuity>,
     default_priority: Option<DefaultPriority>,
     remover: Option<Remover>,
+    keeps_remover_alpha: bool,
     max_times_sampled: Option<u32>,
     /// The arguments of [`RateLimiter::sample_to_insert_range`].
     rate_limiter: Option<(f64, u64, f64, f64)>,
@@ -69,6 +70,7 @@ impl TableSpec {
             on_discontinuity: options.on_discontinuity,
             default_priority: options.default_priority,
             remover: options.remover,
+            keeps_remover_alpha: options.keeps_remover_alpha,
             max_times_sampled: options.max_times_sampled,
             rate_limiter: options.rate_limiter.map(arguments),
         }
@@ -85,6 +87,7 @@ impl TableSpec {
             on_discontinuity: self.on_discontinuity,
             default_priority: self.default_priority,
             remover: self.remover,
+            keeps_remover_alpha: self.keeps_remover_alpha,
             max_times_sampled: self.max_times_sampled,
             rate_limiter: self.rate_limiter.map(limiter),
         };

@@ -80,16 +80,28 @@ impl Members {
 
     /// Without a `timeout`, it waits for ever if a table has a rate limiter, and else not at all.
     pub fn sample(&self, count: usize, timeout: Option<Duration>) -> Result<Drawn> {
+        Ok(self.sample_reserving(count, timeout, || Ok(()))?.0)
+    }
+
+    /// Calls `reserve` before each try, and does not hold what that gives while it waits.
+    #[inline]
+    pub fn sample_reserving<R>(
+        &self,
+        count: usize,
+        timeout: Option<Duration>,
+        reserve: impl Fn() -> Result<R>,
+    ) -> Result<(Drawn, R)> {
+        let try_once = || reserve().and_then(|reserved| Ok((self.sample_now(count)?, reserved)));
         let mut gates = self.samplers.iter().filter_map(|s| s.table().core.gate.as_deref());
         let (gate, is_alone) = (gates.next(), self.samplers.len() == 1);
         let Some(timeout) = timeout.or(gate.map(|_| Duration::MAX)) else {
-            return self.sample_now(count);
+            return try_once();
         };
         let gate = gate.filter(|_| is_alone);
         let mut wait = Wait::new(gate, Side::Samplers, timeout);
         loop {
             let turn = gate.map_or(0, |gate| gate.turn(Side::Samplers));
-            match self.sample_now(count) {
+            match try_once() {
                 Err(e) if matches!(e.kind(), ErrorKind::NothingToSample | ErrorKind::TimedOut) => {
                     wait.pause(count as u64, turn, e)?
                 }
@@ -157,7 +169,14 @@ impl Members {
             members.iter().map(|member| member.0.position().lock()).collect();
         for ((sampler, receipt), position) in members.iter().zip(&positions) {
             counts[table_of(sampler)] += receipt.count;
-            let versions = sampler.relevant_versions(states[table_of(sampler)].state());
+            let state = states[table_of(sampler)].state();
+            // A queue would count a step twice that has been discarded since.
+            if state.is_consumed_queue()
+                && !receipt.spent.iter().all(|&s| state.episodes().is_live(s))
+            {
+                return Ok(false);
+            }
+            let versions = sampler.relevant_versions(state);
             let is_met = match unchanged {
                 Unchanged::Position => {
                     (**position, versions.layout) == (receipt.before, receipt.versions.layout)

@@ -61,6 +61,18 @@ impl Mix {
         self.0.sample_and_hand_over(count, Some(timeout))
     }
 
+    /// As [`Sampler::sample_reserving`].
+    #[cfg(feature = "remote")]
+    pub(crate) fn sample_reserving<R>(
+        &self,
+        count: usize,
+        timeout: Option<Duration>,
+        reserve: impl Fn() -> Result<R>,
+    ) -> Result<(Batch, R)> {
+        let (drawn, reserved) = self.0.sample_reserving(count, timeout, reserve)?;
+        Ok((self.0.hand_over(drawn.batch)?, reserved))
+    }
+
     /// An endless iterator of batches of `count`, which a thread draws ahead of time.
     pub fn batches(&self, count: usize, prefetch: Prefetch) -> Batches {
         Batches::new(self.0.clone(), count, prefetch)

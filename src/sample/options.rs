@@ -320,6 +320,14 @@ impl SamplerOptions {
                  a frame from the stacks that follow, so writes would come to wait for ever"
             );
         }
+        let reaches_all = self.pad || (self.is_across_episodes && self.strategy == Strategy::Fifo);
+        if needs_every_step && self.slice_length > Some(1) && !reaches_all {
+            bail!(
+                InvalidInput,
+                "its rate limiter needs every step to be sampled, but no slice starts at the last \
+                 steps of an episode, so writes would come to wait for ever; pad the slices"
+            );
+        }
         Ok(())
     }
 
@@ -388,8 +396,12 @@ impl SamplerOptions {
             (None, None) => Span::Transition,
         };
         let stack = self.frame_stack.map(|depth| length("frame_stack", depth)).transpose()?;
-        let window =
-            Window { span, stack, pads_stack_with_zeros: self.frame_pad == FramePad::Zero };
+        let window = Window {
+            span,
+            stack,
+            pads_stack_with_zeros: self.frame_pad == FramePad::Zero,
+            ..Window::STORED
+        };
         self.hindsight.iter().try_for_each(|hindsight| hindsight.check(window))?;
         Ok(window)
     }

@@ -159,6 +159,22 @@ impl Sampler {
         Members::one(self.clone()).sample_and_hand_over(count, Some(timeout))
     }
 
+    /// Calls `reserve` before each try, and does not hold what that gives while it waits.
+    #[cfg(feature = "remote")]
+    pub(crate) fn sample_reserving<R>(
+        &self,
+        count: usize,
+        timeout: Option<Duration>,
+        reserve: impl Fn() -> Result<R>,
+    ) -> Result<(Batch, R)> {
+        if timeout.is_none() && !self.0.table.core.is_metered {
+            return reserve().and_then(|reserved| Ok((self.sample(count)?, reserved)));
+        }
+        let members = Members::one(self.clone());
+        let (drawn, reserved) = members.sample_reserving(count, timeout, reserve)?;
+        Ok((members.hand_over(drawn.batch)?, reserved))
+    }
+
     /// Comes last, when a batch is handed over, because it runs the caller's code.
     pub(super) fn set_rewards(&self, batch: &mut Batch, source: u32) -> Result<()> {
         let Some(hindsight) = &self.0.options.hindsight else { return Ok(()) };

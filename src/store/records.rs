@@ -131,9 +131,11 @@ pub(crate) struct FlowRecord {
 pub(crate) struct ClientRecord {
     /// Which block of streams is its own.
     pub seat: u32,
-    /// The number of its last write that has been made, and what that returned.
+    /// The number of its last write that has been made or held back, and what that returned.
     pub sequence: u64,
     pub result: [u64; 2],
+    /// The number of its last write that has been refused or held back.
+    pub refused: u64,
     /// When it was found to have vanished.
     pub vanished_unix_seconds: Option<u64>,
 }

@@ -125,6 +125,7 @@ impl LimiterRecord {
     fn is_queue(&self) -> bool {
         (self.samples_per_insert, self.min_size, self.least_lead) == (1.0, 1, 0.0)
             && self.most_lead.fract() == 0.0
+            && self.most_lead >= 0.0
     }
 
     fn range(&self) -> f64 {
@@ -168,9 +169,44 @@ impl TableState {
         }
     }
 
+    /// Makes a write again that was admitted before a crash. The batches that made room for it have
+    /// been forgotten, and their sampler may be the one that is waiting for it.
+    #[cfg(feature = "remote")]
+    pub fn readmit<T>(&mut self, write: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let Some(limiter) = self.settings.limiter.take() else { return write(self) };
+        let written = write(self);
+        self.settings.limiter = Some(limiter);
+        if !self.is_consumed_queue() {
+            let excess = limiter.lead(self.flow.inserted, self.flow.sampled) - limiter.most_lead;
+            self.flow.sampled += excess.max(0.0).ceil() as u64;
+        }
+        self.forget_lost_steps();
+        self.wake(Side::Samplers);
+        written
+    }
+
+    /// Whether its lead counts steps that are still there.
+    #[inline]
+    pub fn is_consumed_queue(&self) -> bool {
+        self.settings.max_times_sampled.is_some()
+            && self.settings.limiter.is_some_and(|limiter| limiter.is_queue())
+    }
+
+    /// A queue would keep room for ever for steps that have left it unsampled.
+    #[inline]
+    pub fn forget_lost_steps(&mut self) {
+        if self.is_consumed_queue() {
+            self.flow.inserted =
+                self.flow.inserted.min(self.flow.sampled + self.episodes().live_steps);
+        }
+    }
+
     /// Whether nothing can be written until something has been sampled.
     pub fn is_full(&self) -> bool {
-        self.settings.limiter.is_some_and(|limiter| !self.admits(&limiter, Side::Writers, 1))
+        let smallest = || self.gate.smallest_waiting(Side::Writers).unwrap_or(1);
+        self.settings
+            .limiter
+            .is_some_and(|limiter| !self.admits(&limiter, Side::Writers, smallest()))
     }
 
     #[cold]

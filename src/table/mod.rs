@@ -125,6 +125,21 @@ impl Table {
         self.core.capacity
     }
 
+    /// Which steps go when it is over its capacity.
+    pub fn remover(&self) -> Remover {
+        Remover::of(&self.core.state.read().settings)
+    }
+
+    /// How often a step is drawn before it is removed, if there is a limit.
+    pub fn max_times_sampled(&self) -> Option<u32> {
+        self.core.state.read().settings.max_times_sampled
+    }
+
+    /// What its writes and batches wait for.
+    pub fn rate_limiter(&self) -> Option<RateLimiter> {
+        self.core.state.read().settings.limiter.map(RateLimiter)
+    }
+
     /// The fields, or `None` before the first write.
     pub fn schema(&self) -> Result<Option<Schema>> {
         self.read(Freshness::Latest, |state| Ok(state.schema().cloned()))
@@ -255,7 +270,7 @@ impl Table {
     /// Cuts the stream's open episode, if it has one.
     ///
     /// `attributes` are added to that episode or, if a flag has already ended it, to the stream's
-    /// last one. Without them, the call also says that the environment has been reset, so that
+    /// last one, unless that has been removed. Without them, the call also says that the environment has been reset, so that
     /// [`Self::add_vector`] expects no filler.
     pub fn end_episode(&self, stream: u32, attributes: Option<&Attributes>) -> Result<()> {
         self.change_steps(|state| state.end_episode(stream, attributes))
@@ -410,10 +425,9 @@ impl Table {
         loop {
             let mut state = self.lock()?;
             state.check_own_steps().at(|| self.place())?;
-            if !state.needs_repack() {
+            if !state.repack_if_due().at(|| self.place())? {
                 return Ok(state);
             }
-            state.go_on_repacking().at(|| self.place())?;
             RwLockWriteGuard::unlock_fair(state);
             self.session.prepare_to_add()?;
         }

@@ -92,6 +92,7 @@ pub struct TableOptions {
     pub(crate) on_discontinuity: Option<OnDiscontinuity>,
     pub(crate) default_priority: Option<DefaultPriority>,
     pub(crate) remover: Option<Remover>,
+    pub(crate) keeps_remover_alpha: bool,
     pub(crate) max_times_sampled: Option<u32>,
     pub(crate) rate_limiter: Option<RateLimiter>,
     pub(crate) mutable: Option<Vec<String>>,
@@ -138,6 +139,13 @@ impl TableOptions {
     /// See [`Remover`].
     pub fn remover(mut self, remover: Remover) -> Self {
         self.remover = Some(remover);
+        self
+    }
+
+    /// For the bindings, where the exponent can be left out: it then applies only to a new table.
+    #[doc(hidden)]
+    pub fn keep_remover_alpha(mut self, keeps: bool) -> Self {
+        self.keeps_remover_alpha = keeps;
         self
     }
 
@@ -189,7 +197,9 @@ impl TableOptions {
             (given, Some(stored)) => agree("rate limiter", given, stored)?,
             (None, None) => {}
         }
-        agree("remover", self.remover, Remover::of(stored))?;
+        let is_kept =
+            |given: &Remover| self.keeps_remover_alpha && given.to_stored().0 == stored.remover;
+        agree("remover", self.remover.filter(|given| !is_kept(given)), Remover::of(stored))?;
         agree("max_times_sampled", self.max_times_sampled, stored.max_times_sampled.unwrap_or(0))?;
         agree("mutable", self.mutable.as_ref(), &stored.mutable)?;
         let actions = [OnDiscontinuity::Error, OnDiscontinuity::Split];

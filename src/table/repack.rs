@@ -14,6 +14,7 @@ use super::ids::MAX_STEPS;
 use super::state::TableState;
 use super::timeline::Timeline;
 use crate::column::{NO_ROW, Outbox, read_bytes};
+use crate::data::Field;
 use crate::error::{Context, Result, bail};
 use crate::index::{Aliases, Episodes};
 use crate::journal::{Event, EventLog, Restatement};
@@ -22,6 +23,8 @@ use crate::store::records::{MovedRecord, TableRecord};
 
 /// With fewer holes, a small table would spend its time building indexes.
 const LEAST_HOLES: u64 = 256;
+/// Fewer are enough if they take this much.
+const LEAST_HOLE_BYTES: usize = 16 << 20;
 const BLOCK_BYTES: usize = 4 << 20;
 const MOST_BLOCK_ROWS: usize = 1 << 14;
 
@@ -40,21 +43,39 @@ pub(super) struct Repack {
 
 impl TableState {
     #[inline]
-    pub(super) fn needs_repack(&self) -> bool {
+    pub fn needs_repack(&self) -> bool {
         let all = self.episodes();
         self.repack.is_some()
             || (all.has_holes() && {
                 // The last repack shows how many removed steps have to be kept.
                 let kept =
                     (all.step_ids.ids.len() as u64).clamp(all.live_steps, 2 * all.live_steps);
-                all.head - all.oldest >= 2 * kept + LEAST_HOLES + all.stream_count() as u64
+                let surplus =
+                    (all.head - all.oldest).saturating_sub(2 * kept + all.stream_count() as u64);
+                (surplus >= LEAST_HOLES
+                    || (surplus > 0 && surplus as usize * self.step_bytes() >= LEAST_HOLE_BYTES))
                     && self.check_room(2 * all.live_steps).is_ok()
             })
     }
 
+    /// Without strings and image files.
+    fn step_bytes(&self) -> usize {
+        self.schema()
+            .iter()
+            .flat_map(|schema| schema.stored())
+            .filter_map(Field::stored_width)
+            .sum()
+    }
+
+    /// Does one part of a repack, and returns whether there was any to do.
+    #[inline]
+    pub fn repack_if_due(&mut self) -> Result<bool> {
+        if self.needs_repack() { self.go_on_repacking().map(|()| true) } else { Ok(false) }
+    }
+
     /// Copies one block, or finishes.
     #[cold]
-    pub(super) fn go_on_repacking(&mut self) -> Result<()> {
+    fn go_on_repacking(&mut self) -> Result<()> {
         let mut repack = self.repack.take().unwrap_or_else(|| {
             Box::new(Repack::plan(&self.timeline.index.episodes, EventLog::new(&self.storage)))
         });

@@ -63,7 +63,7 @@ pub(crate) struct TableState {
     pub(super) flow: FlowRecord,
     pub gate: Arc<Gate>,
     /// The size of the last write that was put to the rate limiter.
-    pub(super) last_write_len: u64,
+    pub last_write_len: u64,
     pub tally: Tally,
     pub clients: BTreeMap<u128, ClientRecord>,
     /// Streams whose next row under next-step autoreset is a filler.
@@ -204,7 +204,10 @@ impl TableState {
             return self.load_attached(record, source, snapshot);
         }
         self.timeline = Timeline::starting_at(record.oldest);
-        self.replay(record, snapshot).inspect_err(|_| self.clear())
+        self.replay(record, snapshot).inspect_err(|_| self.clear())?;
+        // Salvage may have left steps out.
+        self.forget_lost_steps();
+        Ok(())
     }
 
     /// Moves on to a later `record` of the same history, reading only what is new if it can.

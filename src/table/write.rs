@@ -6,7 +6,7 @@ use super::gate::Side;
 use super::ids::MAX_STEPS;
 use super::state::TableState;
 use crate::data::Attributes;
-use crate::error::{Result, bail, error};
+use crate::error::{Result, bail};
 use crate::index::{End, first_invalid};
 use crate::journal::Event;
 use crate::limits::{MAX_ATTRIBUTE_BYTES, MAX_LIVE_STEPS};
@@ -119,14 +119,14 @@ impl TableState {
     }
 
     #[inline]
-    pub(super) fn admit_write(&mut self, count: u64) -> Result<()> {
+    pub(crate) fn admit_write(&mut self, count: u64) -> Result<()> {
         self.last_write_len = count;
         self.check_room(count).and_then(|()| self.admit(Side::Writers, count))
     }
 
     pub fn check_room(&self, added: u64) -> Result<()> {
         let episodes = self.episodes();
-        if episodes.head + added > MAX_STEPS
+        if added > MAX_STEPS.saturating_sub(episodes.head)
             || episodes.head + added - episodes.oldest > MAX_LIVE_STEPS
         {
             bail!(
@@ -165,6 +165,7 @@ impl TableState {
     #[inline]
     pub(super) fn settle(&mut self) {
         self.evict_to_fit(0);
+        self.forget_lost_steps();
         self.timeline.index.refresh();
         self.events.maintain(&self.timeline.index.episodes);
         if let Some(rows) = &mut self.rows {
@@ -226,9 +227,15 @@ impl TableState {
             self.fillers_due.remove(&stream);
             return Ok(());
         };
-        let id = self.episodes().latest_episode(stream);
-        let id =
-            id.ok_or_else(|| error!(NotFound, "stream {stream} has no episode to describe"))?;
+        let Some(id) = self.episodes().latest_episode(stream) else {
+            // The caller cannot know whether a sampler or the remover has been quicker.
+            let removes =
+                self.settings.capacity.is_some() || self.settings.max_times_sampled.is_some();
+            if removes && self.episodes().live_steps < self.episodes().head {
+                return Ok(());
+            }
+            bail!(NotFound, "stream {stream} has no episode to describe");
+        };
         let mut all = self.attributes(id)?;
         all.extend(added.clone());
         let attributes = &all.to_bytes()?;
@@ -252,7 +259,7 @@ impl TableState {
 
     /// Returns how many live steps were removed.
     pub fn discard_episode(&mut self, stream: u32) -> u64 {
-        let live = self.episodes().live_steps;
+        let (live, inserted) = (self.episodes().live_steps, self.flow.inserted);
         if let (Some(_), Some(rows)) = (self.episodes().open_episode(stream), &mut self.rows) {
             rows.discard_episode(stream);
             self.record(Event::Discard { stream });
@@ -260,7 +267,7 @@ impl TableState {
         }
         // A queue would otherwise wait for these to be sampled.
         let removed = live - self.episodes().live_steps;
-        self.flow.inserted = self.flow.inserted.saturating_sub(removed);
+        self.flow.inserted = inserted.saturating_sub(removed);
         self.wake(Side::Writers);
         removed
     }

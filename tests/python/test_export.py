@@ -194,7 +194,7 @@ def test_flat_arrays_have_d4rls_names_and_every_value(cli, db, format):
     assert summary["bytes"] == (cli.folder / OUT[format]).stat().st_size
     assert summary["notes"] == [
         "2 open or cut episodes are marked as truncated",
-        "1 episode has lost the first steps to eviction",
+        "1 episode has lost earlier steps",
         "1 episode has no final values, so the last step's are repeated",
         "episode attributes are in the manifest, which other programs ignore",
         'field "state" is bfloat16, and is written as its bits in uint16',

@@ -151,7 +151,7 @@ def test_open_and_clipped_episodes_of_interleaved_streams_are_left_out(db, repor
     whole = [episode for episode in table.episodes() if episode.end and not episode.clipped]
     check_figures(page.card("Return"), np.array([episode.total_reward for episode in whole]))
     check_figures(page.card("Episode length"), np.array([episode.length for episode in whole]))
-    assert f"lost its first steps: {table.num_episodes - len(whole)} episodes" in page.text
+    assert f"lost steps: {table.num_episodes - len(whole)} episodes" in page.text
 
 
 def test_nan_infinite_and_constant_values_are_found(table, report):

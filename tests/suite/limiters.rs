@@ -185,8 +185,10 @@ fn calls_that_must_deadlock_are_refused_with_the_reason() {
         sampler.sample(2).unwrap();
         writer.join().unwrap().unwrap();
     });
-    let slices = table.sampler(seeded().slice_length(11)).unwrap();
-    assert_fails(slices.sample(1), invalid, &["longer than every episode", "admits no write"]);
+    let slices = seeded().strategy(Strategy::Fifo).slice_length(11);
+    assert_fails(table.sampler(slices.clone()), invalid, &["wait for ever; pad the slices"]);
+    let slices = table.sampler(slices.across_episodes(true)).unwrap();
+    assert_fails(slices.sample(1), invalid, &["11 steps in a row", "admits no write"]);
 }
 
 #[test]

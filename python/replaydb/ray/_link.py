@@ -52,7 +52,8 @@ class Link:
             raise ClosedError("the sharded database has been closed")
         options: dict[str, Any] = {"max_task_retries": _RETRIES if repeats else 0}
         if method == "admit":
-            options["concurrency_group"] = "waits"
+            [(_, is_writer, *_)] = calls.values()
+            options["concurrency_group"] = "writers" if is_writer else "samplers"
         pending = {
             shard: self.actors[shard]
             .call.options(**options)

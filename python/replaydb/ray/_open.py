@@ -22,7 +22,7 @@ _Options = Mapping[str, Any]
 
 _PLACING_OPTIONS = {"accelerator_type", "label_selector", "resources", "scheduling_strategy"}
 _FIXED_OPTIONS = {"max_restarts": -1, "max_task_retries": 0, "max_concurrency": 8}
-# Calls that wait for a limiter have threads of their own, so that they hold up no others.
+# Each side that waits for a limiter has threads of its own, so that it holds up no others.
 _WAITING_THREADS = 32
 
 
@@ -62,7 +62,8 @@ def open(
         "threads": threads,
         "keep_open": keep_open,
     }
-    groups: dict[str, Any] = {"concurrency_groups": {"waits": _WAITING_THREADS}}
+    sides = dict.fromkeys(["writers", "samplers"], _WAITING_THREADS)
+    groups: dict[str, Any] = {"concurrency_groups": sides}
     actor: Any = ray.remote(**groups)(Shard)
     link = Link([], [])
     try:

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel, sync_channel};
-use std::thread;
+use std::thread::{self, JoinHandle};
 
 use super::sampler::{Drawn, Mix};
 use crate::error::{Result, error};
@@ -27,12 +27,7 @@ struct Worker {
     /// One for each batch that has been asked for and not taken.
     tickets: Receiver<()>,
     is_stopped: Arc<AtomicBool>,
-}
-
-impl Drop for Worker {
-    fn drop(&mut self) {
-        self.is_stopped.store(true, SeqCst);
-    }
+    threads: [JoinHandle<()>; 2],
 }
 
 impl Worker {
@@ -53,12 +48,19 @@ impl Worker {
             }
         };
         let read = move || {
-            unread.iter().try_for_each(|drawn| to_take.send(drawn.and_then(Drawn::read)).ok())
+            unread.iter().try_for_each(|drawn| to_take.send(drawn.and_then(Drawn::read)).ok());
         };
-        thread::Builder::new().name("replaydb-read".into()).spawn(read)?;
+        let reader = thread::Builder::new().name("replaydb-read".into()).spawn(read)?;
         let drawer = thread::Builder::new().name("replaydb-prefetch".into());
-        drawer.spawn(|| with_interrupts(check, draw_ahead))?;
-        Ok(Self { queue, tickets, is_stopped })
+        let drawer = drawer.spawn(|| with_interrupts(check, draw_ahead))?;
+        Ok(Self { queue, tickets, is_stopped, threads: [drawer, reader] })
+    }
+
+    /// It waits, since a draw that was left behind would take the next step of a queue.
+    fn stop(self) {
+        self.is_stopped.store(true, SeqCst);
+        drop(self.tickets);
+        self.threads.into_iter().for_each(|thread| drop(thread.join()));
     }
 }
 
@@ -91,7 +93,7 @@ impl Batches {
                     continue;
                 }
             };
-            self.worker = None;
+            self.worker.take().into_iter().for_each(Worker::stop);
             return Err(failure);
         }
     }
@@ -111,5 +113,6 @@ impl Drop for Batches {
             // The threads stayed in the parent.
             std::mem::forget(self.worker.take());
         }
+        self.worker.take().into_iter().for_each(Worker::stop);
     }
 }

@@ -11,7 +11,7 @@ pub(super) struct Ledger {
     recent: VecDeque<u64>,
     /// Those of earlier epochs that have not been handed over again.
     stale: HashSet<u64>,
-    /// How many have been handed over in this epoch.
+    /// How many have been handed over or updated in this epoch.
     count: usize,
 }
 
@@ -31,11 +31,13 @@ impl Ledger {
     }
 
     pub fn hand_over(&mut self, epoch: u64, ids: impl ExactSizeIterator<Item = u64> + Clone) {
+        // A reply can be overtaken by another thread's.
+        if epoch < self.epoch {
+            return self.stale.extend(ids.take(REMEMBERED_IDS));
+        }
         self.move_to(epoch);
-        self.count += ids.len();
-        if self.count > 4 * REMEMBERED_IDS {
-            self.stale.clear();
-        } else if !self.stale.is_empty() {
+        self.count(ids.len());
+        if !self.stale.is_empty() {
             ids.clone().for_each(|id| _ = self.stale.remove(&id));
         }
         let surplus = ids.len().saturating_sub(REMEMBERED_IDS);
@@ -43,13 +45,17 @@ impl Ledger {
         self.recent.drain(..self.recent.len().saturating_sub(REMEMBERED_IDS));
     }
 
-    pub fn first_stale(&self, ids: &[u64]) -> Option<u64> {
+    pub fn first_stale(&mut self, ids: &[u64]) -> Option<u64> {
+        // A client that gets its ids from another process must come to forget too.
+        self.count(ids.len());
         let suspects = if self.stale.is_empty() { &[] } else { ids };
         suspects.iter().copied().find(|id| self.stale.contains(id))
     }
 
-    /// So that the same update is refused again, although the epoch has moved on.
-    pub fn note_refused(&mut self, ids: &[u64]) {
-        self.stale.extend(ids.iter().take(REMEMBERED_IDS));
+    fn count(&mut self, ids: usize) {
+        if self.count > 4 * REMEMBERED_IDS {
+            self.stale.clear();
+        }
+        self.count = self.count.saturating_add(ids);
     }
 }

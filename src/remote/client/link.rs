@@ -1,7 +1,7 @@
 //! The connection: one attempt at one call. Its own thread does all the talking.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::mpsc::{RecvTimeoutError, sync_channel};
 use std::time::Duration;
 
@@ -31,6 +31,8 @@ use crate::remote::protocol::{
 use crate::storage::random_seed;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A write is not interrupted sooner, since it would then be unknown whether it has landed.
+const WRITE_TURN: Duration = Duration::from_secs(1);
 pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A frame as messages, which cost nothing to clone.
@@ -81,8 +83,7 @@ impl Line {
 pub(super) struct Link {
     runtime: Handle,
     line: Line,
-    /// Set whenever the connection has been made anew.
-    pub has_reconnected: Arc<AtomicBool>,
+    connections: Arc<AtomicU64>,
     /// Dropping it ends the thread, and with that the connection.
     stop: Mutex<Option<oneshot::Sender<()>>>,
 }
@@ -105,21 +106,24 @@ impl Link {
             (Line { channel, headers }, runtime.handle().clone(), oneshot::channel());
         let run = move || drop(runtime.block_on(stopped));
         std::thread::Builder::new().name("replaydb-client".into()).spawn(run)?;
-        Ok(Self { runtime: handle, line, has_reconnected: Arc::default(), stop: Some(stop).into() })
+        Ok(Self { runtime: handle, line, connections: Arc::default(), stop: Some(stop).into() })
+    }
+
+    /// How often it has got through to a server.
+    pub fn connections(&self) -> u64 {
+        self.connections.load(SeqCst)
     }
 
     /// Keeps a call open from now on, by which the server knows that this client is there.
     pub fn attend(&self) -> Result<()> {
-        let (line, call, flag) =
-            (self.line.clone(), to_json(&Call::Attend)?, self.has_reconnected.clone());
+        let (line, call, connections) =
+            (self.line.clone(), to_json(&Call::Attend)?, self.connections.clone());
         self.runtime.spawn(async move {
-            let mut is_first = true;
             loop {
                 if let Ok(mut replies) = line.clone().open(call.clone(), Payload::default()).await {
-                    flag.fetch_or(!is_first, SeqCst);
+                    connections.fetch_add(1, SeqCst);
                     while let Ok(Some(_)) = replies.message().await {}
                 }
-                is_first = false;
                 tokio::time::sleep(RETRY_INTERVAL).await;
             }
         });
@@ -133,6 +137,7 @@ impl Link {
         payload: &Payload,
         run: u64,
     ) -> Result<(Bytes, Assembly), Failure> {
+        let mut turn = if let Call::Write { .. } = call { WRITE_TURN } else { interrupt::TURN };
         let (mut line, call, payload) = (self.line.clone(), to_json(call)?, payload.clone());
         insert_number(&mut line.headers, RUN_HEADER, run.into());
         let spares = payload.spares.clone().unwrap_or_default();
@@ -140,10 +145,15 @@ impl Link {
         let (sender, outcome) = sync_channel(1);
         let task = self.runtime.spawn(async move { drop(sender.send(exchange.await)) });
         loop {
-            match outcome.recv_timeout(interrupt::TURN) {
+            match outcome.recv_timeout(std::mem::replace(&mut turn, interrupt::TURN)) {
                 Ok(outcome) => return outcome,
                 Err(RecvTimeoutError::Timeout) => {
-                    interrupt::check().inspect_err(|_| task.abort())?
+                    if let Err(error) = interrupt::check() {
+                        // Waiting for the task to end puts the cancellation before any later call.
+                        task.abort();
+                        drop(outcome.recv());
+                        return Err(error.into());
+                    }
                 }
                 Err(_) => return Err(error!(Closed, "the connection is closed").into()),
             }

@@ -5,6 +5,7 @@ mod ledger;
 mod link;
 mod outbox;
 mod sampler;
+mod sending;
 mod session;
 mod table;
 

@@ -30,7 +30,7 @@ struct Inner {
     table: Table,
     number: u64,
     options: SamplerOptions,
-    /// With these, a server that has lost it can make it again.
+    /// With these, a server can make one again that has no name.
     batches: AtomicU32,
     beta: Mutex<Option<f64>>,
     spares: Arc<Spares>,
@@ -87,7 +87,12 @@ impl Sampler {
     /// Changes the exponent of the importance weights, from the next batch on.
     pub fn set_beta(&self, beta: f64) -> Result<()> {
         check_exponent("beta", beta)?;
-        self.ask_beta(Some(beta)).map(|beta| *self.0.beta.lock() = Some(beta))
+        let beta = self.ask_beta(Some(beta))?;
+        match self.0.options.name {
+            Some(_) => self.table().session.has_changes.store(true, SeqCst),
+            None => *self.0.beta.lock() = Some(beta),
+        }
+        Ok(())
     }
 
     /// How many steps it can draw now.
@@ -164,7 +169,11 @@ impl Mix {
                 is_local: session.is_local.load(SeqCst),
                 read_blocks: std::mem::take(&mut *session.read_blocks.lock()),
             })?;
-            self.samplers.iter().for_each(|sampler| _ = sampler.0.batches.fetch_add(1, SeqCst));
+            for Sampler(sampler) in &self.samplers {
+                sampler.batches.fetch_add(1, SeqCst);
+                let is_saved = sampler.options.name.is_some() || sampler.table.is_metered();
+                session.has_changes.fetch_or(is_saved, SeqCst);
+            }
             let open = |lent: LentField| lent.block.open().map(|file| (lent, file));
             if let Some(lent) = reply.result.into_iter().map(open).collect() {
                 return Ok(Drawn {

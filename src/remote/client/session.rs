@@ -34,6 +34,8 @@ pub(super) struct Session {
     pub outbox: Mutex<Outbox>,
     /// Whether the outbox has batched writes that have not been sent.
     pub has_batched: AtomicBool,
+    /// The run of the server that has been sent all other writes.
+    pub supplied_run: AtomicU64,
     /// Whether there is anything for closing to commit.
     pub has_changes: AtomicBool,
     pub ledger: Mutex<Ledger>,
@@ -57,6 +59,7 @@ impl Session {
             server: Mutex::default(),
             outbox: Mutex::default(),
             has_batched: false.into(),
+            supplied_run: 0.into(),
             has_changes: false.into(),
             ledger: Mutex::default(),
             next_sampler: 0.into(),
@@ -65,8 +68,7 @@ impl Session {
             read_blocks: Mutex::default(),
             is_closed: false.into(),
         });
-        let epoch = session.greet().map_err(|failure| session.explain(failure))?;
-        session.ledger.lock().move_to(epoch);
+        session.greet().map_err(|failure| session.explain(failure))?;
         session.link.attend()?;
         let weak = Arc::downgrade(&session);
         std::thread::Builder::new()
@@ -94,8 +96,7 @@ impl Session {
         Ok(())
     }
 
-    /// Returns the epoch.
-    pub fn greet(&self) -> Result<u64, Failure> {
+    pub fn greet(&self) -> Result<(), Failure> {
         let (Reply::<Hello> { epoch, result, .. }, _) =
             self.attempt(&Call::Hello, &Payload::default(), 0)?;
         if result.version != VERSION {
@@ -106,8 +107,13 @@ impl Session {
             .into());
         }
         self.is_local.store(result.probe.is_some_and(|block| block.open().is_some()), SeqCst);
-        *self.server.lock() = result;
-        Ok(epoch)
+        let is_new = std::mem::replace(&mut *self.server.lock(), result).run != result.run;
+        let mut ledger = self.ledger.lock();
+        // Only another file can have an earlier epoch.
+        if is_new || epoch > ledger.epoch() {
+            ledger.move_to(epoch);
+        }
+        Ok(())
     }
 
     pub fn attempt<T: DeserializeOwned>(
@@ -123,12 +129,12 @@ impl Session {
     /// Runs `attempt` until the server has answered it, or has been away for too long.
     pub fn persist<T>(&self, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
         self.check_usable()?;
-        let mut away_since = None;
+        let (mut away_since, mut connections) = (None, self.link.connections());
         loop {
             let failure = match attempt() {
                 Ok(result) => return Ok(result),
                 Err(Failure::Restarted) => match self.greet() {
-                    Ok(_) => {
+                    Ok(()) => {
                         away_since = None;
                         continue;
                     }
@@ -136,6 +142,9 @@ impl Session {
                 },
                 Err(failure) => failure,
             };
+            if std::mem::replace(&mut connections, self.link.connections()) != connections {
+                away_since = None;
+            }
             let away = away_since.get_or_insert_with(Instant::now).elapsed();
             if !matches!(failure, Failure::Unreachable(_)) || away >= self.options.timeout {
                 return Err(self.explain(failure));
@@ -160,9 +169,7 @@ impl Session {
         call: &Call,
         payload: &Payload,
     ) -> Result<Answer<T>, Failure> {
-        let run = self.server.lock().run;
-        self.send_writes_for_reading()?;
-        self.attempt(call, payload, run)
+        self.attempt(call, payload, self.send_writes_for_reading()?)
     }
 
     /// For a call that does no harm if it is made twice.
@@ -181,7 +188,7 @@ impl Session {
         let mut outbox = self.lock_outbox()?;
         self.persist(|| {
             self.greet()?;
-            let run = self.send_writes(&mut outbox, None)?;
+            let run = self.send_writes(&mut outbox)?;
             self.attempt(call, &Payload::default(), run).map_err(|failure| match failure {
                 Failure::Unreachable(cause) => Failure::Refused(error!(
                     Disconnected,
@@ -225,15 +232,16 @@ impl Session {
 
 /// Sends batched writes that no other call has, and resends what a restarted server has lost.
 fn flush_when_idle(session: Weak<Session>) {
+    let mut connections = 1;
     loop {
         std::thread::sleep(FLUSH_INTERVAL);
         let Some(session) = session.upgrade().filter(|s| s.check_usable().is_ok()) else { return };
-        if session.link.has_reconnected.swap(false, SeqCst) {
+        if std::mem::replace(&mut connections, session.link.connections().max(1)) != connections {
             let _ = session.greet();
         }
         // The next call meets any failure again, and reports it.
         if let Some(mut outbox) = session.outbox.try_lock() {
-            let _ = session.send_writes(&mut outbox, Some(Duration::ZERO));
+            let _ = session.send_writes(&mut outbox);
         }
     }
 }

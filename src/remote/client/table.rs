@@ -73,7 +73,7 @@ impl Table {
 
     /// The ids of the live steps, oldest first.
     pub fn ids(&self) -> Result<Vec<u64>> {
-        Ok(self.read(&Call::Ids { table: self.name().into() }, &Payload::default())?.ids)
+        Ok(self.read(&Call::Ids { table: self.name().into() })?.ids)
     }
 
     /// The episodes that have a live step, in the order in which they began.
@@ -85,20 +85,19 @@ impl Table {
     /// The stored fields of live steps, or only those in `fields`.
     pub fn get(&self, ids: &[u64], fields: Option<&[&str]>) -> Result<Batch> {
         let frame = Frame { rows: ids.len(), columns: vec![Column::extra(ID, ids)] };
-        self.read(
-            &Call::Get { table: self.name().into(), fields: owned(fields) },
-            &Payload::of(&frame)?,
-        )
+        let call = Call::Get { table: self.name().into(), fields: owned(fields) };
+        // Reading by stale ids does not make them fresh.
+        results::into_batch(self.session.ask::<()>(&call, &Payload::of(&frame)?)?.1)
     }
 
     /// An episode's live steps in order.
     pub fn episode(&self, id: u64, fields: Option<&[&str]>) -> Result<Batch> {
         let call = Call::Episode { table: self.name().into(), id, fields: owned(fields) };
-        self.read(&call, &Payload::default())
+        self.read(&call)
     }
 
-    fn read(&self, call: &Call, payload: &Payload) -> Result<Batch> {
-        let (reply, arrays) = self.session.ask::<()>(call, payload)?;
+    fn read(&self, call: &Call) -> Result<Batch> {
+        let (reply, arrays) = self.session.ask::<()>(call, &Payload::default())?;
         let batch = results::into_batch(arrays)?;
         self.session.ledger.lock().hand_over(reply.epoch, batch.ids.iter().copied());
         Ok(batch)
@@ -189,9 +188,8 @@ impl Table {
         Ok(self.session.write(&write)?.map_or(0, |([_, count], _)| count))
     }
 
-    /// Removes every step.
+    /// Removes every step, and commits.
     pub fn clear(&self) -> Result<()> {
-        self.session.has_changes.store(true, SeqCst);
         self.session.ask_once::<()>(&Call::Clear { table: self.name().into() }).map(drop)
     }
 
@@ -232,7 +230,7 @@ impl Table {
         frame: &Frame,
     ) -> Result<usize> {
         self.session.check_size(frame.bytes())?;
-        let ledger = self.session.ledger.lock();
+        let mut ledger = self.session.ledger.lock();
         if let Some(id) = ledger.first_stale(ids) {
             bail!(StaleIds, "{}: id {id} is from before a restore or a crash", self.place());
         }
@@ -242,10 +240,7 @@ impl Table {
         let answer: Result<Answer<usize>> = self.session.ask(&call, &Payload::of(frame)?);
         if answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::StaleIds) {
             // A client that gets its ids from another process learns of the new epoch only here.
-            let epoch = self.session.persist(|| self.session.greet())?;
-            let mut ledger = self.session.ledger.lock();
-            ledger.move_to(epoch);
-            ledger.note_refused(ids);
+            self.session.persist(|| self.session.greet())?;
         }
         Ok(answer?.0.result)
     }
@@ -266,6 +261,10 @@ impl Table {
                 .fold(value.dtype.size().unwrap_or(8), |bytes, &side| bytes.saturating_mul(side))
         };
         self.session.check_size(steps.values.iter().map(bytes).fold(0, usize::saturating_add))
+    }
+
+    pub(super) fn is_metered(&self) -> bool {
+        self.info.is_metered
     }
 
     pub(super) fn id_space(&self) -> IdSpace {

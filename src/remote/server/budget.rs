@@ -1,6 +1,7 @@
 //! A bound on the memory of replies that their clients have not taken yet.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 
@@ -36,7 +37,7 @@ impl Budget {
     }
 
     /// Waits until there is room for a reply that is expected to have `bytes`.
-    pub fn take(self: &Arc<Self>, bytes: usize) -> Result<Share> {
+    pub fn take(self: &Arc<Self>, bytes: usize, deadline: Option<Instant>) -> Result<Share> {
         if bytes > self.limit {
             let limit = self.limit;
             bail!(
@@ -51,6 +52,13 @@ impl Budget {
             if *taken + bytes <= self.limit {
                 *taken += bytes;
                 return Ok(Share { budget: self.clone(), bytes });
+            }
+            if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+                bail!(
+                    TimedOut,
+                    "other replies take all the {} bytes that the server allows",
+                    self.limit
+                );
             }
             self.freed.wait_for(&mut taken, interrupt::TURN);
             drop(taken);

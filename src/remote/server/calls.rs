@@ -1,7 +1,7 @@
 //! Carrying out one call. No call names a file.
 
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
@@ -96,13 +96,20 @@ impl Job<'_> {
                 let (writer, timeout) = ((&self.table(&table)?, self.client()?), duration(timeout));
                 self.answer(shared.write(writer, (kind, sequence), &self.frame, timeout)?)
             }
+            Call::AwaitRoom { table, steps, timeout } => {
+                let (table, timeout) = (self.table(&table)?, duration(timeout));
+                self.answer(table.change_when_admitted(timeout, |state| state.admit_write(steps))?)
+            }
             Call::Extend { table, stream, priorities, timeout } => self.extend(
                 &self.table(&table)?,
                 stream.unwrap_or(0),
                 priorities,
                 duration(timeout),
             ),
-            Call::Clear { table } => self.answer(self.table(&table)?.clear()?),
+            // A crash would otherwise undo it, but not the writes that follow it.
+            Call::Clear { table } => {
+                self.answer(self.table(&table)?.clear().and_then(|()| db.commit())?)
+            }
             Call::Update { table, epoch } => self.update(&self.table(&table)?, epoch),
             Call::UpdatePriorities { table, epoch } => {
                 let (ids, priorities) =
@@ -153,9 +160,12 @@ impl Job<'_> {
                     true => db.resume_with(&options)?,
                     false => Some(db.restore_with(&options)?),
                 };
+                shared.cut_episodes_of_the_departed()?;
                 Ok((state.is_some(), Frame::of_bytes(extras::STATE, &state.unwrap_or_default())))
             }),
-            Call::UndoRestore => self.answer(db.undo_restore()?),
+            Call::UndoRestore => {
+                self.answer(db.undo_restore().and_then(|()| shared.cut_episodes_of_the_departed())?)
+            }
             Call::Compact => self.answer(db.compact(Default::default())?),
         }?)
     }
@@ -169,8 +179,15 @@ impl Job<'_> {
         expected_bytes: usize,
         make: impl FnOnce() -> Result<(T, Frame)>,
     ) -> Result<Answer> {
-        let mut share = self.shared.replies.take(expected_bytes)?;
-        let (result, frame) = make()?;
+        let share = self.shared.replies.take(expected_bytes, None)?;
+        self.answer_in(share, make()?)
+    }
+
+    fn answer_in(
+        &self,
+        mut share: Share,
+        (result, frame): (impl Serialize, Frame),
+    ) -> Result<Answer> {
         share.correct(frame.bytes());
         let json = to_json(&Reply { epoch: self.epoch, result, rows: frame.rows })?;
         Ok(Answer { json, frame: Some((frame, share)) })
@@ -271,20 +288,19 @@ impl Job<'_> {
             bail!(InvalidInput, "it names no sampler")
         };
         let mix = shares.map(|shares| Mix::new(samplers.into_iter().zip(shares))).transpose()?;
-        self.answer_with(first.expected_bytes(count), || {
-            let draw = || match (&mix, timeout) {
-                (Some(mix), Some(timeout)) => mix.sample_within(count, timeout),
-                (Some(mix), None) => mix.sample(count),
-                (None, Some(timeout)) => first.sample_within(count, timeout),
-                (None, None) => first.sample(count),
-            };
-            let blocks = &self.shared.blocks;
+        let (blocks, deadline) =
+            (&self.shared.blocks, timeout.and_then(|all| Instant::now().checked_add(all)));
+        let reserve = || self.shared.replies.take(first.expected_bytes(count), deadline);
+        let (mut batch, share) = match &mix {
             // What a mix gathers is not yet its batch.
-            let mut batch =
-                if is_local && mix.is_none() { blocks.gather_into(draw) } else { draw() }?;
-            let lent = if is_local { blocks.lend(&mut batch) } else { Vec::new() };
-            Ok((lent, results::from_batch(batch, true)))
-        })
+            Some(mix) => mix.sample_reserving(count, timeout, reserve),
+            None if is_local => {
+                blocks.gather_into(|| first.sample_reserving(count, timeout, reserve))
+            }
+            None => first.sample_reserving(count, timeout, reserve),
+        }?;
+        let lent = if is_local { blocks.lend(&mut batch) } else { Vec::new() };
+        self.answer_in(share, (lent, results::from_batch(batch, true)))
     }
 
     fn metrics(&self) -> Result<Metrics> {
@@ -313,6 +329,7 @@ fn info(table: &Table) -> TableInfo {
         number: table.core.ids.table_number(),
         capacity: table.capacity(),
         can_block_writes: state.settings.limiter.is_some_and(|limiter| limiter.can_block_writes()),
+        is_metered: table.core.is_metered,
         steps: state.episodes().live_steps,
         episodes: state.episodes().live_episodes,
         fields: state.schema().map(FieldSpec::all_of),

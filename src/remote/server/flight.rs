@@ -10,6 +10,7 @@ use arrow_flight::{
     HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
 };
 use futures::stream::{self, BoxStream, StreamExt};
+use tokio::task::JoinError;
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -96,7 +97,10 @@ impl Visit {
             };
             with_interrupts(check, || job.run(call))
         };
-        let failed = |cause| Failure::from(error!(Io, "the server failed: {cause}"));
+        let failed = |cause: JoinError| match cause.is_cancelled() {
+            true => Failure::from(error!(Closed, "the server is stopping")),
+            false => error!(Io, "the server failed: {cause}").into(),
+        };
         Ok(tokio::task::spawn_blocking(work).await.map_err(failed)??)
     }
 }

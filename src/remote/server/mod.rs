@@ -155,6 +155,7 @@ impl Server {
             is_stopping: false.into(),
         });
         shared.cut_ownerless_episodes()?;
+        shared.cut_episodes_of_the_departed()?;
         let address = listener.address().clone();
         listener.serve(&runtime, &shared, &options)?;
         let keeper = shared.clone();

@@ -29,6 +29,10 @@ fn streams_of(seat: u32) -> Range<u32> {
     first..first + STREAMS_PER_CLIENT
 }
 
+fn seat_of(stream: u32) -> Option<u32> {
+    Some(stream.checked_sub(FIRST_CLIENT_STREAM)? / STREAMS_PER_CLIENT)
+}
+
 impl Shared {
     pub fn write(
         &self,
@@ -41,23 +45,27 @@ impl Shared {
         let streams: Vec<u32> = frame.numbers(extras::STREAM)?;
         for (row, &stream) in streams.iter().enumerate().take(frame.rows) {
             let sequence = first.saturating_add(row as u64);
-            let made = table.change_when_admitted(timeout, |state| {
-                let record = record_of(state, client)?;
-                if sequence <= record.sequence {
-                    return Ok(record.result);
+            let write = |state: &mut TableState| {
+                make_once(state, (client, sequence), |state, seat| {
+                    let make = |state: &mut _| apply(state, kind, (frame, row), (seat, stream));
+                    let made = if timeout.is_some() { make(state) } else { state.readmit(make) }?;
+                    Ok(match kind {
+                        WriteKind::DiscardEpisode => [made.start, made.end],
+                        _ => [made.start, made.end].map(|step| table.core.ids.id(step)),
+                    })
+                })
+            };
+            let made = match table.change_when_admitted(timeout, write) {
+                Err(e) if e.kind() == ErrorKind::TimedOut => {
+                    table.change_steps(|state| or_hold_back(state, (client, sequence), write))
                 }
-                let made = apply(state, kind, (frame, row), (record.seat, stream))?;
-                let result = match kind {
-                    WriteKind::DiscardEpisode => [made.start, made.end],
-                    _ => [made.start, made.end].map(|step| table.core.ids.id(step)),
-                };
-                let record =
-                    ClientRecord { sequence, result, vanished_unix_seconds: None, ..record };
-                state.clients.insert(client, record);
-                Ok(result)
-            });
+                other => other,
+            };
             match made {
-                Ok(result) => written.result = result,
+                Ok(record) if record.refused == sequence => {
+                    written.held_back = Some(record.result[0])
+                }
+                Ok(record) => written.result = record.result,
                 Err(e) if matches!(e.kind(), ErrorKind::InvalidInput | ErrorKind::NotFound) => {
                     written.refusal.get_or_insert((e.kind(), e.to_string()));
                 }
@@ -90,10 +98,25 @@ impl Shared {
 
     /// Those that a program left open before the file was served.
     pub fn cut_ownerless_episodes(&self) -> Result<()> {
+        self.change_each_table(|state| state.free_streams(0..FIRST_CLIENT_STREAM))
+    }
+
+    /// A restore may bring back open episodes of clients that have gone since.
+    pub fn cut_episodes_of_the_departed(&self) -> Result<()> {
+        self.change_each_table(|state| {
+            let present = state.clients.values().filter(|c| c.vanished_unix_seconds.is_none());
+            let seats: BTreeSet<u32> = present.map(|client| client.seat).collect();
+            let open = state.episodes().open_episodes();
+            let owners: BTreeSet<u32> = open.filter_map(|(stream, _)| seat_of(stream)).collect();
+            owners.difference(&seats).for_each(|&seat| state.cut_streams(streams_of(seat)));
+        })
+    }
+
+    fn change_each_table(&self, change: impl Fn(&mut TableState)) -> Result<()> {
         for table in self.db.tables()? {
             if table.source()?.is_none() {
                 table.change_steps(|state| {
-                    state.free_streams(0..FIRST_CLIENT_STREAM);
+                    change(state);
                     Ok(())
                 })?;
             }
@@ -136,6 +159,51 @@ impl Shared {
     }
 }
 
+/// Returns the client's record, which has the result. `make` is given its seat.
+fn make_once(
+    state: &mut TableState,
+    (client, sequence): (u128, u64),
+    make: impl FnOnce(&mut TableState, u32) -> Result<[u64; 2]>,
+) -> Result<ClientRecord> {
+    let mut record = record_of(state, client)?;
+    if sequence < record.sequence && sequence == record.refused {
+        bail!(InvalidInput, "the reason was lost with the connection");
+    }
+    if sequence <= record.sequence {
+        return Ok(record);
+    }
+    let made = make(state, record.seat);
+    match made {
+        Ok(result) => (record.sequence, record.result) = (sequence, result),
+        Err(ref error) if error.kind() == ErrorKind::TimedOut => {}
+        Err(_) => record.refused = sequence,
+    }
+    // A write that was refused once may be made when it comes again.
+    if made.is_ok() && record.refused == sequence {
+        record.refused = 0;
+    }
+    record.vanished_unix_seconds = None;
+    state.clients.insert(client, record);
+    made.map(|_| record)
+}
+
+/// Uses up the number of a write that is held back, so that no copy of it can land later.
+fn or_hold_back(
+    state: &mut TableState,
+    (client, sequence): (u128, u64),
+    write: impl FnOnce(&mut TableState) -> Result<ClientRecord>,
+) -> Result<ClientRecord> {
+    match write(state) {
+        Err(error) if error.kind() == ErrorKind::TimedOut => {
+            let (record, result) = (record_of(state, client)?, [state.last_write_len, 0]);
+            let record = ClientRecord { sequence, refused: sequence, result, ..record };
+            state.clients.insert(client, record);
+            Ok(record)
+        }
+        other => other,
+    }
+}
+
 fn see_off(state: &mut TableState, client: u128, now: u64) {
     let Some(record) = state.clients.get_mut(&client) else { return };
     let (streams, was_known) =
@@ -160,7 +228,10 @@ fn record_of(state: &mut TableState, client: u128) -> Result<ClientRecord> {
         vanished.min().map(|(_, longest_gone)| state.clients.remove(&longest_gone));
     }
     let taken: BTreeSet<u32> = state.clients.values().map(|record| record.seat).collect();
-    let seat = (0..SEATS).find(|seat| !taken.contains(seat));
+    let mut free = (0..SEATS).filter(|seat| !taken.contains(seat));
+    // Otherwise its first episode would follow on from another client's last.
+    let is_unused = |&seat: &u32| !state.episodes().has_episode_on(streams_of(seat));
+    let seat = free.clone().find(is_unused).or_else(|| free.next());
     let seat = seat
         .ok_or_else(|| error!(InvalidInput, "{SEATS} clients write to it, which is the limit"))?;
     // A restore may have brought back the episodes of an earlier owner.

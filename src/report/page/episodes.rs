@@ -30,10 +30,10 @@ pub(super) fn render(description: &Description) -> Markup {
         @if partial > 0 || returns.is_none() {
             p.note {
                 @if census.whole == 0 {
-                    "Every episode is open or has lost its first steps, so lengths and returns are \
+                    "Every episode is open or has lost steps, so lengths and returns are \
                      of the steps that are here. "
                 } @else if partial > 0 {
-                    "Lengths and returns leave out what is open or has lost its first steps: "
+                    "Lengths and returns leave out what is open or has lost steps: "
                     (count(partial, "episode")) ". "
                 }
                 @if returns.is_none() {

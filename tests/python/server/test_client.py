@@ -140,6 +140,8 @@ def test_each_client_has_its_own_streams_and_closing_ends_only_those(server):
     assert [(e.length, e.end) for e in tables[1].episodes()] == [(5, "cut"), (5, None)]
     with pytest.raises(replaydb.ClosedError):
         len(tables[0])
+    with pytest.raises(replaydb.NotFoundError, match="no episode"):
+        server.connect().table().end_episode(attributes={"who": "a newcomer"})
 
 
 def test_batched_writes_arrive_in_order_and_are_seen_by_their_own_client_at_once(server):
@@ -153,16 +155,22 @@ def test_batched_writes_arrive_in_order_and_are_seen_by_their_own_client_at_once
     eventually(lambda: len(watched) == 7)
 
 
-def test_a_batched_write_that_is_refused_is_reported_once_and_costs_no_other(server):
+def test_a_batched_write_that_is_refused_is_reported_once_and_the_others_are_made(server):
     table = server.start().connect(write_batch=50).table()
-    with pytest.raises(replaydb.InvalidInputError, match="earlier write.*client's stream 0"):
+    with pytest.raises(
+        replaydb.InvalidInputError,
+        match="all else is committed, but an earlier write.*client's stream 0",
+    ):
         for t in [0, 1, 9]:
             table.add(step(t))
         table.database.commit()
     with pytest.raises(replaydb.InvalidInputError, match="not in the table"):
         table.add({"other": 1})
     table.add(step(2))
-    table.database.commit()
+    with pytest.raises(replaydb.InvalidInputError, match="this call was not made"):
+        table.add(step(9))
+        table.database.checkpoint("c")
+    assert table.database.checkpoints() == []
     assert table.get(table.ids())["observation"].tolist() == [0, 1, 2]
 
 

@@ -1,5 +1,6 @@
 """The server as pyarrow's own Flight client sees it, and its guards."""
 
+import contextlib
 import json
 import subprocess
 
@@ -101,6 +102,8 @@ def test_a_write_that_is_cancelled_half_way_leaves_nothing(server):
             writer.write_batch(steps)
             act(client, "tables")
             reader.cancel()
+            with contextlib.suppress(flight.FlightCancelledError):
+                writer.close()
         assert put(client, extend, steps) == [0, 2]
     assert len(table) == 2
 
@@ -108,6 +111,7 @@ def test_a_write_that_is_cancelled_half_way_leaves_nothing(server):
 def test_wrong_requests_are_refused_while_another_client_goes_on(server, cli):
     table = filled(server.start("--max-request-bytes", 300_000, "--max-reply-bytes", 10**7))
     sampler, extend = table.sampler(), command("extend", table="default")
+    as_a_client = {"is_local": True, "read_blocks": [7]}
     large = pa.record_batch({"observation": pa.FixedShapeTensorArray.from_numpy_ndarray(FRAMES)})
     with stock_client(server) as client:
 
@@ -122,7 +126,7 @@ def test_wrong_requests_are_refused_while_another_client_goes_on(server, cli):
             (get(command("sample", table="default", batch_size=10**15)), "limit"),
             (get(command("sample", table="default", batch_size=200)), "limit is 10000000"),
             (get(command("backup", path=str(cli.folder / "copy"))), "unknown variant"),
-            (get(command("draw", samplers=[], batch_size=1)), "no sampler"),
+            (get(command("draw", samplers=[], batch_size=1, **as_a_client)), "no sampler"),
             (get(b" " * 400_000), "too large"),
             (lambda: put(client, extend, large), "too large"),
             (lambda: put(client, extend, *[large[:2]] * 10), "at most 300000"),

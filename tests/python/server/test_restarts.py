@@ -8,6 +8,7 @@ import signal
 import socket
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import numpy as np
@@ -117,6 +118,102 @@ def test_a_write_whose_reply_is_lost_lands_once_and_returns_its_ids(server, cli)
             assert observations(table) == list(range(6))
 
 
+def test_a_refusal_whose_reply_is_lost_is_still_reported(server, cli):
+    server.start()
+    with closing(Relay(cli.folder / "s", cli.folder / "r")) as relay:
+        with replaydb.connect(f"unix:{cli.folder / 'r'}", write_batch=10) as db:
+            table = db.table(schema={"observation": ("uint8", ())})
+            table.add({"observation": 0})
+            relay.loses_a_reply = True
+            with pytest.raises(replaydb.InvalidInputError, match="earlier write was refused"):
+                for value in (999, 3):
+                    table.add({"observation": value})
+                db.commit()
+            assert observations(table)[0] == 0 and not relay.loses_a_reply
+
+
+def test_writers_outlast_stops_of_the_server(server):
+    server.start()
+    tables, is_over = [server.connect().table() for _ in range(4)], threading.Event()
+
+    def write(table):
+        count = 0
+        while not is_over.is_set():
+            count += table.add({"observation": 0}) is not None
+        return count
+
+    with ThreadPoolExecutor(4) as threads:
+        counts = threads.map(write, tables)
+        try:
+            for _ in range(12):
+                goal = len(tables[0]) + 8
+                eventually(lambda goal=goal: len(tables[0]) >= goal)
+                assert server.stop() == 0
+                server.start()
+        finally:
+            is_over.set()
+    assert sum(counts) == len(tables[0])
+
+
+def test_a_crash_undoes_neither_a_clear_nor_the_draws_of_a_client_that_has_closed(server):
+    db = server.start(*NO_TIMED_COMMITS).connect()
+    table = db.table(max_times_sampled=1)
+    table.extend({"observation": [0, 1]})
+    db.commit()
+    table.clear()
+    table.extend({"observation": [2, 3, 4]})
+    server.crash(*NO_TIMED_COMMITS)
+    db.commit()
+    assert observations(table) == [2, 3, 4]
+    with server.connect() as learner:
+        learner.table().sampler(strategy="fifo").sample(2)
+    server.crash()
+    assert observations(table) == [4]
+
+
+def test_a_restored_beta_outlasts_a_restart(server):
+    db = server.start().connect()
+    sampler = db.table().sampler("learner", strategy="prioritized", beta=0.4)
+    db.checkpoint("c")
+    sampler.beta = 0.9
+    db.restore()
+    server.stop()
+    server.start()
+    assert sampler.beta == 0.4
+
+
+def test_a_client_goes_on_with_a_server_on_a_new_file(server, cli):
+    db = server.start(*NO_TIMED_COMMITS).connect()
+    db.table().add(step(0))
+    server.stop(signal.SIGKILL)
+    cli.db.unlink()
+    server.start()
+    table = db.table()
+    with pytest.raises(replaydb.NotFoundError, match="earlier write"):
+        db.commit()
+    assert table.update_priorities([table.add(step(5))], 2.0) == 1
+
+
+def test_a_client_that_is_given_its_ids_is_refused_only_once_after_a_restore(server):
+    db = server.start().connect()
+    ids, updater = db.table().extend({"x": np.zeros(10)}), server.connect().table()
+    db.checkpoint("c")
+    db.restore()
+    with pytest.raises(replaydb.StaleIdsError):
+        updater.update_priorities(ids, 2.0)
+    assert updater.update_priorities(db.table().sampler().sample(4).ids, 2.0) == 4
+
+
+def test_a_restore_leaves_no_episode_open_whose_client_has_gone(server):
+    db, actor = server.start().connect(), server.connect()
+    db.table().add(step(0))
+    actor.table().add(step(10))
+    actor.checkpoint("c")
+    actor.close()
+    db.restore(keep_open=True)
+    assert [episode.end for episode in db.table().episodes()] == [None, "cut"]
+
+
 @pytest.mark.parametrize("how", ["restore", "another client's restore", "crash"])
 @pytest.mark.parametrize("draws_again", [False, True])
 def test_an_update_from_before_ids_were_rewound_is_refused(server, how, draws_again):
@@ -135,6 +232,7 @@ def test_an_update_from_before_ids_were_rewound_is_refused(server, how, draws_ag
     for _ in range(2):
         with pytest.raises(replaydb.StaleIdsError, match="restore or a crash"):
             table.update_priorities(old.ids, 1e6)
+    table.get(old.ids)
     with pytest.raises(replaydb.StaleIdsError):
         table.update(old.ids[:8], {"x": np.ones(8)})
     new = sampler.sample(16)
