@@ -26,7 +26,7 @@ def main() -> int:
         help=f"11 for two actors and a learner, or a payload of the matrix: {', '.join(PAYLOADS)}",
     )
     parser.add_argument("--rounds", type=int, default=5, help="for the medians of row 11")
-    parser.add_argument("--matrix-rounds", type=int, default=3, help="for those of the matrix")
+    parser.add_argument("--matrix-rounds", type=int, default=5, help="for those of the matrix")
     parser.add_argument(
         "--scale", type=float, default=1.0, help="shrinks tables and rounds, for a quick try"
     )
@@ -48,8 +48,12 @@ def main() -> int:
         # Installing needs the network.
         track._reverb_python()
         keep_to_loopback()
-        with start_team("replaydb", track) as ours, start_team("reverb", track) as reverb:
-            bench = Bench(track, ours, reverb, arguments.scale)
+        with (
+            start_team("replaydb", track) as ours,
+            start_team("socket", track) as socket,
+            start_team("reverb", track) as reverb,
+        ):
+            bench = Bench(track, ours, socket, reverb, arguments.scale)
             is_met = "11" not in chosen or actors_and_learner(bench, arguments.rounds)
             if payloads := [name for name in PAYLOADS if name in chosen]:
                 matrix(bench, payloads, arguments.matrix_rounds)

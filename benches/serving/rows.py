@@ -20,6 +20,7 @@ _TARGETS = {"Ray": 10, "Reverb": 2}
 class Bench:
     track: Track
     ours: Team
+    socket: Team
     reverb: Team
     scale: float
     """Of the tables' sizes and the rounds' lengths."""
@@ -49,11 +50,12 @@ def actors_and_learner(bench: Bench, rounds: int) -> bool:
 
     with ExitStack() as stack:
         ray, capacity = stack.enter_context(start_team("ray", bench.track)), bench.scaled(5000)
-        for team in (bench.ours, ray, bench.reverb):
+        for team in (bench.ours, bench.socket, ray, bench.reverb):
             stack.enter_context(team.serving([2, 4, 56, 56], {"steps": capacity}))
             team.fill("steps", capacity, 32)
         contestants = {
             "replaydb": partial(run, bench.ours, 1),
+            "replaydb, socket only": partial(run, bench.socket, 1),
             "Ray actor, LZ4, 4 pullers": partial(run, ray, 4),
             "Reverb, `tf.data`, 1 stream": partial(run, bench.reverb, 1),
             "Reverb, `tf.data`, 4 streams": partial(run, bench.reverb, 4),
@@ -96,24 +98,25 @@ def _matrix_rows(bench: Bench, name: str, rounds: int) -> None:
     # What 64 clients have under way must be little beside what passes in a round.
     held, batch = (min(most, 1_600_000 // size) for most in (1024, 64))
     with ExitStack() as stack:
-        for team in (bench.ours, bench.reverb):
+        for team in (bench.ours, bench.socket, bench.reverb):
             stack.enter_context(team.serving([size // 4], capacities))
             team.fill("read", capacities["read"], held)
 
-        def compare(label: str, ours: Load, theirs: Load) -> None:
-            sides = [(bench.ours, ours), (bench.reverb, theirs)]
-            turns = {team.name: partial(_cell, bench, team, load) for team, load in sides}
-            results = medians(rounds, turns)
-            rates = [results[side]["rate"] for side in turns]
-            costs = [duration(results[side]["cpu"]) for side in turns]
-            ratio, megabytes = f"{number(_over(*rates))}x", number(rates[0] * size / 1e6)
-            print_row(name, label, str(ours.clients), *map(number, rates), ratio, megabytes, *costs)
+        def compare(load: Load, theirs: Load, teams: dict[str, Team]) -> None:
+            turns = {label: partial(_cell, bench, team, load) for label, team in teams.items()}
+            results = medians(rounds, turns | {"peer": partial(_cell, bench, bench.reverb, theirs)})
+            for label in teams:
+                rates = [results[side]["rate"] for side in (label, "peer")]
+                costs = [duration(results[side]["cpu"]) for side in (label, "peer")]
+                ratio, megabytes = f"{number(_over(*rates))}x", number(rates[0] * size / 1e6)
+                figures = [*map(number, rates), ratio, megabytes, *costs]
+                print_row(name, label, str(load.clients), *figures)
 
         for clients in CLIENTS:
             load = Load("write", "written", clients, (0, 1), {"batch": held})
             # Reverb gains from many items in flight in all, beyond which it only has a backlog.
             in_flight = min(held, 1024 // clients)
-            compare("Insert", load, replace(load, settings={"batch": in_flight}))
+            compare(load, replace(load, settings={"batch": in_flight}), {"Insert": bench.ours})
         for clients in CLIENTS if size == min(PAYLOADS.values()) else ():
             # A writer of Reverb's always sends in the background, and has nothing like this.
             load = Load("write", "written", clients, (0, 1), {"batch": 1})
@@ -123,7 +126,8 @@ def _matrix_rows(bench: Bench, name: str, rounds: int) -> None:
             print_row(name, "Insert, unbatched", str(clients), *figures)
         for clients in CLIENTS:
             load = Load("read", "read", clients, (0, 1), {"batch": batch})
-            compare(f"Sample, {batch} a batch", load, load)
+            label = f"Sample, {batch} a batch"
+            compare(load, load, {label: bench.ours, f"{label}, socket only": bench.socket})
 
 
 def matrix(bench: Bench, payloads: list[str], rounds: int) -> None:

@@ -138,7 +138,7 @@ def start_team(name: str, track: Track) -> Iterator[Team]:
     """A process for the server, and three for clients."""
     with ExitStack() as stack:
         python, environment = sys.executable, dict(os.environ)
-        if name != "replaydb":
+        if name in ("reverb", "ray"):
             environment |= _FOR_PEERS | {"PYTHONPATH": str(BENCHES.resolve())}
         if name == "reverb":
             python, environment["TF_CPP_MIN_LOG_LEVEL"] = track._reverb_python(), "3"

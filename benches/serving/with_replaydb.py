@@ -3,7 +3,7 @@
 import json
 import subprocess
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,9 +26,11 @@ class Server:
 
 
 @contextmanager
-def serve(folder: Path, capacities: dict[str, int]) -> Iterator[Server]:
+def serve(
+    folder: Path, capacities: dict[str, int], options: Sequence[str] = ()
+) -> Iterator[Server]:
     command = [sys.executable, "-m", "replaydb", "serve", str(folder / "db")]
-    command += ["--listen", "127.0.0.1:0", "--json"]
+    command += ["--listen", "127.0.0.1:0", "--json", *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout

@@ -174,10 +174,12 @@ impl TableState {
     #[cfg(feature = "remote")]
     pub fn readmit<T>(&mut self, write: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let Some(limiter) = self.settings.limiter.take() else { return write(self) };
-        let written = write(self);
+        let lead = |state: &Self| limiter.lead(state.flow.inserted, state.flow.sampled);
+        let (before, written) = (lead(self), write(self));
         self.settings.limiter = Some(limiter);
-        if !self.is_consumed_queue() {
-            let excess = limiter.lead(self.flow.inserted, self.flow.sampled) - limiter.most_lead;
+        if limiter.can_block_writes() && !self.is_consumed_queue() {
+            // From the middle of the range, either side can go next.
+            let excess = lead(self) - before.max(limiter.least_lead.midpoint(limiter.most_lead));
             self.flow.sampled += excess.max(0.0).ceil() as u64;
         }
         self.forget_lost_steps();

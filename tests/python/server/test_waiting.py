@@ -78,7 +78,6 @@ def test_writes_that_are_sent_again_do_not_wait_for_batches_that_a_crash_has_for
 
     train(range(50))
     server.crash()
-    sampler.sample(4)
     in_background(train, range(50, 60)).result(60)
     assert table.get(table.ids())["t"].tolist() == list(range(60))
 
