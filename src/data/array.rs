@@ -210,6 +210,16 @@ impl Array {
         })
     }
 
+    /// A tensor whose elements are already in lent memory.
+    #[cfg(feature = "remote")]
+    pub(crate) fn in_loan(field: &super::Field, rows: usize, loan: Box<dyn Loan>) -> Result<Self> {
+        if field.width().and_then(|width| width.checked_mul(rows)) != Some(loan.len()) {
+            bail!(InvalidInput, "field {:?} has the wrong length for its shape", field.name);
+        }
+        let (dtype, shape) = (field.dtype, shape_of(rows, &field.shape));
+        Ok(Self { dtype, shape, elements: Elements::Lent(loan), home: Weak::new() })
+    }
+
     /// If its elements are in lent memory, that leaves it without them.
     #[cfg(feature = "remote")]
     pub(crate) fn take_loan(&mut self) -> Option<Box<dyn Loan>> {

@@ -1,5 +1,4 @@
-//! Memory that a thread's owner lends to the large arrays of a batch, so that they are filled where
-//! they are needed.
+//! Memory for large arrays that is not their own, so that they are filled where they are needed.
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -15,7 +14,7 @@ thread_local! {
     static LENDER: RefCell<Option<Lender>> = const { RefCell::new(None) };
 }
 
-/// `lend` is asked for so many bytes, and may decline.
+/// While `work` runs, `lend` is asked for the bytes of each large array of a batch. It may decline.
 #[cfg(feature = "remote")]
 pub(crate) fn with_lender<T>(
     lend: impl Fn(usize) -> Option<Box<dyn Loan>> + 'static,

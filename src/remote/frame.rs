@@ -7,6 +7,7 @@ use arrow_buffer::Buffer;
 use bytemuck::Pod;
 
 use crate::data::cast::convert;
+use crate::data::loan::Loan;
 use crate::data::{Array, DType, Element, Field, NamedValue, Spares, Value};
 use crate::error::{Context, Result, bail, error};
 
@@ -221,17 +222,13 @@ impl Assembly {
         Ok(())
     }
 
-    /// Adds an array for the caller to fill.
-    pub fn insert(
-        &mut self,
-        position: usize,
-        field: Field,
-        spares: &Arc<Spares>,
-    ) -> Result<&mut Array> {
+    /// Adds a field that has come through shared memory.
+    pub fn insert(&mut self, position: usize, field: Field, loan: Box<dyn Loan>) -> Result<()> {
+        let array = Array::in_loan(&field, self.rows, loan)?;
         let Field { name, dtype, shape, .. } = field;
-        let array = Array::reusing(spares, (dtype, self.rows, &shape), (1, std::iter::empty()))?;
         let head = Head { name, dtype, shape, is_literal: false, is_extra: false };
-        Ok(&mut self.columns.insert_mut(position.min(self.columns.len()), (head, array)).1)
+        self.columns.insert(position.min(self.columns.len()), (head, array));
+        Ok(())
     }
 
     pub fn into_frame(self) -> Frame {

@@ -134,7 +134,7 @@ pub(super) enum Call {
         /// Whether large fields may come as [`LentField`]s.
         is_local: bool,
         /// The names of blocks that the client is done with. Each is sent at most once.
-        read_blocks: Vec<u64>,
+        returned: Vec<u64>,
     },
     Commit,
     Checkpoint {

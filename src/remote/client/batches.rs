@@ -1,14 +1,18 @@
-//! Drawing ahead. One thread asks the server, while another reads the batch before.
+//! Drawing ahead. One thread asks the server, while another pages in the batch before.
 
+use std::hint::black_box;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel, sync_channel};
 use std::thread::{self, JoinHandle};
 
-use super::sampler::{Drawn, Mix};
+use super::sampler::Mix;
 use crate::error::{Result, error};
 use crate::interrupt::{self, with_interrupts};
 use crate::read::Batch;
+
+/// What Linux maps at one fault.
+const PAGED_IN_AT_ONCE: usize = 64 << 10;
 
 /// An endless iterator of batches. An error does not end it.
 ///
@@ -34,7 +38,7 @@ impl Worker {
     /// It stops at an error, so that none goes stale in the queue.
     fn start(mix: Mix, count: usize, depth: usize) -> Result<Self> {
         let ((ticket, tickets), is_stopped) = (sync_channel(depth), Arc::<AtomicBool>::default());
-        let ((to_read, unread), (to_take, queue)) = (channel::<Result<Drawn>>(), channel());
+        let ((to_page_in, arrived), (to_take, queue)) = (channel(), channel());
         let watched = is_stopped.clone();
         let check =
             move || if watched.load(SeqCst) { Err("it was dropped".into()) } else { Ok(()) };
@@ -42,18 +46,16 @@ impl Worker {
             while ticket.send(()).is_ok() {
                 let drawn = mix.draw(count, None);
                 let is_last = drawn.is_err();
-                if to_read.send(drawn).is_err() || is_last {
+                if to_page_in.send(drawn).is_err() || is_last {
                     return;
                 }
             }
         };
-        let read = move || {
-            unread.iter().try_for_each(|drawn| to_take.send(drawn.and_then(Drawn::read)).ok());
-        };
-        let reader = thread::Builder::new().name("replaydb-read".into()).spawn(read)?;
+        let pass_on = move || _ = arrived.iter().map(page_in).all(|d| to_take.send(d).is_ok());
+        let pager = thread::Builder::new().name("replaydb-page-in".into()).spawn(pass_on)?;
         let drawer = thread::Builder::new().name("replaydb-prefetch".into());
         let drawer = drawer.spawn(|| with_interrupts(check, draw_ahead))?;
-        Ok(Self { queue, tickets, is_stopped, threads: [drawer, reader] })
+        Ok(Self { queue, tickets, is_stopped, threads: [drawer, pager] })
     }
 
     /// It waits, since a draw that was left behind would take the next step of a queue.
@@ -62,6 +64,15 @@ impl Worker {
         drop(self.tickets);
         self.threads.into_iter().for_each(|thread| drop(thread.join()));
     }
+}
+
+/// Spares the trainer's thread the page faults of shared memory.
+fn page_in(drawn: Result<(Batch, u64)>) -> Result<(Batch, u64)> {
+    drawn.inspect(|(batch, _)| {
+        for (_, array) in batch.iter() {
+            array.as_bytes().iter().step_by(PAGED_IN_AT_ONCE).for_each(|&byte| _ = black_box(byte));
+        }
+    })
 }
 
 impl Batches {

@@ -3,6 +3,7 @@
 mod batches;
 mod ledger;
 mod link;
+mod mapped;
 mod outbox;
 mod sampler;
 mod sending;

@@ -1,6 +1,4 @@
 use std::fmt::{self, Debug};
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
@@ -10,12 +8,12 @@ use serde::de::DeserializeOwned;
 
 use super::batches::Batches;
 use super::link::Payload;
+use super::mapped::Mapped;
 use super::session::{Answer, Handle};
 use super::table::Table;
 use crate::data::Spares;
 use crate::error::{Context, Result, bail};
 use crate::read::Batch;
-use crate::remote::frame::Assembly;
 use crate::remote::protocol::{Call, Failure, LentField, NewSampler};
 use crate::remote::results;
 use crate::remote::specs::SamplerSpec;
@@ -158,33 +156,39 @@ impl Mix {
         })
     }
 
-    pub(super) fn draw(&self, batch_size: usize, timeout: Option<Duration>) -> Result<Drawn> {
+    /// Returns the batch with its epoch.
+    pub(super) fn draw(
+        &self,
+        batch_size: usize,
+        timeout: Option<Duration>,
+    ) -> Result<(Batch, u64)> {
         let (start, session) = (Instant::now(), self.session());
         loop {
-            let (reply, arrays) = self.ask::<Vec<LentField>>(|| Call::Draw {
+            let (reply, mut arrays) = self.ask::<Vec<LentField>>(|| Call::Draw {
                 samplers: self.samplers.iter().map(|sampler| sampler.0.number).collect(),
                 shares: self.shares.clone(),
                 batch_size,
                 timeout: timeout.map(|all| all.saturating_sub(start.elapsed()).as_secs_f64()),
                 is_local: session.is_local.load(SeqCst),
-                read_blocks: std::mem::take(&mut *session.read_blocks.lock()),
+                returned: std::mem::take(&mut *session.returns.lock()),
             })?;
             for Sampler(sampler) in &self.samplers {
                 sampler.batches.fetch_add(1, SeqCst);
                 let is_saved = sampler.options.name.is_some() || sampler.table.is_metered();
                 session.has_changes.fetch_or(is_saved, SeqCst);
             }
-            let open = |lent: LentField| lent.block.open().map(|file| (lent, file));
-            if let Some(lent) = reply.result.into_iter().map(open).collect() {
-                return Ok(Drawn {
-                    sampler: self.samplers[0].clone(),
-                    epoch: reply.epoch,
-                    arrays,
-                    lent,
-                });
+            let map = |lent: &LentField| Mapped::new(&lent.block, &session.returns);
+            let Some(maps) = reply.result.iter().map(map).collect::<Option<Vec<_>>>() else {
+                // The server has stopped, most likely. Greeting the next one tries again.
+                session.is_local.store(false, SeqCst);
+                continue;
+            };
+            for (LentField { position, field, .. }, map) in reply.result.into_iter().zip(maps) {
+                arrays.insert(position, field.into_field()?, Box::new(map))?;
             }
-            // The server has stopped, most likely. Greeting the next one tries again.
-            session.is_local.store(false, SeqCst);
+            let batch = results::into_batch(arrays)?;
+            self.samplers[0].0.spares.limit_to(batch.bytes());
+            return Ok((batch, reply.epoch));
         }
     }
 
@@ -201,12 +205,12 @@ impl Mix {
 
     /// Draws `count` samples.
     pub fn sample(&self, count: usize) -> Result<Batch> {
-        self.hand_over(self.draw(count, None)?.read()?)
+        self.hand_over(self.draw(count, None)?)
     }
 
     /// As [`Self::sample`], but waits up to `timeout` for every sampler to have steps to draw.
     pub fn sample_within(&self, count: usize, timeout: Duration) -> Result<Batch> {
-        self.hand_over(self.draw(count, Some(timeout))?.read()?)
+        self.hand_over(self.draw(count, Some(timeout))?)
     }
 
     /// An endless iterator of batches of `count`. See [`Batches`].
@@ -223,29 +227,5 @@ impl Mix {
         routed
             .map(|(table, ids, priorities)| tables[table].update_priorities(&ids, &priorities))
             .sum()
-    }
-}
-
-/// A batch as the server has sent it, whose large fields may still be in shared memory.
-pub(super) struct Drawn {
-    sampler: Sampler,
-    epoch: u64,
-    arrays: Assembly,
-    lent: Vec<(LentField, File)>,
-}
-
-impl Drawn {
-    /// Returns the batch with its epoch.
-    pub fn read(mut self) -> Result<(Batch, u64)> {
-        let Inner { table, spares, .. } = &*self.sampler.0;
-        for (LentField { position, field, block }, file) in self.lent {
-            let array = self.arrays.insert(position, field.into_field()?, spares)?;
-            file.read_exact_at(array.bytes_mut(), 0).at(|| table.place())?;
-            table.session.read_blocks.lock().push(block.name);
-        }
-        let batch = results::into_batch(self.arrays)?;
-        // With prefetching, two may be dropped before the next is read.
-        spares.limit_to(2 * batch.bytes());
-        Ok((batch, self.epoch))
     }
 }

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use super::ConnectOptions;
 use super::ledger::Ledger;
 use super::link::{Link, Payload, RETRY_INTERVAL};
+use super::mapped::Returns;
 use super::outbox::Outbox;
 use crate::error::{Context, Error, Result, bail, error};
 use crate::interrupt;
@@ -43,8 +44,7 @@ pub(super) struct Session {
     pub dropped_samplers: Mutex<Vec<u64>>,
     /// Whether it can open the server's blocks of shared memory.
     pub is_local: AtomicBool,
-    /// Those to give back with the next draw.
-    pub read_blocks: Mutex<Vec<u64>>,
+    pub returns: Returns,
     is_closed: AtomicBool,
 }
 
@@ -65,7 +65,7 @@ impl Session {
             next_sampler: 0.into(),
             dropped_samplers: Mutex::default(),
             is_local: false.into(),
-            read_blocks: Mutex::default(),
+            returns: Returns::default(),
             is_closed: false.into(),
         });
         session.greet().map_err(|failure| session.explain(failure))?;

@@ -24,7 +24,7 @@ const SMALLEST_BYTES: usize = 64 << 10;
 /// Each takes a file descriptor.
 const MOST_BLOCKS: usize = 256;
 /// Then a block is closed. One that was never given back cannot be used again, since its client may
-/// still read it.
+/// still have it.
 const LONGEST_IDLE: Duration = Duration::from_secs(15);
 
 #[derive(Debug)]
@@ -113,7 +113,7 @@ impl Blocks {
         lent
     }
 
-    /// Their client has read them.
+    /// Their client is done with them.
     pub fn take_back(&self, names: &[u64]) {
         for name in names {
             let Some((block, _)) = self.lent.lock().remove(name) else { continue };

@@ -133,8 +133,8 @@ impl Job<'_> {
                 self.answer(sampler.beta()?)
             }
             Call::Eligible { sampler } => self.answer(self.sampler(sampler)?.num_eligible()?),
-            Call::Draw { samplers, shares, batch_size, timeout, is_local, read_blocks } => {
-                shared.blocks.take_back(&read_blocks);
+            Call::Draw { samplers, shares, batch_size, timeout, is_local, returned } => {
+                shared.blocks.take_back(&returned);
                 let samplers = samplers.into_iter().map(|number| self.sampler(number));
                 let samplers = samplers.collect::<Result<_, _>>()?;
                 self.draw((samplers, shares), batch_size, duration(timeout), is_local)

@@ -111,7 +111,7 @@ def test_a_write_that_is_cancelled_half_way_leaves_nothing(server):
 def test_wrong_requests_are_refused_while_another_client_goes_on(server, cli):
     table = filled(server.start("--max-request-bytes", 300_000, "--max-reply-bytes", 10**7))
     sampler, extend = table.sampler(), command("extend", table="default")
-    as_a_client = {"is_local": True, "read_blocks": [7]}
+    as_a_client = {"is_local": True, "returned": [7]}
     large = pa.record_batch({"observation": pa.FixedShapeTensorArray.from_numpy_ndarray(FRAMES)})
     with stock_client(server) as client:
 

@@ -1,6 +1,7 @@
 """Batches that come through shared memory, or through the socket in many pieces."""
 
 import itertools
+import multiprocessing
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -66,8 +67,40 @@ def test_blocks_are_used_again_and_never_by_two_at_once(server):
 
     with ThreadPoolExecutor() as threads:
         list(threads.map(learn, [db, db, server.connect(), server.connect()]))
-    # Each of the four has two batches under way, and may have read two since its last draw.
-    assert 0 < shared_bytes(db) <= 16 << 20
+    # Each of the four holds a batch, has two under way, and may have two to give back.
+    assert 0 < shared_bytes(db) <= 20 << 20
+
+
+@on_linux
+def test_what_is_written_to_a_batch_stays_in_it(server):
+    sampler = fill(server.start().connect().table()).sampler()
+    for _ in range(5):
+        batch = sampler.sample(16)
+        assert np.array_equal(batch["observation"], FRAMES[batch.ids])
+        batch["observation"][::2] = 7
+        sampler.sample(16)
+        assert (batch["observation"][::2] == 7).all()
+
+
+@on_linux
+def test_a_batch_outlasts_its_server_and_a_forked_child_keeps_its_own(server):
+    sampler = fill(server.start().connect().table()).sampler()
+    batch, context = sampler.sample(16), multiprocessing.get_context("fork")
+    held, has_drawn_more = [batch["observation"], FRAMES[batch.ids]], context.Event()
+
+    def compare_later():
+        has_drawn_more.wait(60)
+        sys.exit(not np.array_equal(*held))
+
+    child = context.Process(target=compare_later)
+    child.start()
+    held.clear()
+    for _ in range(5):
+        batch = sampler.sample(16)
+    has_drawn_more.set()
+    child.join()
+    server.stop(signal.SIGKILL)
+    assert child.exitcode == 0 and np.array_equal(batch["observation"], FRAMES[batch.ids])
 
 
 @pytest.mark.parametrize("prefetch", [1, 2, 5])
