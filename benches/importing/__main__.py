@@ -47,7 +47,7 @@ def main() -> int:
         "may use every core. Exits with 3 if either fails or gives a wrong result.",
     )
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(cases)}")
-    parser.add_argument("--rounds", type=int, default=3, help="how many to take the median of")
+    parser.add_argument("--rounds", type=int, default=5, help="how many to take the median of")
     parser.add_argument("--binary", type=Path, help="by default, a release build is made")
     parser.add_argument("--prepare", action="store_true", help="only write the datasets")
     parser.add_argument(

@@ -25,7 +25,7 @@ def main() -> int:
         metavar="ROW",
         help=f"11 for two actors and a learner, or a payload of the matrix: {', '.join(PAYLOADS)}",
     )
-    parser.add_argument("--rounds", type=int, default=5, help="for the medians of row 11")
+    parser.add_argument("--rounds", type=int, default=9, help="for the medians of row 11")
     parser.add_argument("--matrix-rounds", type=int, default=5, help="for those of the matrix")
     parser.add_argument(
         "--scale", type=float, default=1.0, help="shrinks tables and rounds, for a quick try"

@@ -1,9 +1,9 @@
-//! Drawing ahead. One thread asks the server, while another pages in the batch before.
+//! Drawing ahead, on threads.
 
 use std::hint::black_box;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, channel, sync_channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::thread::{self, JoinHandle};
 
 use super::sampler::Mix;
@@ -28,51 +28,48 @@ pub struct Batches {
 
 struct Worker {
     queue: Receiver<Result<(Batch, u64)>>,
-    /// One for each batch that has been asked for and not taken.
-    tickets: Receiver<()>,
     is_stopped: Arc<AtomicBool>,
-    threads: [JoinHandle<()>; 2],
+    threads: Vec<JoinHandle<()>>,
 }
 
 impl Worker {
     /// It stops at an error, so that none goes stale in the queue.
-    fn start(mix: Mix, count: usize, depth: usize) -> Result<Self> {
-        let ((ticket, tickets), is_stopped) = (sync_channel(depth), Arc::<AtomicBool>::default());
-        let ((to_page_in, arrived), (to_take, queue)) = (channel(), channel());
-        let watched = is_stopped.clone();
-        let check =
-            move || if watched.load(SeqCst) { Err("it was dropped".into()) } else { Ok(()) };
-        let draw_ahead = move || {
-            while ticket.send(()).is_ok() {
-                let drawn = mix.draw(count, None);
+    fn start(mix: &Mix, count: usize, depth: usize) -> Result<Self> {
+        // With two calls under way, the server gathers one batch while the other travels.
+        let lanes = if mix.has_independent_batches() { depth.min(2) } else { 1 };
+        let ((sender, queue), is_stopped) =
+            (sync_channel(depth - lanes), Arc::<AtomicBool>::default());
+        let start_lane = |_| {
+            let (mix, sender, watched) = (mix.clone(), sender.clone(), is_stopped.clone());
+            let check =
+                move || if watched.load(SeqCst) { Err("it was dropped".into()) } else { Ok(()) };
+            let draw_ahead = move || loop {
+                let drawn = mix.draw(count, None).inspect(|(batch, _)| page_in(batch));
                 let is_last = drawn.is_err();
-                if to_page_in.send(drawn).is_err() || is_last {
+                if sender.send(drawn).is_err() || is_last {
                     return;
                 }
-            }
+            };
+            let thread = thread::Builder::new().name("replaydb-prefetch".into());
+            thread.spawn(|| with_interrupts(check, draw_ahead))
         };
-        let pass_on = move || _ = arrived.iter().map(page_in).all(|d| to_take.send(d).is_ok());
-        let pager = thread::Builder::new().name("replaydb-page-in".into()).spawn(pass_on)?;
-        let drawer = thread::Builder::new().name("replaydb-prefetch".into());
-        let drawer = drawer.spawn(|| with_interrupts(check, draw_ahead))?;
-        Ok(Self { queue, tickets, is_stopped, threads: [drawer, pager] })
+        let threads = (0..lanes).map(start_lane).collect::<Result<_, _>>()?;
+        Ok(Self { queue, is_stopped, threads })
     }
 
     /// It waits, since a draw that was left behind would take the next step of a queue.
     fn stop(self) {
         self.is_stopped.store(true, SeqCst);
-        drop(self.tickets);
+        drop(self.queue);
         self.threads.into_iter().for_each(|thread| drop(thread.join()));
     }
 }
 
 /// Spares the trainer's thread the page faults of shared memory.
-fn page_in(drawn: Result<(Batch, u64)>) -> Result<(Batch, u64)> {
-    drawn.inspect(|(batch, _)| {
-        for (_, array) in batch.iter() {
-            array.as_bytes().iter().step_by(PAGED_IN_AT_ONCE).for_each(|&byte| _ = black_box(byte));
-        }
-    })
+fn page_in(batch: &Batch) {
+    for (_, array) in batch.iter() {
+        array.as_bytes().iter().step_by(PAGED_IN_AT_ONCE).for_each(|&byte| _ = black_box(byte));
+    }
 }
 
 impl Batches {
@@ -88,12 +85,9 @@ impl Batches {
         loop {
             let worker = match &self.worker {
                 Some(worker) => worker,
-                None => {
-                    self.worker.insert(Worker::start(self.mix.clone(), self.count, self.depth)?)
-                }
+                None => self.worker.insert(Worker::start(&self.mix, self.count, self.depth)?),
             };
-            let taken = worker.queue.recv_timeout(interrupt::TURN);
-            let failure = match taken.inspect(|_| _ = worker.tickets.try_recv()) {
+            let failure = match worker.queue.recv_timeout(interrupt::TURN) {
                 // Its ids could no longer be updated.
                 Ok(Ok((_, epoch))) if self.mix.session().ledger.lock().epoch() > epoch => continue,
                 Ok(Ok(drawn)) => return self.mix.hand_over(drawn),

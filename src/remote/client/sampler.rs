@@ -17,7 +17,7 @@ use crate::read::Batch;
 use crate::remote::protocol::{Call, Failure, LentField, NewSampler};
 use crate::remote::results;
 use crate::remote::specs::SamplerSpec;
-use crate::sample::{Prefetch, SamplerOptions, check_exponent, check_shares, route};
+use crate::sample::{Prefetch, SamplerOptions, Strategy, check_exponent, check_shares, route};
 use crate::storage::random_seed;
 
 /// A [`Sampler`](crate::Sampler) on a server. Its methods do as those of the same names there.
@@ -143,6 +143,13 @@ impl Mix {
 
     pub(super) fn session(&self) -> &Arc<Handle> {
         &self.samplers[0].table().session
+    }
+
+    /// Whether it makes no difference in which order its batches arrive.
+    pub(super) fn has_independent_batches(&self) -> bool {
+        let [Sampler(only)] = &self.samplers[..] else { return false };
+        matches!(only.options.strategy, Strategy::Uniform | Strategy::Prioritized)
+            && !only.table.is_metered()
     }
 
     fn ask<T: DeserializeOwned>(&self, call: impl Fn() -> Call) -> Result<Answer<T>> {
