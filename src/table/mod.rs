@@ -270,8 +270,8 @@ impl Table {
     /// Cuts the stream's open episode, if it has one.
     ///
     /// `attributes` are added to that episode or, if a flag has already ended it, to the stream's
-    /// last one, unless that has been removed. Without them, the call also says that the environment has been reset, so that
-    /// [`Self::add_vector`] expects no filler.
+    /// last one, unless that has been removed. Without them, the call also says that the
+    /// environment has been reset, so that [`Self::add_vector`] expects no filler.
     pub fn end_episode(&self, stream: u32, attributes: Option<&Attributes>) -> Result<()> {
         self.change_steps(|state| state.end_episode(stream, attributes))
     }

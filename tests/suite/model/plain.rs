@@ -120,11 +120,13 @@ impl Model {
     }
 
     /// Ends and labels the stream's latest episode, if it is open or has a live step.
+    /// Returns whether the call succeeds: it does without one, if that might have been evicted.
     pub fn label(&mut self, stream: u32, label: i64) -> bool {
-        let Some(&episode) = self.latest.get(&stream) else { return false };
-        if self.episodes[episode].end.is_some() && self.live_steps_of(episode).is_empty() {
-            return false;
-        }
+        let is_present =
+            |&e: &usize| self.episodes[e].end.is_none() || !self.live_steps_of(e).is_empty();
+        let Some(episode) = self.latest.get(&stream).copied().filter(is_present) else {
+            return self.steps.iter().any(|step| !step.is_live);
+        };
         self.cut(stream);
         self.episodes[episode].label = Some(label);
         true
