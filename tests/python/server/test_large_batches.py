@@ -99,7 +99,7 @@ def test_a_batch_outlasts_its_server_and_a_forked_child_keeps_its_own(server):
         batch = sampler.sample(16)
     has_drawn_more.set()
     child.join()
-    server.stop(signal.SIGKILL)
+    server.crash()
     assert child.exitcode == 0 and np.array_equal(batch["observation"], FRAMES[batch.ids])
 
 
