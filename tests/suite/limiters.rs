@@ -120,10 +120,11 @@ fn a_follower_draws_without_waiting_or_counting() {
 
 #[test]
 fn a_discarded_episode_gives_its_room_back() {
-    let scratch = Scratch::new();
-    let table = queue(&scratch.open(), 5);
-    assert_eq!([admitted_writes(&table), table.discard_episode(0).unwrap() as usize], [5, 5]);
-    assert_eq!(admitted_writes(&table), 5);
+    let (consuming, keeping) = (Scratch::new(), Scratch::new());
+    for table in [queue(&consuming.open(), 5), limited(&keeping.open(), RateLimiter::queue(5))] {
+        assert_eq!([admitted_writes(&table), table.discard_episode(0).unwrap() as usize], [5, 5]);
+        assert_eq!(admitted_writes(&table), 5);
+    }
 }
 
 #[test]

@@ -4,10 +4,12 @@ import itertools
 import multiprocessing
 import signal
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from served import eventually
 
 import replaydb
 
@@ -109,7 +111,10 @@ def test_prefetching_keeps_a_queue_s_order_and_draws_no_further_ahead(server, pr
     batches = table.sampler(strategy="fifo").batches(5, prefetch=prefetch, exact=False)
     for first in range(0, 30, 5):
         assert np.array_equal(next(batches)["observation"], FRAMES[first : first + 5])
-        assert len(table) >= 60 - first - 5 * (1 + prefetch)
+    eventually(lambda: len(table) <= 30 - 5 * prefetch)
+    # A further draw would have had time by then.
+    time.sleep(0.3)
+    assert len(table) == 30 - 5 * prefetch
 
 
 @on_linux
