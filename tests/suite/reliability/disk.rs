@@ -71,6 +71,8 @@ pub enum Fault {
     Once,
     /// One read fails.
     OneRead,
+    /// Every read fails from then on.
+    Unreadable,
     /// Writes that need a new block fail from then on.
     Full,
     /// Every write and sync fails from then on.
@@ -93,7 +95,7 @@ pub struct State {
 impl State {
     fn attempt(&mut self, is_read: bool, changes_the_file: bool) -> io::Result<()> {
         let Some((fault, wait)) = &mut self.fault else { return Ok(()) };
-        if *fault == Fault::OneRead && !is_read {
+        if matches!(fault, Fault::OneRead | Fault::Unreadable) && !is_read {
             return Ok(());
         }
         match (*fault, *wait) {

@@ -3,6 +3,7 @@
 mod damaged;
 mod disk;
 mod kills;
+mod repacks;
 mod simulation;
 mod steps;
 mod workload;

@@ -12,7 +12,7 @@ use replaydb::{
 
 use super::steps::{self, STATE};
 use super::world::{Open, World, unless_empty};
-use crate::model::plain::Step;
+use crate::model::plain::{Model, Step};
 use crate::support::noise;
 
 const STREAMS: u32 = 3;
@@ -40,6 +40,18 @@ pub enum Operation {
     Delete(String),
     Import { table: usize, path: PathBuf, steps: Vec<Step>, is_interrupted: bool },
     Compact,
+}
+
+/// After a repack, new ids are not the model's numbers. `repacks.rs` has a model that allows for it.
+fn may_be_repacked(model: &Model) -> bool {
+    let live = model.live();
+    live.first().is_some_and(|oldest| model.steps.len() - oldest >= 2 * live.len() + 256)
+}
+
+fn without_open_episode(model: &Model, stream: u32) -> Model {
+    let mut after = model.clone();
+    after.discard(stream);
+    after
 }
 
 pub struct Workload {
@@ -105,7 +117,10 @@ impl Workload {
             ),
             6..14 => Change::Overwrite(ids.iter().map(|&id| (id, random.random())).collect()),
             14..17 => Change::Label(stream, random.random()),
-            17..19 => Change::Discard(stream),
+            _ if may_be_repacked(model) => Change::Draw,
+            17..19 if !may_be_repacked(&without_open_episode(model, stream)) => {
+                Change::Discard(stream)
+            }
             19..24 => Change::Draw,
             24 if random.random() => Change::Clear,
             _ => {
