@@ -12,7 +12,7 @@ use redb::{ConcurrencyMode, DatabaseError, ReadTransaction, ReadableDatabase};
 use super::disk::{Access, Disk};
 use super::failure::{contain, explain, explain_io};
 use super::header::{Header, read_witness, write_witness};
-use super::transaction::check_format;
+use super::transaction::check_header;
 use super::{Snapshot, Transaction, structure};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 
@@ -137,13 +137,7 @@ impl Store {
             false => Handle::reader(&disk),
         })?;
         let store = Self(RwLock::new(Some(Open { handle, disk })));
-        let commit = contain(|| store.reading(|handle| check_format(&handle.begin_read()?)))?;
-        if commit < witness {
-            bail!(
-                Corrupt,
-                "the file's header is damaged: it leads to commit {commit} of {witness}"
-            );
-        }
+        contain(|| store.reading(|handle| check_header(&handle.begin_read()?, witness)))?;
         Ok(store)
     }
 

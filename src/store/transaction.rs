@@ -41,8 +41,13 @@ pub(super) fn header_entry(transaction: &ReadTransaction, entry: u8) -> Result<u
     value.ok_or_else(|| error!(Corrupt, "the file's header is damaged"))
 }
 
-/// Refuses a file that this build would misread. Returns the commit number.
-pub(super) fn check_format(transaction: &ReadTransaction) -> Result<u64> {
+/// Refuses a file that has fallen behind its `witness`, or that this build would misread.
+pub(super) fn check_header(transaction: &ReadTransaction, witness: u64) -> Result<()> {
+    // First, since an earlier commit's pages are unchecked, and damage could pass for a newer format.
+    let commit = header_entry(transaction, COMMIT_NUMBER)?;
+    if commit < witness {
+        bail!(Corrupt, "the file's header is damaged: it leads to commit {commit} of {witness}");
+    }
     let version = header_entry(transaction, VERSION)?;
     if version != u64::from(FORMAT_VERSION) {
         bail!(
@@ -55,7 +60,7 @@ pub(super) fn check_format(transaction: &ReadTransaction) -> Result<u64> {
     if unknown != 0 {
         bail!(Unsupported, "the file uses features ({unknown:#x}) that need a newer replaydb");
     }
-    header_entry(transaction, COMMIT_NUMBER)
+    Ok(())
 }
 
 /// The changes of one atomic, durable write.
