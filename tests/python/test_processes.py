@@ -15,6 +15,8 @@ PRELUDE = """
 import os, signal, sys, threading, time
 import numpy as np
 import replaydb
+# A shell's background jobs start with it ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 db = replaydb.open("test.replay", commit_interval=None)
 table = db.table()
 table.extend({"reward": [1, 2, 3]})
