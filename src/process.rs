@@ -24,17 +24,21 @@ impl Origin {
 /// A count that rises at every fork after its first call, in both processes.
 #[cfg(feature = "remote")]
 pub(crate) fn forks() -> Option<u64> {
-    use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+    use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
     static FORKS: AtomicU64 = AtomicU64::new(0);
-    static IS_COUNTING: OnceLock<bool> = OnceLock::new();
+    // A fork could leave a lock stuck, while counting each fork twice does no harm.
+    static IS_COUNTING: AtomicBool = AtomicBool::new(false);
     extern "C" fn count() {
         FORKS.fetch_add(1, SeqCst);
     }
     #[allow(unsafe_code)]
     // SAFETY: the handler only adds to an atomic, which is sound at any point of a fork.
     let begin = || unsafe { nix::libc::pthread_atfork(Some(count), Some(count), Some(count)) == 0 };
-    IS_COUNTING.get_or_init(begin).then(|| FORKS.load(SeqCst))
+    if !IS_COUNTING.load(SeqCst) {
+        IS_COUNTING.store(begin().then_some(true)?, SeqCst);
+    }
+    Some(FORKS.load(SeqCst))
 }
 
 /// A static of which each forked child gets a fresh one.

@@ -71,7 +71,10 @@ pub fn to_batch<'py>(py: Python<'py>, mut batch: Batch, keys: &Keys) -> PyResult
 fn to_numpy(py: Python<'_>, mut array: Array) -> PyResult<Object<'_>> {
     match array.dtype() {
         DType::Bool => {
-            array.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+            // Writing to an array in shared memory copies it.
+            if array.as_bytes().iter().fold(0, |bits, byte| bits | byte) > 1 {
+                array.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+            }
             lend::<bool>(py, array)
         }
         DType::I8 => lend::<i8>(py, array),

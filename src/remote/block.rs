@@ -20,12 +20,13 @@ impl BlockId {
     /// Makes a block whose size nobody can change.
     #[cfg(target_os = "linux")]
     pub fn create(name: u64, bytes: usize) -> io::Result<(Self, File)> {
-        use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+        use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
         use nix::sys::memfd::{MFdFlags, memfd_create};
 
         let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
         let file = File::from(memfd_create(&*format!("replaydb-{name:x}"), flags)?);
-        file.set_len(bytes as u64)?;
+        // With only its length set, a lack of memory would be a SIGBUS at the first write.
+        fallocate(&file, FallocateFlags::empty(), 0, bytes.try_into().map_err(io::Error::other)?)?;
         fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW))?;
         Ok((Self { process: std::process::id(), descriptor: file.as_raw_fd(), name }, file))
     }

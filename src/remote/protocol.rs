@@ -39,6 +39,7 @@ pub(super) mod extras {
     pub const MASK: &str = "_mask";
     pub const ATTRIBUTES: &str = "_attributes";
     pub const STATE: &str = "_state";
+    pub const BLOCK: &str = "_block";
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -135,6 +136,10 @@ pub(super) enum Call {
         is_local: bool,
         /// The names of blocks that the client is done with. Each is sent at most once.
         returned: Vec<u64>,
+    },
+    /// The contents of a block that the client has been lent, but cannot map.
+    Block {
+        name: u64,
     },
     Commit,
     Checkpoint {

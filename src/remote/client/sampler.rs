@@ -12,7 +12,7 @@ use super::mapped::Mapped;
 use super::session::{Answer, Handle};
 use super::table::Table;
 use crate::data::Spares;
-use crate::error::{Context, Result, bail};
+use crate::error::{Context, ErrorKind, Result, bail};
 use crate::read::Batch;
 use crate::remote::protocol::{Call, Failure, LentField, NewSampler};
 use crate::remote::results;
@@ -184,11 +184,11 @@ impl Mix {
                 let is_saved = sampler.options.name.is_some() || sampler.table.is_metered();
                 session.has_changes.fetch_or(is_saved, SeqCst);
             }
-            let map = |lent: &LentField| Mapped::new(&lent.block, &session.returns);
-            let Some(maps) = reply.result.iter().map(map).collect::<Option<Vec<_>>>() else {
-                // The server has stopped, most likely. Greeting the next one tries again.
-                session.is_local.store(false, SeqCst);
-                continue;
+            let map = |lent: &LentField| Mapped::new(&lent.block, session);
+            let maps = match reply.result.iter().map(map).collect::<Result<Vec<_>>>() {
+                // It is lost, like one that was on its way when the connection dropped.
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                maps => maps?,
             };
             for (LentField { position, field, .. }, map) in reply.result.into_iter().zip(maps) {
                 arrays.insert(position, field.into_field()?, Box::new(map))?;

@@ -13,9 +13,11 @@ use parking_lot::Mutex;
 
 use crate::data::loan::{Loan, with_lender};
 use crate::data::{Array, Field};
+use crate::error::{Result, error};
 use crate::read::Batch;
 use crate::remote::block::BlockId;
-use crate::remote::protocol::LentField;
+use crate::remote::frame::Frame;
+use crate::remote::protocol::{LentField, extras};
 use crate::remote::specs::FieldSpec;
 use crate::storage::random_seed;
 
@@ -77,7 +79,7 @@ pub(super) struct Blocks {
 impl Blocks {
     pub fn new(limit: usize) -> Arc<Self> {
         let name = random_seed().ok().filter(|_| limit >= SMALLEST_BYTES);
-        let probe = name.and_then(|name| BlockId::create(name, 0).ok());
+        let probe = name.and_then(|name| BlockId::create(name, 1).ok());
         let (charged, free, lent) = Default::default();
         Arc::new(Self { limit, charged, free, lent, probe })
     }
@@ -111,6 +113,12 @@ impl Blocks {
         }
         (batch.names, batch.arrays) = (names.into(), arrays);
         lent
+    }
+
+    pub fn contents(&self, name: u64) -> Result<Frame> {
+        let lent = self.lent.lock();
+        let (block, _) = lent.get(&name).ok_or_else(|| error!(NotFound, "the block is closed"))?;
+        Ok(Frame::of_bytes(extras::BLOCK, block))
     }
 
     /// Their client is done with them.

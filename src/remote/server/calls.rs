@@ -139,6 +139,7 @@ impl Job<'_> {
                 let samplers = samplers.collect::<Result<_, _>>()?;
                 self.draw((samplers, shares), batch_size, duration(timeout), is_local)
             }
+            Call::Block { name } => self.answer_with(0, || Ok(((), shared.blocks.contents(name)?))),
             Call::Commit => self.answer(db.commit()?),
             Call::Checkpoint { name, keep_last } => {
                 let has_state = !self.frame.columns.is_empty();

@@ -2,6 +2,7 @@
 
 import itertools
 import multiprocessing
+import resource
 import signal
 import sys
 import time
@@ -103,6 +104,22 @@ def test_a_batch_outlasts_its_server_and_a_forked_child_keeps_its_own(server):
     child.join()
     server.crash()
     assert child.exitcode == 0 and np.array_equal(batch["observation"], FRAMES[batch.ids])
+
+
+@on_linux
+def test_a_queue_loses_no_step_to_a_client_that_cannot_open_its_blocks(server):
+    table = fill(server.start().connect().table(max_times_sampled=1))
+    sampler, limits = table.sampler(strategy="fifo"), resource.getrlimit(resource.RLIMIT_NOFILE)
+    batches = [sampler.sample(5)]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+    try:
+        batches += [sampler.sample(5) for _ in range(3)]
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    batches.append(sampler.sample(5))
+    for name, expected in {"observation": FRAMES[:25], "next_observation": FRAMES[1:26]}.items():
+        assert np.array_equal(np.concatenate([batch[name] for batch in batches]), expected)
+    assert len(table) == 35
 
 
 @pytest.mark.parametrize("prefetch", [1, 2, 5])
