@@ -49,7 +49,7 @@ def assert_has(path, numbers, width=1000):
             steps = table.episode(number)
             assert steps.ids[0] == number * LENGTH
             for name, values in episode(number, width).items():
-                np.testing.assert_array_equal(steps[name], values)
+                assert np.array_equal(steps[name], values), (number, name)
 
 
 def test_a_sound_file_verifies_beside_its_writer(cli):
