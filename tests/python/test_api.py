@@ -30,8 +30,10 @@ def transitions(table):
 
 def test_the_stubs_match_the_native_module_and_everything_has_a_docstring(tmp_path):
     (tmp_path / "allowed").write_text("replaydb._native.Table.sampler")
+    # Reading PyTorch's types would take most of a minute, and the stubs name none of them.
+    (tmp_path / "mypy.ini").write_text("[mypy]\n[mypy-torch.*]\nfollow_imports = skip\n")
     command = ["-m", "mypy.stubtest", "replaydb._native", "--allowlist", tmp_path / "allowed"]
-    command += ["--ignore-unused-allowlist", "--mypy-config-file", ROOT / "pyproject.toml"]
+    command += ["--ignore-unused-allowlist", "--mypy-config-file", tmp_path / "mypy.ini"]
     done = subprocess.run([sys.executable, *command], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
     public = [getattr(replaydb, name) for name in replaydb.__all__]
