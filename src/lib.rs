@@ -71,6 +71,7 @@ pub mod limits;
 mod manifest;
 mod metrics;
 mod panics;
+mod paths;
 mod process;
 mod progress;
 mod read;

@@ -11,6 +11,7 @@ use super::OpenOptions;
 use super::background::Background;
 use super::engine::Engine;
 use crate::error::{Context, Error, ErrorKind, Result};
+use crate::paths::{refuse_address, refuse_special_file};
 use crate::process::PerProcess;
 use crate::store::create_if_absent;
 
@@ -39,6 +40,7 @@ impl Writer {
 
 /// Commits the database at `path`, if this process is its writer.
 pub(super) fn commit_if_open(path: &Path) -> Result<()> {
+    refuse_special_file(path).at(|| path.display())?;
     let Ok(file) = same_file::Handle::from_path(path) else { return Ok(()) };
     let writers = WRITERS.get().lock();
     writers.iter().filter(|writer| writer.file == file).try_for_each(|w| w.engine.commit())
@@ -54,6 +56,7 @@ pub(crate) struct Session {
 
 impl Session {
     pub(super) fn open(path: &Path, options: &OpenOptions) -> Result<Self> {
+        refuse_address(path).and_then(|()| refuse_special_file(path)).at(|| path.display())?;
         let advise = |error: Error| match error.kind() {
             ErrorKind::Corrupt => error.advise("`replaydb salvage` copies what is intact"),
             _ => error,

@@ -17,6 +17,7 @@ use super::failure::explain_io;
 use super::header::Header;
 use super::rewrites::Rewrites;
 use crate::error::{Result, bail};
+use crate::paths::refuse_special_file;
 use crate::process::{ClosedInChildren, Descriptor};
 
 /// The disk is set to work after each so many bytes, instead of idling until the sync.
@@ -39,6 +40,7 @@ impl Disk {
         if path.is_dir() {
             bail!(InvalidInput, "it is a folder, and a database is one file");
         }
+        refuse_special_file(path)?;
         let file = File::options().read(true).write(is_writable).open(path)?;
         let descriptor = Descriptor::of(&file).close_in_children();
         let file: Box<dyn StorageBackend> = Box::new(FileBackend::new(file));
