@@ -96,7 +96,7 @@ pub use std::alloc::System as Allocator;
 pub use allocator::Allocator;
 pub use data::{Array, Attribute, Attributes, DType, Element, Field, Schema, Step, Steps, Value};
 pub use database::{
-    BackupOptions, CheckpointInfo, CompactOptions, Database, OpenOptions, RestoreOptions,
+    BackupOptions, CheckpointInfo, CompactOptions, Database, OpenOptions, RestoreOptions, Resumed,
 };
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "formats")]

@@ -8,12 +8,11 @@ use crate::arguments::{Checkpoint, CheckpointAction};
 use crate::output::{Outcome, Report, columns, count};
 
 pub fn run(arguments: &Checkpoint) -> Outcome {
-    // Whether to cut open episodes is for the trainer to say, when it next opens the file.
     let db = Database::options()
         .read_only(matches!(arguments.action, CheckpointAction::List))
         .create(false)
-        .keep_open(true)
-        .open(&arguments.db)?;
+        .open(&arguments.db)?
+        .outside_the_run();
     let (line, json) = match &arguments.action {
         CheckpointAction::List => return list(&db),
         CheckpointAction::Create { name, keep_last } => {
@@ -26,6 +25,7 @@ pub fn run(arguments: &Checkpoint) -> Outcome {
             (format!("created checkpoint {name}"), json!({"created": name}))
         }
         CheckpointAction::Restore { name, table } => {
+            // Whether to cut open episodes is for the trainer to say, when it next opens the file.
             let all = RestoreOptions::named(name).keep_open(true);
             db.restore_with(&if table.is_empty() { all } else { all.tables(table) })?;
             (format!("restored checkpoint {name}; `undo` goes back"), json!({"restored": name}))
@@ -48,9 +48,17 @@ pub fn list(db: &Database) -> Outcome {
     let mut lines = vec![count(checkpoints.len() as u64, "checkpoint")];
     lines.extend(columns(checkpoints.iter().map(|checkpoint| {
         let (created, state) = (timestamp(checkpoint.created), HumanBytes(checkpoint.state_bytes));
-        (checkpoint.name.as_str(), format!("{created}  {state} of trainer state"))
+        let mark = if checkpoint.is_resume_point { "; the run resumes here" } else { "" };
+        (checkpoint.name.as_str(), format!("{created}  {state} of trainer state{mark}"))
     })));
-    let entry = |c: &CheckpointInfo| json!({"name": c.name, "created": timestamp(c.created), "state_bytes": c.state_bytes});
+    let entry = |checkpoint: &CheckpointInfo| {
+        json!({
+            "name": checkpoint.name,
+            "created": timestamp(checkpoint.created),
+            "state_bytes": checkpoint.state_bytes,
+            "is_resume_point": checkpoint.is_resume_point,
+        })
+    };
     Ok(Report::new(lines, json!({"checkpoints": Value::from_iter(checkpoints.iter().map(entry))})))
 }
 

@@ -9,7 +9,7 @@ use crate::progress::{self, Bar};
 pub fn run(arguments: &Compact) -> Outcome {
     progress::catch_interrupts()?;
     // Whether to cut open episodes is for the trainer to say, when it next opens the file.
-    let db = Database::options().create(false).keep_open(true).open(&arguments.db)?;
+    let db = Database::options().create(false).open(&arguments.db)?;
     let (before, bar) = (db.disk_bytes()?, Bar::new("moving")?);
     db.compact(CompactOptions::new().on_progress(|share| bar.follow(share)))?;
     db.close()?;

@@ -59,3 +59,7 @@ class DisconnectedError(Error, ConnectionError):
 
 class DeniedError(Error, PermissionError):
     """The server wants another token."""
+
+
+class ResumeWarning(UserWarning):
+    """`resume` has left a table as others changed it, or has set steps aside."""

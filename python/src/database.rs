@@ -19,8 +19,8 @@ use crate::table_options;
 /// Opens a database, or creates it. After a crash it opens at its last commit.
 ///
 /// `cache_bytes` is the most memory to spend on decoded steps, 2 GiB by default. A thread commits
-/// every `commit_interval` seconds; with `None`, only `commit`, checkpoints and closing do. Open
-/// episodes are cut unless `keep_open` is set.
+/// every `commit_interval` seconds; with `None`, only `commit`, checkpoints and closing do. A
+/// table's open episodes are cut at its first write or batch, unless `keep_open` is set.
 ///
 /// One process at a time can write, and a second open in that process shares the first. Any
 /// number can open it `readonly`, and follow the writer's commits.
@@ -237,7 +237,9 @@ impl Database {
     }
 
     /// Commits, and keeps that moment under `name` with the trainer's own bytes. It replaces a
-    /// checkpoint of that name, and `keep_last` deletes all but that many of the newest.
+    /// checkpoint of that name, and the run resumes from it unless it has no state while the last had.
+    ///
+    /// Of the checkpoints that were made with `keep_last`, all but that many of the newest are deleted.
     #[pyo3(signature = (name, state = None, *, keep_last = None),
         text_signature = "($self, name, state=b'', *, keep_last=None)")]
     fn checkpoint(
@@ -294,32 +296,47 @@ impl Database {
     }
 
     /// Goes back to the state that the last restore displaced, which is kept until the next
-    /// checkpoint or restore.
+    /// checkpoint, or the next restore that displaces anything.
     fn undo_restore(&self, py: Python<'_>) -> PyResult<()> {
         call(py, || either!(&self.inner, db => db.undo_restore()))
     }
 
-    /// Restores the newest checkpoint and returns the trainer's bytes, or `None` on a first run.
+    /// Goes back to the trainer's last checkpoint, or to the one that has been restored since, and
+    /// returns the trainer's bytes. On a first run it returns `None`.
     ///
-    /// A first run gets a checkpoint named "initial", so that it starts over cleanly if it is killed
-    /// before it makes its own. Create the tables first, so that they are part of it.
+    /// It rewinds only what the run itself wrote. A table that anyone else has changed since is left
+    /// as it is, apart from its samplers, with a `ResumeWarning`.
+    ///
+    /// A first run gets a checkpoint named "initial", so create the tables first. If the run dies
+    /// before it makes its own, it starts over from there, and its steps are kept as the checkpoint
+    /// "set-aside". If it closes, they stay in the tables.
     #[pyo3(signature = (*, keep_open = false))]
     fn resume(&self, py: Python<'_>, keep_open: bool) -> PyResult<Option<Vec<u8>>> {
-        call(
-            py,
-            || either!(&self.inner, db => db.resume_with(&RestoreOptions::newest().keep_open(keep_open))),
-        )
+        let options = RestoreOptions::newest().keep_open(keep_open);
+        let resumed = call(py, || either!(&self.inner, db => db.resume_quietly(&options)))?;
+        let category = py.import("replaydb._errors")?.getattr("ResumeWarning")?;
+        for notice in resumed.notices {
+            py.import("warnings")?.call_method1("warn", (notice, &category))?;
+        }
+        Ok(resumed.state)
     }
 
     /// Commits, and copies that commit and the checkpoints, or only `checkpoint`, to `path` while
     /// other threads go on. A run resumes from the copy as it would from this file.
     ///
-    /// The copy appears once it is whole. It replaces only a database that is not being written to.
-    #[pyo3(signature = (path, *, checkpoint = None))]
-    fn backup(&self, py: Python<'_>, path: PathBuf, checkpoint: Option<&str>) -> PyResult<()> {
+    /// The copy appears once it is whole. Without `overwrite` it replaces only an earlier backup of
+    /// this database, and never a database that is being written to.
+    #[pyo3(signature = (path, *, checkpoint = None, overwrite = false))]
+    fn backup(
+        &self,
+        py: Python<'_>,
+        path: PathBuf,
+        checkpoint: Option<&str>,
+        overwrite: bool,
+    ) -> PyResult<()> {
         let db = self.inner.local("backup")?;
         interruptible(py, |go_on| {
-            let options = BackupOptions::new().on_progress(|_| go_on());
+            let options = BackupOptions::new().overwrite(overwrite).on_progress(|_| go_on());
             db.backup(path, checkpoint.into_iter().fold(options, BackupOptions::checkpoint))
         })
     }

@@ -35,10 +35,7 @@ impl Database {
         self.session.catch_up(Freshness::Latest)?;
         commit_if_open(path.as_ref())?;
         let core = self.session.attach(path.as_ref(), table, name);
-        Ok(Table {
-            session: self.session.clone(),
-            core: core.at(|| self.session.place_of_table(name))?,
-        })
+        Ok(self.handle_of(core.at(|| self.session.place_of_table(name))?))
     }
 }
 

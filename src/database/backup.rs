@@ -7,15 +7,17 @@ use super::catalog::read_checkpoints;
 use super::checkpoint::find;
 use super::{Contents, Database, Draft};
 use crate::error::{Context, ErrorKind, Result, bail};
+use crate::paths::refuse_special_file;
 use crate::progress::Progress;
-use crate::store::Snapshot;
 use crate::store::records::{ROOT, RootRecord, TableRecord};
+use crate::store::{Snapshot, Store};
 
 /// Settings for [`Database::backup`].
 #[derive(Default)]
 #[must_use]
 pub struct BackupOptions<'a> {
     checkpoint: Option<String>,
+    overwrite: bool,
     progress: Progress<'a>,
 }
 
@@ -28,6 +30,12 @@ impl<'a> BackupOptions<'a> {
     /// Only this checkpoint, with the tables as they were then.
     pub fn checkpoint(mut self, name: impl Into<String>) -> Self {
         self.checkpoint = Some(name.into());
+        self
+    }
+
+    /// Replaces whatever file is there, unless it is a database that is being written to.
+    pub fn overwrite(mut self, overwrite: bool) -> Self {
+        self.overwrite = overwrite;
         self
     }
 
@@ -44,7 +52,8 @@ impl Database {
     /// as it would from this file. A read-only database copies the writer's last commit.
     ///
     /// Everything that is copied is checked. The copy appears by a rename once it is durable, and
-    /// until then what was at `path` stays. It replaces only a database that is not being written to.
+    /// until then what was at `path` stays. Without [`BackupOptions::overwrite`] it replaces only
+    /// an earlier backup of this database, to which nothing has been written.
     ///
     /// ```
     /// use replaydb::{BackupOptions, Database};
@@ -62,21 +71,44 @@ impl Database {
             ErrorKind::Io => cause.advise("`replaydb backup` can still copy that commit"),
             _ => cause,
         })?;
+        refuse_special_file(path).at(|| path.display())?;
         if same_file::is_same_file(path, &self.session.path).unwrap_or(false) {
             bail!(InvalidInput, "{own_path}: a backup cannot replace the database itself");
         }
         let snapshot = self.session.storage.store.snapshot().at(|| &own_path)?;
-        let contents = contents(&snapshot, options.checkpoint.as_deref()).at(|| &own_path)?;
+        let mut root: RootRecord = snapshot.record(ROOT).at(|| &own_path)?;
+        root.identify(&self.session.path);
+        if !options.overwrite {
+            check_replaceable(path, &root).at(|| path.display())?;
+        }
+        let only = options.checkpoint.as_deref();
+        let contents = contents(root.clone(), &snapshot, only).at(|| &own_path)?;
+        let resume_point =
+            only.map_or(root.resume_point, |_| contents.checkpoints[0].1.resume_point);
         let report = |share| {
             options.progress.report(share).at(|| format!("{} is left as it was", path.display()))
         };
         let draft = Draft::new(&self.session.path, path).at(|| path.display())?;
+        let draft = draft.resuming_at(resume_point).backing_up(&root.lineage);
         draft.publish(contents, |key| snapshot.blob(key).at(|| &own_path), report)
     }
 }
 
-fn contents(snapshot: &Snapshot<'_>, only: Option<&str>) -> Result<Contents> {
-    let root: RootRecord = snapshot.record(ROOT)?;
+/// Looks through a reader, since a writer's open changes bytes of a file that may have to stay.
+fn check_replaceable(target: &Path, original: &RootRecord) -> Result<()> {
+    let is_taken = target.metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
+    let found = || Store::open_reader(target)?.snapshot()?.record::<RootRecord>(ROOT);
+    if is_taken && !found().is_ok_and(|found| found.is_earlier_backup_of(original)) {
+        bail!(
+            InvalidInput,
+            "it exists, and is not an unchanged, earlier backup of this database; choose another \
+             path, or replace it with --force (overwrite=True)"
+        );
+    }
+    Ok(())
+}
+
+fn contents(root: RootRecord, snapshot: &Snapshot<'_>, only: Option<&str>) -> Result<Contents> {
     let records = read_checkpoints(&root, snapshot)?;
     let chosen = only.map(|name| find(&records, Some(name))).transpose()?;
     let mut checkpoints: Vec<_> = root.checkpoints.into_iter().zip(records).collect();

@@ -1,12 +1,17 @@
 //! What the file holds as of its last transaction, and the freeing of blobs that nothing needs.
 
+use std::time::SystemTime;
+
+use super::run::resume_point;
 use crate::column::Outbox;
 use crate::error::{Context, Result};
 use crate::storage::Storage;
+use crate::store::format1::UNKNOWN_RESUME_POINT;
 use crate::store::records::{
     CheckpointRecord, ImportRecord, Record, RootRecord, TableRecord, record_key,
 };
 use crate::store::{Blob, Extent, ExtentSet, Snapshot};
+use crate::table::Author;
 
 /// Whoever holds this may write to the file. Changes to it reach the file at [`Self::write`].
 #[derive(Default)]
@@ -22,17 +27,10 @@ pub(crate) struct Catalog {
     pub spilled: Vec<Extent>,
     /// What a write that failed was to store. Nothing else may change until it has been repeated.
     pub unwritten: Option<Outbox<'static>>,
-    /// A restore that gave an error, though it has taken effect.
-    pub refused_restore: Option<Restore>,
+    /// The tables after an undo that gave an error, though it has taken effect.
+    pub refused_undo: Option<Vec<TableRecord>>,
+    opener_is_run: bool,
     is_changed: bool,
-}
-
-/// Enough of a restore to tell whether the next one only repeats it.
-#[derive(PartialEq)]
-pub(crate) struct Restore {
-    pub is_undo: bool,
-    pub replaced: Vec<String>,
-    pub outcome: Vec<TableRecord>,
 }
 
 pub(super) fn read_checkpoints(
@@ -78,8 +76,57 @@ impl Catalog {
         self.root.tables = tables;
     }
 
-    pub fn push_checkpoint(&mut self, storage: &Storage, checkpoint: CheckpointRecord) {
-        self.root.checkpoints.push(storage.new_spared_series());
+    pub fn run(&self) -> Option<Author> {
+        self.root.run_client.map(Author::Client).or(self.opener_is_run.then_some(Author::Opener))
+    }
+
+    pub fn set_run(&mut self, run: Option<Author>) {
+        let client = if let Some(Author::Client(client)) = run { Some(client) } else { None };
+        self.is_changed |= client != self.root.run_client;
+        (self.root.run_client, self.opener_is_run) = (client, run == Some(Author::Opener));
+    }
+
+    /// The position of the checkpoint that `resume` goes on from.
+    pub fn resume_point(&self) -> Option<usize> {
+        resume_point(&self.root.checkpoints, &self.checkpoints, self.root.resume_point)
+    }
+
+    pub fn set_resume_point(&mut self, series: Option<u64>) {
+        self.is_changed |= series != self.root.resume_point;
+        self.root.resume_point = series;
+    }
+
+    /// The series of the checkpoint that the run was at when the one at `position` had been made.
+    pub fn resume_point_after_restoring(&self, position: usize) -> Option<u64> {
+        let series = &self.root.checkpoints[..=position];
+        match self.checkpoints[position].resume_point {
+            Some(UNKNOWN_RESUME_POINT) => {
+                resume_point(series, &self.checkpoints, Some(UNKNOWN_RESUME_POINT))
+                    .map(|n| series[n])
+            }
+            known => known,
+        }
+    }
+
+    /// `name`, with a number if a checkpoint has it already.
+    pub fn unused_name(&self, name: &str) -> String {
+        let mut names = [name.into()].into_iter().chain((2..).map(|n| format!("{name}-{n}")));
+        names.find(|name| self.checkpoints.iter().all(|c| c.name != *name)).unwrap_or_default()
+    }
+
+    pub fn push_checkpoint(
+        &mut self,
+        storage: &Storage,
+        mut checkpoint: CheckpointRecord,
+        is_resume_point: bool,
+    ) {
+        let series = *self.root.checkpoints.push_mut(storage.new_spared_series());
+        if is_resume_point {
+            self.root.resume_point = Some(series);
+        }
+        let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        checkpoint.created_unix_millis = since_1970.as_millis() as u64;
+        checkpoint.resume_point = self.root.resume_point;
         self.checkpoints.push(checkpoint);
         (self.saved, self.is_changed) = (None, true);
     }
@@ -92,7 +139,7 @@ impl Catalog {
 
     pub fn set_undo(&mut self, storage: &Storage, undo: Option<CheckpointRecord>) {
         self.root.undo = undo.as_ref().map(|_| storage.new_spared_series());
-        (self.undo, self.refused_restore) = (undo, None);
+        (self.undo, self.refused_undo) = (undo, None);
         (self.saved, self.is_changed) = (None, true);
     }
 
@@ -115,6 +162,7 @@ impl Catalog {
         let present: ExtentSet = self.root.held.iter().chain(written).collect();
         let garbage = present.without(&self.needed());
         let held_before = std::mem::replace(&mut self.root.held, present.without(&garbage));
+        self.root.branch_if_backup(storage.nonce);
         self.root.next_series = storage.next_series();
         self.root.writer_is_open = !is_closing;
         let written = storage.store.write(|transaction| {

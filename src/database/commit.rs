@@ -11,6 +11,7 @@ use super::catalog::Catalog;
 use super::engine::Engine;
 use crate::column::Outbox;
 use crate::error::{Error, ErrorKind, Result};
+use crate::table::Author;
 
 impl Engine {
     /// The right to write to the file.
@@ -138,6 +139,7 @@ impl Engine {
         let mut outbox = Outbox::default();
         self.at_one_moment(|moment| {
             if commits {
+                moment.leave_run(&mut catalog, Author::Opener);
                 moment.capture(&mut catalog, &mut outbox);
             }
             for state in &mut moment.states {

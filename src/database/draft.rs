@@ -7,7 +7,10 @@ use std::path::{Path, PathBuf};
 use tempfile::TempPath;
 
 use crate::error::{Context, ErrorKind, Result, bail};
-use crate::store::records::{CheckpointRecord, Record, RootRecord, TableRecord, record_key};
+use crate::paths::{refuse_address, refuse_special_file};
+use crate::store::records::{
+    CheckpointRecord, LineageRecord, ROOT, Record, RootRecord, TableRecord, record_key,
+};
 use crate::store::{Blob, BlobKey, Store, create_if_absent, sync_folder_of};
 
 const BYTES_PER_TRANSACTION: usize = 8 << 20;
@@ -26,21 +29,28 @@ pub(crate) struct Draft {
     store: Store,
     path: TempPath,
     target: PathBuf,
+    resume_point: Option<u64>,
+    lineage: LineageRecord,
     /// Held open, so that nobody starts to write to the file that is about to go.
     _replaced: Option<Store>,
 }
 
 impl Draft {
     /// The copy gets the permissions of `original`, and where `target` is a link, goes where it leads.
+    /// It will replace any file there, except a database that is being written to.
     pub fn new(original: &Path, target: &Path) -> Result<Self> {
+        refuse_address(target).and_then(|()| refuse_special_file(target))?;
+        if target.is_dir() {
+            bail!(InvalidInput, "it is a folder; name the file to write");
+        }
         let target = &fs::canonicalize(target).unwrap_or(target.into());
-        let is_taken = fs::metadata(target).is_ok_and(|file| file.len() > 0);
-        let _replaced = match is_taken.then(|| Store::open_writer(target)).transpose() {
-            Err(damage) if damage.kind() == ErrorKind::Corrupt && !Store::is_in_use(target)? => {
-                None
-            }
-            replaced => replaced.at(|| "it exists and cannot be replaced")?,
-        };
+        let mut _replaced = None;
+        if fs::metadata(target).is_ok_and(|file| file.len() > 0) {
+            _replaced = match Store::open_writer(target) {
+                Err(cause) if cause.kind() != ErrorKind::Io && !Store::is_in_use(target)? => None,
+                opened => Some(opened.at(|| "it exists and cannot be replaced")?),
+            };
+        }
         // One name for each target, so that what a killed copy left is removed by the next.
         let name = [".".as_ref(), target.file_name().unwrap_or_default(), ".partial".as_ref()];
         let path = std::path::absolute(target)?.with_file_name(OsString::from_iter(name));
@@ -59,7 +69,19 @@ impl Draft {
             // Some network file systems have no permissions.
             let _ = fs::set_permissions(&path, fs::Permissions::from_mode(mode));
         }
-        Ok(Self { store: Store::open_writer(&path)?, path, target: target.into(), _replaced })
+        let store = Store::open_writer(&path)?;
+        let RootRecord { resume_point, lineage, .. } = store.snapshot()?.record(ROOT)?;
+        Ok(Self { store, path, target: target.into(), resume_point, lineage, _replaced })
+    }
+
+    /// The series of the checkpoint from which a run goes on in the copy.
+    pub fn resuming_at(self, resume_point: Option<u64>) -> Self {
+        Self { resume_point, ..self }
+    }
+
+    /// Without this, the copy is a database of its own.
+    pub fn backing_up(self, original: &LineageRecord) -> Self {
+        Self { lineage: LineageRecord { is_backup: true, ..original.clone() }, ..self }
     }
 
     /// Copies the blobs that `contents` need. `report` gets the share that is done.
@@ -70,8 +92,10 @@ impl Draft {
         mut report: impl FnMut(f64) -> Result<()>,
     ) -> Result<()> {
         let Contents { tables, checkpoints, original_epoch, next_series } = contents;
+        let (resume_point, lineage) = (self.resume_point, self.lineage.clone());
         let saved = || checkpoints.iter().flat_map(|(_, checkpoint)| checkpoint.extents());
-        let mut root = RootRecord { tables, next_series, ..RootRecord::default() };
+        let mut root =
+            RootRecord { tables, next_series, resume_point, lineage, ..RootRecord::default() };
         root.held = root.extents().chain(saved()).collect();
         let target = self.target.display();
 

@@ -19,7 +19,7 @@ use crate::rows::Layout;
 use crate::storage::{Storage, Workers};
 use crate::store::Store;
 use crate::store::records::{ROOT, RootRecord, TableRecord};
-use crate::table::{IdSpace, MAX_TABLES, TableCore, TableOptions, TableState};
+use crate::table::{Authorship, IdSpace, MAX_TABLES, TableCore, TableOptions, TableState};
 
 pub(crate) struct Engine {
     pub path: PathBuf,
@@ -52,9 +52,19 @@ impl Moment<'_> {
     /// Makes this moment the catalog's, and hands over what the file lacks for it.
     pub fn capture(&mut self, catalog: &mut Catalog, outbox: &mut Outbox) {
         let tables = self.tables.iter().zip(&mut self.states);
-        catalog
-            .set_tables(tables.map(|(table, state)| state.capture(&table.name, outbox)).collect());
+        let run = catalog.run();
+        let records = tables.map(|(table, state)| TableRecord {
+            outside_mark: state.authorship.mark(run),
+            ..state.capture(&table.name, outbox)
+        });
+        catalog.set_tables(records.collect());
         catalog.spilled.clear();
+    }
+
+    /// `record` is that of one of the tables, at any time.
+    pub fn state_of(&mut self, record: &TableRecord) -> &mut TableState {
+        let number = self.tables.iter().take_while(|table| table.name != record.name).count();
+        &mut self.states[number]
     }
 }
 
@@ -90,13 +100,16 @@ impl Engine {
         for record in &root.tables {
             let mut state = TableState::new(&self.storage, record.settings.clone());
             state.load(record, &snapshot).at(|| table_place(record))?;
-            state.resume_writing(record, keep_open);
+            state.resume_writing(record);
+            state.is_cut_due = !keep_open;
+            state.authorship = Authorship::with_mark(record.outside_mark);
             state.clients = record.clients.iter().copied().collect();
             self.create_table(&mut self.tables.write(), &record.name, state)?;
         }
         // The last writer crashed, so ids that it gave out may be given out again.
         root.epoch += u64::from(root.writer_is_open);
         self.epoch.store(root.epoch, SeqCst);
+        root.identify(&self.path);
         *self.catalog.lock() = Catalog::load(root, &snapshot)?;
         Ok(())
     }

@@ -10,7 +10,10 @@ mod compact;
 mod draft;
 mod engine;
 mod follow;
+mod lineage;
 mod options;
+mod restore;
+mod run;
 mod session;
 
 use std::fmt::{self, Debug};
@@ -20,18 +23,19 @@ use std::sync::Arc;
 pub use backup::BackupOptions;
 #[cfg(feature = "testing")]
 pub(crate) use catalog::Catalog;
-pub use checkpoint::{CheckpointInfo, RestoreOptions};
+pub use checkpoint::CheckpointInfo;
 pub use compact::CompactOptions;
 pub(crate) use draft::{Contents, Draft};
 pub(crate) use engine::Engine;
 pub(crate) use follow::{Freshness, Poll};
 pub use options::OpenOptions;
+pub use restore::{RestoreOptions, Resumed};
 pub(crate) use session::Session;
 
 use crate::error::Result;
 #[cfg(feature = "formats")]
 use crate::import::{Import, ImportSummary};
-use crate::table::{Table, TableOptions};
+use crate::table::{Author, Table, TableCore, TableOptions};
 
 /// One file of tables, priorities, samplers and checkpoints.
 ///
@@ -39,6 +43,7 @@ use crate::table::{Table, TableOptions};
 /// been dropped. Either way it commits first, but only `close` can report a failure.
 pub struct Database {
     pub(crate) session: Arc<Session>,
+    author: Author,
 }
 
 impl Database {
@@ -59,14 +64,37 @@ impl Database {
 
     /// Gets or creates a table. Fails if `options` contradict the stored ones.
     pub fn table_with(&self, name: &str, options: TableOptions) -> Result<Table> {
-        Ok(Table { session: self.session.clone(), core: self.session.table(name, options)? })
+        Ok(self.handle_of(self.session.table(name, options)?))
     }
 
     /// Every table, oldest first.
     pub fn tables(&self) -> Result<Vec<Table>> {
         self.session.catch_up(Freshness::Latest)?;
-        let table = |core| Table { session: self.session.clone(), core };
-        Ok(self.session.tables.read().iter().cloned().map(table).collect())
+        Ok(self.session.tables.read().iter().map(|core| self.handle_of(core.clone())).collect())
+    }
+
+    pub(crate) fn handle_of(&self, core: Arc<TableCore>) -> Table {
+        Table { session: self.session.clone(), core, author: self.author }
+    }
+
+    /// This database, for a tool that works beside the trainer, as the command does. No run
+    /// resumes from its checkpoints, and its `keep_last` deletes none of the trainer's.
+    pub fn outside_the_run(&self) -> Self {
+        self.on_behalf_of(Author::Outsider)
+    }
+
+    pub(crate) fn on_behalf_of(&self, author: Author) -> Self {
+        Self { session: self.session.clone(), author }
+    }
+
+    /// What closing does to the run, for a client of a server.
+    pub(crate) fn leave_run(&self) -> Result<()> {
+        let mut catalog = self.session.lock_catalog()?;
+        if catalog.run() != Some(self.author) {
+            return Ok(());
+        }
+        self.session.at_one_moment(|moment| moment.leave_run(&mut catalog, self.author));
+        self.session.commit_with(&mut catalog)
     }
 
     /// Adds the steps of datasets to a table, which is created if need be: all of them or none.

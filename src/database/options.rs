@@ -2,7 +2,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::{Database, Session};
-use crate::error::Result;
+use crate::error::{Result, bail};
+use crate::table::Author;
 
 /// Settings for opening a [`Database`].
 ///
@@ -71,8 +72,8 @@ impl OpenOptions {
         self
     }
 
-    /// Leaves open episodes open. By default they are cut, since a trainer that starts again has
-    /// usually reset its environments.
+    /// Leaves open episodes open. By default a table's are cut at its first write or batch, since
+    /// a trainer that starts again has usually reset its environments.
     pub fn keep_open(mut self, keep_open: bool) -> Self {
         self.keep_open = keep_open;
         self
@@ -80,9 +81,31 @@ impl OpenOptions {
 
     /// Opens the database. After a crash it opens at its last commit.
     ///
-    /// A second writable open of one file in one process shares the first, with its settings. One
-    /// in another process fails.
+    /// A second writable open of one file in one process shares the first, and fails if it asks for
+    /// other settings than that or the defaults. One in another process fails.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Database> {
-        Ok(Database { session: Session::open(path.as_ref(), self)?.into() })
+        Ok(Database { session: Session::open(path.as_ref(), self)?.into(), author: Author::Opener })
+    }
+
+    /// Fails if these would have no effect on a file that is open with the `first`.
+    pub(super) fn check_can_share(&self, first: &Self) -> Result<()> {
+        let [given, first, default] = [self, first, &Self::default()].map(|options| {
+            [
+                format!("cache_bytes {}", options.cache_bytes),
+                format!("commit_interval {:?}", options.commit_interval),
+                format!("threads {:?}", options.threads),
+                format!("keep_open {}", options.keep_open),
+            ]
+        });
+        if let Some(n) = (0..given.len()).find(|&n| given[n] != first[n] && given[n] != default[n])
+        {
+            let (given, first) = (&given[n], &first[n]);
+            bail!(
+                InvalidInput,
+                "this process has it open with {first}, so {given} would have no effect; give the \
+                 same settings to both, or close it first"
+            );
+        }
+        Ok(())
     }
 }

@@ -28,6 +28,7 @@ struct Writer {
     file: same_file::Handle,
     engine: Arc<Engine>,
     background: Arc<Background>,
+    options: OpenOptions,
     sessions: usize,
 }
 
@@ -78,6 +79,7 @@ impl Session {
             let _ = failed.close();
         }
         if let Some(writer) = writers.iter_mut().find(|writer| writer.file == file) {
+            options.check_can_share(&writer.options).at(|| path.display())?;
             writer.sessions += 1;
             return session(writer.engine.clone(), Some(writer.background.clone()));
         }
@@ -87,6 +89,7 @@ impl Session {
             file,
             engine: engine.clone(),
             background: background.clone(),
+            options: options.clone(),
             sessions: 1,
         });
         session(engine, Some(background))

@@ -77,13 +77,18 @@ pub fn salvage(
     let (path, out) = (path.as_ref(), out.as_ref());
     path.metadata().at(|| path.display())?;
     if out.metadata().is_ok_and(|file| file.len() > 0) {
-        bail!(InvalidInput, "{}: it exists, and salvage writes only a new file", out.display());
+        bail!(
+            InvalidInput,
+            "{}: it exists, and salvage writes only a new file; name another",
+            out.display()
+        );
     }
     let draft = Draft::new(path, out).at(|| out.display())?;
     let examined = examine(path, &mut |share| options.progress.report(share / 2.0));
     let (findings, contents, survey) = examined.at(|| path.display())?;
     let snapshot = survey.snapshot();
     let read = |key| snapshot.blob(key).at(|| path.display());
+    let draft = draft.resuming_at(survey.root.resume_point);
     draft.publish(contents, read, |share| options.progress.report(0.5 + share / 2.0))?;
     Ok(findings)
 }

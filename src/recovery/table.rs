@@ -75,7 +75,11 @@ impl Examiner<'_> {
             (name.clone(), SamplerRecord::new(sampler.seed, sampler.initial_beta))
         };
         let samplers = original.samplers.iter().map(restart).collect();
-        TableRecord { samplers, ..state.capture(&original.name, &mut Outbox::default()) }
+        TableRecord {
+            samplers,
+            outside_mark: original.outside_mark,
+            ..state.capture(&original.name, &mut Outbox::default())
+        }
     }
 
     /// Returns how many steps and episodes are left.

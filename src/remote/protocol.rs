@@ -12,7 +12,7 @@ use super::specs::{FieldSpec, SamplerSpec, TableSpec};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::table::Autoreset;
 
-pub(super) const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 /// Names a client across its connections.
 pub(super) const CLIENT_HEADER: &str = "replaydb-client";
 /// The run of the server that the client knows of.

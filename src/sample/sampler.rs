@@ -335,6 +335,7 @@ impl Sampler {
     fn make_plan(&self) -> Result<()> {
         let Inner { table, options, window, plan, .. } = &*self.0;
         let mut state = table.core.state.write();
+        state.cut_if_due();
         let Some(rows) = &state.rows else { return Ok(()) };
         let (mut selection, goals) = options.select(rows, *window)?;
         let one_per_episode = options.slice_by == SliceBy::Episode;

@@ -7,8 +7,9 @@ use std::path::Path;
 use super::Transaction;
 use super::failure::explain;
 use super::file::builder;
-use super::records::RootRecord;
+use super::records::{LineageRecord, RootRecord};
 use crate::error::{Result, bail};
+use crate::storage::random_seed;
 
 /// Makes an empty database unless there is a file with something in it.
 pub(crate) fn create_if_absent(path: &Path) -> Result<()> {
@@ -37,9 +38,10 @@ pub(crate) fn create_if_absent(path: &Path) -> Result<()> {
         .prefix(".replaydb-")
         .make_in(folder, |path| File::create_new(path))?
         .into_temp_path();
+    let lineage = LineageRecord { identity: Some(random_seed()?), ..LineageRecord::default() };
     let database = builder().create(&draft).map_err(explain)?;
     Transaction::run(database.begin_write().map_err(explain)?, |transaction| {
-        transaction.put_root(&mut RootRecord::default())
+        transaction.put_root(&mut RootRecord { lineage, ..RootRecord::default() })
     })?;
     database.close().map_err(explain)?;
     let published =

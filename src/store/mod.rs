@@ -7,6 +7,7 @@ mod disk;
 mod extents;
 mod failure;
 mod file;
+pub(crate) mod format1;
 mod header;
 mod pages;
 pub(crate) mod records;

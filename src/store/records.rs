@@ -5,7 +5,7 @@ use rkyv::rancor::Error as RkyvError;
 use rkyv::util::AlignedVec;
 use rkyv::{Archive, Deserialize, Serialize};
 
-use super::{Blob, BlobKey, Extent, ExtentSet};
+use super::{Blob, BlobKey, Extent, ExtentSet, format1};
 use crate::data::{Attribute, Attributes};
 use crate::error::{Result, error};
 
@@ -23,6 +23,11 @@ pub(crate) trait Record: Sized {
     fn to_bytes(&self) -> Result<Vec<u8>>;
     fn from_bytes(bytes: &[u8]) -> Result<Self>;
 
+    /// Reads the layout of another version, if this build knows it.
+    fn from_other_version(_version: u8, _bytes: &[u8]) -> Option<Result<Self>> {
+        None
+    }
+
     fn to_blob(&self, key: BlobKey) -> Result<Blob<'static>> {
         let bytes = self.to_bytes()?;
         Blob::new(key, Self::VERSION, bytes.len(), bytes.into())
@@ -30,8 +35,16 @@ pub(crate) trait Record: Sized {
 }
 
 macro_rules! records {
-    ($($record:ty),*) => {$(
+    ($($record:ty $(: version 2 after $earlier:ty)?),*) => {$(
         impl Record for $record {
+            $(
+                const VERSION: u8 = 2;
+
+                fn from_other_version(version: u8, bytes: &[u8]) -> Option<Result<Self>> {
+                    (version == 1).then(|| <$earlier>::from_bytes(bytes).map(Self::from))
+                }
+            )?
+
             fn to_bytes(&self) -> Result<Vec<u8>> {
                 let bytes = rkyv::to_bytes::<RkyvError>(self);
                 let bytes = bytes.map_err(|cause| error!(InvalidInput, "cannot encode: {cause}"))?;
@@ -48,7 +61,14 @@ macro_rules! records {
     )*};
 }
 
-records!(RootRecord, CheckpointRecord, ImportRecord, Vec<(String, AttributeRecord)>);
+records!(
+    RootRecord: version 2 after format1::RootRecord,
+    CheckpointRecord: version 2 after format1::CheckpointRecord,
+    format1::RootRecord,
+    format1::CheckpointRecord,
+    ImportRecord,
+    Vec<(String, AttributeRecord)>
+);
 
 #[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub(crate) struct RootRecord {
@@ -67,14 +87,43 @@ pub(crate) struct RootRecord {
     /// That of the tables as they were before the last restore.
     pub undo: Option<u64>,
     pub import: Option<u64>,
+    /// That of the checkpoint that `resume` goes on from; `None` before a first run.
+    pub resume_point: Option<u64>,
+    /// The client of a server that is the run, so that it still is after the server restarts.
+    pub run_client: Option<u128>,
+    pub lineage: LineageRecord,
+}
+
+/// Which database this is, so that a backup replaces only an earlier one of it.
+#[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) struct LineageRecord {
+    /// Random, and shared with its backups. `None` in a file of format 1.
+    pub identity: Option<u64>,
+    /// True until the first change, which makes it a database of its own.
+    pub is_backup: bool,
+    /// The backups that it has grown from: each one's identity, and its root's `next_series`.
+    pub ancestors: Vec<(u64, u64)>,
+}
+
+#[derive(Archive, Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) enum CheckpointKind {
+    /// Made by the command, by an adapter, or to set steps aside. No run resumes from it.
+    #[default]
+    Outside,
+    /// Made by `resume`, before the trainer had any state.
+    Initial,
+    Trainer,
 }
 
 #[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub(crate) struct CheckpointRecord {
     pub name: String,
     pub created_unix_millis: u64,
-    /// Made by `resume`, before the trainer had any state.
-    pub is_initial: bool,
+    pub kind: CheckpointKind,
+    /// Whether `keep_last` counts and deletes it.
+    pub is_rotated: bool,
+    /// The root's, once this was made.
+    pub resume_point: Option<u64>,
     pub tables: Vec<TableRecord>,
     pub state: Extent,
     pub state_len: u64,
@@ -107,6 +156,8 @@ pub(crate) struct TableRecord {
     pub touch_clock: Option<u64>,
     /// A restore leaves these alone.
     pub clients: Vec<(u128, ClientRecord)>,
+    /// Gets a new value when the table is changed from outside the run.
+    pub outside_mark: u64,
 }
 
 /// The steps and episodes that the last repack gave new numbers, from these on.
@@ -317,6 +368,12 @@ impl RowsRecord {
 }
 
 impl TableRecord {
+    /// As [`Self::has_same_steps`], but it makes no difference whether open episodes have been cut.
+    pub fn has_same_contents(&self, other: &Self) -> bool {
+        (self.stamp, &self.priorities, &self.times_sampled)
+            == (other.stamp, &other.priorities, &other.times_sampled)
+    }
+
     /// Whether both have the same steps, episodes and priorities, whatever their samplers.
     pub fn has_same_steps(&self, other: &Self) -> bool {
         self.stamp == other.stamp

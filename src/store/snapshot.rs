@@ -90,8 +90,11 @@ fn read_from(tables: &[Pieces], key: BlobKey) -> Result<Blob<'static>> {
 
 pub(super) fn decode<R: Record>(blob: &Blob<'_>) -> Result<R> {
     let key = blob.key();
-    if blob.encoding != R::VERSION {
-        bail!(Unsupported, "{key} has layout {}, from a newer replaydb", blob.encoding);
+    if blob.encoding == R::VERSION {
+        return R::from_bytes(&blob.content).at(|| key);
     }
-    R::from_bytes(&blob.content).at(|| key)
+    let Some(converted) = R::from_other_version(blob.encoding, &blob.content) else {
+        bail!(Unsupported, "{key} has layout {}, from a newer replaydb", blob.encoding);
+    };
+    converted.at(|| key)
 }

@@ -8,8 +8,8 @@ use super::records::{ROOT, Record, RootRecord};
 use super::{Blob, BlobKey, Extent};
 use crate::error::{Result, bail, error};
 
-/// The version of the file format that this build reads and writes.
-pub const FORMAT_VERSION: u32 = 1;
+/// The version of the file format that this build writes. It also reads every earlier one.
+pub const FORMAT_VERSION: u32 = 2;
 /// The optional features of that format that this build knows, one bit each.
 const KNOWN_FEATURES: u64 = 0;
 
@@ -49,10 +49,10 @@ pub(super) fn check_header(transaction: &ReadTransaction, witness: u64) -> Resul
         bail!(Corrupt, "the file's header is damaged: it leads to commit {commit} of {witness}");
     }
     let version = header_entry(transaction, VERSION)?;
-    if version != u64::from(FORMAT_VERSION) {
+    if !(1..=u64::from(FORMAT_VERSION)).contains(&version) {
         bail!(
             Unsupported,
-            "the file has format version {version} and this build reads version \
+            "the file has format version {version} and this build reads up to version \
              {FORMAT_VERSION}; it needs a newer replaydb"
         );
     }
@@ -83,8 +83,8 @@ impl Transaction<'_> {
         let last = redb::ReadableTable::get(&header, COMMIT_NUMBER)
             .map_err(explain)?
             .map(|number| number.value());
+        header.insert(VERSION, u64::from(FORMAT_VERSION)).map_err(explain)?;
         if last.is_none() {
-            header.insert(VERSION, u64::from(FORMAT_VERSION)).map_err(explain)?;
             header.insert(REQUIRED_FEATURES, 0).map_err(explain)?;
         }
         let commit = last.unwrap_or(0).wrapping_add(1);

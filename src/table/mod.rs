@@ -1,5 +1,6 @@
 //! Tables: the public handle here, and the state behind it in the submodules.
 
+mod authorship;
 mod check;
 mod episode;
 mod gate;
@@ -9,6 +10,7 @@ mod options;
 mod outline;
 mod removal;
 mod repack;
+mod resumption;
 mod scan;
 mod source;
 mod state;
@@ -26,6 +28,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 
+pub(crate) use authorship::{Author, Authorship};
 pub(crate) use check::check_counters;
 pub use episode::{EndReason, EpisodeInfo};
 pub(crate) use gate::{Gate, Side, Wait};
@@ -33,6 +36,7 @@ pub(crate) use ids::{IdSpace, MAX_STEPS, MAX_TABLES};
 pub use limiter::RateLimiter;
 pub use options::{DefaultPriority, OnDiscontinuity, Remover, TableOptions};
 pub(crate) use repack::read_aliases;
+pub(crate) use resumption::FIRST_CLIENT_STREAM;
 pub use scan::{Statistics, StatisticsOptions};
 pub(crate) use source::{Attachment, Source};
 pub(crate) use state::{TableState, Versions};
@@ -112,6 +116,7 @@ impl TableCore {
 pub struct Table {
     pub(crate) session: Arc<Session>,
     pub(crate) core: Arc<TableCore>,
+    pub(crate) author: Author,
 }
 
 impl Table {
@@ -256,7 +261,7 @@ impl Table {
         loop {
             self.session.prepare_to_add()?;
             let mut state = self.lock_steps()?;
-            match change(&mut state).at(|| self.place()) {
+            match state.change_as(self.author, &mut change).at(|| self.place()) {
                 Err(obstacle) if obstacle.kind() == ErrorKind::TimedOut => {
                     let (size, turn) = (state.last_write_len, state.gate.turn(Side::Writers));
                     drop(state);
@@ -407,7 +412,7 @@ impl Table {
 
     #[inline]
     pub(crate) fn write<T>(&self, write: impl FnOnce(&mut TableState) -> Result<T>) -> Result<T> {
-        write(&mut *self.lock()?).at(|| self.place())
+        self.lock()?.change_as(self.author, write).at(|| self.place())
     }
 
     #[inline]
@@ -425,6 +430,7 @@ impl Table {
         loop {
             let mut state = self.lock()?;
             state.check_own_steps().at(|| self.place())?;
+            state.cut_if_due();
             if !state.repack_if_due().at(|| self.place())? {
                 return Ok(state);
             }
@@ -438,7 +444,7 @@ impl Table {
         &self,
         change: impl FnOnce(&mut TableState) -> Result<T>,
     ) -> Result<T> {
-        change(&mut *self.lock_steps()?).at(|| self.place())
+        self.lock_steps()?.change_as(self.author, change).at(|| self.place())
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::authorship::{Author, Authorship};
 use super::check::check_counters;
 use super::gate::Gate;
 use super::options::Remover;
@@ -73,6 +74,9 @@ pub(crate) struct TableState {
     pub versions: Versions,
     /// `Some` if the rows and the episode log are another file's.
     pub attachment: Option<Attachment>,
+    pub authorship: Authorship,
+    /// Whether its open episodes are to be cut before the next write or batch.
+    pub is_cut_due: bool,
     /// Stands for the steps as they were at a version of them.
     stamp: (u128, u64),
 }
@@ -103,6 +107,8 @@ impl TableState {
             samplers: BTreeMap::new(),
             versions: Versions::default(),
             attachment: None,
+            authorship: Authorship::default(),
+            is_cut_due: false,
             stamp: (0, 0),
         }
     }
@@ -133,7 +139,8 @@ impl TableState {
         let old = std::mem::replace(self, Self::new(&self.storage, self.settings.clone()));
         (self.samplers, self.attachment) = (old.samplers, old.attachment);
         (self.gate, self.tally, self.clients) = (old.gate, old.tally, old.clients);
-        self.needs_touches = old.needs_touches;
+        (self.needs_touches, self.authorship) = (old.needs_touches, old.authorship);
+        self.is_cut_due = old.is_cut_due;
         self.versions = Versions { layout: old.versions.layout + 1, ..old.versions };
     }
 
@@ -155,6 +162,23 @@ impl TableState {
 
     pub(super) fn keep_stamp(&mut self, stamp: u128) {
         self.stamp = (stamp, self.versions.steps);
+    }
+
+    /// Makes `change`, and notes who has. Cutting an episode does not count: it keeps the stamp.
+    #[inline]
+    pub(super) fn change_as<T>(
+        &mut self,
+        author: Author,
+        change: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let before = self.versions;
+        let result = change(self);
+        let has_new_steps =
+            self.versions.steps != before.steps && self.versions.steps != self.stamp.1;
+        if has_new_steps || self.versions.priorities != before.priorities {
+            self.authorship.note_change(author, || self.storage.new_series());
+        }
+        result
     }
 
     /// Hands over sealed chunks, so that memory stays bounded between commits.
@@ -299,28 +323,5 @@ impl TableState {
         index.refresh();
         self.versions.priorities += 1;
         Ok(())
-    }
-
-    /// What a writer does after loading, at an open or a restore. Named samplers go where `saved`
-    /// has them, or else to their start, and open episodes are cut unless they are to be kept.
-    pub fn resume_writing(&mut self, saved: &TableRecord, keep_open: bool) {
-        (self.flow, self.repack) = (saved.flow, None);
-        if self.needs_touches {
-            self.keep_touches();
-        }
-        self.fillers_due = saved.fillers_due.iter().copied().collect();
-        if let Some(Attachment::Lost { saved: kept, .. }) = &mut self.attachment {
-            kept.samplers.clone_from(&saved.samplers);
-        }
-        if !keep_open && self.attachment.is_none() {
-            self.cut_open_episodes();
-        }
-        for sampler in self.samplers.values() {
-            let mut sampler = sampler.lock();
-            *sampler = SamplerRecord::new(sampler.seed, sampler.initial_beta);
-        }
-        for (name, record) in &saved.samplers {
-            *self.samplers.entry(name.clone()).or_default().lock() = *record;
-        }
     }
 }

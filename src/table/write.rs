@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::authorship::Author;
 use super::gate::Side;
 use super::ids::MAX_STEPS;
 use super::state::TableState;
@@ -302,6 +303,7 @@ impl TableState {
         if self.rows.is_none() {
             self.set_layout(staged.layout.clone())?;
         }
+        self.authorship.note_borrowed_steps(Author::Opener, || self.storage.new_series());
         // Its copies so far become holes, since the rest would no longer follow them.
         self.repack = None;
         let earlier = self.stamp();

@@ -22,7 +22,7 @@ pub use table::Table;
 use super::frame::Frame;
 use super::protocol::{Call, Hello, TableInfo, extras};
 use super::specs::TableSpec;
-use crate::database::{CheckpointInfo, RestoreOptions};
+use crate::database::{CheckpointInfo, RestoreOptions, Resumed};
 use crate::error::{Context, Result};
 use crate::metrics::Metrics;
 use crate::table::TableOptions;
@@ -151,8 +151,13 @@ impl Client {
 
     /// The checkpoints, oldest first.
     pub fn checkpoints(&self) -> Result<Vec<CheckpointInfo>> {
-        let all: Vec<(String, SystemTime, u64)> = self.0.ask_for(&Call::Checkpoints)?;
-        let info = |(name, created, state_bytes)| CheckpointInfo { name, created, state_bytes };
+        let all: Vec<(String, SystemTime, u64, bool)> = self.0.ask_for(&Call::Checkpoints)?;
+        let info = |(name, created, state_bytes, is_resume_point)| CheckpointInfo {
+            name,
+            created,
+            state_bytes,
+            is_resume_point,
+        };
         Ok(all.into_iter().map(info).collect())
     }
 
@@ -168,24 +173,32 @@ impl Client {
 
     /// As [`Self::restore`], with more choices.
     pub fn restore_with(&self, options: &RestoreOptions) -> Result<Vec<u8>> {
-        Ok(self.go_back(options, false)?.unwrap_or_default())
+        Ok(self.go_back(options, false)?.state.unwrap_or_default())
     }
 
-    /// Restores the newest checkpoint and returns the trainer's bytes, or `None` on a first run.
+    /// Goes back to the trainer's last checkpoint and returns its bytes, or `None` on a first run.
+    /// A table that another client has changed since is left as it is.
     pub fn resume(&self) -> Result<Option<Vec<u8>>> {
         self.resume_with(&RestoreOptions::newest())
     }
 
     /// As [`Self::resume`], with more choices.
     pub fn resume_with(&self, options: &RestoreOptions) -> Result<Option<Vec<u8>>> {
+        self.resume_quietly(options).map(Resumed::print_notices)
+    }
+
+    /// As [`Self::resume_with`], but returns what that would print.
+    pub fn resume_quietly(&self, options: &RestoreOptions) -> Result<Resumed> {
         self.go_back(options, true)
     }
 
-    fn go_back(&self, options: &RestoreOptions, or_begin: bool) -> Result<Option<Vec<u8>>> {
+    fn go_back(&self, options: &RestoreOptions, or_begin: bool) -> Result<Resumed> {
         let RestoreOptions { name, tables, keep_open } = options.clone();
         let (reply, arrays) =
-            self.0.ask_once::<bool>(&Call::Restore { name, tables, keep_open, or_begin })?;
-        reply.result.then(|| arrays.into_frame().numbers(extras::STATE)).transpose()
+            self.0.ask_once(&Call::Restore { name, tables, keep_open, or_begin })?;
+        let (has_state, notices): (bool, _) = reply.result;
+        let state = has_state.then(|| arrays.into_frame().numbers(extras::STATE)).transpose()?;
+        Ok(Resumed { state, notices })
     }
 
     /// Goes back to the state that the last restore displaced.

@@ -7,9 +7,8 @@ use serde::Serialize;
 
 use super::Shared;
 use super::budget::Share;
-use super::writes::FIRST_CLIENT_STREAM;
 use crate::data::{Field, Steps, Value};
-use crate::database::{Freshness, RestoreOptions};
+use crate::database::{Database, Freshness, RestoreOptions, Resumed};
 use crate::error::{Result, bail, error};
 use crate::limits::check_name;
 use crate::metrics::{Metrics, ServerMetrics};
@@ -21,7 +20,7 @@ use crate::remote::protocol::{
 use crate::remote::results::{self, ID};
 use crate::remote::specs::FieldSpec;
 use crate::sample::{Mix, Sampler};
-use crate::table::{StatisticsOptions, Table};
+use crate::table::{Author, FIRST_CLIENT_STREAM, StatisticsOptions, Table};
 
 pub(super) struct Answer {
     pub json: Vec<u8>,
@@ -39,7 +38,7 @@ pub(super) struct Job<'a> {
 
 impl Job<'_> {
     pub fn run(&self, call: Call) -> Result<Answer, Failure> {
-        let (shared, db) = (self.shared, &self.shared.db);
+        let (shared, db) = (self.shared, &self.db());
         Ok(match call {
             Call::Hello | Call::Attend => self.answer(Hello {
                 version: VERSION,
@@ -48,7 +47,9 @@ impl Job<'_> {
                 max_request_bytes: shared.max_request_bytes,
                 probe: shared.blocks.probe(),
             }),
-            Call::Leave => self.answer(shared.forget(self.client()?)?),
+            Call::Leave => {
+                self.answer(shared.forget(self.client()?).and_then(|()| db.leave_run())?)
+            }
             Call::Metrics => self.answer(self.metrics()?),
             Call::Tables => self.answer(db.tables()?.iter().map(info).collect::<Vec<_>>()),
             Call::Table { table, settings } => {
@@ -152,17 +153,22 @@ impl Job<'_> {
             }
             Call::Checkpoints => {
                 let all = db.checkpoints()?.into_iter();
-                self.answer(Vec::from_iter(all.map(|c| (c.name, c.created, c.state_bytes))))
+                self.answer(Vec::from_iter(
+                    all.map(|c| (c.name, c.created, c.state_bytes, c.is_resume_point)),
+                ))
             }
             Call::DeleteCheckpoint { name } => self.answer(db.delete_checkpoint(&name)?),
             Call::Restore { name, tables, keep_open, or_begin } => self.answer_with(0, || {
                 let options = RestoreOptions { name, tables, keep_open };
-                let state = match or_begin {
-                    true => db.resume_with(&options)?,
-                    false => Some(db.restore_with(&options)?),
+                let Resumed { state, notices } = match or_begin {
+                    true => self.resume(options)?,
+                    false => {
+                        Resumed { state: Some(db.restore_with(&options)?), notices: Vec::new() }
+                    }
                 };
                 shared.cut_episodes_of_the_departed()?;
-                Ok((state.is_some(), Frame::of_bytes(extras::STATE, &state.unwrap_or_default())))
+                let result = (state.is_some(), notices);
+                Ok((result, Frame::of_bytes(extras::STATE, &state.unwrap_or_default())))
             }),
             Call::UndoRestore => {
                 self.answer(db.undo_restore().and_then(|()| shared.cut_episodes_of_the_departed())?)
@@ -201,11 +207,24 @@ impl Job<'_> {
 
     fn table(&self, name: &str) -> Result<Table> {
         check_name("table", name)?;
-        let session = self.shared.db.session.clone();
-        let core = session
-            .find_table(name)
-            .ok_or_else(|| error!(NotFound, "there is no table {name:?}"))?;
-        Ok(Table { session, core })
+        let core = self.shared.db.session.find_table(name);
+        Ok(self.db().handle_of(core.ok_or_else(|| error!(NotFound, "there is no table {name:?}"))?))
+    }
+
+    /// The database, which knows who is calling.
+    fn db(&self) -> Database {
+        self.shared.db.on_behalf_of(self.client.map_or(Author::Outsider, Author::Client))
+    }
+
+    /// Of the open episodes, only the caller's own are its to cut.
+    fn resume(&self, options: RestoreOptions) -> Result<Resumed> {
+        let (client, keep_open) = (self.client()?, options.keep_open);
+        let is_connected = |other| self.shared.clients.is_connected(other);
+        let resumed = self.db().resume_among(&options.keep_open(true), is_connected)?;
+        if !keep_open {
+            self.shared.free_streams_of(client)?;
+        }
+        Ok(resumed)
     }
 
     fn sampler(&self, number: u64) -> Result<Sampler, Failure> {

@@ -47,6 +47,10 @@ impl Clients {
         self.present.lock().values().filter(|presence| presence.calls > 0).count() as u64
     }
 
+    pub fn is_connected(&self, client: u128) -> bool {
+        self.present.lock().get(&client).is_some_and(|presence| presence.calls > 0)
+    }
+
     pub fn drop_the_absent(&self) {
         self.present.lock().retain(|_, p| p.calls > 0 || p.last_seen.elapsed() < self.grace);
     }

@@ -15,10 +15,8 @@ use crate::remote::frame::Frame;
 use crate::remote::protocol::{STREAMS_PER_CLIENT, WriteKind, Written, extras};
 use crate::rows::Input;
 use crate::store::records::{ClientRecord, Record};
-use crate::table::{Table, TableState};
+use crate::table::{FIRST_CLIENT_STREAM, Table, TableState};
 
-/// Lower streams are left to programs that name their own.
-pub(super) const FIRST_CLIENT_STREAM: u32 = 1 << 31;
 /// The last block is left out, since it has the stream of imports.
 const SEATS: u32 = FIRST_CLIENT_STREAM / STREAMS_PER_CLIENT - 1;
 /// A client that comes back within this time still has its retried writes recognised.
@@ -93,6 +91,13 @@ impl Shared {
                     .for_each(|c| state.free_streams(streams_of(c.seat)));
                 Ok(())
             })
+        })
+    }
+
+    pub fn free_streams_of(&self, client: u128) -> Result<()> {
+        self.change_each_table(|state| {
+            let seat = state.clients.get(&client).map(|record| record.seat);
+            seat.into_iter().for_each(|seat| state.free_streams(streams_of(seat)));
         })
     }
 

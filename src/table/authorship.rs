@@ -1,0 +1,70 @@
+//! Who has changed a table, so that `resume` rewinds only what its own run wrote.
+//!
+//! A table has a *mark*, which gets a new value at a change from outside the run. Checkpoints keep
+//! it, so while the two are equal, all that has changed since came from the run.
+
+/// On whose behalf a handle works.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Author {
+    /// The program that has the file open.
+    Opener,
+    Client(u128),
+    /// One who is never part of a run, such as the command.
+    Outsider,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Authorship {
+    settled_mark: u64,
+    /// Whether these are the run's is left open, since their author may yet call `resume`.
+    recent: Option<Changes>,
+}
+
+#[derive(Clone, Copy)]
+struct Changes {
+    /// [`Author::Outsider`] if there are several.
+    author: Author,
+    mark_if_outside: u64,
+    has_borrowed_steps: bool,
+}
+
+impl Authorship {
+    pub fn with_mark(mark: u64) -> Self {
+        Self { settled_mark: mark, recent: None }
+    }
+
+    #[inline]
+    pub fn note_change(&mut self, author: Author, new_mark: impl FnOnce() -> u64) {
+        let first = || Changes { author, mark_if_outside: new_mark(), has_borrowed_steps: false };
+        let recent = self.recent.get_or_insert_with(first);
+        if recent.author != author {
+            recent.author = Author::Outsider;
+        }
+    }
+
+    /// A change that brings steps from elsewhere: an import, or a restore.
+    pub fn note_borrowed_steps(&mut self, author: Author, new_mark: impl FnOnce() -> u64) {
+        self.note_change(author, new_mark);
+        self.recent.iter_mut().for_each(|recent| recent.has_borrowed_steps = true);
+    }
+
+    pub fn mark(&self, run: Option<Author>) -> u64 {
+        let outside = self.recent.filter(|recent| Some(recent.author) != run);
+        outside.map_or(self.settled_mark, |recent| recent.mark_if_outside)
+    }
+
+    /// Decides for good whose the changes so far are.
+    pub fn settle(&mut self, run: Option<Author>) {
+        *self = Self::with_mark(self.mark(run));
+    }
+
+    /// As [`Self::settle`], for a run that `joiner` takes over. What it wrote before counts as the
+    /// run's, but what it imported or restored is what it wants to go on with.
+    pub fn settle_for_joiner(&mut self, joiner: Author) {
+        self.settle(Some(joiner).filter(|_| !self.recent.is_some_and(|r| r.has_borrowed_steps)));
+    }
+
+    pub fn is_only_changed_by(&self, author: Author) -> bool {
+        self.recent.is_some_and(|recent| recent.author == author)
+    }
+}
