@@ -255,6 +255,12 @@ impl Database {
         call(py, || either!(&self.inner, db => db.checkpoint_keeping_last(name, state, keep_last)))
     }
 
+    /// A checkpoint that `resume` does not go on from, and that does not make this opening the run.
+    fn _checkpoint_outside_run(&self, py: Python<'_>, name: &str, state: &[u8]) -> PyResult<()> {
+        let db = self.inner.local("a checkpoint outside the run")?;
+        call(py, || db.outside_the_run().checkpoint(name, state))
+    }
+
     /// The checkpoints, oldest first.
     fn checkpoints<'py>(&self, py: Python<'py>) -> PyResult<Vec<Object<'py>>> {
         let class = record(py, "Checkpoint")?;
