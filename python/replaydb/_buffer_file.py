@@ -1,15 +1,34 @@
-"""What the frameworks' buffers share: one table, whose saves are checkpoints."""
+"""What the frameworks' buffers share: one table, which one buffer at a time records in."""
 
+import gc
 import os
-import time
-import uuid
 import warnings
+import weakref
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, cast
 
-from . import InvalidInputError, MissingFileError, Sampler, Table, open
+from . import (
+    ClosedError,
+    Database,
+    InvalidInputError,
+    MissingFileError,
+    Sampler,
+    Table,
+    _saves,
+    open,
+)
+from ._saves import Save
+
+Existing = Literal["keep", "clear"]
+
+# By the file's real path and the table's name.
+_holders: "weakref.WeakValueDictionary[tuple[Path, str], BufferFile]" = (
+    weakref.WeakValueDictionary()
+)
+_SETTINGS = ("_given_path", "path", "name", "capacity", "_keep_last", "_open_options")
 
 
 class BufferFile:
@@ -22,61 +41,183 @@ class BufferFile:
         capacity: int | None,
         keep_last: int | None,
         open_options: Mapping[str, Any] | None,
+        existing: Existing | None,
     ) -> None:
         if keep_last is not None and keep_last < 1:
             raise InvalidInputError(f"keep_last must be at least 1, not {keep_last}")
+        if existing not in ("keep", "clear", None):
+            raise InvalidInputError(f"existing must be 'keep' or 'clear', not {existing!r}")
+        if not os.path.exists(path):
+            # This refuses a server's address, which an absolute path would hide.
+            with suppress(MissingFileError):
+                open(path, readonly=True)
         self._given_path, self.path = os.fspath(path), Path(path).absolute()
         self.name, self.capacity, self._keep_last = name, capacity, keep_last
         self._open_options = dict(open_options or {})
+        self._start(existing)
+
+    def _start(self, existing: Existing | None) -> None:
+        self._existing, self._run = existing, _saves.new_run()
+        self._own_saves: set[str] = set()
+        self._others_steps, self._is_claimed, self._is_displaced = 0, False, False
 
     @property
-    def _is_readonly(self) -> bool:
+    def is_readonly(self) -> bool:
         return bool(self._open_options.get("readonly"))
+
+    @property
+    def _place(self) -> str:
+        return f"{self.path}: table {self.name!r}"
+
+    @cached_property
+    def database(self) -> Database:
+        if not self.is_readonly:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+        return open(self.path, **self._open_options)
 
     @cached_property
     def table(self) -> Table:
-        if not self._is_readonly:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-        database = open(self.path, **self._open_options)
-        exists = any(table.name == self.name for table in database.tables())
-        table = database.table(self.name, capacity=None if exists else self.capacity)
+        """To read or to import into."""
+        table = self._open_table()
+        recorded = 0 if self.is_readonly else _recorded_steps(table)
+        if recorded and self._existing == "clear":
+            if recorded != len(table):
+                raise InvalidInputError(
+                    f"{self._place} also has imported steps, which existing='clear' would remove; "
+                    "import them into a new path, or pass existing='keep' and empty the buffer"
+                )
+            self._take_over()
+            table.clear()
+        self._others_steps = recorded if self._existing is None else 0
+        return table
+
+    def _open_table(self) -> Table:
+        exists = any(table.name == self.name for table in self.database.tables())
+        table = self.database.table(self.name, capacity=None if exists else self.capacity)
         if self.capacity not in (None, table.capacity):
-            warnings.warn(
-                f"{self.path}: table {self.name!r} keeps its capacity of {table.capacity}; for one "
-                f"of {self.capacity}, choose another path or table",
-                stacklevel=1,
+            problem = (
+                f"{self._place} keeps its capacity of {table.capacity}; for one of "
+                f"{self.capacity}, choose another path or table"
             )
+            # An import has no capacity, and a model always gives one.
+            if table.capacity is not None and not self.is_readonly:
+                raise InvalidInputError(problem)
+            warnings.warn(problem, stacklevel=1)
         # Frameworks reset their environments without telling the buffer.
         return table._splitting()
 
+    def claim(self) -> Table:
+        """The table, to record in or to train on. Fails if that would mix two runs."""
+        if self._is_claimed:
+            return self.table
+        if self._is_displaced:
+            raise InvalidInputError(
+                f"{self._place} has since been loaded or cleared by another buffer; to use both, "
+                "give each its own path"
+            )
+        table, other = self.table, self._other_holder()
+        if self._existing is None and (self._others_steps or other):
+            whose = f"{self._others_steps} steps that another run recorded"
+            raise InvalidInputError(
+                f"{self._place} has {whose if self._others_steps else 'another buffer'}; choose "
+                "another path, load a save of that run, or pass existing='keep' to train on its "
+                "steps too, or existing='clear' to remove them"
+            )
+        if not (self.is_readonly or other and self._existing == "keep"):
+            self._take_over()
+        self._is_claimed = True
+        return table
+
+    def _other_holder(self) -> "BufferFile | None":
+        key = (self.path.resolve(), self.name)
+        if self.is_readonly or _holders.get(key, self) is self:
+            return None
+        # A model that has been dropped lives on in its own reference cycles.
+        gc.collect()
+        holder = _holders.get(key)
+        with suppress(ClosedError):
+            return holder if holder and holder.database.tables() else None
+        return None
+
+    def _take_over(self) -> None:
+        key = (self.path.resolve(), self.name)
+        if (holder := _holders.get(key, self)) is not self:
+            holder._is_claimed, holder._is_displaced = False, True
+        _holders[key], self._others_steps, self._is_displaced = self, 0, False
+
+    def clear(self) -> None:
+        self.table.clear()
+        self._take_over()
+
     def sampler(self, seed: int, options: Mapping[str, Any]) -> Sampler:
         """The seed is in the name, so that a run with another can use the same file."""
-        name = None if self._is_readonly else f"buffer-{seed}"
+        name = None if self.is_readonly else f"buffer-{seed}"
         return self.table.sampler(name, seed=seed, **options)
 
-    def save(self, state: bytes = b"") -> str:
-        """Makes a checkpoint, and returns its name, which no other file has."""
-        database, prefix = self.table.database, f"{self.name}@buffer"
-        name = f"{prefix}:{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:8]}"
-        database.checkpoint(name, state)
+    def save(self, state: bytes, destination: Path | None) -> str:
+        """Makes a checkpoint and returns its name. `destination` is what will hold that name."""
+        database = self.claim().database
+        name = _saves.new_name(self.name, self._run, self._keep_last is not None, destination)
+        cast(Any, database)._checkpoint_outside_run(name, state)
+        self._own_saves.add(name)
         if self._keep_last is not None:
-            ours = [c.name for c in database.checkpoints() if c.name.rpartition(":")[0] == prefix]
-            for old in ours[: -self._keep_last]:
-                database.delete_checkpoint(old)
+            _saves.delete_beyond(database, name, self._keep_last)
         return name
 
-    def load(self, checkpoint: str, keep_open: bool) -> bytes:
-        return self.table.database.restore(checkpoint, tables=[self.name], keep_open=keep_open)
+    def load(
+        self, save: Save, pointer: Path | None, keep_open: bool, side_tables: tuple[str, ...] = ()
+    ) -> bytes:
+        """Goes on from `save`, which the file `pointer` held, in this buffer's own database."""
+        if save.table != self.name:
+            raise InvalidInputError(
+                f"the save is of table {save.table!r}, but this buffer's is {self.name!r}; pass "
+                f"table={save.table!r}, with a path of its own"
+            )
+        # The buffer that made a save is taken to be done once that save is loaded.
+        if (other := self._other_holder()) and save.checkpoint not in other._own_saves:
+            raise InvalidInputError(
+                f"{self._place} is in use by another buffer, which loading would rewind; give this "
+                "one a path of its own, or delete the other first"
+            )
+        if not (self.path.exists() and _saves.has_checkpoint(self.database, save.checkpoint)):
+            self._start_as_copy(save.find(pointer), save.checkpoint)
+        table = self._open_table()
+        state = self.database.restore(
+            save.checkpoint, tables=[self.name, *side_tables], keep_open=keep_open
+        )
+        self.table, self._run = table, _saves.run_of(save.checkpoint)
+        self._take_over()
+        return state
 
-    def relocate(self, checkpoint: str) -> None:
-        """Prefers the path as it was given, so that a run's folder can be moved or copied."""
-        here = Path(self._given_path).absolute()
-        if here != self.path and here.exists():
-            with open(here, readonly=True) as database:
-                if any(saved.name == checkpoint for saved in database.checkpoints()):
-                    self.path = here
-        if not self.path.exists():
-            raise MissingFileError(f"{self.path}: the saved buffer's database is missing")
+    def _start_as_copy(self, source: Path, checkpoint: str) -> None:
+        if self.path.exists():
+            if self.database.checkpoints() or any(map(len, self.database.tables())):
+                raise InvalidInputError(
+                    f"{self.path} has steps or saves of its own, and the save is from {source}; "
+                    "give the buffer a new path, which starts as a copy of that save"
+                )
+            self.database.close()
+            for name in ("database", "table"):
+                self.__dict__.pop(name, None)
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with open(source, readonly=True) as original:
+            original.backup(self.path, checkpoint=checkpoint, overwrite=True)
+
+    def moved_to(self, path: Path) -> "BufferFile":
+        settings = (self.name, self.capacity, self._keep_last, self._open_options, self._existing)
+        return BufferFile(path, *settings)
+
+    def as_given_here(self) -> Path:
+        """What the path that it was given means in the present folder."""
+        return Path(self._given_path).absolute()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "table"}
+        return {name: self.__dict__[name] for name in _SETTINGS}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._start(None)
+
+
+def _recorded_steps(table: Table) -> int:
+    return sum(e.length for e in table.episodes() if "source_fingerprint" not in e.attributes)

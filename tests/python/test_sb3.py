@@ -84,7 +84,8 @@ CASES = {
 
 def model_with(algorithm, env, path, options, **settings):
     is_dict = isinstance(env.observation_space, spaces.Dict)
-    settings = {"buffer_size": 90, "batch_size": 8, "learning_starts": 60, "seed": 0} | settings
+    usual = {"buffer_size": 90, "batch_size": 8, "learning_starts": 60, "seed": 0, "gamma": 0.9}
+    settings = usual | settings
     return algorithm(
         "MultiInputPolicy" if is_dict else "MlpPolicy",
         env,
@@ -141,8 +142,8 @@ def test_saving_and_loading_is_a_checkpoint_and_a_restore(tmp_path, monkeypatch,
     model = model_with(algorithm, short(name), "run.replay", {"keep_last": 2}).learn(84)
     model.save("model")
     model.replay_buffer.table.database.checkpoint("the user's own")
-    for _ in range(3):
-        model.save_replay_buffer("buffer")
+    for saved in ["first", "second", "buffer"]:
+        model.save_replay_buffer(saved)
     assert os.path.getsize("buffer.pkl") < 3000
     assert len(model.replay_buffer.table.database.checkpoints()) == 3
     following = rows(model.replay_buffer.sample(50))
@@ -163,7 +164,7 @@ def test_saving_and_loading_is_a_checkpoint_and_a_restore(tmp_path, monkeypatch,
     assert load().path == tmp_path / "copy" / "run.replay"
     os.remove("run.replay")
     replaydb.open("run.replay").close()
-    assert load().path == tmp_path / "run" / "run.replay"
+    assert load().path == tmp_path / "copy" / "run.replay"
     with pytest.raises(replaydb.InvalidInputError, match="copy its file"):
         copy.deepcopy(model.replay_buffer)
 
@@ -189,9 +190,7 @@ def test_an_imported_table_is_trained_on_until_a_reset(cli, tmp_path):
     model = model_with(SAC, short("Pendulum-v1"), cli.db, {})
     with pytest.warns(UserWarning, match="keeps its capacity of None"):
         assert model.replay_buffer.size() == 100
-    with pytest.warns(UserWarning, match="the 300 steps"):
-        model.learn(75)
-    assert model.learn(15).replay_buffer.size() == 130
+    assert model.learn(90).replay_buffer.size() == 130
     model.replay_buffer.reset()
     assert model.learn(12).replay_buffer.size() == 4
 
@@ -202,13 +201,52 @@ def test_an_imported_table_is_trained_on_until_a_reset(cli, tmp_path):
         (4, {"frame_stack": 3}, "does not hold 3 frames"),
         (4, {"frame_stack": 8}, "moves on by one"),
         (4, {"frame_stack": 4, "frame_pad": "repeat"}, "not padded"),
-        (1, {"n_steps": 3}, "gamma"),
+        (1, {"n_steps": 3, "gamma": 0.5}, "gamma=0.5, but the model has 0.9"),
+        (4, {"frame_pad": "repeat"}, "need frame_stack"),
+        (1, {"existing": "drop"}, "'keep' or 'clear'"),
     ],
 )
 def test_settings_that_would_give_wrong_samples_are_refused(tmp_path, depth, options, cause):
     with pytest.raises(replaydb.InvalidInputError, match=cause):
         env = VecFrameStack(short("CartPole-v1"), depth)
         model_with(DQN, env, tmp_path / "run.replay", options).learn(60)
+
+
+@pytest.mark.filterwarnings("ignore:`n_steps=3` is ignored")
+def test_the_models_own_n_steps_and_gamma_take_effect(tmp_path, monkeypatch):
+    model = model_with(DQN, short("CartPole-v1"), tmp_path / "a", {}, n_steps=3, gamma=0.8)
+    spaces_, add = (model.observation_space, model.action_space), ReplayBuffer.add
+    theirs = buffers.NStepReplayBuffer(90, *spaces_, n_envs=3, n_steps=3, gamma=0.8)
+    monkeypatch.setattr(ReplayBuffer, "add", lambda *step: (add(*step), theirs.add(*step[1:])))
+    assert distinct(model.learn(60).replay_buffer) == distinct(theirs)
+    with pytest.raises(replaydb.InvalidInputError, match="n_steps=2, but the model has 3"):
+        model_with(DQN, short("CartPole-v1"), tmp_path / "b", {"n_steps": 2}, n_steps=3)
+
+
+@pytest.mark.parametrize("n_steps", [1, 2])
+@pytest.mark.parametrize("interruption", ["load", "reset"])
+def test_stacks_are_those_given_when_recording_begins_within_an_episode(
+    tmp_path, interruption, n_steps
+):
+    stacked, actions = spaces.Box(0, 99, (4,), np.float32), spaces.Discrete(2)
+    options = {"frame_stack": 4, "n_steps": n_steps, "gamma": 0.5}
+    buffer = ReplayBuffer(100, stacked, actions, path=tmp_path / "run.replay", **options)
+    frames = np.r_[0, 0, 0, 1:14]
+    for t in range(12):
+        if t == 6 and interruption == "load":
+            buffer = pickle.loads(pickle.dumps(buffer))
+        elif t == 6:
+            buffer.reset()
+        buffer.add([frames[t : t + 4]], [frames[t + 1 : t + 5]], [0], [0], [t == 11], [{}])
+
+    first = 0 if interruption == "load" else 6
+    ends = {t: min(t + n_steps, 6 if t < 6 else 12) for t in range(first, 12)}
+    expected = {(*frames[t : t + 4], *frames[end : end + 4]) for t, end in ends.items()}
+    for _ in range(2):
+        batch = buffer.sample(300)
+        both = torch.cat([batch.observations, batch.next_observations], 1)
+        assert set(map(tuple, both.tolist())) == expected
+        buffer = pickle.loads(pickle.dumps(buffer))
 
 
 def test_a_saved_buffer_whose_file_is_gone_says_so(tmp_path):
@@ -223,7 +261,7 @@ def test_dqn_learns_cartpole(tmp_path):
     settings = {"buffer_size": 10_000, "batch_size": 128, "learning_rate": 2e-3, "train_freq": 1}
     settings |= {"target_update_interval": 100, "policy_kwargs": {"net_arch": [64, 64]}}
     env = make_vec_env("CartPole-v1", 2, seed=0)
-    model = model_with(DQN, env, tmp_path / "run.replay", {"n_steps": 3, "gamma": 0.99}, **settings)
+    model = model_with(DQN, env, tmp_path / "run.replay", {"n_steps": 3}, gamma=0.99, **settings)
     returns = [
         evaluate_policy(model.learn(1500, reset_num_timesteps=False), env, 6)[0] for _ in range(3)
     ]

@@ -188,8 +188,92 @@ def test_a_loaded_buffer_goes_on_exactly_and_no_slice_crosses_the_head(path, tmp
     assert second.write_count == 13
     assert (expected["t"].reshape(-1, 3).diff() == 1).all()
     torch.testing.assert_close(expected["priority_weight"][::3], (expected["t"][::3] / 3) ** -0.9)
-    with pytest.raises(replaydb.NotFoundError, match="saved in .*run.replay"):
-        load(make(tmp_path / "other.replay"))
+
+    second.extend(TensorDict({"t": torch.arange(13, 16)}, [3]))
+    branch = load(make(tmp_path / "other.replay"))
+    assert_close(branch.sample(), expected, rtol=0, atol=0)
+    assert (branch[-1]["t"], second[-1]["t"]) == (12, 15)
+    with pytest.raises(replaydb.InvalidInputError, match="in use by another buffer"):
+        load(make())
+
+
+def test_dumping_over_a_save_frees_it_and_no_other(path, tmp_path):
+    buffer = ReplayBuffer(path, 10)
+    for t, name in enumerate(["best", "latest", "latest", "latest"]):
+        buffer.extend(TensorDict({"t": torch.tensor([t])}, [1]))
+        buffer.dumps(tmp_path / name)
+    assert len(buffer.table.database.checkpoints()) == 2
+    for name, steps in [("best", 1), ("latest", 4)]:
+        buffer.loads(tmp_path / name)
+        assert len(buffer) == steps
+
+
+def test_another_runs_steps_are_kept_or_cleared_only_on_request(path):
+    data = TensorDict({"t": torch.arange(3)}, [3])
+    ReplayBuffer(path).extend(data)
+    for use in [lambda buffer: buffer.extend(data), lambda buffer: buffer.sample(1)]:
+        with pytest.raises(replaydb.InvalidInputError, match="3 steps.*load a save.*existing="):
+            use(ReplayBuffer(path))
+    for existing, steps in [("keep", 6), ("clear", 3)]:
+        buffer = ReplayBuffer(path, existing=existing)
+        buffer.extend(data)
+        assert len(buffer) == steps
+
+
+def test_negative_errors_are_stored_as_by_theirs_unless_they_would_be_priorities(path, tmp_path):
+    data = TensorDict({"td_error": torch.tensor([1.0, -2.0])}, [2])
+    uniform = ReplayBuffer(path)
+    uniform.extend(data.clone())
+    assert_same(uniform[:], data)
+
+    prioritized = ReplayBuffer(tmp_path / "other.replay", strategy="prioritized")
+    for write in [lambda: prioritized.extend(data.clone()), lambda: prioritized.add(data[1])]:
+        with pytest.raises(replaydb.InvalidInputError, match="'td_error'.*negative"):
+            write()
+    assert len(prioritized) == 0
+    prioritized.extend(data.clone(), update_priority=False)
+    assert len(prioritized) == 2
+
+
+def test_negative_indexes_count_from_the_end_as_theirs_do(path):
+    ours, theirs = ReplayBuffer(path), TensorDictReplayBuffer(storage=LazyTensorStorage(9))
+    for buffer in (ours, theirs):
+        buffer.extend(TensorDict({"t": torch.arange(5) * 10}, [5]))
+    for index in [-1, torch.tensor(-2), [-1, 0], torch.tensor([-5, 3]), slice(-2, None)]:
+        assert_same(ours[index], theirs[index])
+    with pytest.raises(IndexError):
+        ours[[-6]]
+
+
+def test_a_field_and_a_group_of_one_name_both_come_back(path):
+    with replaydb.open(path) as db:
+        steps = {"observation": [0, 1], "next_observation": [1, 2], "task": ["a", "b"]}
+        db.table().extend(steps | {"action": [5, 6], "action/joint_position": [7, 8]})
+    buffer = ReplayBuffer(path, existing="keep")
+    sample, last = buffer.sample(50), buffer[-1]
+    assert (sample["action"] == sample["observation"] + 5).all()
+    assert (sample["action/joint_position"] == sample["observation"] + 7).all()
+    assert (last["action"], last["action/joint_position"], last["task"]) == (6, 8, "b")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"alpha": 0.7}, "strategy='prioritized'"),
+        ({"strategy": "shuffled", "beta": 0.5}, "strategy='prioritized'"),
+        ({"slice_by": "start"}, "slice_len"),
+        ({"path": "127.0.0.1:7470"}, "connect"),
+    ],
+)
+def test_what_would_have_no_effect_is_refused(path, options, cause):
+    with pytest.raises(replaydb.InvalidInputError, match=cause):
+        ReplayBuffer(**{"path": path} | options)
+
+
+def test_a_capacity_that_the_table_does_not_have_is_refused(path):
+    len(ReplayBuffer(path, 10))
+    with pytest.raises(replaydb.InvalidInputError, match="capacity of 10"):
+        len(ReplayBuffer(path, 20))
 
 
 def test_an_imported_dataset_is_sampled_in_torchrls_layout(path, datasets):

@@ -1,7 +1,10 @@
 import os
 import warnings
+import weakref
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,12 +12,16 @@ import torch
 from gymnasium import spaces
 from numpy.typing import NDArray
 from stable_baselines3.common import buffers
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
-from .. import Batch, InvalidInputError, Sampler, Table
-from .._buffer_file import BufferFile
-from ._stacks import ChannelsOrder, FramePad, Stack
+from .. import Batch, ClosedError, Database, InvalidInputError, Sampler, Table
+from .._buffer_file import BufferFile, Existing
+from .._saves import Save, delete_overwritten, way_to
+from . import _callers
+from ._lead_ins import LeadIns
+from ._stacks import ChannelsOrder, FramePad, Stack, equal
 
 _Arrays = Batch[NDArray[Any]]
 
@@ -22,15 +29,17 @@ _Arrays = Batch[NDArray[Any]]
 class ReplayBuffer(buffers.ReplayBuffer):
     """A `replay_buffer_class` for DQN, SAC and TD3 that keeps its steps in the database at `path`.
 
-    Steps that the table already has are kept; `reset` removes them. `save_replay_buffer` makes a
-    checkpoint and writes only its name, and `load_replay_buffer` restores it. These go in
+    `save_replay_buffer` makes a checkpoint and writes only its name. `load_replay_buffer` restores
+    it or, if the model's `path` is another, starts that file as a copy of it. These go in
     `replay_buffer_kwargs`:
 
     path, table: where the steps are.
-    n_steps, gamma: n-step returns. The model does not pass on its own.
+    existing: "keep" or "clear" the steps that another run has recorded there. Without it they are
+        an error. Imported steps are always kept.
+    n_steps, gamma: n-step returns; by default the model's.
     frame_stack, channels_order, frame_pad: says that observations are stacks of that many frames,
         which are then stored once. The defaults suit `VecFrameStack`.
-    keep_last: each save deletes all but that many of the table's newest saves.
+    keep_last: each save deletes all but that many of this run's newest saves.
     seed: for the draws; by default it comes from NumPy's generator, which the model seeds.
     open_options: keywords for `replaydb.open`, such as `cache_bytes`.
     """
@@ -47,11 +56,12 @@ class ReplayBuffer(buffers.ReplayBuffer):
         *,
         path: str | os.PathLike[str],
         table: str = "default",
-        n_steps: int = 1,
+        existing: Existing | None = None,
+        n_steps: int | None = None,
         gamma: float | None = None,
         frame_stack: int | None = None,
         channels_order: ChannelsOrder | None = None,
-        frame_pad: FramePad = "zero",
+        frame_pad: FramePad | None = None,
         keep_last: int | None = None,
         seed: int | None = None,
         open_options: Mapping[str, Any] | None = None,
@@ -60,18 +70,31 @@ class ReplayBuffer(buffers.ReplayBuffer):
             raise InvalidInputError(
                 "leave optimize_memory_usage off: next observations are always stored once"
             )
-        if n_steps != 1 and gamma is None:
-            raise InvalidInputError("n_steps needs the model's gamma in replay_buffer_kwargs too")
+        if frame_stack is None and (channels_order or frame_pad):
+            raise InvalidInputError("channels_order and frame_pad need frame_stack")
         # The direct parent would allocate its arrays.
         buffers.BaseBuffer.__init__(
             self, max(buffer_size // n_envs, 1), observation_space, action_space, device, n_envs
         )
         self.optimize_memory_usage = False
         self.handle_timeout_termination = handle_timeout_termination
-        self.n_steps, self.gamma = n_steps, gamma
-        self._file = BufferFile(path, table, self.buffer_size * n_envs, keep_last, open_options)
+        self._is_path_from_a_saved_model = _callers.is_model_being_loaded()
+        model = _callers.model_being_set_up()
+        self._conflict = _conflict(model, n_steps, gamma)
+        # A saved model must still load, if only to be run.
+        if self._conflict and not self._is_path_from_a_saved_model:
+            raise InvalidInputError(self._conflict)
+        if model is not None and model.n_steps != 1:
+            n_steps = model.n_steps
+        self.n_steps, self.gamma = n_steps or 1, gamma if model is None else model.gamma
+        capacity = self.buffer_size * n_envs
+        self._file = BufferFile(path, table, capacity, keep_last, open_options, existing)
         self._seed = int(np.random.randint(2**31)) if seed is None else seed
-        self._frame_stack, self._frame_pad = frame_stack, frame_pad
+        self._frame_stack = frame_stack
+        self._frame_pad: FramePad = frame_pad or "zero"
+        # What the user has chosen holds over what a save has.
+        chosen = {"n_steps": n_steps, "_seed": seed}
+        self._chosen = [name for name, value in chosen.items() if value is not None]
         # Each field's key in a Dict observation, and its space.
         self._parts: dict[str, tuple[str | None, spaces.Space[Any]]] = (
             {f"observation/{key}": (key, space) for key, space in observation_space.items()}
@@ -84,7 +107,13 @@ class ReplayBuffer(buffers.ReplayBuffer):
             for name, (_, space) in self._parts.items()
             if frame_stack is not None
         }
-        self._was_done, self._is_fresh = np.zeros(n_envs, bool), True
+        self._forget_environments()
+
+    def _forget_environments(self) -> None:
+        self._was_done = np.zeros(self.n_envs, bool)
+        # The stacks that the environments go on from, and how many more reach back too far.
+        self._last_stacks: dict[str, NDArray[Any]] = {}
+        self._lead_ins_due = np.zeros(self.n_envs, int)
 
     @property
     def table(self) -> Table:
@@ -93,13 +122,21 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     @cached_property
     def _sampler(self) -> Sampler:
-        options: dict[str, Any] = {"frame_stack": self._frame_stack, "frame_pad": self._frame_pad}
+        if self._conflict:
+            raise InvalidInputError(self._conflict)
+        options: dict[str, Any] = {}
+        if self._stacks:
+            options.update(frame_stack=self._frame_stack, frame_pad=self._frame_pad)
         fields = ["observation", "next_observation", "action", "reward", "terminated"]
         if self.n_steps != 1:
             # VecNormalize clips each reward, so they can be summed only afterwards.
             options.update(n_step=self.n_steps, sum_rewards=False)
             fields.append("reward_mask")
         return self._file.sampler(self._seed, {"fields": fields, **options})
+
+    @cached_property
+    def _lead_ins(self) -> LeadIns:
+        return LeadIns(self._file)
 
     def size(self) -> int:
         """The steps held for each environment."""
@@ -108,7 +145,10 @@ class ReplayBuffer(buffers.ReplayBuffer):
     def reset(self) -> None:
         """Removes every step. Checkpoints keep what they hold."""
         super().reset()
-        self.table.clear()
+        self._file.clear()
+        self._forget_environments()
+        if self._stacks:
+            self._lead_ins.clear()
 
     def add(
         self,
@@ -119,29 +159,29 @@ class ReplayBuffer(buffers.ReplayBuffer):
         done: NDArray[Any],
         infos: list[dict[str, Any]],
     ) -> None:
-        if self._is_fresh and (held := len(self.table)):
-            warnings.warn(
-                f"{self._file.path}: training also on the {held} steps that were already in table "
-                f"{self._file.name!r}; replay_buffer.reset() removes them",
-                stacklevel=1,
-            )
-        self._is_fresh = False
+        table = self._file.claim()
         done = np.asarray(done, bool).reshape(self.n_envs)
         truncated = np.zeros_like(done)
         if self.handle_timeout_termination:
             truncated = done & [bool(info.get("TimeLimit.truncated")) for info in infos]
-        steps = {}
+        steps, stacks, next_stacks = {}, {}, {}
         for name, (key, space) in self._parts.items():
             before, after = (
                 self._rows(o if key is None else o[key], space) for o in (obs, next_obs)
             )
             if name in self._stacks:
-                before, after = self._newest_frames(self._stacks[name], before, after, done)
+                stacks[name], next_stacks[name] = self._frames(name, before, after, done)
+                before, after = stacks[name][:, -1], next_stacks[name][:, -1]
             steps[name], steps[f"next_{name}"] = before, after
         steps["action"] = self._rows(action, self.action_space).astype(self._action_dtype)
         steps["reward"] = np.asarray(reward, np.float32).reshape(self.n_envs)
         steps["terminated"], steps["truncated"] = done & ~truncated, truncated
-        self.table.add_vector(steps, autoreset="same_step")
+        if stacks:
+            self._cut_where_restarted(stacks)
+        ids = table.add_vector(steps, autoreset="same_step")
+        if stacks:
+            self._keep_lead_ins(np.asarray(ids), stacks, done)
+            self._last_stacks = {name: frames.copy() for name, frames in next_stacks.items()}
         self._was_done = done.copy()
         self.pos = (self.pos + 1) % self.buffer_size
         self.full = self.full or self.pos == 0
@@ -149,10 +189,11 @@ class ReplayBuffer(buffers.ReplayBuffer):
     def _rows(self, values: Any, space: spaces.Space[Any]) -> NDArray[Any]:
         return np.asarray(values, space.dtype).reshape(self.n_envs, *space.shape or ())
 
-    def _newest_frames(
-        self, stack: Stack, before: NDArray[Any], after: NDArray[Any], done: NDArray[Any]
+    def _frames(
+        self, name: str, before: NDArray[Any], after: NDArray[Any], done: NDArray[Any]
     ) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Checks first that the frames that are dropped can be put back."""
+        """Checks that all but the newest frames can be dropped, and put back."""
+        stack = self._stacks[name]
         before, after = stack.frames(before), stack.frames(after)
         for env in range(self.n_envs):
             if self._was_done[env]:
@@ -160,11 +201,35 @@ class ReplayBuffer(buffers.ReplayBuffer):
             # Under VecNormalize a final observation is only close to what was seen.
             if not done[env]:
                 stack.check_shifts(before[env], after[env])
-        return before[:, -1], after[:, -1]
+        return before, after
+
+    def _cut_where_restarted(self, stacks: dict[str, NDArray[Any]]) -> None:
+        """Begins an episode for each environment that does not go on from its last stack."""
+        for env in np.flatnonzero(~self._was_done).tolist():
+            last = self._last_stacks
+            if last and all(equal(frames[env], last[name][env]) for name, frames in stacks.items()):
+                continue
+            self.table.end_episode(env)
+            is_start = all(
+                self._stacks[name].is_padded(frames[env], self._frame_pad)
+                for name, frames in stacks.items()
+            )
+            self._lead_ins_due[env] = 0 if is_start else (self._frame_stack or 1) - 1
+
+    def _keep_lead_ins(
+        self, ids: NDArray[Any], stacks: dict[str, NDArray[Any]], done: NDArray[Any]
+    ) -> None:
+        lead_ins = self._lead_ins
+        for env in np.flatnonzero(self._lead_ins_due):
+            lead_ins.keep(int(ids[env]), {name: frames[env] for name, frames in stacks.items()})
+            self._lead_ins_due[env] = 0 if done[env] else self._lead_ins_due[env] - 1
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         """`ReplayBufferSamples`, or `DictReplayBufferSamples` for Dict observations."""
+        self._file.claim()
         batch = self._sampler.sample(batch_size)
+        if self._stacks:
+            self._lead_ins.mend(batch)
         rewards = batch["reward"].astype(np.float32, copy=False).reshape(batch_size, self.n_steps)
         rewards, discounts = self._normalize_reward(rewards, env), None
         if self.n_steps != 1 and self.gamma is not None:
@@ -203,16 +268,87 @@ class ReplayBuffer(buffers.ReplayBuffer):
         raise InvalidInputError("steps have ids and not positions; use sample, or table.get")
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in self.__dict__.items() if name != "_sampler"}
-        return {**state, "_checkpoint": self._file.save()}
+        file = _callers.file_being_saved()
+        pointer = _callers.path_of(file)
+        side_tables = (self._lead_ins.table_name,) if self._stacks else ()
+        checkpoint = self._file.save(b"", pointer)
+        if pointer is not None:
+            # The file has the name once it has been closed, which is when it is let go of.
+            arguments = (self._file.database, checkpoint, pointer)
+            weakref.finalize(file, _delete_overwritten_if_possible, *arguments).atexit = False
+        passing = ("_sampler", "_lead_ins", "_last_stacks")
+        return {name: value for name, value in self.__dict__.items() if name not in passing} | {
+            "_checkpoint": checkpoint,
+            "_relative_path": way_to(self._file.path, pointer),
+            "_side_tables": side_tables,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        checkpoint = state.pop("_checkpoint")
-        self.__dict__.update(state)
-        self._was_done, self._is_fresh = np.zeros(self.n_envs, bool), False
-        self._file.relocate(checkpoint)
+        saved_file: BufferFile = state["_file"]
+        checkpoint, relative_path = state.pop("_checkpoint"), state.pop("_relative_path", None)
+        save = Save(checkpoint, saved_file.path, relative_path)
+        side_tables = state.pop("_side_tables", ())
+        self.__dict__.update(state, _conflict=None, _chosen=[], _is_path_from_a_saved_model=True)
+        model, pointer = _callers.model_loading_a_buffer(), _callers.path_being_loaded()
+        if model is not None:
+            self._take_settings_of(model.replay_buffer)
+        elif save.is_in(here := saved_file.as_given_here()):
+            self._file = saved_file.moved_to(here)
+
+        # In a folder that was copied or renamed, the saved model still names the original.
+        beside = save.beside(pointer) if self._is_path_from_a_saved_model else None
+        if beside and self._file.path.resolve() == save.path.resolve() != beside:
+            self._file = self._file.moved_to(beside)
+            if model is not None:
+                model.replay_buffer_kwargs = {**model.replay_buffer_kwargs, "path": str(beside)}
         # A loaded model resets its environments, perhaps to the very observations that they had.
-        self._file.load(checkpoint, keep_open=False)
+        self._file.load(save, pointer, keep_open=False, side_tables=side_tables)
+        self._forget_environments()
+        if self._stacks and not side_tables:
+            self._lead_ins.clear()
+
+    def _take_settings_of(self, own: Any) -> None:
+        """`own` is the buffer that the model was made with, which this one replaces."""
+        if not isinstance(own, ReplayBuffer):
+            raise InvalidInputError(
+                f"the save is in {self._file.path}, which training on it would change; make the "
+                "model with replay_buffer_class=replaydb.sb3.ReplayBuffer and a path of its own"
+            )
+        stacking = (self._frame_stack, self._frame_pad)
+        if own._stacks and (own._frame_stack, own._frame_pad) != stacking:
+            raise InvalidInputError(
+                f"the save has frame_stack and frame_pad {stacking}; give the model the same"
+            )
+        if own._file.capacity != self._file.capacity:
+            warnings.warn(
+                f"a loaded buffer keeps its size of {self._file.capacity} steps", stacklevel=1
+            )
+            own._file.capacity = self._file.capacity
+        taken = ["_file", "_is_path_from_a_saved_model", "_conflict", "gamma", *own._chosen]
+        self.__dict__.update({name: own.__dict__[name] for name in taken}, _chosen=own._chosen)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "ReplayBuffer":
         raise InvalidInputError("a copy would share the buffer's table; copy its file instead")
+
+
+def _conflict(
+    model: OffPolicyAlgorithm | None, n_steps: int | None, gamma: float | None
+) -> str | None:
+    """Why these settings cannot give the returns that the model expects."""
+    if model is None:
+        lacks_gamma = n_steps not in (None, 1) and gamma is None
+        return "n_steps needs gamma, since no model is making this buffer" if lacks_gamma else None
+    models_steps = None if model.n_steps == 1 else model.n_steps
+    for name, given, own in [("n_steps", n_steps, models_steps), ("gamma", gamma, model.gamma)]:
+        if None not in (given, own) and given != own:
+            return (
+                f"replay_buffer_kwargs has {name}={given}, but the model has {own}; leave it out "
+                "there, and the model's is used"
+            )
+    return None
+
+
+def _delete_overwritten_if_possible(database: Database, newest: str, pointer: Path) -> None:
+    # Whoever passed an open file may have renamed it, or closed the database, before letting go.
+    with suppress(ClosedError, FileNotFoundError):
+        delete_overwritten(database, newest, pointer)

@@ -51,20 +51,24 @@ class Stack:
         return split.reshape(-1, *self._shape)
 
     def check_shifts(self, before: NDArray[Any], after: NDArray[Any]) -> None:
-        if not _equal(before[1:], after[:-1]):
+        if not equal(before[1:], after[:-1]):
             raise InvalidInputError(
                 f"{self._name!r} is not a stack of {self._depth} frames that moves on by one each "
                 "step; check frame_stack and channels_order"
             )
 
-    def check_start(self, frames: NDArray[Any], pad: FramePad) -> None:
+    def is_padded(self, frames: NDArray[Any], pad: FramePad) -> bool:
+        """Whether they can be the first stack of an episode."""
         padding = frames[-1] if pad == "repeat" else np.zeros_like(frames[-1])
-        if not all(_equal(frame, padding) for frame in frames[:-1]):
+        return all(equal(frame, padding) for frame in frames[:-1])
+
+    def check_start(self, frames: NDArray[Any], pad: FramePad) -> None:
+        if not self.is_padded(frames, pad):
             raise InvalidInputError(
                 f"the first {self._name!r} of an episode is not padded as frame_pad={pad!r} says; "
                 "VecFrameStack needs 'zero', and Gymnasium's FrameStackObservation 'repeat'"
             )
 
 
-def _equal(a: NDArray[Any], b: NDArray[Any]) -> bool:
+def equal(a: NDArray[Any], b: NDArray[Any]) -> bool:
     return np.array_equal(a, b, equal_nan=a.dtype.kind == "f")

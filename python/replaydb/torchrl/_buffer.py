@@ -3,11 +3,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 import torch
+from tensordict import is_tensor_collection
 from torchrl.data import TensorDictReplayBuffer
 from torchrl.data.replay_buffers.utils import pin_memory_output
 
 from .. import InvalidInputError, Table
-from .._buffer_file import BufferFile
+from .._buffer_file import BufferFile, Existing
 from ._fields import to_tensordict
 from ._parts import ONE_WRITER, Storage, TableSampler, Writer
 
@@ -15,17 +16,20 @@ from ._parts import ONE_WRITER, Storage, TableSampler, Writer
 class ReplayBuffer(TensorDictReplayBuffer):
     """A `TensorDictReplayBuffer` that keeps its steps and priorities in the database at `path`.
 
-    Steps that the table already has are kept; `empty` removes them. `dumps` and `state_dict` make
-    a checkpoint and hold only its name. `"index"` holds step ids, so a priority that comes back
-    after its step was evicted is skipped.
+    `dumps` and `state_dict` make a checkpoint and hold only its name. Loading restores it or, if
+    `path` is another, starts that file as a copy of it. `"index"` holds step ids, so a priority
+    that comes back after its step was evicted is skipped.
 
     capacity, table: the most steps to keep, and the table that has them.
-    strategy, alpha, beta, eps: "uniform", "prioritized" or "shuffled", as for `Table.sampler`.
+    existing: "keep" or "clear" the steps that another run has recorded there. Without it they are
+        an error. Imported steps are always kept.
+    strategy: "uniform", "prioritized" or "shuffled", as for `Table.sampler`.
+    alpha, beta, eps: for "prioritized"; by default 0.6, 0.4 and 1e-8.
     slice_len, slice_by, traj_key: batches of consecutive steps, flat as from `SliceSampler`. As
         there, uniform slices are by default uniform over episodes.
     seed: for the draws; by default it comes from PyTorch's generator.
     device: where batches go.
-    keep_last: each save deletes all but that many of the table's newest saves.
+    keep_last: each save deletes all but that many of this run's newest saves.
     open_options: keywords for `replaydb.open`, such as `cache_bytes`.
 
     Other keywords, such as `batch_size`, `transform` and `priority_key`, go to TorchRL.
@@ -37,10 +41,11 @@ class ReplayBuffer(TensorDictReplayBuffer):
         capacity: int | None = None,
         *,
         table: str = "default",
+        existing: Existing | None = None,
         strategy: Literal["uniform", "prioritized", "shuffled"] = "uniform",
-        alpha: float = 0.6,
-        beta: float = 0.4,
-        eps: float = 1e-8,
+        alpha: float | None = None,
+        beta: float | None = None,
+        eps: float | None = None,
         slice_len: int | None = None,
         slice_by: Literal["start", "episode"] | None = None,
         traj_key: str | tuple[str, ...] = ("collector", "traj_ids"),
@@ -55,14 +60,17 @@ class ReplayBuffer(TensorDictReplayBuffer):
                 raise InvalidInputError(f"a replaydb buffer does not take {name}")
         if slice_by is None and slice_len is not None and strategy == "uniform":
             slice_by = "episode"
-        file = BufferFile(path, table, capacity, keep_last, open_options)
-        sampling: dict[str, Any] = {
-            "strategy": strategy,
-            "alpha": alpha,
-            "beta": float(beta),
-            "epsilon": eps,
-        }
-        sampling |= {"slice_length": slice_len, "slice_by": slice_by}
+        if slice_by is not None and slice_len is None:
+            raise InvalidInputError("slice_by needs slice_len")
+        sampling: dict[str, Any] = {"slice_length": slice_len, "slice_by": slice_by}
+        sampling["strategy"] = strategy
+        weighting = {"alpha": alpha, "beta": beta, "epsilon": eps}
+        given = {name: float(value) for name, value in weighting.items() if value is not None}
+        if strategy == "prioritized":
+            sampling |= {"alpha": 0.6, "beta": 0.4, "epsilon": 1e-8} | given
+        elif given:
+            raise InvalidInputError("alpha, beta and eps need strategy='prioritized'")
+        file = BufferFile(path, table, capacity, keep_last, open_options, existing)
         sampler = TableSampler(
             file, int(torch.randint(2**31, ()) if seed is None else seed), sampling
         )
@@ -78,6 +86,30 @@ class ReplayBuffer(TensorDictReplayBuffer):
         """The table with the steps, to import into or to read."""
         file: BufferFile = self.storage.file
         return file.table
+
+    def add(self, data: Any) -> Any:
+        if self._sampler.is_prioritized:
+            self._check_priorities(data)
+        return super().add(data)
+
+    def extend(self, tensordicts: Any, *, update_priority: bool | None = None) -> Any:
+        # As in TorchRL, a buffer that is not prioritized takes any values under the priority key.
+        has_priorities = self._sampler.is_prioritized and update_priority is not False
+        if has_priorities:
+            self._check_priorities(tensordicts)
+        return super().extend(tensordicts, update_priority=has_priorities)
+
+    def _check_priorities(self, data: Any) -> None:
+        """TorchRL sets them only after it has stored the steps."""
+        values = data.get(self.priority_key, None) if is_tensor_collection(data) else None
+        if values is None or not values.numel():
+            return
+        priorities = values.reshape(data.batch_size.numel(), -1).amax(1).float()
+        if not (priorities.isfinite() & (priorities >= 0)).all():
+            raise InvalidInputError(
+                f"{self.priority_key!r} has a value that is negative or not finite, so nothing was "
+                "stored; give its absolute value"
+            )
 
     def share(self, shared: bool = True) -> Any:
         if shared:

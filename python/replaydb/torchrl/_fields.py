@@ -9,6 +9,8 @@
 | a root key whose name would mean something else | `root/...` |
 | the further batch axes of a nested `"a"` | the shape of `_batch/a`, which has no elements |
 
+An import can have both `a` and `a/b`, which a TensorDict cannot. `a/b` is then the one key `"a/b"`.
+
 TorchRL's flags are stored as they are, and the table's own are derived from them.
 """
 
@@ -115,8 +117,17 @@ def to_tensordict(batch: Batch[Any], rows: int, device: torch.device | None) -> 
         terminated, truncated = batch["terminated"][:, None], batch["truncated"][:, None]
         flags = zip(_FLAGS, (terminated | truncated, terminated, truncated), strict=True)
         values.update((("next", name), value) for name, value in flags)
+    values = {_beside_leaves(key, values): value for key, value in values.items()}
     data = TensorDict(values, batch_size=[rows], device=device)
     for key, batch_size in batch_sizes.items():
         if key in data.keys(True):
             data.get(key).batch_size = batch_size
     return data
+
+
+def _beside_leaves(key: Key, leaves: dict[Key, Any]) -> Key:
+    """Joins the parts of `key` from the first on that is itself a leaf."""
+    for depth in range(1, len(key)):
+        if key[:depth] in leaves:
+            return (*key[: depth - 1], "/".join(key[depth - 1 :]))
+    return key

@@ -13,8 +13,9 @@ import torch
 from numpy.typing import NDArray
 from torchrl.data.replay_buffers import samplers, storages, writers
 
-from .. import Batch, InvalidInputError, NotFoundError, Sampler
+from .. import Batch, InvalidInputError, MissingFileError, Sampler
 from .._buffer_file import BufferFile
+from .._saves import Save, delete_overwritten, way_to
 from ._fields import Key, to_fields, to_tensordict
 
 _POINTER = "replaydb.json"
@@ -42,11 +43,16 @@ class Storage(storages.Storage):
         self._bump_mutation_revision()
 
     def get(self, index: Any) -> Any:
-        """An int or a slice counts from the oldest step. An array holds ids."""
+        """An int or a slice counts from the oldest step. An array holds ids.
+
+        Negative numbers count from the newest step in both.
+        """
         index = index[0] if isinstance(index, tuple) and len(index) == 1 else index
         table = self.file.table
         is_position = isinstance(index, Integral | slice) or np.asarray(index).dtype == bool
         ids = np.asarray(table.ids()[index] if is_position else index)
+        if (ids < 0).any():
+            ids = np.where(ids < 0, table.ids().view(np.int64)[np.minimum(ids, 0)], ids)
         data = to_tensordict(table.get(ids.ravel()).to_torch(self.device), ids.size, self.device)
         data.set("index", torch.from_numpy(ids.astype(np.int64).ravel()))
         return data[0] if ids.ndim == 0 else data.reshape(ids.shape)
@@ -63,35 +69,45 @@ class Storage(storages.Storage):
         )
 
     def _empty(self) -> None:
-        self.file.table.clear()
+        self.file.clear()
         self.note_change(self.write_count)
 
     def state_dict(self) -> dict[str, Any]:
-        state = {"write_count": self.write_count, "sampler": self._sampler.settings()}
-        checkpoint = self.file.save(json.dumps(state).encode())
-        return {"path": str(self.file.path), "checkpoint": checkpoint}
+        return self._save(None)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        try:
-            # A collector may be restored too. If it is not, its next write splits the episodes.
-            state = json.loads(self.file.load(state_dict["checkpoint"], keep_open=True))
-        except NotFoundError as error:
-            raise NotFoundError(f"{error}; it was saved in {state_dict['path']}") from None
-        self._sampler.take_up(state["sampler"])
-        self.note_change(state["write_count"])
+        self._load(state_dict, None)
 
     def dumps(self, path: Path) -> None:
         Path(path).mkdir(exist_ok=True)
+        pointer, draft = Path(path, _POINTER), Path(path, f"{_POINTER}.tmp")
+        saved = self._save(Path(path))
+        saved["relative_path"] = way_to(self.file.path, pointer)
         # By rename, so that a kill leaves the old pointer or the new one.
-        draft = Path(path, f"{_POINTER}.tmp")
         with draft.open("w") as file:
-            json.dump(self.state_dict(), file)
+            json.dump(saved, file)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(Path(path, _POINTER))
+        draft.replace(pointer)
+        delete_overwritten(self.file.database, saved["checkpoint"], pointer)
 
     def loads(self, path: Path) -> None:
-        self.load_state_dict(json.loads(Path(path, _POINTER).read_bytes()))
+        pointer = Path(path, _POINTER)
+        if not pointer.is_file():
+            raise MissingFileError(f"{pointer} is missing; name a folder that dumps has written")
+        self._load(json.loads(pointer.read_bytes()), pointer)
+
+    def _save(self, destination: Path | None) -> dict[str, Any]:
+        state = {"write_count": self.write_count, "sampler": self._sampler.settings()}
+        checkpoint = self.file.save(json.dumps(state).encode(), destination)
+        return {"path": str(self.file.path), "checkpoint": checkpoint}
+
+    def _load(self, saved: dict[str, Any], pointer: Path | None) -> None:
+        save = Save(saved["checkpoint"], Path(saved["path"]), saved.get("relative_path"))
+        # A collector may be restored too. If it is not, its next write splits the episodes.
+        state = json.loads(self.file.load(save, pointer, keep_open=True))
+        self._sampler.take_up(state["sampler"])
+        self.note_change(state["write_count"])
 
     def __getstate__(self) -> dict[str, Any]:
         raise InvalidInputError(ONE_WRITER)
@@ -127,14 +143,14 @@ class Writer(_SavedByTheStorage, writers.Writer):
         """One step of one environment, or of each of a batch of them."""
         count = self._write_count
         fields = to_fields(data.reshape(-1), self._traj_key)
-        ids = self._storage.file.table.add_vector(fields, autoreset="disabled")
+        ids = self._storage.file.claim().add_vector(fields, autoreset="disabled")
         return self._written(ids, count).reshape(data.batch_size)
 
     def extend(self, data: Any) -> torch.Tensor:
         """The last batch axis is time, and any before it are environments."""
         if not data.ndim:
             raise InvalidInputError("extend needs a batch axis; use add for one step")
-        table, count = self._storage.file.table, self._write_count
+        table, count = self._storage.file.claim(), self._write_count
         streams = data.batch_size[:-1].numel()
         fields = to_fields(data.reshape(streams, data.batch_size[-1]), self._traj_key)
         ids = [
@@ -166,15 +182,17 @@ class TableSampler(_SavedByTheStorage, samplers.Sampler):
 
     def settings(self) -> dict[str, Any]:
         """The seed names the saved position, which a buffer with another must take up."""
-        return {"seed": self._seed, "alpha": self.alpha, "beta": self._options["beta"]}
+        return {"seed": self._seed} | {name: self._options.get(name) for name in ("alpha", "beta")}
 
     def take_up(self, settings: dict[str, Any]) -> None:
-        self._seed, self._options["beta"] = settings["seed"], settings["beta"]
-        self.alpha = settings["alpha"]
+        self._seed = settings["seed"]
+        if self.is_prioritized and settings["alpha"] is not None:
+            self._options.update(alpha=settings["alpha"], beta=settings["beta"])
+        self.__dict__.pop("_sampler", None)
 
     @property
     def alpha(self) -> float:
-        return float(self._options["alpha"])
+        return float(self._options.get("alpha", 0))
 
     @alpha.setter
     def alpha(self, alpha: float) -> None:
@@ -191,6 +209,7 @@ class TableSampler(_SavedByTheStorage, samplers.Sampler):
 
     def draw(self, batch_size: int) -> Batch[NDArray[Any]]:
         """`batch_size` steps with one leading axis, slice after slice."""
+        self._file.claim()
         if self.slice_len is None:
             return self._sampler.sample(batch_size)
         if batch_size % self.slice_len:
