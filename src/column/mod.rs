@@ -308,7 +308,10 @@ impl Column {
         self.first_unwritten = record.tail_chunk;
         self.rows_per_chunk = record.rows_per_chunk as usize;
         self.drop_unlisted_chunks();
-        self.reserve_tail();
+        // That may choose a chunk length, and a column that is only loaded must keep its record.
+        if !record.tail_log.is_empty() {
+            self.reserve_tail();
+        }
         let known: u64 = self.tail_log.iter().map(|extent| extent.end - extent.start).sum();
         for key in record.tail_log.iter().flat_map(|extent| extent.keys()).skip(known as usize) {
             self.tail.push_stored(&decode_bytes(snapshot.blob(key)?)?)?;

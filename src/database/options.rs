@@ -94,7 +94,6 @@ impl OpenOptions {
                 format!("cache_bytes {}", options.cache_bytes),
                 format!("commit_interval {:?}", options.commit_interval),
                 format!("threads {:?}", options.threads),
-                format!("keep_open {}", options.keep_open),
             ]
         });
         if let Some(n) = (0..given.len()).find(|&n| given[n] != first[n] && given[n] != default[n])

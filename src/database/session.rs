@@ -80,6 +80,11 @@ impl Session {
         }
         if let Some(writer) = writers.iter_mut().find(|writer| writer.file == file) {
             options.check_can_share(&writer.options).at(|| path.display())?;
+            if options.keep_open {
+                writer
+                    .engine
+                    .at_one_moment(|all| all.states.iter_mut().for_each(|s| s.is_cut_due = false));
+            }
             writer.sessions += 1;
             return session(writer.engine.clone(), Some(writer.background.clone()));
         }

@@ -1,5 +1,7 @@
 //! What a writer does with a table that it has opened or restored, before it goes on.
 
+use std::collections::BTreeSet;
+
 use super::source::Attachment;
 use super::state::TableState;
 use crate::store::records::{SamplerRecord, TableRecord};
@@ -30,6 +32,12 @@ impl TableState {
         for (name, record) in &saved.samplers {
             *self.samplers.entry(name.clone()).or_default().lock() = *record;
         }
+    }
+
+    /// The streams whose next row under next-step autoreset is a filler.
+    #[allow(dead_code)]
+    pub fn fillers_due_mut(&mut self) -> &mut BTreeSet<u32> {
+        &mut self.fillers_due
     }
 
     /// Waiting with this until it matters lets a program look at a stopped run without changing it.

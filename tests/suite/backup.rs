@@ -56,7 +56,7 @@ fn a_backup_of_one_checkpoint_holds_nothing_else() {
     let whole_bytes = whole.disk_bytes().unwrap();
     whole.close().unwrap();
 
-    db.backup(&path, BackupOptions::new().checkpoint("b")).unwrap();
+    db.backup(&path, BackupOptions::new().checkpoint("b").overwrite(true)).unwrap();
     let part = options().open(&path).unwrap();
     assert!(part.disk_bytes().unwrap() < whole_bytes / 2);
     assert_eq!((ring(&part, 1000).ids().unwrap()[0], part.tables().unwrap().len()), (1000, 1));
@@ -80,7 +80,7 @@ fn a_backup_that_fails_leaves_what_was_there() {
     assert_fails(db.backup(&old, missing), ErrorKind::NotFound, &["typo"]);
     let to = |path| db.backup(path, BackupOptions::new());
     assert_fails(to(scratch.path()), ErrorKind::InvalidInput, &["itself"]);
-    assert_fails(to(notes.clone()), ErrorKind::InvalidInput, &["notes", "cannot be replaced"]);
+    assert_fails(to(notes.clone()), ErrorKind::InvalidInput, &["notes", "overwrite"]);
     let in_use = options().open(&old).unwrap();
     assert_fails(to(old.clone()), ErrorKind::Locked, &["old"]);
     in_use.close().unwrap();

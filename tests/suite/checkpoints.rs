@@ -51,7 +51,13 @@ fn a_run_killed_before_its_first_checkpoint_starts_over() {
         assert_eq!(db.resume().unwrap(), None);
         assert_eq!(table.schema().unwrap(), None);
         write_episode(&table, 0, 50, None);
-        sampler.sample(20).unwrap()
+        let batch = sampler.sample(20).unwrap();
+        db.commit().unwrap();
+        // The file as it is between two transactions is what a kill leaves.
+        std::fs::copy(scratch.path(), scratch.file("image")).unwrap();
+        db.close().unwrap();
+        std::fs::rename(scratch.file("image"), scratch.path()).unwrap();
+        batch
     });
     assert_eq!(runs[0], runs[1]);
 }

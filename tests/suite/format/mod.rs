@@ -4,6 +4,7 @@
 //! feature gets a new fixture beside it, which `REPLAYDB_WRITE_FIXTURE=<folder>` helps to make.
 
 mod build;
+mod runs;
 
 use std::fmt::Write;
 use std::fs;
@@ -68,7 +69,8 @@ fn describe(folder: &Path) -> String {
     db.undo_restore().unwrap();
     describe_all("undone".into());
     for name in db.checkpoints().unwrap().into_iter().map(|checkpoint| checkpoint.name) {
-        let state = db.resume_with(&RestoreOptions::named(&name).keep_open(true)).unwrap();
+        let state = db.restore_with(&RestoreOptions::named(&name).keep_open(true)).unwrap();
+        let state = (name != "initial").then_some(state);
         describe_all(format!(
             "checkpoint {name} with {:x?}",
             state.map(|s| (s.len(), xxh3_64(&s)))

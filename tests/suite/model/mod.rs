@@ -53,6 +53,8 @@ struct Run {
     committed: Model,
     checkpoints: BTreeMap<String, Saved>,
     undo: Option<Model>,
+    /// A restore that displaces nothing keeps the undo state, and the model has no samplers to tell.
+    may_keep_older_undo: bool,
     drawn: Vec<Batch>,
 }
 
@@ -96,6 +98,7 @@ impl Run {
             open: None,
             follower: None,
             undo: None,
+            may_keep_older_undo: false,
             random,
             options,
             capacity,
@@ -125,6 +128,8 @@ impl Run {
             TableOptions::new().capacity(self.capacity as u64).mutable(["reward", "state"]);
         let table = db.table_with("t", settings.on_discontinuity(OnDiscontinuity::Split)).unwrap();
         let samplers = self.samplers(&table, |n| SamplerOptions::named(n.to_string()));
+        // Open episodes are cut only once the table is used.
+        table.discard_episode(STREAMS).unwrap();
         self.open = Some(Open { db, table, samplers, chosen: None });
         if !keep_open {
             self.model.cut_all();
@@ -193,6 +198,7 @@ impl Run {
         let (keep_open, (model, batches)) = (self.random.random_bool(0.7), saved.clone());
         let options = RestoreOptions::named(name).keep_open(keep_open);
         assert_eq!(self.db().restore_with(&options).unwrap(), name.as_bytes());
+        self.may_keep_older_undo = self.undo.is_some() && self.model.steps == model.steps;
         self.undo = Some(std::mem::replace(&mut self.model, model));
         if !keep_open {
             self.model.cut_all();
@@ -248,6 +254,7 @@ impl Run {
             }
             79..83 => self.checkpoint(),
             83..86 => self.restore(),
+            86..87 if self.may_keep_older_undo => {}
             86..87 => {
                 assert_eq!(self.db().undo_restore().is_ok(), self.undo.is_some());
                 if let Some(undo) = &mut self.undo {

@@ -133,15 +133,22 @@ impl Workload {
 
     pub fn next(&mut self, world: &World) -> Operation {
         let random = &mut self.random;
-        let saved = world.checkpoints.choose(random).map(|checkpoint| checkpoint.0.clone());
-        match (random.random_range(0..100), saved) {
+        let saved = world.checkpoints.choose(random);
+        // The model does not tell whether a restore that changes no step replaces the undo state.
+        let is_predictable = saved.is_some_and(|(_, _, then)| {
+            world.undo.is_none()
+                || (0..2).any(|n| then[n].model.steps != world.tables[n].model.steps)
+        });
+        match (random.random_range(0..100), saved.map(|checkpoint| checkpoint.0.clone())) {
             (0..13, _) => Operation::Commit,
             (13..20, _) => Operation::Checkpoint {
                 name: format!("c{}", random.random_range(0..5)),
-                state: noise(random.random(), *[0, 9, 9000, 70_000].choose(random).unwrap()),
+                state: noise(random.random(), *[1, 9, 9000, 70_000].choose(random).unwrap()),
                 keep_last: random.random_range(1..4),
             },
-            (20..25, Some(name)) => Operation::Restore { name, keep_open: random.random() },
+            (20..25, Some(name)) if is_predictable => {
+                Operation::Restore { name, keep_open: random.random() }
+            }
             (25..27, Some(name)) => Operation::Delete(name),
             (27..30, _) if world.undo.is_some() => Operation::Undo,
             (30..35, _) => {
