@@ -15,6 +15,8 @@ const MAX_NAME_BYTES: usize = 1024;
 pub(crate) const MAX_VALUE_BYTES: usize = 256 << 20;
 /// The tensors of one step, which is the least that a write or an import holds at once.
 pub(crate) const MAX_STEP_BYTES: usize = 1 << 30;
+/// Steps without an element in one write. They take room in the index, and none in a request.
+pub(crate) const MAX_EMPTY_STEPS: usize = 1024;
 /// The names and values of one episode's attributes.
 pub const MAX_ATTRIBUTE_BYTES: usize = 16 << 20;
 const MAX_BATCH_BYTES: u64 = 16 << 30;

@@ -14,6 +14,13 @@ _FOR_THE_TABLE = ("ids", "step_ids")
 _FOR_THE_LOSS = ("weights", "probabilities", "mask", "source", "relabelled")
 
 
+def _outline(array: Any, is_bfloat16: bool = False) -> str:
+    """A batch is a dict, so its user may have put anything into it."""
+    if not (hasattr(array, "dtype") and isinstance(getattr(array, "shape", None), tuple)):
+        return type(array).__name__
+    return f"{'bfloat16' if is_bfloat16 else array.dtype}{list(array.shape)}"
+
+
 class Batch(dict[str, Array]):
     """Arrays by field name, whose leading axis is the sample.
 
@@ -38,6 +45,18 @@ class Batch(dict[str, Array]):
     relabelled: Array | None = None
     """With hindsight, whether each sample has a new goal."""
     _bfloat16: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        arrays = [
+            f"{name!r}: {_outline(array, name in self._bfloat16)}" for name, array in self.items()
+        ]
+        extras = [
+            f"{name}={_outline(array)}"
+            for name in (*_FOR_THE_TABLE, *_FOR_THE_LOSS)
+            if (array := getattr(self, name, None)) is not None
+        ]
+        extras += [f"masks[{name!r}]={_outline(mask)}" for name, mask in self.masks.items()]
+        return f"<replaydb.Batch {', '.join(['{' + ', '.join(arrays) + '}', *extras])}>"
 
     def copy(self) -> Batch[Array]:
         """A batch with the same arrays and attributes."""

@@ -25,7 +25,8 @@ class SampleToInsertRatio:
 class Queue:
     """One sample for each step written, with writes at most `size` ahead.
 
-    For a queue, also set `max_times_sampled=1` and sample with `strategy="fifo"`.
+    For a queue, also set `max_times_sampled=1` and sample with `strategy="fifo"`. A last step
+    that none of its samplers can draw then leaves when its episode ends.
     """
 
     size: int

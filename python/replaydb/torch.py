@@ -4,7 +4,7 @@ import itertools
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ import torch.distributed
 from torch.utils.data import IterableDataset, default_collate, get_worker_info
 from torch.utils.data._utils.collate import default_collate_fn_map
 
-from . import Batch, InvalidInputError, Table, open
+from . import Batch, InvalidInputError, Sampler, Table, open
 
 __all__ = ["ReplayDataset"]
 
@@ -21,15 +21,21 @@ _MAX_WORKERS = 128
 _RANKS_PER_MACHINE = 32
 
 
+class _Place(NamedTuple):
+    rank: int
+    ranks: int
+
+
 class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
     """Whole batches from a table, for `DataLoader(dataset, batch_size=None)`.
 
-    `source` is a table, or the path of a database that has one named `table`. Each worker opens
-    the file read-only, with a cache of `cache_bytes`, and follows the writer's commits.
+    `source` is a table, or the path of a database that has one named `table` or "default". Each
+    worker opens the file read-only, with a cache of `cache_bytes`, and follows its commits.
 
     An epoch has `batches` batches over all the workers of one rank, or no end. Each worker, epoch
-    and rank has its own stream, which depends only on `seed`. Epochs count up by themselves, and
-    `set_epoch` sets the next after a restart. `rank` is by default that of `torch.distributed`.
+    and rank has its own stream, which depends only on `seed`; with `strategy="shuffled"`, all the
+    workers and ranks share an epoch's rounds. Epochs count up by themselves, and `set_epoch` sets
+    the next after a restart. `rank` is by default that of `torch.distributed`.
 
     `timeout` is as for `Sampler.sample`, and the other options are those of `Table.sampler`.
     """
@@ -39,7 +45,7 @@ class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
         source: Table | str | os.PathLike[str],
         batch_size: int,
         *,
-        table: str = "default",
+        table: str | None = None,
         batches: int | None = None,
         seed: int = 0,
         rank: int | None = None,
@@ -51,16 +57,22 @@ class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
             # Every epoch reads them again.
             sampler_options["episodes"] = list(sampler_options["episodes"])
         if isinstance(source, Table):
+            if table not in (None, source.name):
+                raise InvalidInputError(
+                    f"table={table!r} is for a path, and the source is the table {source.name!r}; "
+                    "leave it out"
+                )
             source.database.commit()
             # Wrong options are reported here rather than in a worker.
-            source.sampler(**sampler_options)
+            _sampler(source, sampler_options)
             source, table = source.database.path, source.name
-        self._path, self._table_name = Path(source).absolute(), table
+        self._path = Path(source).absolute()
+        self._table_name = "default" if table is None else table
         self._batch_size, self._batches, self._timeout = batch_size, batches, timeout
         self._seed, self._rank, self._cache_bytes = seed, rank, cache_bytes
         self._sampler_options = sampler_options
-        # A process that unpickled the dataset, and the rank of the one that pickled it.
-        self._sender: tuple[int, int] | None = None
+        # A process that unpickled the dataset, and the place of the one that pickled it.
+        self._sender: tuple[int, _Place] | None = None
         # Each worker of each rank counts its epochs here, where the count outlives it.
         self._epochs = torch.zeros(_RANKS_PER_MACHINE, _MAX_WORKERS, dtype=torch.int32)
         self._share_epochs()
@@ -68,7 +80,7 @@ class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next iteration that of `epoch`."""
-        self._epochs[self._own_rank() % _RANKS_PER_MACHINE] = epoch
+        self._epochs[self._place().rank % _RANKS_PER_MACHINE] = epoch
 
     def __len__(self) -> int:
         if self._batches is None:
@@ -80,17 +92,23 @@ class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
         if workers > _MAX_WORKERS:
             raise InvalidInputError(f"there are {workers} workers; the limit is {_MAX_WORKERS}")
-        rank = self._own_rank()
-        epoch = int(self._epochs[rank % _RANKS_PER_MACHINE, worker])
-        self._epochs[rank % _RANKS_PER_MACHINE, worker] += 1
-        stream = np.random.SeedSequence(self._seed, spawn_key=(rank, epoch, worker))
-        seed = int(stream.generate_state(1, np.uint64)[0])
-        sampler = self._table().sampler(seed=seed, **self._sampler_options)
+        place = self._place()
+        epochs = self._epochs[place.rank % _RANKS_PER_MACHINE]
+        epoch = int(epochs[worker])
+        epochs[worker] += 1
+        if worker == 0:
+            # A later loader may have more workers, which must agree on its epoch.
+            epochs[workers:] = epoch + 1
+        options, key = self._sampler_options, [place.rank, epoch, worker]
+        if options.get("strategy") == "shuffled":
+            options, key = options | {"_turns": self._turns(place, worker, workers)}, [epoch]
+        seed = np.random.SeedSequence(self._seed, spawn_key=key).generate_state(1, np.uint64)
+        sampler = _sampler(self._table(), options | {"seed": int(seed[0])})
         turns = itertools.count() if self._batches is None else range(worker, len(self), workers)
         return (sampler.sample(self._batch_size, timeout=self._timeout).to_torch() for _ in turns)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_opened": None, "_sender": self._own_rank()}
+        return {**self.__dict__, "_opened": None, "_sender": self._place()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _sender=(os.getpid(), state["_sender"]))
@@ -99,21 +117,42 @@ class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
     def _share_epochs(self) -> None:
         self._epochs.share_memory_()  # type: ignore[no-untyped-call]
 
-    def _own_rank(self) -> int:
-        if self._rank is not None:
-            return self._rank
-        # A spawned worker is not in the process group, so it goes by its loader's rank.
+    def _turns(self, place: _Place, worker: int, workers: int) -> tuple[int, int]:
+        """The worker's first batch among those of all ranks, and the distance to its next."""
+        if self._batches is not None:
+            return place.rank * self._batches + worker, workers
+        if place.rank >= place.ranks:
+            raise InvalidInputError(
+                f"rank {place.rank} cannot share endless shuffled rounds without knowing how many "
+                "ranks there are; give `batches`, or set WORLD_SIZE on every rank"
+            )
+        return worker * place.ranks + place.rank, workers * place.ranks
+
+    def _place(self) -> _Place:
+        # A spawned worker is not in the process group, so it goes by its loader's place.
         if get_worker_info() and self._sender and self._sender[0] == os.getpid():
             return self._sender[1]
         if torch.distributed.is_available() and torch.distributed.is_initialized():
-            return torch.distributed.get_rank()
-        return int(os.environ.get("RANK", 0))
+            rank, ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
+        else:
+            rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        return _Place(rank if self._rank is None else self._rank, ranks)
 
     def _table(self) -> Table:
         if self._opened is None or self._opened[0] != os.getpid():
             database = open(self._path, readonly=True, cache_bytes=self._cache_bytes)
             self._opened = os.getpid(), database.table(self._table_name)
         return self._opened[1]
+
+
+def _sampler(table: Table, options: dict[str, Any]) -> Sampler:
+    sampler = table.sampler(**options)
+    if cast(Any, sampler)._is_limited():
+        raise InvalidInputError(
+            f"table {table.name!r} has a rate limiter or max_times_sampled, which would not count "
+            "what a ReplayDataset reads; use table.sampler(...).batches(n) and batch.to_torch()"
+        )
+    return sampler
 
 
 def _collate(batches: list[Batch[Any]], **_: Any) -> Batch[Any]:

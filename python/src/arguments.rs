@@ -53,6 +53,18 @@ impl FromPyObject<'_, '_> for Stream {
     }
 }
 
+/// For `from_py_with` on a text or a path, whose lone surrogate would be a `UnicodeEncodeError`. It
+/// is not told the argument's name, so the error quotes the value.
+pub fn encodable<'a, 'py, T: FromPyObject<'a, 'py>>(value: &'a Object<'py>) -> PyResult<T> {
+    value.extract::<T>().map_err(|cause| {
+        let (py, cause): (_, PyErr) = (value.py(), cause.into());
+        match cause.is_instance_of::<pyo3::exceptions::PyUnicodeEncodeError>(py) {
+            true => at(py, format_args!("{:.200}", format!("{value:?}")), cause),
+            false => cause,
+        }
+    })
+}
+
 pub fn seconds(name: &str, value: f64) -> PyResult<Duration> {
     if value.is_nan() || value < 0.0 {
         return Err(invalid(format!("{name} must be 0 seconds or more, not {value}")));
@@ -88,7 +100,7 @@ pub fn names(name: &str, value: Option<&Object<'_>>) -> PyResult<Option<Vec<Stri
 }
 
 pub fn field_name(value: &Object<'_>) -> PyResult<String> {
-    let name: &str = value.extract()?;
+    let name: &str = encodable(value)?;
     limits::check_array_name(name).map(|()| name.into()).map_err(to_python)
 }
 

@@ -60,6 +60,12 @@ pub fn at(py: Python<'_>, place: impl Display, cause: PyErr) -> PyErr {
         let text = text.as_deref().unwrap_or("there is not enough memory");
         return raise("OutOfMemoryError", format!("{place}: {text}"));
     }
+    if cause.is_instance_of::<pyo3::exceptions::PyUnicodeEncodeError>(py) {
+        return invalid(format!(
+            "{place}: {}; remove the lone surrogate, or decode the text's bytes in their own encoding",
+            cause.value(py)
+        ));
+    }
     invalid(format!("{place}: {}", cause.value(py)))
 }
 

@@ -54,10 +54,10 @@ impl Sampler {
         let (count, prefetch) = (whole("n", n)?, prefetching(prefetch, exact)?);
         let batches =
             either!(&this.get().inner, source as side => side(source.batches(count, prefetch)));
-        Ok(Batches::new(batches, this.into_any()))
+        Ok(Batches::new(batches, count, this.into_any()))
     }
 
-    /// The exponent of the importance weights. It can be set between batches.
+    /// The exponent of the importance weights. A prioritized sampler's can be set between batches.
     #[getter]
     fn beta(&self, py: Python<'_>) -> PyResult<f64> {
         call(py, || either!(&self.inner, sampler => sampler.beta()))
@@ -78,6 +78,16 @@ impl Sampler {
     fn _masses(&self, py: Python<'_>) -> PyResult<(u64, f64, f64)> {
         let sampler = self.inner.local("_masses")?;
         call(py, || sampler.masses())
+    }
+
+    /// Whether its table has a rate limiter or `max_times_sampled`.
+    fn _is_limited(&self, py: Python<'_>) -> PyResult<bool> {
+        let table = self.inner.local("_is_limited")?.table();
+        Ok(py.detach(|| table.rate_limiter().is_some() || table.max_times_sampled().is_some()))
+    }
+
+    fn __repr__(&self) -> String {
+        either!(&self.inner, sampler => format!("<replaydb.{sampler:?}>"))
     }
 }
 
@@ -103,7 +113,7 @@ pub fn mix(shares: &Object<'_>) -> PyResult<Mix> {
         _ => return Err(invalid("a mix cannot have both a server's samplers and this process's")),
     };
     let inner = inner.map_err(to_python)?;
-    Ok(Mix { inner, keys: Keys::default(), _members: members })
+    Ok(Mix { inner, keys: Keys::default(), members })
 }
 
 /// Draws each batch from several samplers in fixed shares, from `replaydb.mix`.
@@ -111,8 +121,8 @@ pub fn mix(shares: &Object<'_>) -> PyResult<Mix> {
 pub struct Mix {
     inner: Either<replaydb::Mix, remote::Mix>,
     keys: Keys,
-    /// Keeps their databases on the list of those to close at exit.
-    _members: Vec<(Py<Sampler>, f64)>,
+    /// They keep their databases on the list of those to close at exit.
+    members: Vec<(Py<Sampler>, f64)>,
 }
 
 #[pymethods]
@@ -138,7 +148,7 @@ impl Mix {
         let (count, prefetch) = (whole("n", n)?, prefetching(prefetch, exact)?);
         let batches =
             either!(&this.get().inner, source as side => side(source.batches(count, prefetch)));
-        Ok(Batches::new(batches, this.into_any()))
+        Ok(Batches::new(batches, count, this.into_any()))
     }
 
     /// Sends each priority to its id's table, and returns how many of the ids were live.
@@ -147,6 +157,16 @@ impl Mix {
         let priorities = arguments::priorities(priorities, steps.len())?;
         call(ids.py(), || either!(&self.inner, mix => mix.update_priorities(&steps, &priorities)))
     }
+
+    fn __repr__(&self) -> String {
+        let member = |(sampler, share): &(Py<Sampler>, f64)| {
+            format!("{}: {share}", sampler.get().__repr__())
+        };
+        format!(
+            "<replaydb.Mix of {{{}}}>",
+            Vec::from_iter(self.members.iter().map(member)).join(", ")
+        )
+    }
 }
 
 /// An endless iterator of batches. An error does not end it.
@@ -154,13 +174,14 @@ impl Mix {
 pub struct Batches {
     inner: Mutex<AnyBatches>,
     keys: Keys,
-    /// Keeps the databases on the list of those to close at exit.
-    _source: Py<PyAny>,
+    count: usize,
+    /// It keeps the databases on the list of those to close at exit.
+    source: Py<PyAny>,
 }
 
 impl Batches {
-    fn new(inner: AnyBatches, source: Object<'_>) -> Self {
-        Self { inner: inner.into(), keys: Keys::default(), _source: source.unbind() }
+    fn new(inner: AnyBatches, count: usize, source: Object<'_>) -> Self {
+        Self { inner: inner.into(), keys: Keys::default(), count, source: source.unbind() }
     }
 }
 
@@ -173,6 +194,10 @@ impl Batches {
     fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Object<'py>>> {
         let batch = call(py, || either!(&mut *self.inner.lock(), all => all.next().transpose()))?;
         batch.map(|batch| to_batch(py, batch, &self.keys)).transpose()
+    }
+
+    fn __repr__(&self, py: Python<'_>) -> String {
+        format!("<replaydb.Batches of {} from {:?}>", self.count, self.source.bind(py))
     }
 }
 

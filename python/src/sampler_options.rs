@@ -50,6 +50,13 @@ impl<'py> Keywords<'py> {
     }
 }
 
+/// For what the library takes only together with `needed`.
+fn no_effect(option: &str, needed: &str) -> PyErr {
+    invalid(format!(
+        "{option} has no effect without {needed}; give the sampler that too, or leave {option} out"
+    ))
+}
+
 fn set<B, T>(builder: B, value: Option<T>, setter: fn(B, T) -> B) -> B {
     value.into_iter().fold(builder, setter)
 }
@@ -63,6 +70,9 @@ pub fn parse(name: Option<&str>, keywords: Option<&Bound<'_, PyDict>>) -> PyResu
     options = set(options, given.value("alpha")?, SamplerOptions::alpha);
     options = set(options, given.value("beta")?, SamplerOptions::beta);
     options = set(options, given.value("epsilon")?, SamplerOptions::epsilon);
+    if let Some((first, every)) = given.value("_turns")? {
+        options = options.turns(first, every);
+    }
     options = set(options, given.whole("slice_length")?, SamplerOptions::slice_length);
     options = set(options, given.choice("slice_by", SLICE_BY)?, SamplerOptions::slice_by);
     options = set(options, given.value("pad")?, SamplerOptions::pad);
@@ -93,7 +103,7 @@ pub fn parse(name: Option<&str>, keywords: Option<&Bound<'_, PyDict>>) -> PyResu
     options = set(options, hindsight(&given)?, SamplerOptions::hindsight);
     match (given.whole("n_step")?, given.value("gamma")?) {
         (Some(steps), gamma) => options = options.n_step(steps, gamma.unwrap_or(DEFAULT_GAMMA)),
-        (None, Some(_)) => return Err(invalid("gamma needs n_step")),
+        (None, Some(_)) => return Err(no_effect("gamma", "n_step")),
         (None, None) => {}
     }
     match given.0.keys().iter().next() {
@@ -106,10 +116,13 @@ fn hindsight(given: &Keywords<'_>) -> PyResult<Option<Hindsight>> {
     let (share, compute) = (given.value("hindsight_share")?, given.take("compute_reward")?);
     let goals: Option<[String; 2]> = given.value("goal_fields")?;
     let Some(from) = given.choice("hindsight", GOALS_FROM)? else {
-        if share.is_some() || compute.is_some() || goals.is_some() {
-            return Err(invalid("compute_reward, hindsight_share and goal_fields need hindsight"));
-        }
-        return Ok(None);
+        let options = [
+            ("compute_reward", compute.is_some()),
+            ("hindsight_share", share.is_some()),
+            ("goal_fields", goals.is_some()),
+        ];
+        let stray = options.into_iter().find(|option| option.1);
+        return stray.map_or(Ok(None), |(option, _)| Err(no_effect(option, "hindsight")));
     };
     let [achieved, desired] =
         goals.unwrap_or([Hindsight::ACHIEVED_GOAL.into(), Hindsight::DESIRED_GOAL.into()]);

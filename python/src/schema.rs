@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyMapping, PyString, PyTuple};
 use replaydb::{Attribute, Attributes, DType, Field, Schema, limits};
 
-use crate::arguments::{Object, field_name, plain_scalar, whole};
+use crate::arguments::{Object, encodable, field_name, plain_scalar, whole};
 use crate::errors::{at, invalid, to_python};
 use crate::input::dtype_of;
 
@@ -83,7 +83,7 @@ pub fn attributes_from(mapping: &Object<'_>) -> PyResult<Attributes> {
     let mapping = mapping.cast::<PyMapping>().map_err(|cause| misfit(cause.into()))?;
     for key in mapping.try_iter()? {
         let key = key?;
-        let name: &str = key.extract().map_err(misfit)?;
+        let name: &str = encodable(&key).map_err(misfit)?;
         let in_attribute = |cause| at(key.py(), format_args!("attribute {name:?}"), cause);
         let value = plain_scalar(&mapping.get_item(&key)?).map_err(in_attribute)?;
         // No more than they will take, and counted before they are copied.

@@ -16,7 +16,9 @@ pub fn remover(name: Option<&str>, alpha: Option<f64>) -> PyResult<Option<Remove
         ("prioritized", Remover::Prioritized { alpha: alpha.unwrap_or(1.0) }),
     ];
     if alpha.is_some() && name != Some("prioritized") {
-        return Err(invalid("remover_alpha needs the prioritized remover"));
+        return Err(invalid(
+            "remover_alpha has no effect without remover=\"prioritized\"; give that too, or leave it out",
+        ));
     }
     name.map(|name| choice("remover", name, &choices)).transpose()
 }

@@ -5,6 +5,8 @@ use super::DType;
 use crate::error::{Result, bail};
 use crate::limits::{MAX_FIELDS, MAX_RANK, MAX_STEP_BYTES, MAX_VALUE_BYTES, check_name};
 
+pub(crate) const OBSERVATION: &str = "observation";
+pub(crate) const ACTION: &str = "action";
 pub(crate) const REWARD: &str = "reward";
 pub(crate) const TERMINATED: &str = "terminated";
 pub(crate) const TRUNCATED: &str = "truncated";
@@ -69,7 +71,7 @@ impl Field {
     }
 
     pub(crate) fn is_observation(&self) -> bool {
-        is_within(&self.name, "observation")
+        is_within(&self.name, OBSERVATION)
     }
 
     pub(crate) fn is_flag(&self) -> bool {

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use super::Value;
+use crate::error::{Result, bail};
 
 pub(crate) type NamedValue<'a> = (&'a str, Value<'a>);
 
@@ -112,5 +113,13 @@ impl<'a> Steps<'a> {
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = Some(timeout);
         self
+    }
+
+    /// For an update, which takes nothing but values.
+    pub(crate) fn check_only_values(&self) -> Result<()> {
+        if self.priorities.is_some() {
+            bail!(InvalidInput, "update sets no priorities; give them to update_priorities");
+        }
+        Ok(())
     }
 }

@@ -205,6 +205,13 @@ impl Episodes {
         episode.outline.end.or(self.is_frozen.then(End::default))
     }
 
+    /// The last step of an episode that has ended, if it is no transition.
+    pub fn dead_end_of(&self, id: u64) -> Option<u64> {
+        let episode = self.episode(id);
+        let Outline { len, has_next, end, .. } = episode.outline;
+        (!has_next && !end?.terminated && len > 0).then(|| self.step_at(episode, len - 1))
+    }
+
     /// The nearest of `only`, which are sorted, that follows an episode on its stream.
     #[inline]
     pub fn next_among(&self, id: u64, only: Option<&Vec<u64>>) -> Option<u64> {

@@ -24,7 +24,8 @@ impl View {
         priorities: &Priorities,
     ) {
         let rule = self.key.rule;
-        let (back, ahead) = (rule.span + 1, rule.behind + 1);
+        let back = rule.ahead_without_next.saturating_add(rule.span + 1);
+        let ahead = rule.behind.saturating_add(1);
         if self.key.includes(id) {
             let near = changed.start.saturating_sub(back)..changed.end.saturating_add(ahead);
             self.review_steps(id, near, episodes, priorities);

@@ -1,7 +1,7 @@
 //! Steps that have been removed from the middle of the table, and the stretches between them.
 //!
 //! Such a step stays in its episode, as the next values of the one before it, until the front of
-//! the table passes it or a repack leaves it behind. To a window, a stretch is a whole episode.
+//! the table passes it or a repack leaves it behind. No window leaves its stretch.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -80,7 +80,9 @@ impl Episodes {
     /// An episode that is not broken.
     #[inline]
     pub(super) fn whole(&self, id: u64) -> Stretch {
-        Stretch { episode: id, first: 0, outline: self.episode(id).outline, is_broken_off: false }
+        let episode = self.episode(id);
+        let outline = Outline { end: self.end_of(episode), ..episode.outline };
+        Stretch { episode: id, first: 0, outline, is_broken_off: false }
     }
 
     /// A live step's stretch, and its index in the episode.
@@ -91,7 +93,7 @@ impl Episodes {
     }
 
     fn part_around(&self, id: u64, step: u64) -> Stretch {
-        let (whole, removed) = (self.episode(id).outline, &self.removed.by_episode);
+        let (whole, removed) = (self.whole(id).outline, &self.removed.by_episode);
         let index = |&(_, step): &(u64, u64)| self.place_of(step).1;
         let first = removed.range((id, 0)..(id, step)).next_back().map_or(0, |r| index(r) + 1);
         let end = removed.range((id, step)..(id + 1, 0)).next().map(index);

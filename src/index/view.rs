@@ -21,9 +21,13 @@ const LEAF: u64 = 16;
 pub(crate) struct Rule {
     /// Earlier steps that must be live, unless the episode starts sooner.
     pub behind: u32,
+    /// Later steps that must be live, unless the episode ends sooner.
+    pub ahead: u32,
+    /// The same while the newest step has no next values, which the one after it will give.
+    pub ahead_without_next: u32,
     /// Steps from the drawn one on.
     pub span: u32,
-    /// Whether an episode shorter than the span is drawn, once, from its start.
+    /// Whether an ended episode that is shorter than the span is drawn, once, from its start.
     pub allows_short: bool,
     /// Whether each of those steps must have a next observation.
     pub needs_next: bool,
@@ -34,6 +38,8 @@ pub(crate) struct Rule {
 impl Rule {
     pub const ANY_STEP: Self = Self {
         behind: 0,
+        ahead: 0,
+        ahead_without_next: 0,
         span: 1,
         allows_short: false,
         needs_next: false,
@@ -57,8 +63,20 @@ impl Rule {
     pub fn starts(&self, episode: &Outline) -> Range<u32> {
         let first = self.first_start(episode);
         let available = self.usable(episode).saturating_sub(first);
-        let short = u32::from(self.allows_short && available > 0);
-        first..first + (available + 1).saturating_sub(self.span).max(short)
+        let count = (available + 1).saturating_sub(self.span);
+        let count = if episode.end.is_some() {
+            count.max(u32::from(self.allows_short && available > 0))
+        } else {
+            // Padding here would stand for steps that have been removed, or are still to come.
+            let ahead = if episode.has_next { self.ahead } else { self.ahead_without_next };
+            count.min(episode.len.saturating_sub(first).saturating_sub(ahead))
+        };
+        first..first + count
+    }
+
+    /// Whether drawing a step depends on those after the next.
+    pub fn looks_ahead(&self) -> bool {
+        self.span > 1 || self.ahead_without_next > 0
     }
 }
 

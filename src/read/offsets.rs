@@ -8,10 +8,10 @@ use crate::data::{Array, DType, memory};
 use crate::error::{Result, bail};
 use crate::index::{Episodes, Rule};
 
-#[derive(Clone, Debug, Default)]
-pub(crate) struct FieldWindows {
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FieldWindows<'a> {
     /// A name stands for a field, or for all that are nested under it.
-    pub offsets: Vec<(String, Vec<i64>)>,
+    pub offsets: &'a [(String, Vec<i64>)],
     pub pads_with_zeros: bool,
 }
 
@@ -33,7 +33,7 @@ pub(super) struct Located {
     pub mask: Array,
 }
 
-impl FieldWindows {
+impl FieldWindows<'_> {
     /// Gives each output the window with the longest name that covers it.
     pub(super) fn apply(&self, outputs: &mut [(String, Output)]) -> Result<Vec<FieldWindow>> {
         for (name, output) in outputs.iter_mut() {
@@ -63,6 +63,18 @@ impl FieldWindows {
 }
 
 impl FieldWindow {
+    /// Makes `rule` ask for every step of the episode that this window reaches.
+    pub fn widen(&self, rule: Rule) -> Rule {
+        let steps = |offset: i64| offset.clamp(0, u32::MAX.into()) as u32;
+        self.offsets.iter().fold(rule, |rule, &offset| Rule {
+            behind: rule.behind.max(steps(offset.saturating_neg())),
+            ahead: rule.ahead.max(steps(offset)),
+            ahead_without_next: (rule.ahead_without_next)
+                .max(steps(offset.saturating_add(self.is_next.into()))),
+            ..rule
+        })
+    }
+
     pub fn locate(&self, starts: &[u64], episodes: &Episodes) -> Result<Located> {
         starts.iter().for_each(|&start| episodes.prefetch_membership(start));
         let len = self.offsets.len();

@@ -69,12 +69,12 @@ impl Selection {
         Self::with_windows(rows, window, only, None)
     }
 
-    /// With `windows`, next values come only if they are named, so that every step can be drawn.
+    /// With `windows`, next values come only if they are named, so that last steps can be drawn.
     pub fn with_windows<S: AsRef<str>>(
         rows: &Rows,
         window: Window,
         only: Option<&[S]>,
-        windows: Option<&FieldWindows>,
+        windows: Option<FieldWindows<'_>>,
     ) -> Result<Self> {
         let mut outputs = available(rows, window)?;
         if let Some(windows) = windows.filter(|_| only.is_none()) {
@@ -120,7 +120,7 @@ impl Selection {
             Span::NStep { steps, .. } => (single, steps.into()),
             _ if windows.is_empty() => (single, 1),
             _ => (
-                Rule { needs_next, ..single },
+                windows.iter().fold(Rule { needs_next, ..single }, |rule, w| w.widen(rule)),
                 windows.iter().map(|w| w.offsets.len() as u64).sum(),
             ),
         };

@@ -4,7 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::{DType, Field, Schema};
 use crate::error::{Result, error};
-use crate::sample::{FramePad, GoalFrom, Hindsight, SamplerOptions, SliceBy, Strategy, WindowPad};
+use crate::sample::{
+    FramePad, GoalFrom, Hindsight, SamplerOptions, SliceBy, Strategy, Turns, WindowPad,
+};
 use crate::table::{DefaultPriority, OnDiscontinuity, RateLimiter, Remover, TableOptions};
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -96,27 +98,28 @@ impl TableSpec {
 }
 
 /// Named as in Python.
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct SamplerSpec {
     name: Option<String>,
     strategy: Strategy,
     seed: Option<u64>,
-    alpha: f64,
-    beta: f64,
-    epsilon: f64,
+    alpha: Option<f64>,
+    beta: Option<f64>,
+    epsilon: Option<f64>,
+    turns: Option<Turns>,
     slice_length: Option<usize>,
-    slice_by: SliceBy,
+    slice_by: Option<SliceBy>,
     pad: bool,
     across_episodes: bool,
     windows: Vec<(String, Vec<i64>)>,
-    window_pad: WindowPad,
+    window_pad: Option<WindowPad>,
     episodes: Option<Vec<u64>>,
     n_step: Option<usize>,
-    gamma: f64,
-    sum_rewards: bool,
+    gamma: Option<f64>,
+    sum_rewards: Option<bool>,
     frame_stack: Option<usize>,
-    frame_pad: FramePad,
+    frame_pad: Option<FramePad>,
     fields: Option<Vec<String>>,
     hindsight: Option<HindsightSpec>,
 }
@@ -132,12 +135,6 @@ struct HindsightSpec {
     has_reward: bool,
 }
 
-impl Default for SamplerSpec {
-    fn default() -> Self {
-        Self::of(SamplerOptions::new())
-    }
-}
-
 impl SamplerSpec {
     pub fn of(options: SamplerOptions) -> Self {
         let hindsight = options.hindsight.map(|h| HindsightSpec {
@@ -151,22 +148,19 @@ impl SamplerSpec {
             name: options.name,
             strategy: options.strategy,
             seed: options.seed,
-            alpha: options.weighting.alpha,
+            alpha: options.alpha,
             beta: options.beta,
-            epsilon: options.weighting.epsilon,
+            epsilon: options.epsilon,
+            turns: options.turns,
             slice_length: options.slice_length,
             slice_by: options.slice_by,
             pad: options.pad,
             across_episodes: options.is_across_episodes,
-            window_pad: if options.windows.pads_with_zeros {
-                WindowPad::Zero
-            } else {
-                WindowPad::Edge
-            },
-            windows: options.windows.offsets,
+            windows: options.windows,
+            window_pad: options.window_pad,
             episodes: options.episodes.map(|ids| ids.to_vec()),
-            n_step: options.n_step.map(|n_step| n_step.0),
-            gamma: options.n_step.map_or(0.99, |n_step| n_step.1),
+            n_step: options.n_step,
+            gamma: options.gamma,
             sum_rewards: options.sums_rewards,
             frame_stack: options.frame_stack,
             frame_pad: options.frame_pad,
@@ -180,27 +174,29 @@ impl SamplerSpec {
             has_reward: spec.has_reward,
             ..Hindsight::new(spec.from).share(spec.share).goals(spec.achieved, spec.desired)
         });
-        let mut options = SamplerOptions {
+        let options = SamplerOptions {
             name: self.name,
             strategy: self.strategy,
             seed: self.seed,
+            alpha: self.alpha,
             beta: self.beta,
+            epsilon: self.epsilon,
+            turns: self.turns,
             slice_by: self.slice_by,
             fields: self.fields,
             hindsight,
             slice_length: self.slice_length,
             pad: self.pad,
             is_across_episodes: self.across_episodes,
-            n_step: self.n_step.map(|steps| (steps, self.gamma)),
+            n_step: self.n_step,
+            gamma: self.gamma,
             sums_rewards: self.sum_rewards,
             frame_stack: self.frame_stack,
             frame_pad: self.frame_pad,
-            ..SamplerOptions::new()
-                .alpha(self.alpha)
-                .epsilon(self.epsilon)
-                .window_pad(self.window_pad)
+            windows: self.windows,
+            window_pad: self.window_pad,
+            episodes: None,
         };
-        options.windows.offsets = self.windows;
         self.episodes.into_iter().fold(options, SamplerOptions::episodes)
     }
 }

@@ -4,6 +4,7 @@
 //! where episodes end.
 
 mod copy;
+mod flags;
 mod layout;
 mod overlay;
 mod pending;

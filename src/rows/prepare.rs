@@ -3,14 +3,16 @@
 use std::borrow::Cow;
 
 use smallvec::{SmallVec, smallvec};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::flags::check_flag_names;
 use super::layout::{Layout, Role};
 use crate::data::cast::{self, Number};
 use crate::data::schema::{NEXT_PREFIX, REWARD};
 use crate::data::{DType, Field, NamedValue, Schema, Value, memory};
 use crate::error::{Context, Error, Result, bail, error};
 use crate::index::End;
-use crate::limits::{MAX_VALUE_BYTES, check_array_name, check_step_count};
+use crate::limits::{MAX_EMPTY_STEPS, MAX_VALUE_BYTES, check_array_name, check_step_count};
 
 /// What the index and the logs take for a step and for an episode, with room to grow.
 const BYTES_PER_STEP: usize = 32;
@@ -53,7 +55,7 @@ impl Input<'_> {
             }
         }
         let len = if self.has_time_axis { first.shape[0] } else { 1 };
-        check_step_count(len as u64).map(|()| len)
+        check_rows(len, self.values, usize::from(self.has_time_axis)).map(|()| len)
     }
 
     fn step_shape<'v>(&self, value: &'v Value<'_>) -> &'v [usize] {
@@ -67,13 +69,32 @@ impl Input<'_> {
     }
 }
 
+#[inline]
+fn check_rows(count: usize, values: &[NamedValue<'_>], leading_axes: usize) -> Result<()> {
+    check_step_count(count as u64)?;
+    let is_empty = |(_, value): &NamedValue| value.shape.iter().skip(leading_axes).any(|&n| n == 0);
+    if let Some((name, value)) = values.first()
+        && count > MAX_EMPTY_STEPS
+        && values.iter().all(is_empty)
+    {
+        bail!(
+            InvalidInput,
+            "field {name:?} has shape {:?}, and no field has an element; the limit is \
+             {MAX_EMPTY_STEPS} such steps in a write",
+            value.shape
+        );
+    }
+    Ok(())
+}
+
 fn schema_of(values: &[NamedValue<'_>], leading_axes: usize) -> Result<Schema> {
     let field = |(name, value): &NamedValue| {
         // A first reward of 0 must not make an integer field.
         let dtype = if value.is_literal && *name == REWARD { DType::F32 } else { value.dtype };
         Field::new(*name, dtype, &value.shape[leading_axes..])
     };
-    Schema::new(values.iter().map(field))
+    let schema = Schema::new(values.iter().map(field))?;
+    check_flag_names(values).map(|()| schema)
 }
 
 /// Checks what can be checked without the elements, for values whose shapes start with `leading`.
@@ -83,7 +104,7 @@ pub(crate) fn check_outline(
     leading: &[usize],
 ) -> Result<()> {
     let steps = leading.iter().copied().fold(1, usize::saturating_mul);
-    check_step_count(steps as u64)?;
+    check_rows(steps, values, leading.len())?;
     for (name, value) in values {
         let Some(shape) = value.shape.strip_prefix(leading) else {
             let given = &value.shape;
@@ -236,6 +257,16 @@ impl<'a> Prepared<'a> {
         self.ends.binary_search_by_key(&(row + 1), |end| end.0).ok().map(|i| self.ends[i].1)
     }
 
+    /// A hash of a row's next values, if it has any.
+    pub fn hash_of_next(&self, layout: &Layout, row: usize) -> Option<u64> {
+        self.has_next.then(|| hash_of_row(&self.next, layout, row))
+    }
+
+    /// What [`Self::hash_of_next`] is for a step that this row continues.
+    pub fn hash_of_current(&self, layout: &Layout, row: usize) -> u64 {
+        hash_of_row(&self.current, layout, row)
+    }
+
     /// One row as a write of its own.
     pub fn row(&self, row: usize) -> Prepared<'_> {
         Prepared {
@@ -246,6 +277,10 @@ impl<'a> Prepared<'a> {
             ends: self.end_at(row).map(|end| (1, end)).into_iter().collect(),
         }
     }
+}
+
+fn hash_of_row(cells: &[Cells<'_>], layout: &Layout, row: usize) -> u64 {
+    layout.next_fields.iter().fold(0, |hash, &field| xxh3_64_with_seed(cells[field].row(row), hash))
 }
 
 /// `(N,1)` and `(N,)` are the same thing to a NumPy user.

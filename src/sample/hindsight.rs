@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::random::Random;
 use crate::data::cast::Number;
-use crate::data::schema::{NEXT_PREFIX, REWARD};
+use crate::data::schema::{ACTION, NEXT_PREFIX, OBSERVATION, REWARD};
 use crate::data::{Array, memory};
 use crate::error::{Cause, Error, ErrorKind, Result, bail, error};
 use crate::index::{Episodes, Rule};
@@ -84,8 +84,9 @@ impl Hindsight {
 
     /// Gives the new reward of each relabelled sample. It is required if batches have a `reward`.
     ///
-    /// It is called once a batch, with only those samples, on the thread that takes the batch and
-    /// with no lock held. Its error becomes the `source` of that call's.
+    /// It is called once a batch, with only those samples, on the thread that takes the batch. Its
+    /// error becomes the `source` of that call's, and the batch does not count as drawn. It may use
+    /// the database, except to draw from a table that has `max_times_sampled`.
     pub fn reward(
         mut self,
         compute: impl Fn(Batch) -> Result<Vec<f64>, Cause> + Send + Sync + 'static,
@@ -97,6 +98,15 @@ impl Hindsight {
 
     pub(super) fn check(&self, window: Window) -> Result<()> {
         check_array_name(&self.achieved).and(check_array_name(&self.desired))?;
+        let Self { achieved, desired, .. } = self;
+        if [achieved, OBSERVATION, ACTION, REWARD, Self::ACHIEVED_GOAL].contains(&&**desired) {
+            bail!(
+                InvalidInput,
+                "hindsight would overwrite {desired:?} with new goals; goal_fields are the achieved \
+                 goal and then the desired one, which must be a field of its own, such as {:?}",
+                Self::DESIRED_GOAL
+            );
+        }
         if !(0.0..=1.0).contains(&self.share) {
             bail!(InvalidInput, "the hindsight share must be from 0 to 1, not {}", self.share);
         }
@@ -132,6 +142,12 @@ impl Hindsight {
             if !reward.is_one_number() {
                 bail!(InvalidInput, "hindsight needs one number as the {REWARD:?}, not {reward}");
             }
+        } else if self.has_reward {
+            bail!(
+                InvalidInput,
+                "the reward function has no effect, since batches have no {REWARD:?}; store that \
+                 field and keep it in fields, or leave compute_reward out"
+            );
         }
         let window = Window { span: Span::Transition, ..Window::STORED };
         Selection::new(rows, window, Some(&[next_achieved]))

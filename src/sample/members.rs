@@ -58,10 +58,10 @@ impl Members {
         self.samplers.iter().try_for_each(|sampler| sampler.table().session.check_process())
     }
 
-    pub fn hand_over(&self, mut batch: Batch) -> Result<Batch> {
+    /// Comes before [`Self::accept`], so that a reward function that fails uses up nothing.
+    fn set_rewards(&self, batch: &mut Batch) -> Result<()> {
         let mut samplers = self.samplers.iter().zip(0..);
-        samplers.try_for_each(|(sampler, source)| sampler.set_rewards(&mut batch, source))?;
-        Ok(batch)
+        samplers.try_for_each(|(sampler, source)| sampler.set_rewards(batch, source))
     }
 
     fn positions(&self) -> Vec<SamplerRecord> {
@@ -73,9 +73,9 @@ impl Members {
         self.samplers.iter().any(|sampler| sampler.table().core.max_times_sampled.is_some())
     }
 
-    pub fn sample_and_hand_over(&self, count: usize, timeout: Option<Duration>) -> Result<Batch> {
+    pub fn sample_batch(&self, count: usize, timeout: Option<Duration>) -> Result<Batch> {
         self.check_process()?;
-        self.hand_over(self.sample(count, timeout)?.batch)
+        Ok(self.sample(count, timeout)?.batch)
     }
 
     /// Without a `timeout`, it waits for ever if a table has a rate limiter, and else not at all.
@@ -112,9 +112,11 @@ impl Members {
 
     fn sample_now(&self, count: usize) -> Result<Drawn> {
         let rationed = self.tables().into_iter().filter(|t| t.core.max_times_sampled.is_some());
-        let _turns: Vec<_> = rationed.map(|table| table.core.drawing.lock()).collect();
+        let _turns: Vec<_> = rationed.clone().map(|table| table.core.drawing.lock()).collect();
+        rationed.for_each(|table| table.core.state.write().prepare_batch());
         loop {
-            let drawn = self.draw_at(&self.positions(), count)?;
+            let mut drawn = self.draw_at(&self.positions(), count)?;
+            self.set_rewards(&mut drawn.batch)?;
             if self.accept(&drawn, Unchanged::Position)? {
                 return Ok(drawn);
             }
@@ -151,7 +153,21 @@ impl Members {
 
     /// Moves every sampler past `drawn`, or none if what must be `unchanged` is not. Fails with
     /// `TimedOut` if a rate limiter does not admit it.
-    pub fn accept(&self, drawn: &Drawn, unchanged: Unchanged) -> Result<bool> {
+    fn accept(&self, drawn: &Drawn, unchanged: Unchanged) -> Result<bool> {
+        self.check_or_accept(drawn, unchanged, true)
+    }
+
+    /// As [`Self::accept`], for a batch that was drawn ahead and has no rewards yet. One that has
+    /// been overtaken gets none.
+    pub fn reward_and_accept(&self, drawn: &mut Drawn, unchanged: Unchanged) -> Result<bool> {
+        if drawn.batch.relabelled.is_some() && !self.check_or_accept(drawn, unchanged, false)? {
+            return Ok(false);
+        }
+        self.set_rewards(&mut drawn.batch)?;
+        self.accept(drawn, unchanged)
+    }
+
+    fn check_or_accept(&self, drawn: &Drawn, unchanged: Unchanged, accepts: bool) -> Result<bool> {
         let tables = self.tables();
         for table in &tables {
             table.session.catch_up(Freshness::Recent)?;
@@ -195,6 +211,9 @@ impl Members {
             if let Held::Metered(state) = state {
                 state.admit(Side::Samplers, count).at(|| table.place())?;
             }
+        }
+        if !accepts {
+            return Ok(true);
         }
         for ((sampler, receipt), position) in members.iter().zip(&mut positions) {
             **position = SamplerRecord { beta: position.beta, ..receipt.after };

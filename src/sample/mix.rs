@@ -53,12 +53,12 @@ impl Mix {
 
     /// Draws `count` samples. Each keeps the weight and probability that its own sampler gave it.
     pub fn sample(&self, count: usize) -> Result<Batch> {
-        self.0.sample_and_hand_over(count, None)
+        self.0.sample_batch(count, None)
     }
 
     /// As [`Self::sample`], but waits up to `timeout` for every sampler to have a step to draw.
     pub fn sample_within(&self, count: usize, timeout: Duration) -> Result<Batch> {
-        self.0.sample_and_hand_over(count, Some(timeout))
+        self.0.sample_batch(count, Some(timeout))
     }
 
     /// As [`Sampler::sample_reserving`].
@@ -70,7 +70,7 @@ impl Mix {
         reserve: impl Fn() -> Result<R>,
     ) -> Result<(Batch, R)> {
         let (drawn, reserved) = self.0.sample_reserving(count, timeout, reserve)?;
-        Ok((self.0.hand_over(drawn.batch)?, reserved))
+        Ok((drawn.batch, reserved))
     }
 
     /// An endless iterator of batches of `count`, which a thread draws ahead of time.

@@ -1,12 +1,15 @@
+use std::fmt::{self, Debug};
 use std::sync::Arc;
 
 use super::Hindsight;
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::index::{HeapOrder, Weighting, sorted_set};
-use crate::limits::{MAX_BATCH_STEPS, check_array_name, check_name};
-use crate::read::{FieldWindows, Selection, Span, Window};
+use crate::read::{FieldWindows, Selection, Window};
 use crate::rows::Rows;
-use crate::store::records::SettingsRecord;
+
+const DEFAULT_ALPHA: f64 = 0.6;
+const DEFAULT_BETA: f64 = 0.4;
+const DEFAULT_EPSILON: f64 = 1e-8;
 
 /// How a sampler chooses steps.
 ///
@@ -81,14 +84,15 @@ pub enum FramePad {
 #[cfg_attr(feature = "remote", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum WindowPad {
-    /// The nearest live step of the episode.
+    /// The episode's first or last step.
     #[default]
     Edge,
     /// Zeros.
     Zero,
 }
 
-/// Settings for [`Table::sampler`](crate::Table::sampler).
+/// Settings for [`Table::sampler`](crate::Table::sampler), which refuses one that is given without
+/// the one that it belongs to.
 ///
 /// ```
 /// use replaydb::{SamplerOptions, Strategy};
@@ -100,50 +104,38 @@ pub enum WindowPad {
 ///     .frame_stack(4)
 ///     .seed(0);
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Default)]
 #[must_use]
 pub struct SamplerOptions {
     pub(crate) name: Option<String>,
     pub(crate) strategy: Strategy,
     pub(crate) seed: Option<u64>,
-    pub(crate) beta: f64,
-    pub(crate) slice_by: SliceBy,
-    pub(crate) fields: Option<Vec<String>>,
-    pub(crate) hindsight: Option<Hindsight>,
-    pub(crate) weighting: Weighting,
+    pub(crate) alpha: Option<f64>,
+    pub(crate) beta: Option<f64>,
+    pub(crate) epsilon: Option<f64>,
+    pub(crate) turns: Option<Turns>,
     pub(crate) slice_length: Option<usize>,
+    pub(crate) slice_by: Option<SliceBy>,
     pub(crate) pad: bool,
     pub(crate) is_across_episodes: bool,
-    pub(crate) windows: FieldWindows,
+    pub(crate) windows: Vec<(String, Vec<i64>)>,
+    pub(crate) window_pad: Option<WindowPad>,
     pub(crate) episodes: Option<Arc<Vec<u64>>>,
-    pub(crate) n_step: Option<(usize, f64)>,
-    pub(crate) sums_rewards: bool,
+    pub(crate) n_step: Option<usize>,
+    pub(crate) gamma: Option<f64>,
+    pub(crate) sums_rewards: Option<bool>,
     pub(crate) frame_stack: Option<usize>,
-    pub(crate) frame_pad: FramePad,
+    pub(crate) frame_pad: Option<FramePad>,
+    pub(crate) fields: Option<Vec<String>>,
+    pub(crate) hindsight: Option<Hindsight>,
 }
 
-impl Default for SamplerOptions {
-    fn default() -> Self {
-        Self {
-            name: None,
-            strategy: Strategy::default(),
-            seed: None,
-            beta: 0.4,
-            slice_by: SliceBy::default(),
-            fields: None,
-            hindsight: None,
-            weighting: Weighting { alpha: 0.6, epsilon: 1e-8 },
-            slice_length: None,
-            pad: false,
-            is_across_episodes: false,
-            windows: FieldWindows::default(),
-            episodes: None,
-            n_step: None,
-            sums_rewards: true,
-            frame_stack: None,
-            frame_pad: FramePad::default(),
-        }
-    }
+/// Which batches of a sequence are one sampler's.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "remote", derive(serde::Deserialize, serde::Serialize))]
+pub(crate) struct Turns {
+    pub first: u64,
+    pub every: u64,
 }
 
 impl SamplerOptions {
@@ -173,21 +165,30 @@ impl SamplerOptions {
         self
     }
 
-    /// The exponent of a step's mass; 0.6 by default.
+    /// For [`Strategy::Prioritized`], the exponent of a step's mass; 0.6 by default.
     pub fn alpha(mut self, alpha: f64) -> Self {
-        self.weighting.alpha = alpha;
+        self.alpha = Some(alpha);
         self
     }
 
     /// A weight is `(mass / least positive live mass) ^ -beta`; 0.4 by default.
     pub fn beta(mut self, beta: f64) -> Self {
-        self.beta = beta;
+        self.beta = Some(beta);
         self
     }
 
     /// Added to each priority; 1e-8 by default.
     pub fn epsilon(mut self, epsilon: f64) -> Self {
-        self.weighting.epsilon = epsilon;
+        self.epsilon = Some(epsilon);
+        self
+    }
+
+    /// Takes only the batches `first`, `first + every` and so on of those that the seed gives.
+    ///
+    /// Samplers in several processes share [shuffled](Strategy::Shuffled) rounds in this way, if
+    /// they have one seed and one batch size, and the table does not change during a round.
+    pub fn turns(mut self, first: u64, every: u64) -> Self {
+        self.turns = Some(Turns { first, every });
         self
     }
 
@@ -200,11 +201,11 @@ impl SamplerOptions {
 
     /// See [`SliceBy`].
     pub fn slice_by(mut self, by: SliceBy) -> Self {
-        self.slice_by = by;
+        self.slice_by = Some(by);
         self
     }
 
-    /// Draws episodes shorter than a slice too, padded with zeros and masked.
+    /// Draws ended episodes that are shorter than a slice too, padded with zeros and masked.
     pub fn pad(mut self, pad: bool) -> Self {
         self.pad = pad;
         self
@@ -219,10 +220,11 @@ impl SamplerOptions {
 
     /// Returns a field, or all that are nested under `name`, at these offsets from the drawn step,
     /// as `(n, offsets, ...)`. Those outside the episode are padded, and false in
-    /// [`Batch::masks`](crate::Batch::masks).
+    /// [`Batch::masks`](crate::Batch::masks). A step is not drawn if its window reaches one that has
+    /// been removed or is still to come.
     ///
     /// Other fields come at the drawn step. Next values come only if a window or
-    /// [`Self::fields`] names them, so every step can be drawn.
+    /// [`Self::fields`] names them, so last steps can be drawn too.
     pub fn window(
         mut self,
         name: impl Into<String>,
@@ -230,14 +232,14 @@ impl SamplerOptions {
     ) -> Self {
         let (name, offsets) =
             (name.into(), offsets.into_iter().take(Self::MAX_OFFSETS + 1).collect());
-        self.windows.offsets.retain(|window| window.0 != name);
-        self.windows.offsets.push((name, offsets));
+        self.windows.retain(|window| window.0 != name);
+        self.windows.push((name, offsets));
         self
     }
 
     /// See [`WindowPad`].
     pub fn window_pad(mut self, pad: WindowPad) -> Self {
-        self.windows.pads_with_zeros = pad == WindowPad::Zero;
+        self.window_pad = Some(pad);
         self
     }
 
@@ -249,9 +251,9 @@ impl SamplerOptions {
 
     /// Makes `reward` the discounted sum over the m ≤ `steps` transitions left in the episode. The
     /// next values and the flags are the last one's, and `discount` is `gamma ^ m`, or 0 if it is
-    /// terminated.
+    /// terminated. A step that has been removed, or is still to come, shortens it in the same way.
     pub fn n_step(mut self, steps: usize, gamma: f64) -> Self {
-        self.n_step = Some((steps, gamma));
+        (self.n_step, self.gamma) = (Some(steps), Some(gamma));
         self
     }
 
@@ -259,7 +261,7 @@ impl SamplerOptions {
     /// with zeros, and `reward_mask` marks the real ones. This is for trainers that clip or
     /// normalise each before summing.
     pub fn sum_rewards(mut self, sum: bool) -> Self {
-        self.sums_rewards = sum;
+        self.sums_rewards = Some(sum);
         self
     }
 
@@ -277,7 +279,7 @@ impl SamplerOptions {
 
     /// See [`FramePad`].
     pub fn frame_pad(mut self, pad: FramePad) -> Self {
-        self.frame_pad = pad;
+        self.frame_pad = Some(pad);
         self
     }
 
@@ -288,7 +290,18 @@ impl SamplerOptions {
     }
 
     pub(super) fn weighting(&self) -> Option<Weighting> {
-        (self.strategy == Strategy::Prioritized).then_some(self.weighting)
+        (self.strategy == Strategy::Prioritized).then(|| Weighting {
+            alpha: self.alpha.unwrap_or(DEFAULT_ALPHA),
+            epsilon: self.epsilon.unwrap_or(DEFAULT_EPSILON),
+        })
+    }
+
+    pub(super) fn initial_beta(&self) -> f64 {
+        self.beta.unwrap_or(DEFAULT_BETA)
+    }
+
+    pub(super) fn is_by_episode(&self) -> bool {
+        self.slice_by == Some(SliceBy::Episode)
     }
 
     /// The arrays of a batch, and those that hindsight reads its goals from.
@@ -297,126 +310,55 @@ impl SamplerOptions {
         rows: &Rows,
         window: Window,
     ) -> Result<(Selection, Option<Selection>)> {
-        let windows = Some(&self.windows).filter(|windows| !windows.offsets.is_empty());
+        let pads_with_zeros = self.window_pad == Some(WindowPad::Zero);
+        let windows = FieldWindows { offsets: &self.windows, pads_with_zeros };
+        let windows = Some(windows).filter(|windows| !windows.offsets.is_empty());
         let selection = Selection::with_windows(rows, window, self.fields.as_deref(), windows)?;
         let goals =
             self.hindsight.as_ref().map(|h| h.select_goals(rows, &selection)).transpose()?;
         Ok((selection, goals))
     }
+}
 
-    /// Refuses what a table that removes sampled steps cannot serve.
-    pub(super) fn check_against(&self, table: &SettingsRecord) -> Result<()> {
-        let Some(limit) = table.max_times_sampled else { return Ok(()) };
-        if self.slice_by == SliceBy::Episode {
-            bail!(InvalidInput, "slicing by episode excludes a table with max_times_sampled");
-        }
-        let needs_every_step = table
-            .limiter
-            .is_some_and(|l| l.can_block_writes() && l.samples_per_insert >= limit.into());
-        if needs_every_step && self.frame_stack > Some(1) {
-            bail!(
-                InvalidInput,
-                "its rate limiter needs every step to be sampled, but removing a sampled one takes \
-                 a frame from the stacks that follow, so writes would come to wait for ever"
-            );
-        }
-        let reaches_all = self.pad || (self.is_across_episodes && self.strategy == Strategy::Fifo);
-        if needs_every_step && self.slice_length > Some(1) && !reaches_all {
-            bail!(
-                InvalidInput,
-                "its rate limiter needs every step to be sampled, but no slice starts at the last \
-                 steps of an episode, so writes would come to wait for ever; pad the slices"
-            );
-        }
-        Ok(())
-    }
-
-    fn check_windows(&self) -> Result<()> {
-        if self.windows.offsets.is_empty() && self.windows.pads_with_zeros {
-            bail!(InvalidInput, "window_pad needs windows");
-        }
-        let mut total = 0;
-        for (name, offsets) in &self.windows.offsets {
-            check_array_name(name)?;
-            total += offsets.len();
-            if offsets.is_empty() || total > Self::MAX_OFFSETS {
-                bail!(
-                    InvalidInput,
-                    "the window {name:?} must have 1 to {} offsets, which is the limit for all together",
-                    Self::MAX_OFFSETS
-                );
-            }
-            if self.slice_length.or(self.frame_stack).is_some()
-                || self.n_step.is_some()
-                || self.hindsight.is_some()
-            {
-                bail!(
-                    InvalidInput,
-                    "windows exclude slice_length, n_step, frame_stack and hindsight"
-                );
-            }
-        }
-        Ok(())
-    }
-
-    /// Checks every setting, and returns the shape of a sample.
-    pub(crate) fn to_window(&self) -> Result<Window> {
-        self.name.iter().try_for_each(|name| check_name("sampler", name))?;
-        check_exponent("alpha", self.weighting.alpha)?;
-        check_exponent("beta", self.beta)?;
-        check_exponent("epsilon", self.weighting.epsilon)?;
-        if self.slice_by == SliceBy::Episode && self.strategy != Strategy::Uniform {
-            bail!(InvalidInput, "slicing by episode needs the uniform strategy");
-        }
-        if !self.sums_rewards && self.n_step.is_none() {
-            bail!(InvalidInput, "sum_rewards needs n_step");
-        }
-        if self.is_across_episodes && (self.pad || self.slice_by == SliceBy::Episode) {
-            bail!(InvalidInput, "across_episodes excludes pad and slicing by episode");
-        }
-        self.check_windows()?;
-        let span = match (self.slice_length, self.n_step) {
-            (Some(_), Some(_)) => bail!(InvalidInput, "slice_length and n_step exclude each other"),
-            (Some(len), None) => Span::Slice {
-                len: length("slice_length", len)?,
-                pad: self.pad,
-                is_across_episodes: self.is_across_episodes,
-            },
-            _ if self.pad || self.slice_by == SliceBy::Episode || self.is_across_episodes => {
-                bail!(InvalidInput, "pad, slice_by and across_episodes need a slice_length")
-            }
-            (None, Some((steps, gamma @ 0.0..=1.0))) => Span::NStep {
-                steps: length("n_step", steps)?,
-                gamma,
-                sums_rewards: self.sums_rewards,
-            },
-            (None, Some((_, gamma))) => {
-                bail!(InvalidInput, "gamma must be from 0 to 1, not {gamma}")
-            }
-            (None, None) => Span::Transition,
-        };
-        let stack = self.frame_stack.map(|depth| length("frame_stack", depth)).transpose()?;
-        let window = Window {
-            span,
-            stack,
-            pads_stack_with_zeros: self.frame_pad == FramePad::Zero,
-            ..Window::STORED
-        };
-        self.hindsight.iter().try_for_each(|hindsight| hindsight.check(window))?;
-        Ok(window)
+/// Shows what was given, by the names that Python has, and long lists by their length.
+impl Debug for SamplerOptions {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let windows =
+            self.windows.iter().map(|(name, all)| format!("{name:?}: {} offsets", all.len()));
+        let windows = Vec::from_iter(windows).join(", ");
+        let settings = [
+            ("name", self.name.as_ref().map(shown)),
+            ("strategy", Some(chosen(self.strategy))),
+            ("seed", self.seed.map(shown)),
+            ("alpha", self.alpha.map(shown)),
+            ("beta", self.beta.map(shown)),
+            ("epsilon", self.epsilon.map(shown)),
+            ("turns", self.turns.map(|turns| shown((turns.first, turns.every)))),
+            ("slice_length", self.slice_length.map(shown)),
+            ("slice_by", self.slice_by.map(chosen)),
+            ("pad", self.pad.then(|| shown(true))),
+            ("across_episodes", self.is_across_episodes.then(|| shown(true))),
+            ("windows", (!windows.is_empty()).then(|| format!("{{{windows}}}"))),
+            ("window_pad", self.window_pad.map(chosen)),
+            ("episodes", self.episodes.as_ref().map(|ids| format!("[{} ids]", ids.len()))),
+            ("n_step", self.n_step.map(shown)),
+            ("gamma", self.gamma.map(shown)),
+            ("sum_rewards", self.sums_rewards.map(shown)),
+            ("frame_stack", self.frame_stack.map(shown)),
+            ("frame_pad", self.frame_pad.map(chosen)),
+            ("fields", self.fields.as_ref().map(shown)),
+            ("hindsight", self.hindsight.as_ref().map(|hindsight| chosen(hindsight.from))),
+        ];
+        let given =
+            settings.into_iter().filter_map(|(name, value)| Some(format!("{name}={}", value?)));
+        formatter.write_str(&Vec::from_iter(given).join(", "))
     }
 }
 
-pub(crate) fn check_exponent(name: &str, value: f64) -> Result<()> {
-    if !(value.is_finite() && value >= 0.0) {
-        bail!(InvalidInput, "{name} must be finite and not negative, not {value}");
-    }
-    Ok(())
+fn shown(value: impl Debug) -> String {
+    format!("{value:?}")
 }
 
-fn length(name: &str, value: usize) -> Result<u32> {
-    if !(1..=MAX_BATCH_STEPS).contains(&(value as u64)) {
-        bail!(InvalidInput, "{name} must be from 1 to {MAX_BATCH_STEPS}, not {value}");
-    }
-    Ok(value as u32)
+fn chosen(variant: impl Debug) -> String {
+    shown(shown(variant).replace("Heap", "_heap").to_lowercase())
 }

@@ -37,7 +37,7 @@ pub(crate) fn pick(
     count: usize,
 ) -> Picked {
     let mut random = Random::for_batch(position.seed, position.batches);
-    position.batches += 1;
+    position.batches = position.batches.wrapping_add(1);
     let steps = match (strategy, view.key.weighting) {
         (_, Some(weighting)) if view.total_mass() > 0.0 => {
             return prioritized(view, index, weighting, position.beta, &mut random, count);
@@ -45,7 +45,11 @@ pub(crate) fn pick(
         _ if strategy.is_ordered() => {
             return Picked::certain(in_order(strategy, view, index, 1).repeat(count));
         }
-        (Strategy::Shuffled, _) => shuffled(view, index, position, count),
+        (Strategy::Shuffled, _) => {
+            let mut steps = Vec::with_capacity(count);
+            shuffle(view, index, position, count as u64, Some(&mut steps));
+            steps
+        }
         _ => uniform(view, index, &mut random, count),
     };
     let probabilities = vec![1.0 / view.len() as f64; count];
@@ -61,6 +65,19 @@ pub(crate) fn pick(
         }
     }
     picked
+}
+
+/// Moves `position` on as `batches` calls of [`pick`] would.
+pub(super) fn pass_over(
+    strategy: Strategy,
+    (view, index): (&View, &Index),
+    position: &mut SamplerRecord,
+    (batches, count): (u64, usize),
+) {
+    position.batches = position.batches.wrapping_add(batches);
+    if strategy == Strategy::Shuffled {
+        shuffle(view, index, position, batches.saturating_mul(count as u64), None);
+    }
 }
 
 /// Up to `count` members in the strategy's order, or oldest first if it has none.
@@ -119,22 +136,37 @@ fn prioritized(
     Picked { steps, weights, probabilities: masses }
 }
 
-fn shuffled(view: &View, index: &Index, position: &mut SamplerRecord, count: usize) -> Vec<u64> {
+/// Goes on through the rounds by `left` members, and adds them to `steps` if they are wanted.
+fn shuffle(
+    view: &View,
+    index: &Index,
+    position: &mut SamplerRecord,
+    mut left: u64,
+    mut steps: Option<&mut Vec<u64>>,
+) {
     let (shuffle, window) = (&mut position.shuffle, index.episodes.window());
-    let mut steps = Vec::with_capacity(count);
-    while steps.len() < count {
+    while left > 0 {
         let len = shuffle.end - shuffle.start;
         if shuffle.visited == len || shuffle.end <= window.start {
-            let (round, start, end) = (shuffle.round + 1, window.start, window.end);
-            *shuffle = ShuffleRecord { round, start, end, visited: 0 };
+            let unseen_rounds = if steps.is_none() { (left - 1) / view.len() } else { 0 };
+            left -= unseen_rounds * view.len();
+            let round = shuffle.round.wrapping_add(1 + unseen_rounds);
+            *shuffle = ShuffleRecord { round, start: window.start, end: window.end, visited: 0 };
+            continue;
+        }
+        if steps.is_none() && view.len() == len && window == (shuffle.start..shuffle.end) {
+            let passed = left.min(len - shuffle.visited);
+            (shuffle.visited, left) = (shuffle.visited + passed, left - passed);
             continue;
         }
         let order = Permutation::new(position.seed, shuffle.round, len);
-        while steps.len() < count && shuffle.visited < len {
+        while left > 0 && shuffle.visited < len {
             let step = shuffle.start + order.at(shuffle.visited);
-            steps.extend(view.contains(step).then_some(step));
+            if view.contains(step) {
+                steps.iter_mut().for_each(|steps| steps.push(step));
+                left -= 1;
+            }
             shuffle.visited += 1;
         }
     }
-    steps
 }

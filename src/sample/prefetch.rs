@@ -61,15 +61,14 @@ impl Batches {
 
     fn next_batch(&mut self) -> Result<Batch> {
         self.members.check_process()?;
-        let batch = self.take_prefetched()?.map_or_else(|| self.draw_on_request(), Ok)?;
-        self.members.hand_over(batch)
+        self.take_prefetched()?.map_or_else(|| self.draw_on_request(), Ok)
     }
 
     fn take_prefetched(&mut self) -> Result<Option<Batch>> {
         // The worker stops at an error, which drawing on request then meets and reports.
         let drawn = self.worker.as_ref().and_then(|(queue, _)| queue.recv().ok());
-        let Some(drawn) = drawn else { return Ok(None) };
-        match self.members.accept(&drawn, self.prefetch.unchanged) {
+        let Some(mut drawn) = drawn else { return Ok(None) };
+        match self.members.reward_and_accept(&mut drawn, self.prefetch.unchanged) {
             Err(error) if error.kind() == ErrorKind::TimedOut => Ok(None),
             accepted => Ok(accepted?.then_some(drawn.batch)),
         }

@@ -6,19 +6,18 @@ use std::time::Duration;
 use parking_lot::{Mutex, RwLockWriteGuard};
 
 use super::members::Members;
-use super::options::check_exponent;
-use super::pick::{Picked, least_mass, pick};
+use super::pick::{Picked, least_mass, pass_over, pick};
 use super::ration::pick_within;
-use super::{Batches, Prefetch, SamplerOptions, SliceBy};
+use super::{Batches, Prefetch, SamplerOptions};
 use crate::data::memory;
 use crate::database::Freshness;
 use crate::error::{Context, Error, ErrorKind, Result, bail, error};
-use crate::index::{View, ViewKey};
+use crate::index::{Index, View, ViewKey};
 use crate::read::{Batch, Selection, Size, Window};
 use crate::rows::Rows;
 use crate::storage::random_seed;
 use crate::store::records::SamplerRecord;
-use crate::table::{Side, Table, TableState, Versions};
+use crate::table::{Consumer, Side, Table, TableState, Versions};
 
 /// Draws batches from one table.
 ///
@@ -48,6 +47,8 @@ struct Inner {
     /// Locked only after the table, if both are.
     position: Arc<Mutex<SamplerRecord>>,
     plan: Mutex<Option<Arc<Plan>>>,
+    /// Tells a queue, for as long as the sampler lives, which steps it can draw.
+    _consumer: Option<Arc<Consumer>>,
 }
 
 /// What a draw needs, for as long as the table's layout version stays the same.
@@ -83,12 +84,19 @@ impl Sampler {
             table.core.state.write().keep_touches();
         }
         let seed = options.seed.map_or_else(random_seed, Ok)?;
-        let start = SamplerRecord::new(seed, options.beta);
+        let start = SamplerRecord::new(seed, options.initial_beta());
         let position = match &options.name {
             Some(name) => table.write(|state| take_up(state, name, start, options.seed))?,
             None => Arc::new(start.into()),
         };
-        Ok(Self(Arc::new(Inner { table, options, window, position, plan: None.into() })))
+        let _consumer = table.core.max_times_sampled.map(|_| {
+            let shape = SamplerOptions { hindsight: None, episodes: None, ..options.clone() };
+            let consumer: Arc<Consumer> =
+                Arc::new(move |rows| Some(shape.select(rows, window).ok()?.0.rule));
+            table.core.state.write().add_consumer(&consumer);
+            consumer
+        });
+        Ok(Self(Arc::new(Inner { table, options, window, position, plan: None.into(), _consumer })))
     }
 
     /// The table that it draws from.
@@ -102,9 +110,10 @@ impl Sampler {
         Ok(self.0.position.lock().beta)
     }
 
-    /// Changes the exponent of the importance weights, from the next batch on.
+    /// Changes the exponent of the importance weights, from the next batch on. Fails unless the
+    /// sampler is prioritized.
     pub fn set_beta(&self, beta: f64) -> Result<()> {
-        check_exponent("beta", beta)?;
+        self.0.options.check_new_beta(beta).at(|| self.0.table.place())?;
         self.0.table.session.check_process()?;
         self.0.position.lock().beta = beta;
         Ok(())
@@ -133,30 +142,48 @@ impl Sampler {
     /// [`RateLimiter`](crate::RateLimiter) it waits.
     pub fn sample(&self, count: usize) -> Result<Batch> {
         if self.0.table.core.is_metered {
-            return Members::one(self.clone()).sample_and_hand_over(count, None);
+            return Members::one(self.clone()).sample_batch(count, None);
         }
-        let mut batch = self.with_plan(count, |state, rows, plan, view| {
+        let put_back = |[before, after]: [SamplerRecord; 2]| {
+            let mut position = self.0.position.lock();
+            if *position == after {
+                *position = before;
+            }
+        };
+        let (mut batch, positions) = self.with_plan(count, |state, rows, plan, view| {
             // The lock is not held while reading, so that threads can share a sampler.
-            let (before, picked, after) = {
+            let (before, (picked, turn), after) = {
                 let mut position = self.0.position.lock();
-                let before = *position;
-                let strategy = self.0.options.strategy;
-                (before, pick(strategy, view, state.index(), &mut position, count), *position)
+                (*position, self.pick((view, state.index()), &mut position, count), *position)
             };
-            self.read(state, rows, plan, picked, &before).inspect_err(|_| {
-                let mut position = self.0.position.lock();
-                if *position == after {
-                    *position = before;
-                }
-            })
+            let batch = self.read(state, rows, plan, picked, &turn);
+            Ok((batch.inspect_err(|_| put_back([before, after]))?, [before, after]))
         })?;
+        self.set_rewards(&mut batch, 0).inspect_err(|_| put_back(positions))?;
         self.0.table.core.sampled.fetch_add(count as u64, Relaxed);
-        self.set_rewards(&mut batch, 0).map(|()| batch)
+        Ok(batch)
+    }
+
+    /// Picks its next batch, and returns that with the position at which its turn came.
+    #[inline]
+    fn pick(
+        &self,
+        (view, index): (&View, &Index),
+        position: &mut SamplerRecord,
+        count: usize,
+    ) -> (Picked, SamplerRecord) {
+        let SamplerOptions { strategy, turns, .. } = self.0.options;
+        if let Some(turns) = turns {
+            let others = if position.batches == 0 { turns.first } else { turns.every - 1 };
+            pass_over(strategy, (view, index), position, (others, count));
+        }
+        let turn = *position;
+        (pick(strategy, view, index, position, count), turn)
     }
 
     /// As [`Self::sample`], but waits up to `timeout` for steps that can be drawn.
     pub fn sample_within(&self, count: usize, timeout: Duration) -> Result<Batch> {
-        Members::one(self.clone()).sample_and_hand_over(count, Some(timeout))
+        Members::one(self.clone()).sample_batch(count, Some(timeout))
     }
 
     /// Calls `reserve` before each try, and does not hold what that gives while it waits.
@@ -170,12 +197,12 @@ impl Sampler {
         if timeout.is_none() && !self.0.table.core.is_metered {
             return reserve().and_then(|reserved| Ok((self.sample(count)?, reserved)));
         }
-        let members = Members::one(self.clone());
-        let (drawn, reserved) = members.sample_reserving(count, timeout, reserve)?;
-        Ok((members.hand_over(drawn.batch)?, reserved))
+        let (drawn, reserved) =
+            Members::one(self.clone()).sample_reserving(count, timeout, reserve)?;
+        Ok((drawn.batch, reserved))
     }
 
-    /// Comes last, when a batch is handed over, because it runs the caller's code.
+    /// Runs the caller's code, so it belongs on the caller's thread, with the table not locked.
     pub(super) fn set_rewards(&self, batch: &mut Batch, source: u32) -> Result<()> {
         let Some(hindsight) = &self.0.options.hindsight else { return Ok(()) };
         hindsight.set_rewards(batch, source).at(|| self.0.table.place())
@@ -218,10 +245,10 @@ impl Sampler {
         }
         self.with_plan(count, |state, rows, plan, view| {
             let mut after = before;
-            let picked = pick(self.0.options.strategy, view, state.index(), &mut after, count);
+            let (picked, turn) = self.pick((view, state.index()), &mut after, count);
             let (versions, count) = (self.relevant_versions(state), count as u64);
             let receipt = Receipt { versions, before, after, count, spent: Vec::new() };
-            Ok((self.read(state, rows, plan, picked, &before)?, receipt))
+            Ok((self.read(state, rows, plan, picked, &turn)?, receipt))
         })
     }
 
@@ -280,7 +307,7 @@ impl Sampler {
         let mut batch = plan.selection.read(rows, episodes, steps, self.0.table.core.ids)?;
         if let Some(((hindsight, goals), goal_steps)) = relabelling.zip(goal_steps) {
             hindsight.set_goals(&mut batch, &goal_steps, (goals, rows, episodes))?;
-            // Rewards are set once the sampler has moved, so the memory for that is asked for now.
+            // Setting the rewards copies the rows.
             memory::check(batch.bytes())?;
         }
         Ok(Batch { weights, probabilities, ..batch })
@@ -328,7 +355,11 @@ impl Sampler {
         if !(self.0.table.core.is_metered && state.is_full()) {
             return cause;
         }
-        error!(InvalidInput, "{cause}; and its rate limiter admits no write until more is sampled")
+        error!(
+            InvalidInput,
+            "{cause}; and its rate limiter admits no write until more is sampled; widen the \
+             limiter, or draw the steps that it holds with another sampler"
+        )
     }
 
     #[cold]
@@ -338,7 +369,7 @@ impl Sampler {
         state.cut_if_due();
         let Some(rows) = &state.rows else { return Ok(()) };
         let (mut selection, goals) = options.select(rows, *window)?;
-        let one_per_episode = options.slice_by == SliceBy::Episode;
+        let one_per_episode = options.is_by_episode();
         let numbers = |ids: &Arc<Vec<u64>>| state.episodes().episode_ids.numbers_of(ids).into();
         let (rule, only) = (selection.rule, options.episodes.as_ref().map(numbers));
         let (weighting, heap) = (options.weighting(), options.strategy.heap_order());
@@ -377,6 +408,19 @@ impl Sampler {
                 NothingToSample,
                 "a slice of {} steps is longer than every episode; the longest has {longest}",
                 rule.span
+            ),
+            _ if rule.allows_short => error!(
+                NothingToSample,
+                "no episode has {} steps in a row that can be drawn, and a shorter one is padded \
+                 only once it has ended",
+                rule.span
+            ),
+            _ if !self.0.options.windows.is_empty() => error!(
+                NothingToSample,
+                "every step's window, from {} before it to {} after, reaches a step that has been \
+                 removed or is still to come; write more steps, or end the open episodes",
+                rule.behind,
+                rule.ahead
             ),
             _ => error!(
                 NothingToSample,

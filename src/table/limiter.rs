@@ -5,7 +5,7 @@ use std::fmt::{self, Debug};
 use super::gate::Side;
 use super::state::TableState;
 use crate::error::{Error, Result, bail, error};
-use crate::store::records::{FlowRecord, LimiterRecord};
+use crate::store::records::{FlowRecord, LimiterRecord, SettingsRecord};
 
 /// Makes writes and batches wait for each other, as Reverb's limiters of the same names do.
 ///
@@ -138,6 +138,15 @@ impl LimiterRecord {
 
     fn lead(&self, inserted: u64, sampled: u64) -> f64 {
         inserted as f64 * self.samples_per_insert - sampled as f64
+    }
+}
+
+impl SettingsRecord {
+    /// Whether writes come to wait for ever unless every step is sampled until it is removed.
+    pub(crate) fn needs_every_step_sampled(&self) -> bool {
+        self.limiter.zip(self.max_times_sampled).is_some_and(|(limiter, limit)| {
+            limiter.can_block_writes() && limiter.samples_per_insert >= limit.into()
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod authorship;
 mod check;
+mod dead_ends;
 mod episode;
 mod gate;
 mod ids;
@@ -30,6 +31,7 @@ use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 
 pub(crate) use authorship::{Author, Authorship};
 pub(crate) use check::check_counters;
+pub(crate) use dead_ends::Consumer;
 pub use episode::{EndReason, EpisodeInfo};
 pub(crate) use gate::{Gate, Side, Wait};
 pub(crate) use ids::{IdSpace, MAX_STEPS, MAX_TABLES};
@@ -210,7 +212,8 @@ impl Table {
     /// Writes one step and returns its id. The first write sets the schema.
     ///
     /// Fails, and changes nothing, if a field is unknown, missing, of the wrong shape or of a type
-    /// that does not fit, or if the step does not continue its stream's open episode. In a table
+    /// that does not fit, if the first write has a field such as `done` in place of the flags, or
+    /// if the step does not continue its stream's open episode. In a table
     /// with a [`RateLimiter`] it may wait, for up to [`Step::timeout`].
     pub fn add(&self, step: &Step<'_>) -> Result<u64> {
         let input = Input { values: &step.values, has_time_axis: false, splits: false };
@@ -328,6 +331,7 @@ impl Table {
     /// # Ok::<(), replaydb::Error>(())
     /// ```
     pub fn update<'a>(&self, ids: impl Into<Value<'a>>, values: &Steps<'_>) -> Result<usize> {
+        values.check_only_values().at(|| self.place())?;
         self.session.prepare_to_add()?;
         self.change_steps(|state| state.update(&ids.into(), &values.values, self.core.ids))
     }

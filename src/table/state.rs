@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::authorship::{Author, Authorship};
 use super::check::check_counters;
+use super::dead_ends::Consumers;
 use super::gate::Gate;
 use super::options::Remover;
 use super::repack::{Repack, read_aliases};
@@ -58,6 +59,7 @@ pub(crate) struct TableState {
     pub(super) needs_touches: bool,
     /// Keeps the view that the remover picks from.
     pub(super) remover_lease: Option<Arc<()>>,
+    pub(super) consumers: Consumers,
     pub(super) repack: Option<Box<Repack>>,
     /// `None` until what the last repack has moved is in the file.
     pub(super) moved: Option<MovedRecord>,
@@ -69,6 +71,8 @@ pub(crate) struct TableState {
     pub clients: BTreeMap<u128, ClientRecord>,
     /// Streams whose next row under next-step autoreset is a filler.
     pub(super) fillers_due: BTreeSet<u32>,
+    /// Hashes of the final values that those fillers start from, where this opening has seen them.
+    pub(super) filler_starts: BTreeMap<u32, u64>,
     /// The named samplers.
     pub samplers: BTreeMap<String, Arc<Mutex<SamplerRecord>>>,
     pub versions: Versions,
@@ -96,6 +100,7 @@ impl TableState {
             touch_clock: needs_touches.then_some(0),
             needs_touches,
             remover_lease: None,
+            consumers: Consumers::default(),
             repack: None,
             moved: Some(MovedRecord::default()),
             flow: FlowRecord::default(),
@@ -104,6 +109,7 @@ impl TableState {
             tally: Tally::default(),
             clients: BTreeMap::new(),
             fillers_due: BTreeSet::new(),
+            filler_starts: BTreeMap::new(),
             samplers: BTreeMap::new(),
             versions: Versions::default(),
             attachment: None,
@@ -140,7 +146,7 @@ impl TableState {
         (self.samplers, self.attachment) = (old.samplers, old.attachment);
         (self.gate, self.tally, self.clients) = (old.gate, old.tally, old.clients);
         (self.needs_touches, self.authorship) = (old.needs_touches, old.authorship);
-        self.is_cut_due = old.is_cut_due;
+        (self.is_cut_due, self.consumers) = (old.is_cut_due, old.consumers);
         self.versions = Versions { layout: old.versions.layout + 1, ..old.versions };
     }
 

@@ -12,6 +12,8 @@ const FINALS_PER_MARK: u64 = 16;
 #[derive(Default)]
 pub(crate) struct Timeline {
     pub index: Index,
+    /// Every live [dead end](super::dead_ends), while a queue looks out for them.
+    pub(super) dead_ends: Option<Vec<u64>>,
     /// A head, and how many final rows there were at that head.
     final_marks: VecDeque<(u64, u64)>,
 }
@@ -72,7 +74,11 @@ impl Timeline {
                 index.append(stream, count, has_next, priority_at);
             }
             Event::End { stream, end } => {
+                let id = self.dead_ends.as_ref().and_then(|_| index.episodes.open_episode(stream));
                 index.end(stream, end);
+                if let Some((id, steps)) = id.zip(self.dead_ends.as_mut()) {
+                    steps.extend(index.episodes.dead_end_of(id));
+                }
                 let finals = index.episodes.next_final_row;
                 if finals >= self.final_marks.back().map_or(0, |mark| mark.1) + FINALS_PER_MARK {
                     self.final_marks.push_back((index.episodes.head, finals));

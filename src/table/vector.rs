@@ -6,7 +6,7 @@ use super::state::TableState;
 use super::write::{IMPORT_STREAM, check_priorities};
 use crate::data::Steps;
 use crate::error::{Result, bail};
-use crate::rows::{Input, Prepared};
+use crate::rows::{Input, Layout, Prepared};
 
 /// What a vector environment does when one of its episodes ends, in Gymnasium's terms.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -57,13 +57,7 @@ impl TableState {
                 continue;
             }
             if has_fillers && self.fillers_due.contains(&stream) {
-                if write.end_at(row).is_some() {
-                    bail!(
-                        InvalidInput,
-                        "row {row} has a flag set, so it is not the filler that follows an end \
-                         under next-step autoreset; check the mode, and end the episode after a reset"
-                    );
-                }
+                self.check_filler(input, (&write, &rows.layout), row, stream)?;
                 continue;
             }
             let cuts = rows.discontinuities(&write.row(row), stream);
@@ -81,12 +75,40 @@ impl TableState {
         }
         self.settle();
         for (row, stream) in (first..).take(len).enumerate() {
+            self.filler_starts.remove(&stream);
             if has_fillers && write.end_at(row).is_some() {
                 self.fillers_due.insert(stream);
+                let rows = self.rows.as_ref().filter(|_| mask.is_none_or(|mask| mask[row]));
+                let start = rows.and_then(|rows| write.hash_of_next(&rows.layout, row));
+                self.filler_starts.extend(start.map(|start| (stream, start)));
             } else {
                 self.fillers_due.remove(&stream);
             }
         }
         Ok(head..self.episodes().head)
+    }
+
+    /// Refuses to drop a row that is a real step.
+    fn check_filler(
+        &self,
+        input: Input<'_>,
+        (write, layout): (&Prepared<'_>, &Layout),
+        row: usize,
+        stream: u32,
+    ) -> Result<()> {
+        let must_continue = !(input.splits || self.settings.splits_discontinuities);
+        let start = self.filler_starts.get(&stream).filter(|_| must_continue);
+        let sign = if write.end_at(row).is_some() {
+            "has a flag set"
+        } else if start.is_some_and(|&start| start != write.hash_of_current(layout, row)) {
+            "does not start from its stream's final observation"
+        } else {
+            return Ok(());
+        };
+        bail!(
+            InvalidInput,
+            "row {row} {sign}, so it is not the filler that follows an end under next-step \
+             autoreset; check the mode, and end the episode after a reset"
+        )
     }
 }

@@ -165,6 +165,7 @@ impl TableState {
     /// Evicts, and brings the trees, the columns and the log in line with the index.
     #[inline]
     pub(super) fn settle(&mut self) {
+        self.remove_dead_ends();
         self.evict_to_fit(0);
         self.forget_lost_steps();
         self.timeline.index.refresh();
@@ -190,10 +191,12 @@ impl TableState {
         if let (Some(_), Some(rows)) = (self.episodes().open_episode(stream), &mut self.rows) {
             rows.finish_episode(stream);
             // To a run that has attached the table, an open episode was cut already.
-            let stamp = self.stamp();
+            let (stamp, live) = (self.stamp(), self.episodes().live_steps);
             self.record(Event::End { stream, end: End::default() });
             self.settle();
-            self.keep_stamp(stamp);
+            if self.episodes().live_steps == live {
+                self.keep_stamp(stamp);
+            }
         }
     }
 
@@ -260,15 +263,16 @@ impl TableState {
 
     /// Returns how many live steps were removed.
     pub fn discard_episode(&mut self, stream: u32) -> u64 {
-        let (live, inserted) = (self.episodes().live_steps, self.flow.inserted);
-        if let (Some(_), Some(rows)) = (self.episodes().open_episode(stream), &mut self.rows) {
-            rows.discard_episode(stream);
-            self.record(Event::Discard { stream });
-            self.settle();
-        }
+        let live = self.episodes().live_steps;
+        let (Some(_), Some(rows)) = (self.episodes().open_episode(stream), &mut self.rows) else {
+            return 0;
+        };
+        rows.discard_episode(stream);
+        self.record(Event::Discard { stream });
         // A queue would otherwise wait for these to be sampled.
         let removed = live - self.episodes().live_steps;
-        self.flow.inserted = inserted.saturating_sub(removed);
+        self.flow.inserted = self.flow.inserted.saturating_sub(removed);
+        self.settle();
         self.wake(Side::Writers);
         removed
     }

@@ -11,6 +11,8 @@ import h5py
 import numpy as np
 import pytest
 
+import replaydb
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs RLIMIT_AS and /proc")
 
 CAP = 1 << 30
@@ -19,6 +21,7 @@ ENVIRONMENT = os.environ | {"OPENBLAS_NUM_THREADS": "1", "RAYON_NUM_THREADS": "2
 
 PRELUDE = """
 import itertools, numpy as np, replaydb
+from collections import deque
 
 def wide(*shape, value=np.float32(0)):
     return np.broadcast_to(value, shape)
@@ -85,6 +88,13 @@ def refusal(call, folder):
     ("call", "cause"),
     [
         ("new.add({'x': shared(1000, 4)})", "268435456 bytes a step"),
+        ("new.add({'x': shared(3000, 3, [])})", "268435456 bytes a step"),
+        ("new.add({'x': shared(3000, 3, np.zeros(0))})", "268435456 bytes a step"),
+        ("new.add({'x': [[], shared(3000, 3)]})", "inhomogeneous"),
+        ("new.add({'x': deque([shared(3000, 3)])})", "268435456 bytes a step"),
+        ("table.extend({'x': shared(1000, 4, [])})", "its shape is [1000, 1000, 1000, 0]"),
+        ("new.extend({'x': np.zeros((2**26, 0))}, priorities=1)", "1024 such steps"),
+        ("new.add_vector({'x': np.zeros((2**20, 0))}, autoreset='disabled')", "1024 such steps"),
         ("new.add({'x': range(10**12)})", "268435456 bytes a step"),
         ("new.add({'x': shared(2, 40)})", "40 axes; the limit is 16"),
         ("x = []; x += [x, x]; new.add({'x': x})", "nested over 64 deep"),
@@ -134,7 +144,7 @@ def test_what_is_past_a_limit_is_refused_before_it_is_copied(tmp_path, call, cau
     [
         "new.extend({'x': wide(10**6, 1000)})",
         "new.extend({'x': np.zeros((500, 2**20), np.uint8)})",
-        "new.extend({'x': np.zeros((10**9, 0))})",
+        "new.extend({'x': wide(10**8, value=True)})",
         "texts.extend({'x': [b'x' * 2**20] * 5000})",
         "new.add_vector({'x': wide(10**7, value=True)}, autoreset='disabled')",
         "table.extend({'x': np.zeros((5 * 10**6, 64), np.uint8), 'reward': wide(5 * 10**6)})",
@@ -304,3 +314,11 @@ with replaydb.open("other.replay", cache_bytes=128 << 20) as db:
     print(db.table().import_dataset("tall").steps)
 """
     assert python(code, tmp_path) == [str(2**15)]
+
+
+def test_a_server_takes_no_memory_for_steps_without_elements(server):
+    table, before = server.start().connect().table(), server.resident_bytes()
+    with pytest.raises(replaydb.InvalidInputError, match="1024 such steps"):
+        table.extend({"x": np.zeros((2**23, 0))})
+    assert len(table.extend({"x": np.zeros((1024, 0))})) == 1024
+    assert server.resident_bytes() - before < 64 << 20

@@ -107,7 +107,14 @@ def test_windows(reference, pad):
     windows = {"observation": [-1, 0], "observation/joints": [3, -600, 3], "action": range(-2, 100)}
     batch = one_round(reference.table, windows=windows, window_pad=pad)
     live, ids = reference.live, batch.ids.astype(int)
-    assert_array_equal(np.sort(ids), live)
+    # An episode's steps are every third, so its neighbours in time are a fixed number of ids away.
+    earliest, latest = live - 600 * STREAMS, live + 99 * STREAMS
+    begun = np.flatnonzero(reference.is_first)[reference.episode[live]]
+    ended = np.flatnonzero(reference.fields["terminated"][: reference.head])
+    has_ended = np.isin(reference.episode[live], reference.episode[ended])
+    is_known = (np.maximum(earliest, begun) >= live[0]) & (has_ended | (latest < reference.head))
+    assert_array_equal(np.sort(ids), live[is_known])
+    assert 0 < is_known.sum() < len(live)
     same = reference.episode[live] == reference.episode[ids, None]
     first, last = live[same.argmax(1), None], live[::-1][same[:, ::-1].argmax(1), None]
     for name, window in [
@@ -172,7 +179,7 @@ def test_statistics_show_nans_and_skip_text(table):
 
 def test_padding_and_evicted_ids_are_not_written(db):
     table = db.table(capacity=2, mutable="label")
-    table.extend({"label": ["gone", "a", "b"]})
+    table.extend({"label": ["gone", "a", "b"], "terminated": [0, 0, 1]})
     batch = table.sampler(slice_length=4, pad=True).sample(1)
     assert table.update(batch.step_ids, {"label": [["x", "y", "padding", "padding"]]}) == 2
     assert table.update(batch.step_ids.T[2:], {"label": [["padding"]] * 2}) == 0
@@ -196,7 +203,7 @@ def test_a_stored_is_first_is_kept_and_completed(table):
 
 def test_a_mix_keeps_each_rows_masks(db):
     tables = [db.table("short"), db.table("long")]
-    tables[0].extend({"action": [1]})
+    tables[0].extend({"action": [1], "terminated": [True]})
     tables[1].extend({"action": np.arange(10**5)})
     both = replaydb.mix({table.sampler(windows={"action": [0, 1]}, seed=0): 1 for table in tables})
     batch = both.sample(6)
@@ -218,7 +225,7 @@ def test_a_mix_keeps_each_rows_masks(db):
             "db.table('new', mutable=['state']).import_dataset(datasets / 'cartpole.hdf5')",
             '"state"',
         ),
-        ("table.sampler(across_episodes=True)", "need a slice_length"),
+        ("table.sampler(across_episodes=True)", "without slice_length"),
         ("table.sampler(across_episodes=True, slice_length=2, pad=True)", "excludes pad"),
         ("table.sampler(across_episodes=True, slice_length=3).sample(1)", "no stream has 3"),
         ("table.sampler(windows={'actoin': [0]})", '"actoin"'),

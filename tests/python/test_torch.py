@@ -1,12 +1,14 @@
 import multiprocessing
 import os
 import pickle
+from itertools import islice
 
 import numpy as np
 import pytest
 import torch
 from torch.utils.data import DataLoader
 
+import replaydb
 from replaydb.torch import ReplayDataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -93,3 +95,36 @@ def test_a_batch_keeps_its_ids_when_collated_copied_or_moved(filled):
     batch = next(iter(DataLoader(ReplayDataset(filled, 8), batch_size=3))).copy()
     assert batch.ids.shape == (3, 8) and torch.equal(batch.ids, batch["step"])
     assert batch.to_torch("meta").weights.is_meta
+
+
+@pytest.mark.parametrize(("ranks", "workers", "is_endless"), [(1, 3, 0), (2, 2, 0), (2, 2, 1)])
+def test_workers_and_ranks_share_a_shuffled_round(table, monkeypatch, ranks, workers, is_endless):
+    # Every eleventh step ends an episode without a next observation, and is no transition.
+    steps = np.arange(1100)
+    table.extend({"observation": steps, "truncated": steps % 11 == 10})
+    count, drawn = 10 // ranks, [[], []]
+    if is_endless:
+        monkeypatch.setenv("WORLD_SIZE", str(ranks))
+    for rank in range(ranks):
+        options = {"batches": None if is_endless else count, "rank": rank}
+        dataset = ReplayDataset(table, 100, strategy="shuffled", **options)
+        # A look at one batch must not put the first worker an epoch ahead of the others.
+        next(iter(dataset))
+        loader = DataLoader(dataset, None, num_workers=workers, multiprocessing_context="fork")
+        for epoch in drawn:
+            epoch += [step for batch in islice(loader, count) for step in batch.ids.tolist()]
+    assert sorted(drawn[0]) == sorted(drawn[1]) == steps[steps % 11 != 10].tolist()
+    assert drawn[0] != drawn[1]
+
+
+def test_what_a_dataset_could_not_honour_is_refused(db, filled, monkeypatch):
+    monkeypatch.delenv("WORLD_SIZE", raising=False)
+    with pytest.raises(replaydb.InvalidInputError, match="WORLD_SIZE"):
+        iter(ReplayDataset(filled, 8, strategy="shuffled", rank=1))
+    with pytest.raises(replaydb.InvalidInputError, match="is for a path"):
+        ReplayDataset(filled, 8, table="other")
+    queue = db.table("queue", rate_limiter=replaydb.Queue(4), max_times_sampled=1)
+    with pytest.raises(replaydb.InvalidInputError, match="would not count"):
+        ReplayDataset(queue, 1)
+    with pytest.raises(replaydb.InvalidInputError, match="would not count"):
+        iter(ReplayDataset(db.path, 1, table="queue"))

@@ -3,7 +3,10 @@
 use std::fs;
 
 use replaydb::ErrorKind::*;
-use replaydb::{DType, Database, Field, SamplerOptions, Schema, Step, Steps, TableOptions, Value};
+use replaydb::{
+    DType, Database, Field, FramePad, SamplerOptions, Schema, SliceBy, Step, Steps, Strategy,
+    TableOptions, Value, WindowPad,
+};
 
 use crate::support::*;
 
@@ -81,7 +84,7 @@ fn senseless_and_oversized_settings_are_refused() {
         (seeded().frame_stack(usize::MAX), "frame_stack"),
         (seeded().n_step(3, 1.5), "gamma"),
         (seeded().n_step(3, 0.5).slice_length(2), "exclude each other"),
-        (seeded().pad(true), "need a slice_length"),
+        (seeded().turns(0, 0), "every 0"),
     ];
     for (options, cause) in settings {
         assert_fails(table.sampler(options), InvalidInput, &[cause]);
@@ -99,6 +102,31 @@ fn senseless_and_oversized_settings_are_refused() {
     );
     assert_fails(db.table(""), InvalidInput, &["empty"]);
     assert_eq!(db.tables().unwrap().len(), 1);
+}
+
+#[test]
+fn an_option_without_the_one_that_it_belongs_to_names_that_one() {
+    let scratch = Scratch::new();
+    let (table, prioritized) = (ring(&scratch.open(), 10), "strategy=\"prioritized\"");
+    for (options, given, missing) in [
+        (seeded().alpha(0.7), "alpha", prioritized),
+        (seeded().strategy(Strategy::Shuffled).beta(0.4), "beta", prioritized),
+        (seeded().strategy(Strategy::MaxHeap).epsilon(0.1), "epsilon", prioritized),
+        (seeded().slice_by(SliceBy::Start), "slice_by", "slice_length"),
+        (seeded().pad(true), "pad", "slice_length"),
+        (seeded().across_episodes(true), "across_episodes", "slice_length"),
+        (seeded().sum_rewards(true), "sum_rewards", "n_step"),
+        (seeded().frame_pad(FramePad::Zero), "frame_pad", "frame_stack"),
+        (seeded().window_pad(WindowPad::Edge), "window_pad", "windows"),
+        (SamplerOptions::new().turns(0, 2), "turns", "seed"),
+    ] {
+        let cause = format!("{given} has no effect without {missing}");
+        assert_fails(table.sampler(options), InvalidInput, &[&cause]);
+    }
+    let uniform = table.sampler(seeded().pad(false).across_episodes(false)).unwrap();
+    assert_fails(uniform.set_beta(0.5), InvalidInput, &[prioritized]);
+    let update = table.update(&[0u64], &Steps::new().priorities(&[1.0]));
+    assert_fails(update, InvalidInput, &["update_priorities"]);
 }
 
 #[test]
@@ -158,7 +186,7 @@ fn set_header_entry(scratch: &Scratch, entry: u8, value: u64) {
 fn a_damaged_header_of_an_earlier_commit_is_not_taken_for_a_newer_format() {
     let scratch = Scratch::new();
     write_episode(&ring(&scratch.open(), 10), 0, 2, None);
-    set_header_entry(&scratch, 1, 4);
+    set_header_entry(&scratch, 1, 1 << 40);
     set_header_entry(&scratch, 2, 0);
     assert_fails(options().open(scratch.path()), Corrupt, &["leads to commit 0"]);
     let saved = replaydb::salvage(scratch.path(), scratch.file("out"), Default::default());
@@ -167,7 +195,9 @@ fn a_damaged_header_of_an_earlier_commit_is_not_taken_for_a_newer_format() {
 
 #[test]
 fn a_newer_format_or_feature_is_refused() {
-    for (entry, value, cause) in [(0, 2, "format version 2"), (1, 4, "features (0x4)")] {
+    for (entry, value, cause) in
+        [(0, 99, "format version 99"), (1, 1 << 40, "features (0x10000000000)")]
+    {
         let scratch = Scratch::new();
         scratch.open().close().unwrap();
         set_header_entry(&scratch, entry, value);

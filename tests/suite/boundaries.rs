@@ -151,6 +151,24 @@ fn a_stack_is_padded_at_an_episodes_start_and_not_drawn_once_eviction_breaks_it(
 }
 
 #[test]
+fn padding_never_stands_for_a_step_that_was_evicted_or_is_still_to_come() {
+    let scratch = Scratch::new();
+    let table = ring(&scratch.open(), 7);
+    write_episode(&table, 0, 6, Some("truncated"));
+    write_episode(&table, 10, 3, None);
+    let windows = table.sampler(seeded().window("observation", [-1, 0, 2])).unwrap();
+    let slices = table.sampler(seeded().slice_length(5).pad(true)).unwrap();
+    assert_eq!([drawn_ids(&windows), drawn_ids(&slices)], [vec![3, 4, 5, 6], vec![2]]);
+    table.end_episode(0, None).unwrap();
+    assert_eq!([drawn_ids(&windows), drawn_ids(&slices)], [vec![3, 4, 5, 6, 7, 8], vec![2, 6]]);
+
+    table.clear().unwrap();
+    write_episode(&table, 0, 2, None);
+    assert_fails(windows.sample(1), ErrorKind::NothingToSample, &["still to come", "end the open"]);
+    assert_fails(slices.sample(1), ErrorKind::NothingToSample, &["once it has ended"]);
+}
+
+#[test]
 fn a_discontinuity_is_refused_unless_the_table_splits() {
     let scratch = Scratch::new();
     let db = scratch.open();

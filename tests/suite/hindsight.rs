@@ -1,6 +1,10 @@
 use std::error::Error;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
-use replaydb::{Batch, ErrorKind, GoalFrom, Hindsight, Mix, Prefetch, SamplerOptions, Step, Table};
+use replaydb::{
+    Batch, ErrorKind, GoalFrom, Hindsight, Mix, Prefetch, SamplerOptions, Step, Strategy, Table,
+    TableOptions,
+};
 
 use crate::frequencies::assert_distributed_as;
 use crate::support::*;
@@ -146,14 +150,49 @@ fn wrong_settings_and_a_failing_reward_function_are_errors() {
         (seeded().hindsight(future().share(1.5)), "from 0 to 1"),
         (seeded().hindsight(future()).n_step(2, 0.9), "excludes"),
         (seeded().hindsight(future()).fields(["observation"]), "next_observation/achieved_goal"),
-        (seeded().hindsight(future().goals(Hindsight::ACHIEVED_GOAL, "reward")), "alike"),
+        (seeded().hindsight(future().goals("reward", Hindsight::DESIRED_GOAL)), "next_reward"),
+        (seeded().hindsight(future().goals("x", "x")), "overwrite \"x\""),
+        (seeded().hindsight(future().goals("x", "observation")), "a field of its own"),
+        (
+            seeded().hindsight(future().goals(Hindsight::DESIRED_GOAL, Hindsight::ACHIEVED_GOAL)),
+            "and then the desired",
+        ),
+        (seeded().hindsight(future()).fields(["observation", "next_observation"]), "no effect"),
     ] {
         assert_fails(table.sampler(options), ErrorKind::InvalidInput, &[cause]);
     }
+    let unlike = scratch.open().table("unlike").unwrap();
+    let step = Step::new().with(Hindsight::ACHIEVED_GOAL, 0).with(Hindsight::DESIRED_GOAL, 0.0);
+    unlike.add(&step).unwrap();
+    assert_fails(unlike.sampler(unrewarded()), ErrorKind::InvalidInput, &["alike"]);
     let sample = |options| table.sampler(options).unwrap().sample(9);
     assert!(sample(unrewarded().fields(["observation", "next_observation"])).is_ok());
     let too_few = sample(seeded().hindsight(future().share(1.0).reward(|_| Ok(vec![0.0]))));
     assert_fails(too_few, ErrorKind::InvalidInput, &["1 rewards for 9"]);
     let failed = sample(seeded().hindsight(future().reward(|_| Err("no simulator".into()))));
     assert_eq!(failed.unwrap_err().source().unwrap().to_string(), "no simulator");
+}
+
+#[test]
+fn a_batch_whose_reward_function_fails_is_drawn_again() {
+    for (limit, prefetch) in [(0, None), (0, Some(2)), (1, None)] {
+        let scratch = Scratch::new();
+        let settings = TableOptions::new().max_times_sampled(limit);
+        let table = scratch.open().table_with("t", settings).unwrap();
+        (0..12).for_each(|t| add(&table, 0, t, true, None));
+        let calls = AtomicU32::new(0);
+        let hindsight = Hindsight::new(GoalFrom::Final).share(1.0).reward(move |rows| {
+            let fails = calls.fetch_add(1, SeqCst) % 2 == 1;
+            if fails { Err("no simulator".into()) } else { Ok(vec![0.0; rows.len()]) }
+        });
+        let options = seeded().strategy(Strategy::Shuffled).hindsight(hindsight);
+        let sampler = table.sampler(options).unwrap();
+        let batches: Vec<_> = match prefetch {
+            Some(depth) => sampler.batches(3, Prefetch::exact(depth)).take(7).collect(),
+            None => (0..7).map(|_| sampler.sample(3)).collect(),
+        };
+        let mut ids: Vec<u64> = batches.into_iter().flatten().flat_map(|batch| batch.ids).collect();
+        ids.sort_unstable();
+        assert_eq!(ids, Vec::from_iter(0..12), "{limit} {prefetch:?}");
+    }
 }

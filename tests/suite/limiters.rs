@@ -127,6 +127,67 @@ fn a_discarded_episode_gives_its_room_back() {
     }
 }
 
+/// Writes an episode that is truncated without a final observation.
+fn write_without_final(table: &Table, len: usize) {
+    let (seen, ends) = (vec![0; len], Vec::from_iter((1..=len).map(|n| n == len)));
+    let steps = Steps::new().with("observation", &seen).with("truncated", &ends);
+    table.extend(&steps.timeout(AT_ONCE)).unwrap();
+}
+
+#[test]
+fn a_step_that_no_sampler_can_draw_leaves_a_queue_when_its_episode_ends() {
+    let scratch = Scratch::new();
+    let db = scratch.open();
+    let table = queue(&db, 4);
+    let sampler = table.sampler(seeded().strategy(Strategy::Fifo)).unwrap();
+    for first in (0..40).step_by(4) {
+        write_without_final(&table, 4);
+        assert_eq!(table.len().unwrap(), 3);
+        assert_eq!(sampler.sample(3).unwrap().ids, [first, first + 1, first + 2]);
+    }
+    table.extend(&Steps::new().with("observation", &[7, 8, 9])).unwrap();
+    db.checkpoint("open", b"").unwrap();
+    table.end_episode(0, None).unwrap();
+    assert_eq!(table.ids().unwrap(), [40, 41]);
+    db.restore("open").unwrap();
+    assert_eq!(table.ids().unwrap(), [40, 41]);
+    db.close().unwrap();
+
+    let table = queue(&scratch.open(), 4);
+    let batch = table.sampler(seeded().strategy(Strategy::Fifo)).unwrap().sample(2).unwrap();
+    assert_eq!(values::<i32>(&batch, "next_observation"), [8, 9]);
+    write_without_final(&table, 4);
+}
+
+#[test]
+fn a_queue_keeps_such_steps_until_it_knows_that_no_sampler_draws_them() {
+    let scratch = Scratch::new();
+    let (table, fifo) = (queue(&scratch.open(), 4), || seeded().strategy(Strategy::Fifo));
+    (0..2).for_each(|_| write_without_final(&table, 2));
+    let transitions = table.sampler(fifo()).unwrap();
+    let slices = table.sampler(fifo().slice_length(2).across_episodes(true)).unwrap();
+    assert_eq!(transitions.sample(1).unwrap().ids, [0]);
+    assert_eq!(slices.sample(2).unwrap().step_ids.unwrap(), [1, 2, 2, 3]);
+    (0..3).for_each(|_| write_without_final(&table, 1));
+    assert_eq!(table.len().unwrap(), 4);
+    drop(slices);
+    assert!(!is_admitted(transitions.sample_within(1, AT_ONCE)));
+    write_without_final(&table, 4);
+}
+
+#[test]
+fn such_a_step_waits_for_the_windows_that_end_at_it() {
+    let scratch = Scratch::new();
+    let table = queue(&scratch.open(), 4);
+    let options = seeded().strategy(Strategy::Fifo).window("observation", [0, 2]);
+    let sampler = table.sampler(options.fields(["observation", "next_observation"])).unwrap();
+    for _ in 0..3 {
+        write_without_final(&table, 4);
+        (0..3).for_each(|_| drop(sampler.sample_within(1, AT_ONCE).unwrap()));
+        assert!(table.is_empty().unwrap());
+    }
+}
+
 #[test]
 fn settings_that_must_deadlock_are_refused_with_the_reason() {
     let scratch = Scratch::new();
@@ -157,11 +218,15 @@ fn settings_that_must_deadlock_are_refused_with_the_reason() {
     for (settings, reason) in contradictions {
         assert_fails(db.table_with("default", settings), ErrorKind::InvalidInput, &[reason]);
     }
-    assert_fails(
-        table.sampler(seeded().frame_stack(2)),
-        ErrorKind::InvalidInput,
-        &["wait for ever"],
-    );
+    let fifo = || seeded().strategy(Strategy::Fifo);
+    for (options, remedy) in [
+        (fifo().frame_stack(2), "as a field"),
+        (fifo().window("n", [-1, 0]), "as a field"),
+        (seeded().window("n", [0, 1]), "fifo"),
+        (seeded().strategy(Strategy::Lifo).slice_length(2).pad(true), "fifo"),
+    ] {
+        assert_fails(table.sampler(options), ErrorKind::InvalidInput, &["wait for ever", remedy]);
+    }
 }
 
 #[test]

@@ -17,7 +17,9 @@ fn train(strategy: Strategy, prefetch: Option<Prefetch>) -> Vec<Batch> {
         match round % 40 {
             5..8 => write_episode(&table, 0, 30, Some("terminated")),
             12 | 13 => drop(table.update_priorities(&batch.ids, &[round as f32; 16]).unwrap()),
-            18 => sampler.set_beta(round as f64 / 200.0).unwrap(),
+            18 if strategy == Strategy::Prioritized => {
+                sampler.set_beta(round as f64 / 200.0).unwrap()
+            }
             23 => db.checkpoint("a", b"").unwrap(),
             28 => drop(sampler.sample(1).unwrap()),
             34 => drop(db.restore_with(&RestoreOptions::newest().keep_open(true)).unwrap()),
@@ -57,4 +59,30 @@ fn stale_batches_catch_up_and_do_not_outlive_a_restore() {
     assert!(batches.next().unwrap().unwrap().ids.iter().all(|&id| id < 10));
     db.close().unwrap();
     assert_fails(batches.next().unwrap(), ErrorKind::Closed, &["closed"]);
+}
+
+#[test]
+fn samplers_that_take_turns_draw_the_batches_of_a_single_one() {
+    // Without next observations, each episode's last step cannot be drawn.
+    for name in ["x", "observation"] {
+        let scratch = Scratch::new();
+        let (table, rows) = (ring(&scratch.open(), 50), Vec::from_iter(0..57));
+        let ends = Vec::from_iter(rows.iter().map(|row| row % 7 == 0));
+        table.extend(&replaydb::Steps::new().with(name, &rows).with("truncated", &ends)).unwrap();
+        for strategy in [Strategy::Shuffled, Strategy::Uniform] {
+            let sampler =
+                |options: SamplerOptions| table.sampler(options.strategy(strategy)).unwrap();
+            let all = sampler(seeded()).batches(7, Prefetch::exact(0)).take(200);
+            let all: Vec<_> = all.map(Result::unwrap).collect();
+            for (first, every) in [(0, 1), (0, 3), (2, 3), (50, 43)] {
+                let [direct, ahead] = [(); 2].map(|()| sampler(seeded().turns(first, every)));
+                let mut ahead = ahead.batches(7, Prefetch::exact(2));
+                for expected in all[first as usize..].iter().step_by(every as usize) {
+                    assert_eq!(&direct.sample(7).unwrap(), expected);
+                    assert_eq!(&ahead.next().unwrap().unwrap(), expected);
+                }
+            }
+            assert_eq!(sampler(seeded().turns(u64::MAX, u64::MAX)).sample(7).unwrap().len(), 7);
+        }
+    }
 }

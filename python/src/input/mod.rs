@@ -162,7 +162,10 @@ impl<'py> Fields<'py> {
         depth: usize,
     ) -> PyResult<()> {
         let key: PyBackedStr =
-            key.extract().map_err(|_| invalid(format!("a field's name is text, not {key:?}")))?;
+            key.extract().map_err(|cause| match key.is_instance_of::<PyString>() {
+                true => at(key.py(), format_args!("field {key:?}"), cause),
+                false => invalid(format!("a field's name is text, not {key:?}")),
+            })?;
         limits::check_array_name(&key).map_err(to_python)?;
         let name = match parent {
             Some(parent) => Name::Nested(format!("{parent}/{key}")),
@@ -229,9 +232,10 @@ impl<'py> Sequence<'py> {
             None if is_string(&self.nested.leaf) => STRING_BYTES,
             None => size_of::<f64>(),
         };
-        // Steps without elements are not free, since each gets an id.
+        // Nothing is free for being empty: NumPy visits each list, and each step gets an id.
+        let lists = self.nested.sides.iter().copied().fold(each, usize::saturating_mul);
         let rows = self.sides().next().unwrap_or(1);
-        self.sides().fold(each, usize::saturating_mul).max(rows)
+        self.sides().fold(each, usize::saturating_mul).max(lists).max(rows)
     }
 
     /// The type of the first element, which no other can make easier to store.

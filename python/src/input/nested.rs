@@ -2,7 +2,8 @@
 //! then hold far more than they take.
 
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyRange, PyTuple};
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyList, PyRange, PyTuple, PyType};
 
 use crate::arguments::Object;
 use crate::errors::invalid;
@@ -10,7 +11,7 @@ use crate::errors::invalid;
 /// Stops a list or a mapping that contains itself.
 pub const MAX_NESTING: usize = 64;
 
-/// Lists, tuples and ranges, as their first elements show them.
+/// Lists, tuples, deques and ranges, as their first elements show them.
 pub struct Nested<'py> {
     /// The innermost first element, or else the value itself.
     pub leaf: Object<'py>,
@@ -21,10 +22,13 @@ pub struct Nested<'py> {
 impl<'py> Nested<'py> {
     #[inline]
     pub fn of(value: &Object<'py>) -> PyResult<Self> {
+        static DEQUE: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+        let deque = DEQUE.import(value.py(), "collections", "deque")?;
         let (mut leaf, mut sides) = (value.clone(), Vec::new());
         while leaf.is_instance_of::<PyList>()
             || leaf.is_instance_of::<PyTuple>()
             || leaf.is_instance_of::<PyRange>()
+            || leaf.is_exact_instance(deque)
         {
             let Ok(first) = leaf.get_item(0) else { break };
             if sides.len() == MAX_NESTING {

@@ -75,8 +75,10 @@ pub struct Kind {
 
 impl Kind {
     pub fn configure(&self, options: SamplerOptions) -> SamplerOptions {
-        let mut options =
-            options.strategy(self.strategy).alpha(ALPHA).beta(BETA).epsilon(self.epsilon);
+        let mut options = options.strategy(self.strategy);
+        if self.strategy == Strategy::Prioritized {
+            options = options.alpha(ALPHA).beta(BETA).epsilon(self.epsilon);
+        }
         if let Some(steps) = self.n_step {
             options = options.n_step(steps, GAMMA);
         }
@@ -92,7 +94,7 @@ impl Kind {
         if let Some((depth, pad)) = self.stack {
             options = options.frame_stack(depth).frame_pad(pad);
         }
-        options.slice_by(if self.by_episode { SliceBy::Episode } else { SliceBy::Start })
+        if self.by_episode { options.slice_by(SliceBy::Episode) } else { options }
     }
 
     fn has_next(&self, model: &Model) -> bool {
@@ -121,8 +123,10 @@ impl Kind {
         let (length, pad) = self.slice.unwrap_or((1, false));
         let is_first = model.around(step).0.iter().all(|&s| !self.stack_is_whole(model, s));
         let available = self.window(model, step, length).len();
+        let has_ended = model.episodes[model.steps[step].episode].end.is_some();
         self.stack_is_whole(model, step)
-            && (available == length || (pad && is_first && available > 0))
+            && self.windows.as_ref().is_none_or(|windows| windows.are_known_at(model, step))
+            && (available == length || (pad && has_ended && is_first && available > 0))
     }
 
     fn mass(&self, model: &Model, step: usize) -> f64 {

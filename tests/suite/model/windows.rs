@@ -35,6 +35,20 @@ impl Windows {
         })
     }
 
+    /// Whether each row, or the edge that pads it, is a step that has been written and is live.
+    pub fn are_known_at(&self, model: &Model, step: usize) -> bool {
+        let episode = &model.episodes[model.steps[step].episode];
+        let index = model.around(step).0.len() as i64;
+        NAMES.iter().zip(&self.offsets).all(|(&name, offsets)| {
+            offsets.iter().all(|offset| match episode.steps.get((index + offset).max(0) as usize) {
+                Some(&shown) if !model.steps[shown].is_live => false,
+                _ if episode.end.is_some() || index + offset < 0 => true,
+                Some(&shown) => name != "next_observation" || model.next_of(shown).is_some(),
+                None => false,
+            })
+        })
+    }
+
     /// Checks a window's mask, and returns the step that each of its rows shows.
     fn shown(&self, window: usize, batch: &Batch, model: &Model) -> Vec<Option<usize>> {
         let (mut shown, mut mask) = (Vec::new(), Vec::new());

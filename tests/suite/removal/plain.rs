@@ -119,17 +119,19 @@ impl Plain {
 
     pub fn can_draw(&self, kind: Kind, at: usize) -> bool {
         let is_slice = self.walk(at, |at| self.later(at)).len() == SPAN;
+        let last = &self.rows[*self.walk(at, |at| self.later(at)).last().unwrap_or(&at)];
+        let is_known_ahead = is_slice || last.terminated || last.is_cut;
         match kind {
             Kind::Transition | Kind::NStep => self.has_next(at),
             Kind::Slice | Kind::SliceByEpisode => is_slice,
             Kind::Padded => {
                 let follows_a_start =
                     self.earlier(at).is_some_and(|earlier| self.has_stack(earlier, 2));
-                self.has_stack(at, 2) && (is_slice || !follows_a_start)
+                self.has_stack(at, 2) && is_known_ahead && (is_slice || !follows_a_start)
             }
             Kind::Across => self.walk(at, |at| self.rows[at].after).len() == SPAN,
             Kind::Stack => self.has_next(at) && self.has_stack(at, SPAN),
-            Kind::Offsets => true,
+            Kind::Offsets => self.has_stack(at, SPAN) && is_known_ahead,
         }
     }
 
