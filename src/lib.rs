@@ -70,6 +70,7 @@ pub mod limits;
 #[cfg(feature = "formats")]
 mod manifest;
 mod metrics;
+mod output;
 mod panics;
 mod paths;
 mod process;
@@ -88,6 +89,8 @@ mod table;
 #[cfg(feature = "testing")]
 #[doc(hidden)]
 pub mod testing;
+#[doc(hidden)]
+pub mod visible;
 
 #[cfg(not(target_os = "linux"))]
 pub use std::alloc::System as Allocator;

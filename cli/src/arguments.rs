@@ -106,6 +106,9 @@ pub struct Sample {
     /// Save the batch, with its ids, as a NumPy .npz file
     #[arg(long, value_name = "FILE")]
     pub out: Option<PathBuf>,
+    /// Replace FILE even if it is not an earlier batch
+    #[arg(long, requires = "out")]
+    pub force: bool,
 }
 
 #[derive(Args)]
@@ -122,7 +125,7 @@ pub enum CheckpointAction {
     Create {
         /// Its name, which must be new
         name: String,
-        /// Then delete all but the newest N checkpoints
+        /// Then keep only the newest N of the checkpoints that this command made with --keep-last
         #[arg(long, value_name = "N")]
         keep_last: Option<NonZeroUsize>,
     },

@@ -23,13 +23,17 @@ pub struct Export {
     /// The format [default: by OUT's extension, .hdf5, .h5, .npz or .parquet]
     #[arg(long, value_name = "F", value_parser = ["d4rl", "npz", "minari", "parquet"])]
     pub format: Option<String>,
+    /// Replace OUT even if it is not an earlier export
+    #[arg(long)]
+    pub force: bool,
 }
 
 pub fn run(arguments: &Export) -> Outcome {
     progress::catch_interrupts()?;
     let db = Database::options().read_only(true).cache_bytes(CACHE_BYTES).open(&arguments.db)?;
     let (table, bar) = (db.table(&arguments.table)?, Bar::new("exporting")?);
-    let export = replaydb::Export::new(&arguments.out).on_progress(|share| bar.follow(share));
+    let export = replaydb::Export::new(&arguments.out).overwrite(arguments.force);
+    let export = export.on_progress(|share| bar.follow(share));
     let summary = table.export(arguments.format.iter().fold(export, replaydb::Export::format))?;
     drop(bar);
 

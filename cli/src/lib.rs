@@ -16,21 +16,20 @@ mod serve;
 mod supervisor;
 
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io;
 
 use arguments::{Arguments, Command, Salvage};
 use clap::Parser;
 use output::Outcome;
 use recovery::Recovery;
+use replaydb::visible::escaped;
 
 /// Runs the command with the arguments `words`, and returns the exit status. `program` is the
 /// command line that would start it again.
 ///
 /// It takes over the process: it may handle signals, and exits on wrong usage.
 pub fn run(program: &[OsString], words: &[OsString]) -> u8 {
-    let name = OsString::from("replaydb");
-    let Arguments { command, json, is_child } =
-        Arguments::parse_from([&name].into_iter().chain(words));
+    let Arguments { command, json, is_child } = parse(words);
     let recover = |recovery: Recovery<'_>| match is_child {
         true => supervisor::answer(|report| recovery.run(report)),
         false => print(recovery.run_supervised((program, words)), json),
@@ -55,13 +54,22 @@ pub fn run(program: &[OsString], words: &[OsString]) -> u8 {
     print(outcome, json)
 }
 
+fn parse(words: &[OsString]) -> Arguments {
+    let name = || std::iter::once(OsString::from("replaydb"));
+    Arguments::try_parse_from(name().chain(words.iter().cloned())).unwrap_or_else(|error| {
+        // The message repeats the word at fault, which may be the name of someone else's file.
+        let shown = words.iter().map(|word| escaped(&word.to_string_lossy()).into());
+        Arguments::try_parse_from(name().chain(shown)).err().unwrap_or(error).exit()
+    })
+}
+
 fn print(outcome: Outcome, as_json: bool) -> u8 {
     let report = match outcome {
         Ok(report) => report,
         Err(error) => return fail(&error),
     };
     let printed = match as_json {
-        true => writeln!(io::stdout(), "{:#}", report.json),
+        true => output::document(io::stdout(), &report.json),
         false => report.lines.iter().try_for_each(|line| output::line(io::stdout(), line)),
     };
     match (printed, report.failure) {

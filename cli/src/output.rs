@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use replaydb::visible::{escaped, is_hidden};
 use replaydb::{Field, Schema};
 use serde_json::{Value, json};
 
@@ -23,8 +24,23 @@ impl Report {
 
 /// Names come from users' files, so control characters in them are shown and not obeyed.
 pub fn line(mut out: impl Write, text: &str) -> io::Result<()> {
-    let show = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() };
-    writeln!(out, "{}", text.chars().map(show).collect::<String>())
+    writeln!(out, "{}", escaped(text))
+}
+
+/// The same for JSON, in escapes that a parser undoes.
+pub fn document(mut out: impl Write, json: &Value) -> io::Result<()> {
+    let mut shown = String::new();
+    for character in format!("{json:#}").chars() {
+        // Within a string, a line's end is already an escape.
+        if character == '\n' || !is_hidden(character) {
+            shown.push(character);
+            continue;
+        }
+        let mut units = [0; 2];
+        shown
+            .extend(character.encode_utf16(&mut units).iter().map(|unit| format!("\\u{unit:04x}")));
+    }
+    writeln!(out, "{shown}")
 }
 
 pub fn notice(text: &str) {
@@ -39,7 +55,7 @@ pub fn count(number: u64, noun: &str) -> String {
 
 /// Indented lines of two aligned columns.
 pub fn columns<'a>(rows: impl IntoIterator<Item = (&'a str, String)>) -> Vec<String> {
-    let rows: Vec<_> = rows.into_iter().collect();
+    let rows: Vec<_> = rows.into_iter().map(|(name, rest)| (escaped(name), rest)).collect();
     let width = rows.iter().map(|row| row.0.chars().count()).max().unwrap_or(0);
     rows.iter().map(|(name, rest)| format!("  {name:width$}  {rest}")).collect()
 }

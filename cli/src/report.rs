@@ -15,19 +15,23 @@ const CACHE_BYTES: usize = 32 << 20;
 pub struct Arguments {
     /// The database, which is only read
     pub db: PathBuf,
-    /// The page, which replaces one that is there
+    /// The page, which replaces an earlier report
     #[arg(value_name = "OUT.html")]
     pub out: PathBuf,
     /// Describe only this table
     #[arg(long, value_name = "NAME")]
     pub table: Option<String>,
+    /// Replace OUT.html even if it is not an earlier report
+    #[arg(long)]
+    pub force: bool,
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
     progress::catch_interrupts()?;
     let db = Database::options().read_only(true).cache_bytes(CACHE_BYTES).open(&arguments.db)?;
     let bar = Bar::new("reading")?;
-    let options = ReportOptions::new().on_progress(|share| bar.follow(share));
+    let options =
+        ReportOptions::new().overwrite(arguments.force).on_progress(|share| bar.follow(share));
     db.report(&arguments.out, arguments.table.iter().fold(options, ReportOptions::table))?;
 
     let path = arguments.out.display();

@@ -27,7 +27,7 @@ pub fn run(arguments: &Sample) -> Outcome {
     let arrays = batch.iter().map(|(name, a)| (name, format!("{}{:?}", a.dtype(), a.shape())));
     lines.extend(columns(arrays.chain([("ids", ids)])));
     if let Some(out) = &arguments.out {
-        batch.save_npz(out)?;
+        batch.save_npz_with(out, arguments.force)?;
         lines.push(format!("saved to {}", out.display()));
     }
     let entry = |(name, array): (&str, &Array)| {

@@ -1,6 +1,7 @@
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
+use replaydb::visible::escaped;
 use replaydb::{Done, Import, ImportSummary, LastRow, SourceSummary, Table};
 
 use crate::arguments::{Object, choice, field_name, names, whole};
@@ -87,7 +88,7 @@ pub fn report<'py>(py: Python<'py>, summary: &ImportSummary) -> PyResult<Object<
         let skipped =
             ["skipped, since it is already in the table; again=True imports it anyway".into()];
         for warning in if *is_skipped { &skipped[..] } else { warnings } {
-            let warning = format!("{}: {warning}", path.display());
+            let warning = escaped(&format!("{}: {warning}", path.display()));
             py.import("warnings")?.call_method1("warn", (warning,))?;
         }
         let mapping = source.mapping.iter().cloned().into_py_dict(py)?;

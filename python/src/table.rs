@@ -219,17 +219,19 @@ impl Table {
     }
 
     /// Commits, and writes the live steps to `path` as `"d4rl"`, `"npz"`, `"minari"` or
-    /// `"parquet"`; by default in the format of its extension.
-    #[pyo3(signature = (path, *, format = None))]
+    /// `"parquet"`; by default in the format of its extension. It replaces only an earlier export
+    /// in that format, or with `overwrite` anything but a database.
+    #[pyo3(signature = (path, *, format = None, overwrite = false))]
     fn export<'py>(
         &self,
         py: Python<'py>,
         path: PathBuf,
         format: Option<&str>,
+        overwrite: bool,
     ) -> PyResult<Object<'py>> {
         let table = self.inner.local("export")?;
         let ExportSummary { format, steps, episodes, notes, .. } = interruptible(py, |go_on| {
-            let export = Export::new(path).on_progress(|_| go_on());
+            let export = Export::new(path).overwrite(overwrite).on_progress(|_| go_on());
             table.export(format.into_iter().fold(export, Export::format))
         })?;
         record(py, "ExportSummary")?.call1((format, steps, episodes, notes))
@@ -363,8 +365,17 @@ impl Table {
         Self { inner, database: self.database.clone_ref(py), splits: true }
     }
 
-    fn __repr__(&self) -> String {
-        format!("<replaydb.Table {:?} of {}>", self.name(), self.database.get().place())
+    fn __repr__(&self, py: Python<'_>) -> String {
+        // A server's count would take a round trip, and a closed table has none.
+        let steps = match &self.inner {
+            Either::Local(table) => py.detach(|| table.len()).ok(),
+            _ => None,
+        };
+        let steps =
+            steps.map(|steps| format!(", {steps} step{}", if steps == 1 { "" } else { "s" }));
+        let capacity = self.capacity().map(|capacity| format!(", capacity {capacity}"));
+        let sizes: String = steps.into_iter().chain(capacity).collect();
+        format!("<replaydb.Table {:?} of {}{sizes}>", self.name(), self.database.get().place())
     }
 }
 

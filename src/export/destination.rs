@@ -2,11 +2,16 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
+
+use walkdir::WalkDir;
 
 use super::{Format, minari};
 use crate::error::{Result, bail};
+use crate::import::is_export;
+use crate::output::{HOW_TO_REPLACE, Output, is_database, resolve};
+use crate::paths::refuse_special_file;
 use crate::store::sync_folder_of;
 
 /// The folder within a Minari dataset that has its files.
@@ -15,6 +20,7 @@ const LOCK: &str = "lock";
 
 pub(super) struct Destination {
     format: Format,
+    overwrite: bool,
     path: PathBuf,
     /// What is renamed into place: `path`, or the data of a Minari folder that exists.
     target: PathBuf,
@@ -23,11 +29,10 @@ pub(super) struct Destination {
 
 impl Destination {
     /// Where `path` is a link, the export goes where it leads.
-    pub fn new(path: &Path, format: Format) -> Result<Self> {
-        let path = resolve(path)?;
-        check_replaceable(&path, format)?;
+    pub fn new(path: &Path, format: Format, overwrite: bool) -> Result<Self> {
+        let path = check_replaceable(path, format, overwrite)?;
         let target = if path.is_dir() { path.join(MINARI_DATA) } else { path.clone() };
-        Ok(Self { format, workspace: Workspace::beside(&target)?, path, target })
+        Ok(Self { format, overwrite, workspace: Workspace::beside(&target)?, path, target })
     }
 
     pub fn path(&self) -> &Path {
@@ -50,7 +55,7 @@ impl Destination {
         let draft = if is_new_folder { self.workspace.draft() } else { self.draft_path() };
         let bytes = sync(&draft)?;
         // Something may have been put there meanwhile.
-        check_replaceable(&self.path, self.format)?;
+        check_replaceable(&self.path, self.format, self.overwrite)?;
         if self.target.is_dir() && !is_new_folder {
             // No rename replaces a folder that has files.
             let replaced = self.workspace.path.join("replaced");
@@ -111,47 +116,48 @@ impl Drop for Workspace {
     }
 }
 
-fn resolve(path: &Path) -> Result<PathBuf> {
-    if let Ok(existing) = path.canonicalize() {
-        return Ok(existing);
+/// Returns where `path` leads.
+fn check_replaceable(path: &Path, format: Format, overwrite: bool) -> Result<PathBuf> {
+    if format == Format::Minari {
+        refuse_special_file(path)?;
+        let folder = resolve(path)?;
+        return check_minari_folder(&folder, overwrite).map(|()| folder);
     }
-    let path = std::path::absolute(path)?;
-    let folder = path.parent().unwrap_or(&path);
-    match path.file_name() {
-        Some(name) if folder.is_dir() => Ok(folder.canonicalize()?.join(name)),
-        _ => bail!(MissingFile, "the folder {} does not exist", folder.display()),
-    }
+    let kind = &format!("an export ({})", format.name());
+    Output { kind, is_own: &|file| is_export(file, format.name()), overwrite }.check(path)
 }
 
-/// Goes by what may be replaced, so that even a damaged database is not.
-fn check_replaceable(path: &Path, format: Format) -> Result<()> {
-    let metadata = match path.metadata() {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(()),
-        other => other?,
-    };
-    let (kind, is_replaceable) = match format {
-        Format::D4rl => ("an HDF5 file", is_file_with(path, b"\x89HDF\r\n\x1a\n")?),
-        Format::Npz => ("an NPZ file", is_file_with(path, b"PK\x03\x04")?),
-        Format::Parquet => ("a Parquet file", is_file_with(path, b"PAR1")?),
-        Format::Minari => (
-            "an empty folder or an earlier Minari export",
-            metadata.is_dir() && (minari::is_export(&path.join(MINARI_DATA)) || is_empty(path)?),
-        ),
-    };
-    if !is_replaceable {
-        bail!(InvalidInput, "it exists and is not {kind}, so it is not replaced");
+fn check_minari_folder(folder: &Path, overwrite: bool) -> Result<()> {
+    if folder.is_file() {
+        bail!(InvalidInput, "it is a file, so it is not replaced; name a folder for Minari");
+    }
+    let data = folder.join(MINARI_DATA);
+    if !folder.exists() || is_empty(folder)? || minari::is_export(&data) {
+        return Ok(());
+    }
+    // The user has named the dataset, and may not think of whatever else is called `data`.
+    if data.exists() && !minari::is_dataset(&data) {
+        bail!(
+            InvalidInput,
+            "its {MINARI_DATA:?} is not a Minari dataset's, so it is not replaced; choose another \
+             folder"
+        );
+    }
+    let files = WalkDir::new(&data).into_iter().flatten().filter(|entry| {
+        entry.file_type().is_file() && entry.metadata().is_ok_and(|file| file.len() > 0)
+    });
+    if let Some(file) = files.map(walkdir::DirEntry::into_path).find(|file| is_database(file)) {
+        let file = file.display();
+        bail!(InvalidInput, "it holds the database {file}, so it is not replaced; move that first");
+    }
+    if !overwrite {
+        bail!(
+            InvalidInput,
+            "it exists and is not an export (minari) as replaydb wrote it, so it is not replaced; \
+             {HOW_TO_REPLACE}"
+        );
     }
     Ok(())
-}
-
-/// Whether it is a file that starts with `signature`, or has nothing to lose.
-fn is_file_with(path: &Path, signature: &[u8]) -> io::Result<bool> {
-    if !path.is_file() {
-        return Ok(false);
-    }
-    let mut start = Vec::new();
-    File::open(path)?.take(signature.len() as u64).read_to_end(&mut start)?;
-    Ok(start.is_empty() || start == signature)
 }
 
 fn is_empty(folder: &Path) -> io::Result<bool> {

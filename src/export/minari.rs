@@ -107,7 +107,13 @@ pub(super) fn is_export(folder: &Path) -> bool {
             && fs::read_dir(folder)?.count() == 2
             && folder.join(DATA_FILE).is_file())
     };
-    check().unwrap_or(false)
+    folder.join(METADATA_FILE).is_file() && check().unwrap_or(false)
+}
+
+/// Whether `folder` is the `data` of anyone's dataset.
+pub(super) fn is_dataset(folder: &Path) -> bool {
+    let has = |name: &str| folder.join(name).is_file();
+    has(DATA_FILE) || (has(METADATA_FILE) && has(&format!("0/{METADATA_FILE}")))
 }
 
 /// Where Minari's users look for a field, if it can go there.

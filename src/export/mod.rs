@@ -67,18 +67,25 @@ impl Format {
 pub struct Export<'a> {
     path: PathBuf,
     format: Option<String>,
+    overwrite: bool,
     progress: Progress<'a>,
 }
 
 impl<'a> Export<'a> {
     /// To `path`, in the format of its extension: `.hdf5` or `.h5`, `.npz`, or `.parquet`.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), format: None, progress: Progress::default() }
+        Self { path: path.into(), format: None, overwrite: false, progress: Progress::default() }
     }
 
     /// `d4rl`, `npz`, `parquet`, or `minari`, for which the path is a folder.
     pub fn format(mut self, name: impl Into<String>) -> Self {
         self.format = Some(name.into());
+        self
+    }
+
+    /// Also replaces a file or a Minari dataset that is not an earlier export, but no database.
+    pub fn overwrite(mut self, overwrite: bool) -> Self {
+        self.overwrite = overwrite;
         self
     }
 
@@ -111,7 +118,7 @@ impl Table {
     /// A read-only database exports the writer's last commit.
     ///
     /// The result appears by a rename once it is durable, and until then what was there stays. It
-    /// replaces only a file of the same kind, or an earlier Minari export.
+    /// replaces only an earlier export in the same format, unless [`Export::overwrite`] is set.
     ///
     /// ```
     /// use replaydb::{Database, Export, Steps};
@@ -125,10 +132,10 @@ impl Table {
     /// # Ok::<(), replaydb::Error>(())
     /// ```
     pub fn export(&self, export: Export<'_>) -> Result<ExportSummary> {
-        let Export { path, format, progress } = export;
+        let Export { path, format, overwrite, progress } = export;
         let format = Format::choose(format.as_deref(), &path).at(|| path.display())?;
         self.session.commit()?;
-        let destination = Destination::new(&path, format).at(|| path.display())?;
+        let destination = Destination::new(&path, format, overwrite).at(|| path.display())?;
         let mut table = Frozen::new(self, destination.spare_path(), progress)?;
         let draft = destination.draft_path();
         let written = match format {

@@ -18,6 +18,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 pub use builder::Import;
+pub(crate) use formats::is_export;
 pub use options::{Done, LastRow};
 pub use summary::{ImportProgress, ImportSummary, SourceSummary};
 

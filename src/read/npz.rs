@@ -10,7 +10,11 @@ use zip::{CompressionMethod, ZipWriter};
 
 use super::Batch;
 use crate::data::{Array, DType, Element, Value};
-use crate::error::{Context, Result, bail};
+use crate::error::{Context, Result};
+use crate::output::Output;
+
+/// The archive's comment, by which a saved batch is told from a user's own arrays.
+const MARK: &str = "replaydb batch";
 
 impl Batch {
     /// Writes the arrays to a file that `numpy.load` reads, with `ids`, `weights`,
@@ -19,22 +23,16 @@ impl Batch {
     /// front.
     ///
     /// bfloat16 is saved as its 16 bits. Byte strings are padded with zeros, and their lengths are
-    /// in `<name>.lengths`. A file at `path` is replaced only if it is an NPZ itself.
+    /// in `<name>.lengths`. A file at `path` is replaced only if it is a saved batch itself.
     pub fn save_npz(&self, path: impl AsRef<Path>) -> Result<()> {
-        let path = path.as_ref();
-        let save = || {
-            let is_other_file = path.metadata().is_ok_and(|file| file.len() > 0)
-                && zip::ZipArchive::new(File::open(path)?).is_err();
-            if is_other_file {
-                bail!(InvalidInput, "it exists and is not an NPZ file, so it is not replaced");
-            }
-            let path = std::path::absolute(path)?;
-            let draft = tempfile::Builder::new()
-                .make_in(path.parent().unwrap_or(&path), |path| File::create_new(path))?;
-            self.write_npz(draft.as_file())?;
-            Ok(draft.persist(&path).map(drop).map_err(|failure| failure.error)?)
-        };
-        save().at(|| path.display())
+        self.save_npz_with(path, false)
+    }
+
+    /// As [`Self::save_npz`]. With `overwrite` it replaces any file but a database.
+    pub fn save_npz_with(&self, path: impl AsRef<Path>, overwrite: bool) -> Result<()> {
+        let (path, kind) = (path.as_ref(), "a batch");
+        let output = Output { kind, is_own: &is_batch, overwrite };
+        output.publish(path, |file| self.write_npz(file)).at(|| path.display())
     }
 
     fn write_npz(&self, file: &File) -> io::Result<()> {
@@ -64,12 +62,18 @@ impl Batch {
             }
             value.iter().try_for_each(|value| npz.add_tensor(&name, value))?;
         }
+        npz.0.set_comment(MARK)?;
         npz.0.finish()?.flush()
     }
 
     fn by_sample<'a, T: Element>(&self, values: &'a [T]) -> Value<'a> {
         Value::from(values).with_shape(&[self.len(), values.len() / self.len().max(1)])
     }
+}
+
+fn is_batch(path: &Path) -> bool {
+    let archive = File::open(path).ok().and_then(|file| zip::ZipArchive::new(file).ok());
+    archive.is_some_and(|archive| archive.comment() == MARK.as_bytes())
 }
 
 struct Npz<'a>(ZipWriter<BufWriter<&'a File>>);

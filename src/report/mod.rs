@@ -5,13 +5,14 @@ mod facts;
 mod moments;
 mod page;
 mod picture;
-mod target;
 
+use std::io::Write;
 use std::ops::ControlFlow;
 use std::path::Path;
 
 use crate::database::Database;
 use crate::error::{Context, Result};
+use crate::output::Output;
 use crate::progress::Progress;
 use facts::Facts;
 
@@ -20,6 +21,7 @@ use facts::Facts;
 #[must_use]
 pub struct ReportOptions<'a> {
     table: Option<String>,
+    overwrite: bool,
     progress: Progress<'a>,
 }
 
@@ -35,6 +37,12 @@ impl<'a> ReportOptions<'a> {
         self
     }
 
+    /// Also replaces a file that is not an earlier report, unless it is a database.
+    pub fn overwrite(mut self, overwrite: bool) -> Self {
+        self.overwrite = overwrite;
+        self
+    }
+
     /// Calls `report` with the share that is done. It must not close the database. If it breaks,
     /// the call fails with [`ErrorKind::Interrupted`](crate::ErrorKind::Interrupted).
     pub fn on_progress(mut self, report: impl FnMut(f64) -> ControlFlow<()> + 'a) -> Self {
@@ -47,8 +55,8 @@ impl Database {
     /// Commits, and describes the tables and checkpoints in one self-contained HTML page, while
     /// work goes on. Of a large table it reads a sample, and says so.
     ///
-    /// The page appears at `path` by a rename. It never replaces a database, and another file only
-    /// if that is empty, is a page, or is named like one.
+    /// The page appears at `path` by a rename. It replaces only an earlier report, unless
+    /// [`ReportOptions::overwrite`] is set.
     ///
     /// ```
     /// use replaydb::{Database, ReportOptions, Step};
@@ -62,13 +70,16 @@ impl Database {
     /// ```
     pub fn report(&self, path: impl AsRef<Path>, mut options: ReportOptions<'_>) -> Result<()> {
         let path = path.as_ref();
-        target::check(path).at(|| path.display())?;
+        let output =
+            Output { kind: "a report", is_own: &page::is_at, overwrite: options.overwrite };
+        output.check(path).at(|| path.display())?;
         self.commit()?;
         let mut progress = |share| {
             options.progress.report(share).at(|| format!("{} is left as it was", path.display()))
         };
         let facts = Facts::gather(self, options.table.as_deref(), &mut progress)?;
         progress(1.0)?;
-        target::publish(path, &page::render(&facts).into_string()).at(|| path.display())
+        let page = page::render(&facts).into_string();
+        output.publish(path, |mut file| file.write_all(page.as_bytes())).at(|| path.display())
     }
 }

@@ -300,10 +300,16 @@ def test_an_attached_table_and_one_whose_source_has_gone(db, report, tmp_path):
     assert page.card("Return").all("b")[0].text == "45"
     check_figures(page.card("Priority"), np.arange(10) + 1)
     assert size(page.rows("storage")["reward"][1]) == 40
+    assert tmp_path.name not in page.text + report().text
 
+    with replaydb.open(tmp_path / "demos.replay") as source:
+        source.table().clear()
+    assert "demos.replay, has changed" in (page := report()).text
+    assert tmp_path.name not in page.text
     (tmp_path / "demos.replay").unlink()
-    rows = report().rows()
-    assert "its source" in rows["demos"][0].text and rows["online"][0].text == "1"
+    rows = (page := report()).rows()
+    assert "demos.replay, is missing" in rows["demos"][0].text and rows["online"][0].text == "1"
+    assert tmp_path.name not in page.text + report("--table", "demos").text
 
 
 def test_the_page_stays_small(cli, db, report):
@@ -386,7 +392,7 @@ def test_it_works_beside_a_writer_that_keeps_replacing_its_steps(db, report):
     assert {b.text for page in pages for b in page.card("Return").all("b")} == {"50"}
 
 
-def test_only_a_page_is_replaced(cli, db, table):
+def test_only_a_report_is_replaced(cli, db, table):
     table.add({"reward": 1.0})
     db.backup(cli.folder / "copy.html")
     db.close()
@@ -394,18 +400,20 @@ def test_only_a_page_is_replaced(cli, db, table):
     (cli.folder / "cut-off.html").write_bytes(copy[:5000])
     (cli.folder / "link.html").symlink_to(cli.db)
     (cli.folder / "data.csv").write_text("1,2,3")
-    (cli.folder / "old.html").write_text("old")
+    (cli.folder / "old.html").write_text("<!DOCTYPE html>old")
     before = {path: path.read_bytes() for path in cli.folder.iterdir()}
     for name in [cli.db.name, "copy.html", "cut-off.html", "link.html"]:
-        assert f"{name}: it is a database" in cli.error("report", name)
-    assert "not an HTML page" in cli.error("report", "data.csv")
-    assert "not a regular file" in cli.error("report", ".")
+        assert f"{name}: it is a database" in cli.error("report", name, "--force")
+    for name in ["data.csv", "old.html"]:
+        assert "--force" in cli.error("report", name)
+    assert "it is a folder" in cli.error("report", ".", "--force")
     assert "does not exist" in cli.error("report", "missing/out.html")
-    assert 'no table "x", only ["default"]' in cli.error("report", "old.html", "--table", "x")
+    assert 'no table "x", only ["default"]' in cli.error("report", "new.html", "--table", "x")
     assert before == {path: path.read_bytes() for path in cli.folder.iterdir()}
 
     with open(cli.folder / "old.html") as old:
+        cli.run("report", "old.html", "--force")
         printed = cli.json("report", "old.html")
-        assert old.read() == "old"
+        assert old.read() == "<!DOCTYPE html>old"
     assert printed == {"path": "old.html", "bytes": (cli.folder / "old.html").stat().st_size}
     assert cli.db.read_bytes() == before[cli.db] and set(cli.folder.iterdir()) == set(before)

@@ -10,9 +10,10 @@ use flate2::CrcReader;
 use flate2::bufread::{DeflateDecoder, MultiGzDecoder};
 use zip::{CompressionMethod, ZipArchive};
 
-use crate::error::{Result, bail};
+use crate::error::{Context, Result, bail};
 use crate::import::source::unreadable;
 use crate::limits::{MAX_SOURCE_ARRAYS, check_source_arrays};
+use crate::paths::refuse_special_file;
 
 /// Deflate cannot do better.
 const MAX_INFLATION: u64 = 1032;
@@ -75,6 +76,7 @@ pub(crate) fn member_names(path: &Path) -> Result<impl Iterator<Item = String>> 
 
 impl Member {
     pub fn gzip_file(path: &Path) -> Result<Self> {
+        refuse_special_file(path).at(|| path.display())?;
         let stored_bytes = path.metadata()?.len();
         let (bytes, packing) = (stored_bytes.saturating_mul(MAX_INFLATION), Packing::Gzip);
         Ok(Self { path: path.into(), offset: 0, stored_bytes, bytes, crc: 0, packing })

@@ -6,12 +6,11 @@ use super::arrays::Timing::Own;
 use super::arrays::{Group, Pick, Timing, assemble, picks};
 use super::exported;
 use crate::data::schema::is_within;
-use crate::error::{Context, Result};
+use crate::error::Result;
 use crate::import::block::Span;
 use crate::import::containers::Container;
 use crate::import::options::Options;
 use crate::import::source::{Opened, Outline};
-use crate::manifest::{ARRAY_KEY, Manifest};
 
 const KNOWN: [(&str, &str, Timing); 6] = [
     ("observations", "observation", Own),
@@ -34,8 +33,8 @@ pub(super) fn open(
     outline.step_limit = options.step_limit();
     let has_other_ends = options.episode_column().is_some() || outline.step_limit.is_some();
     let keys = file.names().iter().map(String::as_str);
-    if let Some(manifest) =
-        manifest(&*file)?.and_then(|m| exported::unless_edited(m, group.rows, &mut outline))
+    if let Some(manifest) = exported::manifest_in(&*file)?
+        .and_then(|m| exported::unless_edited(m, group.rows, &mut outline))
     {
         let mut all: Vec<Pick> = manifest
             .fields
@@ -61,13 +60,4 @@ pub(super) fn open(
     };
     group.spans = vec![Span::open(group.all_rows())];
     assemble(outline, picks(keys, &KNOWN, other), vec![group], options)
-}
-
-fn manifest(file: &dyn Container) -> Result<Option<Manifest>> {
-    if !file.has(ARRAY_KEY) {
-        return Ok(None);
-    }
-    let array = file.values(ARRAY_KEY)?;
-    let json = array.items().first().map_or(array.as_bytes(), Vec::as_slice);
-    Manifest::parse(json).map(Some).at(|| format!("{ARRAY_KEY:?}"))
 }

@@ -12,6 +12,7 @@ use super::{Kind, dqn_replay, forced, logs, minari, names, rlds};
 use crate::error::{Context, Result, bail};
 use crate::import::containers::Hdf5;
 use crate::import::options::Options;
+use crate::paths::refuse_special_file;
 
 /// The files that are taken from a folder, whatever else it has.
 const ENDINGS: [&str; 4] = [".h5", ".hdf5", ".npz", ".zarr.zip"];
@@ -73,6 +74,7 @@ pub(crate) fn find(sources: &[PathBuf], options: &Options<'_>) -> Result<Vec<Loc
     let forced = forced(options)?.and_then(|format| format.1);
     let mut found = Vec::new();
     for source in sources {
+        refuse_special_file(source).at(|| source.display())?;
         if forced.is_none() {
             check_is_no_part(source).at(|| source.display())?;
         }
@@ -142,8 +144,18 @@ fn check_is_no_part(source: &Path) -> Result<()> {
     }
 }
 
+/// A pipe in the place of a dataset's file would otherwise be waited for, or taken as missing.
+pub(super) fn refuse_special_files_in(folder: &Path) -> Result<()> {
+    let entries = WalkDir::new(folder).follow_links(true).into_iter().flatten();
+    entries.filter(|entry| !entry.file_type().is_file()).try_for_each(|entry| {
+        let path = entry.path();
+        refuse_special_file(path).at(|| path.strip_prefix(folder).unwrap_or(path).display())
+    })
+}
+
 /// The first bytes of a file that must hold data.
 pub(super) fn head(path: &Path) -> Result<Vec<u8>> {
+    refuse_special_file(path)?;
     let mut head = Vec::new();
     File::open(path)?.take(HEAD_BYTES).read_to_end(&mut head)?;
     if head.is_empty() {
@@ -212,6 +224,7 @@ fn search(folder: &Path, forced: Option<Kind>) -> Result<Vec<Location>> {
                 walk.skip_current_dir();
             }
         } else if logs::ENDINGS.iter().any(|ending| name.ends_with(ending)) {
+            refuse_special_file(path).at(|| path.display())?;
             log_files.push(entry.into_path());
         } else if matches!(forced, Some(Kind::Log | Kind::LeRobot | Kind::Rlds)) {
         } else if ENDINGS.iter().any(|ending| name.ends_with(ending))

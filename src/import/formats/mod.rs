@@ -18,6 +18,7 @@ mod robomimic;
 
 use std::sync::Arc;
 
+pub(crate) use exported::is_export;
 pub(super) use find::{Location, find};
 
 use super::containers::{Container, Hdf5, Npz, Zarr, member_names};
@@ -113,6 +114,9 @@ fn layout_of(file: &dyn Container, kind: Kind) -> &'static str {
 pub(super) fn open(location: &Location, options: &Options<'_>) -> Result<Opened> {
     let (Location { path, kind, files, .. }, forced) = (location, forced(options)?.map(|f| f.0));
     let outline = |format| Outline { files: files.clone(), ..Outline::new(format) };
+    if matches!(kind, Kind::Minari | Kind::Rlds | Kind::LeRobot | Kind::Zarr) {
+        find::refuse_special_files_in(path)?;
+    }
     let file: Arc<dyn Container> = match kind {
         Kind::Hdf5 => Arc::new(Hdf5::open(path)?),
         Kind::Zip => {

@@ -10,7 +10,7 @@ mod storage;
 mod texts;
 mod values;
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::time::SystemTime;
 
 pub(super) use census::Census;
@@ -23,7 +23,7 @@ pub(super) use values::{Summary, Values};
 
 use crate::data::Schema;
 use crate::database::{CheckpointInfo, Database, Freshness};
-use crate::error::{Error, Result, bail};
+use crate::error::{ErrorKind, Result, bail};
 use crate::table::Table;
 use reader::Reader;
 
@@ -49,7 +49,8 @@ pub(super) struct Facts {
 pub(super) struct TableFacts {
     pub name: String,
     pub capacity: Option<u64>,
-    pub source: Option<PathBuf>,
+    /// The name of the file that it is attached from, without its folder.
+    pub source: Option<String>,
     pub steps: u64,
     pub episodes: u64,
     pub contents: Contents,
@@ -60,7 +61,9 @@ pub(super) enum Contents {
     /// Nothing has been written, and no schema was given.
     Blank,
     /// Its source is missing or has changed.
-    Lost(Error),
+    Lost {
+        is_missing: bool,
+    },
     OnlyListed,
 }
 
@@ -101,7 +104,7 @@ impl Facts {
             }
         }
         Ok(Self {
-            name: db.session.path.file_name().unwrap_or_default().to_string_lossy().into(),
+            name: file_name(&db.session.path),
             read_at: SystemTime::now(),
             disk_bytes: db.disk_bytes()?,
             table_count: all.len(),
@@ -113,18 +116,25 @@ impl Facts {
 
 impl TableFacts {
     fn list(table: &Table) -> Result<Self> {
-        let source = table.source()?;
+        let source = table.source()?.as_deref().map(file_name);
         let counts = table.read(Freshness::Recent, |state| {
             Ok((state.episodes().live_steps, state.episodes().live_episodes))
         });
         let ((steps, episodes), contents) = match counts {
             // The rest of the file is still worth showing.
-            Err(cause) if source.is_some() => ((0, 0), Contents::Lost(cause)),
+            Err(cause) if source.is_some() => {
+                ((0, 0), Contents::Lost { is_missing: cause.kind() == ErrorKind::MissingFile })
+            }
             counts => (counts?, Contents::OnlyListed),
         };
         let (name, capacity) = (table.name().into(), table.capacity());
         Ok(Self { name, capacity, source, steps, episodes, contents })
     }
+}
+
+/// A page is for sharing, so it has no folders.
+fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into()
 }
 
 fn describe(

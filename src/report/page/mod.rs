@@ -7,6 +7,10 @@ mod findings;
 mod samples;
 mod words;
 
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::facts::{Contents, Description, Facts, TableFacts};
@@ -16,10 +20,24 @@ use words::{count, grouped};
 const STYLE: &str = include_str!("style.css");
 const POLICY: &str = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; \
                       base-uri 'none'; form-action 'none'";
+const TITLE_ENDING: &str = " · replaydb report";
+/// Enough for the longest title.
+const HEAD_BYTES: u64 = 4096;
 const MOST_LISTED_TABLES: usize = 200;
 const MOST_CHECKPOINTS: usize = 40;
 /// The rows of fields on a whole page.
 const FIELD_ROWS: usize = 600;
+
+/// Whether `file` starts as [`render`]'s pages do.
+pub(super) fn is_at(file: &Path) -> bool {
+    let mut head = Vec::new();
+    let is_read = File::open(file).and_then(|file| file.take(HEAD_BYTES).read_to_end(&mut head));
+    let head = String::from_utf8_lossy(&head);
+    is_read.is_ok()
+        && head.starts_with(DOCTYPE.0)
+        && head.contains(POLICY)
+        && head.contains(&format!("{TITLE_ENDING}</title>"))
+}
 
 pub(super) fn render(facts: &Facts) -> Markup {
     let title = words::plain_name(&facts.name);
@@ -32,7 +50,7 @@ pub(super) fn render(facts: &Facts) -> Markup {
                 meta charset="utf-8";
                 meta http-equiv="Content-Security-Policy" content=(POLICY);
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                title { (title) " · replaydb report" }
+                title { (title) (TITLE_ENDING) }
                 style { (PreEscaped(STYLE)) }
             }
             body {
@@ -75,8 +93,8 @@ fn header(facts: &Facts, title: &str) -> Markup {
             p.eyebrow { "replaydb report · " (words::time(facts.read_at)) " UTC" }
             h1 { bdi { (title) } }
             dl.tiles { @for (label, value) in tiles { div { dt { (label) } dd { (value) } } } }
-            @if let [TableFacts { contents: Contents::Lost(cause), .. }] = &facts.tables[..] {
-                p.finding.bad { (words::message(&cause.to_string())) }
+            @if let [table @ TableFacts { contents: Contents::Lost { is_missing }, .. }] = &facts.tables[..] {
+                p.finding.bad { (loss(table, *is_missing)) }
             }
         }
     }
@@ -104,8 +122,8 @@ fn overview(facts: &Facts) -> Markup {
                                 a href={ "#table-" (number) } { (words::name(&table.name)) }
                             } @else { (words::name(&table.name)) }
                         }
-                        @if let Contents::Lost(cause) = &table.contents {
-                            td.wide.bad colspan="5" { (words::message(&cause.to_string())) }
+                        @if let Contents::Lost { is_missing } = &table.contents {
+                            td.wide.bad colspan="5" { (loss(table, *is_missing)) }
                         } @else {
                             td.n { (grouped(table.steps)) }
                             td.n { (grouped(table.episodes)) }
@@ -129,6 +147,16 @@ fn overview(facts: &Facts) -> Markup {
     }
 }
 
+/// Not the error itself, which has the paths of both files.
+fn loss(table: &TableFacts, is_missing: bool) -> Markup {
+    html! {
+        "The source of table " (words::name(&table.name)) ", "
+        (words::name(table.source.as_deref().unwrap_or_default())) ", "
+        (if is_missing { "is missing" } else { "has changed or cannot be read" }) ". "
+        code { "replaydb info" } " says more."
+    }
+}
+
 fn headline(contents: &Contents) -> Markup {
     let Contents::Described(description) = contents else { return html! { td {} td {} } };
     let returns = description.returns.as_ref().filter(|r| r.distribution.moments.finite > 0);
@@ -148,7 +176,7 @@ fn remarks(table: &TableFacts) -> Markup {
             (words::percent(table.steps, capacity)) " of a capacity of " (grouped(capacity))
         }
         @if let Some(source) = &table.source {
-            "attached from " (words::name(&source.to_string_lossy()))
+            "attached from " (words::name(source))
         }
     }
 }

@@ -5,28 +5,14 @@ use std::time::SystemTime;
 
 use maud::{Markup, html};
 
+use crate::visible;
+
 const NAME_CHARACTERS: usize = 120;
 const TEXT_CHARACTERS: usize = 240;
 const SIGNIFICANT_DIGITS: i32 = 4;
 
-/// Whether a character draws nothing, or moves its neighbours. Joiners are part of some scripts.
-fn is_hidden(character: char) -> bool {
-    character.is_control()
-        || matches!(character,
-            '\u{ad}' | '\u{61c}' | '\u{180e}' | '\u{200b}' | '\u{200e}' | '\u{200f}'
-            | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}'
-            | '\u{fff9}'..='\u{fffb}' | '\u{fffe}' | '\u{ffff}' | '\u{e0000}'..='\u{e007f}')
-}
-
 fn escaped(text: &str) -> Vec<char> {
-    let mut shown = Vec::new();
-    for character in text.chars() {
-        match is_hidden(character) {
-            true => shown.extend(character.escape_default()),
-            false => shown.push(character),
-        }
-    }
-    shown
+    visible::escaped(text).chars().collect()
 }
 
 /// A long one loses its middle, since names often differ only at the end.
@@ -49,10 +35,6 @@ pub(super) fn text(text: &str) -> Markup {
         shown.splice(TEXT_CHARACTERS.., ['…']);
     }
     html! { bdi { (String::from_iter(shown)) } }
-}
-
-pub(super) fn message(message: &str) -> Markup {
-    html! { bdi { (String::from_iter(escaped(message))) } }
 }
 
 /// As in `1,024`.

@@ -1,5 +1,6 @@
 """What only looks like a dataset, or is only a part of one."""
 
+import os
 import shutil
 
 import numpy as np
@@ -59,3 +60,32 @@ def test_lerobot_without_tasks_warns_and_dots_name_a_group(cli):
 def test_a_dry_run_does_not_promise_the_steps_beyond_an_episode_limit(cli, datasets):
     said = cli.run("import", datasets / "cartpole.hdf5", "--dry-run", "--max-episodes", 1).stdout
     assert "would import up to 7,525 steps" in said
+
+
+@pytest.mark.parametrize(
+    ("fixture", "pattern"),
+    [
+        ("lerobot-v3", "meta/info.json"),
+        ("lerobot-v3", "videos/*/*/*.mp4"),
+        ("rlds-control", "*/*train.tfrecord-00000*"),
+        ("d3rlpy-2", "*.h5"),
+        ("dopamine", "run/add_count*"),
+    ],
+)
+def test_a_pipe_among_a_datasets_files_is_refused(cli, fixture, pattern):
+    root = copy_of(cli, fixture)
+    (pipe := min(root.glob(pattern))).unlink()
+    os.mkfifo(pipe)
+    for source in [pipe, root / "run" if fixture == "dopamine" else root]:
+        assert f"{pipe.name}: it is not a regular file" in cli.error("import", source)
+
+
+def test_a_pipe_among_logs_or_chunks_is_refused(cli):
+    (logs := cli.folder / "logs").mkdir()
+    (logs / "a.csv").write_text(LOG)
+    os.mkfifo(logs / "b.csv")
+    assert "b.csv: it is not a regular file" in cli.error("import", logs)
+    store = write(cli, arrays())
+    (store / "data/action/2.0").unlink()
+    os.mkfifo(store / "data/action/2.0")
+    assert "2.0: it is not a regular file" in cli.error("import", store)
