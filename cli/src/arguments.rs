@@ -71,11 +71,14 @@ pub struct Compact {
 pub struct Backup {
     /// The database
     pub db: PathBuf,
-    /// The copy, which replaces a database that is there
+    /// The copy, which replaces an earlier backup of this database
     pub out: PathBuf,
     /// Copy only this checkpoint
     #[arg(long, value_name = "NAME")]
     pub checkpoint: Option<String>,
+    /// Replace OUT even if it is another database
+    #[arg(long)]
+    pub force: bool,
 }
 
 #[derive(Args)]

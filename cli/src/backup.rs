@@ -11,7 +11,8 @@ pub fn run(arguments: &Backup) -> Outcome {
     let open = |path| Database::options().read_only(true).open(path);
     let db = open(&arguments.db)?;
     let bar = Bar::new("copying")?;
-    let options = BackupOptions::new().on_progress(|share| bar.follow(share));
+    let options =
+        BackupOptions::new().overwrite(arguments.force).on_progress(|share| bar.follow(share));
     db.backup(
         &arguments.out,
         arguments.checkpoint.iter().fold(options, BackupOptions::checkpoint),

@@ -61,6 +61,7 @@ pub fn set(
         "last_row" => &|import| Ok(import.last_row(choice(name, text()?, &LAST_ROWS)?)),
         "done" => &|import| Ok(import.done(choice(name, text()?, &DONES)?)),
         "realign" => &|import| Ok(import.realign(flag()?)),
+        "follow_links" => &|import| Ok(import.follow_links(flag()?)),
         "decode_images" => &|import| Ok(import.decode_images(flag()?)),
         "jpeg_quality" => &|import| Ok(import.jpeg_quality(whole(name, value)?)),
         _ => return Err(PyTypeError::new_err(format!("import_dataset() has no option {name:?}"))),

@@ -84,7 +84,7 @@ impl<'a> Import<'a> {
         self
     }
 
-    /// Stops after the first `count` episodes of all sources.
+    /// Stops after the first `count` episodes of all sources, with those that the table has.
     pub fn max_episodes(mut self, count: u64) -> Self {
         self.choices.max_episodes = Some(count);
         self
@@ -114,7 +114,7 @@ impl<'a> Import<'a> {
         self
     }
 
-    /// Says what the last row of an RLDS episode is, instead of judging by the first episode.
+    /// Says what the last row of an RLDS episode is, instead of judging each episode.
     pub fn last_row(mut self, last_row: LastRow) -> Self {
         self.choices.last_row = Some(last_row);
         self
@@ -126,9 +126,17 @@ impl<'a> Import<'a> {
         self
     }
 
-    /// In LIBERO, pairs each observation with the following row's action and reward.
+    /// Whether to pair each observation with the following row's action and reward, in robomimic's
+    /// layout. By default only LIBERO's are, since it records each after its row's action.
     pub fn realign(mut self, realign: bool) -> Self {
-        self.choices.realign = realign;
+        self.choices.realign = Some(realign);
+        self
+    }
+
+    /// In HDF5, also reads the files outside its folder that a source's links and virtual arrays
+    /// name. A source can name any file, so this is for those that are trusted.
+    pub fn follow_links(mut self, follow: bool) -> Self {
+        self.choices.follow_links = follow;
         self
     }
 
@@ -150,7 +158,7 @@ impl<'a> Import<'a> {
         self
     }
 
-    /// Also imports sources that are already in the table, instead of skipping them.
+    /// Also imports the sources and episodes that are already in the table, instead of skipping them.
     pub fn again(mut self, again: bool) -> Self {
         self.again = again;
         self

@@ -1,15 +1,17 @@
-//! Divides a source's rows into episodes, and stages them.
+//! Divides a source's rows into episodes, and stages those that the table lacks.
 
 use std::ops::Range;
 
 use super::block::{Block, CUT, Ending, Final, Span};
+use super::overlap::Held;
 use super::plan::Planned;
+use super::waves::Decoded;
 use crate::data::cast::Number;
 use crate::data::{Array, Attribute, Attributes, DType};
 use crate::error::Result;
 use crate::index::End;
 use crate::journal::{Event, EventLog};
-use crate::rows::{FinalValues, Prepared, Rows};
+use crate::rows::{FinalValues, Input, Prepared, Rows};
 use crate::store::records::{Record, SourceProgress};
 use crate::table::IMPORT_STREAM;
 
@@ -17,17 +19,23 @@ const NO_STEPS: &str = "an episode has a first observation but no step, and is l
 
 pub(super) struct Episodes<'a> {
     pub source: &'a Planned,
+    /// The steps that are counted, but not stored.
+    pub held: &'a Held,
     pub rows: &'a mut Rows,
     pub events: &'a mut EventLog,
     pub done: &'a mut SourceProgress,
-    pub step_limit: u64,
     /// How many episodes this source may have.
     pub most: u64,
+    /// Gets the length and the end of each episode that is held whole.
+    pub on_held: &'a mut dyn FnMut(u64, End) -> Result<()>,
 }
 
 /// An episode that has been found to end, before its steps are stored.
 struct Finished {
-    steps: u64,
+    /// By their numbers in the source.
+    steps: Range<u64>,
+    /// Whether a next value ended it.
+    is_split: bool,
     end: End,
     final_values: FinalValues,
     attributes: Attributes,
@@ -42,16 +50,37 @@ impl Episodes<'_> {
         self.done.episodes >= self.most
     }
 
-    /// Returns the rows that it has stored, which are fewer than the span's once it is full.
-    pub fn store(
+    /// Stores a block. `on_steps` gets each run of its rows that are steps, and the first's number.
+    pub fn take(
         &mut self,
-        write: &Prepared<'_>,
-        block: &Block,
-        span: &Span,
-    ) -> Result<Range<usize>> {
+        decoded: &Decoded,
+        mut on_steps: impl FnMut(Range<usize>, u64) -> Result<()>,
+    ) -> Result<()> {
+        let (Decoded { part, ends_part, block, .. }, source) = (decoded, self.source);
+        let values = source.mapping.values(block);
+        let input = Input { values: &values, has_time_axis: true, splits: true };
+        let write =
+            (block.rows > 0).then(|| Prepared::new(&self.rows.layout, input)).transpose()?;
+        for (write, span) in write.iter().cycle().zip(&block.spans) {
+            let first = self.done.steps;
+            on_steps(self.store(write, block, span)?, first)?;
+        }
+        let ends_source = *ends_part && part + 1 == source.outline.parts.len();
+        if ends_source || (*ends_part && !source.outline.parts[*part].runs_on) {
+            self.cut()?;
+        }
+        if ends_source || self.is_full() {
+            self.describe(&source.attributes())?;
+        }
+        Ok(())
+    }
+
+    /// Returns the rows that it has taken, which are fewer than the span's once it is full.
+    fn store(&mut self, write: &Prepared<'_>, block: &Block, span: &Span) -> Result<Range<usize>> {
         let keys = self.source.mapping.episode.map(|column| &block.arrays[column]);
         let mut flags = write.flags_from(span.rows.start).peekable();
-        let mut finished = Vec::new();
+        let (mut finished, first) = (Vec::new(), self.done.steps);
+        let step_limit = self.source.outline.step_limit.unwrap_or(u64::MAX);
         let room = (self.most - self.done.episodes) as usize;
         // Where the open episode's last step has its next values.
         let mut last = FinalValues::Pending;
@@ -61,17 +90,17 @@ impl Episodes<'_> {
             if self.done.open_steps > 0 {
                 let is_other = keys.is_some_and(|keys| keys.row(row) != self.done.open_key);
                 if is_other || !self.rows.continues(write, last, row) {
-                    *if is_other { &mut self.done.cuts } else { &mut self.done.splits } += 1;
-                    finished.push(self.finish(CUT, last));
+                    finished.push(Finished { is_split: !is_other, ..self.finish(CUT, last) });
                     continue;
                 }
             } else if let Some(keys) = keys {
                 keys.row(row).clone_into(&mut self.done.open_key);
             }
             (stop, self.done.open_steps) = (row + 1, self.done.open_steps + 1);
+            self.done.steps += 1;
             last = if write.has_next() { FinalValues::NextOf(row) } else { FinalValues::Nowhere };
             last_flags = flags.next_if(|flag| flag.0 == row).map_or(CUT, |flag| flag.1);
-            last_flags.truncated |= self.done.open_steps == self.step_limit && last_flags == CUT;
+            last_flags.truncated |= self.done.open_steps == step_limit && last_flags == CUT;
             if last_flags != CUT && (stop < span.rows.end || span.ending.is_none()) {
                 finished.push(self.finish(last_flags, last));
             }
@@ -80,17 +109,18 @@ impl Episodes<'_> {
             finished.extend(self.apply(ending, (last_flags, last), span.rows.end));
         }
 
-        let stored = span.rows.start..stop;
-        self.rows.push_steps(write, stored.clone());
-        self.rows.next_was_given |= write.has_next();
-        self.done.steps += stored.len() as u64;
+        for lacked in self.held.lacked_within(first..self.done.steps) {
+            let row = |step: u64| span.rows.start + (step - first) as usize;
+            self.rows.push_steps(write, row(lacked.start)..row(lacked.end));
+            self.rows.next_was_given |= write.has_next();
+        }
         for mut episode in finished {
             episode.attributes.extend(span.attributes.clone());
-            let has_next = self.rows.push_final_values(write, episode.final_values);
-            self.record(episode, has_next)?;
+            let place = episode.final_values;
+            self.record(episode, |rows| rows.push_final_values(write, place))?;
         }
         self.rows.hold(write, if self.done.open_steps > 0 { last } else { FinalValues::Nowhere });
-        Ok(stored)
+        Ok(span.rows.start..stop)
     }
 
     fn apply(&mut self, ending: &Ending, last: (End, FinalValues), row: usize) -> Option<Finished> {
@@ -105,9 +135,7 @@ impl Episodes<'_> {
             Final::FollowingRow if has_next_fields => FinalValues::Row(row),
             Final::FollowingRow | Final::Missing => FinalValues::Nowhere,
         };
-        let episode = self.finish(either(ending.end, last.0), final_values);
-        self.done.cuts += u64::from(episode.end == CUT);
-        Some(episode)
+        Some(self.finish(either(ending.end, last.0), final_values))
     }
 
     fn warn(&mut self, warning: &str) {
@@ -123,16 +151,34 @@ impl Episodes<'_> {
             attributes
                 .insert(column.key.clone(), attribute(column.field.dtype, &self.done.open_key));
         }
-        Finished { steps: std::mem::take(&mut self.done.open_steps), end, final_values, attributes }
+        let steps = self.done.steps - std::mem::take(&mut self.done.open_steps)..self.done.steps;
+        Finished { steps, is_split: false, end, final_values, attributes }
     }
 
-    fn record(&mut self, episode: Finished, has_next: bool) -> Result<()> {
-        let Finished { steps, end, mut attributes, .. } = episode;
+    /// `push_final_values` says whether there were any.
+    fn record(
+        &mut self,
+        episode: Finished,
+        push_final_values: impl FnOnce(&mut Rows) -> bool,
+    ) -> Result<()> {
+        let Finished { steps, is_split, end, mut attributes, .. } = episode;
+        let count = self.held.lacked_of(steps.end) - self.held.lacked_of(steps.start);
+        if count == 0 {
+            if self.done.described < self.done.episodes {
+                self.describe(&self.source.attributes())?;
+            }
+            (self.done.episodes, self.done.described) =
+                (self.done.episodes + 1, self.done.described + 1);
+            return (self.on_held)(steps.end - steps.start, end);
+        }
+        *if is_split { &mut self.done.splits } else { &mut self.done.cuts } +=
+            u64::from(end == CUT);
+        let has_next = push_final_values(self.rows);
         if !attributes.is_empty() {
             self.describe(&self.source.attributes())?;
         }
         self.rows.next_was_given |= has_next;
-        self.events.push(Event::Steps { stream: IMPORT_STREAM, count: steps, has_next });
+        self.events.push(Event::Steps { stream: IMPORT_STREAM, count, has_next });
         self.events.push(Event::End { stream: IMPORT_STREAM, end });
         self.done.episodes += 1;
         if !attributes.is_empty() {
@@ -143,7 +189,7 @@ impl Episodes<'_> {
     }
 
     /// Describes the episodes that have ended since the last call.
-    pub fn describe(&mut self, attributes: &Attributes) -> Result<()> {
+    fn describe(&mut self, attributes: &Attributes) -> Result<()> {
         let count = self.done.episodes - self.done.described;
         if count > 0 {
             self.events.push(Event::Describe {
@@ -157,14 +203,15 @@ impl Episodes<'_> {
     }
 
     /// Ends the open episode, if there is one.
-    pub fn cut(&mut self) -> Result<()> {
+    fn cut(&mut self) -> Result<()> {
         if self.done.open_steps == 0 {
             return Ok(());
         }
-        self.done.cuts += 1;
-        let (episode, has_next) =
-            (self.finish(CUT, FinalValues::Pending), self.rows.push_pending());
-        self.record(episode, has_next)
+        let episode = self.finish(CUT, FinalValues::Pending);
+        self.record(episode, Rows::push_pending)?;
+        // Those of an episode that is held are still there.
+        self.rows.discard_episode(IMPORT_STREAM);
+        Ok(())
     }
 }
 

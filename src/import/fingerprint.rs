@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
-use super::options::Choices;
 use super::source::Outline;
 use crate::error::{Context, Result};
 
@@ -25,7 +24,6 @@ pub(super) fn size_of_files(outline: &Outline) -> Result<u64> {
 /// Calls `advance` with the size of each part that is done.
 pub(super) fn fingerprint(
     outline: &Outline,
-    choices: &Choices,
     advance: &(impl Fn(u64) -> Result<()> + Sync),
 ) -> Result<u128> {
     let hash = |path: &PathBuf| hash_file(path, advance).at(|| path.display());
@@ -34,8 +32,6 @@ pub(super) fn fingerprint(
         hashes.push(digest);
         advance(bytes)?;
     }
-    // Some of a source is not the source.
-    hashes.extend(choices.max_episodes.map(u128::from));
     Ok(xxh3_128(bytemuck::cast_slice(&hashes)))
 }
 

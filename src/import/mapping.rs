@@ -1,5 +1,7 @@
 //! What becomes of each column of a source, under the user's options and in the table at hand.
 
+use std::borrow::Cow;
+
 use rayon::prelude::*;
 
 use super::block::Block;
@@ -21,6 +23,30 @@ pub(super) struct Mapping {
     pub episode: Option<usize>,
     /// Each field whose type changes on the way.
     pub casts: Vec<String>,
+}
+
+/// The column that one of the table's fields comes from.
+pub(super) struct Origin<'a> {
+    number: usize,
+    target: &'a Field,
+    stored: &'a Field,
+}
+
+impl Origin<'_> {
+    /// A row of a converted block, as it would be read from the table.
+    pub fn value<'b>(&self, block: &'b Block, row: usize) -> Result<Cow<'b, [u8]>> {
+        let (array, Self { target, stored, .. }) = (&block.arrays[self.number], self);
+        if target.is_encoded {
+            let mut pixels = Array::try_zeroed_rows(target.dtype, 1, &target.shape)?;
+            let file = array.copy_of_rows(row..row + 1)?;
+            image::decode_all([(*target, &file, &mut pixels)].into_iter())?;
+            return Ok(pixels.as_bytes().to_vec().into());
+        }
+        match target.dtype == stored.dtype || stored.width().is_none() {
+            true => Ok(array.row(row).into()),
+            false => cast::convert(array.row(row), target.dtype, stored.dtype).map(Into::into),
+        }
+    }
 }
 
 /// The one column that an option names, or else the source's own choice.
@@ -143,6 +169,13 @@ impl Mapping {
             bail!(InvalidInput, "it has no field {:?}, but {}", missing.name, advice());
         }
         Ok(())
+    }
+
+    pub fn column_of<'a>(&'a self, stored: &'a Field) -> Option<Origin<'a>> {
+        self.targets.iter().enumerate().find_map(|(number, target)| {
+            let target = target.as_ref().filter(|target| target.name == stored.name)?;
+            Some(Origin { number, target, stored })
+        })
     }
 
     /// Whether any field is stored as image files.

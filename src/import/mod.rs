@@ -8,12 +8,14 @@ mod fingerprint;
 mod formats;
 mod mapping;
 mod options;
+mod overlap;
 mod plan;
 mod source;
 mod staging;
 mod summary;
 mod waves;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
@@ -22,14 +24,13 @@ pub(crate) use formats::is_export;
 pub use options::{Done, LastRow};
 pub use summary::{ImportProgress, ImportSummary, SourceSummary};
 
-use crate::database::{Engine, Freshness};
+use crate::database::{Engine, Session};
 use crate::error::{Context, ErrorKind, Result, bail};
 use crate::limits::check_name;
 use crate::storage::Workers;
-use crate::store::records::SourceProgress;
-use crate::table::Table;
+use crate::table::{Author, Table};
 use options::Options;
-use plan::{Destination, Plan};
+use plan::Plan;
 use staging::Staging;
 use waves::Waves;
 
@@ -38,14 +39,13 @@ impl Import<'_> {
     /// new one. Nothing is changed.
     pub fn preview(self, table: Option<&Table>) -> Result<ImportSummary> {
         let start = Instant::now();
-        let destination = table.map(|table| table.read(Freshness::Latest, Destination::of));
-        let destination = destination.transpose()?.unwrap_or_default();
         let options = Options::new(&self.choices)?;
-        let plan = Workers::new(self.threads)?.run(|| Plan::new(&self, &options, destination))?;
-        Ok(plan.summary(start))
+        let plan = Workers::new(self.threads)?.run(|| Plan::new(&self, &options, table))?;
+        Ok(plan.summary(start, plan.is_empty().then_some(&[])))
     }
 
-    pub(crate) fn run(self, engine: &Engine, table: &str) -> Result<ImportSummary> {
+    pub(crate) fn run(self, session: &Arc<Session>, table: &str) -> Result<ImportSummary> {
+        let engine: &Engine = session;
         let start = Instant::now();
         check_name("table", table)?;
         engine.check_writable()?;
@@ -53,13 +53,12 @@ impl Import<'_> {
         let _alone = engine.importing.lock();
         // Threads of its own, because they wait for commits, which need the database's.
         let workers = Workers::new(self.threads.or(Some(engine.storage.workers.count())))?;
-        let destination =
-            engine.find_table(table).map(|table| Destination::of(&table.state.read()));
-        let destination = destination.transpose()?.unwrap_or_default();
+        let to_read = |core| Table { session: session.clone(), core, author: Author::Outsider };
+        let existing = engine.find_table(table).map(to_read);
         let options = Options::new(&self.choices)?;
-        let plan = workers.run(|| Plan::new(&self, &options, destination))?;
-        if plan.to_import().next().is_none() {
-            return Ok(plan.summary(start));
+        let plan = workers.run(|| Plan::new(&self, &options, existing.as_ref()))?;
+        if plan.is_empty() {
+            return Ok(plan.summary(start, Some(&[])));
         }
 
         let mut staging =
@@ -72,12 +71,8 @@ impl Import<'_> {
         }
         staged?;
         let evicted_steps = staging.publish(table)?;
-
-        let mut summary = ImportSummary { resumed_steps, evicted_steps, ..plan.summary(start) };
-        let imported = summary.sources.iter_mut().filter(|source| !source.is_skipped);
-        let (mut progress, nothing) = (staging.progress().iter(), SourceProgress::default());
-        imported.for_each(|source| source.record(progress.next().unwrap_or(&nothing)));
-        Ok(summary)
+        let summary = plan.summary(start, Some(staging.progress()));
+        Ok(ImportSummary { resumed_steps, evicted_steps, ..summary })
     }
 
     /// Stores rows while the next are decoded.
@@ -87,10 +82,15 @@ impl Import<'_> {
         staging: &mut Staging<'_>,
         engine: &Engine,
     ) -> Result<()> {
-        let total: u64 = plan.to_import().map(|source| source.outline.steps).sum();
+        let total: u64 =
+            plan.to_import().map(|source| source.held.lacked_of(source.outline.steps)).sum();
         let cache_bytes = engine.storage.cache.budget();
-        let mut waves =
-            Waves::new(plan, options, staging.progress(), (cache_bytes, self.wave_bytes));
+        let mut waves = Waves::new(
+            plan.to_import().collect(),
+            options,
+            staging.progress(),
+            (cache_bytes, self.wave_bytes),
+        );
         let mut blocks = waves.next_until(|| true);
         while !blocks.is_empty() && !staging.is_full() {
             let is_stored = AtomicBool::new(false);

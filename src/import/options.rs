@@ -44,7 +44,8 @@ pub(crate) struct Choices {
     pub splits: Option<Vec<String>>,
     pub last_row: Option<LastRow>,
     pub done: Option<Done>,
-    pub realign: bool,
+    pub realign: Option<bool>,
+    pub follow_links: bool,
     pub decode_images: bool,
     pub jpeg_quality: Option<u8>,
 }
@@ -56,6 +57,8 @@ impl Choices {
         all.lines().filter(|line| !unset.lines().any(|unset| unset == *line)).collect()
     }
 }
+
+const REALIGNING: &str = "realigning";
 
 /// An option that only some formats have, or a name that an option gives.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -95,7 +98,7 @@ format_options! {
     splits: Option<Vec<String>> = splits as "a split",
     last_row: Option<LastRow> = last_row as "a reading of the last row",
     done: Option<Done> = done as "a meaning for `done`",
-    realign: bool = realign as "realigning",
+    follow_links: bool = follow_links as "following links",
     jpeg_quality: Option<u8> = jpeg_quality as "a JPEG quality",
 }
 
@@ -111,6 +114,12 @@ impl<'a> Options<'a> {
             bail!(InvalidInput, "{name:?} cannot be cast to {dtype}, only to a type of number");
         }
         Ok(Self { choices, used: Mutex::default(), seen: Mutex::default() })
+    }
+
+    /// Leaving rows as they are fits every source.
+    pub fn realign(&self) -> Option<bool> {
+        self.used.lock().insert(Use::Option(REALIGNING));
+        self.choices.realign
     }
 
     /// If `given` names this column or its group, what follows it in the column's name or key.
@@ -154,8 +163,9 @@ impl<'a> Options<'a> {
     /// Refuses an option that would be ignored.
     pub fn check_all_used(&self) -> Result<()> {
         let used = self.used.lock();
-        if let Some(option) = self.given_options().find(|&name| !used.contains(&Use::Option(name)))
-        {
+        let realigning = (self.choices.realign == Some(true)).then_some(REALIGNING);
+        let mut given = self.given_options().chain(realigning);
+        if let Some(option) = given.find(|&name| !used.contains(&Use::Option(name))) {
             bail!(InvalidInput, "{option} was asked for, which applies to none of the sources");
         }
         let Choices { fields, exclude, renames, casts, priority, episode_column, .. } =

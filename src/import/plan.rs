@@ -1,6 +1,7 @@
 //! Everything that can be known about an import from headers and hashes, before any row is read.
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
@@ -11,18 +12,20 @@ use super::fingerprint::{fingerprint, size_of_files};
 use super::formats::{self, Location};
 use super::mapping::Mapping;
 use super::options::Options;
+use super::overlap::{self, Held};
 use super::source::{Dataset, Outline};
 use super::{Import, ImportProgress, ImportSummary, SourceSummary};
 use crate::data::{Attribute, Attributes, Schema, memory};
+use crate::database::Freshness;
 use crate::error::{Context, Result, bail, error};
 use crate::limits::check_step_count;
 use crate::rows::Layout;
-use crate::store::records::Record;
-use crate::table::TableState;
+use crate::store::records::{Record, SourceProgress};
+use crate::table::{Table, TableState};
 
 /// The attributes that each imported episode gets.
-const SOURCE: &str = "source";
-const FINGERPRINT: &str = "source_fingerprint";
+pub(super) const SOURCE: &str = "source";
+pub(super) const FINGERPRINT: &str = "source_fingerprint";
 /// What the index takes for a step.
 const INDEX_BYTES: usize = 20;
 /// Steps in memory at once, if they are large: decoded ahead, being stored, packed and encoded.
@@ -36,7 +39,7 @@ const IMAGES_NOTE: &str =
 
 /// What matters about the table that is imported into.
 #[derive(Default)]
-pub(super) struct Destination {
+struct Destination {
     layout: Option<Layout>,
     mutable: Vec<String>,
     capacity: Option<u64>,
@@ -47,7 +50,7 @@ pub(super) struct Destination {
 }
 
 impl Destination {
-    pub fn of(state: &TableState) -> Result<Self> {
+    fn of(state: &TableState) -> Result<Self> {
         state.check_own_steps()?;
         let mut fingerprints = HashSet::new();
         for bytes in state.episodes().all_attributes() {
@@ -69,11 +72,13 @@ pub(super) struct Planned {
     pub mapping: Mapping,
     /// The most that a row takes on its way.
     pub row_bytes: usize,
+    /// A hash of its content, and after a space any limit under which it is imported.
     pub fingerprint: String,
-    /// A warning, if it repeats steps of the source before it.
-    overlap: Option<String>,
+    /// The steps that the table already has, and what was odd about finding them.
+    pub held: Held,
+    pub warnings: Vec<String>,
     file_bytes: u64,
-    is_skipped: bool,
+    pub is_skipped: bool,
 }
 
 impl Planned {
@@ -91,7 +96,8 @@ impl Planned {
             row_bytes: 0,
             fingerprint: String::new(),
             file_bytes: size_of_files(&outline)?,
-            overlap: None,
+            held: Held::default(),
+            warnings: Vec::new(),
             is_skipped: false,
             outline,
         })
@@ -116,6 +122,15 @@ impl Planned {
         }
     }
 
+    /// What an earlier import of it, or of one of its files, may be known by.
+    pub fn labels(&self) -> HashSet<String> {
+        let parts = self.outline.parts.iter().map(|part| Path::new(&part.name));
+        let files = self.outline.files.iter().map(|file| &**file).chain(parts);
+        let names = files.filter_map(|file| file.file_name()?.to_str());
+        let labels = names.chain(self.fingerprint.split(' ').take(1)).map(Into::into);
+        labels.chain([self.location.name()]).collect()
+    }
+
     pub fn attributes(&self) -> Attributes {
         let name = self.location.name();
         [(SOURCE.into(), name.into()), (FINGERPRINT.into(), (*self.fingerprint).into())].into()
@@ -125,15 +140,15 @@ impl Planned {
 pub(super) struct Plan {
     pub layout: Layout,
     sources: Vec<Planned>,
+    /// What the user's limit leaves for the sources that are not skipped.
+    pub max_episodes: Option<u64>,
 }
 
 impl Plan {
     /// Runs in the current rayon pool.
-    pub fn new(
-        import: &Import<'_>,
-        options: &Options<'_>,
-        mut destination: Destination,
-    ) -> Result<Self> {
+    pub fn new(import: &Import<'_>, options: &Options<'_>, table: Option<&Table>) -> Result<Self> {
+        let destination = table.map(|table| table.read(Freshness::Latest, Destination::of));
+        let mut destination = destination.transpose()?.unwrap_or_default();
         let locations = formats::find(&import.sources, options)?;
         let open = |(number, location): (usize, &Location)| {
             Planned::new(location, number < SOURCES_KEPT_OPEN, &destination.mutable, options)
@@ -142,10 +157,6 @@ impl Plan {
         let sources: Vec<Result<Planned>> = locations.par_iter().enumerate().map(open).collect();
         let mut sources = sources.into_iter().collect::<Result<Vec<_>>>()?;
         options.check_all_used()?;
-        for number in 1..sources.len() {
-            let Planned { location, outline, .. } = &sources[number];
-            sources[number].overlap = formats::overlap(&locations[number - 1], location, outline);
-        }
 
         let first = sources.first().ok_or_else(|| error!(InvalidInput, "no source was given"))?;
         let place = || first.location.path.display();
@@ -166,29 +177,43 @@ impl Plan {
                 total,
             })
         };
+        let limit = options.choices.max_episodes;
+        // Some of a source is not the source.
+        let ending = limit.map(|limit| format!(" to {limit}")).unwrap_or_default();
         sources.par_iter_mut().try_for_each(|source| {
-            let hash = fingerprint(&source.outline, options.choices, &advance);
-            hash.map(|hash| source.fingerprint = format!("{hash:032x}"))
+            let hash = fingerprint(&source.outline, &advance);
+            hash.map(|hash| source.fingerprint = format!("{hash:032x}{ending}"))
         })?;
+        let (mut known, mut skipped_episodes) = (std::mem::take(&mut destination.fingerprints), 0);
+        let has_imports = !known.is_empty();
+        // Under a limit, a source that the table has is read all the same, to count its episodes.
+        known.retain(|_| limit.is_none());
         for source in sources.iter_mut().filter(|_| !import.again) {
-            source.is_skipped = !destination.fingerprints.insert(source.fingerprint.clone());
+            source.is_skipped = !known.insert(source.fingerprint.clone());
         }
-        let plan = Self { layout, sources };
-        plan.check_room(&destination, options.choices.max_episodes.is_some()).map(|()| plan)
+        let may_overlap = has_imports && !import.again && sources.iter().any(|s| !s.is_skipped);
+        if let Some(table) = table.filter(|_| may_overlap) {
+            skipped_episodes = overlap::find(table, &mut sources, options, &|| advance(0))?;
+        }
+        let plan =
+            Self { layout, sources, max_episodes: limit.map(|most| most - skipped_episodes) };
+        plan.check_room(&destination, limit.is_some()).map(|()| plan)
     }
 
     /// Refuses now what would otherwise fail after every row had been staged.
     fn check_room(&self, destination: &Destination, stops_early: bool) -> Result<()> {
-        let steps_of = |outline: &Outline| if stops_early { 0 } else { outline.steps };
+        let steps_of = |source: &Planned| {
+            if stops_early { 0 } else { source.held.lacked_of(source.outline.steps) }
+        };
         let mut steps = destination.held_steps;
-        for Planned { location, outline, .. } in self.to_import() {
-            steps += steps_of(outline);
+        for source @ Planned { location, .. } in self.to_import() {
+            steps += steps_of(source);
             check_step_count(steps)
                 .at(|| format!("{}: with the steps before it", location.path.display()))?;
         }
         let mut added = 0;
-        for Planned { location, outline, row_bytes, .. } in self.to_import() {
-            added += steps_of(outline);
+        for source @ Planned { location, outline, row_bytes, .. } in self.to_import() {
+            added += steps_of(source);
             let live = added.min(destination.capacity.unwrap_or(u64::MAX));
             // Each thread holds a chunk as it is stored and as it is decoded.
             let chunks = 2 * outline.chunk_bytes * rayon::current_num_threads();
@@ -210,16 +235,30 @@ impl Plan {
         self.sources.iter().filter(|source| !source.is_skipped)
     }
 
-    pub fn summary(&self, start: Instant) -> ImportSummary {
+    /// Whether there is nothing to add.
+    pub fn is_empty(&self) -> bool {
+        self.max_episodes == Some(0) || self.to_import().next().is_none()
+    }
+
+    /// `progress` is that of the sources that have been read, unless this is a preview.
+    pub fn summary(&self, start: Instant, progress: Option<&[SourceProgress]>) -> ImportSummary {
+        let (mut progress, nothing) = (progress.map(<[_]>::iter), SourceProgress::default());
         let summary = |source: &Planned| {
-            let Planned { location, outline, mapping, .. } = source;
+            let Planned { location, outline, mapping, held, .. } = source;
+            let held_note = (held.steps() > 0).then(|| {
+format!("{} of its steps are in the table already, and are not added; --again imports all", held.steps())
+});
             let images = mapping.keeps_images().then(|| IMAGES_NOTE.into());
-            SourceSummary {
+            let mut summary = SourceSummary {
                 path: location.path.clone(),
                 format: outline.format,
                 file_bytes: source.file_bytes,
                 is_skipped: source.is_skipped,
-                steps: outline.steps,
+                steps: if source.is_skipped {
+                    outline.steps
+                } else {
+                    held.lacked_of(outline.steps)
+                },
                 is_estimate: outline.is_estimate,
                 episodes: 0,
                 splits: 0,
@@ -232,15 +271,19 @@ impl Plan {
                     .cloned()
                     .chain(location.remark_on_others(false))
                     .collect(),
-                notes: outline.notes.iter().cloned().chain(images).collect(),
+                notes: outline.notes.iter().cloned().chain(images).chain(held_note).collect(),
                 warnings: outline
                     .warnings
                     .iter()
-                    .chain(&source.overlap)
+                    .chain(&source.warnings)
                     .cloned()
                     .chain(location.remark_on_others(true))
                     .collect(),
+            };
+            if let Some(progress) = progress.as_mut().filter(|_| !source.is_skipped) {
+                summary.record(progress.next().unwrap_or(&nothing), held);
             }
+            summary
         };
         ImportSummary {
             schema: self.layout.schema.clone(),

@@ -14,7 +14,7 @@ use crate::error::{Context, Result, bail};
 use crate::index::{End, is_valid_priority};
 use crate::journal::{Event, EventLog};
 use crate::limits::check_step_count;
-use crate::rows::{Input, Prepared, Rows};
+use crate::rows::Rows;
 use crate::store::records::{ImportRecord, SourceProgress};
 use crate::table::{IMPORT_STREAM, TableOptions};
 
@@ -24,14 +24,14 @@ const BYTES_PER_TRANSACTION: usize = 12 << 20;
 pub(super) struct Staging<'a> {
     engine: &'a Engine,
     sources: Vec<&'a Planned>,
-    choices: &'a Choices,
+    max_episodes: Option<u64>,
     identity: u128,
     rows: Rows,
     events: EventLog,
     priorities: Log,
     has_priorities: bool,
     progress: Vec<SourceProgress>,
-    /// The steps and episodes of the sources before the last in `progress`.
+    /// The staged steps, and all episodes, of the sources before the last in `progress`.
     earlier: (u64, u64),
 }
 
@@ -41,7 +41,7 @@ impl<'a> Staging<'a> {
         engine: &'a Engine,
         table: &str,
         plan: &'a Plan,
-        choices: &'a Choices,
+        choices: &Choices,
     ) -> Result<Self> {
         let mut identity = Xxh3::new();
         identity.update(format!("{table:?} {}", choices.identity()).as_bytes());
@@ -50,11 +50,14 @@ impl<'a> Staging<'a> {
                 .update(format!(" {} {}", source.outline.format, source.fingerprint).as_bytes());
             // The journal's position counts parts, which another release may choose otherwise.
             source.outline.parts.iter().for_each(|part| identity.update(&part.rows.to_le_bytes()));
+            for held in source.held.ranges() {
+                identity.update(bytemuck::cast_slice(&[held.start, held.end]));
+            }
         }
         let mut staging = Self {
             engine,
             sources: plan.to_import().collect(),
-            choices,
+            max_episodes: plan.max_episodes,
             identity: identity.digest128(),
             rows: Rows::new(&engine.storage, plan.layout.clone(), false),
             events: EventLog::new(&engine.storage),
@@ -87,7 +90,8 @@ impl<'a> Staging<'a> {
     }
 
     pub fn steps(&self) -> u64 {
-        self.earlier.0 + self.progress.last().map_or(0, |source| source.steps)
+        let last = self.progress.iter().zip(&self.sources).next_back();
+        self.earlier.0 + last.map_or(0, |(done, source)| source.held.lacked_of(done.steps))
     }
 
     fn episodes(&self) -> u64 {
@@ -96,7 +100,7 @@ impl<'a> Staging<'a> {
 
     /// Whether it has as many episodes as were asked for.
     pub fn is_full(&self) -> bool {
-        Some(self.episodes()) == self.choices.max_episodes
+        Some(self.episodes()) == self.max_episodes
     }
 
     pub fn store(&mut self, wave: Vec<Result<Decoded>>) -> Result<()> {
@@ -105,10 +109,8 @@ impl<'a> Staging<'a> {
                 break;
             }
             let decoded = decoded?;
-            let (source, start) = (self.sources[decoded.source], decoded.first_row);
-            let end = start + decoded.block.rows as u64;
-            self.store_block(source, &decoded)
-                .at(|| format!("{}: rows {start} to {end}", source.place(decoded.part)))?;
+            let source = self.sources[decoded.source];
+            self.store_block(source, &decoded).at(|| decoded.place(source))?;
         }
         if self.rows.staged_bytes() >= BYTES_PER_TRANSACTION {
             self.save()?;
@@ -126,24 +128,22 @@ impl<'a> Staging<'a> {
             true => (part as u64 + 1, 0),
             false => (part as u64, first_row + block.rows as u64),
         };
-        let values = source.mapping.values(block);
-        let input = Input { values: &values, has_time_axis: true, splits: true };
-        let write =
-            (block.rows > 0).then(|| Prepared::new(&self.rows.layout, input)).transpose()?;
         let priorities = source.mapping.priority.filter(|_| block.rows > 0);
         let priorities: Option<Vec<f32>> =
             priorities.map(|column| numbers(&block.arrays[column]).map(|p| p as f32).collect());
         let mut episodes = Episodes {
             source,
+            held: &source.held,
             rows: &mut self.rows,
             events: &mut self.events,
             done,
-            step_limit: source.outline.step_limit.unwrap_or(u64::MAX),
-            most: self.choices.max_episodes.unwrap_or(u64::MAX) - self.earlier.1,
+            most: self.max_episodes.unwrap_or(u64::MAX) - self.earlier.1,
+            on_held: &mut |_, _| Ok(()),
         };
-        for (write, span) in write.iter().cycle().zip(&block.spans) {
-            let stored = episodes.store(write, block, span)?;
-            for row in stored.filter(|_| self.has_priorities) {
+        episodes.take(decoded, |rows, first| {
+            let steps = first..first + if self.has_priorities { rows.len() as u64 } else { 0 };
+            for step in source.held.lacked_within(steps).flatten() {
+                let row = rows.start + (step - first) as usize;
                 let given = priorities.as_ref().map(|all| all[row] + 0.0);
                 if let Some(priority) = given.filter(|given| !is_valid_priority(given)) {
                     let row = first_row + row as u64;
@@ -154,14 +154,8 @@ impl<'a> Staging<'a> {
                 }
                 self.priorities.push(&given.unwrap_or(f32::NAN).to_le_bytes());
             }
-        }
-        let ends_source = ends_part && part + 1 == source.outline.parts.len();
-        if ends_source || (ends_part && !source.outline.parts[part].runs_on) {
-            episodes.cut()?;
-        }
-        if ends_source || episodes.is_full() {
-            episodes.describe(&source.attributes())?;
-        }
+            Ok(())
+        })?;
         check_step_count(self.steps())
     }
 

@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::overlap::Held;
 use crate::data::Schema;
 use crate::store::records::SourceProgress;
 
@@ -67,13 +68,13 @@ pub struct SourceSummary {
     pub format: &'static str,
     /// Its size.
     pub file_bytes: u64,
-    /// Whether a source with the same content is already in the table, or earlier in this import.
+    /// Whether the table already has it, or a source with the same content is earlier in this import.
     pub is_skipped: bool,
-    /// Its steps.
+    /// Its steps, without those that the table already had.
     pub steps: u64,
     /// Whether `steps` is a guess, as in a preview of a format that does not count them.
     pub is_estimate: bool,
-    /// Its episodes.
+    /// The episodes that it added.
     pub episodes: u64,
     /// How often an episode was cut because a next observation differed from the following row.
     pub splits: u64,
@@ -92,9 +93,10 @@ pub struct SourceSummary {
 }
 
 impl SourceSummary {
-    pub(super) fn record(&mut self, done: &SourceProgress) {
-        (self.steps, self.is_estimate) = (done.steps, false);
-        (self.episodes, self.splits, self.cuts) = (done.episodes, done.splits, done.cuts);
+    pub(super) fn record(&mut self, done: &SourceProgress, held: &Held) {
+        (self.steps, self.is_estimate) = (held.lacked_of(done.steps), false);
+        self.episodes = done.episodes.saturating_sub(held.episodes);
+        (self.splits, self.cuts) = (done.splits, done.cuts);
         let counted = |(warning, count): &(String, u64)| format!("{warning} ({count} in all)");
         self.warnings.extend(done.warnings.iter().map(counted));
     }

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::block::Block;
 use super::options::Options;
-use super::plan::{Plan, Planned};
+use super::plan::Planned;
 use super::source::{Dataset, Part};
 use crate::error::{Context, Result};
 use crate::store::records::SourceProgress;
@@ -30,6 +30,14 @@ pub(super) struct Decoded {
     pub first_row: u64,
     pub ends_part: bool,
     pub block: Block,
+}
+
+impl Decoded {
+    /// How an error names its rows.
+    pub fn place(&self, source: &Planned) -> String {
+        let (start, end) = (self.first_row, self.first_row + self.block.rows as u64);
+        format!("{}: rows {start} to {end}", source.place(self.part))
+    }
 }
 
 /// A part that is being read.
@@ -64,14 +72,14 @@ impl<'a> Waves<'a> {
     /// Starts after what is `staged`. Tall chunks and further waves may each take up to half of
     /// the cache budget.
     pub fn new(
-        plan: &'a Plan,
+        sources: Vec<&'a Planned>,
         options: &'a Options<'a>,
         staged: &[SourceProgress],
         (cache_bytes, wave_bytes): (usize, usize),
     ) -> Self {
         let (part, row) = staged.last().map_or((0, 0), |last| (last.part as usize, last.row));
         Self {
-            sources: plan.to_import().collect(),
+            sources,
             options,
             next: (staged.len().saturating_sub(1), part, row),
             dataset: None,

@@ -15,7 +15,7 @@ def test_info_has_the_documented_shape(cli, datasets):
     cli.run("import", datasets / "cartpole.hdf5", "--table", "demos")
     cli.run("checkpoint", "create", "step-1000")
     info = cli.json("info")
-    assert info["format_version"] == 1
+    assert info["format_version"] == 2
     assert [checkpoint["name"] for checkpoint in info["checkpoints"]] == ["step-1000"]
     observation = info["tables"]["demos"]["fields"]["observation"]
     assert observation == {"dtype": "float32", "shape": [4]}

@@ -364,8 +364,8 @@ def test_t_puts_rows_in_order(cli):
     [warning] = load(cli, "log.jsonl", rows[:2] + rows[3:], "--dry-run")["warnings"]
     assert '"t" jumps at line 3' in warning
     mixed = interleaved(without(make(), "episode"))
-    [warning] = load(cli, "log.jsonl", mixed, "--dry-run")["warnings"]
-    assert '"t" does not grow at line 2' in warning
+    message = refusal(cli, "log.jsonl", mixed)
+    assert '"t" does not grow at line 2' in message and "--episode-column" in message
     load(cli, "log.jsonl", rows[3::-1] + rows[4:])
     assert_holds(cli, make())
 

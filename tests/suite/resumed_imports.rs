@@ -115,3 +115,25 @@ fn an_episode_column_and_a_step_limit() {
     write_npz(&scratch.file("a.npz"), &arrays.map(|(name, all)| (name, "|u1", &[13][..], all)));
     assert_resumes(&scratch.file("a.npz"), |import| import.episode_column("run").step_limit(4));
 }
+
+#[test]
+fn the_rest_of_a_source_of_which_the_table_has_a_part() {
+    let (scratch, source) = (Scratch::new(), fixture("d3rlpy-1.0"));
+    let db = scratch.open();
+    let total = db.import("whole", Import::new([&source])).unwrap().episodes();
+    db.import("parts", Import::new([&source]).max_episodes(1)).unwrap();
+    let stop = |progress| match progress {
+        ImportProgress::Importing { .. } => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    };
+    let import = || db.import("parts", Import::new([&source]).wave_bytes(1).on_progress(stop));
+    let summary = std::iter::repeat_with(import).take(1000).find_map(Result::ok).unwrap();
+    assert_eq!((summary.episodes(), summary.resumed_steps), (total - 1, summary.steps()));
+    let [parts, whole] = ["parts", "whole"].map(|name| {
+        let table = db.table(name).unwrap();
+        let lengths = Vec::from_iter(table.episodes().unwrap().iter().map(|episode| episode.len));
+        let steps = table.get(&table.ids().unwrap(), None).unwrap();
+        (lengths, steps.get("observation").unwrap().as_bytes().to_vec())
+    });
+    assert_eq!(parts, whole);
+}

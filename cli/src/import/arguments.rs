@@ -29,9 +29,12 @@ pub struct Arguments {
     /// Show the format, the fields and where each comes from, but change nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Also import sources that are already in the table
+    /// Also import the sources and episodes that are already in the table
     #[arg(long)]
     again: bool,
+    /// HDF5: also follow links to files outside the source's folder
+    #[arg(long)]
+    follow_links: bool,
 
     /// Take only these fields, and the flags
     #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = FIELDS)]
@@ -64,15 +67,18 @@ pub struct Arguments {
     /// RLDS's splits, or all; robomimic's masks
     #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = EPISODES)]
     split: Option<Vec<String>>,
-    /// RLDS: what an episode's last row is [default: judged by the first episode]
+    /// RLDS: what an episode's last row is [default: judged for each episode]
     #[arg(long, value_name = "WHAT", help_heading = EPISODES)]
     last_row: Option<LastRow>,
     /// What a single done flag means, in LeRobot, robomimic, DQN Replay and logs
     #[arg(long, value_name = "WHAT", help_heading = EPISODES)]
     done: Option<Done>,
-    /// LIBERO: pair each observation with the following row's action
+    /// robomimic: pair each observation with the following row's action [default: for LIBERO]
     #[arg(long, help_heading = EPISODES)]
     realign: bool,
+    /// LIBERO: take the rows as they are stored, each observation with the action that led to it
+    #[arg(long, conflicts_with = "realign", help_heading = EPISODES)]
+    no_realign: bool,
 
     /// Store JPEG and PNG frames as pixels, which are larger but faster to sample
     #[arg(long, help_heading = IMAGES)]
@@ -113,7 +119,13 @@ impl Arguments {
             values.into_iter().fold(import, set)
         }
         let mut import = Import::new(&self.sources).again(self.again).exclude(&self.exclude);
-        import = import.join(self.join).realign(self.realign).decode_images(self.decode_images);
+        import = import.join(self.join).decode_images(self.decode_images);
+        import = import.follow_links(self.follow_links);
+        import = with(
+            import,
+            (self.realign || self.no_realign).then_some(self.realign),
+            Import::realign,
+        );
         import = with(import, &self.format, Import::format);
         import = with(import, self.threads.map(NonZeroUsize::get), Import::threads);
         import = with(import, &self.fields, Import::fields);

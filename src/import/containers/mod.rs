@@ -8,6 +8,7 @@ mod zarr;
 mod zip;
 
 use std::ops::Range;
+use std::path::PathBuf;
 
 pub(super) use hdf5::Hdf5;
 pub(super) use npy::Npz;
@@ -62,6 +63,11 @@ pub(super) trait Container: Send + Sync {
 
     /// Reads the header of one of those.
     fn open(&self, name: &str) -> Result<Entry>;
+
+    /// The other files that hold some of the arrays that have been opened.
+    fn linked_files(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
 
     /// The single values, none of them long, that are attached to a group.
     fn attributes(&self, _group: &str) -> Result<Attributes> {

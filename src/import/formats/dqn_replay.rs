@@ -74,7 +74,12 @@ fn add_count(files: &dyn Container, checkpoint: u64) -> Result<u64> {
     }
 }
 
-pub(super) fn open(path: &Path, mut outline: Outline, options: &Options<'_>) -> Result<Opened> {
+pub(super) fn open(
+    path: &Path,
+    earlier: Option<&Path>,
+    mut outline: Outline,
+    options: &Options<'_>,
+) -> Result<Opened> {
     let (_, number) = parse_name(path)
         .ok_or_else(|| error!(InvalidInput, "its name is not {STORE}<field>_ckpt.<k>.gz"))?;
     let beside = files_beside(path, number)?;
@@ -116,12 +121,20 @@ pub(super) fn open(path: &Path, mut outline: Outline, options: &Options<'_>) -> 
     // Its length is the stack's plus the update horizon, which is at least 1.
     let invalid = files.entry(&file_name("invalid_range", number)).ok();
     let most_blanks = invalid.and_then(|entry| entry.shape.first()?.checked_sub(2));
+    let rows = added.min(capacity);
+    let shared = earlier.and_then(added_at).filter(|&before| before <= added);
+    let shared = shared.map_or(0, |before| before.saturating_sub(added - rows));
+    if shared > 0 {
+        let note =
+            format!("its first {shared} rows are in the checkpoint before it, and are taken once");
+        outline.notes.push(note);
+    }
     let checkpoint = Checkpoint {
         has_timeouts: files.has(&file_name("episode_end_indices", number)),
         most_blanks: most_blanks.map_or(USUAL_BLANKS, |most| most as usize),
         terminates: options.done() != Some(Done::Truncated),
-        oldest: if added > capacity && capacity > 0 { added % capacity } else { 0 },
-        rows: added.min(capacity),
+        oldest: (added - rows + shared) % capacity.max(1),
+        rows: rows - shared,
         files,
         arrays,
         capacity,
@@ -132,18 +145,10 @@ pub(super) fn open(path: &Path, mut outline: Outline, options: &Options<'_>) -> 
     Ok((outline, Box::new(checkpoint)))
 }
 
-/// A warning if the checkpoint at `path` has rows that the one at `earlier` has too.
-pub(super) fn overlap(earlier: &Path, path: &Path, capacity: u64) -> Option<String> {
-    let added = |path: &Path| {
-        let number = parse_name(path)?.1;
-        add_count(&Npz::of_gzip_files(files_beside(path, number).ok()?.into_iter()).ok()?, number)
-            .ok()
-    };
-    let (before, after) = (added(earlier)?, added(path)?);
-    let shared = before.min(after).checked_sub(before.max(after).saturating_sub(capacity))?;
-    let name = earlier.file_name()?.display();
-    (shared > 0 && earlier.parent() == path.parent())
-        .then(|| format!("it overlaps {name} by {shared} rows, which are imported twice"))
+/// `None` for a damaged checkpoint, which is reported when it is opened.
+fn added_at(path: &Path) -> Option<u64> {
+    let number = parse_name(path)?.1;
+    add_count(&Npz::of_gzip_files(files_beside(path, number).ok()?.into_iter()).ok()?, number).ok()
 }
 
 struct Stream {

@@ -47,7 +47,7 @@ pub(crate) fn is_export(path: &Path, format: &str) -> bool {
         Some((manifest, file.rows()?, keys.collect()))
     };
     let found = match format {
-        "d4rl" => Hdf5::open(path).ok().and_then(|file| of_arrays(&file)),
+        "d4rl" => Hdf5::open(path, false).ok().and_then(|file| of_arrays(&file)),
         "npz" => Npz::open(path).ok().and_then(|file| of_arrays(&file)),
         _ => TableFile::open(path).ok().and_then(of_table),
     };

@@ -30,6 +30,8 @@ pub(crate) struct Location {
     pub(super) files: Vec<PathBuf>,
     /// For the first source in a folder, the files there that could be logs and were not taken.
     pub passed_over: Vec<PathBuf>,
+    /// For a checkpoint of a ring, the source before it, which may have some of its rows.
+    pub(super) earlier: Option<PathBuf>,
 }
 
 impl Location {
@@ -38,7 +40,7 @@ impl Location {
     }
 
     fn folder(path: &Path, kind: Kind) -> Self {
-        Self { path: path.into(), kind, files: Vec::new(), passed_over: Vec::new() }
+        Self { path: path.into(), kind, files: Vec::new(), passed_over: Vec::new(), earlier: None }
     }
 
     /// Names the files that were passed over, of those that are empty or of those that are not.
@@ -92,6 +94,10 @@ pub(crate) fn find(sources: &[PathBuf], options: &Options<'_>) -> Result<Vec<Loc
         let sequences = match kind {
             Kind::DreamerV3 => chains(paths.collect()),
             Kind::Log => logs::sequences(paths.collect(), options)?,
+            Kind::DqnReplay => {
+                locations.extend(in_order_of_saving(alike.to_vec()));
+                continue;
+            }
             _ => {
                 locations.extend_from_slice(alike);
                 continue;
@@ -103,10 +109,21 @@ pub(crate) fn find(sources: &[PathBuf], options: &Options<'_>) -> Result<Vec<Loc
             let own =
                 alike.iter().filter(|at| !at.passed_over.is_empty() && files.contains(&at.path));
             let passed_over = own.flat_map(|at| at.passed_over.clone()).collect();
-            Location { path: path.into(), kind, files: files.clone(), passed_over }
+            Location { files: files.clone(), passed_over, ..Location::folder(path, kind) }
         }));
     }
     Ok(locations)
+}
+
+/// A shell's pattern puts checkpoint 10 before checkpoint 2.
+fn in_order_of_saving(mut checkpoints: Vec<Location>) -> Vec<Location> {
+    for run in checkpoints.chunk_by_mut(|a, b| a.path.parent() == b.path.parent()) {
+        run.sort_by_key(|at| dqn_replay::parse_name(&at.path).map(|name| name.1));
+        for number in 1..run.len() {
+            run[number].earlier = Some(run[number - 1].path.clone());
+        }
+    }
+    checkpoints
 }
 
 pub(super) fn folder_of(file: &Path) -> &Path {

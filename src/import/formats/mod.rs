@@ -118,7 +118,7 @@ pub(super) fn open(location: &Location, options: &Options<'_>) -> Result<Opened>
         find::refuse_special_files_in(path)?;
     }
     let file: Arc<dyn Container> = match kind {
-        Kind::Hdf5 => Arc::new(Hdf5::open(path)?),
+        Kind::Hdf5 => Arc::new(Hdf5::open(path, options.follow_links())?),
         Kind::Zip => {
             let npz = Npz::open(path)?;
             if npz.names().is_empty() && member_names(path)?.any(|name| name.ends_with(".zarray")) {
@@ -138,7 +138,10 @@ pub(super) fn open(location: &Location, options: &Options<'_>) -> Result<Opened>
         Kind::Minari => return minari::open(path, outline("minari"), options),
         Kind::Rlds => return rlds::open(path, Outline::new("rlds"), options),
         Kind::LeRobot => return lerobot::open(path, outline("lerobot"), options),
-        Kind::DqnReplay => return dqn_replay::open(path, outline("dqn-replay"), options),
+        Kind::DqnReplay => {
+            let earlier = location.earlier.as_deref();
+            return dqn_replay::open(path, earlier, outline("dqn-replay"), options);
+        }
         Kind::DreamerV3 => return final_rows::open_dreamer(files, outline("dreamerv3"), options),
         Kind::Log => return logs::open(files, forced, options),
     };
@@ -154,15 +157,7 @@ pub(super) fn open(location: &Location, options: &Options<'_>) -> Result<Opened>
         "ogbench" => final_rows::open_ogbench,
         _ => d4rl::open,
     };
-    open_layout(file, outline(format), options)
-}
-
-/// A warning if a source repeats steps of the one before it.
-pub(super) fn overlap(
-    earlier: &Location,
-    location: &Location,
-    outline: &Outline,
-) -> Option<String> {
-    let are_checkpoints = earlier.kind == Kind::DqnReplay && location.kind == Kind::DqnReplay;
-    are_checkpoints.then(|| dqn_replay::overlap(&earlier.path, &location.path, outline.steps))?
+    let (mut outline, dataset) = open_layout(file.clone(), outline(format), options)?;
+    outline.files.extend(file.linked_files());
+    Ok((outline, dataset))
 }

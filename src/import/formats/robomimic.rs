@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::arrays::Timing::{Final, Following, Own};
 use super::arrays::{Group, Pick, assemble, picks};
+use crate::data::schema::is_within;
 use crate::data::{Attribute, Attributes};
 use crate::error::{Result, bail};
 use crate::import::block::{Span, terminated_if};
@@ -14,8 +15,9 @@ use crate::import::source::{Opened, Outline};
 
 const DONES: &str = "a demo is terminated if its last \"dones\" is set, and earlier ones end \
     nothing; --done truncated truncates all";
-const LIBERO: &str =
-    "LIBERO records each observation after its row's action; --realign pairs it with the next";
+const LIBERO: &str = "LIBERO records each observation after its row's action, so it is paired with \
+    the following row's, and the first action is left out; --no-realign takes the rows as they are";
+const PROBLEM: &str = "problem_info";
 
 pub(super) fn open(
     file: Arc<dyn Container>,
@@ -27,11 +29,14 @@ pub(super) fn open(
     let prefixes: Vec<String> = demos.iter().map(|demo| format!("data/{demo}/")).collect();
     let keys: BTreeSet<&str> =
         prefixes.iter().flat_map(|prefix| file.names_after(prefix)).collect();
-    let realigns = !keys.iter().any(|key| key.starts_with("next_obs/")) && options.realign();
-    let done = options.done();
-    let task = task(&file.attributes("data")?);
+    let has = |group: &str| keys.iter().any(|key| is_within(key, group));
+    let (description, done) = (file.attributes("data")?, options.done());
+    let task = task(&description);
+    // Its raw demonstrations have no observations, and their states come before their actions.
+    let is_libero = description.contains_key(PROBLEM) && has("obs");
+    let realigns = !has("next_obs") && options.realign().unwrap_or(is_libero);
     outline.notes.extend((done.is_none() && keys.contains("dones")).then(|| DONES.into()));
-    outline.notes.extend((task.is_some() && !realigns).then(|| LIBERO.into()));
+    outline.notes.extend((realigns && options.choices.realign.is_none()).then(|| LIBERO.into()));
 
     let mut groups = Vec::new();
     for (demo, prefix) in demos.iter().zip(&prefixes) {
@@ -113,7 +118,7 @@ fn chosen_demos<'a>(
 }
 
 fn task(attributes: &Attributes) -> Option<String> {
-    let Attribute::Text(problem) = attributes.get("problem_info")? else { return None };
+    let Attribute::Text(problem) = attributes.get(PROBLEM)? else { return None };
     let problem: serde_json::Value = serde_json::from_str(problem).ok()?;
     Some(problem["language_instruction"].as_str()?.into())
 }

@@ -153,6 +153,8 @@ def by_command(cli, *sources, **options):
             arguments += [word for pair in value.items() for word in (flag, "=".join(pair))]
         elif isinstance(value, list):
             arguments += [flag, ",".join(value)]
+        elif value is False:
+            arguments += [flag.replace("--", "--no-")]
         else:
             arguments += [flag] if value is True else [flag, value]
     cli.run("import", *sources, *arguments)

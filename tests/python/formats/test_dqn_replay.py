@@ -10,7 +10,6 @@ from expected import (
     FIXTURES,
     Episode,
     assert_holds,
-    assert_mentions,
     copy_of,
     cut_off,
     either_interface,
@@ -106,10 +105,11 @@ def test_episodes_that_ended_without_a_terminal_are_not_joined(cli):
     np.testing.assert_array_equal(steps["observation"], joined(played()[:3], "observation"))
 
 
-def test_overlapping_checkpoints_give_a_warning(cli):
-    done = cli.run("import", FIXTURES / "dopamine" / "run")
-    assert_mentions(done.stderr, "overlap")
-    assert_holds(cli, played()[:3] + in_the_wrapped_ring())
+def test_the_rows_that_checkpoints_share_are_taken_once(cli):
+    """The later checkpoint is named first, as a shell puts 10 before 2."""
+    files = sorted((FIXTURES / "dopamine" / "run").glob("*observation*"), reverse=True)
+    cli.run("import", *files)
+    assert_holds(cli, played()[:3] + in_the_wrapped_ring()[2:])
 
 
 def test_one_file_stands_for_its_checkpoint(cli):

@@ -120,6 +120,21 @@ def test_each_row_gets_the_frame_at_its_timestamp(cli, version, rate):
     assert_holds(cli, episodes, LOSSY)
 
 
+@pytest.mark.parametrize("sign", ["pixels", "is_depth_map", "video.is_depth_map"])
+def test_a_depth_video_is_refused_by_name(cli, sign):
+    source, camera = copy_of(cli, "lerobot-v3"), "observation.images.top"
+    if sign == "pixels":
+        levels = np.arange(18 * 32 * 32, dtype="<u2") % 4096
+        raw = ["-f", "rawvideo", "-pix_fmt", "gray12le", "-s", "32x32", "-r", seeded.FPS]
+        for video in videos(source):
+            ffmpeg(*raw, "-i", "-", "-c:v", "ffv1", "-f", "matroska", video, input=levels.tobytes())
+    else:
+        edit_info(source, lambda info: info["features"][camera].update(info={sign: True}))
+    assert_mentions(refusal(cli, source), camera, "depth", f"--exclude {TOP}")
+    cli.run("import", source, "--exclude", TOP)
+    assert_holds(cli, [episode.without(TOP) for episode in expected()])
+
+
 def test_uneven_timestamps_repeat_and_skip_frames(cli):
     source, episodes = copy_of(cli, "lerobot-v2"), expected()
     times = np.array([0.0, 0.04, 0.16, 0.24, 0.39], np.float32)

@@ -108,14 +108,28 @@ def test_a_last_row_that_is_read_as_final_warns_of_its_reward(cli):
 
 
 @pytest.mark.parametrize("name", ["reward", "action"])
-@pytest.mark.parametrize(("number", "last_row"), [(0, "step"), (3, "final")])
-def test_the_first_episode_decides_the_reading(cli, tmp_path, name, number, last_row):
+@pytest.mark.parametrize("with_steps", [[0], [3], [0, 1, 2, 3]])
+def test_each_episode_has_its_own_reading(cli, tmp_path, name, with_steps):
     episodes = seeded.rlds_control("train")
-    episodes[number]["steps"][name][-1] = 1
+    for number in with_steps:
+        episodes[number]["steps"][name][-1] = 1
     tfrecord.write_rlds(tmp_path / "own", episodes)
-    warnings = imported(cli, "own")["warnings"]
-    assert (name in " ".join(warnings)) == (last_row == "final")
-    assert_holds(cli, [read(episode, last_row) for episode in episodes])
+    assert imported(cli, "own")["warnings"] == []
+    wanted = [read(e, "step" if n in with_steps else "final") for n, e in enumerate(episodes)]
+    with opened(cli) as table:
+        found = table.episodes()
+        assert [(e.length, e.end) for e in found] == [(e.length, e.end) for e in wanted]
+        for entry, episode in zip(found, wanted, strict=True):
+            stored = table.episode(entry.id)
+            for key, values in episode.batch().items():
+                np.testing.assert_array_equal(stored[key], values)
+
+
+def test_an_excluded_action_still_tells_what_the_last_row_is(cli, tmp_path):
+    episodes = seeded.rlds_control("train")
+    episodes[1]["steps"]["action"][-1] = 1
+    tfrecord.write_rlds(tmp_path / "own", episodes)
+    assert imported(cli, "own", "--exclude", "action")["steps"] == 22
 
 
 def test_episodes_that_never_set_a_flag_are_cut(cli, tmp_path):

@@ -132,16 +132,25 @@ def test_dones_can_mean_truncated(cli):
     assert_holds(cli, [replace(demo, end="truncated") for demo in demos()])
 
 
-def test_libero_is_kept_as_stored(cli):
-    assert_mentions(imported(cli, write_libero(cli))["notes"], "realign")
+@either_interface
+def test_libero_can_be_kept_as_stored(cli, load):
+    load(cli, write_libero(cli), realign=False)
     assert_holds(cli, libero())
 
 
+def test_liberos_raw_demonstrations_are_not_realigned(cli):
+    raw = [d.without("observation/eef_pos", "observation/agentview_image") for d in libero()]
+    cli.run("import", write(cli, raw, problem_info=json.dumps({"language_instruction": TASK})))
+    assert_holds(cli, raw)
+
+
 @either_interface
-def test_libero_can_be_realigned(cli, load):
-    load(cli, write_libero(cli), realign=True, exclude=["states", "dones"])
+@pytest.mark.parametrize("is_described", [True, False])
+def test_libero_pairs_an_observation_with_the_action_taken_there(cli, load, is_described):
+    path = write_libero(cli) if is_described else write(cli, libero())
+    load(cli, path, exclude=["states", "dones"], **({} if is_described else {"realign": True}))
     wanted = [
-        replace(demo, length=demo.length - 1)
+        replace(demo, length=demo.length - 1, attributes=demo.attributes if is_described else {})
         .having({name: demo.fields[name][1:] for name in ("action", "reward")})
         .without("states", "dones")
         for demo in libero()

@@ -78,7 +78,14 @@ pub(super) fn open(folder: &Path, mut outline: Outline, options: &Options<'_>) -
             .at(|| &first.table)?;
     let has = |key: &str| keys.iter().any(|known| known == key);
     for (number, key) in cameras.iter().enumerate() {
-        let column = camera_column(folder, &episodes, (number, key), &mut outline, options)?;
+        let column = camera_column(
+            folder,
+            &episodes,
+            (number, key),
+            &features[*key],
+            &mut outline,
+            options,
+        )?;
         columns.extend(column.map(|column| (column, Origin::Camera(number))));
     }
     if tasks.is_none() && has("task_index") && !has("task") {
@@ -205,11 +212,17 @@ fn table_columns(
     Ok((columns, leaves))
 }
 
+fn is_depth_map(feature: &Json) -> bool {
+    let says_so = |info: &Json| info["is_depth_map"] == true || info["video.is_depth_map"] == true;
+    says_so(&feature["info"]) || says_so(&feature["video_info"])
+}
+
 /// `None` for a camera that has no files at all.
 fn camera_column(
     folder: &Path,
     episodes: &[Episode],
     (number, key): (usize, &str),
+    feature: &Json,
     outline: &mut Outline,
     options: &Options<'_>,
 ) -> Result<Option<Column>> {
@@ -232,15 +245,17 @@ fn camera_column(
         ErrorKind::MissingFile => error.advise(&format!("or {advice}")),
         _ => error,
     };
-    let shape = Video::open(&folder.join(names[0]), 0.0, 1)
-        .map_err(advise)
-        .at(|| names[0])?
-        .field
-        .shape
-        .clone();
+    let video = Video::open(&folder.join(names[0]), 0.0, 1).map_err(advise).at(|| names[0])?;
+    if video.is_deep_grey || is_depth_map(feature) {
+        bail!(
+            InvalidInput,
+            "the camera {key:?} is a depth video, whose values would be lost in 8-bit pixels; \
+             {advice}, and imports the other fields"
+        );
+    }
     let field = Field {
         is_encoded: options.jpeg_quality().is_some(),
-        ..Field::new(name_of(key), DType::U8, &shape)
+        ..Field::new(name_of(key), DType::U8, &video.field.shape)
     };
     Ok(Some(Column::new(key, field)))
 }

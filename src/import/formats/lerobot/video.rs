@@ -22,6 +22,7 @@ struct Announced {
     seconds: f64,
     height: usize,
     width: usize,
+    is_deep_grey: bool,
 }
 
 fn announced(line: &str) -> Option<Announced> {
@@ -29,10 +30,14 @@ fn announced(line: &str) -> Option<Announced> {
     let (microseconds, size) =
         (value(" pts:")?.parse::<f64>().ok()?, value(" s:")?.split_once('x')?);
     let (width, height) = (size.0.parse().ok()?, size.1.parse().ok()?);
+    // As in `gray12le`.
+    let depth = value(" fmt:").and_then(|format| format.strip_prefix("gray"));
+    let is_deep_grey = depth.is_some_and(|bits| !["", "8"].contains(&bits));
     line.starts_with("[Parsed_showinfo").then_some(Announced {
         seconds: microseconds / 1e6,
         height,
         width,
+        is_deep_grey,
     })
 }
 
@@ -56,6 +61,8 @@ pub(super) struct Video {
     next: Option<Announced>,
     pixels: Vec<u8>,
     pub field: Field,
+    /// Whether it has one channel of over 8 bits, which `field` cannot hold.
+    pub is_deep_grey: bool,
 }
 
 impl Video {
@@ -102,12 +109,22 @@ impl Video {
         let ((sender, frames), log) = (mpsc::channel(), ffmpeg.stderr.take());
         let field = Field::new("", DType::U8, &[]);
         let (path, pixels) = (path.into(), Vec::new());
-        let mut video = Self { path, ffmpeg, frames, current: None, next: None, pixels, field };
+        let mut video = Self {
+            path,
+            ffmpeg,
+            frames,
+            current: None,
+            next: None,
+            pixels,
+            field,
+            is_deep_grey: false,
+        };
         std::thread::Builder::new().spawn(move || log.map(|log| follow_log(log, &sender)))?;
         video.next = video.announcement()?;
-        let Some(Announced { height, width, .. }) = video.next else {
+        let Some(Announced { height, width, is_deep_grey, .. }) = video.next else {
             bail!(InvalidInput, "it has no frame at {seconds:.3} s or later, so it may be cut off");
         };
+        video.is_deep_grey = is_deep_grey;
         video.field = Field::new("a frame", DType::U8, &[height, width, 3]);
         video.field.check().map(|()| video)
     }

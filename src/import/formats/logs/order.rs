@@ -119,11 +119,14 @@ impl Order {
             return Ok(Some(sorted));
         }
         if let Some(place) = self.goes_back_at.filter(|_| outline.step_limit.is_none()) {
-            outline.warnings.push(format!(
-                "{TIME:?} does not grow at {place}, though no episode ends there; if several are \
-                 mixed, --episode-column tells them apart"
-            ));
-        } else if let Some(place) = self.jumps_at.filter(|_| self.unit_steps > 0) {
+            bail!(
+                InvalidInput,
+                "{TIME:?} does not grow at {place}, though no episode ends there; tell episodes \
+                 apart with --episode-column or --step-limit, or take the rows as they come with \
+                 --exclude {TIME}"
+            );
+        }
+        if let Some(place) = self.jumps_at.filter(|_| self.unit_steps > 0) {
             outline.warnings.push(format!("{TIME:?} jumps at {place}, so steps may be missing"));
         }
         let Some(place) = self.interleaves_at else { return Ok(None) };

@@ -40,9 +40,11 @@ pub(super) fn open(folder: &Path, mut outline: Outline, options: &Options<'_>) -
         outline.files.push(hdf5.clone());
         let open = || {
             super::find::head(&hdf5)?;
-            groups::open(Arc::new(Hdf5::open(&hdf5)?), &metadata, outline, options)
+            let file = Arc::new(Hdf5::open(&hdf5, options.follow_links())?);
+            groups::open(file.clone(), &metadata, outline, options).map(|opened| (opened, file))
         };
-        let (mut outline, dataset) = open().at(|| HDF5_FILE)?;
+        let ((mut outline, dataset), file) = open().at(|| HDF5_FILE)?;
+        outline.files.extend(file.linked_files());
         outline.parts.iter_mut().for_each(|part| part.name = format!("{HDF5_FILE}: {}", part.name));
         (outline, dataset)
     } else {

@@ -1,10 +1,16 @@
 //! `tf.Example`: a protocol buffer that maps keys to lists of byte strings, floats or integers.
 
 use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek};
+use std::ops::Range;
 
 use crate::error::{Result, error};
 
 const LENGTH_DELIMITED: u64 = 2;
+const FIRST_FIELD: u8 = 1 << 3 | LENGTH_DELIMITED as u8;
+/// Enough of a map's entry to have its key.
+const KEY_BYTES: u64 = 256;
 
 #[inline]
 fn varint(rest: &mut &[u8]) -> Option<u64> {
@@ -17,6 +23,19 @@ fn varint(rest: &mut &[u8]) -> Option<u64> {
         }
     }
     None
+}
+
+/// The length of a message's next field, which must be its first in number, and the bytes that
+/// have said so.
+fn read_header(file: &mut impl Read) -> io::Result<(u64, Vec<u8>)> {
+    let mut header = Vec::new();
+    while header.len() < 2 || (header.last() >= Some(&0x80) && header.len() < 8) {
+        let mut byte = [0];
+        file.read_exact(&mut byte)?;
+        header.extend(byte);
+    }
+    let len = header.strip_prefix(&[FIRST_FIELD]).and_then(|mut rest| varint(&mut rest));
+    Ok((len.ok_or(io::ErrorKind::InvalidData)?, header))
 }
 
 /// The number and the bytes of each field. A list of numbers has the same bytes, packed or not.
@@ -71,6 +90,42 @@ pub(super) struct Example<'a>(HashMap<&'a [u8], List<'a>>);
 impl<'a> Example<'a> {
     pub fn parse(record: &'a [u8]) -> Result<Self> {
         Self::try_parse(record).ok_or_else(|| error!(InvalidInput, "it is not a tf.Example"))
+    }
+
+    /// A record with at least these `keys` of the one at `place`. The others are not read, which
+    /// for a robot's images is nearly all of it.
+    pub fn excerpt(
+        file: &mut BufReader<File>,
+        place: &Range<u64>,
+        keys: &[&str],
+    ) -> io::Result<Vec<u8>> {
+        let position = file.stream_position()?;
+        file.seek_relative(place.start as i64 - position as i64)?;
+        let (mut record, mut excerpt) = (file.take(place.end - place.start), Vec::new());
+        while record.limit() > 0 {
+            let (features_len, _) = read_header(&mut record)?;
+            let end = record.limit().saturating_sub(features_len);
+            while record.limit() > end {
+                let (len, mut entry) = read_header(&mut record)?;
+                let (header_len, len) = (entry.len(), len.min(record.limit()));
+                let left =
+                    len - record.by_ref().take(len.min(KEY_BYTES)).read_to_end(&mut entry)? as u64;
+                let mut start = &entry[header_len..];
+                let key = read_header(&mut start).ok().and_then(|key| start.get(..key.0 as usize));
+                if key.is_some_and(|key| keys.iter().all(|wanted| wanted.as_bytes() != key)) {
+                    record.get_mut().seek_relative(left as i64)?;
+                    record.set_limit(record.limit() - left);
+                    continue;
+                }
+                record.by_ref().take(left).read_to_end(&mut entry)?;
+                // A message may come in pieces, so each entry is one, with its length in five bytes.
+                let septet =
+                    |at: usize| (entry.len() >> (7 * at)) as u8 & 0x7f | u8::from(at < 4) << 7;
+                excerpt.extend([FIRST_FIELD].into_iter().chain((0..5).map(septet)));
+                excerpt.extend(entry);
+            }
+        }
+        Ok(excerpt)
     }
 
     fn try_parse(record: &'a [u8]) -> Option<Self> {

@@ -2,6 +2,7 @@
 
 mod example;
 mod features;
+mod last_row;
 mod records;
 mod shards;
 
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use example::{Example, List, integers};
 use features::{Encoding, Feature};
+use last_row::Judge;
 use rayon::prelude::*;
 use records::Run;
 use shards::Shard;
@@ -32,10 +34,10 @@ pub(super) const INFO: &str = "dataset_info.json";
 const FLAGS: [&str; 3] = ["steps/is_first", "steps/is_last", "steps/is_terminal"];
 /// Small episodes are read together, up to about this size.
 const PART_BYTES: u64 = 1 << 20;
-const AS_FINAL: &str = "an episode's last row is its final observation, as the first episode's has \
-    no action or reward; --last-row step makes it a step";
-const AS_STEP: &str = "an episode's last row is a step, as the first episode's has an action, a \
-    reward or no \"is_last\"; --last-row final makes it the final observation";
+const AS_FINAL: &str = "an episode's last row is its final observation if it has \"is_last\" and no \
+    action or reward, and otherwise a step; --last-row step or final reads all alike";
+const AS_STEP: &str = "each episode's last row is a step, as it has an action, a reward or no \
+    \"is_last\"; --last-row final makes it the final observation";
 const DROPPED_REWARD: &str =
     "a reward in an episode's last row was dropped; --last-row step keeps it";
 const DROPPED_ACTION: &str =
@@ -56,7 +58,9 @@ struct Reading {
     /// For each column of the outline.
     columns: Vec<(Column, Encoding)>,
     attributes: Vec<(Field, Encoding)>,
-    last_row: LastRow,
+    /// `None` if each episode is judged.
+    last_row: Option<LastRow>,
+    judge: Judge,
 }
 
 /// Consecutive records of a shard.
@@ -96,13 +100,21 @@ pub(super) fn open(path: &Path, mut outline: Outline, options: &Options<'_>) -> 
     let first =
         shards.iter().zip(&indexes).find_map(|(shard, index)| Some((shard, index.0.first()?)));
     let (shard, first) = first.ok_or_else(|| error!(InvalidInput, "it has no episodes"))?;
-    let (rows, suggested) =
-        judge(&shard.path, first, &features).map_err(|e| within(shard, e.at("record 0")))?;
-    let last_row = options.last_row().unwrap_or_else(|| {
-        outline.notes.push(if suggested == LastRow::Final { AS_FINAL } else { AS_STEP }.into());
-        suggested
-    });
-    let reading = Arc::new(Reading::new(features, last_row, &mut outline, options)?);
+    let rows =
+        count_rows(&shard.path, first, &features).map_err(|e| within(shard, e.at("record 0")))?;
+    let (mut last_row, judge) = (options.last_row(), Judge::new(&features)?);
+    if last_row.is_none() {
+        // The table's fields depend on whether any episode has a final observation.
+        let finds = |(shard, index): (&Shard, &(Vec<Range<u64>>, u128))| {
+            judge.finds_final(&shard.path, &index.0).map_err(|e| within(shard, e))
+        };
+        let found =
+            shards.par_iter().zip(&indexes).map(finds).find_first(|f| !matches!(f, Ok(false)));
+        let has_finals = found.transpose()?.is_some();
+        outline.notes.push(if has_finals { AS_FINAL } else { AS_STEP }.into());
+        last_row = (!has_finals).then_some(LastRow::Step);
+    }
+    let reading = Arc::new(Reading::new(features, (last_row, judge), &mut outline, options)?);
 
     let (mut parts, mut hash, mut bytes) = (Vec::new(), Xxh3::new(), 0);
     let row_bytes = (first.end - first.start).div_ceil(rows.max(1) as u64).max(1);
@@ -115,7 +127,7 @@ pub(super) fn open(path: &Path, mut outline: Outline, options: &Options<'_>) -> 
             let rows =
                 places.iter().map(|place| place.end - place.start).sum::<u64>().div_ceil(row_bytes);
             outline.add_part(&*shard.name, rows);
-            outline.steps += rows.saturating_sub(if last_row == LastRow::Final {
+            outline.steps += rows.saturating_sub(if last_row != Some(LastRow::Step) {
                 places.len() as u64
             } else {
                 0
@@ -200,34 +212,21 @@ fn is_blank(value: &[u8]) -> bool {
     value.iter().all(|&byte| byte == 0)
 }
 
-/// The rows of an episode, and what its last row looks like.
-fn judge(path: &Path, place: &Range<u64>, features: &[Feature]) -> Result<(usize, LastRow)> {
+fn count_rows(path: &Path, place: &Range<u64>, features: &[Feature]) -> Result<usize> {
     let run = Run::read(path, std::slice::from_ref(place))?;
     let example = Example::parse(run.payload(place)?)?;
     let readable = features.iter().filter(|f| f.depth == 1).filter_map(|f| f.content.as_ref().ok());
-    let rows = rows_of(
-        &example,
-        readable.clone().map(|(field, encoding)| (&*field.name, field, *encoding)),
-    );
-    let mut is_final = rows > 1 && last_flag(&example, FLAGS[1]);
-    for (field, encoding) in readable
-        .filter(|f| is_within(&f.0.name, "steps/action") || is_within(&f.0.name, "steps/reward"))
-    {
-        field.check()?;
-        is_final =
-            is_final && is_blank(read_alone(&example, field, *encoding, rows)?.row(rows - 1));
-    }
-    Ok((rows, if is_final { LastRow::Final } else { LastRow::Step }))
+    Ok(rows_of(&example, readable.map(|(field, encoding)| (&*field.name, field, *encoding))))
 }
 
 impl Reading {
     fn new(
         features: Vec<Feature>,
-        last_row: LastRow,
+        (last_row, judge): (Option<LastRow>, Judge),
         outline: &mut Outline,
         options: &Options<'_>,
     ) -> Result<Self> {
-        let mut reading = Self { columns: Vec::new(), attributes: Vec::new(), last_row };
+        let mut reading = Self { columns: Vec::new(), attributes: Vec::new(), last_row, judge };
         for Feature { key, depth, content } in
             features.into_iter().filter(|f| !FLAGS.contains(&&*f.key))
         {
@@ -244,7 +243,8 @@ impl Reading {
                 _ if !outline.wants(options, &key, name) => {}
                 Err(reason) => outline.leave_out(&key, reason),
                 Ok((field, encoding)) => {
-                    let has_final = last_row == LastRow::Final && is_within(name, "observation");
+                    let has_final =
+                        last_row != Some(LastRow::Step) && is_within(name, "observation");
                     let column = Column::new(&*key, Field { name: name.into(), ..field })
                         .with_final(has_final);
                     outline.add(column.clone())?;
@@ -298,7 +298,15 @@ impl Reading {
         } else {
             CUT
         };
-        if self.last_row == LastRow::Step {
+        let last_value = |key: &str| {
+            let mut columns = self.columns.iter().zip(&*arrays);
+            columns.find(|(column, _)| column.0.key == key).map(|pair| pair.1.row(rows.end - 1))
+        };
+        let is_final = match self.last_row {
+            Some(last_row) => last_row == LastRow::Final,
+            None => self.judge.is_final(example, rows.len(), last_value)?,
+        };
+        if !is_final {
             return Ok(Span::episode(rows, end).described(attributes));
         }
         let drops = |group: &str| {

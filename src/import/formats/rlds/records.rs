@@ -26,13 +26,18 @@ pub(super) fn length(header: &[u8]) -> Option<u64> {
     rest.starts_with(&checksum(length)).then(|| u64::from_le_bytes(*length))
 }
 
+/// For reading a little here and there.
+pub(super) fn open(path: &Path) -> Result<BufReader<File>> {
+    Ok(BufReader::with_capacity(1 << 10, File::open(path)?))
+}
+
 /// Where each payload is, and a hash of their lengths and checksums, found without reading them.
 pub(super) fn index(path: &Path) -> Result<(Vec<Range<u64>>, u128)> {
     let file_bytes = path.metadata()?.len();
     if file_bytes > 0 {
         head(path)?;
     }
-    let mut file = BufReader::with_capacity(1 << 10, File::open(path)?);
+    let mut file = open(path)?;
     let (mut records, mut hash, mut offset) = (Vec::new(), Xxh3::new(), 0);
     while offset < file_bytes {
         let (number, left) = (records.len(), file_bytes - offset);

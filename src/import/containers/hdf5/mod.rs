@@ -1,30 +1,30 @@
 //! HDF5 as a container. Nothing else in the importer names the HDF5 library.
 
+mod files;
+mod links;
+
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytemuck::cast_slice_mut;
 use parking_lot::Mutex;
 use rayon::prelude::*;
-use rust_hdf5::{Complex64, DatatypeMessage, H5Attribute, H5Dataset, H5File, Hdf5Error};
+use rust_hdf5::{Complex64, DatatypeMessage, H5Attribute, H5Dataset, Hdf5Error};
 
+use self::files::Files;
+use self::links::Tree;
 use super::bands::{BandReader, Chunked, TASK_BYTES};
 use super::{Container, Entry, RowReader};
 use crate::data::{Array, Attribute, Attributes, DType, memory};
 use crate::error::{Error, Result, bail};
 use crate::import::source;
-use crate::limits::{
-    MAX_SOURCE_ARRAYS, MAX_SOURCE_ATTRIBUTE_BYTES, MAX_VALUE_BYTES, check_source_arrays,
-};
+use crate::limits::{MAX_SOURCE_ATTRIBUTE_BYTES, MAX_VALUE_BYTES};
 
 const SIGNATURE: &[u8] = b"\x89HDF\r\n\x1a\n";
 
-pub(crate) struct Hdf5 {
-    file: H5File,
-    names: Vec<String>,
-}
+pub(crate) struct Hdf5(Tree);
 
 impl Hdf5 {
     /// Whether the file at `path`, which starts with `head`, is one.
@@ -43,25 +43,23 @@ impl Hdf5 {
         head.starts_with(SIGNATURE) || File::open(path).is_ok_and(follows_a_user_block)
     }
 
-    pub fn open(path: &Path) -> Result<Self> {
-        source::contain("HDF5", || {
-            let file = H5File::options().no_locking().open(path).map_err(unreadable)?;
-            let mut names = file.dataset_names().map_err(unreadable)?;
-            check_source_arrays(names.len(), MAX_SOURCE_ARRAYS)?;
-            names.sort_unstable();
-            Ok(Self { file, names })
-        })
+    pub fn open(path: &Path, may_leave_folder: bool) -> Result<Self> {
+        source::contain("HDF5", || Tree::new(Files::new(path, may_leave_folder)?).map(Self))
     }
 }
 
 impl Container for Hdf5 {
     fn names(&self) -> &[String] {
-        &self.names
+        &self.0.names
+    }
+
+    fn linked_files(&self) -> Vec<PathBuf> {
+        self.0.files.others()
     }
 
     fn open(&self, name: &str) -> Result<Entry> {
         source::contain("HDF5", || {
-            let dataset = self.file.dataset(name).map_err(unreadable)?;
+            let dataset = self.0.array(name)?;
             let shape = dataset.shape().map_err(unreadable)?;
             Ok(Entry { rows: reader(dataset, &shape), shape })
         })
@@ -69,7 +67,7 @@ impl Container for Hdf5 {
 
     fn attributes(&self, group: &str) -> Result<Attributes> {
         source::contain("HDF5", || {
-            let group = self.file.root_group().group(group).map_err(unreadable)?;
+            let group = self.0.group(group)?;
             let names = group.attr_names().map_err(unreadable)?.into_iter();
             Ok(names
                 .filter_map(|name| Some((attribute(&group.attr(&name).ok()?)?, name)))

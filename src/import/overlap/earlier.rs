@@ -1,0 +1,93 @@
+//! The sources that a table's episodes came from.
+
+use std::collections::HashMap;
+
+use super::digests::{Reader, Steps};
+use crate::data::{Attribute, Attributes, memory};
+use crate::database::Freshness;
+use crate::error::Result;
+use crate::import::plan::{FINGERPRINT, SOURCE};
+use crate::store::records::Record;
+use crate::table::TableState;
+
+/// What is left in the table of one source.
+#[derive(Default)]
+pub(super) struct Earlier {
+    name: String,
+    fingerprint: String,
+    episode_ids: Vec<u64>,
+    /// Its digest, without its flags.
+    pub first_step: u64,
+    steps: Option<Steps>,
+}
+
+/// The name and the fingerprint.
+fn origin(attributes: &[u8]) -> Result<Option<(String, String)>> {
+    let mut attributes = Attributes::from_bytes(attributes)?;
+    Ok(match (attributes.remove(SOURCE), attributes.remove(FINGERPRINT)) {
+        (Some(Attribute::Text(name)), Some(Attribute::Text(hex))) => Some((name, hex)),
+        _ => None,
+    })
+}
+
+impl Earlier {
+    /// In the order in which they were imported.
+    pub fn list(reader: &Reader<'_>) -> Result<Vec<Self>> {
+        let list = |state: &TableState| {
+            let (all, mut imports, mut first_ids) = (state.episodes(), Vec::new(), Vec::new());
+            let (mut numbers, mut last) = (HashMap::new(), (None, None));
+            for (episode, _) in all.iter() {
+                let (Some(bytes), Some(step)) =
+                    (all.attributes(episode), all.steps_of(episode).next())
+                else {
+                    continue;
+                };
+                if last.0 != Some(bytes) {
+                    let number = origin(bytes)?.map(|(name, fingerprint)| {
+                        *numbers.entry(fingerprint.clone()).or_insert_with(|| {
+                            imports.push(Self { name, fingerprint, ..Self::default() });
+                            first_ids.push(reader.table.core.ids.id(all.step_ids.id_of(step)));
+                            imports.len() - 1
+                        })
+                    });
+                    last = (Some(bytes), number);
+                }
+                if let Some(number) = last.1 {
+                    memory::push(&mut imports[number].episode_ids, all.episode_ids.id_of(episode))?;
+                }
+            }
+            Ok((imports, first_ids))
+        };
+        let (mut imports, first_ids) = reader.table.read(Freshness::Latest, list)?;
+        for (import, digest) in imports.iter_mut().zip(reader.of_table(&first_ids)?) {
+            import.first_step = digest;
+        }
+        Ok(imports)
+    }
+
+    /// What it has in common with a later import of the same dataset.
+    pub fn labels(&self) -> impl Iterator<Item = &str> {
+        self.fingerprint.split(' ').take(1).chain([&*self.name])
+    }
+
+    pub fn steps(&mut self, reader: &Reader<'_>) -> Result<&Steps> {
+        let steps = self.steps.take().map_or_else(|| self.read(reader), Ok)?;
+        Ok(self.steps.insert(steps))
+    }
+
+    fn read(&self, reader: &Reader<'_>) -> Result<Steps> {
+        let (ids, episodes) = reader.table.read(Freshness::Latest, |state| {
+            let (all, mut ids, mut episodes) = (state.episodes(), Vec::new(), Vec::new());
+            let numbers = self.episode_ids.iter().filter_map(|&id| all.episode_ids.number_of(id));
+            for number in numbers.filter(|&number| all.live_len(number) > 0) {
+                for step in all.steps_of(number) {
+                    memory::push(&mut ids, reader.table.core.ids.id(all.step_ids.id_of(step)))?;
+                }
+                let end = all.end_of(all.episode(number)).unwrap_or_default();
+                memory::push(&mut episodes, (all.live_len(number).into(), end))?;
+            }
+            Ok((ids, episodes))
+        })?;
+        Steps::new(reader.of_table(&ids)?, &episodes)
+    }
+}
