@@ -19,7 +19,8 @@ pub struct Arguments {
     /// HOST:PORT or unix:PATH; port 0 takes a free one
     #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_ADDRESS)]
     listen: String,
-    /// What clients must present; required on any host but loopback
+    /// What every client must present; without it, only this user on this machine is served. Other
+    /// users can read arguments, so prefer the variable
     #[arg(long, env = "REPLAYDB_TOKEN", hide_env_values = true)]
     token: Option<String>,
     /// Serve TLS with this chain of certificates, in PEM

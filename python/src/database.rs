@@ -4,8 +4,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use replaydb::remote::Client;
 use replaydb::{
-    BackupOptions, CompactOptions, DefaultPriority, OnDiscontinuity, ReportOptions, RestoreOptions,
-    TableOptions,
+    BackupOptions, CompactOptions, DefaultPriority, ErrorKind, OnDiscontinuity, ReportOptions,
+    RestoreOptions, TableOptions,
 };
 
 use crate::arguments::{self, Object, choice, optional_whole, seconds};
@@ -15,6 +15,8 @@ use crate::schema::{record, schema_from};
 use crate::signals::interruptible;
 use crate::table::Table;
 use crate::table_options;
+
+const SHOWN_TABLES: usize = 10;
 
 /// Opens a database, or creates it. After a crash it opens at its last commit.
 ///
@@ -51,7 +53,7 @@ pub fn open<'py>(
         options = options.threads(threads);
     }
     let inner = call(py, || options.open(&path))?;
-    Database::new(py, Either::Local(inner), std::path::absolute(path)?)
+    Database::new(py, Either::Local(inner), std::path::absolute(path)?, readonly)
 }
 
 /// Connects to `replaydb serve` at "HOST:PORT", "grpc+tls://HOST:PORT" or "unix:PATH". The result
@@ -59,7 +61,7 @@ pub fn open<'py>(
 ///
 /// Each connection has its own streams. If the server restarts, calls wait for it for up to
 /// `timeout` seconds, and the writes that it has lost are sent again; each lands once. `ca_file`
-/// turns on TLS, trusting only its certificates.
+/// turns on TLS, trusting only its certificates. Without a `token`, the server must be this user's.
 ///
 /// With `write_batch`, up to so many writes are sent together, at the latest after 50 ms. Those
 /// that are held back return `None`, and if one is refused, a later write or commit raises for it.
@@ -77,7 +79,8 @@ pub fn connect<'py>(
     options = token.into_iter().fold(options, |options, token| options.token(token));
     options = ca_file.into_iter().fold(options, |options, path| options.ca_file(path));
     options = options.write_batch(optional_whole("write_batch", write_batch)?.unwrap_or(1));
-    Database::new(py, Either::Remote(call(py, || options.connect(address))?), PathBuf::new())
+    let client = call(py, || options.connect(address))?;
+    Database::new(py, Either::Remote(client), PathBuf::new(), false)
 }
 
 /// One file of tables, priorities, samplers and checkpoints, from `replaydb.open` or
@@ -90,6 +93,7 @@ pub struct Database {
     inner: Either<replaydb::Database, Client>,
     /// Empty for a server's.
     path: PathBuf,
+    is_read_only: bool,
 }
 
 impl Database {
@@ -97,8 +101,9 @@ impl Database {
         py: Python<'_>,
         inner: Either<replaydb::Database, Client>,
         path: PathBuf,
+        is_read_only: bool,
     ) -> PyResult<Bound<'_, Self>> {
-        let database = Bound::new(py, Self { inner, path })?;
+        let database = Bound::new(py, Self { inner, path, is_read_only })?;
         py.import("replaydb._lifetime")?.call_method1("close_at_exit", (&database,))?;
         Ok(database)
     }
@@ -227,6 +232,8 @@ impl Database {
     }
 
     /// Makes all tables, priorities and named samplers durable, as of one moment.
+    ///
+    /// Through a server it then raises, once, if an earlier write or update was refused or lost.
     fn commit(&self, py: Python<'_>) -> PyResult<()> {
         call(py, || either!(&self.inner, db => db.commit()))
     }
@@ -383,7 +390,24 @@ impl Database {
         self.close(py)
     }
 
-    fn __repr__(&self) -> String {
-        format!("<replaydb.Database {}>", self.place())
+    fn __repr__(&self, py: Python<'_>) -> String {
+        let mode = if self.is_read_only { ", read-only" } else { "" };
+        let contents = match &self.inner {
+            Either::Remote(client) if client.is_closed() => ", closed".into(),
+            // Asking a server could take as long as it is away.
+            Either::Remote(_) => String::new(),
+            Either::Local(db) => match py.detach(|| db.tables()) {
+                Ok(tables) => {
+                    let names = Vec::from_iter(tables.iter().take(SHOWN_TABLES).map(|t| t.name()));
+                    match tables.len() - names.len() {
+                        0 => format!(", tables {names:?}"),
+                        more => format!(", tables {names:?} and {more} more"),
+                    }
+                }
+                Err(error) if error.kind() == ErrorKind::Closed => ", closed".into(),
+                Err(_) => ", failed".into(),
+            },
+        };
+        format!("<replaydb.Database {}{mode}{contents}>", self.place())
     }
 }

@@ -11,6 +11,16 @@ use crate::data::loan::Loan;
 use crate::data::{Array, DType, Element, Field, NamedValue, Spares, Value};
 use crate::error::{Context, Result, bail, error};
 
+/// The empty rows that a request may have beyond one for each of its bytes.
+const MOST_EMPTY_ROWS: usize = 1 << 20;
+
+/// How many empty arrays there are in one of this shape. They take no room on the way, though they
+/// do as steps.
+pub(super) fn empty_rows(shape: &[usize]) -> usize {
+    let Some(first_zero) = shape.iter().position(|&side| side == 0) else { return 0 };
+    shape[..first_zero].iter().fold(1, |product, &side| product.saturating_mul(side))
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Head {
     pub name: String,
@@ -38,6 +48,7 @@ impl Head {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Column {
     pub head: Head,
     pub bytes: Buffer,
@@ -57,15 +68,12 @@ impl Draft {
         Self { head, bytes: Vec::new(), bounds: vec![0] }
     }
 
-    /// Returns how many bytes that took.
-    pub fn push(&mut self, value: &Value<'_>) -> usize {
-        let before = self.bytes.len();
+    pub fn push(&mut self, value: &Value<'_>) {
         self.bytes.extend_from_slice(value.raw());
         for item in value.items() {
             self.bytes.extend_from_slice(item);
             self.bounds.push(self.bytes.len());
         }
-        self.bytes.len() - before + 8 * value.items().len()
     }
 
     pub fn finish(self) -> Column {
@@ -135,7 +143,7 @@ impl Column {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Frame {
     pub rows: usize,
     pub columns: Vec<Column>,
@@ -176,12 +184,27 @@ impl Frame {
         self.fields().map(|c| (&*c.head.name, c.value(0..self.rows, &shape(c)))).collect()
     }
 
-    /// The pieces have the same heads.
+    /// Makes a request of pieces with the same heads, unless it is far larger than its bytes.
     pub fn join(mut pieces: Vec<Self>) -> Result<Self> {
+        let rows: usize = pieces.iter().map(|piece| piece.rows).sum();
+        let limit = MOST_EMPTY_ROWS + pieces.iter().map(Self::bytes).sum::<usize>();
+        for Column { head, .. } in pieces.iter().take(1).flat_map(|piece| &piece.columns) {
+            if empty_rows(&head.shape).saturating_mul(rows) > limit {
+                let (name, shape) = (&head.name, [&[rows], &head.shape[..]].concat());
+                bail!(
+                    InvalidInput,
+                    "{name:?} comes in the shape {shape:?}, which is over the limit of {limit} \
+                     empty rows in this request; send fewer at a time"
+                );
+            }
+        }
+        if rows > limit {
+            bail!(InvalidInput, "the request has {rows} rows, but no column");
+        }
         if pieces.len() <= 1 {
             return Ok(pieces.pop().unwrap_or_default());
         }
-        let mut whole = Assembly::new(pieces.iter().map(|piece| piece.rows).sum());
+        let mut whole = Assembly::new(rows);
         pieces.iter().try_for_each(|piece| whole.push(piece, &Arc::default()))?;
         Ok(whole.into_frame())
     }

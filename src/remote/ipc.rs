@@ -13,12 +13,13 @@ use arrow_buffer::{Buffer, OffsetBuffer};
 use arrow_flight::FlightData;
 use arrow_ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteContext, IpcWriteOptions};
 use arrow_schema::{ArrowError, DataType, Field, Schema};
+use flatbuffers::VerifierOptions;
 use serde::{Deserialize, Serialize};
 
 use super::frame::{Column, Frame, Head};
 use crate::data::DType;
 use crate::error::{Context, Error, Result, bail, error};
-use crate::limits::{MAX_ARRAYS, MAX_BATCH_STEPS, check_array_name};
+use crate::limits::{MAX_ARRAYS, MAX_BATCH_STEPS, MAX_RANK, check_array_name};
 use crate::panics;
 
 const EXTENSION: &str = "ARROW:extension:name";
@@ -153,7 +154,11 @@ impl Decoder {
     }
 
     fn read(&mut self, data: &FlightData) -> Result<()> {
-        let message = arrow_ipc::root_as_message(&data.data_header).map_err(malformed)?;
+        // A header can refer to one of its parts many times over.
+        let max_apparent_size = 4096 + 16 * data.data_header.len();
+        let limits = VerifierOptions { max_apparent_size, ..VerifierOptions::default() };
+        let message = arrow_ipc::root_as_message_with_opts(&limits, &data.data_header);
+        let message = message.map_err(malformed)?;
         match (&self.heads, message.header_as_schema(), message.header_as_record_batch()) {
             (None, Some(schema), _) => {
                 if schema.fields().is_some_and(|fields| fields.len() > 2 * MAX_ARRAYS) {
@@ -178,6 +183,10 @@ impl Decoder {
                         InvalidInput,
                         "a batch is compressed, or has over {MAX_BATCH_STEPS} rows"
                     );
+                }
+                let lengths = batch.buffers().into_iter().flatten().map(|b| b.length() as u64);
+                if lengths.fold(0, u64::saturating_add) > data.data_body.len() as u64 {
+                    return Err(malformed("its buffers overlap, or end after the message"));
                 }
                 let (body, version) = (Buffer::from(data.data_body.clone()), message.version());
                 let batch = arrow_ipc::reader::read_record_batch(
@@ -233,6 +242,10 @@ fn head_of(field: &Field) -> Result<(Head, Field)> {
                 "its tensors are permuted, or their shape does not fit their length"
             );
         }
+    }
+    // A field's own axes may come after those of a slice and a stack, or of an update's ids.
+    if head.shape.len() > 2 * MAX_RANK {
+        bail!(InvalidInput, "it has {} axes; the limit is {MAX_RANK}", head.shape.len());
     }
     let opaque = match dtype.size().filter(|_| dtype != DType::Bool) {
         Some(size) => DataType::FixedSizeBinary(size as i32),

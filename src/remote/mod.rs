@@ -25,6 +25,7 @@ mod block;
 mod client;
 mod frame;
 mod ipc;
+mod peer;
 mod protocol;
 mod results;
 mod server;

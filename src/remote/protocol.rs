@@ -105,10 +105,12 @@ pub(super) enum Call {
     Update {
         table: String,
         epoch: u64,
+        doubt: Option<Doubt>,
     },
     UpdatePriorities {
         table: String,
         epoch: u64,
+        doubt: Option<Doubt>,
     },
     /// For other programs: a batch from a sampler that is not kept, unless it is named.
     Sample {
@@ -136,6 +138,11 @@ pub(super) enum Call {
         is_local: bool,
         /// The names of blocks that the client is done with. Each is sent at most once.
         returned: Vec<u64>,
+        /// For a draw that may use up steps. If it comes again, it gets the same batch.
+        number: Option<u64>,
+        /// The numbers of draws that will not come again.
+        #[serde(default)]
+        settled: Vec<u64>,
     },
     /// The contents of a block that the client has been lent, but cannot map.
     Block {
@@ -170,6 +177,20 @@ pub(super) enum WriteKind {
     DiscardEpisode,
 }
 
+/// With an update whose ids the client does not know to be of this epoch.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub(super) struct Doubt {
+    /// Of those that it was given in an earlier epoch, and not since.
+    pub newest_suspect: Option<u64>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub(super) struct Updated {
+    pub live: usize,
+    /// It rises from update to update, and a commit has all up to some number.
+    pub number: u64,
+}
+
 #[derive(Debug, Deserialize, Serialize)]
 pub(super) struct NewSampler {
     pub table: String,
@@ -187,12 +208,18 @@ pub(super) struct Reply<T> {
     pub rows: usize,
 }
 
+/// The defaults let a client get as far as the version of any server.
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
+#[serde(default)]
 pub(super) struct Hello {
     pub version: u32,
     pub run: u64,
+    /// The same for a file, its copies and its backups.
+    pub database: u64,
     /// The number of the client's last write that has been made.
     pub applied: u64,
+    /// The same for its updates.
+    pub updated: u64,
     pub max_request_bytes: usize,
     /// A client that can open this is local.
     pub probe: Option<BlockId>,
@@ -214,6 +241,8 @@ pub(super) struct TableInfo {
     pub can_block_writes: bool,
     /// Whether a batch changes it.
     pub is_metered: bool,
+    /// Whether it has `max_times_sampled`.
+    pub uses_up_steps: bool,
     pub steps: u64,
     pub episodes: u64,
     pub fields: Option<Vec<FieldSpec>>,
@@ -256,6 +285,11 @@ pub(super) fn authorization(token: &str) -> Result<AsciiMetadataValue> {
 /// The layers around it say only that the transport has failed.
 pub(super) fn innermost_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), innermost_cause)
+}
+
+/// A refusal to connect, which the transport has wrapped.
+fn own_cause(error: &(dyn std::error::Error + 'static)) -> Option<Error> {
+    error.downcast_ref().cloned().or_else(|| own_cause(error.source()?))
 }
 
 /// Why a call has no result.
@@ -311,6 +345,9 @@ impl From<Failure> for Status {
 
 impl From<Status> for Failure {
     fn from(status: Status) -> Self {
+        if let Some(refusal) = own_cause(&status) {
+            return Self::Refused(refusal);
+        }
         let kind = match (status.metadata().get(KIND_HEADER).map(|k| k.to_str()), status.code()) {
             (Some(Ok(RESTARTED)), _) => return Self::Restarted,
             (Some(Ok(UNKNOWN_SAMPLER)), _) => return Self::UnknownSampler,

@@ -65,6 +65,11 @@ impl Worker {
     }
 }
 
+/// Whether a batch's ids could no longer be updated, and nothing is lost with it.
+fn is_outdated(mix: &Mix, epoch: u64) -> bool {
+    !mix.uses_up_steps() && mix.session().ledger.lock().epoch() > epoch
+}
+
 /// Spares the trainer's thread the page faults of shared memory.
 fn page_in(batch: &Batch) {
     for (_, array) in batch.iter() {
@@ -88,8 +93,7 @@ impl Batches {
                 None => self.worker.insert(Worker::start(&self.mix, self.count, self.depth)?),
             };
             let failure = match worker.queue.recv_timeout(interrupt::TURN) {
-                // Its ids could no longer be updated.
-                Ok(Ok((_, epoch))) if self.mix.session().ledger.lock().epoch() > epoch => continue,
+                Ok(Ok((_, epoch))) if is_outdated(&self.mix, epoch) => continue,
                 Ok(Ok(drawn)) => return self.mix.hand_over(drawn),
                 Ok(Err(failure)) => failure,
                 Err(RecvTimeoutError::Disconnected) => error!(Closed, "prefetching has stopped"),

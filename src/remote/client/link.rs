@@ -13,24 +13,21 @@ use serde::de::IgnoredAny;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tonic::metadata::MetadataMap;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
+use tonic::transport::Channel;
 use tonic::{Request, Streaming};
 
-use super::ConnectOptions;
+use super::{ConnectOptions, dial};
 use crate::data::Spares;
-use crate::error::{Context, Result, error};
+use crate::error::{Result, error};
 use crate::interrupt;
 use crate::remote::address::Address;
 use crate::remote::frame::{Assembly, Frame};
 use crate::remote::ipc::{Decoder, encode_rows, encode_schema};
 use crate::remote::protocol::{
-    CLIENT_HEADER, CONNECTION_WINDOW_BYTES, Call, FRAME_BYTES, Failure, PING_INTERVAL,
-    PING_TIMEOUT, RUN_HEADER, Reply, STREAM_WINDOW_BYTES, authorization, from_json,
-    innermost_cause, to_json,
+    CLIENT_HEADER, Call, Failure, RUN_HEADER, Reply, authorization, from_json, to_json,
 };
 use crate::storage::random_seed;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A write is not interrupted sooner, since it would then be unknown whether it has landed.
 const WRITE_TURN: Duration = Duration::from_secs(1);
 pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(100);
@@ -96,11 +93,10 @@ impl Link {
         if let Some(token) = &options.token {
             headers.insert("authorization", authorization(token)?);
         }
-        let endpoint = endpoint(address, options)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let channel = {
             let _context = runtime.enter();
-            endpoint.connect_lazy()
+            dial::channel(address, options)?
         };
         let (line, handle, (stop, stopped)) =
             (Line { channel, headers }, runtime.handle().clone(), oneshot::channel());
@@ -185,31 +181,4 @@ fn insert_number(headers: &mut MetadataMap, name: &'static str, number: u128) {
     if let Ok(value) = format!("{number:x}").parse() {
         headers.insert(name, value);
     }
-}
-
-fn endpoint(address: &Address, options: &ConnectOptions) -> Result<Endpoint> {
-    let (uri, has_tls) = match address {
-        Address::Unix(path) => (format!("unix://{}", path.display()), false),
-        Address::Tcp { host_and_port, has_tls } if *has_tls || options.ca_file.is_some() => {
-            (format!("https://{host_and_port}"), true)
-        }
-        Address::Tcp { host_and_port, .. } => (format!("http://{host_and_port}"), false),
-    };
-    let unusable = |cause| error!(InvalidInput, "cannot connect: {}", innermost_cause(&cause));
-    let endpoint = (Endpoint::from_shared(uri).map_err(unusable)?)
-        .connect_timeout(CONNECT_TIMEOUT)
-        .initial_stream_window_size(STREAM_WINDOW_BYTES)
-        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .max_frame_size(FRAME_BYTES)
-        .http2_keep_alive_interval(PING_INTERVAL)
-        .keep_alive_timeout(PING_TIMEOUT);
-    let trusted = match &options.ca_file {
-        _ if !has_tls => return Ok(endpoint),
-        Some(path) => {
-            let pem = std::fs::read(path).at(|| path.display())?;
-            ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem))
-        }
-        None => ClientTlsConfig::new().with_native_roots(),
-    };
-    endpoint.tls_config(trusted).map_err(unusable)
 }

@@ -1,6 +1,7 @@
 //! The client: the public handle here, and its tables, samplers and connection in the submodules.
 
 mod batches;
+mod dial;
 mod ledger;
 mod link;
 mod mapped;
@@ -9,10 +10,12 @@ mod sampler;
 mod sending;
 mod session;
 mod table;
+mod updates;
 
 use std::fmt::{self, Debug};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, SystemTime};
 
 pub use batches::Batches;
@@ -40,7 +43,7 @@ pub struct ConnectOptions {
 }
 
 impl ConnectOptions {
-    /// The server's token.
+    /// The server's token. Without one, only a server of this user's own is trusted.
     pub fn token(mut self, token: impl Into<String>) -> Self {
         self.token = Some(token.into());
         self
@@ -117,9 +120,16 @@ impl Client {
         Ok(all.into_iter().map(|info| Table::new(&self.0, info)).collect())
     }
 
-    /// Makes this client's writes durable, and all else that the server has.
+    /// Whether it has been closed, or was connected before this process was forked.
+    pub fn is_closed(&self) -> bool {
+        self.0.check_usable().is_err()
+    }
+
+    /// Makes this client's writes and updates durable, and all else that the server has. It then
+    /// fails, once, if any of those since the last commit was refused or was lost in a crash.
     pub fn commit(&self) -> Result<()> {
-        self.0.commit_with(&Call::Commit, &Payload::default())
+        self.0.commit_with(&Call::Commit, &Payload::default())?;
+        self.0.updates.lock().report_refusal()
     }
 
     /// Rises whenever step ids are rewound, by a restore or a crash.
@@ -137,7 +147,7 @@ impl Client {
         self.checkpoint_keeping_last(name, state, usize::MAX)
     }
 
-    /// As [`Self::checkpoint`], and deletes all but the newest `keep_last`.
+    /// As [`Self::checkpoint`], and of those made in this way, deletes all but the newest `keep_last`.
     pub fn checkpoint_keeping_last(
         &self,
         name: &str,
@@ -145,6 +155,7 @@ impl Client {
         keep_last: usize,
     ) -> Result<()> {
         self.0.check_size(state.len())?;
+        self.0.may_be_run.store(true, SeqCst);
         let call = Call::Checkpoint { name: name.into(), keep_last: Some(keep_last) };
         self.0.commit_with(&call, &Payload::of(&Frame::of_bytes(extras::STATE, state))?)
     }
@@ -195,7 +206,7 @@ impl Client {
     fn go_back(&self, options: &RestoreOptions, or_begin: bool) -> Result<Resumed> {
         let RestoreOptions { name, tables, keep_open } = options.clone();
         let (reply, arrays) =
-            self.0.ask_once(&Call::Restore { name, tables, keep_open, or_begin })?;
+            self.0.rewind(&Call::Restore { name, tables, keep_open, or_begin })?;
         let (has_state, notices): (bool, _) = reply.result;
         let state = has_state.then(|| arrays.into_frame().numbers(extras::STATE)).transpose()?;
         Ok(Resumed { state, notices })
@@ -203,7 +214,7 @@ impl Client {
 
     /// Goes back to the state that the last restore displaced.
     pub fn undo_restore(&self) -> Result<()> {
-        self.0.ask_once::<()>(&Call::UndoRestore).map(drop)
+        self.0.rewind::<()>(&Call::UndoRestore).map(drop)
     }
 
     /// Returns the file's free space to the server's file system.

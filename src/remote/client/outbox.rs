@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::link::Payload;
 use crate::data::NamedValue;
 use crate::error::{Error, Result};
-use crate::remote::frame::{Draft, Frame, Head};
+use crate::remote::frame::{Draft, Frame, Head, empty_rows};
 use crate::remote::protocol::WriteKind;
 
 /// One call of `add`, `extend` or their like.
@@ -28,6 +28,12 @@ impl Write<'_> {
         self.values().map(bytes).sum()
     }
 
+    /// What it counts as in a batch, which must stay far from all of the server's limits.
+    pub fn weight(&self) -> usize {
+        let empty = self.values().map(|(_, value)| empty_rows(&value.shape).saturating_mul(8));
+        empty.fold(self.bytes(), usize::saturating_add)
+    }
+
     fn values(&self) -> impl Iterator<Item = &NamedValue<'_>> {
         self.fields.iter().chain(self.extras)
     }
@@ -39,7 +45,7 @@ pub(super) struct Stack {
     kind: WriteKind,
     columns: Vec<Draft>,
     pub rows: usize,
-    pub bytes: usize,
+    pub weight: usize,
 }
 
 impl Stack {
@@ -47,7 +53,7 @@ impl Stack {
         let heads = write.fields.iter().map(|(name, value)| Head::of(name, value, false));
         let extras = write.extras.iter().map(|(name, value)| Head::of(name, value, true));
         let columns = heads.chain(extras).map(Draft::new).collect();
-        Self { table: write.table.into(), kind: write.kind, columns, rows: 0, bytes: 0 }
+        Self { table: write.table.into(), kind: write.kind, columns, rows: 0, weight: 0 }
     }
 
     pub fn fits(&self, write: &Write<'_>) -> bool {
@@ -61,9 +67,8 @@ impl Stack {
     }
 
     pub fn push(&mut self, write: &Write<'_>) {
-        self.rows += 1;
-        self.bytes +=
-            self.columns.iter_mut().zip(write.values()).map(|(c, v)| c.push(&v.1)).sum::<usize>();
+        (self.rows, self.weight) = (self.rows + 1, self.weight.saturating_add(write.weight()));
+        self.columns.iter_mut().zip(write.values()).for_each(|(c, v)| c.push(&v.1));
     }
 
     fn take(&mut self, sequence: u64) -> Result<Parcel> {
@@ -72,7 +77,7 @@ impl Stack {
         };
         let frame =
             Frame { rows: self.rows, columns: self.columns.iter_mut().map(finish).collect() };
-        (self.rows, self.bytes) = (0, 0);
+        (self.rows, self.weight) = (0, 0);
         let (table, last) = (self.table.clone(), sequence + frame.rows as u64 - 1);
         Ok(Parcel { table, kind: self.kind, sequence, last, payload: Payload::of(&frame)? })
     }
@@ -90,7 +95,7 @@ pub(super) struct Parcel {
 #[derive(Default)]
 pub(super) struct Outbox {
     /// The number of the last write in a parcel.
-    numbered: u64,
+    pub numbered: u64,
     /// Outlines that the server has accepted. Only the last can hold writes.
     pub stacks: Vec<Stack>,
     /// Not known to be committed, in order.
@@ -107,9 +112,9 @@ impl Outbox {
     /// An actor has few kinds of writes.
     pub const MOST_STACKS: usize = 8;
 
-    /// Whether it has had writes, and all are committed.
+    /// Whether all its writes are committed.
     pub fn is_settled(&self) -> bool {
-        self.numbered > 0 && self.parcels.is_empty()
+        self.parcels.is_empty()
     }
 
     pub fn seal(&mut self) -> Result<()> {

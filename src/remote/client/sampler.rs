@@ -145,6 +145,10 @@ impl Mix {
         &self.samplers[0].table().session
     }
 
+    pub(super) fn uses_up_steps(&self) -> bool {
+        self.samplers.iter().any(|sampler| sampler.table().uses_up_steps())
+    }
+
     /// Whether it makes no difference in which order its batches arrive.
     pub(super) fn has_independent_batches(&self) -> bool {
         let [Sampler(only)] = &self.samplers[..] else { return false };
@@ -170,15 +174,23 @@ impl Mix {
         timeout: Option<Duration>,
     ) -> Result<(Batch, u64)> {
         let (start, session) = (Instant::now(), self.session());
+        session.check_usable()?;
         loop {
-            let (reply, mut arrays) = self.ask::<Vec<LentField>>(|| Call::Draw {
+            let number = self.uses_up_steps().then(|| session.next_draw.fetch_add(1, SeqCst));
+            let settled = number.map(|_| std::mem::take(&mut *session.settled_draws.lock()));
+            let answer = self.ask::<Vec<LentField>>(|| Call::Draw {
                 samplers: self.samplers.iter().map(|sampler| sampler.0.number).collect(),
                 shares: self.shares.clone(),
                 batch_size,
                 timeout: timeout.map(|all| all.saturating_sub(start.elapsed()).as_secs_f64()),
                 is_local: session.is_local.load(SeqCst),
                 returned: std::mem::take(&mut *session.returns.lock()),
-            })?;
+                number,
+                settled: settled.clone().unwrap_or_default(),
+            });
+            session.settled_draws.lock().extend(number);
+            let (reply, mut arrays) = answer?;
+            session.ledger.lock().catch_up(reply.epoch);
             for Sampler(sampler) in &self.samplers {
                 sampler.batches.fetch_add(1, SeqCst);
                 let is_saved = sampler.options.name.is_some() || sampler.table.is_metered();
@@ -186,7 +198,7 @@ impl Mix {
             }
             let map = |lent: &LentField| Mapped::new(&lent.block, session);
             let maps = match reply.result.iter().map(map).collect::<Result<Vec<_>>>() {
-                // It is lost, like one that was on its way when the connection dropped.
+                // The server has crashed, or this process has been stopped for a long time.
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 maps => maps?,
             };
@@ -200,8 +212,9 @@ impl Mix {
     }
 
     pub(super) fn hand_over(&self, (mut batch, epoch): (Batch, u64)) -> Result<Batch> {
-        let ids = batch.step_ids.as_ref().unwrap_or(&batch.ids);
-        self.session().ledger.lock().hand_over(epoch, ids.iter().copied());
+        for ids in batch.step_ids.iter().chain([&batch.ids]) {
+            self.session().ledger.lock().hand_over(epoch, ids.iter().copied());
+        }
         for (Sampler(sampler), source) in self.samplers.iter().zip(0..) {
             if let Some(hindsight) = &sampler.options.hindsight {
                 hindsight.set_rewards(&mut batch, source).at(|| sampler.table.place())?;

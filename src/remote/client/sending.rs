@@ -65,8 +65,7 @@ impl Session {
     }
 
     fn offer(&self, write: &Write<'_>, patience: Duration) -> Result<Outcome> {
-        let bytes = write.bytes();
-        self.check_size(bytes)?;
+        self.check_size(write.bytes())?;
         let mut outbox = self.lock_outbox()?;
         if outbox.bytes > MOST_KEPT_BYTES {
             self.commit_held(&mut outbox, &Call::Commit, &Payload::default())?;
@@ -75,9 +74,11 @@ impl Session {
         // The first write of an outline is sent at once, so that a wrong field is refused in its call.
         let known = outbox.stacks.iter().rposition(|stack| stack.fits(write));
         let room = BATCH_BYTES.min(self.server.lock().max_request_bytes / 4);
-        let is_batched = write.may_be_batched && self.options.write_batch > 1 && bytes < room;
+        let is_batched =
+            write.may_be_batched && self.options.write_batch > 1 && write.weight() < room;
         let is_last = known.is_some_and(|position| position + 1 == outbox.stacks.len());
-        let is_full = |stack: &Stack| stack.rows >= self.options.write_batch || stack.bytes >= room;
+        let is_full =
+            |stack: &Stack| stack.rows >= self.options.write_batch || stack.weight >= room;
         if !(is_batched && is_last) || outbox.stacks.last().is_some_and(is_full) {
             self.persist(|| self.send_writes(&mut outbox))?;
         }
@@ -141,7 +142,7 @@ impl Session {
                 Call::Write { table: table.clone(), kind: *kind, sequence: *sequence, timeout };
             let (written, epoch) = match self.attempt::<Written>(&call, payload, server.run) {
                 Ok((reply, _)) => (reply.result, reply.epoch),
-                // Another file is being served.
+                // An older copy of the file is being served.
                 Err(Failure::Refused(error)) if error.kind() == ErrorKind::NotFound => {
                     let refusal = Some((error.kind(), error.to_string()));
                     (Written { refusal, ..Written::default() }, 0)
@@ -181,14 +182,17 @@ impl Session {
             outbox.report_refusal(NOT_MADE)?;
         }
         self.commit_held(&mut outbox, call, payload)?;
-        outbox.report_refusal("all else is committed, but")
+        outbox.report_refusal("all else is committed, but")?;
+        self.updates.lock().report_loss(&self.address)
     }
 
     fn commit_held(&self, outbox: &mut Outbox, call: &Call, payload: &Payload) -> Result<()> {
         let had_changes = self.has_changes.swap(false, SeqCst);
+        let pending = self.updates.lock().pending;
         self.persist(|| self.attempt::<()>(call, payload, self.send_writes(outbox)?))
             .inspect_err(|_| _ = self.has_changes.fetch_or(had_changes, SeqCst))?;
         outbox.release(u64::MAX);
+        self.updates.lock().note_commit(pending);
         Ok(())
     }
 }

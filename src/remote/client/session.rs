@@ -12,6 +12,7 @@ use super::ledger::Ledger;
 use super::link::{Link, Payload, RETRY_INTERVAL};
 use super::mapped::Returns;
 use super::outbox::Outbox;
+use super::updates::Updates;
 use crate::error::{Context, Error, Result, bail, error};
 use crate::interrupt;
 use crate::process::Origin;
@@ -39,7 +40,12 @@ pub(super) struct Session {
     pub supplied_run: AtomicU64,
     /// Whether there is anything for closing to commit.
     pub has_changes: AtomicBool,
+    /// Whether it may be the run, which has to be told of a close.
+    pub may_be_run: AtomicBool,
     pub ledger: Mutex<Ledger>,
+    pub updates: Mutex<Updates>,
+    pub next_draw: AtomicU64,
+    pub settled_draws: Mutex<Vec<u64>>,
     pub next_sampler: AtomicU64,
     pub dropped_samplers: Mutex<Vec<u64>>,
     /// Whether it can open the server's blocks of shared memory.
@@ -61,7 +67,11 @@ impl Session {
             has_batched: false.into(),
             supplied_run: 0.into(),
             has_changes: false.into(),
+            may_be_run: false.into(),
             ledger: Mutex::default(),
+            updates: Mutex::default(),
+            next_draw: 0.into(),
+            settled_draws: Mutex::default(),
             next_sampler: 0.into(),
             dropped_samplers: Mutex::default(),
             is_local: false.into(),
@@ -69,12 +79,17 @@ impl Session {
             is_closed: false.into(),
         });
         session.greet().map_err(|failure| session.explain(failure))?;
+        session.ledger.lock().trust_if_unused();
         session.link.attend()?;
         let weak = Arc::downgrade(&session);
         std::thread::Builder::new()
             .name("replaydb-flush".into())
             .spawn(|| flush_when_idle(weak))?;
         Ok(session)
+    }
+
+    fn run(&self) -> u64 {
+        self.server.lock().run
     }
 
     pub fn is_inherited(&self) -> bool {
@@ -106,11 +121,20 @@ impl Session {
             )
             .into());
         }
+        let mut server = self.server.lock();
+        if server.version == VERSION && server.database != result.database {
+            return Err(error!(
+                Disconnected,
+                "it now serves another database, so nothing is sent to it; serve the first one \
+                 again, or make a new connection"
+            )
+            .into());
+        }
         self.is_local.store(result.probe.is_some_and(|block| block.open().is_some()), SeqCst);
-        let is_new = std::mem::replace(&mut *self.server.lock(), result).run != result.run;
+        self.updates.lock().meet(&result);
         let mut ledger = self.ledger.lock();
-        // Only another file can have an earlier epoch.
-        if is_new || epoch > ledger.epoch() {
+        // Only an older copy of the file can have an earlier epoch.
+        if std::mem::replace(&mut *server, result).run != result.run || epoch > ledger.epoch() {
             ledger.move_to(epoch);
         }
         Ok(())
@@ -199,6 +223,16 @@ impl Session {
         })
     }
 
+    /// For a call that may begin a new epoch.
+    pub fn rewind<T: DeserializeOwned>(&self, call: &Call) -> Result<Answer<T>> {
+        self.may_be_run.store(true, SeqCst);
+        let answer = self.ask_once::<T>(call)?;
+        let mut ledger = self.ledger.lock();
+        ledger.catch_up(answer.0.epoch);
+        ledger.trust_if_unused();
+        Ok(answer)
+    }
+
     pub fn check_size(&self, bytes: usize) -> Result<()> {
         self.check_usable()?;
         let (address, limit) = (&self.address, self.server.lock().max_request_bytes);
@@ -215,14 +249,19 @@ impl Session {
         if self.check_usable().is_err() {
             return Ok(());
         }
-        let committed = match self.has_changes.load(SeqCst) {
+        let (has_changes, may_be_run) =
+            (self.has_changes.load(SeqCst), self.may_be_run.load(SeqCst));
+        let committed = match has_changes {
             true => self.commit_with(&Call::Commit, &Payload::default()),
             false => Ok(()),
         };
         // The server forgets which writes it has made, so none may be left to resend.
-        if self.outbox.try_lock().is_some_and(|outbox| outbox.is_settled()) {
-            let run = self.server.lock().run;
-            let _ = self.attempt::<()>(&Call::Leave, &Payload::default(), run);
+        let is_known = |outbox: &Outbox| may_be_run || outbox.numbered > 0 || has_changes;
+        if self.outbox.try_lock().is_some_and(|outbox| outbox.is_settled() && is_known(&outbox)) {
+            let leave = || self.attempt::<()>(&Call::Leave, &Payload::default(), self.run());
+            if let Err(Failure::Restarted) = leave() {
+                let _ = self.greet().and_then(|()| leave());
+            }
         }
         self.is_closed.store(true, SeqCst);
         self.link.close();

@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use super::link::Payload;
 use super::outbox::Write;
 use super::sampler::Sampler;
-use super::session::{Answer, Handle};
+use super::session::Handle;
 use crate::data::{Attributes, NamedValue, Schema, Step, Steps, Value};
 use crate::error::{Context, ErrorKind, Result, bail};
 use crate::read::Batch;
 use crate::remote::frame::{Column, Draft, Frame, Head};
-use crate::remote::protocol::{Call, TableInfo, WriteKind, extras};
+use crate::remote::protocol::{Call, Doubt, Failure, TableInfo, Updated, WriteKind, extras};
 use crate::remote::results::{self, ID};
 use crate::remote::specs::FieldSpec;
 use crate::rows::{Input, check_outline};
@@ -194,11 +194,12 @@ impl Table {
     }
 
     /// Sets priorities, and returns how many of the ids were live. Ids that this client got before
-    /// a restore or a crash refuse the whole call, with [`ErrorKind::StaleIds`].
+    /// a restore or a crash refuse the whole call, with [`ErrorKind::StaleIds`]. The next
+    /// [commit](super::Client::commit) reports a refusal too.
     pub fn update_priorities(&self, ids: &[u64], priorities: &[f32]) -> Result<usize> {
         check_priorities(priorities, ids.len(), "ids").at(|| self.place())?;
         let columns = vec![Column::extra(ID, ids), Column::extra(extras::PRIORITIES, priorities)];
-        let call = |table, epoch| Call::UpdatePriorities { table, epoch };
+        let call = |table, epoch, doubt| Call::UpdatePriorities { table, epoch, doubt };
         self.change_by_id(ids, call, &Frame { rows: ids.len(), columns })
     }
 
@@ -220,29 +221,51 @@ impl Table {
         };
         let fields = values.values.iter().map(|(name, value)| column(name, value, false));
         let frame = Frame { rows: 1, columns: fields.chain([column(ID, &ids, true)]).collect() };
-        self.change_by_id(&numbers, |table, epoch| Call::Update { table, epoch }, &frame)
+        self.change_by_id(
+            &numbers,
+            |table, epoch, doubt| Call::Update { table, epoch, doubt },
+            &frame,
+        )
     }
 
     fn change_by_id(
         &self,
         ids: &[u64],
-        call: fn(String, u64) -> Call,
+        call: fn(String, u64, Option<Doubt>) -> Call,
         frame: &Frame,
     ) -> Result<usize> {
-        self.session.check_size(frame.bytes())?;
-        let mut ledger = self.session.ledger.lock();
-        if let Some(id) = ledger.first_stale(ids) {
-            bail!(StaleIds, "{}: id {id} is from before a restore or a crash", self.place());
-        }
-        let call = call(self.name().into(), ledger.epoch());
-        drop(ledger);
-        self.session.has_changes.store(true, SeqCst);
-        let answer: Result<Answer<usize>> = self.session.ask(&call, &Payload::of(frame)?);
-        if answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::StaleIds) {
-            // A client that gets its ids from another process learns of the new epoch only here.
-            self.session.persist(|| self.session.greet())?;
-        }
-        Ok(answer?.0.result)
+        let session = &self.session;
+        session.check_size(frame.bytes())?;
+        let payload = Payload::of(frame)?;
+        session.check_size(payload.bytes())?;
+        let attempt = || loop {
+            let run = session.send_writes_for_reading()?;
+            let mut ledger = session.ledger.lock();
+            let epoch = ledger.epoch();
+            let call = call(self.name().into(), epoch, ledger.doubt(ids));
+            drop(ledger);
+            match session.attempt::<Updated>(&call, &payload, run) {
+                Ok((reply, _)) => {
+                    session.updates.lock().note_made(run, reply.result.number);
+                    return Ok(reply.result.live);
+                }
+                // A client that gets its ids from another process learns of a new epoch only here.
+                Err(Failure::Refused(error)) if error.kind() == ErrorKind::StaleIds => {
+                    session.greet()?;
+                    if session.ledger.lock().epoch() == epoch {
+                        return Err(error.into());
+                    }
+                }
+                Err(failure) => return Err(failure),
+            }
+        };
+        let outcome = session.persist(attempt);
+        session.has_changes.store(true, SeqCst);
+        outcome.inspect_err(|error| {
+            if error.kind() != ErrorKind::Interrupted {
+                session.updates.lock().note_refused(error);
+            }
+        })
     }
 
     /// Makes a sampler, or takes up a named one where it was.
@@ -265,6 +288,10 @@ impl Table {
 
     pub(super) fn is_metered(&self) -> bool {
         self.info.is_metered
+    }
+
+    pub(super) fn uses_up_steps(&self) -> bool {
+        self.info.uses_up_steps
     }
 
     pub(super) fn id_space(&self) -> IdSpace {

@@ -1,5 +1,6 @@
 //! Carrying out one call. No call names a file.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
@@ -7,32 +8,42 @@ use serde::Serialize;
 
 use super::Shared;
 use super::budget::Share;
+use super::writes::as_updater;
 use crate::data::{Field, Steps, Value};
 use crate::database::{Database, Freshness, RestoreOptions, Resumed};
 use crate::error::{Result, bail, error};
+use crate::interrupt;
 use crate::limits::check_name;
 use crate::metrics::{Metrics, ServerMetrics};
 use crate::read::Batch;
 use crate::remote::frame::{Column, Frame};
 use crate::remote::protocol::{
-    Call, Failure, Hello, NewSampler, Reply, TableInfo, VERSION, duration, extras, to_json,
+    Call, Doubt, Failure, Hello, NewSampler, Reply, TableInfo, Updated, VERSION, duration, extras,
+    to_json,
 };
 use crate::remote::results::{self, ID};
 use crate::remote::specs::FieldSpec;
 use crate::sample::{Mix, Sampler};
-use crate::table::{Author, FIRST_CLIENT_STREAM, StatisticsOptions, Table};
+use crate::table::{Author, FIRST_CLIENT_STREAM, StatisticsOptions, Table, TableState, read_ids};
+
+/// Its id, weight and probability.
+const BYTES_BESIDE_A_SAMPLE: usize = 20;
 
 pub(super) struct Answer {
     pub json: Vec<u8>,
     pub frame: Option<(Frame, Share)>,
 }
 
+/// A batch's answer, apart from its share of the budget.
+pub(super) type Drawn = (Vec<u8>, Frame);
+
 /// One call under way.
 pub(super) struct Job<'a> {
     pub shared: &'a Shared,
     pub client: Option<u128>,
-    /// Read before the work, so that ids are never marked as newer than they are.
-    pub epoch: u64,
+    /// Read before the work and again after any wait, so that ids are never marked as newer than
+    /// they are.
+    pub epoch: Cell<u64>,
     pub frame: Frame,
 }
 
@@ -43,7 +54,9 @@ impl Job<'_> {
             Call::Hello | Call::Attend => self.answer(Hello {
                 version: VERSION,
                 run: shared.run,
+                database: shared.database,
                 applied: self.client.map_or(Ok(0), |client| shared.applied(client))?,
+                updated: self.client.map_or(Ok(0), |client| shared.applied(as_updater(client)))?,
                 max_request_bytes: shared.max_request_bytes,
                 probe: shared.blocks.probe(),
             }),
@@ -68,6 +81,7 @@ impl Job<'_> {
                 let table = self.table(&table)?;
                 self.answer_with(8 * table.len()? as usize, || {
                     let ids = table.ids()?;
+                    self.hand_out(&ids);
                     Ok(((), Frame { rows: ids.len(), columns: vec![Column::extra(ID, &ids)] }))
                 })
             }
@@ -85,17 +99,29 @@ impl Job<'_> {
                     let all = state.episodes();
                     Ok(all.episode_ids.number_of(id).map_or(0, |number| all.live_len(number)))
                 })?;
-                self.read(&table, len as usize, fields, |fields| table.episode(id, fields))
+                self.read(&table, len as usize, fields, |fields| {
+                    table.episode(id, fields).inspect(|steps| self.hand_out(&steps.ids))
+                })
             }
             Call::Statistics { table, fields, episodes } => {
+                let table = self.table(&table)?;
+                let names = fields.as_ref().map(|all| Vec::from_iter(all.iter().map(|f| &**f)));
+                let outline = table.get(&[], names.as_deref()).unwrap_or_default();
+                let elements =
+                    outline.iter().map(|(_, a)| a.shape()[1..].iter().product::<usize>());
+                let bytes = 4 * size_of::<f64>() * elements.sum::<usize>();
                 let options = fields.into_iter().fold(StatisticsOptions::new(), |o, f| o.fields(f));
                 let options = episodes.into_iter().fold(options, |o, ids| o.episodes(ids));
-                let table = self.table(&table)?;
-                self.answer_with(0, || Ok(results::from_statistics(&table.statistics(options)?)))
+                self.answer_with(bytes, || {
+                    Ok(results::from_statistics(&table.statistics(options)?))
+                })
             }
             Call::Write { table, kind, sequence, timeout } => {
                 let (writer, timeout) = ((&self.table(&table)?, self.client()?), duration(timeout));
-                self.answer(shared.write(writer, (kind, sequence), &self.frame, timeout)?)
+                let (written, epoch) =
+                    shared.write(writer, (kind, sequence), &self.frame, timeout)?;
+                self.epoch.set(epoch);
+                self.answer(written)
             }
             Call::AwaitRoom { table, steps, timeout } => {
                 let (table, timeout) = (self.table(&table)?, duration(timeout));
@@ -111,15 +137,16 @@ impl Job<'_> {
             Call::Clear { table } => {
                 self.answer(self.table(&table)?.clear().and_then(|()| db.commit())?)
             }
-            Call::Update { table, epoch } => self.update(&self.table(&table)?, epoch),
-            Call::UpdatePriorities { table, epoch } => {
+            Call::Update { table, epoch, doubt } => self.update(&self.table(&table)?, epoch, doubt),
+            Call::UpdatePriorities { table, epoch, doubt } => {
                 let (ids, priorities) =
                     (self.frame.numbers(ID)?, self.frame.numbers(extras::PRIORITIES)?);
                 let table = self.table(&table)?;
-                self.answer(table.write(|state| {
-                    self.check_epoch(epoch)
-                        .and_then(|()| table.set_priorities(state, &ids, &priorities))
-                })?)
+                table.write(|state| {
+                    self.check_ids(&ids, epoch, doubt)?;
+                    let live = table.set_priorities(state, &ids, &priorities)?;
+                    self.answer_update(state, live)
+                })
             }
             Call::Sample { table, batch_size, options, timeout } => {
                 let sampler =
@@ -134,17 +161,33 @@ impl Job<'_> {
                 self.answer(sampler.beta()?)
             }
             Call::Eligible { sampler } => self.answer(self.sampler(sampler)?.num_eligible()?),
-            Call::Draw { samplers, shares, batch_size, timeout, is_local, returned } => {
+            Call::Draw {
+                samplers,
+                shares,
+                batch_size,
+                timeout,
+                is_local,
+                returned,
+                number,
+                settled,
+            } => {
                 shared.blocks.take_back(&returned);
                 let samplers = samplers.into_iter().map(|number| self.sampler(number));
                 let samplers = samplers.collect::<Result<_, _>>()?;
-                self.draw((samplers, shares), batch_size, duration(timeout), is_local)
+                let draw =
+                    || self.draw((samplers, shares), batch_size, duration(timeout), is_local);
+                match number {
+                    Some(number) => self.draw_once(number, &settled, draw),
+                    None => draw(),
+                }
             }
             Call::Block { name } => self.answer_with(0, || Ok(((), shared.blocks.contents(name)?))),
             Call::Commit => self.answer(db.commit()?),
             Call::Checkpoint { name, keep_last } => {
                 let has_state = !self.frame.columns.is_empty();
                 let state = if has_state { self.frame.numbers(extras::STATE)? } else { Vec::new() };
+                self.client
+                    .map_or(Ok(()), |client| shared.note_trainer(client, !state.is_empty()))?;
                 self.answer(db.checkpoint_keeping_last(
                     &name,
                     &state,
@@ -161,24 +204,30 @@ impl Job<'_> {
             Call::Restore { name, tables, keep_open, or_begin } => self.answer_with(0, || {
                 let options = RestoreOptions { name, tables, keep_open };
                 let Resumed { state, notices } = match or_begin {
-                    true => self.resume(options)?,
+                    true => shared.resume(db, self.client()?, options)?,
                     false => {
-                        Resumed { state: Some(db.restore_with(&options)?), notices: Vec::new() }
+                        let state = Some(shared.restore(db, self.client, &options)?);
+                        Resumed { state, notices: Vec::new() }
                     }
                 };
-                shared.cut_episodes_of_the_departed()?;
+                self.epoch.set(shared.epoch());
                 let result = (state.is_some(), notices);
                 Ok((result, Frame::of_bytes(extras::STATE, &state.unwrap_or_default())))
             }),
             Call::UndoRestore => {
-                self.answer(db.undo_restore().and_then(|()| shared.cut_episodes_of_the_departed())?)
+                shared.undo_restore(db, self.client)?;
+                self.epoch.set(shared.epoch());
+                self.answer(())
             }
             Call::Compact => self.answer(db.compact(Default::default())?),
         }?)
     }
 
     fn answer(&self, result: impl Serialize) -> Result<Answer> {
-        Ok(Answer { json: to_json(&Reply { epoch: self.epoch, result, rows: 0 })?, frame: None })
+        Ok(Answer {
+            json: to_json(&Reply { epoch: self.epoch.get(), result, rows: 0 })?,
+            frame: None,
+        })
     }
 
     fn answer_with<T: Serialize>(
@@ -186,8 +235,16 @@ impl Job<'_> {
         expected_bytes: usize,
         make: impl FnOnce() -> Result<(T, Frame)>,
     ) -> Result<Answer> {
-        let share = self.shared.replies.take(expected_bytes, None)?;
+        let share = self.reserve(expected_bytes, None)?;
         self.answer_in(share, make()?)
+    }
+
+    fn reserve(&self, bytes: usize, deadline: Option<Instant>) -> Result<Share> {
+        self.shared.replies.take(bytes, deadline).inspect(|_| self.epoch.set(self.shared.epoch()))
+    }
+
+    fn hand_out(&self, ids: &[u64]) {
+        self.shared.handouts.lock().note_read(self.epoch.get(), ids);
     }
 
     fn answer_in(
@@ -196,7 +253,7 @@ impl Job<'_> {
         (result, frame): (impl Serialize, Frame),
     ) -> Result<Answer> {
         share.correct(frame.bytes());
-        let json = to_json(&Reply { epoch: self.epoch, result, rows: frame.rows })?;
+        let json = to_json(&Reply { epoch: self.epoch.get(), result, rows: frame.rows })?;
         Ok(Answer { json, frame: Some((frame, share)) })
     }
 
@@ -216,17 +273,6 @@ impl Job<'_> {
         self.shared.db.on_behalf_of(self.client.map_or(Author::Outsider, Author::Client))
     }
 
-    /// Of the open episodes, only the caller's own are its to cut.
-    fn resume(&self, options: RestoreOptions) -> Result<Resumed> {
-        let (client, keep_open) = (self.client()?, options.keep_open);
-        let is_connected = |other| self.shared.clients.is_connected(other);
-        let resumed = self.db().resume_among(&options.keep_open(true), is_connected)?;
-        if !keep_open {
-            self.shared.free_streams_of(client)?;
-        }
-        Ok(resumed)
-    }
-
     fn sampler(&self, number: u64) -> Result<Sampler, Failure> {
         self.shared.clients.sampler(self.client()?, number)
     }
@@ -242,25 +288,36 @@ impl Job<'_> {
     }
 
     /// To be called while a table is held, when no restore can come in between.
-    fn check_epoch(&self, given: u64) -> Result<()> {
-        let epoch = self.shared.db.session.epoch.load(SeqCst);
-        if given != epoch {
+    fn check_ids(&self, ids: &[u64], given: u64, doubt: Option<Doubt>) -> Result<()> {
+        let epoch = self.shared.epoch();
+        let stands = |doubt| !self.shared.handouts.lock().dispel(doubt, epoch, ids);
+        if given != epoch || doubt.is_some_and(stands) {
             bail!(
                 StaleIds,
-                "the ids are of epoch {given}, before a restore or a crash; it is now {epoch}"
+                "the ids are from before a restore or a crash, which began epoch {epoch}; get them \
+                 anew, from a batch or from `ids`"
             );
         }
         Ok(())
     }
 
-    fn update(&self, table: &Table, epoch: u64) -> Result<Answer> {
+    /// To be called while the table is still held.
+    fn answer_update(&self, state: &mut TableState, live: usize) -> Result<Answer> {
+        let Some(client) = self.client else { return self.answer(live) };
+        self.answer(Updated { live, number: self.shared.note_update(state, client) })
+    }
+
+    fn update(&self, table: &Table, epoch: u64, doubt: Option<Doubt>) -> Result<Answer> {
         let Some(ids) = self.frame.extra(ID).filter(|_| self.frame.rows == 1) else {
             bail!(InvalidInput, "an update is one row, with the ids as an extra");
         };
         let (ids, values) = (ids.value(0..1, &ids.head.shape), self.frame.fields_at(0));
-        self.answer(table.change_when_admitted(None, |state| {
-            self.check_epoch(epoch).and_then(|()| state.update(&ids, &values, table.core.ids))
-        })?)
+        let doubted = doubt.map_or(Ok(Vec::new()), |_| read_ids(&ids))?;
+        table.change_when_admitted(None, |state| {
+            self.check_ids(&doubted, epoch, doubt)?;
+            let live = state.update(&ids, &values, table.core.ids)?;
+            self.answer_update(state, live)
+        })
     }
 
     fn extend(
@@ -279,7 +336,11 @@ impl Job<'_> {
         values.retain(|(name, _)| Some(*name) != priority_column.as_deref());
         let steps =
             Steps { values, priorities: priorities.as_deref(), splits: false, stream, timeout };
-        self.answer(table.extend(&steps).map(|ids| [ids.start, ids.end])?)
+        self.shared.begin_use()?;
+        self.shared.has_other_programs.store(true, SeqCst);
+        let ids = table.extend(&steps)?;
+        self.shared.handouts.lock().note_written(self.shared.epoch(), ids.clone());
+        self.answer([ids.start, ids.end])
     }
 
     fn read(
@@ -310,7 +371,9 @@ impl Job<'_> {
         let mix = shares.map(|shares| Mix::new(samplers.into_iter().zip(shares))).transpose()?;
         let (blocks, deadline) =
             (&self.shared.blocks, timeout.and_then(|all| Instant::now().checked_add(all)));
-        let reserve = || self.shared.replies.take(first.expected_bytes(count), deadline);
+        self.shared.begin_use()?;
+        let extras = count.saturating_mul(BYTES_BESIDE_A_SAMPLE);
+        let reserve = || self.reserve(first.expected_bytes(count).saturating_add(extras), deadline);
         let (mut batch, share) = match &mix {
             // What a mix gathers is not yet its batch.
             Some(mix) => mix.sample_reserving(count, timeout, reserve),
@@ -319,8 +382,32 @@ impl Job<'_> {
             }
             None => first.sample_reserving(count, timeout, reserve),
         }?;
+        batch.step_ids.iter().chain([&batch.ids]).for_each(|ids| self.hand_out(ids));
         let lent = if is_local { blocks.lend(&mut batch) } else { Vec::new() };
         self.answer_in(share, (lent, results::from_batch(batch, true)))
+    }
+
+    /// A client that has lost its connection asks again for the steps that it has used up.
+    fn draw_once(
+        &self,
+        number: u64,
+        settled: &[u64],
+        draw: impl FnOnce() -> Result<Answer>,
+    ) -> Result<Answer> {
+        let kept = self.shared.clients.kept_draw(self.client()?, number, settled);
+        let mut kept = loop {
+            match kept.try_lock_for(interrupt::TURN) {
+                Some(kept) => break kept,
+                None => interrupt::check()?,
+            }
+        };
+        if let Some((json, frame)) = kept.clone() {
+            let share = self.reserve(frame.bytes(), None)?;
+            return Ok(Answer { json, frame: Some((frame, share)) });
+        }
+        draw().inspect(|Answer { json, frame }| {
+            *kept = frame.as_ref().map(|(frame, _)| (json.clone(), frame.clone()));
+        })
     }
 
     fn metrics(&self) -> Result<Metrics> {
@@ -350,6 +437,7 @@ fn info(table: &Table) -> TableInfo {
         capacity: table.capacity(),
         can_block_writes: state.settings.limiter.is_some_and(|limiter| limiter.can_block_writes()),
         is_metered: table.core.is_metered,
+        uses_up_steps: table.core.max_times_sampled.is_some(),
         steps: state.episodes().live_steps,
         episodes: state.episodes().live_episodes,
         fields: state.schema().map(FieldSpec::all_of),

@@ -1,15 +1,22 @@
 //! Which clients are there, and what is kept for them in memory.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::calls::Drawn;
 use crate::error::{Result, bail};
 use crate::remote::protocol::Failure;
 use crate::sample::Sampler;
 
 const MOST_SAMPLERS_PER_CLIENT: usize = 1024;
+/// As many as it can have calls.
+const MOST_KEPT_DRAWS: usize = 64;
+
+/// Held while the batch is drawn.
+type KeptDraw = Arc<Mutex<Option<Drawn>>>;
 
 pub(super) struct Clients {
     grace: Duration,
@@ -24,6 +31,8 @@ struct Presence {
     calls: usize,
     last_seen: Instant,
     samplers: HashMap<u64, Sampler>,
+    /// Batches that have used up steps, until the client is known to have them.
+    draws: BTreeMap<u64, KeptDraw>,
 }
 
 impl Clients {
@@ -33,7 +42,8 @@ impl Clients {
     }
 
     pub fn begin_call(&self, client: u128) {
-        let absent = || Presence { calls: 0, last_seen: Instant::now(), samplers: HashMap::new() };
+        let (samplers, draws) = Default::default();
+        let absent = || Presence { calls: 0, last_seen: Instant::now(), samplers, draws };
         self.present.lock().entry(client).or_insert_with(absent).calls += 1;
     }
 
@@ -73,6 +83,16 @@ impl Clients {
         }
         samplers.entry(number).or_insert(sampler);
         Ok(())
+    }
+
+    pub fn kept_draw(&self, client: u128, number: u64, settled: &[u64]) -> KeptDraw {
+        let mut present = self.present.lock();
+        let Some(Presence { draws, .. }) = present.get_mut(&client) else { return Arc::default() };
+        settled.iter().for_each(|number| drop(draws.remove(number)));
+        if draws.len() > MOST_KEPT_DRAWS {
+            draws.pop_first();
+        }
+        draws.entry(number).or_default().clone()
     }
 
     pub fn drop_samplers(&self, client: u128, numbers: &[u64]) {

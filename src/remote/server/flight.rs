@@ -88,7 +88,7 @@ impl Visit {
         }
         let (shared, client, is_over) = (self.shared.clone(), self.client, self.is_over.clone());
         let work = move || {
-            let epoch = shared.db.session.epoch.load(SeqCst);
+            let epoch = shared.epoch().into();
             let job = Job { shared: &shared, client, epoch, frame: Frame::join(decoder.pieces)? };
             let watched = shared.clone();
             let check = move || match is_over.load(SeqCst) || watched.is_stopping.load(SeqCst) {

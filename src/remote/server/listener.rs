@@ -1,20 +1,26 @@
 //! The socket, and who may come through it.
 
+use std::io;
 use std::net::{TcpListener, ToSocketAddrs};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow_flight::flight_service_server::FlightServiceServer;
+use futures::stream::{self, Stream, StreamExt};
 use http_body_util::BodyExt;
 use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
 use subtle::ConstantTimeEq;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::runtime::Runtime;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tonic::body::Body;
 use tonic::codegen::http;
+use tonic::metadata::AsciiMetadataValue;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::server::TcpIncoming;
+use tonic::transport::server::{Connected, TcpIncoming};
 use tonic::transport::{Identity, Server, ServerTlsConfig};
 use tonic::{Request, Status};
 use tower::ServiceExt;
@@ -23,12 +29,19 @@ use super::flight::Flight;
 use super::{ServeOptions, Shared};
 use crate::error::{Context, Result, bail, error};
 use crate::remote::address::Address;
+use crate::remote::peer::{User, can_tell_tcp_users, own_user, tcp_user, unix_user};
 use crate::remote::protocol::{
     CONNECTION_WINDOW_BYTES, FRAME_BYTES, PING_INTERVAL, PING_TIMEOUT, STREAM_WINDOW_BYTES,
     authorization, innermost_cause,
 };
 
 const MOST_CALLS_PER_CONNECTION: u32 = 64;
+const PAUSE_AFTER_A_FAILURE: Duration = Duration::from_millis(100);
+const WRONG_TOKEN: &str = "the token is missing or wrong; give the one that the server has";
+const ANOTHER_USER: &str = "this server has no token, so it serves only the user who started it, \
+    and this connection is not known to be that user's; start it with a token, and give that here";
+
+type Checked = Result<Request<()>, Status>;
 
 enum Socket {
     Tcp(TcpListener),
@@ -62,6 +75,13 @@ impl Listener {
                         "other machines can reach this address, so it needs a token"
                     );
                 }
+                if options.token.is_none() && !can_tell_tcp_users() {
+                    bail!(
+                        InvalidInput,
+                        "this system does not tell which user has connected to a port; listen on \
+                         unix:PATH, or give a token"
+                    );
+                }
                 let socket = TcpListener::bind(&candidates[..])?;
                 let (host_and_port, has_tls) =
                     (socket.local_addr()?.to_string(), options.tls.is_some());
@@ -88,33 +108,89 @@ impl Listener {
         shared: &Arc<Shared>,
         options: &ServeOptions,
     ) -> Result<()> {
-        let expected = options.token.as_deref().map(authorization).transpose()?;
-        let check_token = move |request: Request<()>| {
-            let given = request.metadata().get("authorization").map_or(&[][..], |t| t.as_bytes());
-            match expected.as_ref().is_none_or(|token| token.as_bytes().ct_eq(given).into()) {
-                true => Ok(request),
-                false => Err(Status::unauthenticated("the token is missing or wrong")),
-            }
-        };
-        let service = FlightServiceServer::new(Flight(shared.clone()))
-            .max_decoding_message_size(options.max_request_bytes);
-        let service = InterceptedService::new(service, check_token).map_request(fail_if_cancelled);
+        let token = options.token.as_deref().map(authorization).transpose()?;
+        let (transport, shared) = (self.transport, shared.clone());
+        let door = Door { transport, shared, token };
         let _context = runtime.enter();
         match self.socket {
             Socket::Tcp(socket) => {
                 let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(socket)?);
-                let incoming = incoming.with_nodelay(Some(true));
-                runtime.spawn(self.transport.serve_with_incoming(service, incoming));
+                door.open(incoming.with_nodelay(Some(true)), tcp_user);
             }
             Socket::Unix(socket) => {
                 let socket = tokio::net::UnixListener::from_std(socket)?;
-                let incoming = futures::stream::poll_fn(move |context| {
+                let incoming = stream::poll_fn(move |context| {
                     socket.poll_accept(context).map(|accepted| Some(accepted.map(|both| both.0)))
                 });
-                runtime.spawn(self.transport.serve_with_incoming(service, incoming));
+                door.open(incoming, unix_user);
             }
         }
         Ok(())
+    }
+}
+
+trait Connection: AsyncRead + AsyncWrite + Connected + Send + Unpin + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Connected + Send + Unpin + 'static> Connection for T {}
+
+struct Door {
+    transport: Server,
+    shared: Arc<Shared>,
+    token: Option<AsciiMetadataValue>,
+}
+
+impl Door {
+    /// Lets in the calls that have the token or, if there is none, the connections of the server's
+    /// own user. The others are served too, but only with the reason.
+    fn open<C: Connection>(
+        self,
+        mut incoming: impl Stream<Item = io::Result<C>> + Send + Unpin + 'static,
+        user_of: fn(&C) -> Option<User>,
+    ) {
+        if let Some(token) = self.token.clone() {
+            return self.serve(incoming, move |request| {
+                let given = request.metadata().get("authorization");
+                match token.as_bytes().ct_eq(given.map_or(&[], |given| given.as_bytes())).into() {
+                    true => Ok(request),
+                    false => Err(Status::unauthenticated(WRONG_TOKEN)),
+                }
+            });
+        }
+        let own = self.queue(Ok);
+        let others = self.queue(|_| Err(Status::unauthenticated(ANOTHER_USER)));
+        tokio::spawn(async move {
+            while let Some(accepted) = incoming.next().await {
+                let (Ok(connection), own, others) = (accepted, own.clone(), others.clone()) else {
+                    // It is out of descriptors, say.
+                    tokio::time::sleep(PAUSE_AFTER_A_FAILURE).await;
+                    continue;
+                };
+                tokio::task::spawn_blocking(move || {
+                    let queue = if user_of(&connection) == Some(own_user()) { own } else { others };
+                    drop(queue.send(connection));
+                });
+            }
+        });
+    }
+
+    fn queue<C: Connection>(
+        &self,
+        check: impl Fn(Request<()>) -> Checked + Clone + Send + Sync + 'static,
+    ) -> UnboundedSender<C> {
+        let (sender, mut connections) = unbounded_channel();
+        self.serve(stream::poll_fn(move |context| connections.poll_recv(context)).map(Ok), check);
+        sender
+    }
+
+    fn serve<C: Connection>(
+        &self,
+        incoming: impl Stream<Item = io::Result<C>> + Send + 'static,
+        check: impl Fn(Request<()>) -> Checked + Clone + Send + Sync + 'static,
+    ) {
+        let service = FlightServiceServer::new(Flight(self.shared.clone()))
+            .max_decoding_message_size(self.shared.max_request_bytes);
+        let service = InterceptedService::new(service, check).map_request(fail_if_cancelled);
+        tokio::spawn(self.transport.clone().serve_with_incoming(service, incoming));
     }
 }
 
@@ -147,7 +223,7 @@ fn transport(options: &ServeOptions) -> Result<Server> {
 /// A server that was killed leaves its socket behind.
 fn remove_if_abandoned(path: &Path) -> Result<()> {
     let is_socket = path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket());
-    let is_refused = |error: std::io::Error| error.kind() == std::io::ErrorKind::ConnectionRefused;
+    let is_refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
     if is_socket && UnixStream::connect(path).is_err_and(is_refused) {
         std::fs::remove_file(path)?;
     }

@@ -5,16 +5,19 @@ mod budget;
 mod calls;
 mod clients;
 mod flight;
+mod handouts;
 mod listener;
+mod rewinds;
 mod writes;
 
 use std::fmt::{self, Debug};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Runtime;
 
 use super::address::{Address, DEFAULT_ADDRESS};
@@ -24,6 +27,7 @@ use crate::storage::random_seed;
 use blocks::Blocks;
 use budget::Budget;
 use clients::Clients;
+use handouts::Handouts;
 use listener::Listener;
 
 /// Each call that waits for a rate limiter holds a thread.
@@ -70,7 +74,8 @@ impl ServeOptions {
         self
     }
 
-    /// What every call must present. Without TLS it travels in the clear.
+    /// What every call must present. Without one, only the server's own user is served. Without TLS
+    /// it travels in the clear.
     pub fn token(mut self, token: impl Into<String>) -> Self {
         self.token = Some(token.into());
         self
@@ -113,11 +118,20 @@ struct Shared {
     db: Database,
     /// Random, and different each time that a server starts.
     run: u64,
+    /// The identity of the file, or of the one that it is a backup of.
+    database: u64,
     started: Instant,
     max_request_bytes: usize,
     replies: Arc<Budget>,
     blocks: Arc<Blocks>,
     clients: Clients,
+    handouts: Mutex<Handouts>,
+    /// Keeps clients' writes from between a rewind and what it entails for their streams.
+    rewinding: RwLock<()>,
+    /// Set at the first write or batch, which cuts the episodes that nobody can go on with.
+    first_use: OnceLock<()>,
+    /// Whether any but replaydb's own clients have written.
+    has_other_programs: AtomicBool,
     is_stopping: AtomicBool,
 }
 
@@ -144,18 +158,24 @@ impl Server {
             .build()?;
         let address = Address::parse(&options.listen)?;
         let listener = Listener::bind(&address, &options).at(|| &options.listen)?;
+        let db = open.read_only(false).keep_open(true).open(path)?;
+        let root = db.session.lock_catalog()?.root.clone();
+        let first_ancestor = root.lineage.ancestors.first().map(|ancestor| ancestor.0);
         let shared = Arc::new(Shared {
-            db: open.read_only(false).keep_open(true).open(path)?,
+            db,
             run: random_seed()?,
+            database: first_ancestor.or(root.lineage.identity).unwrap_or(0),
             started: Instant::now(),
             max_request_bytes: options.max_request_bytes,
             replies: Budget::new(options.max_reply_bytes),
             blocks: Blocks::new(options.max_shared_bytes),
             clients: Clients::new(options.grace),
+            handouts: Handouts::new(root.epoch, root.writer_is_open).into(),
+            rewinding: RwLock::default(),
+            first_use: OnceLock::new(),
+            has_other_programs: false.into(),
             is_stopping: false.into(),
         });
-        shared.cut_ownerless_episodes()?;
-        shared.cut_episodes_of_the_departed()?;
         let address = listener.address().clone();
         listener.serve(&runtime, &shared, &options)?;
         let keeper = shared.clone();

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, SystemTime};
 
 use super::Shared;
@@ -19,27 +20,43 @@ use crate::table::{FIRST_CLIENT_STREAM, Table, TableState};
 
 /// The last block is left out, since it has the stream of imports.
 const SEATS: u32 = FIRST_CLIENT_STREAM / STREAMS_PER_CLIENT - 1;
+const NO_SEAT: u32 = u32::MAX;
 /// A client that comes back within this time still has its retried writes recognised.
 const SECONDS_REMEMBERED: u64 = 24 * 3600;
 
-fn streams_of(seat: u32) -> Range<u32> {
-    let first = FIRST_CLIENT_STREAM + seat.min(SEATS - 1) * STREAMS_PER_CLIENT;
+pub(super) fn streams_of(seat: u32) -> Range<u32> {
+    if seat >= SEATS {
+        return 0..0;
+    }
+    let first = FIRST_CLIENT_STREAM + seat * STREAMS_PER_CLIENT;
     first..first + STREAMS_PER_CLIENT
 }
 
-fn seat_of(stream: u32) -> Option<u32> {
+pub(super) fn seat_of(stream: u32) -> Option<u32> {
     Some(stream.checked_sub(FIRST_CLIENT_STREAM)? / STREAMS_PER_CLIENT)
 }
 
+/// The name under which a table keeps the number of a client's last update.
+pub(super) fn as_updater(client: u128) -> u128 {
+    !client
+}
+
+fn unix_seconds() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
 impl Shared {
+    /// Also returns the epoch of the last write.
     pub fn write(
         &self,
         (table, client): (&Table, u128),
         (kind, first): (WriteKind, u64),
         frame: &Frame,
         timeout: Option<Duration>,
-    ) -> Result<Written> {
-        let mut written = Written::default();
+    ) -> Result<(Written, u64)> {
+        self.begin_use()?;
+        let _no_rewind = self.rewinding.read();
+        let (mut written, epoch) = (Written::default(), self.epoch());
         let streams: Vec<u32> = frame.numbers(extras::STREAM)?;
         for (row, &stream) in streams.iter().enumerate().take(frame.rows) {
             let sequence = first.saturating_add(row as u64);
@@ -47,10 +64,14 @@ impl Shared {
                 make_once(state, (client, sequence), |state, seat| {
                     let make = |state: &mut _| apply(state, kind, (frame, row), (seat, stream));
                     let made = if timeout.is_some() { make(state) } else { state.readmit(make) }?;
-                    Ok(match kind {
-                        WriteKind::DiscardEpisode => [made.start, made.end],
-                        _ => [made.start, made.end].map(|step| table.core.ids.id(step)),
-                    })
+                    // An end or a filler adds no step, but is no more another's to rewind.
+                    state.versions.steps += u64::from(made.is_empty());
+                    if kind == WriteKind::DiscardEpisode {
+                        return Ok([made.start, made.end]);
+                    }
+                    let [start, end] = [made.start, made.end].map(|step| table.core.ids.id(step));
+                    self.handouts.lock().note_written(epoch, start..end);
+                    Ok([start, end])
                 })
             };
             let made = match table.change_when_admitted(timeout, write) {
@@ -71,7 +92,21 @@ impl Shared {
             }
         }
         written.durable = self.clients.durable.lock().get(&client).copied().unwrap_or(0);
-        Ok(written)
+        Ok((written, epoch))
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.db.session.epoch.load(SeqCst)
+    }
+
+    /// Numbers an update that has just been made, so that a commit has both or neither.
+    pub fn note_update(&self, state: &mut TableState, client: u128) -> u64 {
+        let sequence = self.db.session.storage.new_series() + 1;
+        // It needs no streams, and counts as gone so that it is forgotten like any other.
+        let (seat, vanished_unix_seconds) = (NO_SEAT, Some(unix_seconds()));
+        let record = ClientRecord { seat, sequence, vanished_unix_seconds, ..Default::default() };
+        state.clients.insert(as_updater(client), record);
+        sequence
     }
 
     /// The number of the client's last write that has been made.
@@ -81,34 +116,40 @@ impl Shared {
     }
 
     pub fn forget(&self, client: u128) -> Result<()> {
-        let has_written = |table: &&Table| table.core.state.read().clients.contains_key(&client);
-        self.db.tables()?.iter().filter(has_written).try_for_each(|table| {
-            table.change_steps(|state| {
-                state
-                    .clients
-                    .remove(&client)
-                    .iter()
-                    .for_each(|c| state.free_streams(streams_of(c.seat)));
+        self.db.tables()?.iter().try_for_each(|table| {
+            let is_known = |name| table.core.state.read().clients.contains_key(&name);
+            if !is_known(client) && !is_known(as_updater(client)) {
+                return Ok(());
+            }
+            table.write(|state| {
+                state.clients.remove(&as_updater(client));
+                let record = state.clients.remove(&client);
+                record.into_iter().for_each(|record| state.free_streams(streams_of(record.seat)));
                 Ok(())
             })
         })
     }
 
-    pub fn free_streams_of(&self, client: u128) -> Result<()> {
-        self.change_each_table(|state| {
-            let seat = state.clients.get(&client).map(|record| record.seat);
-            seat.into_iter().for_each(|seat| state.free_streams(streams_of(seat)));
-        })
+    /// Comes before a write or a batch, so that serving a stopped run to look changes nothing.
+    pub fn begin_use(&self) -> Result<()> {
+        if self.first_use.get().is_none() {
+            let _one_at_a_time = self.rewinding.write();
+            if self.first_use.get().is_none() {
+                self.cut_ownerless_episodes()?;
+                self.cut_episodes_of_the_departed()?;
+                self.first_use.get_or_init(|| ());
+            }
+        }
+        Ok(())
     }
 
     /// Those that a program left open before the file was served.
     pub fn cut_ownerless_episodes(&self) -> Result<()> {
-        self.change_each_table(|state| state.free_streams(0..FIRST_CLIENT_STREAM))
+        self.change_each_table(|_, state| state.free_streams(0..FIRST_CLIENT_STREAM))
     }
 
-    /// A restore may bring back open episodes of clients that have gone since.
     pub fn cut_episodes_of_the_departed(&self) -> Result<()> {
-        self.change_each_table(|state| {
+        self.change_each_table(|_, state| {
             let present = state.clients.values().filter(|c| c.vanished_unix_seconds.is_none());
             let seats: BTreeSet<u32> = present.map(|client| client.seat).collect();
             let open = state.episodes().open_episodes();
@@ -117,11 +158,11 @@ impl Shared {
         })
     }
 
-    fn change_each_table(&self, change: impl Fn(&mut TableState)) -> Result<()> {
+    pub fn change_each_table(&self, mut change: impl FnMut(&str, &mut TableState)) -> Result<()> {
         for table in self.db.tables()? {
             if table.source()?.is_none() {
                 table.change_steps(|state| {
-                    change(state);
+                    change(table.name(), state);
                     Ok(())
                 })?;
             }
@@ -132,7 +173,7 @@ impl Shared {
     pub fn keep_house(&self) -> Result<()> {
         self.clients.drop_the_absent();
         self.blocks.close_the_idle();
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let now = unix_seconds();
         let is_due = |(&client, record): (&u128, &ClientRecord)| {
             let since = record.vanished_unix_seconds;
             since.is_none_or(|since| now.saturating_sub(since) > SECONDS_REMEMBERED)
@@ -143,7 +184,8 @@ impl Shared {
                 .read(Freshness::Recent, |state| Ok(state.clients.iter().any(is_due)))
                 .unwrap_or(false)
             {
-                table.change_steps(|state| {
+                let _no_rewind = self.rewinding.read();
+                table.write(|state| {
                     let due: Vec<u128> =
                         state.clients.iter().filter(|&c| is_due(c)).map(|c| *c.0).collect();
                     due.into_iter().for_each(|client| see_off(state, client, now));
@@ -223,13 +265,13 @@ fn see_off(state: &mut TableState, client: u128, now: u64) {
 }
 
 /// The client's record, or a new one with a free seat.
-fn record_of(state: &mut TableState, client: u128) -> Result<ClientRecord> {
+pub(super) fn record_of(state: &mut TableState, client: u128) -> Result<ClientRecord> {
     if let Some(record) = state.clients.get(&client) {
         return Ok(*record);
     }
-    if state.clients.len() >= SEATS as usize {
-        let vanished =
-            state.clients.iter().filter_map(|(&id, c)| Some((c.vanished_unix_seconds?, id)));
+    let seated = || state.clients.iter().filter(|client| client.1.seat != NO_SEAT);
+    if seated().count() >= SEATS as usize {
+        let vanished = seated().filter_map(|(&id, c)| Some((c.vanished_unix_seconds?, id)));
         vanished.min().map(|(_, longest_gone)| state.clients.remove(&longest_gone));
     }
     let taken: BTreeSet<u32> = state.clients.values().map(|record| record.seat).collect();

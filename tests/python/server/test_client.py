@@ -212,6 +212,22 @@ def test_ctrl_c_ends_a_wait_for_a_limiter(server, tmp_path, is_served, side):
     assert len(table) == (side == "insert_waits")
 
 
+def test_a_database_shows_its_place_and_state_without_asking_a_server(server, tmp_path):
+    path = tmp_path / "own"
+    with replaydb.open(path) as db:
+        db.table("a\u202e")
+        assert repr(db) == f'<replaydb.Database "{path}", tables ["a\\u{{202e}}"]>'
+        for number in range(11):
+            db.table(str(number))
+    assert repr(db) == f'<replaydb.Database "{path}", closed>'
+    with replaydb.open(path, readonly=True) as db:
+        assert "read-only, tables" in repr(db) and repr(db).endswith('"8"] and 2 more>')
+    with server.start().connect() as db:
+        server.stop()
+        assert repr(db) == f'<replaydb.Database "{server.address}">'
+    assert repr(db).endswith(", closed>")
+
+
 def test_a_forked_child_cannot_use_the_connection_and_does_not_harm_it(server):
     table = server.start().connect().table()
     table.add(step(0))

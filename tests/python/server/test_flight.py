@@ -142,6 +142,42 @@ def test_wrong_requests_are_refused_while_another_client_goes_on(server, cli):
             assert np.array_equal(batch["observation"], FRAMES[batch.ids]) and len(table) == 40
 
 
+def test_a_tiny_request_with_very_many_empty_rows_is_refused_by_its_shape(server):
+    table = server.start().connect(write_batch=1000).table()
+    many = 1 << 26
+    nothing = pa.FixedSizeListArray.from_buffers(
+        pa.list_(pa.float32(), 0), many, [None], children=[pa.array([], pa.float32())]
+    )
+    empty = pa.record_batch({"x": nothing})
+    extend, before = command("extend", table="default"), server.resident_bytes()
+    with stock_client(server) as client:
+        for call in [
+            lambda: table.extend({"x": np.zeros((many, 0))}),
+            lambda: table.extend({"x": np.zeros((1 << 13, 1 << 13, 0), object)}),
+            lambda: put(client, extend, empty),
+            lambda: put(client, extend, *[empty[: 1 << 19]] * 128),
+            lambda: put(client, extend, empty.select([])),
+            lambda: put(client, command("get", table="default"), empty.rename_columns(["_id"])),
+        ]:
+            with pytest.raises((pa.ArrowInvalid, replaydb.InvalidInputError), match="rows|limit"):
+                call()
+        assert len(table) == 0
+        table.add({"x": np.zeros(0)})
+        with pytest.raises(pa.ArrowInvalid, match="limit"):
+            sample(client, many).read_all()
+    wide = table.database.table("wide", schema={"x": ("uint8", [many])})
+    with pytest.raises(replaydb.InvalidInputError, match="limit"):
+        wide.statistics()
+    assert server.resident_bytes() - before < 100 << 20
+
+
+def test_held_back_writes_of_empty_rows_never_add_up_to_a_refusal(server):
+    table = server.start().connect(write_batch=1000).table()
+    for _ in range(12):
+        table.add({"x": np.zeros((100_000, 0))})
+    assert len(table) == 12
+
+
 def test_a_token_is_needed_for_every_call(server):
     table = filled(server.start("--token", "sesame", listen="127.0.0.1:0"), token="sesame")
     for token in [None, "sesam", "sesame!"]:
@@ -197,6 +233,8 @@ def test_tls_serves_only_those_who_trust_the_certificate(server, cli):
         server.connect(ca_file=other)
     with pytest.raises(replaydb.DisconnectedError):
         replaydb.connect(server.address.replace("+tls", ""))
+    with pytest.raises(replaydb.InvalidInputError, match="leave out ca_file"):
+        replaydb.connect(f"unix:{cli.folder / 's'}", ca_file=own)
 
 
 def test_clients_that_do_not_read_take_bounded_memory_and_block_nobody(server):

@@ -81,7 +81,8 @@ def test_a_call_gives_up_on_a_server_that_stays_away(server):
 class Relay:
     """Passes connections on to a server, and can lose a reply together with its connection."""
 
-    def __init__(self, target, path):
+    def __init__(self, target, path, word=b"durable"):
+        self.word = word
         self.listener, self.loses_a_reply = socket.socket(socket.AF_UNIX), False
         self.listener.bind(str(path))
         self.listener.listen()
@@ -97,7 +98,7 @@ class Relay:
     def forward(self, client, server):
         with suppress(ConnectionError):
             while data := (source := select.select([client, server], [], [])[0][0]).recv(1 << 16):
-                if source is server and self.loses_a_reply and b"durable" in data:
+                if source is server and self.loses_a_reply and self.word in data:
                     self.loses_a_reply = False
                     return
                 (server if source is client else client).sendall(data)
@@ -130,6 +131,32 @@ def test_a_refusal_whose_reply_is_lost_is_still_reported(server, cli):
                     table.add({"observation": value})
                 db.commit()
             assert observations(table)[0] == 0 and not relay.loses_a_reply
+
+
+@pytest.mark.parametrize("width", [1, 20_000])
+def test_a_batch_of_a_queue_whose_reply_is_lost_comes_again(server, cli, width):
+    steps = {"observation": np.arange(7)[:, None].repeat(width, 1)}
+    server.start("--grace", 60).connect().table(max_times_sampled=1).extend(steps)
+    with closing(Relay(cli.folder / "s", cli.folder / "r", b'"rows":2')) as relay:
+        with replaydb.connect(f"unix:{cli.folder / 'r'}") as db:
+            sampler = db.table().sampler(strategy="fifo")
+            for t in range(0, 6, 2):
+                relay.loses_a_reply = True
+                assert sampler.sample(2)["observation"][:, -1].tolist() == [t, t + 1]
+                assert not relay.loses_a_reply
+
+
+def test_batches_drawn_ahead_from_a_queue_outlast_the_rewind_of_another_table(server):
+    db = server.start().connect()
+    db.table("other")
+    db.checkpoint("c")
+    queue = db.table(max_times_sampled=1)
+    queue.extend({"observation": np.arange(20)})
+    batches = queue.sampler(strategy="fifo").batches(1, exact=False)
+    next(batches)
+    eventually(lambda: len(queue) <= 17)
+    db.resume()
+    assert [next(batches)["observation"][0] for _ in range(5)] == [1, 2, 3, 4, 5]
 
 
 def test_writers_outlast_stops_of_the_server(server):
@@ -182,26 +209,22 @@ def test_a_restored_beta_outlasts_a_restart(server):
     assert sampler.beta == 0.4
 
 
-def test_a_client_goes_on_with_a_server_on_a_new_file(server, cli):
-    db = server.start(*NO_TIMED_COMMITS).connect()
-    db.table().add(step(0))
+def test_a_client_sends_nothing_to_a_server_of_another_database(server, cli):
+    table = server.start(*NO_TIMED_COMMITS).connect().table()
+    table.add(step(0))
     server.stop(signal.SIGKILL)
-    cli.db.unlink()
+    moved = cli.db.rename(cli.folder / "moved")
+    other = server.start().connect()
+    other.table()
+    for call in [lambda: table.add(step(1)), lambda: table.database.checkpoint("c")]:
+        with pytest.raises(replaydb.DisconnectedError, match="another database"):
+            call()
+    assert len(other.table()) == 0 and other.checkpoints() == []
+    other.close()
+    server.stop()
+    moved.replace(cli.db)
     server.start()
-    table = db.table()
-    with pytest.raises(replaydb.NotFoundError, match="earlier write"):
-        db.commit()
-    assert table.update_priorities([table.add(step(5))], 2.0) == 1
-
-
-def test_a_client_that_is_given_its_ids_is_refused_only_once_after_a_restore(server):
-    db = server.start().connect()
-    ids, updater = db.table().extend({"x": np.zeros(10)}), server.connect().table()
-    db.checkpoint("c")
-    db.restore()
-    with pytest.raises(replaydb.StaleIdsError):
-        updater.update_priorities(ids, 2.0)
-    assert updater.update_priorities(db.table().sampler().sample(4).ids, 2.0) == 4
+    assert observations(table) == [0]
 
 
 def test_a_restore_leaves_no_episode_open_whose_client_has_gone(server):
