@@ -43,7 +43,7 @@ impl Engine {
     fn attach(&self, path: &Path, table: &str, name: &str) -> Result<Arc<TableCore>> {
         check_name("table", name)?;
         if same_file::is_same_file(path, &self.path).unwrap_or(false) {
-            bail!(InvalidInput, "a database cannot attach its own file");
+            bail!(InvalidInput, "a database cannot attach its own file; get the table by its name");
         }
         let Some(core) = self.find_table(name) else {
             self.check_writable()?;

@@ -73,7 +73,10 @@ impl Database {
         })?;
         refuse_special_file(path).at(|| path.display())?;
         if same_file::is_same_file(path, &self.session.path).unwrap_or(false) {
-            bail!(InvalidInput, "{own_path}: a backup cannot replace the database itself");
+            bail!(
+                InvalidInput,
+                "{own_path}: a backup cannot replace the database itself; name another file"
+            );
         }
         let snapshot = self.session.storage.store.snapshot().at(|| &own_path)?;
         let mut root: RootRecord = snapshot.record(ROOT).at(|| &own_path)?;

@@ -75,7 +75,9 @@ impl Database {
         let named = CheckpointRecord { name: name.into(), kind, is_rotated, ..Default::default() };
         let mut catalog = self.session.lock_catalog()?;
         let outbox = self.session.add_checkpoint(&mut catalog, self.author, named, state);
-        rotate(&mut catalog, kind, keep_last);
+        if is_rotated {
+            rotate(&mut catalog, kind, keep_last);
+        }
         self.session.write(&mut catalog, outbox)
     }
 
@@ -121,14 +123,20 @@ pub(super) fn find(checkpoints: &[CheckpointRecord], name: Option<&str>) -> Resu
     position.ok_or_else(|| error!(NotFound, "there is no checkpoint {name:?}, only {names:?}"))
 }
 
-/// The trainer's checkpoints and those from outside are counted apart.
+/// The trainer's checkpoints and those from outside are counted apart. The initial one goes as
+/// soon as the run has left it behind.
 fn rotate(catalog: &mut Catalog, kind: CheckpointKind, keep_last: usize) {
-    let is_outside = |kind| kind == CheckpointKind::Outside;
-    let is_counted = |c: &CheckpointRecord| c.is_rotated && is_outside(c.kind) == is_outside(kind);
-    let (all, point) = (catalog.checkpoints(), catalog.resume_point());
-    let newest_first = (0..all.len()).rev().filter(|&n| is_counted(&all[n]));
-    let spent: Vec<usize> = newest_first.skip(keep_last).filter(|&n| Some(n) != point).collect();
-    spent.into_iter().for_each(|position| catalog.remove_checkpoint(position));
+    let (point, mut newer) = (catalog.resume_point(), 0);
+    for position in (0..catalog.checkpoints().len()).rev() {
+        let checkpoint = &catalog.checkpoints()[position];
+        let is_counted = checkpoint.is_rotated && checkpoint.kind == kind;
+        let is_left_behind =
+            (checkpoint.kind, kind) == (CheckpointKind::Initial, CheckpointKind::Trainer);
+        if (is_left_behind || is_counted && newer >= keep_last) && Some(position) != point {
+            catalog.remove_checkpoint(position);
+        }
+        newer += usize::from(is_counted);
+    }
 }
 
 impl Engine {
@@ -139,7 +147,7 @@ impl Engine {
             catalog.remove_checkpoint(earlier);
         }
         let name = catalog.unused_name(INITIAL_NAME);
-        let initial = CheckpointRecord { name, kind, is_rotated: true, ..Default::default() };
+        let initial = CheckpointRecord { name, kind, ..Default::default() };
         let outbox = self.add_checkpoint(catalog, author, initial, &[]);
         self.write(catalog, outbox)
     }

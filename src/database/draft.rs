@@ -56,7 +56,7 @@ impl Draft {
         let path = std::path::absolute(target)?.with_file_name(OsString::from_iter(name));
         if path.exists() {
             if Store::open_writer(&path).is_err_and(|error| error.kind() == ErrorKind::Locked) {
-                bail!(Locked, "another copy to it is under way");
+                bail!(Locked, "another copy to it is under way; try again when that is done");
             }
             fs::remove_file(&path)?;
         }

@@ -124,7 +124,7 @@ impl Engine {
             bail!(InvalidInput, "a database can have at most {MAX_TABLES} tables");
         }
         if tables.iter().any(|table| table.name == name) {
-            bail!(InvalidInput, "another thread has just made a table of this name");
+            bail!(InvalidInput, "another thread has just made a table of this name; try again");
         }
         let (ids, is_writer) = (IdSpace::of_table(tables.len()), self.follower.is_none());
         Ok(tables.push_mut(TableCore::new(name, ids, state, is_writer).into()).clone())
@@ -159,7 +159,10 @@ impl Engine {
             options.check_against(&state.settings)?;
             match (options.schema, state.schema()) {
                 (Some(given), Some(stored)) if !given.agrees_with(stored) => {
-                    bail!(InvalidInput, "its fields are {stored}, but {given} were given")
+                    bail!(
+                        InvalidInput,
+                        "its fields are {stored}, but {given} were given; leave the schema out, or name a new table"
+                    )
                 }
                 (Some(given), None) if self.follower.is_none() && state.attachment.is_none() => {
                     state.set_layout(Layout::new(given))?
@@ -196,7 +199,7 @@ impl Engine {
             return Err(failure.clone());
         }
         if self.is_closed.load(SeqCst) {
-            bail!(Closed, "{}: the database is closed", self.path.display());
+            bail!(Closed, "{}: the database is closed; open it again", self.path.display());
         }
         Ok(())
     }
@@ -204,7 +207,11 @@ impl Engine {
     #[inline]
     pub fn check_writable(&self) -> Result<()> {
         if self.follower.is_some() {
-            bail!(ReadOnly, "{}: the database is open read-only", self.path.display());
+            bail!(
+                ReadOnly,
+                "{}: the database is open read-only; to change it, open it for writing or connect to its server",
+                self.path.display()
+            );
         }
         self.check_usable()
     }

@@ -103,7 +103,10 @@ impl Database {
         let (engine, catalog) = (&self.session, &mut *self.session.lock_catalog()?);
         let Some(to) = catalog.undo().cloned() else {
             let path = engine.path.display();
-            bail!(NotFound, "{path}: there has been no restore since the last checkpoint");
+            bail!(
+                NotFound,
+                "{path}: there has been no restore since the last checkpoint, so there is none to undo"
+            );
         };
         let rewind = Rewind { to, purpose: Purpose::Undo, author: self.author, keep_open: true };
         engine.at_one_moment(|moment| engine.rewind(moment, catalog, &rewind)).map(drop)
@@ -149,7 +152,7 @@ impl Database {
         let state = (to.kind != CheckpointKind::Initial).then_some(state);
         let has_gone = !catalog.root.run_client.is_some_and(is_connected);
         let (author, keep_open) = (self.author, options.keep_open);
-        let notices = engine.at_one_moment(|moment| {
+        let mut notices = engine.at_one_moment(|moment| {
             moment.join_run(catalog, author, has_gone);
             engine.rewind(
                 moment,
@@ -157,6 +160,7 @@ impl Database {
                 &Rewind { to, purpose: Purpose::Resume, author, keep_open },
             )
         })?;
+        notices.extend(engine.later_table_notices(catalog, position));
         Ok(Resumed { state, notices })
     }
 }
@@ -340,6 +344,21 @@ impl Engine {
         let record = CheckpointRecord { name, tables, ..CheckpointRecord::default() };
         catalog.push_checkpoint(&self.storage, record, false);
         notice
+    }
+
+    /// For the tables that the run itself has made and written to after the checkpoint.
+    fn later_table_notices(&self, catalog: &Catalog, position: usize) -> Vec<String> {
+        let CheckpointRecord { name, tables, .. } = &catalog.checkpoints()[position];
+        let later = catalog.root.tables.iter().skip(tables.len());
+        let notice = |table: &TableRecord| {
+            format!(
+                "{}: it was made after the checkpoint {name:?}, so it keeps its steps and the run \
+                 does not go on exactly; make the tables before the first resume",
+                self.place_of_table(&table.name)
+            )
+        };
+        let is_runs_own = |table: &&TableRecord| table.outside_mark == 0 && table.source.is_none();
+        later.filter(is_runs_own).filter(|table| table.oldest < table.head).map(notice).collect()
     }
 
     fn left_notice(&self, rewind: &Rewind, table: &TableRecord) -> String {

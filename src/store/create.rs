@@ -31,7 +31,7 @@ pub(crate) fn create_if_absent(path: &Path) -> Result<()> {
     }
     let folder = path.parent().unwrap_or(&path);
     if !folder.is_dir() {
-        bail!(MissingFile, "the folder {} does not exist", folder.display());
+        bail!(MissingFile, "the folder {} does not exist; create it first", folder.display());
     }
     // Built under another name, so that a kill cannot leave half a database at `path`.
     let draft = tempfile::Builder::new()

@@ -38,7 +38,7 @@ pub(super) struct Disk {
 impl Disk {
     pub fn open(path: &Path, is_writable: bool) -> Result<Self> {
         if path.is_dir() {
-            bail!(InvalidInput, "it is a folder, and a database is one file");
+            bail!(InvalidInput, "it is a folder, and a database is one file; name a file in it");
         }
         refuse_special_file(path)?;
         let file = File::options().read(true).write(is_writable).open(path)?;

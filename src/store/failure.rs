@@ -10,11 +10,11 @@ pub(super) fn explain(error: impl Into<redb::Error>) -> Error {
     match error.into() {
         redb::Error::DatabaseAlreadyOpen => error!(
             Locked,
-            "another process has it open for writing; a database has one writer at a time, and \
-             any number of read-only processes"
+            "another process has it open for writing, and a database has one writer at a time; stop \
+             that one, open it read-only, or write through `replaydb serve`"
         ),
         redb::Error::TransactionInProgress => {
-            error!(Locked, "a long read, such as a backup, is under way")
+            error!(Locked, "a long read, such as a backup, is under way; try again when it is done")
         }
         redb::Error::Io(error) => explain_io(error),
         redb::Error::PreviousIo | redb::Error::DatabaseClosed => {

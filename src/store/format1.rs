@@ -83,7 +83,7 @@ impl From<CheckpointRecord> for records::CheckpointRecord {
             name: old.name,
             created_unix_millis: old.created_unix_millis,
             kind: if old.is_initial { CheckpointKind::Initial } else { CheckpointKind::Trainer },
-            is_rotated: old.is_initial,
+            is_rotated: false,
             resume_point: Some(UNKNOWN_RESUME_POINT),
             tables: old.tables.into_iter().map(|table| table.marked(mark)).collect(),
             state: old.state,

@@ -36,7 +36,10 @@ impl Header {
     pub fn read(disk: &Disk) -> Result<Self> {
         let bytes = disk.read(0, HEADER_BYTES.min(disk.len()? as usize))?;
         if !bytes.starts_with(MAGIC) {
-            bail!(InvalidInput, "not a replaydb database");
+            bail!(
+                InvalidInput,
+                "not a replaydb database; if it is a dataset, `replaydb import DB SOURCE` reads it into one"
+            );
         }
         let Ok(bytes) = bytes.try_into() else { bail!(Corrupt, "the file is cut off") };
         Ok(Self(bytes))

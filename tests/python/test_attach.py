@@ -194,7 +194,7 @@ def test_a_source_that_is_rebuilt_in_place_asks_to_be_attached_again(db, tmp_pat
     def build():
         with replaydb.open(tmp_path / "built.replay") as built:
             table = built.table()
-            built.resume()
+            built.restore("empty") if built.checkpoints() else built.checkpoint("empty")
             table.import_dataset(datasets / "cartpole.hdf5")
         return built.path
 

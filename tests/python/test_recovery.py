@@ -1,5 +1,6 @@
 """`verify`, `salvage`, `compact` and `backup` as commands, and a real full disk."""
 
+import fcntl
 import json
 import os
 import pty
@@ -118,17 +119,26 @@ def test_what_is_no_database_is_refused_and_nothing_is_left(cli, command):
     assert [path.name for path in cli.folder.iterdir()] == ["test.replay"]
 
 
-def test_a_check_that_hangs_still_answers(cli):
-    # Opening a pipe waits for ever.
-    os.mkfifo(cli.db)
+@pytest.fixture
+def stuck_file(cli):
+    """A lease on it makes anyone else's open wait."""
+    if sys.platform != "linux":
+        pytest.skip("needs leases and /proc")
+    fill(cli.db, 1)
+    handler = signal.signal(signal.SIGIO, signal.SIG_IGN)
+    with cli.db.open("r+b") as file:
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        yield
+    signal.signal(signal.SIGIO, handler)
+
+
+def test_a_check_that_hangs_still_answers(cli, stuck_file):
     done = cli.run("verify", "--patience", 1, "--json", status=1)
     assert "made no progress for 1 s" in done.stderr
     assert json.loads(done.stdout)["finished"] is False
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="finds the child through /proc")
-def test_a_check_that_aborts_still_answers(cli):
-    os.mkfifo(cli.db)
+def test_a_check_that_aborts_still_answers(cli, stuck_file):
     # The package's command, which has to start Python again.
     line = [sys.executable, "-m", "replaydb", "verify", cli.db]
     with subprocess.Popen(line, stderr=subprocess.PIPE, text=True, cwd=cli.folder) as process:
@@ -243,12 +253,13 @@ def test_lack_of_memory_is_not_taken_for_damage(cli):
         assert "damaged" not in done.stdout + done.stderr
 
 
-def test_a_backup_follows_a_link_keeps_permissions_and_replaces_a_damaged_one(cli):
+def test_a_backup_follows_a_link_keeps_permissions_and_replaces_a_damaged_one_if_forced(cli):
     fill(cli.db, 3)
     cli.db.chmod(0o600)
     cli.run("backup", "far")
     os.truncate(cli.folder / "far", 100_000)
     (cli.folder / "link").symlink_to("far")
-    cli.run("backup", "link")
+    assert "--force" in cli.error("backup", "link")
+    cli.run("backup", "link", "--force")
     assert_has(cli.folder / "far", range(3))
     assert (cli.folder / "far").stat().st_mode & 0o777 == 0o600

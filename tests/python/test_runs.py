@@ -151,6 +151,14 @@ def test_a_run_that_dies_before_its_first_checkpoint_starts_over_and_its_steps_a
         assert times(db.table()) == [90, 91, 0, 1, 2, 3]
 
 
+def test_a_table_that_the_run_made_too_late_keeps_its_steps_and_is_named(cli, datasets):
+    killed_after(cli.db, "db.resume(); write(db.table('late'), 0, 4)")
+    cli.run("import", datasets / "cartpole.hdf5", "--table", "demos")
+    with replaydb.open(cli.db) as db, pytest.warns(replaydb.ResumeWarning) as notices:
+        assert (db.resume(), len(db.table("late"))) == (None, 4)
+    assert ['"late": it was made after' in str(notice.message) for notice in notices] == [True]
+
+
 def test_what_a_resume_displaced_outlasts_one_that_displaces_nothing(two_checkpoints):
     killed_after(two_checkpoints, "db.resume(); table.sampler('learner').sample(1)")
     with replaydb.open(two_checkpoints) as db:
