@@ -18,6 +18,7 @@ from . import InvalidInputError, Table
 __all__ = ["Recorder", "VectorRecorder"]
 
 _LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Text)
+_FINAL_KEYS = ("final_obs", "final_observation")
 _Fields = dict[str, Any]
 
 
@@ -147,6 +148,11 @@ class VectorRecorder(VectorWrapper):
         after = self._observation
         if self._mode == AutoresetMode.SAME_STEP and self._has_ended.any():
             after = self._with_final_observations(info)
+        elif self._mode == AutoresetMode.NEXT_STEP and any(key in info for key in _FINAL_KEYS):
+            raise InvalidInputError(
+                "the info has a final observation, so the environment resets in the same step, but "
+                "it does not say so; set its metadata['autoreset_mode'] to AutoresetMode.SAME_STEP"
+            )
         # Fillers are tracked here and not by the table, which a restore can rewind.
         self._table.add_vector(
             _step(before, taken, after, reward, terminated, truncated),

@@ -145,3 +145,21 @@ def test_steps_past_a_time_limit_are_not_taken_for_fillers(table):
     for _ in range(8):
         env.step(env.action_space.sample())
     assert len(table) == 8
+
+
+def test_an_environment_that_resets_in_the_same_step_without_saying_so_is_refused(table):
+    class Undeclared(gymnasium.vector.VectorEnv):
+        num_envs, single_observation_space = 1, spaces.Discrete(9)
+        single_action_space = single_observation_space
+
+        def reset(self, **_):
+            return np.array([0]), {}
+
+        def step(self, _):
+            return np.array([0]), [1.0], [True], [False], {"final_obs": [8]}
+
+    envs = VectorRecorder(Undeclared(), table)
+    envs.reset()
+    with pytest.raises(replaydb.InvalidInputError, match="SAME_STEP"):
+        envs.step([0])
+    assert len(table) == 0
