@@ -78,8 +78,10 @@ impl Tree {
         }
         let group = self.group_at(&place)?;
         let all = group.link_names().map_err(unreadable)?;
-        let (arrays, groups) = (group.dataset_names(), group.group_names());
-        let (arrays, groups) = (arrays.map_err(unreadable)?, groups.map_err(unreadable)?);
+        let arrays = group.dataset_names().map_err(unreadable)?;
+        // Listing is slow, and a file may have a group of plain arrays for each episode.
+        let has_others = all.len() > arrays.len();
+        let groups = if has_others { group.group_names().map_err(unreadable)? } else { Vec::new() };
         if walk.above.len() == MOST_LEVELS || walk.names_left < all.len() as u64 {
             let start: Vec<&str> = name.split('/').take(4).collect();
             bail!(
@@ -90,10 +92,10 @@ impl Tree {
             );
         }
         walk.names_left -= all.len() as u64;
-        let plain: HashSet<&String> = arrays.iter().chain(&groups).collect();
+        let plain: HashSet<&String> = arrays.iter().chain(&groups).filter(|_| has_others).collect();
         let mut inner: Vec<_> = groups.iter().map(|g| (joined(name, g), place.member(g))).collect();
         self.names.extend(arrays.iter().map(|array| joined(name, array)));
-        for link in all.iter().filter(|link| !plain.contains(link)) {
+        for link in all.iter().filter(|link| has_others && !plain.contains(link)) {
             if group.link_class(link).map_err(unreadable)? == LinkClass::Hard {
                 continue;
             }
