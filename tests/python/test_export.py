@@ -313,7 +313,7 @@ AWKWARD_NAMES = """observation observation/x observations actions rewards/a term
 
 def write_awkward_names(db):
     steps = {name: np.array([i, -i], np.int16) for i, name in enumerate(AWKWARD_NAMES, 1)}
-    db.table().extend(steps, priorities=[2, 3])
+    db.table(schema=dict.fromkeys(steps, "int16")).extend(steps, priorities=[2, 3])
     db.commit()
     return steps
 
@@ -512,10 +512,13 @@ def test_an_export_that_is_stopped_leaves_what_was_there(cli, large):
             assert child.wait() == 1 and "interrupted" in child.stderr.read()
         assert others(cli) == []
 
-    np.savez(cli.folder / "out.npz", earlier=[1])
+    with replaydb.open(cli.folder / "earlier.replay") as earlier:
+        earlier.table().add({"earlier": 1})
+        earlier.table().export(cli.folder / "out.npz")
+    os.remove(earlier.path)
     with begin_export(cli, "npz") as child:
         child.kill()
-    assert list(np.load(cli.folder / "out.npz")) == ["earlier"]
+    assert np.load(cli.folder / "out.npz")["earlier"] == [1]
     export(cli, "npz")
     assert others(cli) == ["out.npz"]
     os.remove(cli.folder / "out.npz")

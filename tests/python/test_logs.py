@@ -253,7 +253,9 @@ def test_options_give_other_names_a_meaning(cli):
 
 def test_a_step_limit_ends_episodes_that_have_no_flags(cli):
     steps = without(make([4, 4, 4]), "episode", "next_observation", "terminated", "truncated")
-    assert "--step-limit" in load(cli, "log.csv", rows_of(steps), "--dry-run")["notes"][-1]
+    assert "--step-limit" in refusal(cli, "log.csv", rows_of(steps))
+    untimed = rows_of(without(steps, "t"))
+    assert "--step-limit" in load(cli, "log.csv", untimed, "--dry-run")["notes"][-1]
     assert load(cli, "log.csv", rows_of(steps), "--step-limit", 4)["warnings"] == []
     arrays, _ = stored(cli)
     np.testing.assert_array_equal(arrays["truncated"], steps["t"] == 3)
