@@ -14,12 +14,12 @@ from . import (
     ClosedError,
     Database,
     InvalidInputError,
-    MissingFileError,
     Sampler,
     Table,
     _saves,
     open,
 )
+from ._paths import absolute
 from ._saves import Save
 
 Existing = Literal["keep", "clear"]
@@ -47,11 +47,7 @@ class BufferFile:
             raise InvalidInputError(f"keep_last must be at least 1, not {keep_last}")
         if existing not in ("keep", "clear", None):
             raise InvalidInputError(f"existing must be 'keep' or 'clear', not {existing!r}")
-        if not os.path.exists(path):
-            # This refuses a server's address, which an absolute path would hide.
-            with suppress(MissingFileError):
-                open(path, readonly=True)
-        self._given_path, self.path = os.fspath(path), Path(path).absolute()
+        self._given_path, self.path = os.fspath(path), absolute(path)
         self.name, self.capacity, self._keep_last = name, capacity, keep_last
         self._open_options = dict(open_options or {})
         self._start(existing)

@@ -3,7 +3,6 @@
 import itertools
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -13,6 +12,7 @@ from torch.utils.data import IterableDataset, default_collate, get_worker_info
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from . import Batch, InvalidInputError, Sampler, Table, open
+from ._paths import absolute
 
 __all__ = ["ReplayDataset"]
 
@@ -66,7 +66,7 @@ class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
             # Wrong options are reported here rather than in a worker.
             _sampler(source, sampler_options)
             source, table = source.database.path, source.name
-        self._path = Path(source).absolute()
+        self._path = absolute(source)
         self._table_name = "default" if table is None else table
         self._batch_size, self._batches, self._timeout = batch_size, batches, timeout
         self._seed, self._rank, self._cache_bytes = seed, rank, cache_bytes

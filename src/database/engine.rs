@@ -148,6 +148,7 @@ impl Engine {
                     bail!(NotFound, "there is no such table, only {names:?}");
                 }
                 None => {
+                    options.check_for_new_table()?;
                     self.create_table(&mut tables, name, TableState::new(&self.storage, settings))?
                 }
             };

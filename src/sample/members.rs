@@ -219,7 +219,7 @@ impl Members {
             **position = SamplerRecord { beta: position.beta, ..receipt.after };
             sampler.table().core.sampled.fetch_add(receipt.count, Relaxed);
             if let Held::Metered(state) = &mut states[table_of(sampler)] {
-                state.count_batch(receipt.count, &receipt.spent);
+                state.count_batch(sampler.table().author, receipt.count, &receipt.spent);
             }
         }
         Ok(true)

@@ -223,10 +223,13 @@ impl Sampler {
         (position.batches, position.shuffle.round) = (batches, batches);
     }
 
-    /// The size of a batch without its strings; 0 while the table has no fields.
+    /// The size of a batch and of its steps' numbers, without its strings; 0 while the table has no fields.
     pub(crate) fn expected_bytes(&self, count: usize) -> usize {
         let state = self.0.table.core.state.read();
-        let size = |selection: &Selection| selection.size(count).bytes as usize;
+        let size = |selection: &Selection| {
+            let Size { bytes, steps, .. } = selection.size(count);
+            bytes.saturating_add(steps.saturating_mul(8)) as usize
+        };
         self.current_plan(&state).map(|plan| size(&plan.selection)).unwrap_or_else(|| {
             let selected =
                 state.rows.as_ref().map(|rows| self.0.options.select(rows, self.0.window));

@@ -184,6 +184,17 @@ impl TableOptions {
         })
     }
 
+    /// A table that exists may have the capacity that is left out here.
+    pub(crate) fn check_for_new_table(&self) -> Result<()> {
+        if self.remover.is_some() && self.capacity.is_none() {
+            bail!(
+                InvalidInput,
+                "remover has no effect without capacity; give the table that too, or leave remover out"
+            );
+        }
+        Ok(())
+    }
+
     pub(crate) fn check_against(&self, stored: &SettingsRecord) -> Result<()> {
         match (self.capacity, stored.capacity) {
             (Some(given), None) => bail!(InvalidInput, "it has no capacity, but {given} was given"),

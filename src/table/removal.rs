@@ -1,5 +1,6 @@
 //! Removing steps from anywhere: by the table's remover, and once they have been sampled enough.
 
+use super::authorship::Author;
 use super::gate::Side;
 use super::options::Remover;
 use super::state::TableState;
@@ -47,7 +48,10 @@ impl TableState {
 
     /// Counts a batch of `count` that is handed over. `steps` are its own, if the table limits how
     /// often each is sampled.
-    pub fn count_batch(&mut self, count: u64, steps: &[u64]) {
+    pub fn count_batch(&mut self, author: Author, count: u64, steps: &[u64]) {
+        if !steps.is_empty() {
+            self.authorship.note_change(author, || self.storage.new_series());
+        }
         self.flow.sampled += count;
         let (limit, live) = (self.settings.max_times_sampled, self.episodes().live_steps);
         for &step in steps {

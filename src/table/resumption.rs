@@ -59,6 +59,7 @@ impl TableState {
         for stream in Vec::from_iter(gone_on.map(|open| open.0)) {
             self.cut_streams(stream..stream + 1);
         }
+        self.filler_starts.clear();
         self.fillers_due = saved.fillers_due.iter().copied().collect();
     }
 

@@ -64,6 +64,10 @@ def test_an_option_without_the_one_that_it_belongs_to_names_that_one(either):
         sampler = table.sampler(**{option: None})
     with pytest.raises(replaydb.InvalidInputError, match="prioritized"):
         sampler.beta = 0.5
+    with pytest.raises(replaydb.InvalidInputError, match="remover has no effect without capacity"):
+        either.table("best", remover="min_heap")
+    either.table("best", capacity=2, remover="min_heap")
+    assert either.table("best", remover="min_heap").capacity == 2
 
 
 @pytest.mark.parametrize(

@@ -128,3 +128,8 @@ def test_what_a_dataset_could_not_honour_is_refused(db, filled, monkeypatch):
         ReplayDataset(queue, 1)
     with pytest.raises(replaydb.InvalidInputError, match="would not count"):
         iter(ReplayDataset(db.path, 1, table="queue"))
+
+
+def test_a_servers_address_is_not_taken_for_a_path():
+    with pytest.raises(replaydb.InvalidInputError, match="connect"):
+        ReplayDataset("127.0.0.1:7470", 1)

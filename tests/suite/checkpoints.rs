@@ -130,11 +130,12 @@ fn a_restore_can_be_undone_after_reopening_but_not_after_a_checkpoint() {
 #[test]
 fn a_named_sampler_goes_on_after_reopening_with_its_annealed_beta() {
     let scratch = Scratch::new();
-    let named = || SamplerOptions::named("learner").seed(5);
+    let named =
+        || SamplerOptions::named("learner").strategy(replaydb::Strategy::Prioritized).seed(5);
     let table = ring(&scratch.open(), 100);
     write_episode(&table, 0, 100, Some("terminated"));
     let (sampler, twin) =
-        (table.sampler(named()).unwrap(), table.sampler(seeded().seed(5)).unwrap());
+        (table.sampler(named()).unwrap(), table.sampler(prioritized().seed(5)).unwrap());
     assert_eq!(sampler.sample(9).unwrap(), twin.sample(9).unwrap());
     sampler.set_beta(0.9).unwrap();
     let expected = twin.sample(9).unwrap();

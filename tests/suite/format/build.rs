@@ -182,7 +182,9 @@ pub fn build(path: &Path, source: &Path) {
     attached.update_priorities(&attached.ids().unwrap()[3..4], &[20.0]).unwrap();
     let draw = |beta| {
         for sampler in db.tables().unwrap().iter().flat_map(samplers) {
-            sampler.set_beta(beta).and_then(|()| sampler.sample(5)).unwrap();
+            // Only the prioritized one takes it.
+            drop(sampler.set_beta(beta));
+            sampler.sample(5).unwrap();
         }
     };
     draw(0.6);
