@@ -2,7 +2,7 @@
 //! same parameters as if it had never been.
 //!
 //! ```text
-//! cargo run --release --example q_learning -- maze.replay [STEPS]
+//! cargo run --locked --release --example q_learning -- maze.replay [STEPS]
 //! ```
 
 use std::error::Error;

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from . import (
     ClosedError,
@@ -75,7 +75,7 @@ class BufferFile:
     def table(self) -> Table:
         """To read or to import into."""
         table = self._open_table()
-        recorded = 0 if self.is_readonly else _recorded_steps(table)
+        recorded = 0 if self.is_readonly else table._recorded_steps()
         if recorded and self._existing == "clear":
             if recorded != len(table):
                 raise InvalidInputError(
@@ -154,7 +154,7 @@ class BufferFile:
         """Makes a checkpoint and returns its name. `destination` is what will hold that name."""
         database = self.claim().database
         name = _saves.new_name(self.name, self._run, self._keep_last is not None, destination)
-        cast(Any, database)._checkpoint_outside_run(name, state)
+        database._checkpoint_outside_run(name, state)
         self._own_saves.add(name)
         if self._keep_last is not None:
             _saves.delete_beyond(database, name, self._keep_last)
@@ -213,7 +213,3 @@ class BufferFile:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         self._start(None)
-
-
-def _recorded_steps(table: Table) -> int:
-    return sum(e.length for e in table.episodes() if "source_fingerprint" not in e.attributes)

@@ -94,6 +94,7 @@ class Database:
         tables: Iterable[str] | None = None,
         keep_open: bool = False,
     ) -> bytes: ...
+    def _checkpoint_outside_run(self, name: str, state: bytes) -> None: ...
     def undo_restore(self) -> None: ...
     def resume(self, *, keep_open: bool = False) -> bytes | None: ...
     def report(self, path: _Path, *, table: str | None = None, overwrite: bool = False) -> None: ...
@@ -149,6 +150,7 @@ class Table:
         self, stream: SupportsIndex = 0, *, attributes: Mapping[str, Any] | None = None
     ) -> None: ...
     def discard_episode(self, stream: SupportsIndex = 0) -> int: ...
+    def _recorded_steps(self) -> int: ...
     def _splitting(self) -> Table: ...
     def clear(self) -> None: ...
     def import_dataset(
@@ -197,26 +199,26 @@ class Table:
         *,
         strategy: Literal["uniform", "prioritized", "shuffled"] | _Order = "uniform",
         seed: SupportsIndex | None = None,
-        alpha: float = 0.6,
-        beta: float = 0.4,
-        epsilon: float = 1e-8,
+        alpha: float | None = None,
+        beta: float | None = None,
+        epsilon: float | None = None,
         slice_length: int | None = None,
-        slice_by: Literal["start", "episode"] = "start",
+        slice_by: Literal["start", "episode"] | None = None,
         pad: bool = False,
         across_episodes: bool = False,
         windows: Mapping[str, Iterable[SupportsIndex]] | None = None,
-        window_pad: Literal["edge", "zero"] = "edge",
+        window_pad: Literal["edge", "zero"] | None = None,
         episodes: _Episodes | None = None,
         n_step: int | None = None,
-        gamma: float = 0.99,
-        sum_rewards: bool = True,
+        gamma: float | None = None,
+        sum_rewards: bool | None = None,
         frame_stack: int | None = None,
-        frame_pad: Literal["repeat", "zero"] = "repeat",
+        frame_pad: Literal["repeat", "zero"] | None = None,
         fields: Iterable[str] | None = None,
         hindsight: Literal["future", "final", "episode"] | None = None,
         compute_reward: Callable[[NDArray[Any], NDArray[Any], _Arrays], ArrayLike] | None = None,
-        hindsight_share: float = 0.8,
-        goal_fields: tuple[str, str] = ("observation/achieved_goal", "observation/desired_goal"),
+        hindsight_share: float | None = None,
+        goal_fields: tuple[str, str] | None = None,
     ) -> Sampler: ...
 
 @final
@@ -226,6 +228,7 @@ class Sampler:
     def table(self) -> Table: ...
     @property
     def num_eligible(self) -> int: ...
+    def _is_limited(self) -> bool: ...
     def _masses(self) -> tuple[int, float, float]: ...
     def sample(self, n: _Count, *, timeout: float | None = None) -> _Arrays: ...
     def batches(self, n: _Count, *, prefetch: int = 2, exact: bool = True) -> Batches: ...

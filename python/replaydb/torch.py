@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterator
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -147,7 +147,7 @@ class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
 
 def _sampler(table: Table, options: dict[str, Any]) -> Sampler:
     sampler = table.sampler(**options)
-    if cast(Any, sampler)._is_limited():
+    if sampler._is_limited():
         raise InvalidInputError(
             f"table {table.name!r} has a rate limiter or max_times_sampled, which would not count "
             "what a ReplayDataset reads; use table.sampler(...).batches(n) and batch.to_torch()"

@@ -336,10 +336,11 @@ impl Table {
     /// alpha=0.6, beta=0.4, epsilon=1e-8: a step's mass is `(priority + epsilon) ** alpha`, and its
     ///     weight `(mass / least positive mass) ** -beta`.
     /// slice_length, slice_by="start" or "episode", pad=False: arrays of `(n, length, ...)` within
-    ///     one episode. Short episodes are skipped, or padded and masked.
+    ///     one episode. Short episodes are skipped or, once ended, padded and masked.
     /// across_episodes=False: slices run on across resets within a stream, marked by `is_first`.
     /// windows={field: offsets}, window_pad="edge" or "zero": a field at its own offsets from the
     ///     drawn step. Those outside the episode are padded, and false in `batch.masks[field]`.
+    ///     A step whose window reaches one that is gone, or still to come, is not drawn.
     /// episodes: draws only from the episodes with these ids.
     /// n_step, gamma=0.99, sum_rewards=True: `reward` is the discounted sum over the m steps left,
     ///     at most n, and `discount` is `gamma ** m`, or 0 if terminated. Unsummed, `reward` is
@@ -348,6 +349,8 @@ impl Table {
     /// fields: only these arrays are decoded and returned.
     /// hindsight="future", "final" or "episode", compute_reward, hindsight_share=0.8, goal_fields:
     ///     relabels goals. `compute_reward(achieved, desired, rows)` gives the new rewards.
+    ///
+    /// An option without the one that it belongs to is an error.
     #[pyo3(signature = (name = None, **options))]
     fn sampler(
         this: Bound<'_, Self>,
@@ -357,6 +360,12 @@ impl Table {
         let (options, table) = (sampler_options::parse(name, options)?, &this.get().inner);
         let inner = call(this.py(), || either!(table, t as side => t.sampler(options).map(side)))?;
         Ok(Sampler { inner, table: this.unbind(), keys: Keys::default() })
+    }
+
+    /// How many of its steps were neither imported nor attached.
+    fn _recorded_steps(&self, py: Python<'_>) -> PyResult<u64> {
+        let table = self.inner.local("a buffer")?;
+        call(py, || table.recorded_steps())
     }
 
     /// The same table, whose `extend` and `add_vector` cut episodes at discontinuities.

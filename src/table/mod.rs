@@ -167,6 +167,20 @@ impl Table {
         self.read(Freshness::Latest, |state| Ok(state.episodes().live_episodes))
     }
 
+    /// For the adapters: how many live steps were neither imported nor attached.
+    #[doc(hidden)]
+    pub fn recorded_steps(&self) -> Result<u64> {
+        self.read(Freshness::Latest, |state| {
+            let all = state.episodes();
+            let recorded = all.iter().filter(|(_, episode)| episode.stream != IMPORT_STREAM);
+            Ok(if all.is_frozen {
+                0
+            } else {
+                recorded.map(|(id, _)| u64::from(all.live_len(id))).sum()
+            })
+        })
+    }
+
     /// The ids of the live steps, oldest first.
     pub fn ids(&self) -> Result<Vec<u64>> {
         self.read(Freshness::Latest, |state| {

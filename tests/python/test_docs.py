@@ -1,5 +1,6 @@
-"""Every Python snippet in the README and the docs runs, in a folder of its own."""
+"""Every Python snippet in the README and the docs runs twice in a row, in a folder of its own."""
 
+import gc
 import re
 import signal
 import subprocess
@@ -25,7 +26,10 @@ def test_the_readme_has_snippets():
 def test_a_snippet_runs_and_leaves_steps(tmp_path, monkeypatch, datasets, name):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "datasets").symlink_to(datasets)
-    exec(compile(SNIPPETS[name], name, "exec"), {})
+    for _ in range(2):
+        exec(compile(SNIPPETS[name], name, "exec"), {})
+        # What it has left open is closed, as at the end of a process.
+        gc.collect()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     tables = [table for path in tmp_path.glob("*.replay") for table in replaydb.open(path).tables()]
     assert tables and all(len(table) > 0 for table in tables)
