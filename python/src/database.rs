@@ -325,13 +325,31 @@ impl Database {
     /// "set-aside". If it closes, they stay in the tables.
     #[pyo3(signature = (*, keep_open = false))]
     fn resume(&self, py: Python<'_>, keep_open: bool) -> PyResult<Option<Vec<u8>>> {
-        let options = RestoreOptions::newest().keep_open(keep_open);
-        let resumed = call(py, || either!(&self.inner, db => db.resume_quietly(&options)))?;
+        let (state, notices) = self._resume_from(py, None, keep_open)?;
         let category = py.import("replaydb._errors")?.getattr("ResumeWarning")?;
-        for notice in resumed.notices {
+        for notice in notices {
             py.import("warnings")?.call_method1("warn", (notice, &category))?;
         }
-        Ok(resumed.state)
+        Ok(state)
+    }
+
+    /// As `resume`, but from the checkpoint `name` if there is one, and with what it would warn of.
+    fn _resume_from(
+        &self,
+        py: Python<'_>,
+        name: Option<&str>,
+        keep_open: bool,
+    ) -> PyResult<(Option<Vec<u8>>, Vec<String>)> {
+        let options = name.map_or_else(RestoreOptions::newest, RestoreOptions::named);
+        let options = options.keep_open(keep_open);
+        let resumed = call(py, || either!(&self.inner, db => db.resume_quietly(&options)))?;
+        Ok((resumed.state, resumed.notices))
+    }
+
+    /// The name of the checkpoint that `resume` goes on from.
+    fn _resume_point(&self, py: Python<'_>) -> PyResult<Option<String>> {
+        let all = call(py, || either!(&self.inner, db => db.checkpoints()))?;
+        Ok(all.into_iter().find(|info| info.is_resume_point).map(|info| info.name))
     }
 
     /// Commits, and copies that commit and the checkpoints, or only `checkpoint`, to `path` while

@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 BOOTSTRAP = "ray_bootstrap_config.yaml"
+OWN_DISK = Path("/proc/self/cwd")
 VARIABLES = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
@@ -44,16 +45,20 @@ def run(command, timeout=None):
 
 @contextlib.contextmanager
 def two_nodes():
-    """Each has a resource, "first" or "second", to place things by."""
+    """Each has a resource, "first" or "second", to place things by, and works in the folder of that
+    name in HOME. So a path under `OWN_DISK` is another file on each, as on separate machines."""
     is_kept_in = (Path.home() / BOOTSTRAP).exists() and VARIABLES.items() <= os.environ.items()
     assert is_kept_in, "start this through ray_cluster.py"
     import ray
     from ray.cluster_utils import Cluster
 
-    cluster = Cluster()
+    cluster, before = Cluster(), os.getcwd()
     try:
-        cluster.add_node(resources={"first": 100}, include_dashboard=False)
-        cluster.add_node(resources={"second": 100})
+        for name, options in [("first", {"include_dashboard": False}), ("second", {})]:
+            (Path.home() / name).mkdir()
+            os.chdir(Path.home() / name)
+            cluster.add_node(resources={name: 100}, **options)
+        os.chdir(before)
         ray.init(address=cluster.address)
         yield cluster
     finally:

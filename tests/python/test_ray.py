@@ -9,19 +9,25 @@ import pickle
 import re
 import runpy
 import signal
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 import pytest
 import ray_cluster
 from conftest import ROOT
+from numcodecs import Zstd
+from served import eventually
 
 import replaydb
 
 NODES = ["first", "second", "second"]
 NAMES = (f"table-{number}" for number in count())
+
+pytestmark = pytest.mark.filterwarnings("error::replaydb.ResumeWarning")
 
 
 def test_on_a_cluster():
@@ -257,14 +263,44 @@ def check_what_cannot_be_right_is_refused(db, table):
         (lambda: table.sampler(episodes=[0]), "episodes"),
         (lambda: db.table("no", rate_limiter=replaydb.Queue(5)), "no order"),
         (lambda: db.table("no", max_times_sampled=1), "max_times_sampled"),
+        (lambda: table.sampler(alpha=0.7), 'strategy="prioritized"'),
+        (lambda: table.sampler("named", beta=0.5), 'strategy="prioritized"'),
+        (lambda: setattr(table.sampler(), "beta", 0.5), 'strategy="prioritized"'),
+        (lambda: table.sampler(gamma=0.9), "n_step"),
+        (lambda: table.add({"x": 0, "done": True}, stream=1), "terminated"),
+        (lambda: replaydb.ray.open("127.0.0.1:7470", shards=2), "connect"),
+        (lambda: replaydb.ray.open(["a", "unix:b"]), "connect"),
+        (lambda: replaydb.ray.open("ray://head:10001"), "ray.init"),
         (lambda: db.table("no", capacity=2), "from 3 up"),
         (lambda: db.table(table.name, rate_limiter=replaydb.MinSize(1)), "another limiter"),
     ]:
         with pytest.raises(replaydb.InvalidInputError, match=reason):
             call()
-    ids = [table.add({"x": 1}), table.add({"x": 0.5}, stream=1)]
-    with pytest.raises(replaydb.InvalidInputError, match="field 'x'"):
-        table.get(ids)
+
+
+def check_the_first_write_sets_the_schema_of_every_shard(db, table):
+    db.checkpoint("empty")
+    for first, dtype in [(np.float32(1), np.float32), (np.float64(1), np.float64)]:
+        db.restore()
+        assert len(table.extend({"x": []})) == 0
+        table.add({"x": first}, stream=1)
+        with pytest.raises(replaydb.InvalidInputError, match="y"):
+            table.add({"y": 0.5})
+        table.add_vector({"x": [2, 3, 4]}, autoreset="disabled")
+        steps = table.get(table.ids())["x"]
+        assert steps.dtype == dtype and sorted(steps) == [1, 2, 3, 4]
+
+
+def check_copies_of_a_seeded_sampler_do_not_repeat_each_other(table):
+    fill(table, [50, 50, 50])
+
+    def draws():
+        sampler = table.sampler(seed=0)
+        sent = pickle.dumps(sampler)
+        copies = [sampler, pickle.loads(sent), pickle.loads(sent)]
+        return [tuple(copy.sample(20).ids) for copy in copies]
+
+    assert len(set(draws())) == 3 and draws() == draws()
 
 
 def check_an_import_is_spread_and_not_repeated(db, table, tmp_path):
@@ -284,11 +320,48 @@ def check_an_import_is_spread_and_not_repeated(db, table, tmp_path):
     assert sorted(table.get(table.ids())["reward"]) == list(range(175))
 
 
+def dataset(path, steps, first=0):
+    x = first + np.arange(steps)
+    np.savez(path, observations=x, next_observations=x + 1, actions=x, rewards=x, terminals=x % 2)
+    return path
+
+
+def check_the_rest_of_a_source_goes_to_the_shard_that_has_a_part(table, tmp_path):
+    first, second = dataset(tmp_path / "a.npz", 10), dataset(tmp_path / "b.npz", 2, first=10)
+    table.import_dataset(first, max_episodes=2)
+    table.import_dataset(first, second)
+    assert sorted(table.get(table.ids())["action"]) == list(range(12))
+    with pytest.raises(replaydb.InvalidInputError, match="one at a time"):
+        table.import_dataset(first, second, max_episodes=100)
+
+
+def names(db):
+    return [checkpoint.name for checkpoint in db.checkpoints()]
+
+
+def check_resume_and_keep_last_leave_what_is_not_theirs(db, table):
+    assert db.resume() is None
+    db.checkpoint("best", b"0")
+    db._link.ask(1, "on_database", "_checkpoint_outside_run", "2024 by hand", b"")
+    for step in [1, 2, 3]:
+        table.add({"x": step}, stream=step)
+        db.checkpoint(f"step-{step}", b"%d" % step, keep_last=2)
+    table.add({"x": 4})
+    db.checkpoint("before-cleanup")
+    assert names(db) == ["best", "step-2", "step-3", "before-cleanup"]
+    assert db.resume() == b"3" and sorted(stored(table)) == [1, 2, 3]
+    db.restore("step-2")
+    assert db.resume() == b"2" and sorted(stored(table)) == [1, 2]
+    db.checkpoint("stateless", keep_last=1)
+    assert names(db) == ["best", "step-2", "before-cleanup", "stateless"]
+    db._link.ask(1, "on_database", "delete_checkpoint", "2024 by hand")
+
+
 def check_a_half_made_checkpoint_does_not_count(db, table, monkeypatch):
     assert db.resume() is None and db.resume() is None
     fill(table, [1, 1, 1])
     db.checkpoint("a", b"old")
-    db.checkpoint("b", b"whole")
+    db.checkpoint("b", b"whole", keep_last=5)
     table.add({"x": 3})
     call = db._link.call
 
@@ -309,7 +382,7 @@ def check_a_half_made_checkpoint_does_not_count(db, table, monkeypatch):
     assert db.resume() == b"whole" and stored(table) == [0, 1, 2]
     db.checkpoint("a", b"newer", keep_last=2)
     assert [(one.name, one.state_bytes) for one in db.checkpoints()] == [("b", 5), ("a", 5)]
-    assert [len(listed) for listed in db._link.ask_all("checkpoints")] == [2, 2, 2]
+    assert [len(listed) for listed, _ in db._link.ask_all("checkpoints")] == [2, 2, 2]
 
 
 def check_a_killed_shard_comes_back_and_restores(db, table):
@@ -352,6 +425,7 @@ def check_a_write_is_not_sent_again_after_a_death(db, table):
 
         shard.on_table = on_table
 
+    db.table(table.name, schema={"x": ("int64", ())})
     db.commit()
     on_shard(db, 1, die_after_the_next_write)
     with pytest.raises(replaydb.DisconnectedError, match="may have landed"):
@@ -376,6 +450,118 @@ def check_the_manual_and_reopening(cluster, tmp_path, monkeypatch):
         with pytest.raises(error, match=reason):
             replaydb.ray.open(paths)
     assert not (tmp_path / "gone.replay").exists()
+
+
+def die(db):
+    db.commit()
+    pids = [on_shard(db, shard, lambda _: os.getpid()) for shard in range(db.shards)]
+    db._link.is_closed = True
+    for actor in db._link.actors:
+        ray.kill(actor)
+    eventually(lambda: not any(Path(f"/proc/{pid}/fd/0").exists() for pid in pids))
+
+
+def check_a_run_from_its_first_script_on(cluster, cli):
+    script = f"""
+import ray, replaydb.ray
+ray.init({cluster.address!r})
+db = replaydb.ray.open({str(cli.folder)!r}, shards=2, commit_interval=None)
+table = db.table()
+db.resume()
+table.add({{"x": 0}})
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+    db = replaydb.ray.open(cli.folder, shards=2)
+    assert db.resume() is None and stored(db.table()) == [0]
+    db.table().add({"x": 1}, stream=1)
+    die(db)
+
+    with replaydb.ray.open(cli.folder, shards=2) as db:
+        with pytest.warns(replaydb.ResumeWarning, match='"set-aside"') as caught:
+            assert db.resume() is None
+        assert len(caught) == 1 and stored(db.table()) == [0]
+        db.restore("set-aside")
+        assert stored(db.table()) == [0, 1]
+        db.table("demos")
+        db.table().add({"x": 2})
+        db.checkpoint("c", b"state", keep_last=1)
+        assert names(db) == ["set-aside", "c"]
+        db.table().add({"x": 3}, stream=1)
+    cli.db = cli.folder / "shard-1.replay"
+    cli.run("import", dataset(cli.folder / "a.npz", 4), "--table", "demos")
+    cli.run("checkpoint", "create", "7")
+
+    with replaydb.ray.open(cli.folder, shards=2) as db:
+        with pytest.warns(replaydb.ResumeWarning, match='shard 1.*"demos".*checkpoint "c"'):
+            assert db.resume(keep_open=True) == b"state"
+        assert len(db.table("demos")) == 4 and stored(db.table()) == [0, 2, 1]
+        episodes = db.table().num_episodes
+        db.table().add({"x": 4})
+        assert db.table().num_episodes == episodes
+
+
+def open_old(name, folder):
+    for shard in ["shard-0", "shard-1"]:
+        packed = ROOT / "tests" / "fixtures" / "format-1-shards" / f"{name}-{shard}.zst"
+        (folder / f"{shard}.replay").write_bytes(Zstd().decode(packed.read_bytes()))
+    return replaydb.ray.open(folder, shards=2)
+
+
+def check_a_run_of_format_1_that_was_killed(cluster, tmp_path):
+    with open_old("killed", tmp_path) as db:
+        with pytest.warns(replaydb.ResumeWarning, match='"set-aside"'):
+            assert db.resume() == b"2"
+        assert stored(db.table()) == [0, 1]
+        db.checkpoint("new", b"new", keep_last=1)
+        assert names(db) == ["step-2", "before-cleanup", "set-aside", "new"]
+        db.restore("set-aside")
+        assert stored(db.table()) == [0, 2, 1]
+
+
+def check_a_run_of_format_1_that_closed_without_a_checkpoint(cluster, tmp_path):
+    with open_old("closed", tmp_path) as db:
+        with pytest.warns(replaydb.ResumeWarning, match="left as it is"):
+            assert db.resume() is None
+        db.table().add({"x": 2})
+    for shard, steps in enumerate([2, 1]):
+        with replaydb.open(tmp_path / f"shard-{shard}.replay") as file:
+            assert len(file.table()) == steps and file.checkpoints() == []
+
+
+def check_a_shard_starts_only_where_its_own_file_is(cluster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder, first, second = (
+        ray_cluster.OWN_DISK / "run",
+        *({"resources": {n: 1}} for n in NODES[:2]),
+    )
+    here, there = (Path.home() / node / "run" for node in NODES[:2])
+    with replaydb.ray.open(folder, shards=2, actor_options=[second, second]) as db:
+        fill(db.table(), [1, 1])
+
+    def refused(error, reason, **options):
+        with pytest.raises(error, match=reason):
+            replaydb.ray.open(folder, shards=2, **options)
+
+    refused(replaydb.MissingFileError, "shard 0 is on .* no such node", actor_options=first)
+    away = there.rename(there.with_name("down"))
+    refused(replaydb.MissingFileError, "shard 0 is on no node that is up")
+    assert not here.exists() and not there.exists()
+    away.rename(there)
+    here.mkdir()
+    (here / "shard-0.replay").write_bytes(b"another run's")
+    refused(replaydb.InvalidInputError, "different files for shard 0")
+    (here / "shard-0.replay").unlink()
+    (there / "shard-1.replay").rename(here / "gone")
+    down = {"resources": {"third": 1}}
+    refused(replaydb.MissingFileError, "shard 1 is on no node", actor_options=[second, down])
+    (here / "gone").rename(here / "shard-1.replay")
+    with replaydb.ray.open(folder, shards=2) as db:
+        assert stored(db.table()) == [0, 1]
+
+    monkeypatch.setattr(replaydb.ray._placement, "PATIENCE_SECONDS", 0.1)
+    for options in [down, {"num_cpus": 10_000}]:
+        with pytest.raises(replaydb.DisconnectedError, match="room for shard 0"):
+            replaydb.ray.open(tmp_path / "new", shards=1, actor_options=options)
 
 
 def check_the_example_resumes(cluster, tmp_path, monkeypatch, capsys):

@@ -1,9 +1,10 @@
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import ray
 
-from .._errors import InvalidInputError
+from .._errors import InvalidInputError, ResumeWarning
 from .._limiters import MinSize, SampleToInsertRatio
 from .._records import Checkpoint
 from ._checkpoints import Checkpoints, check_name
@@ -55,7 +56,7 @@ class Database:
         link = self._link
         if name.startswith(OWN_PREFIX):
             raise InvalidInputError(f"table names that start with {OWN_PREFIX!r} are reserved")
-        if max_times_sampled:
+        if max_times_sampled is not None:
             raise InvalidInputError(
                 "a sharded table cannot have max_times_sampled: a batch that failed on one shard "
                 "would have used up the steps of the others"
@@ -125,8 +126,8 @@ class Database:
     def checkpoint(self, name: str, state: Any = b"", *, keep_last: int | None = None) -> None:
         """Commits, and keeps every shard's state under `name` with the trainer's own bytes.
 
-        An older checkpoint of that name, and those beyond `keep_last`, are deleted only once every
-        shard has the new one.
+        An older checkpoint of that name is deleted, as are all but the newest `keep_last` of those
+        that were made with `keep_last`, but only once every shard has the new one.
         """
         keep_last = None if keep_last is None else whole("keep_last", keep_last, least=1)
         name, state = check_name(name), memoryview(state).tobytes()
@@ -150,18 +151,15 @@ class Database:
     ) -> bytes:
         """Puts every shard back as it was at a checkpoint, and returns the trainer's bytes."""
         chosen = None if tables is None else (tables,) if isinstance(tables, str) else tuple(tables)
-        return Checkpoints(self._link).restore(name, chosen, keep_open) or b""
+        return Checkpoints(self._link).restore(name, chosen, keep_open)
 
     def resume(self, *, keep_open: bool = False) -> bytes | None:
-        """Restores the newest checkpoint and returns the trainer's bytes, or `None` on a first run.
-
-        A first run gets a checkpoint named "initial". Create the tables first.
-        """
-        checkpoints = Checkpoints(self._link)
-        if checkpoints.listed():
-            return checkpoints.restore(None, None, keep_open)
-        checkpoints.create(None, b"", None)
-        return None
+        """As `replaydb.Database.resume`. The run is this database with all its copies, and each
+        shard leaves alone its part of a table that anyone else has changed in its file."""
+        state, notices = Checkpoints(self._link).resume(keep_open)
+        for notice in notices:
+            warnings.warn(notice, ResumeWarning, stacklevel=2)
+        return state
 
     def __enter__(self) -> "Database":
         return self
@@ -170,7 +168,7 @@ class Database:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<replaydb.ray.Database of {self.shards} shards>"
+        return f"<replaydb.ray.Database of {self.shards} shards{', closed' * self._link.is_closed}>"
 
 
 def _merge_metrics(shards: list[dict[str, Any]]) -> dict[str, Any]:

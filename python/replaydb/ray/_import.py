@@ -72,14 +72,28 @@ def _check_fields(
 def _deal(
     loads: list[int], units: list[list[Path]], previews: list[list[ImportSummary]]
 ) -> dict[int, list[Path]]:
-    """A source goes where it already is; the others, largest first, to the emptiest shard."""
+    """A source goes where any of it is; the others, largest first, to the emptiest shard."""
     owners = {}
     for number in sorted(range(len(units)), key=lambda number: -previews[number][0].steps):
-        skipped = [sum(source.skipped for source in one.sources) for one in previews[number]]
-        shard = skipped.index(max(skipped)) if any(skipped) else loads.index(min(loads))
+        shard = _holder(previews[number])
+        shard = loads.index(min(loads)) if shard is None else shard
         loads[shard] += previews[number][shard].steps
         owners[number] = shard
     dealt: dict[int, list[Path]] = {}
     for number, unit in enumerate(units):
         dealt.setdefault(owners[number], []).extend(unit)
     return dealt
+
+
+def _holder(by_shard: list[ImportSummary]) -> int | None:
+    """The shard that has the most of sources that go together, if any has some."""
+    lacking = [[0 if one.skipped else one.steps for one in shard.sources] for shard in by_shard]
+    holder = lacking.index(min(lacking, key=sum))
+    for shard, steps in enumerate(lacking):
+        for source, here, there in zip(by_shard[0].sources, lacking[holder], steps, strict=False):
+            if there < here:
+                raise InvalidInputError(
+                    f"{source.path}: shard {shard} has it, and shard {holder} has others that must "
+                    "go with it; import them one at a time, or set `again`"
+                )
+    return holder if any(steps != lacking[holder] for steps in lacking) else None

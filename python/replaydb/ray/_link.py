@@ -14,7 +14,10 @@ from ._shard import Reply
 Calls = Mapping[int, tuple[Any, ...]]
 
 # The calls that hold their shard's lock. Commits, imports and waits go on beside them.
-_EXCLUSIVE = {"on_table", "add_vector", "update", "update_priorities", "survey", "draw", "restore"}
+_EXCLUSIVE = {
+    *("on_table", "add_vector", "update", "update_priorities", "survey", "draw"),
+    *("restore", "resume", "settle_schema", "number_copy"),
+}
 # A call that kills its shard every time must fail in the end.
 _RETRIES = 10
 
@@ -119,7 +122,8 @@ class Link:
             self._uncommitted = {
                 (shard, life, epoch)
                 for shard, life, epoch in self._uncommitted
-                if not is_whole and (life, epoch + 1) != (replies[shard].life, replies[shard].epoch)
+                if not is_whole
+                and (life != replies[shard].life or epoch + 1 < replies[shard].epoch)
             }
 
     def hand_over(self, shard: int, epoch: int, ids: Ids) -> Ids:

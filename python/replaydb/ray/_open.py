@@ -1,26 +1,28 @@
 """Starts each shard on the node that has its file, and checks that the files belong together."""
 
+import atexit
 import contextlib
 import os
 import uuid
+import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from .._errors import Error, InvalidInputError, MissingFileError
+from .. import _native
+from .._errors import Error, InvalidInputError, StorageError
 from ._database import Database
 from ._ids import MAX_SHARDS
 from ._link import Link
+from ._placement import Placement, await_start, check_signposts, leave_signposts, missing
 from ._shard import Shard
 from ._values import whole
 
 _Path = str | os.PathLike[str]
 _Options = Mapping[str, Any]
 
-_PLACING_OPTIONS = {"accelerator_type", "label_selector", "resources", "scheduling_strategy"}
 _FIXED_OPTIONS = {"max_restarts": -1, "max_task_retries": 0, "max_concurrency": 8}
 # Each side that waits for a limiter has threads of its own, so that it holds up no others.
 _WAITING_THREADS = 32
@@ -65,29 +67,69 @@ def open(
     sides = dict.fromkeys(["writers", "samplers"], _WAITING_THREADS)
     groups: dict[str, Any] = {"concurrency_groups": sides}
     actor: Any = ray.remote(**groups)(Shard)
-    link = Link([], [])
+    link, placement = Link([], []), Placement(files)
+    started: dict[int, Any] = {}
+    found: dict[int, tuple[str | None, bool]] = {}
+
+    def start(shards: list[int]) -> None:
+        for shard in shards:
+            settings = placement.options(shard, actor_options[shard]) | _FIXED_OPTIONS
+            started[shard] = actor.options(**{"num_cpus": 0} | settings).remote(
+                files[shard], options
+            )
+        for shard in shards:
+            ready = started[shard].__ray_ready__.options(max_task_retries=1).remote()
+            await_start(ready, shard, files[shard])
+            link.actors[shard] = started[shard]
+        replies = link.call("identify", dict.fromkeys(shards, ()))
+        found.update({shard: reply.value for shard, reply in replies.items()})
+
+    link.actors = [None] * len(files)
+    absent = [shard for shard in range(len(files)) if not placement.is_found(shard)]
     try:
-        for file, placed in zip(files, _place(files, actor_options), strict=True):
-            settings = {"num_cpus": 0} | placed | _FIXED_OPTIONS
-            link.actors.append(actor.options(**settings).remote(file, options))
-        identities = _identities(files, link.ask_all("identify"))
+        # Those that exist say whether the others may be made.
+        start([shard for shard in range(len(files)) if shard not in absent])
+        identities = _identities(files, found)
+        if not found:
+            check_signposts(files)
+        start(absent)
         replies = link.call("mark", {shard: (one,) for shard, one in enumerate(identities)})
     except BaseException as error:
         if isinstance(error, Error):
             # Frees the files now, so that a corrected call finds them unlocked.
             with contextlib.suppress(Error):
-                link.ask_all("close")
-        for started in link.actors:
-            ray.kill(started)
+                link.call("close", {n: () for n, one in enumerate(link.actors) if one is not None})
+        for one in started.values():
+            ray.kill(one)
         raise
-    return Database(Link(link.actors, [reply.epoch for reply in replies.values()]), is_owner=True)
+    if not readonly:
+        leave_signposts(files)
+    link = Link(link.actors, [reply.epoch for reply in replies.values()])
+    _close_at_exit(link)
+    return Database(link, is_owner=True)
+
+
+def _close_at_exit(link: Link) -> None:
+    """Otherwise the end of a script would lose its last writes, and count as the run's death."""
+    held, started_in = weakref.ref(link), _job()
+
+    def close() -> None:
+        if (link := held()) is not None and ray.is_initialized() and _job() == started_in:
+            Database(link, is_owner=True).close()
+
+    atexit.register(close)
+
+
+def _job() -> tuple[int, str]:
+    return os.getpid(), ray.get_runtime_context().get_worker_id()
 
 
 def _files(paths: _Path | Sequence[_Path], shards: int | None) -> list[Path]:
-    is_folder = isinstance(paths, str | os.PathLike)
-    if shards is None and is_folder:
+    listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    for path in listed:
+        _refuse_address(os.fspath(path))
+    if shards is None and isinstance(paths, str | os.PathLike):
         raise InvalidInputError("a folder needs the number of shards")
-    listed = [] if isinstance(paths, str | os.PathLike) else list(paths)
     count = whole("shards", len(listed) if shards is None else shards, least=1)
     if count > MAX_SHARDS:
         raise InvalidInputError(f"{count} shards are over the limit of {MAX_SHARDS}")
@@ -99,46 +141,32 @@ def _files(paths: _Path | Sequence[_Path], shards: int | None) -> list[Path]:
     return files
 
 
-def _look(files: list[Path]) -> tuple[str, list[bool]]:
-    return ray.get_runtime_context().get_node_id(), [file.exists() for file in files]
+def _refuse_address(path: str) -> None:
+    if "://" in path:
+        raise InvalidInputError(
+            f"{path}: it is an address, not a path; a cluster's goes to `ray.init`, and a server's "
+            "to `replaydb.connect`"
+        )
+    if not os.path.exists(path):
+        # The library knows an address when it is given one, and to read it makes no file.
+        with contextlib.suppress(StorageError):
+            _native.open(path, readonly=True)
 
 
-def _place(files: list[Path], actor_options: Sequence[_Options]) -> list[dict[str, Any]]:
-    """Ray restarts an actor on any node that fits, so each one's options must name just one."""
-    look: Any = ray.remote(num_cpus=0)(_look)
-    nodes = []
-    if any(_PLACING_OPTIONS.isdisjoint(given) for given in actor_options):
-        alive = sorted(node["NodeID"] for node in ray.nodes() if node["Alive"])  # type: ignore[no-untyped-call]
-        nodes = ray.get([look.options(**_pinned_to(node)).remote(files) for node in alive])
-    placed = []
-    for shard, given in enumerate(actor_options):
-        if hasattr(given.get("scheduling_strategy"), "placement_group"):
-            raise InvalidInputError("a placement group could move a shard away from its file")
-        if placing := {name: given[name] for name in _PLACING_OPTIONS.intersection(given)}:
-            node = ray.get(look.options(**placing).remote([]))[0]
-        else:
-            fitting = [node for node, has in nodes if has[shard]] or [node for node, _ in nodes]
-            node = fitting[shard % len(fitting)]
-        placed.append({**given, **_pinned_to(node)})
-    return placed
-
-
-def _pinned_to(node: str) -> dict[str, Any]:
-    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
-
-
-def _identities(files: list[Path], found: list[tuple[str | None, bool]]) -> list[str]:
+def _identities(files: list[Path], found: Mapping[int, tuple[str | None, bool]]) -> list[str]:
     """What each file must say that it is. One may say nothing only if the database is unused."""
-    marks = [mark for mark, _ in found if mark is not None]
+    marks = [mark for mark, _ in found.values() if mark is not None]
     database = marks[0].split()[-1] if marks else uuid.uuid4().hex
     identities = [f"{shard} of {len(files)} in {database}" for shard in range(len(files))]
-    for file, identity, (mark, has_tables) in zip(files, identities, found, strict=True):
+    for shard, (mark, has_tables) in found.items():
         if mark is None and has_tables:
-            raise InvalidInputError(f"{file}: it is a database of its own, not a shard")
-        if mark not in (None, identity):
-            raise InvalidInputError(f"{file}: it is shard {mark}, but was given as {identity}")
-    if any(has_tables for _, has_tables in found):
-        for file, (mark, _) in zip(files, found, strict=True):
-            if mark is None:
-                raise MissingFileError(f"{file}: this shard is missing, or is on another node")
+            raise InvalidInputError(f"{files[shard]}: it is a database of its own, not a shard")
+        if mark not in (None, identities[shard]):
+            raise InvalidInputError(
+                f"{files[shard]}: it is shard {mark}, but was given as {identities[shard]}"
+            )
+    if any(has_tables for _, has_tables in found.values()):
+        for shard, file in enumerate(files):
+            if shard not in found or found[shard][0] is None:
+                raise missing(shard, file)
     return identities

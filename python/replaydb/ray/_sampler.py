@@ -36,8 +36,8 @@ class _Drawn(NamedTuple):
 class Sampler:
     """Draws from every shard, with the chances and weights that one table would give.
 
-    Copies of a named sampler share its position and `beta`. A pickled copy of an unnamed one goes
-    on by itself, so with a seed it repeats the original's draws.
+    Copies of a named sampler share its position and `beta`. A pickled copy of an unnamed one has
+    draws of its own, which follow from the seed and from how many copies began before it.
     """
 
     def __init__(
@@ -54,6 +54,9 @@ class Sampler:
         if name is not None:
             self._roll(0)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_random": None}
+
     @property
     def beta(self) -> float:
         """The exponent of the importance weights. It can be set between batches."""
@@ -63,6 +66,11 @@ class Sampler:
     def beta(self, beta: float) -> None:
         if not 0 <= beta < math.inf:
             raise InvalidInputError(f"beta must be finite and not negative, not {beta}")
+        if self._options.get("strategy") != "prioritized":
+            raise InvalidInputError(
+                'beta has no effect without strategy="prioritized"; give the sampler that too, or '
+                "leave beta out"
+            )
         if self._name is None:
             self._beta = beta
         else:
@@ -87,12 +95,23 @@ class Sampler:
 
     def _roll(self, count: int, beta: float | None = None) -> tuple[list[int], float]:
         if self._name is None:
-            return list(
-                (self._random or np.random.default_rng()).bytes(count) if count else b""
-            ), self._beta
+            return list(self._generator().bytes(count) if count else b""), self._beta
         start = {"seed": self._seed, "beta": self._beta}
         faces, beta = self._link.ask(0, "roll", self._table, self._name, start, count, beta)
         return faces, beta
+
+    def _generator(self) -> np.random.Generator:
+        if self._seed is None:
+            return np.random.default_rng()
+        if self._random is None:
+            copy = self._link.ask(0, "number_copy", self._key)
+            self._random = np.random.default_rng([self._seed, copy])
+        return self._random
+
+    def __repr__(self) -> str:
+        name = "" if self._name is None else f" {self._name!r}"
+        strategy = self._options.get("strategy", "uniform")
+        return f"<replaydb.ray.Sampler{name}, {strategy}, of table {self._table!r}>"
 
     def _survey(self) -> tuple[int, list[Masses]]:
         shards = self._link.ask_all("survey", self._table, self._key, self._options)

@@ -4,10 +4,12 @@ Everything that must survive a restart is in the file, so calls name their table
 sampler's options. What the shards need beyond the user's tables is kept in tables of their own.
 """
 
+import tempfile
 import threading
 import uuid
 import warnings
-from collections import OrderedDict
+from collections import Counter, OrderedDict
+from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,6 +46,18 @@ class Masses(NamedTuple):
     least: float
 
 
+class Resumed(NamedTuple):
+    state: bytes | None
+    notices: list[str]
+    has_set_aside: bool
+
+
+class Lacks(Enum):
+    """In place of a write's result. A shard stores nothing until it has the others' schema."""
+
+    SCHEMA = "schema"
+
+
 class Shard:
     def __init__(self, path: Path, options: dict[str, Any]) -> None:
         self._path, self._options = path, options
@@ -57,6 +71,8 @@ class Shard:
         self._tables: dict[str, _native.Table] = {}
         self._samplers: OrderedDict[str, _native.Sampler] = OrderedDict()
         self._shared_priority: dict[str, float] = {}
+        self._with_schema: set[str] = set()
+        self._copies: Counter[str] = Counter()
         # An import's warnings are in its summary, and are given again where it was called.
         warnings.filterwarnings("ignore", module=__name__)
 
@@ -128,15 +144,40 @@ class Shard:
         return getattr(self._db, method)(*arguments)
 
     def on_table(self, name: str, method: str, arguments: Any, options: dict[str, Any]) -> Any:
+        if method in ("add", "extend") and self._lacks_schema(name):
+            return Lacks.SCHEMA
         return getattr(self._table(name), method)(*arguments, **options)
+
+    def _lacks_schema(self, name: str) -> bool:
+        if name not in self._with_schema and (
+            self._options["readonly"] or self._table(name).schema
+        ):
+            self._with_schema.add(name)
+        return name not in self._with_schema
+
+    def settle_schema(self, name: str, method: str, steps: dict[str, Any]) -> Any:
+        """The table's schema, which is that of these steps if it has none yet."""
+        if self._table(name).schema is None:
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder, "scratch")
+                with _native.open(path, commit_interval=None) as scratch:
+                    table = scratch.table(name, on_discontinuity="split")
+                    try:
+                        getattr(table, method)(steps)
+                    except Error as error:
+                        raise type(error)(str(error).removeprefix(f"{path}: ")) from None
+                    self._db.table(name, schema=table.schema)
+        return self._table(name).schema
 
     def attribute(self, name: str, attribute: str) -> Any:
         return getattr(self._table(name), attribute)
 
     def add_vector(
         self, name: str, steps: dict[str, Any], per_row: dict[str, Any], first: int, mode: str
-    ) -> tuple[NDArray[np.intp], Ids]:
+    ) -> tuple[NDArray[np.intp], Ids] | Lacks:
         """The rows that were stored, and their ids."""
+        if self._lacks_schema(name):
+            return Lacks.SCHEMA
         table, rows = self._table(name), count_rows(steps)
         options: dict[str, Any] = {"autoreset": mode}
         if mode != "next_step":
@@ -211,6 +252,11 @@ class Shard:
             dice.beta = beta
         return (dice.sample(count)["face"].tolist() if count else []), dice.beta
 
+    def number_copy(self, sampler: str) -> int:
+        """A number that no other copy of an unnamed sampler gets."""
+        self._copies[sampler] += 1
+        return uuid.uuid4().int if self._is_restarted else self._copies[sampler]
+
     def admit(self, name: str, is_write: bool, count: int, timeout: float) -> None:
         """Waits for the limiter, which is that of a table with one empty step for each real one."""
         counts = self._table(RATIO + name)
@@ -219,8 +265,10 @@ class Shard:
         else:
             counts.sampler().sample(count, timeout=timeout)
 
-    def checkpoints(self) -> list[Checkpoint]:
-        return self._db.checkpoints()
+    def checkpoints(self) -> tuple[list[Checkpoint], str | None]:
+        """Also the name of the one that this shard would resume from."""
+        db: Any = self._db
+        return db.checkpoints(), db._resume_point()
 
     def delete_checkpoint(self, name: str) -> None:
         if any(name == checkpoint.name for checkpoint in self._db.checkpoints()):
@@ -233,8 +281,31 @@ class Shard:
         try:
             return self._db.restore(name, tables=tables, keep_open=keep_open)
         finally:
-            self._epoch = self._db.epoch
-            self._shared_priority.clear()
+            self._note_rewind()
+
+    def begin_run(self) -> None:
+        # Another program's checkpoint of this one file is nothing to go back to.
+        if self.checkpoints()[1] is None:
+            self._db.resume()
+
+    def resume(self, name: str, keep_open: bool) -> Resumed:
+        """What this sets aside, the caller has already kept on all shards."""
+        db: Any = self._db
+        before = {checkpoint.name for checkpoint in db.checkpoints()}
+        try:
+            state, notices = db._resume_from(name, keep_open)
+        finally:
+            self._note_rewind()
+        made = {checkpoint.name for checkpoint in db.checkpoints()} - before
+        for own in made:
+            db.delete_checkpoint(own)
+            notices = [notice for notice in notices if f'checkpoint "{own}"' not in notice]
+        return Resumed(state, notices, bool(made))
+
+    def _note_rewind(self) -> None:
+        self._epoch = self._db.epoch
+        self._shared_priority.clear()
+        self._with_schema.clear()
 
     def close(self) -> None:
         if self._opened is not None:

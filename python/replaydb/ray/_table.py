@@ -15,7 +15,7 @@ from ._limiter import Deadline, Limiter
 from ._link import Calls, Link
 from ._merge import merge
 from ._sampler import Sampler
-from ._shard import Reply
+from ._shard import Lacks, Reply
 from ._values import (
     count_rows,
     map_fields,
@@ -77,6 +77,8 @@ class Table:
         steps = map_fields(steps)
         rows = count_rows(steps)
         checked = None if priorities is None else to_priorities(priorities, rows)
+        if not rows:
+            return np.zeros(0, np.uint64)
         return self._add("extend", steps, rows, stream, timeout, priorities=checked)
 
     def add_vector(
@@ -118,9 +120,7 @@ class Table:
                 mode,
             )
         ids, is_stored = np.zeros(rows, np.uint64), np.zeros(rows, bool)
-        for shard, reply in self._link.call(
-            "add_vector", calls, is_write=True, repeats=False
-        ).items():
+        for shard, reply in self._store("add_vector", calls, "extend", steps).items():
             stored, local_ids = reply.value
             positions = (shard - first) % shards + stored * shards
             ids[positions] = self._link.hand_over(shard, reply.epoch, local_ids)
@@ -211,7 +211,16 @@ class Table:
     ) -> tuple[int, Reply]:
         options["stream"], shard = divmod(whole("stream", stream), len(self._link))
         calls = {shard: (self.name, method, arguments, options)}
-        return shard, self._link.call("on_table", calls, is_write=True, repeats=False)[shard]
+        return shard, self._store("on_table", calls, method, *arguments)[shard]
+
+    def _store(self, call: str, calls: Calls, *write: Any) -> dict[int, Reply]:
+        """`write` is a method and its steps, which set the schema if they are the table's first."""
+        replies = self._link.call(call, calls, is_write=True, repeats=False)
+        if unready := {n: calls[n] for n, one in replies.items() if one.value is Lacks.SCHEMA}:
+            schema = self.schema or self._link.ask(0, "settle_schema", self.name, *write)
+            self._link.call("make_table", dict.fromkeys(unready, (self.name, {"schema": schema})))
+            replies |= self._store(call, unready, *write)
+        return replies
 
     def __repr__(self) -> str:
         return f"<replaydb.ray.Table {self.name!r} of {len(self._link)} shards>"

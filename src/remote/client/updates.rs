@@ -47,6 +47,8 @@ impl Updates {
         if !std::mem::take(&mut self.is_any_lost) {
             return Ok(());
         }
+        // One report is enough for one crash.
+        self.refusal = None;
         Err(error!(
             Disconnected,
             "{address}: all else is committed, but the server crashed and lost this client's last \

@@ -155,7 +155,7 @@ def test_batches_drawn_ahead_from_a_queue_outlast_the_rewind_of_another_table(se
     batches = queue.sampler(strategy="fifo").batches(1, exact=False)
     next(batches)
     eventually(lambda: len(queue) <= 17)
-    db.resume()
+    db.restore()
     assert [next(batches)["observation"][0] for _ in range(5)] == [1, 2, 3, 4, 5]
 
 
