@@ -8,7 +8,7 @@ use replaydb::{
     RestoreOptions, TableOptions,
 };
 
-use crate::arguments::{self, Object, choice, optional_whole, seconds};
+use crate::arguments::{self, Object, choice, encodable, optional_whole, seconds};
 use crate::either::{Either, either};
 use crate::errors::{call, invalid};
 use crate::schema::{record, schema_from};
@@ -34,7 +34,7 @@ const SHOWN_TABLES: usize = 10;
     threads=None, keep_open=False)")]
 pub fn open<'py>(
     py: Python<'py>,
-    path: PathBuf,
+    #[pyo3(from_py_with = encodable)] path: PathBuf,
     readonly: bool,
     cache_bytes: Option<&Object<'_>>,
     commit_interval: Option<f64>,
@@ -69,9 +69,9 @@ pub fn open<'py>(
 #[pyo3(signature = (address, *, token = None, ca_file = None, timeout = 30.0, write_batch = None))]
 pub fn connect<'py>(
     py: Python<'py>,
-    address: &str,
-    token: Option<&str>,
-    ca_file: Option<PathBuf>,
+    #[pyo3(from_py_with = encodable)] address: &str,
+    #[pyo3(from_py_with = encodable)] token: Option<&str>,
+    #[pyo3(from_py_with = encodable)] ca_file: Option<PathBuf>,
     timeout: f64,
     write_batch: Option<&Object<'_>>,
 ) -> PyResult<Bound<'py, Database>> {
@@ -146,13 +146,13 @@ impl Database {
     #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn table(
         this: Bound<'_, Self>,
-        name: &str,
+        #[pyo3(from_py_with = encodable)] name: &str,
         capacity: Option<&Object<'_>>,
         schema: Option<&Object<'_>>,
         mutable: Option<&Object<'_>>,
-        on_discontinuity: Option<&str>,
-        default_priority: Option<&str>,
-        remover: Option<&str>,
+        #[pyo3(from_py_with = encodable)] on_discontinuity: Option<&str>,
+        #[pyo3(from_py_with = encodable)] default_priority: Option<&str>,
+        #[pyo3(from_py_with = encodable)] remover: Option<&str>,
         remover_alpha: Option<f64>,
         rate_limiter: Option<&Object<'_>>,
         max_times_sampled: Option<&Object<'_>>,
@@ -205,9 +205,9 @@ impl Database {
     #[pyo3(signature = (path, *, table = "default", name = None))]
     fn attach(
         this: Bound<'_, Self>,
-        path: PathBuf,
-        table: &str,
-        name: Option<&str>,
+        #[pyo3(from_py_with = encodable)] path: PathBuf,
+        #[pyo3(from_py_with = encodable)] table: &str,
+        #[pyo3(from_py_with = encodable)] name: Option<&str>,
     ) -> PyResult<Table> {
         let database = this.get().inner.local("attach")?;
         let inner = call(this.py(), || database.attach(path, table, name.unwrap_or(table)))?;
@@ -252,7 +252,7 @@ impl Database {
     fn checkpoint(
         &self,
         py: Python<'_>,
-        name: &str,
+        #[pyo3(from_py_with = encodable)] name: &str,
         state: Option<&Object<'_>>,
         keep_last: Option<&Object<'_>>,
     ) -> PyResult<()> {
@@ -263,7 +263,12 @@ impl Database {
     }
 
     /// A checkpoint that `resume` does not go on from, and that does not make this opening the run.
-    fn _checkpoint_outside_run(&self, py: Python<'_>, name: &str, state: &[u8]) -> PyResult<()> {
+    fn _checkpoint_outside_run(
+        &self,
+        py: Python<'_>,
+        #[pyo3(from_py_with = encodable)] name: &str,
+        state: &[u8],
+    ) -> PyResult<()> {
         let db = self.inner.local("a checkpoint outside the run")?;
         call(py, || db.outside_the_run().checkpoint(name, state))
     }
@@ -278,7 +283,11 @@ impl Database {
     }
 
     /// Deletes a checkpoint, and frees what only it held.
-    fn delete_checkpoint(&self, py: Python<'_>, name: &str) -> PyResult<()> {
+    fn delete_checkpoint(
+        &self,
+        py: Python<'_>,
+        #[pyo3(from_py_with = encodable)] name: &str,
+    ) -> PyResult<()> {
         call(py, || either!(&self.inner, db => db.delete_checkpoint(name)))
     }
 
@@ -291,7 +300,7 @@ impl Database {
     fn restore<'py>(
         &self,
         py: Python<'py>,
-        name: Option<&str>,
+        #[pyo3(from_py_with = encodable)] name: Option<&str>,
         tables: Option<&Object<'_>>,
         keep_open: bool,
     ) -> PyResult<Bound<'py, PyBytes>> {
@@ -337,7 +346,7 @@ impl Database {
     fn _resume_from(
         &self,
         py: Python<'_>,
-        name: Option<&str>,
+        #[pyo3(from_py_with = encodable)] name: Option<&str>,
         keep_open: bool,
     ) -> PyResult<(Option<Vec<u8>>, Vec<String>)> {
         let options = name.map_or_else(RestoreOptions::newest, RestoreOptions::named);
@@ -361,8 +370,8 @@ impl Database {
     fn backup(
         &self,
         py: Python<'_>,
-        path: PathBuf,
-        checkpoint: Option<&str>,
+        #[pyo3(from_py_with = encodable)] path: PathBuf,
+        #[pyo3(from_py_with = encodable)] checkpoint: Option<&str>,
         overwrite: bool,
     ) -> PyResult<()> {
         let db = self.inner.local("backup")?;
@@ -372,12 +381,19 @@ impl Database {
         })
     }
 
-    /// Writes one HTML page that describes the tables, or only `table`, and the checkpoints.
-    #[pyo3(signature = (path, *, table = None))]
-    fn report(&self, py: Python<'_>, path: PathBuf, table: Option<&str>) -> PyResult<()> {
+    /// Writes one HTML page that describes the tables, or only `table`, and the checkpoints. It
+    /// replaces only an earlier report, or with `overwrite` any file but a database.
+    #[pyo3(signature = (path, *, table = None, overwrite = false))]
+    fn report(
+        &self,
+        py: Python<'_>,
+        #[pyo3(from_py_with = encodable)] path: PathBuf,
+        #[pyo3(from_py_with = encodable)] table: Option<&str>,
+        overwrite: bool,
+    ) -> PyResult<()> {
         let db = self.inner.local("report")?;
         interruptible(py, |go_on| {
-            let options = ReportOptions::new().on_progress(|_| go_on());
+            let options = ReportOptions::new().overwrite(overwrite).on_progress(|_| go_on());
             db.report(path, table.into_iter().fold(options, ReportOptions::table))
         })
     }

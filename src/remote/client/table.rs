@@ -205,6 +205,7 @@ impl Table {
 
     /// Overwrites mutable fields. Ids are refused as by [`Self::update_priorities`].
     pub fn update<'a>(&self, ids: impl Into<Value<'a>>, values: &Steps<'_>) -> Result<usize> {
+        values.check_only_values().at(|| self.place())?;
         let ids = ids.into();
         let numbers = read_ids(&ids).at(|| format!("{}: ids", self.place()))?;
         if let Some((name, _)) = values.values.iter().find(|(_, value)| !value.fills_its_shape()) {

@@ -26,8 +26,8 @@ use crate::remote::specs::FieldSpec;
 use crate::sample::{Mix, Sampler};
 use crate::table::{Author, FIRST_CLIENT_STREAM, StatisticsOptions, Table, TableState, read_ids};
 
-/// Its id, weight and probability.
-const BYTES_BESIDE_A_SAMPLE: usize = 20;
+/// Its weight and probability.
+const BYTES_BESIDE_A_SAMPLE: usize = 12;
 
 pub(super) struct Answer {
     pub json: Vec<u8>,

@@ -165,6 +165,8 @@ def test_a_tiny_request_with_very_many_empty_rows_is_refused_by_its_shape(server
         table.add({"x": np.zeros(0)})
         with pytest.raises(pa.ArrowInvalid, match="limit"):
             sample(client, many).read_all()
+        with pytest.raises(replaydb.InvalidInputError, match="server's limit"):
+            table.sampler(slice_length=1 << 7, pad=True, fields=["x"]).sample(1 << 20)
     wide = table.database.table("wide", schema={"x": ("uint8", [many])})
     with pytest.raises(replaydb.InvalidInputError, match="limit"):
         wide.statistics()

@@ -130,6 +130,16 @@ def test_an_actors_call_that_adds_no_step_is_not_rewound_either(server, act):
     assert observations(table) == [0, 50] and table.num_episodes == 2
 
 
+def test_steps_that_another_client_has_taken_from_a_queue_do_not_come_back(server):
+    learner, queue = server.start().connect(), server.connect().table(max_times_sampled=1)
+    queue.extend({"observation": [0, 1, 2]})
+    learner.checkpoint("c", b"state")
+    queue.sampler(strategy="fifo").sample(2)
+    with left_alone("default"):
+        learner.resume()
+    assert observations(queue) == [2]
+
+
 def test_the_steps_of_a_stock_client_stay(server):
     learner = server.start(listen="127.0.0.1:0").connect()
     table = learner.table()

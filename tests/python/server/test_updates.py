@@ -48,8 +48,9 @@ def test_an_update_that_has_outlasted_the_server_is_not_reported(server, how):
     else:
         server.connect().commit()
         server.crash()
-    db.commit()
+    db.checkpoint("later", b"state")
     assert table.get(ids)["x"].all()
+    server.cli.run("verify")
 
 
 def test_a_lost_update_of_an_attached_table_is_reported(server, cli):
