@@ -44,7 +44,7 @@ pub enum ErrorKind {
     StaleIds,
     /// The server cannot be reached.
     Disconnected,
-    /// The server wants another token.
+    /// The server wants another token, or is another user's.
     Denied,
 }
 

@@ -54,11 +54,11 @@ class StaleIdsError(Error, ValueError):
 
 
 class DisconnectedError(Error, ConnectionError):
-    """The server cannot be reached, or a shard has lost writes that were not committed."""
+    """The server cannot be reached, or a crash has lost writes or updates that were not committed."""
 
 
 class DeniedError(Error, PermissionError):
-    """The server wants another token."""
+    """The server wants another token, or is another user's."""
 
 
 class ResumeWarning(UserWarning):

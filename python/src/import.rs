@@ -17,7 +17,7 @@ pub fn set(
     import: Import<'static>,
     (name, value): (Object<'_>, Object<'_>),
 ) -> PyResult<Import<'static>> {
-    let (name, value): (&str, _) = (name.extract()?, &value);
+    let (name, value): (&str, _) = (crate::arguments::encodable(&name)?, &value);
     let list = || names(name, Some(value)).map(Option::unwrap_or_default);
     let named = |cause| at(value.py(), name, cause);
     let (text, flag) =

@@ -8,7 +8,7 @@ use replaydb::{
     Autoreset, EndReason, EpisodeInfo, Export, ExportSummary, Import, Step, Steps, Value, limits,
 };
 
-use crate::arguments::{self, Object, Stream, choice, timeout_of, whole};
+use crate::arguments::{self, Object, Stream, choice, encodable, timeout_of, whole};
 use crate::batch::{Keys, to_batch};
 use crate::database::Database;
 use crate::either::{AnyTable, Either, either};
@@ -210,10 +210,11 @@ impl Table {
     fn import_dataset<'py>(
         &self,
         py: Python<'py>,
-        sources: Vec<PathBuf>,
+        sources: &Bound<'py, pyo3::types::PyTuple>,
         dry_run: bool,
         options: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Object<'py>> {
+        let sources: Vec<PathBuf> = encodable(sources.as_any())?;
         let import = options.into_iter().flatten().try_fold(Import::new(sources), import::set)?;
         import::report(py, &import::run(py, self.inner.local("import_dataset")?, import, dry_run)?)
     }
@@ -225,8 +226,8 @@ impl Table {
     fn export<'py>(
         &self,
         py: Python<'py>,
-        path: PathBuf,
-        format: Option<&str>,
+        #[pyo3(from_py_with = encodable)] path: PathBuf,
+        #[pyo3(from_py_with = encodable)] format: Option<&str>,
         overwrite: bool,
     ) -> PyResult<Object<'py>> {
         let table = self.inner.local("export")?;
@@ -354,7 +355,7 @@ impl Table {
     #[pyo3(signature = (name = None, **options))]
     fn sampler(
         this: Bound<'_, Self>,
-        name: Option<&str>,
+        #[pyo3(from_py_with = encodable)] name: Option<&str>,
         options: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<Sampler> {
         let (options, table) = (sampler_options::parse(name, options)?, &this.get().inner);

@@ -35,7 +35,6 @@ impl TableState {
     }
 
     /// The streams whose next row under next-step autoreset is a filler.
-    #[allow(dead_code)]
     pub fn fillers_due_mut(&mut self) -> &mut BTreeSet<u32> {
         &mut self.fillers_due
     }

@@ -84,6 +84,13 @@ def test_an_option_without_the_one_that_it_belongs_to_names_that_one(either):
         ("table.end_episode(attributes={'task': BAD})", 'attribute "task"'),
         ("db.table('new', schema={BAD: bool})", "schema"),
         ("db.table('new', mutable=[BAD])", "mutable"),
+        ("db.table(BAD)", r"'a\ud800'"),
+        ("db.table(remover=BAD)", r"'a\ud800'"),
+        ("db.checkpoint(BAD)", r"'a\ud800'"),
+        ("db.backup(BAD)", r"'a\ud800'"),
+        ("table.sampler(BAD)", r"'a\ud800'"),
+        ("table.import_dataset(BAD)", r"'a\ud800'"),
+        ("table.export(db.path.with_suffix('.out'), format=BAD)", r"'a\ud800'"),
     ],
 )
 def test_a_lone_surrogate_is_an_error_that_names_its_place(db, table, call, place):

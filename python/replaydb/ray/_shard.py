@@ -267,8 +267,7 @@ class Shard:
 
     def checkpoints(self) -> tuple[list[Checkpoint], str | None]:
         """Also the name of the one that this shard would resume from."""
-        db: Any = self._db
-        return db.checkpoints(), db._resume_point()
+        return self._db.checkpoints(), self._db._resume_point()
 
     def delete_checkpoint(self, name: str) -> None:
         if any(name == checkpoint.name for checkpoint in self._db.checkpoints()):
@@ -290,7 +289,7 @@ class Shard:
 
     def resume(self, name: str, keep_open: bool) -> Resumed:
         """What this sets aside, the caller has already kept on all shards."""
-        db: Any = self._db
+        db = self._db
         before = {checkpoint.name for checkpoint in db.checkpoints()}
         try:
             state, notices = db._resume_from(name, keep_open)
