@@ -54,7 +54,7 @@ class StaleIdsError(Error, ValueError):
 
 
 class DisconnectedError(Error, ConnectionError):
-    """The server cannot be reached, or a crash has lost writes or updates that were not committed."""
+    """The server cannot be reached, or a crash has lost uncommitted writes or updates."""
 
 
 class DeniedError(Error, PermissionError):

@@ -13,6 +13,7 @@ mod follow;
 mod lineage;
 mod options;
 mod restore;
+mod rewind;
 mod run;
 mod session;
 
