@@ -14,6 +14,7 @@ from . import (
     ClosedError,
     Database,
     InvalidInputError,
+    ResumeWarning,
     Sampler,
     Table,
     _saves,
@@ -106,11 +107,7 @@ class BufferFile:
         """The table, to record in or to train on. Fails if that would mix two runs."""
         if self._is_claimed:
             return self.table
-        if self._is_displaced:
-            raise InvalidInputError(
-                f"{self._place} has since been loaded or cleared by another buffer; to use both, "
-                "give each its own path"
-            )
+        self._check_not_displaced()
         table, other = self.table, self._other_holder()
         if self._existing is None and (self._others_steps or other):
             whose = f"{self._others_steps} steps that another run recorded"
@@ -123,6 +120,13 @@ class BufferFile:
             self._take_over()
         self._is_claimed = True
         return table
+
+    def _check_not_displaced(self) -> None:
+        if self._is_displaced:
+            raise InvalidInputError(
+                f"{self._place} has since been loaded or cleared by another buffer; to use both, "
+                "give each its own path"
+            )
 
     def _other_holder(self) -> "BufferFile | None":
         key = (self.path.resolve(), self.name)
@@ -142,6 +146,7 @@ class BufferFile:
         _holders[key], self._others_steps, self._is_displaced = self, 0, False
 
     def clear(self) -> None:
+        self._check_not_displaced()
         self.table.clear()
         self._take_over()
 
@@ -178,9 +183,16 @@ class BufferFile:
         if not (self.path.exists() and _saves.has_checkpoint(self.database, save.checkpoint)):
             self._start_as_copy(save.find(pointer), save.checkpoint)
         table = self._open_table()
-        state = self.database.restore(
-            save.checkpoint, tables=[self.name, *side_tables], keep_open=keep_open
-        )
+        tables = [self.name, *side_tables]
+        if self.database._has_others_imports_since(save.checkpoint, self.name):
+            tables = []
+            warnings.warn(
+                f"{self._place} has been imported into since the save, so it is left as it is and "
+                "the run does not go on exactly; for the save alone, load it at a new path",
+                ResumeWarning,
+                stacklevel=1,
+            )
+        state = self.database.restore(save.checkpoint, tables=tables, keep_open=keep_open)
         self.table, self._run = table, _saves.run_of(save.checkpoint)
         self._take_over()
         return state

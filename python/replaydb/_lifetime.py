@@ -7,6 +7,7 @@ import sys
 import weakref
 
 from . import _native
+from ._errors import Error
 
 _open: "weakref.WeakSet[_native.Database]" = weakref.WeakSet()
 
@@ -28,6 +29,26 @@ def close_at_exit(database: _native.Database) -> None:
         Finalize(database, _close_if_alive, [weakref.ref(database)], exitpriority=0)
 
 
+def is_failure(exception: object) -> bool:
+    """Whether a program that ends with it has died rather than finished."""
+    if isinstance(exception, SystemExit):
+        return exception.code not in (None, 0)
+    return exception is not None and not isinstance(exception, GeneratorExit)
+
+
+def uncaught_exception() -> object:
+    """The one that is ending the process. At a prompt, earlier ones have ended nothing."""
+    return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+
+
+def close(database: _native.Database, exception: object) -> None:
+    if is_failure(exception):
+        # Whatever stops this stops the close too, which reports it.
+        with contextlib.suppress(Error):
+            database._abandon_run()
+    database.close()
+
+
 def _close_if_alive(reference: "weakref.ref[_native.Database]") -> None:
     if (database := reference()) is not None:
         database.close()
@@ -37,4 +58,4 @@ def _close_all() -> None:
     # One that fails must not keep the others from committing.
     with contextlib.ExitStack() as stack:
         for database in list(_open):
-            stack.callback(database.close)
+            stack.callback(close, database, uncaught_exception())

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import Database, MissingFileError, NotFoundError, open
+from . import Database, MissingFileError, NotFoundError, _native, open
 
 _ROTATED = "rotated"
 
@@ -28,13 +28,17 @@ class Save:
 
     def beside(self, pointer: Path | None) -> Path | None:
         """The database that came along with the file `pointer`, if their folder has moved."""
-        if pointer is None or self.relative_path is None:
+        if pointer is None:
             return None
-        path = Path(os.path.normpath(pointer.resolve().parent / self.relative_path))
-        return path if self.is_in(path) else None
+        # A save of format 1 does not say the way, which is usually short.
+        tails = (self.path.name, Path(self.path.parent.name, self.path.name))
+        usual = [Path(up, tail) for up in (".", "..", "../..") for tail in tails]
+        ways = usual if self.relative_path is None else [Path(self.relative_path)]
+        paths = (Path(os.path.normpath(pointer.resolve().parent / way)) for way in ways)
+        return next(filter(self.is_in, paths), None)
 
     def is_in(self, path: Path) -> bool:
-        if not path.is_file():
+        if not path.is_file() or not path.stat().st_size:
             return False
         with open(path, readonly=True) as database:
             return has_checkpoint(database, self.checkpoint)
@@ -77,8 +81,9 @@ def new_name(table: str, run: str, is_rotated: bool, destination: Path | None) -
     tags = [f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:8]}", run]
     tags += [_ROTATED] if is_rotated else []
     if destination is not None:
-        # With the inode, a save that was renamed away does not count as overwritten.
-        place = os.fsencode(f"{destination.stat().st_ino} {destination.resolve()}")
+        # A save that was renamed or moved away leaves a new file here, and is not overwritten.
+        identity = (destination.stat().st_ino, _native.file_birth(destination))
+        place = os.fsencode(f"{identity} {destination.resolve()}")
         tags.append(f"to={hashlib.sha256(place).hexdigest()[:12]}")
     return f"{table}@buffer:{','.join(tags)}"
 

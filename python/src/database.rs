@@ -329,8 +329,8 @@ impl Database {
     /// It rewinds only what the run itself wrote. A table that anyone else has changed since is left
     /// as it is, apart from its samplers, with a `ResumeWarning`.
     ///
-    /// A first run gets a checkpoint named "initial", so create the tables first. If the run dies
-    /// before it makes its own, it starts over from there, and its steps are kept as the checkpoint
+    /// A first run gets a checkpoint named "initial", so create the tables first. If the run dies or
+    /// raises before it makes its own, it starts over from there, and its steps are kept as the checkpoint
     /// "set-aside". If it closes, they stay in the tables.
     #[pyo3(signature = (*, keep_open = false))]
     fn resume(&self, py: Python<'_>, keep_open: bool) -> PyResult<Option<Vec<u8>>> {
@@ -419,9 +419,28 @@ impl Database {
         this
     }
 
-    #[pyo3(signature = (*_exception))]
-    fn __exit__(&self, py: Python<'_>, _exception: &Object<'_>) -> PyResult<()> {
-        self.close(py)
+    #[pyo3(signature = (_kind, exception, _traceback, /))]
+    fn __exit__(
+        this: &Bound<'_, Self>,
+        _kind: &Object<'_>,
+        exception: &Object<'_>,
+        _traceback: &Object<'_>,
+    ) -> PyResult<()> {
+        this.py().import("replaydb._lifetime")?.call_method1("close", (this, exception)).map(drop)
+    }
+
+    fn _abandon_run(&self, py: Python<'_>) -> PyResult<()> {
+        call(py, || either!(&self.inner, db => db.abandon_run()))
+    }
+
+    fn _has_others_imports_since(
+        &self,
+        py: Python<'_>,
+        checkpoint: &str,
+        table: &str,
+    ) -> PyResult<bool> {
+        let db = self.inner.local("a buffer")?;
+        call(py, || db.has_others_imports_since(checkpoint, &db.table(table)?))
     }
 
     fn __repr__(&self, py: Python<'_>) -> String {

@@ -19,6 +19,8 @@ mod table;
 mod table_options;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::UNIX_EPOCH;
 
 use pyo3::prelude::*;
 
@@ -37,6 +39,12 @@ fn close_inherited_files() {
     replaydb::close_inherited_files();
 }
 
+/// When a file was made, in nanoseconds, if its file system tells. Python's `stat` does not.
+#[pyfunction]
+fn file_birth(path: PathBuf) -> Option<u128> {
+    Some(path.metadata().ok()?.created().ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos())
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
@@ -46,7 +54,7 @@ mod _native {
     #[pymodule_export]
     use super::table::Table;
     #[pymodule_export]
-    use super::{close_inherited_files, run_command};
+    use super::{close_inherited_files, file_birth, run_command};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

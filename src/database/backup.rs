@@ -5,11 +5,12 @@ use std::path::Path;
 
 use super::catalog::read_checkpoints;
 use super::checkpoint::find;
+use super::lineage::place_of;
 use super::{Contents, Database, Draft};
 use crate::error::{Context, ErrorKind, Result, bail};
 use crate::paths::refuse_special_file;
 use crate::progress::Progress;
-use crate::store::records::{ROOT, RootRecord, TableRecord};
+use crate::store::records::{CheckpointRecord, ROOT, RootRecord, TableRecord};
 use crate::store::{Snapshot, Store};
 
 /// Settings for [`Database::backup`].
@@ -80,14 +81,16 @@ impl Database {
         }
         let snapshot = self.session.storage.store.snapshot().at(|| &own_path)?;
         let mut root: RootRecord = snapshot.record(ROOT).at(|| &own_path)?;
-        root.identify(&self.session.path);
+        root.identify(place_of(&self.session.path));
         if !options.overwrite {
             check_replaceable(path, &root).at(|| path.display())?;
         }
         let only = options.checkpoint.as_deref();
         let contents = contents(root.clone(), &snapshot, only).at(|| &own_path)?;
-        let resume_point =
-            only.map_or(root.resume_point, |_| contents.checkpoints[0].1.resume_point);
+        let own = |(series, record): &(u64, CheckpointRecord)| {
+            (record.run_state.is_some() || record.resume_point == Some(*series)).then_some(*series)
+        };
+        let resume_point = only.map_or(root.resume_point, |_| own(&contents.checkpoints[0]));
         let report = |share| {
             options.progress.report(share).at(|| format!("{} is left as it was", path.display()))
         };

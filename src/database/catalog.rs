@@ -8,7 +8,7 @@ use crate::error::{Context, Result};
 use crate::storage::Storage;
 use crate::store::format1::UNKNOWN_RESUME_POINT;
 use crate::store::records::{
-    CheckpointRecord, ImportRecord, Record, RootRecord, TableRecord, record_key,
+    CheckpointKind, CheckpointRecord, ImportRecord, Record, RootRecord, TableRecord, record_key,
 };
 use crate::store::{Blob, Extent, ExtentSet, Snapshot};
 use crate::table::Author;
@@ -29,7 +29,11 @@ pub(crate) struct Catalog {
     pub unwritten: Option<Outbox<'static>>,
     /// The tables after an undo that gave an error, though it has taken effect.
     pub refused_undo: Option<Vec<TableRecord>>,
+    /// Whether the run has made a checkpoint to resume from since it was joined.
+    pub run_has_checkpointed: bool,
     opener_is_run: bool,
+    /// A hash of the file's path.
+    pub place: u64,
     is_changed: bool,
 }
 
@@ -83,12 +87,18 @@ impl Catalog {
     pub fn set_run(&mut self, run: Option<Author>) {
         let client = if let Some(Author::Client(client)) = run { Some(client) } else { None };
         self.is_changed |= client != self.root.run_client;
+        self.run_has_checkpointed &= run == self.run();
         (self.root.run_client, self.opener_is_run) = (client, run == Some(Author::Opener));
     }
 
     /// The position of the checkpoint that `resume` goes on from.
     pub fn resume_point(&self) -> Option<usize> {
-        resume_point(&self.root.checkpoints, &self.checkpoints, self.root.resume_point)
+        resume_point(&self.root, &self.checkpoints)
+    }
+
+    /// The trainer's bytes that `resume` would give.
+    pub fn run_state(&self) -> Option<Extent> {
+        self.checkpoints[self.resume_point()?].run_state
     }
 
     pub fn set_resume_point(&mut self, series: Option<u64>) {
@@ -97,14 +107,17 @@ impl Catalog {
     }
 
     /// The series of the checkpoint that the run was at when the one at `position` had been made.
+    /// If that is gone, this one stands in for it.
     pub fn resume_point_after_restoring(&self, position: usize) -> Option<u64> {
-        let series = &self.root.checkpoints[..=position];
-        match self.checkpoints[position].resume_point {
-            Some(UNKNOWN_RESUME_POINT) => {
-                resume_point(series, &self.checkpoints, Some(UNKNOWN_RESUME_POINT))
-                    .map(|n| series[n])
+        let (series, restored) = (&self.root.checkpoints[..=position], &self.checkpoints[position]);
+        match restored.resume_point {
+            Some(UNKNOWN_RESUME_POINT) if restored.run_state.is_some() => {
+                let with_state = (0..=position).rfind(|&n| self.checkpoints[n].state_len > 0);
+                Some(series[with_state.unwrap_or(position)])
             }
-            known => known,
+            Some(UNKNOWN_RESUME_POINT) => Some(series[position]),
+            Some(point) if series.contains(&point) => Some(point),
+            _ => restored.run_state.map(|_| series[position]),
         }
     }
 
@@ -120,10 +133,15 @@ impl Catalog {
         mut checkpoint: CheckpointRecord,
         is_resume_point: bool,
     ) {
-        let series = *self.root.checkpoints.push_mut(storage.new_spared_series());
+        let series = storage.new_spared_series();
         if is_resume_point {
             self.root.resume_point = Some(series);
+            checkpoint.run_state =
+                Some(checkpoint.state).filter(|_| checkpoint.kind != CheckpointKind::Initial);
+        } else {
+            checkpoint.run_state = self.run_state();
         }
+        self.root.checkpoints.push(series);
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         checkpoint.created_unix_millis = since_1970.as_millis() as u64;
         checkpoint.resume_point = self.root.resume_point;
@@ -162,7 +180,7 @@ impl Catalog {
         let present: ExtentSet = self.root.held.iter().chain(written).collect();
         let garbage = present.without(&self.needed());
         let held_before = std::mem::replace(&mut self.root.held, present.without(&garbage));
-        self.root.branch_if_backup(storage.nonce);
+        self.root.branch_if_copy(self.place, storage.nonce);
         self.root.next_series = storage.next_series();
         self.root.writer_is_open = !is_closing;
         let written = storage.store.write(|transaction| {

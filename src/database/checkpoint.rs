@@ -88,7 +88,7 @@ impl Database {
             let snapshot = self.session.storage.store.snapshot()?;
             let root: RootRecord = snapshot.record(ROOT)?;
             let records = read_checkpoints(&root, &snapshot)?;
-            Ok((resume_point(&root.checkpoints, &records, root.resume_point), records))
+            Ok((resume_point(&root, &records), records))
         };
         let (point, records) = read().at(|| self.session.path.display())?;
         let info = |(position, record): (usize, CheckpointRecord)| CheckpointInfo {
@@ -164,8 +164,7 @@ impl Engine {
             catalog.remove_checkpoint(replaced);
         }
         // Resuming from one without a state would have a trainer that has one start at step 0.
-        let had_state =
-            catalog.resume_point().is_some_and(|n| catalog.checkpoints()[n].state_len > 0);
+        let had_state = catalog.run_state().is_some_and(|state| state.start < state.end);
         let is_resume_point = author != Author::Outsider && !(had_state && state.is_empty());
         let mut outbox = Outbox::default();
         self.at_one_moment(|moment| {
@@ -184,6 +183,7 @@ impl Engine {
         };
         catalog.push_checkpoint(&self.storage, record, is_resume_point);
         if named.kind != CheckpointKind::Initial {
+            catalog.run_has_checkpointed |= is_resume_point;
             catalog.set_undo(&self.storage, None);
         }
         outbox

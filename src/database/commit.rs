@@ -9,6 +9,7 @@ use parking_lot::MutexGuard;
 
 use super::catalog::Catalog;
 use super::engine::Engine;
+use super::run::Exit;
 use crate::column::Outbox;
 use crate::error::{Error, ErrorKind, Result};
 use crate::table::Author;
@@ -139,7 +140,8 @@ impl Engine {
         let mut outbox = Outbox::default();
         self.at_one_moment(|moment| {
             if commits {
-                moment.leave_run(&mut catalog, Author::Opener);
+                let exit = if std::thread::panicking() { Exit::Failure } else { Exit::Clean };
+                moment.leave_run(&mut catalog, Author::Opener, exit);
                 moment.capture(&mut catalog, &mut outbox);
             }
             for state in &mut moment.states {

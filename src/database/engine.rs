@@ -10,6 +10,7 @@ use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 
 use super::catalog::Catalog;
 use super::follow::Follower;
+use super::lineage::place_of;
 use super::{Freshness, OpenOptions};
 use crate::column::Outbox;
 use crate::error::{Context, Error, Result, bail};
@@ -101,7 +102,7 @@ impl Engine {
             let mut state = TableState::new(&self.storage, record.settings.clone());
             state.load(record, &snapshot).at(|| table_place(record))?;
             state.resume_writing(record);
-            state.is_cut_due = !keep_open;
+            (state.is_cut_due, state.inherited_head) = (!keep_open, record.head);
             state.authorship = Authorship::with_mark(record.outside_mark);
             state.clients = record.clients.iter().copied().collect();
             self.create_table(&mut self.tables.write(), &record.name, state)?;
@@ -109,8 +110,10 @@ impl Engine {
         // The last writer crashed, so ids that it gave out may be given out again.
         root.epoch += u64::from(root.writer_is_open);
         self.epoch.store(root.epoch, SeqCst);
-        root.identify(&self.path);
-        *self.catalog.lock() = Catalog::load(root, &snapshot)?;
+        let mut catalog = Catalog::load(root, &snapshot)?;
+        catalog.place = place_of(&self.path);
+        catalog.root.identify(catalog.place);
+        *self.catalog.lock() = catalog;
         Ok(())
     }
 

@@ -9,19 +9,20 @@ use crate::store::records::{LineageRecord, RootRecord};
 /// A run that is requeued from its backup gains an ancestor each time.
 const MAX_ANCESTORS: usize = 64;
 
+pub(super) fn place_of(path: &Path) -> u64 {
+    xxh3_64(path.canonicalize().unwrap_or(path.into()).as_os_str().as_encoded_bytes())
+}
+
 impl RootRecord {
     /// A file of format 1 goes by its path, which a reader can work out without writing.
-    pub(super) fn identify(&mut self, path: &Path) {
-        self.lineage.identity.get_or_insert_with(|| {
-            let path = path.canonicalize().unwrap_or(path.into());
-            xxh3_64(path.as_os_str().as_encoded_bytes())
-        });
+    pub(super) fn identify(&mut self, place: u64) {
+        self.lineage.identity.get_or_insert(place);
     }
 
-    /// Comes before a change. A backup that is changed is no longer a copy of anything.
-    pub(super) fn branch_if_backup(&mut self, new_identity: u64) {
-        let LineageRecord { identity, is_backup, ancestors } = &mut self.lineage;
-        if std::mem::take(is_backup) {
+    /// Comes before a change, which makes a backup or any other copy a database of its own.
+    pub(super) fn branch_if_copy(&mut self, here: u64, new_identity: u64) {
+        let LineageRecord { identity, place, is_backup, ancestors } = &mut self.lineage;
+        if std::mem::take(is_backup) | (std::mem::replace(place, here) != here) {
             ancestors.extend(identity.replace(new_identity).map(|old| (old, self.next_series)));
             ancestors.drain(..ancestors.len().saturating_sub(MAX_ANCESTORS));
         }

@@ -33,6 +33,7 @@ pub use options::OpenOptions;
 pub use restore::{RestoreOptions, Resumed};
 pub(crate) use session::Session;
 
+use self::run::Exit;
 use crate::error::Result;
 #[cfg(feature = "formats")]
 use crate::import::{Import, ImportSummary};
@@ -90,11 +91,21 @@ impl Database {
 
     /// What closing does to the run, for a client of a server.
     pub(crate) fn leave_run(&self) -> Result<()> {
+        self.exit_run(Exit::Clean)
+    }
+
+    /// Has this opening count as a run that died, although it is about to be closed. Call it when
+    /// the trainer has failed, so that a run without a checkpoint starts over. A panic does the same.
+    pub fn abandon_run(&self) -> Result<()> {
+        if self.session.check_writable().is_ok() { self.exit_run(Exit::Failure) } else { Ok(()) }
+    }
+
+    fn exit_run(&self, exit: Exit) -> Result<()> {
         let mut catalog = self.session.lock_catalog()?;
         if catalog.run() != Some(self.author) {
             return Ok(());
         }
-        self.session.at_one_moment(|moment| moment.leave_run(&mut catalog, self.author));
+        self.session.at_one_moment(|moment| moment.leave_run(&mut catalog, self.author, exit));
         self.session.commit_with(&mut catalog)
     }
 

@@ -5,11 +5,13 @@ use std::io::Write;
 use super::Database;
 use super::catalog::Catalog;
 use super::checkpoint::find;
-use super::engine::Engine;
+use super::engine::{Engine, Moment};
 use super::rewind::{Purpose, Rewind};
 use crate::column::read_bytes;
 use crate::error::{Context, Result, bail};
-use crate::store::records::{CheckpointKind, CheckpointRecord, TableRecord};
+use crate::store::Extent;
+use crate::store::records::{CheckpointRecord, TableRecord};
+use crate::table::Table;
 
 /// Settings for [`Database::restore_with`] and [`Database::resume_with`].
 #[derive(Clone, Debug, Default)]
@@ -80,7 +82,8 @@ impl Database {
         let (engine, catalog) = (&self.session, &mut *self.session.lock_catalog()?);
         let position =
             find(catalog.checkpoints(), options.name.as_deref()).at(|| engine.path.display())?;
-        let (mut to, state) = engine.read_checkpoint(catalog, position, options)?;
+        let mut to = engine.chosen_tables(catalog, position, options)?;
+        let state = engine.read_state(&to, to.state)?;
         let is_whole = to.tables.len() == catalog.checkpoints()[position].tables.len();
         let point = catalog.resume_point_after_restoring(position);
         to.resume_point = if is_whole { point } else { catalog.root.resume_point };
@@ -130,6 +133,16 @@ impl Database {
         self.resume_among(options, |_| false)
     }
 
+    /// For the adapters: whether restoring `table` would remove steps that were imported into it
+    /// before this opening.
+    #[doc(hidden)]
+    pub fn has_others_imports_since(&self, checkpoint: &str, table: &Table) -> Result<bool> {
+        let catalog = self.session.lock_catalog()?;
+        let position = find(catalog.checkpoints(), Some(checkpoint))?;
+        let then = catalog.checkpoints()[position].tables.iter().find(|t| t.name == table.name());
+        Ok(then.is_some_and(|then| table.core.state.read().has_inherited_imports_from(then.head)))
+    }
+
     /// `is_connected` tells which clients of a server are still at work.
     pub(crate) fn resume_among(
         &self,
@@ -142,18 +155,17 @@ impl Database {
         let Some(position) = named.or(catalog.resume_point()) else {
             return engine.begin_run(catalog, self.author).map(|()| Resumed::default());
         };
-        let (mut to, state) = engine.read_checkpoint(catalog, position, options)?;
+        let mut to = engine.chosen_tables(catalog, position, options)?;
         to.resume_point = Some(catalog.root.checkpoints[position]);
-        let state = (to.kind != CheckpointKind::Initial).then_some(state);
+        let state = to.run_state.map(|state| engine.read_state(&to, state)).transpose()?;
         let has_gone = !catalog.root.run_client.is_some_and(is_connected);
         let (author, keep_open) = (self.author, options.keep_open);
-        let mut notices = engine.at_one_moment(|moment| {
+        let rewind = Rewind { to, purpose: Purpose::Resume, author, keep_open };
+        let mut notices = engine.at_one_moment(|moment| -> Result<_> {
+            let mut notices = engine.lost_import_notices(moment, catalog);
             moment.join_run(catalog, author, has_gone);
-            engine.rewind(
-                moment,
-                catalog,
-                &Rewind { to, purpose: Purpose::Resume, author, keep_open },
-            )
+            notices.extend(engine.rewind(moment, catalog, &rewind)?);
+            Ok(notices)
         })?;
         notices.extend(engine.later_table_notices(catalog, position));
         Ok(Resumed { state, notices })
@@ -161,13 +173,18 @@ impl Database {
 }
 
 impl Engine {
-    /// The record with only the chosen tables, and the trainer's bytes.
-    fn read_checkpoint(
+    fn read_state(&self, checkpoint: &CheckpointRecord, state: Extent) -> Result<Vec<u8>> {
+        let place = || format!("{}: checkpoint {:?}", self.path.display(), checkpoint.name);
+        read_bytes(&self.storage.store.snapshot()?, state).at(place)
+    }
+
+    /// The checkpoint's record, without the other tables.
+    fn chosen_tables(
         &self,
         catalog: &Catalog,
         position: usize,
         options: &RestoreOptions,
-    ) -> Result<(CheckpointRecord, Vec<u8>)> {
+    ) -> Result<CheckpointRecord> {
         let mut record = catalog.checkpoints()[position].clone();
         let place = format!("{}: checkpoint {:?}", self.path.display(), record.name);
         if let Some(chosen) = &options.tables {
@@ -177,8 +194,20 @@ impl Engine {
             }
             record.tables.retain(|table| chosen.contains(&table.name));
         }
-        let state = read_bytes(&self.storage.store.snapshot()?, record.state).at(|| place)?;
-        Ok((record, state))
+        Ok(record)
+    }
+
+    fn lost_import_notices(&self, moment: &Moment<'_>, catalog: &Catalog) -> Vec<String> {
+        let all = moment.tables.iter().zip(&moment.states).filter(|_| catalog.run().is_none());
+        let notice = |name: &str| {
+            format!(
+                "{}: an import before resume pushed steps out of it, and has been rewound; to keep \
+                 it, import after resume",
+                self.place_of_table(name)
+            )
+        };
+        let losing = all.filter(|(_, state)| state.authorship.loses_import_by_joining());
+        losing.map(|(table, _)| notice(&table.name)).collect()
     }
 
     /// For the tables that the run itself has made and written to after the checkpoint.

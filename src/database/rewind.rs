@@ -133,6 +133,7 @@ impl Engine {
         for (then, _) in &fates.rewound {
             let state = moment.state_of(then);
             state.resume_writing(then);
+            state.inherited_head = state.inherited_head.min(then.head);
             state.authorship = Authorship::with_mark(then.outside_mark);
             if rewind.purpose == (Purpose::Restore { is_resume_point: false }) {
                 state.authorship.note_borrowed_steps(rewind.author, || self.storage.new_series());

@@ -5,25 +5,39 @@
 
 use super::catalog::Catalog;
 use super::engine::Moment;
-use crate::store::format1::{MARK_OF_A_CLOSED_FILE, MARK_OF_A_CRASHED_FILE};
-use crate::store::records::{CheckpointKind, CheckpointRecord, TableRecord};
+use crate::store::format1::{MARK_OF_A_CLOSED_FILE, MARK_OF_A_CRASHED_FILE, UNKNOWN_RESUME_POINT};
+use crate::store::records::{CheckpointKind, CheckpointRecord, RootRecord, TableRecord};
 use crate::table::{Author, TableState};
 
-/// The position of the checkpoint that `resume` goes on from. `series` are those of the
-/// `checkpoints`, and `wanted` that of the one that it should be.
+/// The position of the checkpoint that `resume` goes on from.
 ///
-/// If that one is gone, it is the trainer's newest before it, and with a state if any has one.
-pub(super) fn resume_point(
-    series: &[u64],
-    checkpoints: &[CheckpointRecord],
-    wanted: Option<u64>,
-) -> Option<usize> {
-    let wanted = wanted?;
+/// If the one that the root names is gone, it is the trainer's newest before it, and with a state
+/// if any has one. Format 1 names none, but shows a restore by tables that are as they were then.
+pub(super) fn resume_point(root: &RootRecord, checkpoints: &[CheckpointRecord]) -> Option<usize> {
+    let (series, wanted) = (&root.checkpoints, root.resume_point?);
+    let is_restored = |checkpoint: &CheckpointRecord| {
+        let is_same = |(then, now): (&TableRecord, &TableRecord)| {
+            (then.stamp, &then.samplers) == (now.stamp, &now.samplers)
+        };
+        wanted == UNKNOWN_RESUME_POINT
+            && root.undo.is_some()
+            && checkpoint.tables.iter().zip(&root.tables).all(is_same)
+    };
     series.iter().position(|&series| series == wanted).or_else(|| {
         let trainers =
             (0..series.len()).filter(|&n| checkpoints[n].kind == CheckpointKind::Trainer);
-        trainers.max_by_key(|&n| (series[n] < wanted, checkpoints[n].state_len > 0, n))
+        trainers.max_by_key(|&n| {
+            (series[n] < wanted, checkpoints[n].state_len > 0, is_restored(&checkpoints[n]), n)
+        })
     })
+}
+
+/// How an opening, or a client, leaves the run.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Exit {
+    Clean,
+    /// It counts as having died, although the file is closed.
+    Failure,
 }
 
 impl Moment<'_> {
@@ -40,15 +54,22 @@ impl Moment<'_> {
         catalog.set_run(Some(author));
     }
 
-    /// For a clean close. A run that has made no checkpoint then has nothing to start over from.
-    pub fn leave_run(&mut self, catalog: &mut Catalog, author: Author) {
+    /// The steps of a program that makes no checkpoints, and closes cleanly, are there to stay.
+    pub fn leave_run(&mut self, catalog: &mut Catalog, author: Author, exit: Exit) {
         if catalog.run() != Some(author) {
             return;
         }
-        self.states.iter_mut().for_each(|state| state.authorship.settle(Some(author)));
+        // A checkpoint without a state may be anyone's, unless this opening has made it.
+        let keeps_steps = exit == Exit::Clean
+            && !catalog.run_has_checkpointed
+            && catalog.run_state().is_some_and(|state| state.start == state.end);
+        let run = Some(author).filter(|_| !keeps_steps);
+        self.states.iter_mut().for_each(|state| state.authorship.settle(run));
         catalog.set_run(None);
         let is_initial = |&n: &usize| catalog.checkpoints()[n].kind == CheckpointKind::Initial;
-        if let Some(initial) = catalog.resume_point().filter(is_initial) {
+        if let Some(initial) =
+            catalog.resume_point().filter(is_initial).filter(|_| exit == Exit::Clean)
+        {
             catalog.remove_checkpoint(initial);
             catalog.set_resume_point(None);
         }

@@ -154,7 +154,8 @@ impl Examiner<'_> {
             }
         };
         let checkpoint = Some(record.name.clone());
-        for key in record.state.keys() {
+        for key in record.run_state.filter(|_| record.state_len == 0).unwrap_or(record.state).keys()
+        {
             self.advance(1)?;
             if let Err(cause) = split_damage(read_bytes(&snapshot, key.into()))? {
                 let cause = format!("it is lost, with the trainer's bytes: {cause}");

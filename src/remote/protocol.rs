@@ -49,6 +49,7 @@ pub(super) enum Call {
     /// Stays open for as long as the client is there.
     Attend,
     Leave,
+    AbandonRun,
     Metrics,
     Tables,
     Table {

@@ -88,6 +88,7 @@ impl From<CheckpointRecord> for records::CheckpointRecord {
             tables: old.tables.into_iter().map(|table| table.marked(mark)).collect(),
             state: old.state,
             state_len: old.state_len,
+            run_state: (!old.is_initial).then_some(old.state),
         }
     }
 }

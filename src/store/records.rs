@@ -99,9 +99,11 @@ pub(crate) struct RootRecord {
 pub(crate) struct LineageRecord {
     /// Random, and shared with its backups. `None` in a file of format 1.
     pub identity: Option<u64>,
+    /// A hash of the path at which it was last changed. A copy elsewhere is a database of its own.
+    pub place: u64,
     /// True until the first change, which makes it a database of its own.
     pub is_backup: bool,
-    /// The backups that it has grown from: each one's identity, and its root's `next_series`.
+    /// The backups and copies that it has grown from: each one's identity, and its root's `next_series`.
     pub ancestors: Vec<(u64, u64)>,
 }
 
@@ -127,6 +129,8 @@ pub(crate) struct CheckpointRecord {
     pub tables: Vec<TableRecord>,
     pub state: Extent,
     pub state_len: u64,
+    /// What `resume` gives if it goes on from here: `state`, or that of the resume point of the time.
+    pub run_state: Option<Extent>,
 }
 
 #[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -394,7 +398,7 @@ impl TableRecord {
 
 impl CheckpointRecord {
     pub fn extents(&self) -> impl Iterator<Item = Extent> + '_ {
-        self.tables.iter().flat_map(TableRecord::extents).chain([self.state])
+        self.tables.iter().flat_map(TableRecord::extents).chain([self.state]).chain(self.run_state)
     }
 }
 

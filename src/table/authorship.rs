@@ -26,6 +26,7 @@ struct Changes {
     author: Author,
     mark_if_outside: u64,
     has_borrowed_steps: bool,
+    has_evicting_import: bool,
 }
 
 impl Authorship {
@@ -35,7 +36,12 @@ impl Authorship {
 
     #[inline]
     pub fn note_change(&mut self, author: Author, new_mark: impl FnOnce() -> u64) {
-        let first = || Changes { author, mark_if_outside: new_mark(), has_borrowed_steps: false };
+        let first = || Changes {
+            author,
+            mark_if_outside: new_mark(),
+            has_borrowed_steps: false,
+            has_evicting_import: false,
+        };
         let recent = self.recent.get_or_insert_with(first);
         if recent.author != author {
             recent.author = Author::Outsider;
@@ -46,6 +52,19 @@ impl Authorship {
     pub fn note_borrowed_steps(&mut self, author: Author, new_mark: impl FnOnce() -> u64) {
         self.note_change(author, new_mark);
         self.recent.iter_mut().for_each(|recent| recent.has_borrowed_steps = true);
+    }
+
+    /// An import that pushes steps out may only repeat one that the run has since evicted, as in a
+    /// script that imports at every start. Keeping it would then cost the run its own steps.
+    pub fn note_evicting_import(&mut self, new_mark: impl FnOnce() -> u64) {
+        self.note_change(Author::Opener, new_mark);
+        self.recent.iter_mut().for_each(|recent| recent.has_evicting_import = true);
+    }
+
+    /// Whether joining the run now would have such an import rewound.
+    pub fn loses_import_by_joining(&self) -> bool {
+        let is_lost = |r: Changes| r.has_evicting_import && !r.has_borrowed_steps;
+        self.is_only_changed_by(Author::Opener) && self.recent.is_some_and(is_lost)
     }
 
     pub fn mark(&self, run: Option<Author>) -> u64 {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::source::Attachment;
 use super::state::TableState;
+use super::write::IMPORT_STREAM;
 use crate::store::records::{SamplerRecord, TableRecord};
 
 /// Lower streams are a program's own. These are those of a server's clients, and of imports.
@@ -66,6 +67,12 @@ impl TableState {
     pub fn has_others_steps_from(&self, first: u64) -> bool {
         let mut all = self.episodes().iter();
         all.any(|(id, episode)| episode.stream >= FIRST_CLIENT_STREAM && self.reaches(id, first))
+    }
+
+    /// Whether any step from `first` on was imported before the database was opened.
+    pub fn has_inherited_imports_from(&self, first: u64) -> bool {
+        let mut imported = self.episodes().iter().filter(|(_, e)| e.stream == IMPORT_STREAM);
+        imported.any(|(id, _)| self.reaches(id, first) && !self.reaches(id, self.inherited_head))
     }
 
     fn reaches(&self, id: u64, step: u64) -> bool {

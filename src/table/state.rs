@@ -79,6 +79,8 @@ pub(crate) struct TableState {
     /// `Some` if the rows and the episode log are another file's.
     pub attachment: Option<Attachment>,
     pub authorship: Authorship,
+    /// Steps before this were there when the database was opened.
+    pub inherited_head: u64,
     /// Whether its open episodes are to be cut before the next write or batch.
     pub is_cut_due: bool,
     /// Stands for the steps as they were at a version of them.
@@ -114,6 +116,7 @@ impl TableState {
             versions: Versions::default(),
             attachment: None,
             authorship: Authorship::default(),
+            inherited_head: 0,
             is_cut_due: false,
             stamp: (0, 0),
         }
@@ -147,6 +150,7 @@ impl TableState {
         (self.gate, self.tally, self.clients) = (old.gate, old.tally, old.clients);
         (self.needs_touches, self.authorship) = (old.needs_touches, old.authorship);
         (self.is_cut_due, self.consumers) = (old.is_cut_due, old.consumers);
+        self.inherited_head = old.inherited_head;
         self.versions = Versions { layout: old.versions.layout + 1, ..old.versions };
     }
 

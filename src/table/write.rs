@@ -307,10 +307,9 @@ impl TableState {
         if self.rows.is_none() {
             self.set_layout(staged.layout.clone())?;
         }
-        self.authorship.note_borrowed_steps(Author::Opener, || self.storage.new_series());
         // Its copies so far become holes, since the rest would no longer follow them.
         self.repack = None;
-        let earlier = self.stamp();
+        let (earlier, live) = (self.stamp(), self.episodes().live_steps);
         self.rows.iter_mut().for_each(|rows| rows.adopt(staged));
         self.versions.layout += 1;
         let (default, head) = (self.default_priority(count), self.episodes().head);
@@ -324,6 +323,12 @@ impl TableState {
             self.events.push(event);
             self.count_new_steps(head + done as u64);
             self.settle();
+        }
+        let (has_evicted, new_mark) =
+            (self.episodes().live_steps < live + count, || self.storage.new_series());
+        match has_evicted {
+            true => self.authorship.note_evicting_import(new_mark),
+            false => self.authorship.note_borrowed_steps(Author::Opener, new_mark),
         }
         // The settings and the fields' types decide which steps there are, and what they hold.
         let SettingsRecord { capacity, remover, remover_alpha, .. } = self.settings;

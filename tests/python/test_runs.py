@@ -125,6 +125,63 @@ def test_what_a_trainer_does_before_it_resumes_is_rewound_unless_it_imports(cli,
         assert (len(online), len(demos)) == (0, DEMONSTRATION_STEPS)
 
 
+def test_a_script_that_imports_at_every_start_loses_no_step_of_its_ring(cli, datasets):
+    with replaydb.open(cli.db) as db:
+        table = db.table(capacity=10)
+        table.import_dataset(datasets / "cartpole.hdf5", max_episodes=1)
+        db.resume()
+        own = dict(table.get(table.ids()))
+        table.extend(own | {"reward": [7] * 10})
+        db.checkpoint("step-10", b"10")
+    with replaydb.open(cli.db) as db:
+        table = db.table()
+        table.import_dataset(datasets / "cartpole.hdf5", max_episodes=1)
+        with pytest.warns(replaydb.ResumeWarning, match="import after resume"):
+            db.resume()
+        assert table.get(table.ids())["reward"].tolist() == [7] * 10
+
+
+@pytest.mark.parametrize(
+    ("code", "is_death"),
+    [
+        ("with db: raise KeyboardInterrupt", True),
+        ("raise RuntimeError", True),
+        ("with db: sys.exit(0)", False),
+    ],
+)
+def test_a_first_run_that_raises_has_died(cli, code, is_death):
+    script = "import sys, replaydb; db = replaydb.open(sys.argv[1]); table = db.table()\n"
+    script += f"db.resume(); table.add({{'x': 1}})\n{code}"
+    subprocess.run([sys.executable, "-c", script, cli.db], capture_output=True)
+    with replaydb.open(cli.db) as db, warnings.catch_warnings(action="ignore"):
+        assert (db.resume(), len(db.table())) == (None, 0 if is_death else 1)
+        assert ("set-aside" in names(db)) == is_death
+
+
+def test_a_bare_checkpoint_does_not_cost_a_script_without_any_its_steps(cli):
+    with replaydb.open(cli.db) as db:
+        db.table()
+        db.checkpoint("before-cleanup")
+    for run in range(3):
+        with replaydb.open(cli.db) as db, warnings.catch_warnings(action="ignore"):
+            db.resume()
+            assert len(db.table()) == 4 * run
+            write(db.table(), 0, 4)
+
+
+def test_a_checkpoint_without_a_state_keeps_that_of_its_time(cli):
+    for step, name in [(1, "safe"), (2, "later")]:
+        with replaydb.open(cli.db) as db:
+            write(db.table(), 0, 1)
+            db.checkpoint(f"step-{step}", str(step).encode(), keep_last=1)
+        cli.run("checkpoint", "create", name)
+    cli.run("backup", "copy.replay", "--checkpoint", "safe")
+    cli.run("checkpoint", "restore", "safe")
+    for path in (cli.db, cli.folder / "copy.replay"):
+        with replaydb.open(path) as db:
+            assert (db.resume(), len(db.table())) == (b"1", 1)
+
+
 @pytest.mark.parametrize("keep_open", [False, True])
 def test_a_run_that_closes_without_a_checkpoint_keeps_its_steps(cli, keep_open):
     for run in range(3):
@@ -146,9 +203,8 @@ def test_a_run_that_dies_before_its_first_checkpoint_starts_over_and_its_steps_a
             db.checkpoint(f"step-{step}", b"state", keep_last=1)
         assert names(db) == ["set-aside", "set-aside-2", "step-2"]
     cli.run("checkpoint", "restore", "set-aside")
-    with replaydb.open(cli.db) as db, pytest.warns(replaydb.ResumeWarning):
-        db.resume()
-        assert times(db.table()) == [90, 91, 0, 1, 2, 3]
+    with replaydb.open(cli.db) as db:
+        assert (db.resume(), times(db.table())) == (None, [90, 91, 0, 1, 2, 3])
 
 
 def test_a_table_that_the_run_made_too_late_keeps_its_steps_and_is_named(cli, datasets):
@@ -292,6 +348,17 @@ def test_a_backup_replaces_only_an_earlier_one_of_the_same_database(tmp_path):
         back_up("run", 1)
     back_up("another run", 1, overwrite=True)
     assert steps_backed_up() == 11
+
+
+def test_two_copies_of_one_file_do_not_replace_each_others_backups(tmp_path):
+    replaydb.open(tmp_path / "template").close()
+    first, second = (replaydb.open(shutil.copy(tmp_path / "template", tmp_path / n)) for n in "ab")
+    for db, other in [(first, second), (second, first)]:
+        write(db.table(), 0, 1)
+        db.backup(tmp_path / "shared", overwrite=True)
+        write(other.table("other"), 0, 1) if db is first else None
+        with pytest.raises(replaydb.InvalidInputError, match="overwrite=True"):
+            other.backup(tmp_path / "shared")
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1:7470", "unix:run.socket", "grpc+tls://host:1"])

@@ -70,11 +70,12 @@ def test_a_save_loaded_at_another_path_starts_a_copy_and_leaves_the_original():
 def test_a_folder_that_was_copied_or_renamed_goes_on_in_its_own_file(tmp_path, move, is_absolute):
     a = run_a(tmp_path / "a/run.replay" if is_absolute else "a/run.replay")
     move("a", "b")
-    for name, steps in [("buffer-20", 32), ("later", 44)]:
+    for name, steps in [("buffer-20", 32), ("later", 44), ("later", 56)]:
         model = DQN.load("b/model", model_at("unused").env)
         model.load_replay_buffer(f"b/{name}")
         model.learn(12).save_replay_buffer("b/later")
-        model.save("b/model")
+        if steps == 44:
+            model.save("b/model")
         assert len(contents("b/run.replay")[0]) == steps
     assert contents("a/run.replay") == a if move is shutil.copytree else not os.path.exists("a")
 
@@ -111,8 +112,9 @@ def test_the_model_that_saved_gives_way_to_the_one_that_loads():
     saver, loader = model_at("run.replay").learn(20), model_at("run.replay")
     saver.save_replay_buffer("buffer")
     loader.load_replay_buffer("buffer")
-    with pytest.raises(replaydb.InvalidInputError, match="loaded or cleared by another"):
-        saver.learn(4)
+    for use in [lambda: saver.learn(4), saver.replay_buffer.reset]:
+        with pytest.raises(replaydb.InvalidInputError, match="loaded or cleared by another"):
+            use()
     assert loader.learn(4).replay_buffer.size() == 24
 
 
@@ -132,6 +134,46 @@ def test_a_save_is_freed_once_it_is_overwritten_but_not_when_it_is_renamed():
         assert observations(model.replay_buffer.table) == expected
     with pytest.raises(replaydb.NotFoundError, match="saved over"):
         model.load_replay_buffer("copied")
+
+
+def test_saves_that_are_moved_off_through_one_name_all_stay():
+    model = model_at("run.replay")
+    for turn in range(1, 4):
+        model.learn(4).save_replay_buffer("draft")
+        shutil.copy("draft.pkl", f"{turn}.pkl")
+        os.remove("draft.pkl")
+    for turn in range(1, 4):
+        model.load_replay_buffer(str(turn))
+        assert model.replay_buffer.size() == 4 * turn
+
+
+def test_a_loaded_model_does_not_clear_its_own_steps():
+    model = model_at("run.replay", existing="clear").learn(8)
+    model.save("model")
+    model.replay_buffer.table.database.close()
+    assert DQN.load("model").replay_buffer.size() == 8
+    asked = {"path": "run.replay", "existing": "clear"}
+    assert DQN.load("model", replay_buffer_kwargs=asked).replay_buffer.size() == 0
+
+
+@pytest.mark.filterwarnings("ignore:`n_steps=3` is ignored")
+def test_a_loaded_buffer_has_the_models_n_steps():
+    model_at("a.replay", n_steps=3).learn(8).save_replay_buffer("buffer")
+    model = model_at("b.replay")
+    model.load_replay_buffer("buffer")
+    assert model.replay_buffer.sample(4).discounts is None
+
+
+def test_a_load_keeps_what_the_command_has_imported_since(cli, tmp_path):
+    model = model_at(cli.db).learn(20)
+    model.save_replay_buffer("buffer")
+    model.replay_buffer.table.database.close()
+    arrays = make(rows=30, shape=(4,), dtype=np.float32) | {"actions": np.zeros(30, np.int64)}
+    cli.run("import", write_hdf5(tmp_path / "data", arrays))
+    model = model_at(cli.db)
+    with pytest.warns(replaydb.ResumeWarning, match="imported into"):
+        model.load_replay_buffer("buffer")
+    assert model.learn(4).replay_buffer.size() == 54
 
 
 def test_keep_last_deletes_no_save_of_another_run():

@@ -1,10 +1,12 @@
 import warnings
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, Literal
 
 import ray
 
-from .._errors import InvalidInputError, ResumeWarning
+from .._errors import Error, InvalidInputError, ResumeWarning
+from .._lifetime import is_failure
 from .._limiters import MinSize, SampleToInsertRatio
 from .._records import Checkpoint
 from ._checkpoints import Checkpoints, check_name
@@ -164,7 +166,11 @@ class Database:
     def __enter__(self) -> "Database":
         return self
 
-    def __exit__(self, *_exception: object) -> None:
+    def __exit__(self, _kind: object, exception: object, _traceback: object) -> None:
+        if is_failure(exception) and self._is_owner and not self._link.is_closed:
+            # Whatever stops this stops the close too, which reports it.
+            with suppress(Error):
+                self._link.ask_all("on_database", "_abandon_run")
         self.close()
 
     def __repr__(self) -> str:

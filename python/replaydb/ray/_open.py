@@ -13,6 +13,7 @@ import ray
 
 from .. import _native
 from .._errors import Error, InvalidInputError, StorageError
+from .._lifetime import uncaught_exception
 from ._database import Database
 from ._ids import MAX_SHARDS
 from ._link import Link
@@ -115,7 +116,7 @@ def _close_at_exit(link: Link) -> None:
 
     def close() -> None:
         if (link := held()) is not None and ray.is_initialized() and _job() == started_in:
-            Database(link, is_owner=True).close()
+            Database(link, is_owner=True).__exit__(None, uncaught_exception(), None)
 
     atexit.register(close)
 

@@ -78,7 +78,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         )
         self.optimize_memory_usage = False
         self.handle_timeout_termination = handle_timeout_termination
-        self._is_path_from_a_saved_model = _callers.is_model_being_loaded()
+        self._is_path_from_a_saved_model = _callers.are_settings_from_a_saved_model()
         model = _callers.model_being_set_up()
         self._conflict = _conflict(model, n_steps, gamma)
         # A saved model must still load, if only to be run.
@@ -87,14 +87,17 @@ class ReplayBuffer(buffers.ReplayBuffer):
         if model is not None and model.n_steps != 1:
             n_steps = model.n_steps
         self.n_steps, self.gamma = n_steps or 1, gamma if model is None else model.gamma
+        if self._is_path_from_a_saved_model and existing == "clear":
+            # That was meant for the run before, and would now remove the model's own steps.
+            existing = None
         capacity = self.buffer_size * n_envs
         self._file = BufferFile(path, table, capacity, keep_last, open_options, existing)
         self._seed = int(np.random.randint(2**31)) if seed is None else seed
         self._frame_stack = frame_stack
         self._frame_pad: FramePad = frame_pad or "zero"
-        # What the user has chosen holds over what a save has.
-        chosen = {"n_steps": n_steps, "_seed": seed}
-        self._chosen = [name for name, value in chosen.items() if value is not None]
+        self._is_seed_given = seed is not None
+        # Where the database was before its folder was copied or renamed.
+        self._former_paths: list[Path] = []
         # Each field's key in a Dict observation, and its space.
         self._parts: dict[str, tuple[str | None, spaces.Space[Any]]] = (
             {f"observation/{key}": (key, space) for key, space in observation_space.items()}
@@ -288,7 +291,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
         checkpoint, relative_path = state.pop("_checkpoint"), state.pop("_relative_path", None)
         save = Save(checkpoint, saved_file.path, relative_path)
         side_tables = state.pop("_side_tables", ())
-        self.__dict__.update(state, _conflict=None, _chosen=[], _is_path_from_a_saved_model=True)
+        self.__dict__.update({"_former_paths": []} | state, _conflict=None, _is_seed_given=False)
+        self._is_path_from_a_saved_model = True
         model, pointer = _callers.model_loading_a_buffer(), _callers.path_being_loaded()
         if model is not None:
             self._take_settings_of(model.replay_buffer)
@@ -297,7 +301,9 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
         # In a folder that was copied or renamed, the saved model still names the original.
         beside = save.beside(pointer) if self._is_path_from_a_saved_model else None
-        if beside and self._file.path.resolve() == save.path.resolve() != beside:
+        named, former = self._file.path.resolve(), {save.path.resolve(), *self._former_paths}
+        if beside and beside != named and named in former:
+            self._former_paths = sorted(former)
             self._file = self._file.moved_to(beside)
             if model is not None:
                 model.replay_buffer_kwargs = {**model.replay_buffer_kwargs, "path": str(beside)}
@@ -324,8 +330,9 @@ class ReplayBuffer(buffers.ReplayBuffer):
                 f"a loaded buffer keeps its size of {self._file.capacity} steps", stacklevel=1
             )
             own._file.capacity = self._file.capacity
-        taken = ["_file", "_is_path_from_a_saved_model", "_conflict", "gamma", *own._chosen]
-        self.__dict__.update({name: own.__dict__[name] for name in taken}, _chosen=own._chosen)
+        taken = ["_file", "_is_path_from_a_saved_model", "_conflict", "n_steps", "gamma"]
+        taken += ["_is_seed_given", "_seed"] if own._is_seed_given else []
+        self.__dict__.update({name: own.__dict__[name] for name in taken})
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "ReplayBuffer":
         raise InvalidInputError("a copy would share the buffer's table; copy its file instead")

@@ -14,8 +14,11 @@ def model_being_set_up() -> OffPolicyAlgorithm | None:
     return _variable(OffPolicyAlgorithm._setup_model, "self")  # type: ignore[no-any-return]
 
 
-def is_model_being_loaded() -> bool:
-    return _variable(BaseAlgorithm.load, "cls") is not None
+def are_settings_from_a_saved_model() -> bool:
+    """Whether a model is being loaded, with the `replay_buffer_kwargs` that it was saved with."""
+    keywords = _variable(BaseAlgorithm.load, "kwargs")
+    replaced = _variable(BaseAlgorithm.load, "custom_objects") or {}
+    return keywords is not None and "replay_buffer_kwargs" not in {*keywords, *replaced}
 
 
 def model_loading_a_buffer() -> OffPolicyAlgorithm | None:

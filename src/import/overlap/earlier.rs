@@ -18,6 +18,8 @@ pub(super) struct Earlier {
     episode_ids: Vec<u64>,
     /// Its digest, without its flags.
     pub first_step: u64,
+    /// Whether it has the oldest step of a full table, which has evicted whatever came before.
+    pub is_clipped: bool,
     steps: Option<Steps>,
 }
 
@@ -45,7 +47,9 @@ impl Earlier {
                 if last.0 != Some(bytes) {
                     let number = origin(bytes)?.map(|(name, fingerprint)| {
                         *numbers.entry(fingerprint.clone()).or_insert_with(|| {
-                            imports.push(Self { name, fingerprint, ..Self::default() });
+                            let is_full = state.settings.capacity == Some(all.live_steps);
+                            let is_clipped = is_full && all.oldest > 0 && step == all.oldest;
+                            imports.push(Self { name, fingerprint, is_clipped, ..Self::default() });
                             first_ids.push(reader.table.core.ids.id(all.step_ids.id_of(step)));
                             imports.len() - 1
                         })

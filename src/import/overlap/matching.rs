@@ -68,7 +68,9 @@ impl<'a> Matcher<'a> {
 
     /// Takes the steps of an earlier import as held, if it is of the same dataset. Returns how
     /// many of its steps the source then lacks.
-    pub fn take(&mut self, earlier: &Steps) -> usize {
+    ///
+    /// If it `is_clipped`, what precedes it is held too: adding that again would evict newer steps.
+    pub fn take(&mut self, earlier: &Steps, is_clipped: bool) -> usize {
         let (mut matches, mut cursor) = (Vec::new(), self.cursor);
         let (mut is_in_order, mut certain_steps) = (true, 0);
         for episode in earlier.episodes.iter().map(|steps| &earlier.digests[steps.clone()]) {
@@ -87,6 +89,9 @@ impl<'a> Matcher<'a> {
         if !(is_in_order || is_mostly_shared || (self.is_varied && certain_steps > 0)) {
             self.doubtful_steps += certain_steps;
             return 0;
+        }
+        if is_clipped {
+            self.is_held[..matches[0].start].fill(true);
         }
         matches.into_iter().for_each(|steps| self.is_held[steps].fill(true));
         self.cursor = cursor;

@@ -110,7 +110,8 @@ pub(super) fn find(
         for import in &mut earlier {
             if import.labels().any(|label| labels.contains(label)) || matcher.has(import.first_step)
             {
-                stale_steps += matcher.take(import.steps(&reader)?);
+                let is_clipped = import.is_clipped;
+                stale_steps += matcher.take(import.steps(&reader)?, is_clipped);
             }
         }
         source.held = matcher.held();

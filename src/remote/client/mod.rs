@@ -217,6 +217,12 @@ impl Client {
         self.0.rewind::<()>(&Call::UndoRestore).map(drop)
     }
 
+    /// Has this client count as a run that died, although it is about to close.
+    pub fn abandon_run(&self) -> Result<()> {
+        let may_be_run = !self.is_closed() && self.0.may_be_run.load(SeqCst);
+        if may_be_run { self.0.ask_for(&Call::AbandonRun) } else { Ok(()) }
+    }
+
     /// Returns the file's free space to the server's file system.
     pub fn compact(&self) -> Result<()> {
         self.0.ask_for(&Call::Compact)

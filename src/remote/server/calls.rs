@@ -63,6 +63,7 @@ impl Job<'_> {
             Call::Leave => {
                 self.answer(shared.forget(self.client()?).and_then(|()| db.leave_run())?)
             }
+            Call::AbandonRun => self.answer(db.abandon_run()?),
             Call::Metrics => self.answer(self.metrics()?),
             Call::Tables => self.answer(db.tables()?.iter().map(info).collect::<Vec<_>>()),
             Call::Table { table, settings } => {

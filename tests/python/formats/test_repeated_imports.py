@@ -104,6 +104,15 @@ def test_a_file_may_grow_even_within_an_episode(cli, names):
     assert imported(cli, write(cli.folder / name, arrays(range(5), 17)))["skipped"]
 
 
+@pytest.mark.parametrize("capacity", [8, 10])
+def test_what_a_ring_has_evicted_does_not_come_back_to_push_out_newer_steps(db, tmp_path, capacity):
+    table = db.table(capacity=capacity)
+    for episodes in (6, 7):
+        table.import_dataset(write(tmp_path / "a.npz", arrays(range(episodes))))
+    newest = arrays(range(7))["observations"][-capacity:]
+    np.testing.assert_array_equal(table.get(table.ids())["observation"], newest)
+
+
 def test_a_changed_dataset_adds_what_is_new_and_says_what_is_stale(cli):
     cli.run("import", write(cli.folder / "data.npz", arrays(range(6))))
     summary = imported(cli, write(cli.folder / "data.npz", arrays([7, 4, 0, 1, 8, 3, 5])))

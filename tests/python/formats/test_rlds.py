@@ -125,6 +125,20 @@ def test_each_episode_has_its_own_reading(cli, tmp_path, name, with_steps):
                 np.testing.assert_array_equal(stored[key], values)
 
 
+def test_a_discrete_action_of_zero_is_a_step_if_others_that_end_alike_are(cli, tmp_path):
+    def episode(actions, terminates):
+        last = np.arange(3) == 2
+        steps = {"observation": np.float32([[0], [1], [2]]), "action": np.int64(actions)}
+        steps |= {"reward": np.zeros(3, "f4"), "is_first": last[::-1], "is_last": last}
+        return {"episode_id": 1, "steps": steps | {"is_terminal": last & terminates}}
+
+    endings = [([1, 1, 0], False), ([1, 0, 1], False), ([1, 1, 0], True)]
+    tfrecord.write_rlds(tmp_path / "own", [episode(*ending) for ending in endings])
+    imported(cli, "own")
+    with opened(cli) as table:
+        assert [episode.length for episode in table.episodes()] == [3, 3, 2]
+
+
 def test_an_excluded_action_still_tells_what_the_last_row_is(cli, tmp_path):
     episodes = seeded.rlds_control("train")
     episodes[1]["steps"]["action"][-1] = 1

@@ -51,6 +51,11 @@ fn a_closed_run_keeps_every_step_until_a_checkpoint_is_restored() {
 }
 
 #[test]
+fn a_run_that_was_restored_goes_on_from_there() {
+    assert_eq!(resume(&unpacked("restored").open()), ("3".into(), [3, 0], 0));
+}
+
+#[test]
 fn it_is_backed_up_again_and_again_but_not_over_an_older_backup_that_may_be_anyones() {
     let (scratch, other) = (unpacked("closed"), unpacked("closed"));
     let (copy, before) = (scratch.file("copy"), fs::read(scratch.path()).unwrap());

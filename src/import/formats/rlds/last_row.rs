@@ -11,8 +11,27 @@ use crate::data::Field;
 use crate::data::schema::is_within;
 use crate::error::Result;
 
-/// The features that tell: the reward and the action, whether or not they are imported.
-pub(super) struct Judge(Vec<(Field, Encoding)>);
+pub(super) struct Judge {
+    /// The reward and the action, whether or not they are imported.
+    telling: Vec<(Field, Encoding)>,
+    /// For episodes that time out and for those that terminate, whether all end in a step.
+    ends_in_steps: [bool; 2],
+}
+
+/// Of the episodes that time out and of those that terminate, whether any has a last row that is
+/// blank, and whether any has one that is not.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Seen {
+    blank: [bool; 2],
+    filled: [bool; 2],
+}
+
+impl Seen {
+    pub fn and(self, other: Self) -> Self {
+        let either = |a: [bool; 2], b: [bool; 2]| [a[0] || b[0], a[1] || b[1]];
+        Self { blank: either(self.blank, other.blank), filled: either(self.filled, other.filled) }
+    }
+}
 
 impl Judge {
     pub fn new(features: &[Feature]) -> Result<Self> {
@@ -22,7 +41,7 @@ impl Judge {
             telling.extend(own.filter_map(|feature| feature.content.clone().ok()));
         }
         telling.iter().try_for_each(|feature| feature.0.check())?;
-        Ok(Self(telling))
+        Ok(Self { telling, ends_in_steps: [false; 2] })
     }
 
     /// Whether the last of `rows` holds only an observation. `known` may have a feature's last value.
@@ -32,8 +51,9 @@ impl Judge {
         rows: usize,
         known: impl Fn(&str) -> Option<&'a [u8]>,
     ) -> Result<bool> {
-        let mut is_final = rows > 0 && last_flag(example, FLAGS[1]);
-        for (field, encoding) in &self.0 {
+        let mut is_final =
+            rows > 0 && last_flag(example, FLAGS[1]) && !self.ends_in_steps[ending(example)];
+        for (field, encoding) in &self.telling {
             is_final = is_final
                 && match known(&field.name) {
                     Some(value) => is_blank(value),
@@ -43,16 +63,42 @@ impl Judge {
         Ok(is_final)
     }
 
-    /// Whether any of a shard's records ends in a final observation. It passes over their other
-    /// features, and over a damaged record, which is reported when it is imported.
-    pub fn finds_final(&self, shard: &Path, places: &[Range<u64>]) -> Result<bool> {
-        let keys: Vec<&str> = self.0.iter().map(|f| &*f.0.name).chain([FLAGS[1]]).collect();
-        let mut file = records::open(shard)?;
-        let ends_in_final = |place: &Range<u64>| {
+    /// A discrete action of 0 is an ordinary one, so a blank row alone does not tell.
+    fn has_discrete_actions(&self) -> bool {
+        let mut actions = self.telling.iter().filter(|f| is_within(&f.0.name, "steps/action"));
+        actions.all(|(field, _)| !field.dtype.is_float())
+    }
+
+    /// Looks at a shard's last rows, until it has seen enough. It passes over the other features,
+    /// and over a damaged record, which is reported when it is imported.
+    pub fn survey(&self, shard: &Path, places: &[Range<u64>]) -> Result<Seen> {
+        let keys: Vec<&str> = self.telling.iter().map(|f| &*f.0.name).chain(FLAGS).collect();
+        let (mut file, mut seen) = (records::open(shard)?, Seen::default());
+        let last_row = |place: &Range<u64>| {
             let excerpt = Example::excerpt(&mut file, place, &keys).ok()?;
             let example = Example::parse(&excerpt).ok()?;
-            self.is_final(&example, example.get(FLAGS[1])?.len(), |_| None).ok()
+            let is_blank = self.is_final(&example, example.get(FLAGS[1])?.len(), |_| None).ok()?;
+            last_flag(&example, FLAGS[1]).then_some((is_blank, ending(&example)))
         };
-        Ok(places.iter().filter_map(ends_in_final).any(|is_final| is_final))
+        for (is_blank, ending) in places.iter().filter_map(last_row) {
+            let kind = if is_blank { &mut seen.blank } else { &mut seen.filled };
+            kind[ending] = true;
+            if is_blank && !self.has_discrete_actions() {
+                break;
+            }
+        }
+        Ok(seen)
     }
+
+    /// Takes in what all shards have shown, and returns whether any episode has a final observation.
+    pub fn conclude(&mut self, seen: Seen) -> bool {
+        if self.has_discrete_actions() {
+            self.ends_in_steps = seen.filled;
+        }
+        (0..2).any(|ending| seen.blank[ending] && !self.ends_in_steps[ending])
+    }
+}
+
+fn ending(example: &Example<'_>) -> usize {
+    last_flag(example, FLAGS[2]).into()
 }

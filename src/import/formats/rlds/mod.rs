@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use example::{Example, List, integers};
 use features::{Encoding, Feature};
-use last_row::Judge;
+use last_row::{Judge, Seen};
 use rayon::prelude::*;
 use records::Run;
 use shards::Shard;
@@ -102,15 +102,14 @@ pub(super) fn open(path: &Path, mut outline: Outline, options: &Options<'_>) -> 
     let (shard, first) = first.ok_or_else(|| error!(InvalidInput, "it has no episodes"))?;
     let rows =
         count_rows(&shard.path, first, &features).map_err(|e| within(shard, e.at("record 0")))?;
-    let (mut last_row, judge) = (options.last_row(), Judge::new(&features)?);
+    let (mut last_row, mut judge) = (options.last_row(), Judge::new(&features)?);
     if last_row.is_none() {
         // The table's fields depend on whether any episode has a final observation.
-        let finds = |(shard, index): (&Shard, &(Vec<Range<u64>>, u128))| {
-            judge.finds_final(&shard.path, &index.0).map_err(|e| within(shard, e))
+        let survey = |(shard, index): (&Shard, &(Vec<Range<u64>>, u128))| {
+            judge.survey(&shard.path, &index.0).map_err(|e| within(shard, e))
         };
-        let found =
-            shards.par_iter().zip(&indexes).map(finds).find_first(|f| !matches!(f, Ok(false)));
-        let has_finals = found.transpose()?.is_some();
+        let seen: Vec<Seen> = shards.par_iter().zip(&indexes).map(survey).collect::<Result<_>>()?;
+        let has_finals = judge.conclude(seen.into_iter().fold(Seen::default(), Seen::and));
         outline.notes.push(if has_finals { AS_FINAL } else { AS_STEP }.into());
         last_row = (!has_finals).then_some(LastRow::Step);
     }
