@@ -473,6 +473,13 @@ table.add({{"x": 0}})
     subprocess.run([sys.executable, "-c", script], check=True)
     db = replaydb.ray.open(cli.folder, shards=2)
     assert db.resume() is None and stored(db.table()) == [0]
+    db.table().add({"x": 9}, stream=1)
+    with pytest.raises(KeyboardInterrupt), db:
+        raise KeyboardInterrupt
+    db = replaydb.ray.open(cli.folder, shards=2)
+    with pytest.warns(replaydb.ResumeWarning, match='"set-aside"'):
+        assert db.resume() is None and stored(db.table()) == [0]
+    db.delete_checkpoint("set-aside")
     db.table().add({"x": 1}, stream=1)
     die(db)
 

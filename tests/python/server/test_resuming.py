@@ -208,6 +208,17 @@ def test_a_first_run_starts_over_only_if_it_has_died(server, end):
     assert observations(db.table()) == [0]
 
 
+def test_a_first_run_that_raises_has_died_although_it_closes(server):
+    with pytest.raises(KeyboardInterrupt), server.start().connect() as db:
+        table = db.table()
+        db.resume()
+        table.add(step(0))
+        raise KeyboardInterrupt
+    db = server.connect()
+    with pytest.warns(replaydb.ResumeWarning, match="set-aside"):
+        assert (db.resume(), len(db.table())) == (None, 0)
+
+
 @pytest.mark.parametrize("restarts", [False, True])
 def test_a_learner_that_only_reads_ends_its_first_run_by_closing(server, restarts):
     with server.start().connect() as db:
