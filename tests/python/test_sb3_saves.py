@@ -139,12 +139,12 @@ def test_a_save_is_freed_once_it_is_overwritten_but_not_when_it_is_renamed():
 def test_saves_that_are_moved_off_through_one_name_all_stay():
     model = model_at("run.replay")
     for turn in range(1, 4):
-        model.learn(4).save_replay_buffer("draft")
+        model.learn(100).save_replay_buffer("draft")
         shutil.copy("draft.pkl", f"{turn}.pkl")
         os.remove("draft.pkl")
     for turn in range(1, 4):
         model.load_replay_buffer(str(turn))
-        assert model.replay_buffer.size() == 4 * turn
+        assert model.replay_buffer.size() == 100 * turn
 
 
 def test_a_loaded_model_does_not_clear_its_own_steps():
