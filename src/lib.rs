@@ -37,89 +37,38 @@
 //! `truncated` that followed. All five are optional, and any other field can go beside them. A
 //! `next_<field>` is stored once: as the following step's `<field>`, or as its episode's final
 //! value.
-
-#![warn(missing_docs)]
-// The core has seams that only the formats or the server use.
-#![cfg_attr(not(all(feature = "formats", feature = "remote")), allow(dead_code, unused_imports))]
-
-#[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
-compile_error!("replaydb needs a 64-bit little-endian target");
+//!
+//! # Errors
+//!
+//! Every [`Error`] names the file, the place and the cause, and has an [`ErrorKind`]. Each call's
+//! docs have the kinds that are its own. Besides those, any call can fail with `Closed`, any that
+//! changes something with `ReadOnly`, and any that reads or writes the file with `Io`, `Corrupt` or
+//! `OutOfMemory`.
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
 
-#[cfg(target_os = "linux")]
-mod allocator;
-mod cache;
-mod chunk;
-mod column;
-mod cpu;
-mod data;
-mod database;
-mod error;
-#[cfg(feature = "formats")]
-mod export;
-#[cfg(feature = "formats")]
-mod import;
-mod index;
-mod interrupt;
-mod journal;
-#[doc(hidden)]
-pub mod limits;
-#[cfg(feature = "formats")]
-mod manifest;
-mod metrics;
-mod output;
-mod panics;
-mod paths;
-mod process;
-mod progress;
-mod read;
-mod recovery;
-#[cfg(all(feature = "remote", unix))]
-pub mod remote;
-#[cfg(feature = "formats")]
-mod report;
-mod rows;
-mod sample;
-mod storage;
-mod store;
-mod table;
 #[cfg(feature = "testing")]
 #[doc(hidden)]
-pub mod testing;
+pub use engine::testing;
+pub use engine::{
+    Allocator, Array, Attribute, Attributes, Autoreset, BackupOptions, Batch, Batches,
+    CheckpointInfo, CompactOptions, DType, Damage, Database, DefaultPriority, Element, EndReason,
+    EpisodeInfo, Error, ErrorKind, FORMAT_VERSION, Field, Findings, FramePad, GoalFrom, Hindsight,
+    Metrics, Mix, OnDiscontinuity, OpenOptions, Prefetch, RateLimiter, RecoveryOptions, Remover,
+    RestoreOptions, Result, Resumed, Sampler, SamplerOptions, Schema, ServerMetrics, SliceBy,
+    Statistics, StatisticsOptions, Step, Steps, Strategy, Table, TableMetrics, TableOptions, Value,
+    Waits, WindowPad, close_inherited_files, salvage, verify,
+};
+// For the command and the bindings.
 #[doc(hidden)]
-pub mod visible;
-
-#[cfg(not(target_os = "linux"))]
-pub use std::alloc::System as Allocator;
-
-#[cfg(target_os = "linux")]
-pub use allocator::Allocator;
-pub use data::{Array, Attribute, Attributes, DType, Element, Field, Schema, Step, Steps, Value};
-pub use database::{
-    BackupOptions, CheckpointInfo, CompactOptions, Database, OpenOptions, RestoreOptions, Resumed,
-};
-pub use error::{Error, ErrorKind, Result};
+pub use engine::model::{interrupt::with_interrupts, limits, memory, visible};
 #[cfg(feature = "formats")]
-pub use export::{Export, ExportSummary};
-#[cfg(feature = "formats")]
-pub use import::{Done, Import, ImportProgress, ImportSummary, LastRow, SourceSummary};
-#[doc(hidden)]
-pub use interrupt::with_interrupts;
-pub use metrics::{Metrics, ServerMetrics, TableMetrics, Waits};
-pub use process::close_inherited_files;
-pub use read::Batch;
-pub use recovery::{Damage, Findings, RecoveryOptions, salvage, verify};
-#[cfg(feature = "formats")]
-pub use report::ReportOptions;
-pub use sample::{
-    Batches, FramePad, GoalFrom, Hindsight, Mix, Prefetch, Sampler, SamplerOptions, SliceBy,
-    Strategy, WindowPad,
+pub use formats::{
+    Done, Export, ExportSummary, Import, ImportProgress, ImportSummary, LastRow, ReportOptions,
+    SourceSummary,
 };
-pub use store::FORMAT_VERSION;
-pub use table::{
-    Autoreset, DefaultPriority, EndReason, EpisodeInfo, OnDiscontinuity, RateLimiter, Remover,
-    Statistics, StatisticsOptions, Table, TableOptions,
-};
+#[cfg(all(feature = "remote", unix))]
+#[doc(inline)]
+pub use remote;

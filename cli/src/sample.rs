@@ -17,7 +17,7 @@ pub fn run(arguments: &Sample) -> Outcome {
         options = options.slice_length(length.get());
     }
     let batch = db.table(&arguments.table)?.sampler(options)?.sample(arguments.batch_size.get())?;
-    replaydb::limits::check_memory(batch.len() * size_of::<Value>())?;
+    replaydb::memory::check(batch.len() * size_of::<Value>())?;
 
     let noun = if arguments.slice_length.is_some() { "slice" } else { "transition" };
     let mut lines =

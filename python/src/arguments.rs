@@ -127,7 +127,7 @@ fn numbers<T: numpy::Element + Copy>(
 ) -> PyResult<Numbers<T>> {
     let check = |count: usize| {
         check_count(count, most)?;
-        limits::check_memory(COPIES * count * size_of::<T>()).map_err(to_python)
+        replaydb::memory::check(COPIES * count * size_of::<T>()).map_err(to_python)
     };
     let Nested { leaf, sides } = Nested::of(value)?;
     if !sides.is_empty() {
@@ -192,12 +192,12 @@ pub fn episodes(value: &Object<'_>) -> PyResult<Vec<u64>> {
             // An iterator may never end.
             if ids.len() == ids.capacity() {
                 check_count(ids.len() + 1, limits::MAX_CHOSEN_EPISODES)?;
-                limits::check_memory(COPIES * size_of_val(&ids[..])).map_err(to_python)?;
+                replaydb::memory::check(COPIES * size_of_val(&ids[..])).map_err(to_python)?;
                 value.py().check_signals()?;
             }
             ids.push(id(item?)?);
         }
-        limits::check_memory(COPIES * size_of_val(&ids[..])).map(|()| ids).map_err(to_python)
+        replaydb::memory::check(COPIES * size_of_val(&ids[..])).map(|()| ids).map_err(to_python)
     };
     collect().map_err(|cause| at(value.py(), "episodes", cause))
 }

@@ -9,7 +9,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::{OnceLockExt, PyOnceLock};
 use pyo3::types::{PyBytes, PyDict, PyString, PyTuple, PyType};
-use replaydb::{Array, Batch, DType, limits};
+use replaydb::{Array, Batch, DType};
 
 use crate::arguments::Object;
 use crate::errors::{at, invalid, to_python};
@@ -97,7 +97,6 @@ fn to_numpy(py: Python<'_>, mut array: Array) -> PyResult<Object<'_>> {
             Ok(PyBytes::new_with(py, item.len(), fill)?.into_any())
         }),
         DType::Text => objects(py, &array, |item| Ok(PyString::from_bytes(py, item)?.into_any())),
-        other => Err(invalid(format!("{other} has no NumPy form"))),
     }
 }
 
@@ -106,7 +105,7 @@ fn objects<'py>(
     array: &Array,
     convert: impl Fn(&[u8]) -> PyResult<Object<'py>>,
 ) -> PyResult<Object<'py>> {
-    limits::check_memory(array.items().len() * size_of::<Object>()).map_err(to_python)?;
+    replaydb::memory::check(array.items().len() * size_of::<Object>()).map_err(to_python)?;
     let mut items = Vec::with_capacity(array.items().len());
     for item in array.items() {
         match convert(item) {

@@ -440,7 +440,7 @@ impl Database {
         table: &str,
     ) -> PyResult<bool> {
         let db = self.inner.local("a buffer")?;
-        call(py, || db.has_others_imports_since(checkpoint, &db.table(table)?))
+        call(py, || db.has_others_imports_since(checkpoint, table))
     }
 
     fn __repr__(&self, py: Python<'_>) -> String {

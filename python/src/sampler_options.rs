@@ -76,6 +76,7 @@ pub fn parse(name: Option<&str>, keywords: Option<&Bound<'_, PyDict>>) -> PyResu
     options = set(options, given.whole("slice_length")?, SamplerOptions::slice_length);
     options = set(options, given.choice("slice_by", SLICE_BY)?, SamplerOptions::slice_by);
     options = set(options, given.value("pad")?, SamplerOptions::pad);
+    options = set(options, given.whole("stride")?, SamplerOptions::stride);
     options = set(options, given.value("sum_rewards")?, SamplerOptions::sum_rewards);
     options = set(options, given.whole("frame_stack")?, SamplerOptions::frame_stack);
     options = set(options, given.choice("frame_pad", FRAME_PADS)?, SamplerOptions::frame_pad);

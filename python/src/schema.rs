@@ -123,7 +123,6 @@ pub fn to_attributes(py: Python<'_>, attributes: Attributes) -> PyResult<Bound<'
             Attribute::Float(value) => value.into_bound_py_any(py),
             Attribute::Text(value) => value.into_bound_py_any(py),
             Attribute::Bytes(value) => value.into_bound_py_any(py),
-            _ => Err(invalid(format!("attribute {name:?} has no Python form"))),
         };
         dict.set_item(name, value?)?;
     }

@@ -8,6 +8,7 @@ mod boundaries;
 mod checkpoints;
 mod compact;
 mod damage;
+mod export;
 mod fields;
 mod format;
 mod frequencies;

@@ -99,7 +99,7 @@ impl<'py> Fields<'py> {
         for (name, data) in &mut self.entries {
             if let Data::Unconverted { sequence, .. } = data {
                 let convert = || {
-                    limits::check_memory(sequence.bytes()).map_err(to_python)?;
+                    replaydb::memory::check(sequence.bytes()).map_err(to_python)?;
                     sequence.convert()
                 };
                 *data =

@@ -1,0 +1,87 @@
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use super::Database;
+use crate::model::error::{Context, ErrorKind, Result, bail};
+use crate::model::paths::refuse_special_file;
+use crate::model::progress::Progress;
+use crate::storage::Commit;
+
+/// Settings for [`Database::backup`].
+#[derive(Default)]
+#[must_use]
+pub struct BackupOptions<'a> {
+    checkpoint: Option<String>,
+    overwrite: bool,
+    progress: Progress<'a>,
+}
+
+impl<'a> BackupOptions<'a> {
+    /// The tables as they are now, and every checkpoint.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Only this checkpoint, with the tables as they were then.
+    pub fn checkpoint(mut self, name: impl Into<String>) -> Self {
+        self.checkpoint = Some(name.into());
+        self
+    }
+
+    /// Replaces whatever file is there, unless it is a database that is being written to.
+    pub fn overwrite(mut self, overwrite: bool) -> Self {
+        self.overwrite = overwrite;
+        self
+    }
+
+    /// Calls `report` with the share that is done. It must not close the database. If it breaks, the
+    /// backup fails with [`ErrorKind::Interrupted`].
+    pub fn on_progress(mut self, report: impl FnMut(f64) -> ControlFlow<()> + 'a) -> Self {
+        self.progress = Progress::new(report);
+        self
+    }
+}
+
+impl Database {
+    /// Commits, and copies that commit to `path` while work goes on. A run resumes from the copy
+    /// as it would from this file. A read-only database copies the writer's last commit.
+    ///
+    /// Everything that is copied is checked. The copy appears by a rename once it is durable, and
+    /// until then what was at `path` stays. Without [`BackupOptions::overwrite`] it replaces only
+    /// an earlier backup of this database, to which nothing has been written.
+    ///
+    /// ```
+    /// use replaydb::{BackupOptions, Database};
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// let db = Database::open(folder.path().join("run.replay"))?;
+    /// db.checkpoint("step-1", b"state")?;
+    /// db.backup(folder.path().join("copy.replay"), BackupOptions::new())?;
+    /// assert_eq!(Database::open(folder.path().join("copy.replay"))?.restore("step-1")?, b"state");
+    /// # Ok::<(), replaydb::Error>(())
+    /// ```
+    pub fn backup(&self, path: impl AsRef<Path>, mut options: BackupOptions<'_>) -> Result<()> {
+        let (path, own_path) = (path.as_ref(), self.session.path.display());
+        self.commit().map_err(|cause| match cause.kind() {
+            ErrorKind::Io => cause.advise("`replaydb backup` can still copy that commit"),
+            _ => cause,
+        })?;
+        refuse_special_file(path).at(|| path.display())?;
+        if same_file::is_same_file(path, &self.session.path).unwrap_or(false) {
+            bail!(
+                InvalidInput,
+                "{own_path}: a backup cannot replace the database itself; name another file"
+            );
+        }
+        let commit = self.session.storage.snapshot().and_then(Commit::of).at(|| &own_path)?;
+        let report = |share| {
+            options.progress.report(share).at(|| format!("{} is left as it was", path.display()))
+        };
+        commit.back_up(
+            (&self.session.path, path),
+            options.checkpoint.as_deref(),
+            options.overwrite,
+            report,
+        )
+    }
+}

@@ -1,0 +1,90 @@
+//! Making, listing and deleting checkpoints.
+
+use super::Database;
+use super::engine::Engine;
+use crate::model::error::{Context, Result, bail};
+use crate::model::limits::check_name;
+use crate::storage::{Catalog, CheckpointInfo, Commit, NewCheckpoint, Outbox};
+
+impl Database {
+    /// Commits, and keeps that moment under `name` with the trainer's own `state`. An older
+    /// checkpoint of that name is replaced.
+    ///
+    /// The run resumes from it, unless it has no state while the one before had.
+    ///
+    /// ```
+    /// use replaydb::{Database, Step};
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// let db = Database::open(folder.path().join("run.replay"))?;
+    /// let table = db.table("online")?;
+    /// table.add(&Step::new().with("reward", 1.0f32))?;
+    /// db.checkpoint("step-1", b"the trainer's own bytes")?;
+    ///
+    /// table.add(&Step::new().with("reward", 2.0f32))?;
+    /// assert_eq!(db.restore("step-1")?, b"the trainer's own bytes");
+    /// assert_eq!(table.len()?, 1);
+    /// db.undo_restore()?;
+    /// assert_eq!(table.len()?, 2);
+    /// # Ok::<(), replaydb::Error>(())
+    /// ```
+    pub fn checkpoint(&self, name: &str, state: &[u8]) -> Result<()> {
+        self.checkpoint_keeping_last(name, state, usize::MAX)
+    }
+
+    /// As [`Self::checkpoint`], and of the checkpoints that were made in this way, deletes all but
+    /// the newest `keep_last` in the same transaction.
+    pub fn checkpoint_keeping_last(
+        &self,
+        name: &str,
+        state: &[u8],
+        keep_last: usize,
+    ) -> Result<()> {
+        check_name("checkpoint", name)?;
+        if keep_last == 0 {
+            bail!(InvalidInput, "keep_last must be at least 1, to keep the new checkpoint");
+        }
+        let keep_last = Some(keep_last).filter(|&count| count != usize::MAX);
+        let new = NewCheckpoint { name, author: self.author, is_initial: false, keep_last, state };
+        self.session.add_checkpoint(&mut *self.session.lock_catalog()?, new)
+    }
+
+    /// The checkpoints, oldest first.
+    pub fn checkpoints(&self) -> Result<Vec<CheckpointInfo>> {
+        self.session.check_usable()?;
+        let commit = self.session.storage.snapshot().and_then(Commit::of);
+        commit.and_then(|commit| commit.checkpoints()).at(|| self.session.path.display())
+    }
+
+    /// Deletes a checkpoint, and frees what only it held.
+    pub fn delete_checkpoint(&self, name: &str) -> Result<()> {
+        let mut catalog = self.session.lock_catalog()?;
+        let position = catalog.find(Some(name)).at(|| self.session.path.display())?;
+        catalog.remove_checkpoint(position);
+        self.session.write(&mut catalog, Outbox::default())
+    }
+}
+
+impl Engine {
+    pub(super) fn add_checkpoint(
+        &self,
+        catalog: &mut Catalog,
+        new: NewCheckpoint<'_>,
+    ) -> Result<()> {
+        let (is_resume_point, mut outbox) = (catalog.make_way_for(&new), Outbox::default());
+        self.at_one_moment(|moment| {
+            if is_resume_point {
+                moment.join_run(catalog, new.author, false);
+                moment.states.iter_mut().for_each(|state| state.cut_if_due());
+            }
+            moment.states.iter_mut().for_each(|state| state.authorship.settle(catalog.run()));
+            moment.capture(catalog, &mut outbox);
+        });
+        catalog.add_checkpoint(&self.storage, new, is_resume_point, &mut outbox);
+        if !new.is_initial {
+            catalog.run_has_checkpointed |= is_resume_point;
+            catalog.set_undo(&self.storage, None);
+        }
+        self.write(catalog, outbox)
+    }
+}

@@ -1,0 +1,160 @@
+//! Writing to the file, and carrying on after a write has failed.
+//!
+//! A write that the disk refuses is kept as it is, and repeated before any other change. Memory
+//! stays bounded, since nothing is added meanwhile, and nothing is lost, since nothing is undone.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use parking_lot::MutexGuard;
+
+use super::engine::Engine;
+use super::run::Exit;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::ids::Author;
+use crate::storage::{Catalog, Outbox};
+
+impl Engine {
+    /// The right to write to the file.
+    pub fn lock_catalog(&self) -> Result<MutexGuard<'_, Catalog>> {
+        self.check_process()?;
+        let mut catalog = self.catalog.lock();
+        self.check_writable()?;
+        self.repeat_failed_write(&mut catalog).map(|()| catalog)
+    }
+
+    /// Comes before any change, with no lock held. Fails for as long as the disk refuses writes.
+    #[inline]
+    pub fn check_disk(&self) -> Result<()> {
+        self.check_process()?;
+        if self.has_unwritten.load(SeqCst) { self.lock_catalog().map(drop) } else { Ok(()) }
+    }
+
+    fn repeat_failed_write(&self, catalog: &mut Catalog) -> Result<()> {
+        if let Some(outbox) = catalog.unwritten.take() {
+            self.write(catalog, outbox)?;
+            self.has_unwritten.store(false, SeqCst);
+        }
+        Ok(())
+    }
+
+    /// Comes before the first id is given out, so that a crash after that raises the epoch.
+    #[inline]
+    pub(super) fn announce(&self) -> Result<()> {
+        if !self.is_announced.load(SeqCst) {
+            let mut catalog = self.lock_catalog()?;
+            catalog.touch();
+            self.write(&mut catalog, Outbox::default())?;
+            self.is_announced.store(true, SeqCst);
+        }
+        Ok(())
+    }
+
+    pub fn commit(&self) -> Result<()> {
+        match self.follower {
+            Some(_) => self.check_usable(),
+            None => self.commit_with(&mut *self.lock_catalog()?),
+        }
+    }
+
+    /// Tables are held only while their changes are taken, not while those are encoded or written.
+    pub fn commit_with(&self, catalog: &mut Catalog) -> Result<()> {
+        let mut outbox = Outbox::default();
+        self.at_one_moment(|moment| moment.capture(catalog, &mut outbox));
+        self.write(catalog, outbox)
+    }
+
+    /// Unless ids have been given out, marks the file as closed, so that closing writes nothing.
+    pub(super) fn commit_so_that_closing_is_free(&self, catalog: &mut Catalog) -> Result<()> {
+        let mut outbox = Outbox::default();
+        self.at_one_moment(|moment| moment.capture(catalog, &mut outbox));
+        let written = self.encode_and_write(catalog, &mut outbox, !self.is_announced.load(SeqCst));
+        self.conclude(catalog, outbox, written)
+    }
+
+    /// Writes sealed chunks without committing the steps in them.
+    pub fn spill(&self) -> Result<()> {
+        let mut catalog = self.lock_catalog()?;
+        let mut outbox = Outbox::default();
+        self.tables.read().iter().for_each(|table| table.state.write().spill(&mut outbox));
+        catalog.keep_spilled(&outbox);
+        self.write(&mut catalog, outbox)
+    }
+
+    pub fn write(&self, catalog: &mut Catalog, mut outbox: Outbox<'_>) -> Result<()> {
+        let written = self.encode_and_write(catalog, &mut outbox, false);
+        self.conclude(catalog, outbox, written)
+    }
+
+    fn encode_and_write(
+        &self,
+        catalog: &mut Catalog,
+        outbox: &mut Outbox<'_>,
+        is_closing: bool,
+    ) -> Result<()> {
+        let blobs = match outbox.len() {
+            0 => Vec::new(),
+            _ => self.storage.workers.run(|| outbox.encode())?,
+        };
+        catalog.write(&self.storage, &blobs, is_closing)
+    }
+
+    /// Comes after the catalog has `written` the contents of `outbox`, or has failed to.
+    pub fn conclude(
+        &self,
+        catalog: &mut Catalog,
+        outbox: Outbox<'_>,
+        written: Result<()>,
+    ) -> Result<()> {
+        match written {
+            Ok(()) => {
+                outbox.settle();
+                Ok(())
+            }
+            Err(cause) if matches!(cause.kind(), ErrorKind::Io | ErrorKind::OutOfMemory) => {
+                catalog.unwritten = Some(outbox.into_owned());
+                self.has_unwritten.store(true, SeqCst);
+                let advice = "its last commit is safe, and the next write tries again";
+                Err(cause.at(format!("{}: cannot write", self.path.display())).advise(advice))
+            }
+            Err(cause) => Err(self.fail(cause)),
+        }
+    }
+
+    pub(super) fn fail(&self, cause: Error) -> Error {
+        let path = self.path.display();
+        let place = format!("{path}: it has stopped, so reopen it to go on from its last commit");
+        self.failure.get_or_init(|| cause.at(place)).clone()
+    }
+
+    pub(super) fn close(&self) -> Result<()> {
+        let mut catalog = self.catalog.lock();
+        if self.is_closed.swap(true, SeqCst) {
+            return Ok(());
+        }
+        let mut written = match catalog.unwritten.take() {
+            Some(mut outbox) => self.encode_and_write(&mut catalog, &mut outbox, false),
+            None => Ok(()),
+        };
+        let commits = written.is_ok() && self.follower.is_none() && self.failure.get().is_none();
+        let mut outbox = Outbox::default();
+        self.at_one_moment(|moment| {
+            if commits {
+                let exit = if std::thread::panicking() { Exit::Failure } else { Exit::Clean };
+                moment.leave_run(&mut catalog, Author::Opener, exit);
+                moment.capture(&mut catalog, &mut outbox);
+            }
+            moment.states.iter_mut().for_each(|state| state.close());
+        });
+        if commits {
+            written = self.encode_and_write(&mut catalog, &mut outbox, true);
+        }
+        let (closed, path) = (self.storage.close(), self.path.display());
+        drop(outbox);
+        #[cfg(target_os = "linux")]
+        crate::system::allocator::release_free_segments();
+        self.failure.get().cloned().map_or(Ok(()), Err)?;
+        let lost = "it has been closed without what was written since its last commit";
+        written.map_err(|cause| cause.at(format!("{path}: cannot write")).advise(lost))?;
+        closed.map_err(|cause| cause.at(format!("{path}: all is committed, but closing failed")))
+    }
+}

@@ -1,0 +1,111 @@
+use std::path::Path;
+use std::time::Duration;
+
+use super::Database;
+use super::session::Session;
+use crate::model::error::{Result, bail};
+use crate::model::ids::Author;
+
+/// Settings for opening a [`Database`].
+///
+/// ```
+/// use replaydb::Database;
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("run.replay");
+/// let writer = Database::options().cache_bytes(256 << 20).commit_interval(None).open(&path)?;
+/// let follower = Database::options().read_only(true).open(&path)?;
+/// # Ok::<(), replaydb::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct OpenOptions {
+    pub(super) read_only: bool,
+    pub(super) create: bool,
+    pub(super) cache_bytes: usize,
+    pub(super) commit_interval: Option<Duration>,
+    pub(super) threads: Option<usize>,
+    pub(super) keep_open: bool,
+}
+
+impl Default for OpenOptions {
+    fn default() -> Self {
+        Self {
+            read_only: false,
+            create: true,
+            cache_bytes: 2 << 30,
+            commit_interval: Some(Duration::from_secs(1)),
+            threads: None,
+            keep_open: false,
+        }
+    }
+}
+
+impl OpenOptions {
+    /// Only reads, and follows the commits of the file's writer, if it has one.
+    pub fn read_only(mut self, read_only: bool) -> Self {
+        self.read_only = read_only;
+        self
+    }
+
+    /// Whether a writer makes the database if there is none, which it does by default.
+    pub fn create(mut self, create: bool) -> Self {
+        self.create = create;
+        self
+    }
+
+    /// The most memory to spend on decoded steps; 2 GiB by default. It is taken only as needed.
+    pub fn cache_bytes(mut self, bytes: usize) -> Self {
+        self.cache_bytes = bytes;
+        self
+    }
+
+    /// How often a background thread commits; every second by default. With `None`, only
+    /// [`Database::commit`], checkpoints, restores, imports and closing do.
+    pub fn commit_interval(mut self, interval: Option<Duration>) -> Self {
+        self.commit_interval = interval;
+        self
+    }
+
+    /// How many threads encode, decode and import; one for each shared by default.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = Some(threads);
+        self
+    }
+
+    /// Leaves open episodes open. By default a table's are cut at its first write or batch, since
+    /// a trainer that starts again has usually reset its environments.
+    pub fn keep_open(mut self, keep_open: bool) -> Self {
+        self.keep_open = keep_open;
+        self
+    }
+
+    /// Opens the database. After a crash it opens at its last commit.
+    ///
+    /// A second writable open of one file in one process shares the first, and fails if it asks for
+    /// other settings than that or the defaults. One in another process fails.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<Database> {
+        Ok(Database { session: Session::open(path.as_ref(), self)?.into(), author: Author::Opener })
+    }
+
+    /// Fails if these would have no effect on a file that is open with the `first`.
+    pub(super) fn check_can_share(&self, first: &Self) -> Result<()> {
+        let [given, first, default] = [self, first, &Self::default()].map(|options| {
+            [
+                format!("cache_bytes {}", options.cache_bytes),
+                format!("commit_interval {:?}", options.commit_interval),
+                format!("threads {:?}", options.threads),
+            ]
+        });
+        if let Some(n) = (0..given.len()).find(|&n| given[n] != first[n] && given[n] != default[n])
+        {
+            let (given, first) = (&given[n], &first[n]);
+            bail!(
+                InvalidInput,
+                "this process has it open with {first}, so {given} would have no effect; give the \
+                 same settings to both, or close it first"
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,155 @@
+//! An open file's lifetime: sharing it within the process, and closing it with its last user.
+
+use std::ops::Deref;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use parking_lot::Mutex;
+
+use super::background::Background;
+use super::engine::Engine;
+use super::options::OpenOptions;
+use crate::model::error::{Context, Error, ErrorKind, Result};
+use crate::model::paths::{refuse_address, refuse_special_file};
+use crate::storage::create_if_absent;
+use crate::system::process::PerProcess;
+
+/// Above this many bytes of sealed chunks, the background thread starts writing them.
+const START_SPILLING_BYTES: usize = 4 << 20;
+/// Above this many, writers wait for the disk.
+const MAX_UNWRITTEN_BYTES: usize = 16 << 20;
+
+/// The files that this process has open for writing. It is held while one opens or closes, so that
+/// another thread either shares that file or comes after it.
+static WRITERS: PerProcess<Mutex<Vec<Writer>>> = PerProcess::new();
+
+struct Writer {
+    file: same_file::Handle,
+    engine: Arc<Engine>,
+    background: Arc<Background>,
+    options: OpenOptions,
+    sessions: usize,
+}
+
+impl Writer {
+    fn close(self) -> Result<()> {
+        self.background.stop();
+        self.engine.close()
+    }
+}
+
+/// Commits the database at `path`, if this process is its writer.
+pub(super) fn commit_if_open(path: &Path) -> Result<()> {
+    refuse_special_file(path).at(|| path.display())?;
+    let Ok(file) = same_file::Handle::from_path(path) else { return Ok(()) };
+    let writers = WRITERS.get().lock();
+    writers.iter().filter(|writer| writer.file == file).try_for_each(|w| w.engine.commit())
+}
+
+/// One call of `open`, held by its `Database` and by the tables and samplers that came from it.
+pub(crate) struct Session {
+    engine: Arc<Engine>,
+    /// `None` if it is read-only.
+    background: Option<Arc<Background>>,
+    is_released: AtomicBool,
+}
+
+impl Session {
+    pub(super) fn open(path: &Path, options: &OpenOptions) -> Result<Self> {
+        refuse_address(path).and_then(|()| refuse_special_file(path)).at(|| path.display())?;
+        let advise = |error: Error| match error.kind() {
+            ErrorKind::Corrupt => error.advise("`replaydb salvage` copies what is intact"),
+            _ => error,
+        };
+        let start =
+            || Engine::open(path, options).map(Arc::new).map_err(advise).at(|| path.display());
+        let session =
+            |engine, background| Ok(Self { engine, background, is_released: false.into() });
+        if options.read_only {
+            return session(start()?, None);
+        }
+        if options.create {
+            create_if_absent(path).at(|| path.display())?;
+        }
+        let file = same_file::Handle::from_path(path).at(|| path.display())?;
+        let mut writers = WRITERS.get().lock();
+        for failed in writers.extract_if(.., |w| w.file == file && w.engine.has_failed()) {
+            // Its own sessions go on reporting the failure.
+            let _ = failed.close();
+        }
+        if let Some(writer) = writers.iter_mut().find(|writer| writer.file == file) {
+            options.check_can_share(&writer.options).at(|| path.display())?;
+            if options.keep_open {
+                writer
+                    .engine
+                    .at_one_moment(|all| all.states.iter_mut().for_each(|s| s.is_cut_due = false));
+            }
+            writer.sessions += 1;
+            return session(writer.engine.clone(), Some(writer.background.clone()));
+        }
+        let engine = start()?;
+        let background = Arc::new(Background::start(engine.clone(), options.commit_interval)?);
+        writers.push(Writer {
+            file,
+            engine: engine.clone(),
+            background: background.clone(),
+            options: options.clone(),
+            sessions: 1,
+        });
+        session(engine, Some(background))
+    }
+
+    /// Comes before steps are added, and keeps those that exist only in memory bounded.
+    #[inline]
+    pub fn prepare_to_add(&self) -> Result<()> {
+        self.check_process()?;
+        self.announce()?;
+        match (self.storage.cache.unwritten_bytes(), &self.background) {
+            (MAX_UNWRITTEN_BYTES.., _) => self.spill()?,
+            (START_SPILLING_BYTES.., Some(background)) => background.request_spill(),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Commits, and closes the file unless another session shares it.
+    pub(super) fn release(&self) -> Result<()> {
+        if self.origin.is_ancestor() {
+            std::mem::forget((self.engine.clone(), self.background.clone()));
+            return Ok(());
+        }
+        if self.is_released.swap(true, SeqCst) {
+            return Ok(());
+        }
+        if self.background.is_none() {
+            return self.engine.close();
+        }
+        let mut writers = WRITERS.get().lock();
+        if let Some(position) = writers.iter().position(|w| Arc::ptr_eq(&w.engine, &self.engine)) {
+            writers[position].sessions -= 1;
+            if writers[position].sessions == 0 {
+                return writers.swap_remove(position).close();
+            }
+        }
+        drop(writers);
+        self.commit()
+    }
+}
+
+impl Deref for Session {
+    type Target = Engine;
+
+    #[inline]
+    fn deref(&self) -> &Engine {
+        &self.engine
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        // There is nobody left to tell. `Database::close` reports this.
+        let _ = self.release();
+    }
+}

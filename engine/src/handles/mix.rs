@@ -1,0 +1,127 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::members::Members;
+use super::prefetch::{Batches, Prefetch};
+use super::sampler::Sampler;
+use crate::model::Batch;
+use crate::model::error::{Result, bail};
+use crate::model::ids::IdSpace;
+use crate::model::limits::check_priorities;
+
+/// Draws each batch from several samplers, in fixed shares.
+///
+/// Rows are interleaved evenly, and [`Batch::source`] says where each came from. A share that is
+/// not a whole number of rows is rounded up or down, so that it is right on average.
+///
+/// ```
+/// use replaydb::{Database, Mix, SamplerOptions, Steps};
+///
+/// # let folder = tempfile::tempdir()?;
+/// let db = Database::open(folder.path().join("run.replay"))?;
+/// let (demos, online) = (db.table("demos")?, db.table("online")?);
+/// demos.extend(&Steps::new().with("reward", &[1.0f32]))?;
+/// online.extend(&Steps::new().with("reward", &[0.0f32]))?;
+///
+/// let mix = Mix::new([
+///     (demos.sampler(SamplerOptions::new())?, 0.5),
+///     (online.sampler(SamplerOptions::new())?, 0.5),
+/// ])?;
+/// assert_eq!(mix.sample(4)?.values::<f32>("reward")?, [1.0, 0.0, 1.0, 0.0]);
+/// # Ok::<(), replaydb::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Mix(Members);
+
+impl Mix {
+    /// Shares are relative to their sum. The samplers' batches must have the same arrays; choose
+    /// fields to make them so.
+    pub fn new(samplers: impl IntoIterator<Item = (Sampler, f64)>) -> Result<Self> {
+        let (samplers, shares): (Vec<Sampler>, Vec<f64>) = samplers.into_iter().unzip();
+        let total = check_shares(&shares)?;
+        for (later, sampler) in samplers.iter().enumerate() {
+            if samplers[..later].iter().any(|s| Arc::ptr_eq(s.position(), sampler.position())) {
+                bail!(InvalidInput, "sampler {later} is in the mix twice");
+            }
+            let shared = &sampler.table().shared;
+            let is_shared =
+                samplers[..later].iter().any(|s| Arc::ptr_eq(&s.table().shared, shared));
+            if is_shared && shared.max_times_sampled.is_some() {
+                bail!(InvalidInput, "sampler {later} shares a table that has max_times_sampled");
+            }
+        }
+        let shares = shares.iter().map(|share| share / total).collect();
+        Ok(Self(Members { samplers, shares: Some(shares) }))
+    }
+
+    /// Draws `count` samples. Each keeps the weight and probability that its own sampler gave it.
+    pub fn sample(&self, count: usize) -> Result<Batch> {
+        self.0.sample_batch(count, None)
+    }
+
+    /// As [`Self::sample`], but waits up to `timeout` for every sampler to have a step to draw.
+    pub fn sample_within(&self, count: usize, timeout: Duration) -> Result<Batch> {
+        self.0.sample_batch(count, Some(timeout))
+    }
+
+    /// As [`Sampler::sample_reserving`].
+    #[doc(hidden)]
+    pub fn sample_reserving<R>(
+        &self,
+        count: usize,
+        timeout: Option<Duration>,
+        reserve: impl Fn() -> Result<R>,
+    ) -> Result<(Batch, R)> {
+        let (drawn, reserved) = self.0.sample_reserving(count, timeout, reserve)?;
+        Ok((drawn.batch, reserved))
+    }
+
+    /// An endless iterator of batches of `count`, which a thread draws ahead of time.
+    pub fn batches(&self, count: usize, prefetch: Prefetch) -> Batches {
+        Batches::new(self.0.clone(), count, prefetch)
+    }
+
+    /// Sends each priority to its id's table, and returns how many of the ids were live.
+    ///
+    /// Ids are unique only within a database, so this fails if an id could be of two tables.
+    pub fn update_priorities(&self, ids: &[u64], priorities: &[f32]) -> Result<usize> {
+        let tables = self.0.tables();
+        let spaces: Vec<IdSpace> = tables.iter().map(|table| table.shared.ids).collect();
+        let routed: Vec<_> = route(&spaces, ids, priorities)?.collect();
+        routed.iter().try_for_each(|(table, ..)| tables[*table].session.check_writable())?;
+        routed
+            .iter()
+            .map(|(table, ids, priorities)| tables[*table].update_priorities(ids, priorities))
+            .sum()
+    }
+}
+
+/// Returns their sum.
+#[doc(hidden)]
+pub fn check_shares(shares: &[f64]) -> Result<f64> {
+    let total: f64 = shares.iter().sum();
+    if !(total.is_finite() && total > 0.0) || shares.iter().any(|&share| share < 0.0) {
+        bail!(InvalidInput, "shares must be finite, not negative and not all 0, not {shares:?}");
+    }
+    Ok(total)
+}
+
+/// For each of `tables` that has some of the ids: its position, those ids and their priorities.
+#[doc(hidden)]
+pub fn route(
+    tables: &[IdSpace],
+    ids: &[u64],
+    priorities: &[f32],
+) -> Result<impl Iterator<Item = (usize, Vec<u64>, Vec<f32>)> + use<>> {
+    check_priorities(priorities, ids.len(), "ids")?;
+    let mut routed = Vec::from_iter((0..tables.len()).map(|table| (table, Vec::new(), Vec::new())));
+    for (position, (&id, &priority)) in ids.iter().zip(priorities).enumerate() {
+        let mut owners = (0..tables.len()).filter(|&table| tables[table].contains(id));
+        let (Some(owner), None) = (owners.next(), owners.next()) else {
+            bail!(InvalidInput, "id {id} at position {position} is not of one table of the mix");
+        };
+        routed[owner].1.push(id);
+        routed[owner].2.push(priority);
+    }
+    Ok(routed.into_iter().filter(|(_, ids, _)| !ids.is_empty()))
+}

@@ -1,0 +1,138 @@
+//! Drawing ahead of the trainer. It is speculative: a sampler moves only when a batch is handed
+//! over, so a checkpoint never counts a batch that the trainer has not seen.
+
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::thread::{self, JoinHandle};
+
+use super::members::{Drawn, Members, Unchanged};
+use crate::model::error::{ErrorKind, Result};
+use crate::model::{Batch, memory};
+
+const MAX_DEPTH: usize = 1024;
+
+/// How far ahead [`Batches`] are drawn, and whether they may be stale.
+#[derive(Clone, Copy, Debug)]
+pub struct Prefetch {
+    depth: usize,
+    unchanged: Unchanged,
+}
+
+impl Prefetch {
+    /// Up to `depth` batches ahead. One that a write or an update has overtaken is drawn again, so
+    /// the batches are exactly those of calling `sample`.
+    pub fn exact(depth: usize) -> Self {
+        Self { depth: depth.min(MAX_DEPTH), unchanged: Unchanged::Batch }
+    }
+
+    /// Up to `depth` batches ahead, handed over even if the table has changed since. This keeps
+    /// the speed when every batch is followed by a write, and gives up exact resume.
+    pub fn stale(depth: usize) -> Self {
+        Self { unchanged: Unchanged::History, ..Self::exact(depth) }
+    }
+
+    /// How far ahead batches may be drawn that nobody checks.
+    #[doc(hidden)]
+    pub fn stale_depth(self) -> usize {
+        if self.unchanged == Unchanged::History { self.depth } else { 0 }
+    }
+}
+
+/// Exact, and two batches ahead.
+impl Default for Prefetch {
+    fn default() -> Self {
+        Self::exact(2)
+    }
+}
+
+/// An endless iterator of batches. An error does not end it.
+pub struct Batches {
+    members: Members,
+    count: usize,
+    prefetch: Prefetch,
+    worker: Option<(Receiver<Drawn>, JoinHandle<()>)>,
+    /// The last batch that was drawn on request, without its arrays.
+    last: Option<Drawn>,
+}
+
+impl Batches {
+    pub(super) fn new(members: Members, count: usize, prefetch: Prefetch) -> Self {
+        Self { members, count, prefetch, worker: None, last: None }
+    }
+
+    fn next_batch(&mut self) -> Result<Batch> {
+        self.members.check_process()?;
+        self.take_prefetched()?.map_or_else(|| self.draw_on_request(), Ok)
+    }
+
+    fn take_prefetched(&mut self) -> Result<Option<Batch>> {
+        // The worker stops at an error, which drawing on request then meets and reports.
+        let drawn = self.worker.as_ref().and_then(|(queue, _)| queue.recv().ok());
+        let Some(mut drawn) = drawn else { return Ok(None) };
+        match self.members.reward_and_accept(&mut drawn, self.prefetch.unchanged) {
+            Err(error) if error.kind() == ErrorKind::TimedOut => Ok(None),
+            accepted => Ok(accepted?.then_some(drawn.batch)),
+        }
+    }
+
+    fn draw_on_request(&mut self) -> Result<Batch> {
+        self.stop_worker();
+        let mut drawn = self.members.sample(self.count, None)?;
+        // While the table changes between batches, exact speculation would all be thrown away.
+        let is_quiet = self.last.as_ref().is_none_or(|last| drawn.continues(last));
+        let can_speculate = self.prefetch.depth > 0 && !self.members.removes_steps();
+        if can_speculate && (is_quiet || self.prefetch.unchanged == Unchanged::History) {
+            self.start_worker(&drawn);
+        }
+        let batch = std::mem::take(&mut drawn.batch);
+        self.last = Some(drawn);
+        Ok(batch)
+    }
+
+    fn start_worker(&mut self, after: &Drawn) {
+        // A queue that filled the memory would leave none for the trainer.
+        if memory::check(after.batch.bytes() * (self.prefetch.depth + 1)).is_err() {
+            return;
+        }
+        // The worker holds one more batch while it waits for room.
+        let (sender, queue) = sync_channel(self.prefetch.depth - 1);
+        let (members, count) = (self.members.clone(), self.count);
+        let mut positions = after.positions_after();
+        let draw_ahead = move || {
+            while let Ok(drawn) = members.draw_at(&positions, count) {
+                positions = drawn.positions_after();
+                if sender.send(drawn).is_err() {
+                    return;
+                }
+                members.refresh_betas(&mut positions);
+            }
+        };
+        // Without the thread, batches are drawn on request.
+        let worker = thread::Builder::new().name("replaydb-prefetch".into()).spawn(draw_ahead);
+        self.worker = worker.ok().map(|worker| (queue, worker));
+    }
+
+    fn stop_worker(&mut self) {
+        if let Some((queue, worker)) = self.worker.take() {
+            drop(queue);
+            let _ = worker.join();
+        }
+    }
+}
+
+impl Iterator for Batches {
+    type Item = Result<Batch>;
+
+    fn next(&mut self) -> Option<Result<Batch>> {
+        Some(self.next_batch())
+    }
+}
+
+impl Drop for Batches {
+    fn drop(&mut self) {
+        if self.members.check_process().is_err() {
+            // The thread stayed in the parent.
+            std::mem::forget(self.worker.take());
+        }
+        self.stop_worker();
+    }
+}

@@ -1,0 +1,385 @@
+use std::fmt::{self, Debug};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use parking_lot::{Mutex, RwLockWriteGuard};
+
+use super::members::Members;
+use super::prefetch::{Batches, Prefetch};
+use super::table::Table;
+use crate::index::{View, ViewKey};
+use crate::model::Batch;
+use crate::model::error::{Context, Error, ErrorKind, Result, bail, error};
+use crate::model::ids::random_seed;
+use crate::sampling::draw::{Picked, least_mass, pick_in_turn, shortage};
+use crate::sampling::{Plan, SamplerOptions, Size};
+use crate::storage::{Position, Rows};
+use crate::table::{Consumer, Freshness, Side, TableState, Versions};
+
+/// Draws batches from one table.
+///
+/// Its batches depend only on its seed, its position and the table's contents: never on the cache,
+/// the threads or prefetching. Clones share one position.
+///
+/// ```
+/// use replaydb::{Database, SamplerOptions, Steps, Strategy};
+///
+/// # let folder = tempfile::tempdir()?;
+/// let table = Database::open(folder.path().join("run.replay"))?.table("online")?;
+/// table.extend(&Steps::new().with("reward", &[0.0f32, 1.0, 2.0]))?;
+///
+/// let sampler = table.sampler(SamplerOptions::named("learner").strategy(Strategy::Prioritized))?;
+/// let batch = sampler.sample(32)?;
+/// let td_errors = batch.values::<f32>("reward")?;
+/// assert_eq!(table.update_priorities(&batch.ids, td_errors)?, 32);
+/// # Ok::<(), replaydb::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Sampler(Arc<Inner>);
+
+struct Inner {
+    table: Table,
+    options: SamplerOptions,
+
+    /// Locked only after the table, if both are.
+    position: Arc<Mutex<Position>>,
+    prepared: Mutex<Option<Arc<Preparation>>>,
+    /// Tells a queue, for as long as the sampler lives, which steps it can draw.
+    _consumer: Option<Arc<Consumer>>,
+}
+
+/// What a draw needs, for as long as the table's layout version stays the same.
+struct Preparation {
+    layout_version: u64,
+    plan: Plan,
+    view: ViewKey,
+    _view_lease: Arc<()>,
+}
+
+/// What a batch was drawn from, and where it leaves its sampler.
+pub(super) struct Receipt {
+    pub versions: Versions,
+    pub before: Position,
+    pub after: Position,
+    pub count: u64,
+    /// The steps, if the table limits how often each is sampled.
+    pub spent: Vec<u64>,
+}
+
+impl Sampler {
+    pub(super) fn new(table: Table, options: SamplerOptions) -> Result<Self> {
+        options.check().at(|| table.place())?;
+        table.read(Freshness::Latest, |state| {
+            options.episodes.iter().try_for_each(|ids| state.episodes().check_known(&ids.0))?;
+            if table.shared.is_metered {
+                options.check_against(state.settings())?;
+            }
+            state
+                .steps()
+                .rows()
+                .iter()
+                .try_for_each(|rows| Plan::for_sampler(rows, &options).map(drop))
+        })?;
+        let start =
+            Position::new(options.seed.map_or_else(random_seed, Ok)?, options.initial_beta());
+        let position = match &options.name {
+            Some(name) => table.write(|state| state.take_up_sampler(name, start, options.seed))?,
+            None => Arc::new(start.into()),
+        };
+        let _consumer = table.shared.max_times_sampled.map(|_| {
+            let options = options.without_reward_function();
+            Arc::new(move |rows: &Rows| Some(Plan::for_sampler(rows, &options).ok()?.rule))
+                as Arc<Consumer>
+        });
+        let has_heap =
+            options.strategy.heap_order().is_some() && table.session.check_writable().is_ok();
+        if has_heap || _consumer.is_some() {
+            table.shared.state.write().welcome_sampler(has_heap, _consumer.as_ref());
+        }
+        Ok(Self(Arc::new(Inner { table, options, position, prepared: None.into(), _consumer })))
+    }
+
+    /// The table that it draws from.
+    pub fn table(&self) -> &Table {
+        &self.0.table
+    }
+
+    /// The current exponent of the importance weights.
+    pub fn beta(&self) -> Result<f64> {
+        self.0.table.session.check_process()?;
+        Ok(self.0.position.lock().beta)
+    }
+
+    /// Changes the exponent of the importance weights, from the next batch on. Fails unless the
+    /// sampler is prioritized.
+    pub fn set_beta(&self, beta: f64) -> Result<()> {
+        self.0.options.check_new_beta(beta).at(|| self.0.table.place())?;
+        self.0.table.session.check_process()?;
+        self.0.position.lock().beta = beta;
+        Ok(())
+    }
+
+    /// How many steps it can draw now; when slicing by episode, how many episodes.
+    pub fn num_eligible(&self) -> Result<u64> {
+        Ok(self.masses()?.0)
+    }
+
+    /// For drawing across shards: how many steps it can draw, their mass together, and the least
+    /// positive mass of a live step. Both are 0 unless it is prioritized.
+    #[doc(hidden)]
+    pub fn masses(&self) -> Result<(u64, f64, f64)> {
+        let masses = self.with_plan(0, |state, _, _, view| {
+            let least = view.key.weighting.map_or(0.0, |w| least_mass(state.index(), w));
+            Ok((view.len(), view.total_mass(), least))
+        });
+        match masses {
+            Err(error) if error.kind() == ErrorKind::NothingToSample => Ok((0, 0.0, 0.0)),
+            other => other,
+        }
+    }
+
+    /// Draws `count` samples. If no step can be drawn, the error says why; but in a table with a
+    /// [`RateLimiter`](crate::RateLimiter) it waits.
+    pub fn sample(&self, count: usize) -> Result<Batch> {
+        if self.0.table.shared.is_metered {
+            return Members::one(self.clone()).sample_batch(count, None);
+        }
+        let put_back = |[before, after]: [Position; 2]| {
+            let mut position = self.0.position.lock();
+            if *position == after {
+                *position = before;
+            }
+        };
+        let (mut batch, positions) = self.with_plan(count, |state, rows, plan, view| {
+            // The lock is not held while reading, so that threads can share a sampler.
+            let (before, (picked, turn), after) = {
+                let mut position = self.0.position.lock();
+                (
+                    *position,
+                    pick_in_turn(&self.0.options, (view, state.index()), &mut position, count),
+                    *position,
+                )
+            };
+            let batch = self.read(state, rows, plan, picked, &turn);
+            Ok((batch.inspect_err(|_| put_back([before, after]))?, [before, after]))
+        })?;
+        self.set_rewards(&mut batch, 0).inspect_err(|_| put_back(positions))?;
+        self.0.table.shared.sampled.fetch_add(count as u64, Relaxed);
+        Ok(batch)
+    }
+
+    /// As [`Self::sample`], but waits up to `timeout` for steps that can be drawn.
+    pub fn sample_within(&self, count: usize, timeout: Duration) -> Result<Batch> {
+        Members::one(self.clone()).sample_batch(count, Some(timeout))
+    }
+
+    /// Calls `reserve` before each try, and does not hold what that gives while it waits.
+    #[doc(hidden)]
+    pub fn sample_reserving<R>(
+        &self,
+        count: usize,
+        timeout: Option<Duration>,
+        reserve: impl Fn() -> Result<R>,
+    ) -> Result<(Batch, R)> {
+        if timeout.is_none() && !self.0.table.shared.is_metered {
+            return reserve().and_then(|reserved| Ok((self.sample(count)?, reserved)));
+        }
+        let (drawn, reserved) =
+            Members::one(self.clone()).sample_reserving(count, timeout, reserve)?;
+        Ok((drawn.batch, reserved))
+    }
+
+    /// Runs the caller's code, so it belongs on the caller's thread, with the table not locked.
+    pub(super) fn set_rewards(&self, batch: &mut Batch, source: u32) -> Result<()> {
+        self.0.options.set_rewards(batch, source).at(|| self.0.table.place())
+    }
+
+    /// An endless iterator of batches of `count`, which a thread draws ahead of time.
+    pub fn batches(&self, count: usize, prefetch: Prefetch) -> Batches {
+        Batches::new(Members::one(self.clone()), count, prefetch)
+    }
+
+    pub(super) fn position(&self) -> &Arc<Mutex<Position>> {
+        &self.0.position
+    }
+
+    /// Has a new sampler go on as one that has drawn so many, though with a new shuffled round.
+    #[doc(hidden)]
+    pub fn skip_batches(&self, batches: u64) {
+        let mut position = self.0.position.lock();
+        (position.batches, position.shuffle.round) = (batches, batches);
+    }
+
+    /// The size of a batch and of its steps' numbers, without its strings; 0 while the table has no fields.
+    #[doc(hidden)]
+    pub fn expected_bytes(&self, count: usize) -> usize {
+        let state = self.0.table.shared.state.read();
+        let size = match (self.prepared(&state), state.steps().rows()) {
+            (Some(prepared), _) => Some(prepared.plan.size(count)),
+            (None, rows) => rows
+                .and_then(|rows| Some(Plan::for_sampler(rows, &self.0.options).ok()?.size(count))),
+        };
+        size.map_or(0, |Size { bytes, steps, .. }| {
+            bytes.saturating_add(steps.saturating_mul(8)) as usize
+        })
+    }
+
+    pub(super) fn size(&self, count: usize) -> Result<Size> {
+        self.with_plan(0, |_, _, plan, _| Ok(plan.size(count)))
+    }
+
+    /// Draws the batch that the sampler would at `before`, without moving it.
+    pub(super) fn draw_at(&self, before: Position, count: usize) -> Result<(Batch, Receipt)> {
+        if let Some(limit) = self.0.table.shared.max_times_sampled {
+            return self.draw_rationed(limit, before, count);
+        }
+        self.with_plan(count, |state, rows, plan, view| {
+            let mut after = before;
+            let (picked, turn) =
+                pick_in_turn(&self.0.options, (view, state.index()), &mut after, count);
+            let (versions, count) = (self.relevant_versions(state), count as u64);
+            let receipt = Receipt { versions, before, after, count, spent: Vec::new() };
+            Ok((self.read(state, rows, plan, picked, &turn)?, receipt))
+        })
+    }
+
+    fn draw_rationed(
+        &self,
+        limit: u32,
+        before: Position,
+        count: usize,
+    ) -> Result<(Batch, Receipt)> {
+        let (table, strategy) = (&self.0.table, self.0.options.strategy);
+        let most = table.capacity().unwrap_or(u64::MAX).saturating_mul(limit.into());
+        if count as u64 > most {
+            bail!(
+                InvalidInput,
+                "{}: its capacity and max_times_sampled allow a batch of at most {most}, not {count}",
+                table.place()
+            );
+        }
+        loop {
+            self.with_plan(count, |_, _, _, _| Ok(()))?;
+            let mut state = table.shared.state.write();
+            let (Some(prepared), mut after) = (self.prepared(&state), before) else { continue };
+            let picked = state.pick_rationed(strategy, &prepared.view, &mut after, count);
+            let state = RwLockWriteGuard::downgrade(state);
+            let picked =
+                picked.map_err(|cause| self.starved(&state, cause)).at(|| table.place())?;
+            let Some(rows) = state.steps().rows() else { continue };
+            let (versions, spent) = (self.relevant_versions(&state), picked.steps.clone());
+            let batch =
+                self.read(&state, rows, &prepared.plan, picked, &before).at(|| table.place())?;
+            return Ok((batch, Receipt { versions, before, after, count: count as u64, spent }));
+        }
+    }
+
+    /// The table's versions, without those that cannot change this sampler's batches.
+    pub(super) fn relevant_versions(&self, state: &TableState) -> Versions {
+        let versions = state.versions();
+        if self.0.options.depends_on_priorities() {
+            versions
+        } else {
+            Versions { priorities: 0, ..versions }
+        }
+    }
+
+    fn read(
+        &self,
+        state: &TableState,
+        rows: &Rows,
+        plan: &Plan,
+        picked: Picked,
+        position: &Position,
+    ) -> Result<Batch> {
+        let Picked { steps, weights, probabilities } = picked;
+        let mut batch =
+            plan.read((rows, state.episodes(), self.0.table.shared.ids), steps, position)?;
+        (batch.weights, batch.probabilities) = (weights, probabilities);
+        Ok(batch)
+    }
+
+    /// Runs `draw` with a current plan and a view that is not empty.
+    #[inline]
+    fn with_plan<T>(
+        &self,
+        count: usize,
+        draw: impl Fn(&TableState, &Rows, &Plan, &View) -> Result<T>,
+    ) -> Result<T> {
+        loop {
+            let drawn = self.0.table.read(Freshness::Recent, |state| {
+                if self.0.table.shared.is_metered {
+                    state.admission().admit(Side::Samplers, count as u64, state.episodes())?;
+                }
+                let Some(rows) = state.steps().rows() else {
+                    return Err(self.nothing_to_sample(state));
+                };
+                let prepared = self.prepared(state);
+                let view =
+                    prepared.as_ref().and_then(|prepared| state.index().view(&prepared.view));
+                let (Some(prepared), Some(view)) = (prepared, view) else { return Ok(None) };
+                prepared.plan.check_size(count)?;
+                if view.len() == 0 {
+                    let cause = self.nothing_to_sample(state);
+                    return Err(if count == 0 { cause } else { self.starved(state, cause) });
+                }
+                draw(state, rows, &prepared.plan, view).map(Some)
+            })?;
+            match drawn {
+                Some(drawn) => return Ok(drawn),
+                None => self.prepare().at(|| self.0.table.place())?,
+            }
+        }
+    }
+
+    #[inline]
+    fn prepared(&self, state: &TableState) -> Option<Arc<Preparation>> {
+        self.0
+            .prepared
+            .lock()
+            .clone()
+            .filter(|known| known.layout_version == state.versions().layout)
+    }
+
+    #[cold]
+    fn nothing_to_sample(&self, state: &TableState) -> Error {
+        let (prepared, has_windows) =
+            (self.0.prepared.lock().clone(), !self.0.options.windows.is_empty());
+        shortage(prepared.as_ref().map(|prepared| &prepared.view), state.episodes(), has_windows)
+    }
+
+    /// Turns a lack of steps into a refusal if no write can end it.
+    #[cold]
+    fn starved(&self, state: &TableState, cause: Error) -> Error {
+        if !(self.0.table.shared.is_metered && state.admission().is_full(state.episodes())) {
+            return cause;
+        }
+        error!(
+            InvalidInput,
+            "{cause}; and its rate limiter admits no write until more is sampled; widen the \
+             limiter, or draw the steps that it holds with another sampler"
+        )
+    }
+
+    #[cold]
+    fn prepare(&self) -> Result<()> {
+        let Inner { table, options, prepared, .. } = &*self.0;
+        let mut state = table.shared.state.write();
+        state.cut_if_due();
+        let Some(rows) = state.steps().rows() else { return Ok(()) };
+        let mut plan = Plan::for_sampler(rows, options)?;
+        let key = options.view_key(plan.rule, state.episodes());
+        let (view, _view_lease) = state.lease_view(key);
+        plan.episodes.clone_from(&view.only);
+        let layout_version = state.versions().layout;
+        *prepared.lock() = Some(Arc::new(Preparation { layout_version, plan, view, _view_lease }));
+        Ok(())
+    }
+}
+
+impl Debug for Sampler {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Sampler").field(&self.0.table).field(&self.0.options).finish()
+    }
+}

@@ -1,0 +1,60 @@
+//! Getting a database's tables.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::table::Table;
+use crate::database::Database;
+use crate::model::TableOptions;
+use crate::model::error::{Context, Result};
+use crate::table::{Freshness, SharedTable};
+
+impl Database {
+    /// Gets a table, or creates it with no capacity. A read-only database only gets.
+    pub fn table(&self, name: &str) -> Result<Table> {
+        self.table_with(name, TableOptions::new())
+    }
+
+    /// Gets or creates a table. Fails if `options` contradict the stored ones.
+    pub fn table_with(&self, name: &str, options: TableOptions) -> Result<Table> {
+        Ok(self.handle_of(self.session.table(name, options)?))
+    }
+
+    /// Every table, oldest first.
+    pub fn tables(&self) -> Result<Vec<Table>> {
+        self.session.catch_up(Freshness::Latest)?;
+        Ok(self.session.tables.read().iter().map(|shared| self.handle_of(shared.clone())).collect())
+    }
+
+    pub(crate) fn handle_of(&self, shared: Arc<SharedTable>) -> Table {
+        Table { session: self.session.clone(), shared, author: self.author }
+    }
+
+    /// Makes `table` of the database at `path` a table of this one, under `name`, without copying
+    /// its steps. They are read-only. Priorities, which start as the source's, samplers and
+    /// checkpoints are kept here, so any number of runs can share one dataset.
+    ///
+    /// The table is still attached when this database is opened again. If its source is then
+    /// missing, or whenever its steps have changed, using the table is an error. Attaching it again
+    /// is harmless, and says where a source has been moved or copied to. A read-only
+    /// database can only do that, and does not save the path.
+    ///
+    /// ```
+    /// use replaydb::{Database, Import};
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// let dataset = folder.path().join("dataset.replay");
+    /// Database::open(&dataset)?.import("default", Import::new(["../datasets/cartpole.hdf5"]))?;
+    ///
+    /// let run = Database::open(folder.path().join("run.replay"))?;
+    /// let demos = run.attach(&dataset, "default", "demos")?;
+    /// assert_eq!(demos.update_priorities(&demos.ids()?[..2], &[5.0, 0.5])?, 2);
+    /// # Ok::<(), replaydb::Error>(())
+    /// ```
+    pub fn attach(&self, path: impl AsRef<Path>, table: &str, name: &str) -> Result<Table> {
+        self.session.catch_up(Freshness::Latest)?;
+
+        let shared = self.session.attach(path.as_ref(), table, name);
+        Ok(self.handle_of(shared.at(|| self.session.place_of_table(name))?))
+    }
+}

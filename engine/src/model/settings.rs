@@ -1,0 +1,239 @@
+//! A table's settings: those that a caller gives, and those that it has.
+
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+use std::mem::discriminant;
+
+use serde::{Deserialize, Serialize};
+
+use super::error::{Result, bail};
+use super::limiter::RateLimiter;
+use super::limits::{MAX_LIVE_STEPS, check_exponent};
+use super::schema::Schema;
+
+/// What a write does when a step's `next_<field>` differs from the following step's `<field>`,
+/// though neither flag is set.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum OnDiscontinuity {
+    /// Refuses the write, since this usually means that environments are mixed up. The default.
+    #[default]
+    Error,
+    /// Cuts the episode there.
+    Split,
+}
+
+/// The priority of a step that is written without one.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum DefaultPriority {
+    /// The largest that the table has ever seen, and at least 1. The default.
+    #[default]
+    LargestSeen,
+    /// The largest among the live steps, or 1 if none is positive.
+    LargestLive,
+}
+
+/// Which steps a table removes when a write takes it past its capacity. The new ones can be among
+/// them.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Remover {
+    /// The oldest. The default.
+    #[default]
+    Fifo,
+    /// The newest.
+    Lifo,
+    /// That of the least priority; of equals, the one whose priority was set longest ago.
+    MinHeap,
+    /// That of the greatest priority, with ties as for [`Self::MinHeap`].
+    MaxHeap,
+    /// Any, each with the same chance.
+    Uniform,
+    /// Any, each in proportion to `priority ^ alpha`.
+    Prioritized {
+        /// The exponent.
+        alpha: f64,
+    },
+}
+
+/// Settings for [`Database::table_with`](crate::Database::table_with).
+///
+/// They are fixed when the table is created. Later, one that is left out keeps its stored value,
+/// and one that contradicts it is an error.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+#[must_use]
+pub struct TableOptions {
+    capacity: Option<u64>,
+    #[serde(rename = "fields")]
+    pub(crate) schema: Option<Schema>,
+    on_discontinuity: Option<OnDiscontinuity>,
+    default_priority: Option<DefaultPriority>,
+    remover: Option<Remover>,
+    keeps_remover_alpha: bool,
+    max_times_sampled: Option<u32>,
+    rate_limiter: Option<RateLimiter>,
+    pub(crate) mutable: Option<BTreeSet<String>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Settings {
+    pub capacity: Option<u64>,
+    pub on_discontinuity: OnDiscontinuity,
+    pub default_priority: DefaultPriority,
+    pub remover: Remover,
+    pub max_times_sampled: Option<u32>,
+    pub limiter: Option<RateLimiter>,
+    /// Sorted. Each is a field, or a group of them.
+    pub mutable: Vec<String>,
+}
+
+impl Settings {
+    /// Whether writes come to wait for ever unless every step is sampled until it is removed.
+    pub fn needs_every_step_sampled(&self) -> bool {
+        self.limiter.zip(self.max_times_sampled).is_some_and(|(limiter, limit)| {
+            limiter.can_block_writes() && limiter.samples_per_insert >= limit.into()
+        })
+    }
+}
+
+impl TableOptions {
+    /// No capacity, and the schema of the first write.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The most steps to keep. Beyond it the [`Remover`] takes some. Unused capacity costs nothing.
+    pub fn capacity(mut self, steps: u64) -> Self {
+        self.capacity = Some(steps);
+        self
+    }
+
+    /// The fields, into which every write is cast.
+    pub fn schema(mut self, schema: Schema) -> Self {
+        self.schema = Some(schema);
+        self
+    }
+
+    /// The fields that [`Table::update`](crate::Table::update) can overwrite. A name also takes
+    /// what is nested under it. Observations, and other fields with next values, cannot be.
+    pub fn mutable<S: Into<String>>(mut self, names: impl IntoIterator<Item = S>) -> Self {
+        self.mutable = Some(names.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// See [`OnDiscontinuity`].
+    pub fn on_discontinuity(mut self, action: OnDiscontinuity) -> Self {
+        self.on_discontinuity = Some(action);
+        self
+    }
+
+    /// See [`DefaultPriority`].
+    pub fn default_priority(mut self, rule: DefaultPriority) -> Self {
+        self.default_priority = Some(rule);
+        self
+    }
+
+    /// See [`Remover`].
+    pub fn remover(mut self, remover: Remover) -> Self {
+        self.remover = Some(remover);
+        self
+    }
+
+    /// For the bindings, where the exponent can be left out: it then applies only to a new table.
+    #[doc(hidden)]
+    pub fn keep_remover_alpha(mut self, keeps: bool) -> Self {
+        self.keeps_remover_alpha = keeps;
+        self
+    }
+
+    /// Removes a step once it has been drawn so often, by all samplers together. Of a slice or a
+    /// window, only the drawn step counts. With 0, the default, there is no limit.
+    pub fn max_times_sampled(mut self, times: u32) -> Self {
+        self.max_times_sampled = Some(times);
+        self
+    }
+
+    /// See [`RateLimiter`].
+    pub fn rate_limiter(mut self, limiter: RateLimiter) -> Self {
+        self.rate_limiter = Some(limiter);
+        self
+    }
+
+    /// For a client, which refuses what it can before it asks a server.
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<()> {
+        self.to_settings().map(drop)
+    }
+
+    pub(crate) fn to_settings(&self) -> Result<Settings> {
+        if let Some(capacity) = self.capacity.filter(|c| !(1..=MAX_LIVE_STEPS).contains(c)) {
+            bail!(InvalidInput, "capacity must be from 1 to {MAX_LIVE_STEPS}, not {capacity}");
+        }
+        let mutable = Vec::from_iter(self.mutable.iter().flatten().cloned());
+        self.schema.iter().try_for_each(|schema| schema.mutable_fields(&mutable).map(drop))?;
+        if let Some(Remover::Prioritized { alpha }) = self.remover {
+            check_exponent("the remover's alpha", alpha)?;
+        }
+        let max_times_sampled = self.max_times_sampled.filter(|&times| times > 0);
+        self.rate_limiter.iter().try_for_each(|l| l.check(self.capacity, max_times_sampled))?;
+        Ok(Settings {
+            capacity: self.capacity,
+            on_discontinuity: self.on_discontinuity.unwrap_or_default(),
+            default_priority: self.default_priority.unwrap_or_default(),
+            remover: self.remover.unwrap_or_default(),
+            max_times_sampled,
+            limiter: self.rate_limiter,
+            mutable,
+        })
+    }
+
+    /// A table that exists may have the capacity that is left out here.
+    pub(crate) fn check_for_new_table(&self) -> Result<()> {
+        if self.remover.is_some() && self.capacity.is_none() {
+            bail!(
+                InvalidInput,
+                "remover has no effect without capacity; give the table that too, or leave remover out"
+            );
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check_against(&self, stored: &Settings) -> Result<()> {
+        match (self.capacity, stored.capacity) {
+            (Some(given), None) => bail!(InvalidInput, "it has no capacity, but {given} was given"),
+            (given, Some(stored)) => agree("capacity", given, stored)?,
+            (None, None) => {}
+        }
+        match (self.rate_limiter, stored.limiter) {
+            (Some(given), None) => {
+                bail!(InvalidInput, "it has no rate limiter, but {given:?} was given")
+            }
+            (given, Some(stored)) => agree("rate limiter", given, stored)?,
+            (None, None) => {}
+        }
+        let is_kept = |given: &Remover| {
+            self.keeps_remover_alpha && discriminant(given) == discriminant(&stored.remover)
+        };
+        agree("remover", self.remover.filter(|given| !is_kept(given)), stored.remover)?;
+        agree("max_times_sampled", self.max_times_sampled, stored.max_times_sampled.unwrap_or(0))?;
+        agree(
+            "mutable",
+            self.mutable.as_ref().map(Vec::from_iter),
+            stored.mutable.iter().collect(),
+        )?;
+        agree("on_discontinuity", self.on_discontinuity, stored.on_discontinuity)?;
+        agree("default_priority", self.default_priority, stored.default_priority)
+    }
+}
+
+fn agree<T: Debug + PartialEq>(setting: &str, given: Option<T>, stored: T) -> Result<()> {
+    match given.filter(|given| *given != stored) {
+        Some(given) => bail!(InvalidInput, "its {setting} is {stored:?}, but {given:?} was given"),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,14 @@
+//! From a sampler's options to a batch: `draw` picks steps from the index alone, `plan` says which
+//! rows each array needs, and `read` fills the arrays.
+
+mod checks;
+pub(crate) mod draw;
+mod hindsight;
+mod options;
+mod plan;
+mod read;
+
+pub use hindsight::{GoalFrom, Hindsight};
+pub use options::{FramePad, SamplerOptions, SliceBy, Strategy, WindowPad};
+pub use plan::Plan;
+pub(crate) use plan::Size;

@@ -1,0 +1,240 @@
+//! Giving each array its route, and finding how far the routes reach.
+
+use super::contents::Wanted;
+use super::route::{Axis, DRAWN, Route, RouteId};
+use super::{Content, Output, Plan, Relabelling, contents};
+use crate::index::Rule;
+use crate::model::error::{Result, bail};
+use crate::model::schema::{REWARD, is_within};
+use crate::model::{DType, Field, Schema, Shape};
+use crate::sampling::hindsight::Hindsight;
+use crate::sampling::options::{FramePad, SamplerOptions, WindowPad};
+use crate::storage::Rows;
+
+impl Plan {
+    /// For steps as they were written. With `has_next` they come with next values.
+    pub(crate) fn stored<S: AsRef<str>>(
+        rows: &Rows,
+        only: Option<&[S]>,
+        has_next: bool,
+    ) -> Result<Self> {
+        let wanted = contents::choose(contents::of_steps(rows.schema(), has_next, true), only)?;
+        Self::of(rows.schema(), &wanted, &SamplerOptions::new())
+    }
+
+    /// `options` have been checked.
+    pub(crate) fn for_sampler(rows: &Rows, options: &SamplerOptions) -> Result<Self> {
+        Self::of(rows.schema(), &contents::of_samples(rows, options)?, options)
+    }
+
+    fn of(schema: &Schema, wanted: &[Wanted], options: &SamplerOptions) -> Result<Self> {
+        let window_of = |array: &Wanted| {
+            let covering = options.windows.iter().filter(|w| is_within(&array.field.name, &w.0));
+            covering.max_by_key(|window| window.0.len())
+        };
+        // A transition needs its next values, whichever are read. Slices and windows need only those.
+        let is_transition = options.slice_length.is_none() && options.windows.is_empty();
+        let needs_next = match is_transition
+            || options.n_step.is_some()
+            || options.hindsight.is_some()
+        {
+            true => !schema.next_fields.is_empty(),
+            false => wanted.iter().any(|array| array.is_next_value() && window_of(array).is_none()),
+        };
+        let mut builder = Builder::new(options, needs_next);
+        let mut axes = Vec::new();
+        for window in &options.windows {
+            let covered =
+                || wanted.iter().filter(|array| window_of(array).is_some_and(|w| w.0 == window.0));
+            if covered().next().is_none() {
+                let (name, known) =
+                    (&window.0, Vec::from_iter(wanted.iter().map(|a| &a.field.name)));
+                bail!(InvalidInput, "the window {name:?} is of no field of the batch, {known:?}");
+            }
+            axes.push((&window.0, builder.window(window, &Vec::from_iter(covered()))));
+        }
+        let windowed =
+            |array| window_of(array).and_then(|w| axes.iter().find(|axis| *axis.0 == w.0));
+        for array in wanted {
+            let place = windowed(array).map_or_else(|| builder.anchor(array), |axis| axis.1);
+            builder.add(array, place);
+        }
+        builder.plan.names = wanted.iter().map(|array| array.field.name.clone()).collect();
+        if let Some(hindsight) = &options.hindsight {
+            builder.relabel(hindsight, schema)?;
+        }
+        Ok(builder.finish())
+    }
+}
+
+struct Builder<'a> {
+    options: &'a SamplerOptions,
+    plan: Plan,
+    /// The route to the steps of the samples: the drawn ones, or their slices.
+    steps: RouteId,
+}
+
+impl<'a> Builder<'a> {
+    fn new(options: &'a SamplerOptions, needs_next: bool) -> Self {
+        let [span, stride, depth] = [options.slice_length, options.stride, options.frame_stack]
+            .map(|n| n.unwrap_or(1) as u32);
+        let (allows_short, is_across_episodes) = (options.pad, options.across_episodes);
+        let behind = depth - 1;
+        let rule = Rule {
+            behind,
+            span,
+            stride,
+            allows_short,
+            needs_next,
+            is_across_episodes,
+            ..Rule::ANY_STEP
+        };
+        let routes = vec![(Route::Drawn, Shape::new())];
+        let plan = Plan { routes, rule, gamma: options.discount(), ..Plan::default() };
+        let mut builder = Self { options, plan, steps: DRAWN };
+        if let Some(len) = options.slice_length {
+            let axis = Axis {
+                needs_next,
+                crosses_episodes: is_across_episodes,
+                ..Axis::consecutive(0, len)
+            };
+            builder.steps = builder.route(Route::Along(DRAWN, axis));
+            builder.plan.slice = Some((builder.steps, options.pad));
+        }
+        builder
+    }
+
+    /// Arrays that take the same way share it, so that their rows are found and fetched together.
+    fn route(&mut self, route: Route) -> RouteId {
+        let routes = &mut self.plan.routes;
+        if let Some(known) = routes.iter().position(|known| known.0 == route) {
+            return known;
+        }
+        let axes = match route {
+            Route::Drawn => Shape::new(),
+            Route::Along(from, ref axis) => {
+                routes[from].1.iter().copied().chain([axis.len()]).collect()
+            }
+            Route::Horizon(runs) => routes[runs].1[..routes[runs].1.len() - 1].into(),
+            Route::Goal(from) | Route::Next(from) | Route::NextStack { stacks: from, .. } => {
+                routes[from].1.clone()
+            }
+        };
+        routes.push((route, axes));
+        routes.len() - 1
+    }
+
+    fn runs(&mut self, from: RouteId) -> RouteId {
+        let Some(len) = self.options.n_step else { return from };
+        let axis = Axis { needs_next: self.plan.rule.needs_next, ..Axis::consecutive(0, len) };
+        self.route(Route::Along(from, axis))
+    }
+
+    fn anchor(&mut self, array: &Wanted) -> RouteId {
+        if !array.is_next || self.options.n_step.is_none() {
+            return self.steps;
+        }
+        let runs = self.runs(self.steps);
+        self.route(Route::Horizon(runs))
+    }
+
+    /// Returns the window's route, and has the rule ask for every step of the episode on it.
+    fn window(&mut self, (name, offsets): &(String, Vec<i64>), covered: &[&Wanted]) -> RouteId {
+        let SamplerOptions { n_step, frame_stack, window_pad, .. } = *self.options;
+        let (anchor, rule) = (self.anchor(covered[0]), &mut self.plan.rule);
+        let needs_next = covered
+            .iter()
+            .any(|array| array.is_next_value() || (array.is_of_run && rule.needs_next));
+        let earlier =
+            frame_stack.filter(|_| covered.iter().any(|array| array.is_stacked)).unwrap_or(1) - 1;
+        let steps = |offset: i64, more: usize| {
+            offset.saturating_add(more as i64).clamp(0, u32::MAX.into()) as u32
+        };
+        for &offset in offsets {
+            // A horizon stops by itself at the newest step, but what lies after it does not.
+            let lead = n_step.filter(|_| anchor != self.steps && offset > 0).unwrap_or(1) - 1;
+            rule.behind = rule.behind.max(steps(offset.saturating_neg(), earlier));
+            rule.ahead = rule.ahead.max(steps(offset, lead));
+            rule.ahead_without_next =
+                rule.ahead_without_next.max(steps(offset, lead + usize::from(needs_next)));
+        }
+        let pads_with_edge = window_pad != Some(WindowPad::Zero);
+        let axis =
+            Axis { pads_with_edge, needs_next, has_mask: true, ..Axis::from_offsets(offsets) };
+        let route = self.route(Route::Along(anchor, axis));
+        self.plan.masks.push((name.clone(), route));
+        route
+    }
+
+    /// Adds an array whose anchor, and window if it has one, lead to `place`.
+    fn add(&mut self, array: &Wanted, mut place: RouteId) {
+        if array.is_of_run {
+            place = self.runs(place);
+        }
+        if array.content == Content::Discount {
+            let horizons = self.route(Route::Horizon(place));
+            self.plan.run_ends = self.route(Route::Next(horizons));
+        }
+        let stacks = self.options.frame_stack.filter(|_| array.is_stacked).map(|depth| {
+            let pads_with_edge = self.options.frame_pad != Some(FramePad::Zero);
+            let axis = Axis { pads_with_edge, ..Axis::consecutive(1 - depth as i64, depth) };
+            self.route(Route::Along(place, axis))
+        });
+        let route = match (array.is_next.then(|| self.route(Route::Next(place))), stacks) {
+            (Some(next), Some(stacks)) => self.route(Route::NextStack { stacks, next }),
+            (next, stacks) => next.or(stacks).unwrap_or(place),
+        };
+        let Wanted { field: Field { dtype, is_encoded, ref shape, .. }, content, .. } = *array;
+        let (axes, is_reduced) =
+            (&self.plan.routes[route].1, matches!(content, Content::Return(_) | Content::Discount));
+        let shape =
+            axes[..axes.len() - usize::from(is_reduced)].iter().chain(shape).copied().collect();
+        self.plan.outputs.push(Output { content, route, is_encoded, dtype, shape });
+    }
+
+    /// Adds what the reward function needs, and last the new goals.
+    fn relabel(&mut self, hindsight: &Hindsight, schema: &Schema) -> Result<()> {
+        let names = self.plan.names.clone();
+        let [achieved, desired] = hindsight.goal_fields(schema, &names)?;
+        let SamplerOptions { n_step, frame_stack, windows, .. } = self.options;
+        let are_transitions = n_step.or(*frame_stack).is_none() && windows.is_empty();
+        let mut reward_inputs = Vec::new();
+        if let Some(reward) =
+            names.iter().position(|name| name == REWARD).filter(|_| !are_transitions)
+        {
+            let (place, mut inputs) =
+                (self.plan.outputs[reward].route, contents::of_steps(schema, true, false));
+            inputs.retain(|input| names.contains(&input.field.name));
+            for input in inputs.into_iter().chain([Wanted::computed("", Content::Id, DType::U64)]) {
+                reward_inputs.push(format!("0/{}", input.field.name));
+                self.add(&Wanted { is_stacked: false, ..input }, place);
+            }
+        }
+        let goal_steps = self.route(Route::Goal(self.steps));
+        let goal = Wanted::stored(achieved, &schema.stored()[achieved], true);
+        self.add(&Wanted { is_stacked: false, ..goal }, goal_steps);
+        self.plan.relabelling =
+            Some(Relabelling { hindsight: hindsight.clone(), goal_steps, desired, reward_inputs });
+        Ok(())
+    }
+
+    fn finish(self) -> Plan {
+        let product = |each: usize, axes: &Shape| {
+            axes.iter().fold(each as u64, |all, &n| all.saturating_mul(n as u64))
+        };
+        let bytes = |output: &Output| {
+            product(output.dtype.size().unwrap_or(size_of::<Vec<u8>>()), &output.shape)
+        };
+        Plan {
+            steps_per_sample: self
+                .plan
+                .routes
+                .iter()
+                .map(|route| product(1, &route.1))
+                .max()
+                .unwrap_or(1),
+            bytes_per_sample: self.plan.outputs.iter().map(bytes).fold(0, u64::saturating_add),
+            ..self.plan
+        }
+    }
+}

@@ -1,0 +1,312 @@
+//! A server's clients: each write made once, on streams of the client's own, which end when it goes.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
+use std::time::Duration;
+
+use crate::database::{Database, Exit};
+use crate::handles::Table;
+use crate::model::error::{ErrorKind, Result, bail};
+use crate::model::ids::{Author, FIRST_CLIENT_STREAM, IdSpace};
+use crate::model::{Attributes, NamedValue, Schema, Steps, Value};
+use crate::storage::Input;
+use crate::table::{Autoreset, Freshness, STREAMS_PER_CLIENT, TableState, seat_of, streams_of};
+
+/// One of a client's calls that change a stream. It numbers its streams from 0.
+pub enum Write<'a> {
+    Add(Steps<'a>),
+    Extend(Steps<'a>),
+    AddVector(Steps<'a>, Autoreset, Option<&'a [bool]>),
+    EndEpisode(u32, Option<Attributes>),
+    DiscardEpisode(u32),
+}
+
+pub enum Outcome {
+    /// The range of its ids, or from 0 to the count of what it removed.
+    Made([u64; 2]),
+    /// The rate limiter has held back so many steps. The write's number is used up, so that no copy
+    /// of it can land later.
+    HeldBack(u64),
+}
+
+#[doc(hidden)]
+impl Table {
+    /// Makes the client's write of this number, unless it has been made. Without a `timeout` it has
+    /// been admitted before a crash. `on_new_ids` is called while the table is held.
+    pub fn write_once(
+        &self,
+        (client, sequence): (u128, u64),
+        write: &Write<'_>,
+        timeout: Option<Duration>,
+        on_new_ids: impl Fn(Range<u64>),
+    ) -> Result<Outcome> {
+        let attempt = |state: &mut TableState, holds_back: bool| {
+            let mut known = state.seat_client(client)?;
+            if sequence < known.sequence && sequence == known.refused {
+                bail!(InvalidInput, "the reason was lost with the connection");
+            } else if sequence <= known.sequence {
+                return Ok(known);
+            }
+            let make = |state: &mut TableState| apply(state, write, streams_of(known.seat).start);
+            let made = if timeout.is_some() { make(state) } else { state.readmit(make) };
+            let is_timed_out =
+                made.as_ref().is_err_and(|error| error.kind() == ErrorKind::TimedOut);
+            match &made {
+                Ok(made) => {
+                    if made.is_empty() {
+                        state.note_empty_write();
+                    }
+                    (known.sequence, known.result) = (sequence, [made.start, made.end]);
+                    if !matches!(write, Write::DiscardEpisode(_)) {
+                        known.result = known.result.map(|step| self.shared.ids.id(step));
+                        on_new_ids(known.result[0]..known.result[1]);
+                    }
+                    // A write that was refused once may be made when it comes again.
+                    known.refused = if known.refused == sequence { 0 } else { known.refused };
+                }
+                Err(_) if is_timed_out && holds_back => {
+                    (known.sequence, known.refused) = (sequence, sequence);
+                    known.result = [state.admission().last_write_len(), 0];
+                }
+                Err(_) if is_timed_out => {}
+                Err(_) => known.refused = sequence,
+            }
+            known.vanished_unix_seconds = None;
+            state.clients.note_write(client, known);
+            if is_timed_out && holds_back { Ok(known) } else { made.map(|_| known) }
+        };
+        let known = match self.change_when_admitted(timeout, |state| attempt(state, false)) {
+            Err(error) if error.kind() == ErrorKind::TimedOut => {
+                self.change_steps(|state| attempt(state, true))
+            }
+            other => other,
+        }?;
+        Ok(if known.refused == sequence {
+            Outcome::HeldBack(known.result[0])
+        } else {
+            Outcome::Made(known.result)
+        })
+    }
+
+    /// Waits until the rate limiter would admit so many steps.
+    pub fn await_room(&self, steps: u64, timeout: Option<Duration>) -> Result<()> {
+        self.change_when_admitted(timeout, |state| state.admit(steps, false).map(drop))
+    }
+
+    /// As [`Self::update_priorities`], if `check` passes while the table is held, when no restore
+    /// can come in between. Also returns a number that rises from update to update, and that a
+    /// commit has if it has the update.
+    pub fn update_priorities_if(
+        &self,
+        ids: &[u64],
+        priorities: &[f32],
+        check: impl Fn() -> Result<()>,
+    ) -> Result<(usize, u64)> {
+        self.write(|state| {
+            let live =
+                check().and_then(|()| state.update_priorities(ids, priorities, self.shared.ids))?;
+            Ok((live, self.number_update(state)))
+        })
+    }
+
+    /// As [`Self::update_priorities_if`], for [`Self::update`].
+    pub fn update_if(
+        &self,
+        ids: &Value<'_>,
+        values: &[NamedValue<'_>],
+        check: impl Fn() -> Result<()>,
+    ) -> Result<(usize, u64)> {
+        self.change_when_admitted(None, |state| {
+            let live = check().and_then(|()| state.update(ids, values, self.shared.ids))?;
+            Ok((live, self.number_update(state)))
+        })
+    }
+
+    fn number_update(&self, state: &mut TableState) -> u64 {
+        let Author::Client(client) = self.author else { return 0 };
+        let number = self.session.storage.new_series() + 1;
+        state.clients.note_update(client, number);
+        number
+    }
+
+    /// Its part of its steps' ids.
+    pub fn id_space(&self) -> IdSpace {
+        self.shared.ids
+    }
+
+    /// Whether the last commit has the table, with its settings and its schema.
+    pub fn is_committed(&self) -> Result<bool> {
+        let (saved, state) = (self.session.lock_catalog()?.tables()?, self.shared.state.read());
+        Ok(saved.get(self.shared.ids.table_number()).is_some_and(|saved| {
+            saved.settings == *state.settings()
+                && saved.rows.is_some() == state.steps().rows().is_some()
+        }))
+    }
+
+    /// Its live steps and episodes, and its schema, even if its source is missing.
+    pub fn outline(&self) -> (u64, u64, Option<Schema>) {
+        let state = self.shared.state.read();
+        (
+            state.episodes().live_steps,
+            state.episodes().live_episodes,
+            state.steps().schema().cloned(),
+        )
+    }
+}
+
+#[doc(hidden)]
+impl Database {
+    /// This database on a client's behalf, or on that of a program that is none of replaydb's.
+    pub fn for_client(&self, client: Option<u128>) -> Self {
+        self.on_behalf_of(client.map_or(Author::Outsider, Author::Client))
+    }
+
+    /// A number that it shares with its backups, and whether its last writer crashed.
+    pub fn identity(&self) -> Result<(u64, bool)> {
+        self.session.lock_catalog().map(|catalog| (catalog.identity(), catalog.is_left_open()))
+    }
+
+    /// As [`Self::epoch`], for a writer. It changes only while every table is held.
+    pub fn current_epoch(&self) -> u64 {
+        self.session.epoch.load(std::sync::atomic::Ordering::SeqCst)
+    }
+
+    /// The numbers of the client's last write and last update that have been made.
+    pub fn last_numbers(&self, client: u128) -> Result<[u64; 2]> {
+        let all = self
+            .tables()?
+            .into_iter()
+            .map(|table| table.shared.state.read().clients.last_numbers(client));
+        Ok(all.fold([0; 2], |most, own| [0, 1].map(|kind| most[kind].max(own[kind].unwrap_or(0)))))
+    }
+
+    /// The number of each client's last write that is committed.
+    pub fn durable_writes(&self) -> Result<HashMap<u128, u64>> {
+        let mut durable = HashMap::<u128, u64>::new();
+        for (client, sequence) in self.session.lock_catalog()?.last_writes() {
+            durable
+                .entry(client)
+                .and_modify(|last| *last = sequence.max(*last))
+                .or_insert(sequence);
+        }
+        Ok(durable)
+    }
+
+    /// What closing does, for a client: it cuts its episodes, and leaves the run.
+    pub fn forget_client(&self, client: u128) -> Result<()> {
+        for table in self.tables()? {
+            if table.shared.state.read().clients.last_numbers(client) != [None; 2] {
+                table.write(|state| {
+                    state
+                        .clients
+                        .forget(client)
+                        .into_iter()
+                        .for_each(|seat| state.free_streams(streams_of(seat)));
+                    Ok(())
+                })?;
+            }
+        }
+        self.for_client(Some(client)).exit_run(Exit::Clean)
+    }
+
+    /// Cuts the episodes of the clients that have vanished, and forgets those that did so long ago.
+    /// What `hold` returns is kept while a table changes.
+    pub fn see_off_clients<G>(
+        &self,
+        has_vanished: impl Fn(u128) -> bool,
+        hold: impl Fn() -> G,
+    ) -> Result<()> {
+        let due = |state: &TableState| {
+            Vec::from_iter(state.clients.to_look_for().filter(|&c| has_vanished(c)))
+        };
+        for table in self.tables()? {
+            if table
+                .read(Freshness::Recent, |state| Ok(due(state)))
+                .is_ok_and(|due| !due.is_empty())
+            {
+                let _held = hold();
+                table.write(|state| {
+                    for client in due(state) {
+                        match state.clients.see_off(client) {
+                            Some((seat, true)) => state.free_streams(streams_of(seat)),
+                            // Which rows will be fillers is kept, in case it comes back.
+                            Some((seat, false)) => state.cut_streams(streams_of(seat)),
+                            None => {}
+                        }
+                    }
+                    Ok(())
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Cuts the open episodes of clients that have gone, and with `of_programs` those on the
+    /// streams that are no client's.
+    pub fn cut_ownerless_episodes(&self, of_programs: bool) -> Result<()> {
+        self.change_each_table(|_, state| {
+            if of_programs {
+                state.free_streams(0..FIRST_CLIENT_STREAM);
+            }
+            cut_seats(state, |state, seat| !state.clients.is_present_at(seat));
+        })
+    }
+
+    /// Comes before a checkpoint of `client`'s.
+    pub fn note_trainer(&self, client: u128, has_state: bool) -> Result<()> {
+        self.change_each_table(|_, state| state.clients.note_trainer(client, has_state))
+    }
+
+    pub(super) fn change_each_table(
+        &self,
+        mut change: impl FnMut(&str, &mut TableState),
+    ) -> Result<()> {
+        for table in self.tables()? {
+            if table.source()?.is_none() {
+                table.change_steps(|state| {
+                    change(table.name(), state);
+                    Ok(())
+                })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Cuts the open episodes of the chosen seats.
+pub(super) fn cut_seats(state: &mut TableState, is_chosen: impl Fn(&TableState, u32) -> bool) {
+    let seats: BTreeSet<u32> =
+        state.episodes().open_episodes().filter_map(|open| seat_of(open.0)).collect();
+    for seat in seats {
+        if is_chosen(state, seat) {
+            state.cut_streams(streams_of(seat));
+        }
+    }
+}
+
+fn apply(state: &mut TableState, write: &Write<'_>, first_stream: u32) -> Result<Range<u64>> {
+    let (own_stream, streams) = match write {
+        Write::Add(steps) | Write::Extend(steps) => (steps.stream, 1),
+        Write::AddVector(steps, ..) => (steps.stream, Input::of(steps, true).len()?),
+        Write::EndEpisode(stream, _) | Write::DiscardEpisode(stream) => (*stream, 1),
+    };
+    if u64::from(own_stream) + streams as u64 > STREAMS_PER_CLIENT.into() {
+        bail!(InvalidInput, "a client's streams are numbered below {STREAMS_PER_CLIENT}");
+    }
+    let stream = first_stream + own_stream;
+    let made = match write {
+        Write::Add(steps) => state.write(Input::of(steps, false), stream, steps.priorities),
+        Write::Extend(steps) => state.write(Input::of(steps, true), stream, steps.priorities),
+        Write::AddVector(steps, autoreset, mask) => {
+            state.write_vector(steps, stream, *autoreset, *mask)
+        }
+        Write::EndEpisode(_, attributes) => {
+            state.end_episode(stream, attributes.as_ref()).map(|()| 0..0)
+        }
+        Write::DiscardEpisode(_) => Ok(0..state.discard_episode(stream)),
+    };
+    made.map_err(|error| match error.to_string().contains(&stream.to_string()) {
+        true => error.advise(&format!("{stream} is this client's stream {own_stream}")),
+        false => error,
+    })
+}

@@ -1,0 +1,176 @@
+//! What the file holds as of its last transaction, and the freeing of blobs that nothing needs.
+
+use std::path::Path;
+
+use super::column::Outbox;
+use super::commit::Commit;
+use super::lineage::place_of;
+use super::saved::{SavedTable, saved_tables};
+use super::shared::Storage;
+use super::store::records::{
+    CheckpointRecord, ImportRecord, Record, RootRecord, TableRecord, record_key,
+};
+use super::store::{Blob, Extent, ExtentSet};
+use crate::model::error::{Context, Result};
+use crate::model::ids::Author;
+
+/// Whoever holds this may write to the file. Changes to it reach the file at [`Self::write`].
+#[derive(Default)]
+pub(crate) struct Catalog {
+    pub(super) root: RootRecord,
+    /// In the order of `root.checkpoints`.
+    pub(super) checkpoints: Vec<CheckpointRecord>,
+    pub(super) undo: Option<CheckpointRecord>,
+    pub(super) import: Option<ImportRecord>,
+    /// The blobs that the checkpoints and the undo state need; `None` if they have changed.
+    pub(super) saved: Option<ExtentSet>,
+    /// Chunks that tables have spilled and that no commit may refer to yet.
+    spilled: Vec<Extent>,
+    /// What a write that failed was to store. Nothing else may change until it has been repeated.
+    pub unwritten: Option<Outbox<'static>>,
+    /// The tables after an undo that gave an error, though it has taken effect.
+    pub(super) refused_undo: Option<Vec<TableRecord>>,
+    /// Whether the run has made a checkpoint to resume from since it was joined.
+    pub run_has_checkpointed: bool,
+    opener_is_run: bool,
+    /// A hash of the file's path.
+    place: u64,
+    pub(super) is_changed: bool,
+}
+
+impl Catalog {
+    /// For the writer of the file at `path`.
+    pub fn load(commit: Commit<'_>, path: &Path) -> Result<Self> {
+        let (checkpoints, Commit { snapshot, mut root }) = (commit.checkpoint_records()?, commit);
+        let undo = root.undo.map(|series| snapshot.record(record_key(series)));
+        let import = root.import.map(|series| snapshot.record(record_key(series)));
+        // The last writer crashed, so ids that it gave out may be given out again.
+        root.epoch += u64::from(root.writer_is_open);
+        let place = place_of(path);
+        root.identify(place);
+        Ok(Self {
+            checkpoints,
+            undo: undo.transpose().at(|| "the undo state")?,
+            import: import.transpose().at(|| "the import journal")?,
+            root,
+            place,
+            ..Self::default()
+        })
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.root.epoch
+    }
+
+    pub fn begin_epoch(&mut self) -> u64 {
+        self.root.epoch += 1;
+        self.root.epoch
+    }
+
+    /// Whether the file says that a writer has it open. Until the first write, that one crashed.
+    pub fn is_left_open(&self) -> bool {
+        self.root.writer_is_open
+    }
+
+    /// A number that the database shares with its backups and copies.
+    pub fn identity(&self) -> u64 {
+        let lineage = &self.root.lineage;
+        lineage.ancestors.first().map(|first| first.0).or(lineage.identity).unwrap_or(0)
+    }
+
+    pub fn tables(&self) -> Result<Vec<SavedTable>> {
+        saved_tables(&self.root.tables)
+    }
+
+    /// The clients of each table, and the number of each one's last write.
+    pub fn last_writes(&self) -> impl Iterator<Item = (u128, u64)> {
+        let clients = self.root.tables.iter().flat_map(|table| &table.clients);
+        clients.map(|(client, seat)| (*client, seat.sequence))
+    }
+
+    /// Keeps the chunks that tables have spilled, until they are next set.
+    pub fn keep_spilled(&mut self, outbox: &Outbox<'_>) {
+        self.spilled = outbox.in_use().to_vec();
+    }
+
+    /// Makes the next write happen even if nothing else has changed.
+    pub fn touch(&mut self) {
+        self.is_changed = true;
+    }
+
+    pub fn set_tables(&mut self, tables: impl Iterator<Item = SavedTable>) {
+        let tables: Vec<TableRecord> = tables.map(Into::into).collect();
+        self.is_changed |= tables != self.root.tables;
+        self.root.tables = tables;
+        self.spilled.clear();
+    }
+
+    pub fn run(&self) -> Option<Author> {
+        self.root.run_client.map(Author::Client).or(self.opener_is_run.then_some(Author::Opener))
+    }
+
+    pub fn set_run(&mut self, run: Option<Author>) {
+        let client = if let Some(Author::Client(client)) = run { Some(client) } else { None };
+        self.is_changed |= client != self.root.run_client;
+        self.run_has_checkpointed &= run == self.run();
+        (self.root.run_client, self.opener_is_run) = (client, run == Some(Author::Opener));
+    }
+
+    /// Frees whatever a bulk write has staged.
+    pub fn drop_stage(&mut self, storage: &Storage) {
+        self.set_import(storage, None);
+    }
+
+    pub(super) fn set_import(&mut self, storage: &Storage, import: Option<ImportRecord>) {
+        self.is_changed |= self.import.is_some() || import.is_some();
+        self.root.import = import.as_ref().map(|_| storage.new_spared_series());
+        self.import = import;
+    }
+
+    /// Writes `blobs` and the new records in one transaction, unless nothing has changed. If that
+    /// fails, it can be repeated, whether or not it has reached the file.
+    pub fn write(&mut self, storage: &Storage, blobs: &[Blob<'_>], is_closing: bool) -> Result<()> {
+        self.is_changed |= !blobs.is_empty() || (is_closing && self.root.writer_is_open);
+        if !self.is_changed {
+            return Ok(());
+        }
+        let records = self.new_records()?;
+        let blobs = || blobs.iter().chain(&records);
+        let written = blobs().map(|blob| blob.key().into());
+        let present: ExtentSet = self.root.held.iter().chain(written).collect();
+        let garbage = present.without(&self.needed());
+        let held_before = std::mem::replace(&mut self.root.held, present.without(&garbage));
+        self.root.branch_if_copy(self.place, storage.nonce);
+        self.root.next_series = storage.next_series();
+        self.root.writer_is_open = !is_closing;
+        let written = storage.store.write(|transaction| {
+            blobs().try_for_each(|blob| transaction.put(blob))?;
+            garbage.iter().try_for_each(|extent| transaction.delete(extent))?;
+            transaction.put_root(&mut self.root)
+        });
+        match written {
+            Ok(()) => self.is_changed = false,
+            Err(_) => self.root.held = held_before,
+        }
+        written
+    }
+
+    fn new_records(&self) -> Result<Vec<Blob<'static>>> {
+        let RootRecord { held, checkpoints, undo, import, .. } = &self.root;
+        let if_new = |series: &u64| Some(record_key(*series)).filter(|&key| !held.contains(key));
+        let saved = checkpoints.iter().zip(&self.checkpoints).chain(undo.iter().zip(&self.undo));
+        let saved = saved.filter_map(|(series, record)| Some(record.to_blob(if_new(series)?)));
+        let journal = import.as_ref().and_then(if_new).zip(self.import.as_ref());
+        saved.chain(journal.map(|(key, record)| record.to_blob(key))).collect()
+    }
+
+    pub(super) fn needed(&mut self) -> ExtentSet {
+        let saved = self.saved.get_or_insert_with(|| {
+            self.checkpoints.iter().chain(&self.undo).flat_map(CheckpointRecord::extents).collect()
+        });
+        (saved.iter().chain(self.root.extents()))
+            .chain(self.import.iter().flat_map(ImportRecord::extents))
+            .chain(self.spilled.iter().copied())
+            .collect()
+    }
+}

@@ -1,0 +1,151 @@
+//! A run of one column's rows, in a form with random access.
+
+mod codec;
+mod frames;
+
+pub(crate) use codec::{decode_bytes, encode_bytes};
+
+use crate::model::error::{Result, bail};
+use crate::system::cpu::prefetch;
+
+/// Narrower rows are not worth a bitmap each.
+pub const WIDE_ROW_BYTES: usize = 512;
+const MAX_ROWS: u32 = 1 << 16;
+/// Unless a single row is larger.
+const MAX_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Chunk {
+    bytes: Vec<u8>,
+    /// Where each row starts; empty for plain rows.
+    offsets: Vec<u32>,
+    form: Form,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Form {
+    /// Rows of this width, one after another.
+    Plain(usize),
+    /// Rows of this width, as key frames and differences.
+    Frames(usize),
+    /// Each row after its 32-bit length.
+    Items,
+}
+
+impl Chunk {
+    /// An empty chunk that rows can be added to. Rows of any length have no `width`.
+    pub fn new(width: Option<usize>) -> Self {
+        let form = width.map_or(Form::Items, Form::Plain);
+        Self { bytes: Vec::new(), offsets: Vec::new(), form }
+    }
+
+    /// Rows of zeros, or empty ones.
+    pub fn blank(width: Option<usize>, rows: usize) -> Self {
+        let mut chunk = Self::new(width);
+        match width {
+            Some(width) => chunk.bytes = vec![0; rows * width],
+            None => (0..rows).for_each(|_| chunk.push_item(&[])),
+        }
+        chunk
+    }
+
+    /// Whether any column would make a chunk this long.
+    pub fn can_hold(width: Option<usize>, rows: u32) -> bool {
+        rows <= 1 || (rows <= MAX_ROWS && rows as usize * width.unwrap_or(0) <= MAX_BYTES)
+    }
+
+    pub fn rows(&self) -> usize {
+        match self.form {
+            Form::Plain(width) => self.bytes.len() / width,
+            Form::Frames(_) | Form::Items => self.offsets.len(),
+        }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn memory(&self) -> usize {
+        size_of::<Self>() + self.bytes.capacity() + 4 * self.offsets.capacity()
+    }
+
+    pub fn reserve(&mut self, total_bytes: usize) {
+        self.bytes.reserve_exact(total_bytes.saturating_sub(self.bytes.len()));
+    }
+
+    pub fn shrink_to_fit(&mut self) {
+        self.bytes.shrink_to_fit();
+        self.offsets.shrink_to_fit();
+    }
+
+    /// Adds bytes to plain rows.
+    #[inline]
+    pub fn push_bytes(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    pub fn push_item(&mut self, item: &[u8]) {
+        self.offsets.push(self.bytes.len() as u32);
+        self.bytes.extend_from_slice(&(item.len() as u32).to_le_bytes());
+        self.bytes.extend_from_slice(item);
+    }
+
+    /// Adds rows given as [`Self::bytes`] holds them.
+    pub fn push_stored(&mut self, bytes: &[u8]) -> Result<()> {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(bytes);
+        self.index_from(start)
+    }
+
+    /// Checks the rows from byte `start` on, and notes where each begins.
+    fn index_from(&mut self, mut start: usize) -> Result<()> {
+        match self.form {
+            Form::Plain(width) if self.bytes.len().is_multiple_of(width) => {}
+            Form::Plain(_) => bail!(Corrupt, "it ends inside a row"),
+            Form::Frames(width) => self.offsets = frames::index(&self.bytes, width)?,
+            Form::Items => {
+                while let Some(len) = self.bytes.get(start..).and_then(<[u8]>::first_chunk) {
+                    self.offsets.push(start as u32);
+                    start += 4 + u32::from_le_bytes(*len) as usize;
+                }
+                if start != self.bytes.len() {
+                    bail!(Corrupt, "it ends inside a row");
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn item(&self, row: usize) -> &[u8] {
+        let end = self.offsets.get(row + 1).map_or(self.bytes.len(), |&end| end as usize);
+        &self.bytes[self.offsets[row] as usize + 4..end]
+    }
+
+    /// Fills `out` from byte `offset` of a fixed-width row. Frames are only ever read whole.
+    pub fn copy_row(&self, row: usize, offset: usize, out: &mut [u8]) {
+        match self.form {
+            Form::Plain(width) => {
+                out.copy_from_slice(&self.bytes[row * width + offset..][..out.len()]);
+            }
+            Form::Frames(_) => frames::copy(&self.bytes, &self.offsets, row, out),
+            Form::Items => {}
+        }
+    }
+
+    #[inline]
+    pub fn prefetch_row(&self, row: usize) {
+        let bytes = match self.form {
+            Form::Plain(width) => &self.bytes[row * width..],
+            Form::Frames(_) => frames::key_of(&self.bytes, &self.offsets, row),
+            Form::Items => self.item(row),
+        };
+        bytes.iter().take(1).for_each(prefetch);
+    }
+
+    /// The same rows as key frames and differences, if that at least halves them.
+    pub fn to_frames(&self) -> Option<Self> {
+        let Form::Plain(width @ WIDE_ROW_BYTES..) = self.form else { return None };
+        let (bytes, offsets) = frames::encode(&self.bytes, width, self.bytes.len() / 2)?;
+        Some(Self { bytes, offsets, form: Form::Frames(width) })
+    }
+}

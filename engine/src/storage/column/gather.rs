@@ -1,0 +1,232 @@
+//! Copying chosen rows into a batch's arrays, from the cache where possible.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::Column;
+use super::cells::Cells;
+use super::directory::Place;
+use super::misses::Misses;
+use crate::model::Array;
+use crate::model::error::Result;
+use crate::storage::cache::Slots;
+use crate::storage::chunk::{Chunk, WIDE_ROW_BYTES};
+use crate::system::cpu::prefetch_bytes;
+
+/// Leaves the output row as it is.
+pub(crate) const NO_ROW: u64 = u64::MAX;
+/// Scattered rows are prefetched so many at a time, and copied two such strides later.
+const STRIDE: usize = 8;
+/// Consecutive rows prefetched before any is copied; few enough to stay in the first-level cache.
+const LONGEST_RUN: usize = 128;
+/// Wide rows are looked up so many at a time.
+const WIDE_STRIDE: usize = 64;
+
+/// One field's array, and the rows that go into it.
+pub(crate) struct Target<'a> {
+    /// The caller's number for the column.
+    pub column: usize,
+    pub rows: &'a [u64],
+    /// Where the field lies within a row.
+    pub offset: usize,
+    pub width: usize,
+    pub out: &'a mut Array,
+}
+
+impl Target<'_> {
+    pub(super) fn fill(&mut self, index: usize, chunk: &Chunk, row: usize) {
+        if self.out.dtype().size().is_none() {
+            self.out.set_row(index, chunk.item(row));
+        } else {
+            let out = &mut self.out.bytes_mut()[index * self.width..][..self.width];
+            chunk.copy_row(row, self.offset, out);
+        }
+    }
+}
+
+/// Neighbouring targets in a narrow column that share their rows.
+struct Group<'a> {
+    /// Their positions among all the targets.
+    targets: Range<usize>,
+    rows: &'a [u64],
+    /// The bytes of a row that they need.
+    span: Range<usize>,
+    cells: SmallVec<[Cells<'a>; 4]>,
+}
+
+impl<'a> Group<'a> {
+    fn new(targets: Range<usize>, members: &'a mut [Target<'_>]) -> Self {
+        let start = members.iter().map(|target| target.offset).min().unwrap_or(0);
+        let end = members.iter().map(|target| target.offset + target.width).max().unwrap_or(0);
+        let rows = members[0].rows;
+        let cells = |target: &'a mut Target| Cells {
+            offset: target.offset - start,
+            width: target.width,
+            out: target.out.bytes_mut(),
+        };
+        Self { targets, rows, span: start..end, cells: members.iter_mut().map(cells).collect() }
+    }
+}
+
+impl Column {
+    /// Fills the targets.
+    pub fn gather(&self, targets: &mut [Target<'_>]) -> Result<()> {
+        let (mut misses, slots) = (Misses::default(), self.shelf.read());
+        match self.width {
+            Some(width @ ..WIDE_ROW_BYTES) => {
+                self.gather_narrow(&slots, width, targets, &mut misses)
+            }
+            _ => self.gather_wide(&slots, targets, &mut misses),
+        }
+        drop(slots);
+        let values = targets.iter().map(|target| target.rows.len() as u64).sum();
+        self.storage.cache.lookups.fetch_add(values, Relaxed);
+        self.serve(misses, targets)
+    }
+
+    #[inline(always)]
+    fn find<'a>(&'a self, slots: &'a Slots, row: u64) -> Result<(&'a Chunk, usize), Place> {
+        if row >= self.tail_row {
+            return Ok((&self.tail, (row - self.tail_row) as usize));
+        }
+        let place = self.directory.locate(row);
+        slots.get(place.chunk).map(|chunk| (chunk, place.row)).ok_or(place)
+    }
+
+    /// The plain rows from `row` to the end of its chunk.
+    #[inline(always)]
+    fn find_bytes<'a>(
+        &'a self,
+        slots: &'a Slots,
+        row: u64,
+        width: usize,
+    ) -> Result<&'a [u8], Place> {
+        if row >= self.tail_row {
+            return Ok(&self.tail.bytes()[(row - self.tail_row) as usize * width..]);
+        }
+        let place = self.directory.locate(row);
+        let bytes = slots.bytes(place.chunk).get(place.row * width..);
+        bytes.filter(|bytes| !bytes.is_empty()).ok_or(place)
+    }
+
+    /// The targets go side by side. A stack and its next one share most frames, whose bytes are
+    /// then still in the first-level cache.
+    fn gather_wide(&self, slots: &Slots, targets: &mut [Target], misses: &mut Misses) {
+        let longest = targets.iter().map(|target| target.rows.len()).max().unwrap_or(0);
+        for index in 0..longest {
+            if index % WIDE_STRIDE == 0 {
+                self.prefetch_wide(slots, targets[0].rows.get(index..).unwrap_or_default());
+            }
+            for (position, target) in targets.iter_mut().enumerate() {
+                let row = target.rows.get(index).filter(|&&row| row != NO_ROW);
+                match row.map(|&row| self.find(slots, row)) {
+                    Some(Ok((chunk, row))) => target.fill(index, chunk, row),
+                    Some(Err(place)) => misses.note(&(position..position + 1), index, place),
+                    None => {}
+                }
+            }
+        }
+    }
+
+    /// Finding a frame takes several cache misses in a row, which overlap only in a short loop.
+    fn prefetch_wide(&self, slots: &Slots, rows: &[u64]) {
+        let mut previous = NO_ROW;
+        for &row in rows.iter().take(WIDE_STRIDE).filter(|&&row| row != NO_ROW) {
+            if std::mem::replace(&mut previous, row).wrapping_add(1) != row
+                && let Ok((chunk, within)) = self.find(slots, row)
+            {
+                chunk.prefetch_row(within);
+            }
+        }
+    }
+
+    /// Neighbours that share their `rows` are served in one pass.
+    fn gather_narrow(
+        &self,
+        slots: &Slots,
+        width: usize,
+        targets: &mut [Target],
+        misses: &mut Misses,
+    ) {
+        let (mut scattered, mut first) = (SmallVec::<[Group; 2]>::new(), 0);
+        for members in targets.chunk_by_mut(|a, b| std::ptr::eq(a.rows, b.rows)) {
+            let group = Group::new(first..first + members.len(), members);
+            first = group.targets.end;
+            match has_long_runs(group.rows) {
+                true => self.gather_runs(slots, width, group, misses),
+                false => scattered.push(group),
+            }
+        }
+        self.gather_scattered(slots, width, &mut scattered, misses);
+    }
+
+    /// Copies some rows while the next are on their way from memory. Prefetching all of them
+    /// first is slower, since the processor then waits with nothing to do. The groups go side by
+    /// side, because a next value usually lies right after its step.
+    fn gather_scattered(
+        &self,
+        slots: &Slots,
+        width: usize,
+        groups: &mut [Group],
+        misses: &mut Misses,
+    ) {
+        let mut waiting: SmallVec<[[[&[u8]; STRIDE]; 2]; 2]> =
+            smallvec![[[&[][..]; STRIDE]; 2]; groups.len()];
+        let longest = groups.iter().map(|group| group.rows.len()).max().unwrap_or(0);
+        for first in (0..longest + 2 * STRIDE).step_by(STRIDE) {
+            for (group, waiting) in groups.iter_mut().zip(&mut waiting) {
+                let sources = &mut waiting[first / STRIDE % 2];
+                if let Some(arrived) = first.checked_sub(2 * STRIDE) {
+                    group.cells.iter_mut().for_each(|c| c.copy(arrived, sources.iter().copied()));
+                }
+                let (rows, span) = (group.rows.get(first..).unwrap_or_default(), &group.span);
+                for ((source, &row), index) in sources.iter_mut().zip(rows).zip(first..) {
+                    *source = match (row != NO_ROW).then(|| self.find_bytes(slots, row, width)) {
+                        Some(Ok(bytes)) => &bytes[span.clone()],
+                        Some(Err(place)) => {
+                            misses.note(&group.targets, index, place);
+                            &[]
+                        }
+                        None => &[],
+                    };
+                    prefetch_bytes(source);
+                }
+            }
+        }
+    }
+
+    /// Looks up each run of consecutive rows once, and prefetches the next while it copies.
+    fn gather_runs(&self, slots: &Slots, width: usize, group: Group, misses: &mut Misses) {
+        let (Group { targets, rows, span, mut cells }, mut index) = (group, 0);
+        let mut copy = |(first, bytes): (usize, &[u8])| {
+            let sources = bytes.chunks_exact(width).map(|row| &row[span.start..]);
+            cells.iter_mut().for_each(|cells| cells.copy(first, sources.clone()));
+        };
+        let mut waiting: (usize, &[u8]) = (0, &[]);
+        while let Some(&row) = rows.get(index) {
+            let mut count = 1;
+            match (row != NO_ROW).then(|| self.find_bytes(slots, row, width)) {
+                Some(Ok(bytes)) => {
+                    let most = (bytes.len() / width).min(LONGEST_RUN);
+                    let run = rows[index..].iter().zip(row..).take(most);
+                    count = run.take_while(|(row, expected)| *row == expected).count();
+                    prefetch_bytes(&bytes[..count * width]);
+                    copy(std::mem::replace(&mut waiting, (index, &bytes[..count * width])));
+                }
+                Some(Err(place)) => misses.note(&targets, index, place),
+                None => {}
+            }
+            index += count;
+        }
+        copy(waiting);
+    }
+}
+
+/// A guess from a few places, which changes only the speed.
+fn has_long_runs(rows: &[u64]) -> bool {
+    let probes = rows.chunks_exact(rows.len().div_ceil(8).max(32) | 1);
+    let is_in_a_run = |rows: &&[u64]| rows[0].checked_add(24) == Some(rows[24]);
+    probes.filter(is_in_a_run).count() >= 3
+}

@@ -1,0 +1,327 @@
+//! An append-only sequence of rows that loses its front: sealed chunks, then a tail in memory.
+//!
+//! Steps, final observations and both of a table's logs are columns.
+
+mod cells;
+mod directory;
+mod gather;
+mod log;
+mod misses;
+mod outbox;
+
+pub(crate) use directory::check_record;
+pub(crate) use gather::{NO_ROW, Target};
+pub(crate) use log::Log;
+pub(crate) use outbox::{Outbox, read_bytes};
+
+use std::sync::Arc;
+
+use self::directory::{Directory, Entry};
+use super::cache::{Cache, Charge, Shelf};
+use super::chunk::{Chunk, WIDE_ROW_BYTES, decode_bytes};
+use super::shared::Storage;
+use super::store::records::{ColumnRecord, Run};
+use super::store::{BlobKey, Extent, ONE_PIECE_BYTES, Snapshot, spared};
+use crate::model::error::{Result, bail};
+
+/// Frames shrink more in longer chunks, but a cache miss decodes a whole one.
+const FRAME_CHUNK_BYTES: usize = 2 << 20;
+const FRAME_CHUNK_ROWS: usize = 128;
+const ROWS_TO_JUDGE_FRAMES: usize = 4;
+const ITEM_CHUNK_BYTES: usize = 256 << 10;
+const ITEM_CHUNK_ROWS: usize = 4096;
+
+pub(crate) struct Column {
+    storage: Arc<Storage>,
+    /// `None` for rows of any length.
+    width: Option<usize>,
+    /// Whether chunks stay in memory once they are written.
+    is_cached: bool,
+    directory: Directory,
+    shelf: Arc<Shelf>,
+    /// 0 until the first rows have shown what suits them.
+    rows_per_chunk: usize,
+    tail: Chunk,
+    tail_rows: usize,
+    tail_row: u64,
+    tail_chunk: u64,
+    tail_charge: Charge,
+    /// The blobs that hold the first `logged_bytes` of the tail.
+    tail_log: Vec<Extent>,
+    logged_bytes: usize,
+    chunk_series: u64,
+    next_log_key: BlobKey,
+    /// Chunks before this one have been handed to a transaction.
+    first_unwritten: u64,
+}
+
+impl Column {
+    pub fn new(storage: &Arc<Storage>, width: Option<usize>, is_cached: bool) -> Self {
+        // An import's chunks must not make writers wait for a spill that cannot write them.
+        let cache = if is_cached { &storage.cache } else { &Cache::new(0) };
+        Self {
+            storage: storage.clone(),
+            width,
+            is_cached,
+            directory: Directory::default(),
+            shelf: Shelf::new(cache),
+            rows_per_chunk: 0,
+            tail: Chunk::new(width),
+            tail_rows: 0,
+            tail_row: 0,
+            tail_chunk: 0,
+            tail_charge: Charge::new(cache),
+            tail_log: Vec::new(),
+            logged_bytes: 0,
+            chunk_series: storage.new_series(),
+            next_log_key: BlobKey { series: storage.new_series(), index: 0 },
+            first_unwritten: 0,
+        }
+    }
+
+    /// Has the file hold all its rows twice.
+    pub fn with_spare(mut self) -> Self {
+        self.set_spared(true);
+        self
+    }
+
+    /// Whether the file is to hold twice what is sealed or logged from now on.
+    pub fn set_spared(&mut self, is_spared: bool) {
+        self.chunk_series = spared(self.chunk_series, is_spared);
+        self.next_log_key.series = spared(self.next_log_key.series, is_spared);
+    }
+
+    /// The first row still held, and the one after the last.
+    pub fn rows(&self) -> std::ops::Range<u64> {
+        let first = self.directory.runs().first().map_or(self.tail_row, |run| run.first_row);
+        first..self.tail_row + self.tail_rows as u64
+    }
+
+    /// The row after the last of `row`'s chunk, or `None` unless that is sealed and still held.
+    pub fn chunk_end(&self, row: u64) -> Option<u64> {
+        let is_sealed = (self.rows().start..self.tail_row).contains(&row);
+        let chunk = is_sealed.then(|| self.directory.locate(row).chunk)?;
+        self.directory.entries_from(chunk).next().map(|entry| entry.first_row + entry.rows as u64)
+    }
+
+    /// The unwritten bytes of a column that is not cached.
+    pub fn staged_bytes(&self) -> usize {
+        self.shelf.cache.unwritten_bytes()
+    }
+
+    /// Adds a fixed-width row that is made of `parts`.
+    #[inline]
+    pub fn push_row<'a>(&mut self, parts: impl Iterator<Item = &'a [u8]>) {
+        self.make_room();
+        parts.for_each(|part| self.tail.push_bytes(part));
+        self.count_rows(1);
+    }
+
+    /// Adds whole fixed-width rows.
+    pub fn push_rows(&mut self, mut bytes: &[u8]) {
+        let width = self.width.unwrap_or(1);
+        while !bytes.is_empty() {
+            self.make_room();
+            let room = self.full_rows().saturating_sub(self.tail_rows).max(1);
+            let (now, later) = bytes.split_at(bytes.len().min(room * width));
+            self.tail.push_bytes(now);
+            self.count_rows(now.len() / width);
+            bytes = later;
+        }
+    }
+
+    pub fn push_item(&mut self, item: &[u8]) {
+        self.tail.push_item(item);
+        self.tail_charge.set(self.tail.memory());
+        self.tail_rows += 1;
+        let (bytes, rows) = (self.tail.bytes().len(), self.tail_rows);
+        if bytes < ITEM_CHUNK_BYTES && rows < self.full_rows() {
+            return;
+        }
+        // The length changes only when it is far off, since each change adds a directory run.
+        if bytes >= ITEM_CHUNK_BYTES {
+            self.rows_per_chunk = (rows / 4).max(1);
+        } else if bytes < ITEM_CHUNK_BYTES / 16 {
+            self.rows_per_chunk = (rows * 4).min(ITEM_CHUNK_ROWS);
+        }
+        self.seal();
+    }
+
+    #[inline]
+    fn make_room(&mut self) {
+        if self.tail_rows == 0 {
+            self.reserve_tail();
+        }
+    }
+
+    fn reserve_tail(&mut self) {
+        if self.rows_per_chunk == 0 && self.width.is_some_and(|width| width < WIDE_ROW_BYTES) {
+            self.rows_per_chunk = self.plain_rows();
+        }
+        self.tail.reserve(self.full_rows() * self.width.unwrap_or(0));
+        self.tail_charge.set(self.tail.memory());
+    }
+
+    fn plain_rows(&self) -> usize {
+        (ONE_PIECE_BYTES / self.width.unwrap_or(1)).max(1)
+    }
+
+    /// How many rows the tail takes before it is sealed or judged.
+    #[inline]
+    fn full_rows(&self) -> usize {
+        match (self.rows_per_chunk, self.width) {
+            (0, None) => ITEM_CHUNK_ROWS,
+            (0, Some(..=FRAME_CHUNK_BYTES)) => self.plain_rows().max(ROWS_TO_JUDGE_FRAMES),
+            (0, Some(_)) => 1,
+            (rows, _) => rows,
+        }
+    }
+
+    #[inline]
+    fn count_rows(&mut self, rows: usize) {
+        self.tail_rows += rows;
+        if self.tail_rows >= self.full_rows() {
+            self.close_full_tail();
+        }
+    }
+
+    fn close_full_tail(&mut self) {
+        if self.rows_per_chunk == 0 {
+            self.rows_per_chunk = match (self.tail.to_frames(), self.width) {
+                (Some(_), Some(width)) => {
+                    (FRAME_CHUNK_BYTES / width).clamp(ROWS_TO_JUDGE_FRAMES, FRAME_CHUNK_ROWS)
+                }
+                _ => self.plain_rows(),
+            };
+            if self.tail_rows < self.rows_per_chunk {
+                return self.reserve_tail();
+            }
+        }
+        self.seal();
+    }
+
+    fn seal(&mut self) {
+        let mut chunk = std::mem::replace(&mut self.tail, Chunk::new(self.width));
+        chunk.shrink_to_fit();
+        self.tail_charge.set(0);
+        self.shelf.pin(self.tail_chunk, chunk);
+        let key = BlobKey { series: self.chunk_series, index: self.tail_chunk };
+        self.push_run(self.tail_rows as u32, key.into());
+        self.tail_log.clear();
+        (self.tail_rows, self.logged_bytes) = (0, 0);
+    }
+
+    fn push_run(&mut self, rows_per_chunk: u32, blobs: Extent) {
+        let (first_row, first_chunk) = (self.tail_row, self.tail_chunk);
+        self.directory.push(Run { first_row, first_chunk, rows_per_chunk, blobs });
+        self.tail_chunk += blobs.end - blobs.start;
+        self.tail_row += (blobs.end - blobs.start) * u64::from(rows_per_chunk);
+    }
+
+    /// Appends a column whose sealed chunks are all in the file, without copying them.
+    pub fn adopt(&mut self, staged: &Self) {
+        if !staged.directory.runs().is_empty() {
+            if self.tail_rows > 0 {
+                self.seal();
+            }
+            for run in staged.directory.runs() {
+                self.push_run(run.rows_per_chunk, run.blobs);
+            }
+            self.rows_per_chunk = staged.rows_per_chunk;
+        }
+        match self.width {
+            Some(_) => self.push_rows(staged.tail.bytes()),
+            None => (0..staged.tail_rows).for_each(|row| self.push_item(staged.tail.item(row))),
+        }
+    }
+
+    /// Lets go of the chunks that lie wholly before `row`.
+    #[inline]
+    pub fn drop_before(&mut self, row: u64) {
+        if self.directory.drop_before(row) {
+            self.drop_unlisted_chunks();
+        }
+    }
+
+    fn drop_unlisted_chunks(&self) {
+        let first = self.directory.runs().first();
+        self.shelf.drop_before(first.map_or(self.tail_chunk, |run| run.first_chunk));
+    }
+
+    /// Hands over the sealed chunks that are not in the file yet.
+    pub fn spill(&mut self, outbox: &mut Outbox) {
+        let slots = self.shelf.read();
+        for entry in self.directory.entries_from(self.first_unwritten) {
+            if let Some(chunk) = slots.unwritten(entry.number) {
+                outbox.push_chunk(&self.shelf, entry, chunk, self.is_cached);
+            }
+        }
+        self.first_unwritten = self.tail_chunk;
+        outbox.keep(self.directory.runs().iter().map(|run| run.blobs));
+    }
+
+    /// Hands over everything that is not in the file yet, and describes the result.
+    pub fn capture(&mut self, outbox: &mut Outbox) -> ColumnRecord {
+        self.spill(outbox);
+        if self.logged_bytes < self.tail.bytes().len() {
+            let key = self.next_log_key;
+            outbox.push_bytes(key, self.tail.bytes()[self.logged_bytes..].to_vec());
+            match self.tail_log.last_mut().filter(|last| last.series == key.series) {
+                Some(last) => last.end += 1,
+                None => self.tail_log.push(key.into()),
+            }
+            self.next_log_key.index += 1;
+            self.logged_bytes = self.tail.bytes().len();
+        }
+        ColumnRecord {
+            runs: self.directory.runs().to_vec(),
+            tail_row: self.tail_row,
+            tail_chunk: self.tail_chunk,
+            tail_log: self.tail_log.clone(),
+            rows_per_chunk: self.rows_per_chunk as u32,
+        }
+    }
+
+    /// The fixed-width rows from `row` to the end of its chunk, read from the file.
+    pub fn bytes_from(&self, row: u64, snapshot: &Snapshot<'_>) -> Result<Vec<u8>> {
+        let width = self.width.unwrap_or(1);
+        if !self.rows().contains(&row) {
+            bail!(Corrupt, "a column holds rows {:?}, but is needed from {row}", self.rows());
+        }
+        if let Some(row) = row.checked_sub(self.tail_row) {
+            return Ok(self.tail.bytes()[row as usize * width..].to_vec());
+        }
+        let place = self.directory.locate(row);
+        let chunk = load(snapshot, &self.entry(place.chunk)?, self.width)?;
+        Ok(chunk.bytes()[place.row * width..].to_vec())
+    }
+
+    /// Moves on to `record`: from empty, or from an earlier record of the same history.
+    pub fn catch_up(&mut self, record: &ColumnRecord, snapshot: &Snapshot<'_>) -> Result<()> {
+        check_record(record, self.width)?;
+        if record.tail_chunk != self.tail_chunk {
+            self.tail = Chunk::new(self.width);
+            self.tail_log.clear();
+        }
+        self.directory = Directory::new(&record.runs);
+        (self.tail_row, self.tail_chunk) = (record.tail_row, record.tail_chunk);
+        self.first_unwritten = record.tail_chunk;
+        self.rows_per_chunk = record.rows_per_chunk as usize;
+        self.drop_unlisted_chunks();
+        // That may choose a chunk length, and a column that is only loaded must keep its record.
+        if !record.tail_log.is_empty() {
+            self.reserve_tail();
+        }
+        let known: u64 = self.tail_log.iter().map(|extent| extent.end - extent.start).sum();
+        for key in record.tail_log.iter().flat_map(|extent| extent.keys()).skip(known as usize) {
+            self.tail.push_stored(&decode_bytes(snapshot.blob(key)?)?)?;
+        }
+        self.tail_log.clone_from(&record.tail_log);
+        (self.tail_rows, self.logged_bytes) = (self.tail.rows(), self.tail.bytes().len());
+        Ok(())
+    }
+}
+
+fn load(snapshot: &Snapshot<'_>, entry: &Entry, width: Option<usize>) -> Result<Chunk> {
+    Chunk::decode(snapshot.blob(entry.key)?, width, entry.rows)
+}

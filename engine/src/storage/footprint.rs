@@ -1,0 +1,222 @@
+//! What each field takes in the file, by the blobs of its column in the last commit.
+
+use std::cmp::Reverse;
+
+use super::chunk::{Chunk, decode_bytes};
+use super::rows::Layout;
+use super::saved::SourceName;
+use super::shared::Storage;
+use super::store::records::{ColumnRecord, ROOT, RootRecord, RowsRecord, TableRecord};
+use super::store::{Blob, BlobKey, Snapshot, Store, spared};
+use crate::model::Field;
+use crate::model::error::{Context, Result};
+use crate::model::schema::NEXT_PREFIX;
+
+/// The blobs that are read of one table. The size of the others is estimated from them.
+const BUDGET_BYTES: u64 = 512 << 20;
+/// A blob that compresses to nothing still has to be found.
+const LEAST_BLOB_BYTES: u64 = 16 << 10;
+/// What a chunk puts before each string.
+const LENGTH_BYTES: u64 = 4;
+
+/// Takes the share that is done, and fails if the caller wants to stop.
+type Advance<'a> = &'a mut dyn FnMut(f64) -> Result<()>;
+
+#[derive(Default)]
+pub struct Footprint {
+    /// The largest first.
+    pub parts: Vec<FieldFootprint>,
+    /// Whether chunks still hold steps that have been removed.
+    pub holds_removed_steps: bool,
+    /// For each column of steps, a row's length before compression.
+    pub mean_row_bytes: Vec<u64>,
+}
+
+pub struct FieldFootprint {
+    pub holding: Holding,
+    pub disk_bytes: u64,
+    /// As plain arrays; 0 for what is not a field.
+    pub raw_bytes: u64,
+    /// Whether it is a share, by width, of a column that it has with other fields.
+    pub is_shared: bool,
+    pub is_estimate: bool,
+}
+
+pub enum Holding {
+    Field(String),
+    FinalValues(String),
+    Overwritten(String),
+    EpisodeLog,
+    PriorityLog,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Weight {
+    rows: u64,
+    disk_bytes: u64,
+    decoded_bytes: u64,
+    is_estimate: bool,
+}
+
+/// Measures columns, and shares the budget among them.
+struct Scales<'a> {
+    columns: usize,
+    done: usize,
+    bytes_left: u64,
+    advance: Advance<'a>,
+}
+
+impl Footprint {
+    /// For the table of this name, whose steps may be in a `source`.
+    pub(crate) fn measure(
+        storage: &Storage,
+        (name, layout, source): (&str, &Layout, Option<&SourceName>),
+        advance: Advance<'_>,
+    ) -> Result<Self> {
+        let (own, mut footprint) = (storage.snapshot()?, Self::default());
+        let Some(record) = find(&own, name)? else { return Ok(footprint) };
+        let columns = layout.steps.columns.len() + layout.finals.columns.len() + 2;
+        let mut scales = Scales { columns, done: 0, bytes_left: BUDGET_BYTES, advance };
+        let size = scales.weigh(&record.priorities.log.bytes, Some(1), &own)?;
+        footprint.parts.push(size.into_part(Holding::PriorityLog));
+        match source {
+            None => footprint.add_steps(&record, layout, &own, &mut scales)?,
+            Some(source) => {
+                let mut measure = || {
+                    let store = Store::open_reader(source.path.as_ref())?;
+                    let theirs = store.snapshot()?;
+                    let Some(record) = find(&theirs, &source.table)? else { return Ok(()) };
+                    footprint.add_steps(&record, layout, &theirs, &mut scales)
+                };
+                measure().at(|| format!("its source {}", source.path))?
+            }
+        }
+        footprint.parts.retain(|part| part.disk_bytes + part.raw_bytes > 0);
+        footprint.parts.sort_by_key(|part| Reverse(part.disk_bytes));
+        Ok(footprint)
+    }
+
+    fn add_steps(
+        &mut self,
+        record: &TableRecord,
+        layout: &Layout,
+        snapshot: &Snapshot<'_>,
+        scales: &mut Scales<'_>,
+    ) -> Result<()> {
+        let log = scales.weigh(&record.events.bytes, Some(1), snapshot)?;
+        self.parts.push(log.into_part(Holding::EpisodeLog));
+        // A restore may have come in between.
+        let is_current = |rows: &&RowsRecord| rows.fields == layout.to_records();
+        let Some(rows) = record.rows.as_ref().filter(is_current) else { return Ok(()) };
+        let fields = layout.schema.stored();
+        let members = |numbers: &[usize]| numbers.iter().map(|&n| &fields[n]).collect::<Vec<_>>();
+        for (column, stored) in layout.steps.columns.iter().zip(&rows.steps) {
+            let size = scales.weigh(stored, column.width, snapshot)?;
+            self.holds_removed_steps |= size.rows > record.head.saturating_sub(record.oldest);
+            self.mean_row_bytes.push(size.decoded_bytes / size.rows.max(1));
+            self.share_out(size, &members(&column.fields), |name| Holding::Field(name.into()));
+        }
+        for (column, stored) in layout.finals.columns.iter().zip(&rows.finals) {
+            let size = scales.weigh(stored, column.width, snapshot)?;
+            let holding = |name: &str| Holding::FinalValues(format!("{NEXT_PREFIX}{name}"));
+            self.share_out(size, &members(&column.fields), holding);
+        }
+        for overlay in &rows.overlays {
+            let Some(field) = fields.get(overlay.field as usize) else { continue };
+            let mut size =
+                scales.weigh(&overlay.values, field.width().map(|w| w.max(1)), snapshot)?;
+            size.disk_bytes += scales.weigh(&overlay.owners, Some(1), snapshot)?.disk_bytes;
+            self.share_out(size, &[field], |name| Holding::Overwritten(name.into()));
+        }
+        Ok(())
+    }
+
+    fn share_out(&mut self, size: Weight, fields: &[&Field], holding: impl Fn(&str) -> Holding) {
+        let row_bytes: usize = fields.iter().filter_map(|field| field.width()).sum();
+        for field in fields {
+            let mut part = size.into_part(holding(&field.name));
+            part.raw_bytes = match field.width() {
+                Some(width) => size.rows.saturating_mul(width as u64),
+                None => size.decoded_bytes.saturating_sub(LENGTH_BYTES * size.rows),
+            };
+            if let (Some(width), 2..) = (field.width(), fields.len()) {
+                part.disk_bytes = scaled(size.disk_bytes, width as u64, row_bytes as u64);
+                part.is_shared = true;
+            }
+            self.parts.push(part);
+        }
+    }
+}
+
+fn find(snapshot: &Snapshot<'_>, name: &str) -> Result<Option<TableRecord>> {
+    let root: RootRecord = snapshot.record(ROOT)?;
+    Ok(root.tables.into_iter().find(|table| table.name == name))
+}
+
+fn scaled(bytes: u64, times: u64, over: u64) -> u64 {
+    (bytes as f64 * times as f64 / over.max(1) as f64).round() as u64
+}
+
+impl Weight {
+    fn add(&mut self, blob: &Blob<'_>) {
+        let is_stored_twice = spared(blob.key().series, true) == blob.key().series;
+        self.disk_bytes += (blob.content.len() as u64) << u8::from(is_stored_twice);
+        self.decoded_bytes += u64::from(blob.decoded_len);
+    }
+
+    fn into_part(self, holding: Holding) -> FieldFootprint {
+        let Self { disk_bytes, is_estimate, .. } = self;
+        FieldFootprint { holding, disk_bytes, raw_bytes: 0, is_shared: false, is_estimate }
+    }
+}
+
+impl Scales<'_> {
+    fn weigh(
+        &mut self,
+        column: &ColumnRecord,
+        width: Option<usize>,
+        snapshot: &Snapshot<'_>,
+    ) -> Result<Weight> {
+        (self.advance)((self.done as f64 / self.columns as f64).min(1.0))?;
+        // Mutable fields have further columns, so some is always kept back.
+        let budget = self.bytes_left / self.columns.saturating_sub(self.done).max(2) as u64;
+        self.done += 1;
+        let mut ends = Vec::new();
+        for run in &column.runs {
+            ends.push(ends.last().unwrap_or(&0) + run.blobs.len());
+        }
+        let chunks = ends.last().copied().unwrap_or(0);
+        let (mut size, mut seen, mut spent) = (Weight::default(), 0, 0);
+        for chunk in scattered(chunks) {
+            let number = ends.partition_point(|&end| end <= chunk);
+            let blobs = column.runs[number].blobs;
+            let index = blobs.end - (ends[number] - chunk);
+            let blob = snapshot.blob(BlobKey { series: blobs.series, index })?;
+            size.add(&blob);
+            (seen, spent) = (seen + 1, spent + LEAST_BLOB_BYTES.max(blob.content.len() as u64));
+            if spent >= budget {
+                break;
+            }
+        }
+        self.bytes_left = self.bytes_left.saturating_sub(spent);
+        size.disk_bytes = scaled(size.disk_bytes, chunks, seen);
+        size.decoded_bytes = scaled(size.decoded_bytes, chunks, seen);
+        size.is_estimate = seen < chunks;
+
+        let mut tail = Chunk::new(width);
+        for key in column.tail_log.iter().flat_map(|extent| extent.keys()) {
+            let blob = snapshot.blob(key)?;
+            size.add(&blob);
+            tail.push_stored(&decode_bytes(blob)?)?;
+        }
+        let sealed = column.runs.first().map_or(0, |run| column.tail_row - run.first_row);
+        Ok(Weight { rows: sealed + tail.rows() as u64, ..size })
+    }
+}
+
+/// The numbers below `count`, in an order of which any beginning is evenly spread.
+fn scattered(count: u64) -> impl Iterator<Item = u64> {
+    let all = count.max(2).next_power_of_two();
+    let mirrored = move |number: u64| number.reverse_bits() >> (u64::BITS - all.ilog2());
+    (0..all).map(mirrored).filter(move |&number| number < count)
+}

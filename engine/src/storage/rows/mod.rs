@@ -1,0 +1,330 @@
+//! The contents of a table's steps, with each next value stored once.
+//!
+//! A live table and a staged import both write through this, and both learn from it, as events,
+//! where episodes end.
+
+mod copy;
+mod flags;
+mod gather;
+mod layout;
+mod overlay;
+mod pending;
+mod prepare;
+
+pub(crate) use gather::Gather;
+pub(crate) use layout::{Layout, Packing};
+pub use prepare::{Input, Prepared, check_fits, check_outline};
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use self::overlay::Overlay;
+use self::pending::Pending;
+use self::prepare::{Cells, conform};
+use super::column::{Column, Outbox};
+use super::shared::Storage;
+use super::store::Snapshot;
+use super::store::records::RowsRecord;
+use crate::index::{Episodes, Event};
+use crate::model::error::{Context, Result, bail};
+use crate::model::schema::Role;
+use crate::model::{End, NamedValue, Schema, memory};
+
+/// In longer episodes final values take little room, and one chunk of them serves very many steps.
+const STEPS_PER_FINAL_FOR_A_SPARE: u64 = 32;
+
+/// A place where a next value differs from the following step's, though no flag is set.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Discontinuity {
+    /// The row of the write that does not continue the one before it.
+    pub row: usize,
+    pub field: usize,
+}
+
+pub(crate) struct Rows {
+    pub storage: Arc<Storage>,
+    pub layout: Layout,
+    pub(super) steps: Vec<Column>,
+    /// A row for each episode that ended with next values, in the order of their ends.
+    pub(super) finals: Vec<Column>,
+    pub(super) pending: Pending,
+    /// One for each mutable field.
+    pub(super) overlays: Vec<Overlay>,
+    /// Whether any write has come with next values.
+    pub next_was_given: bool,
+}
+
+impl Rows {
+    pub fn new(storage: &Arc<Storage>, layout: Layout, is_cached: bool) -> Self {
+        let columns = |packing: &Packing| {
+            packing.columns.iter().map(|c| Column::new(storage, c.width, is_cached)).collect()
+        };
+        Self {
+            storage: storage.clone(),
+            steps: columns(&layout.steps),
+            finals: columns(&layout.finals),
+            pending: Pending::new(storage, layout.schema.stored().len()),
+            overlays: Vec::new(),
+            next_was_given: false,
+            layout,
+        }
+    }
+
+    /// Empty rows that can catch up with `record`.
+    pub fn for_record(storage: &Arc<Storage>, record: &RowsRecord) -> Result<Self> {
+        Ok(Self::new(storage, Layout::from_records(&record.fields)?, true))
+    }
+
+    pub fn schema(&self) -> &Schema {
+        &self.layout.schema
+    }
+
+    /// The numbers of the fields that can be overwritten.
+    pub fn mutable(&self) -> impl Iterator<Item = usize> {
+        self.overlays.iter().map(|overlay| overlay.number)
+    }
+
+    pub fn make_mutable(&mut self, numbers: impl IntoIterator<Item = usize>) {
+        let overlay =
+            |number| Overlay::new(&self.storage, number, &self.layout.schema.stored()[number]);
+        self.overlays = numbers.into_iter().map(overlay).collect();
+    }
+
+    pub fn discontinuities(&self, write: &Prepared<'_>, stream: u32) -> Vec<Discontinuity> {
+        let mut found = Vec::new();
+        let fields = &self.layout.schema.next_fields;
+        if let Some(pending) = self.pending.get(stream).filter(|_| write.len > 0) {
+            let differs = fields.iter().find(|&&f| pending[f] != write.current[f].row(0));
+            found.extend(differs.map(|&field| Discontinuity { row: 0, field }));
+        }
+        let mut ends = write.ends.iter().peekable();
+        for row in (1..write.len).take_while(|_| write.has_next) {
+            if ends.next_if(|end| end.0 == row).is_none() {
+                let differs =
+                    |f: &&usize| write.next[**f].row(row - 1) != write.current[**f].row(row);
+                found
+                    .extend(fields.iter().find(differs).map(|&field| Discontinuity { row, field }));
+            }
+        }
+        found
+    }
+
+    /// Stores a write, and cuts the stream's episode at each of `cuts`.
+    pub fn append(
+        &mut self,
+        write: &Prepared<'_>,
+        stream: u32,
+        cuts: &[Discontinuity],
+        mut emit: impl FnMut(Event<'_>),
+    ) {
+        if write.len == 0 {
+            return;
+        }
+        let mut cuts = cuts.iter().map(|cut| (cut.row, End::default())).peekable();
+        if cuts.next_if(|cut| cut.0 == 0).is_some() {
+            self.finish_episode(stream);
+            emit(Event::End { stream, end: End::default() });
+        }
+        push(&mut self.steps, &self.layout.steps, &write.current, 0..write.len);
+        self.next_was_given |= write.has_next;
+        let (has_next, mut flagged, mut start) = (write.has_next, write.ends.iter().peekable(), 0);
+        while let Some((stop, end)) = cuts
+            .next_if(|cut| flagged.peek().is_none_or(|flag| cut.0 < flag.0))
+            .or_else(|| flagged.next().copied())
+        {
+            if has_next {
+                self.spare_finals_if_few();
+                push(&mut self.finals, &self.layout.finals, &write.next, stop - 1..stop);
+            }
+            emit(Event::Steps { stream, count: (stop - start) as u64, has_next });
+            emit(Event::End { stream, end });
+            start = stop;
+        }
+        if start < write.len {
+            emit(Event::Steps { stream, count: (write.len - start) as u64, has_next });
+        }
+        if start < write.len && has_next {
+            self.pending.set(stream, write.next.iter().map(|cells| cells.row(write.len - 1)));
+        } else {
+            self.pending.take(stream);
+        }
+    }
+
+    /// Keeps the stream's pending next values, if any, as its episode's final ones.
+    pub fn finish_episode(&mut self, stream: u32) {
+        let Some(values) = self.pending.take(stream) else { return };
+        self.spare_finals_if_few();
+        for (column, layout) in self.finals.iter_mut().zip(&self.layout.finals.columns) {
+            match layout.width {
+                Some(_) => column.push_row(layout.fields.iter().map(|&f| values[f].as_slice())),
+                None => column.push_item(&values[layout.fields[0]]),
+            }
+        }
+    }
+
+    pub(super) fn spare_finals_if_few(&mut self) {
+        let steps = self.steps.first().map_or(0, |column| column.rows().end);
+        for column in &mut self.finals {
+            column.set_spared(column.rows().end <= steps / STEPS_PER_FINAL_FOR_A_SPARE);
+        }
+    }
+
+    pub fn discard_episode(&mut self, stream: u32) {
+        self.pending.take(stream);
+    }
+
+    /// Appends staged rows of the same layout, all of whose episodes have ended.
+    pub fn adopt(&mut self, staged: &Self) {
+        self.next_was_given |= staged.next_was_given;
+        let theirs = staged.steps.iter().chain(&staged.finals);
+        self.columns().zip(theirs).for_each(|(column, staged)| column.adopt(staged));
+    }
+
+    fn columns(&mut self) -> impl Iterator<Item = &mut Column> {
+        self.steps.iter_mut().chain(&mut self.finals)
+    }
+
+    /// Overwrites mutable fields of those of `steps` that are live, and returns how many are. Each
+    /// value's shape starts with `leading`.
+    pub fn update(
+        &mut self,
+        (steps, leading): (&[u64], &[usize]),
+        values: &[NamedValue<'_>],
+        episodes: &Episodes,
+        declared: &[String],
+    ) -> Result<usize> {
+        let mut changes = Vec::new();
+        for (name, value) in values {
+            let is_named = |number| self.schema().role(name) == Some(Role::Current(number));
+            let Some(overlay) = self.mutable().position(is_named) else {
+                bail!(InvalidInput, "field {name:?} is not mutable, only {declared:?}");
+            };
+            let Some(shape) = value.shape.strip_prefix(leading).filter(|_| value.fills_its_shape())
+            else {
+                let given = &value.shape;
+                bail!(
+                    InvalidInput,
+                    "field {name:?} has shape {given:?}, but the ids have {leading:?}"
+                );
+            };
+            let field = &self.schema().stored()[self.overlays[overlay].number];
+            changes.push((overlay, conform(value, shape, field).at(|| format!("field {name:?}"))?));
+        }
+        let bytes: usize = changes.iter().map(|(_, cells)| cells.bytes() + 16 * steps.len()).sum();
+        memory::check(2 * bytes)?;
+        let live: Vec<usize> =
+            (0..steps.len()).filter(|&row| episodes.is_live(steps[row])).collect();
+        for (overlay, _) in &changes {
+            self.overlays[*overlay].make_room(live.len() as u64, episodes)?;
+        }
+        for (overlay, cells) in &changes {
+            live.iter().for_each(|&row| self.overlays[*overlay].push(steps[row], cells.row(row)));
+        }
+        Ok(live.len())
+    }
+
+    #[inline]
+    pub fn drop_steps_before(&mut self, oldest: u64) {
+        self.steps.iter_mut().for_each(|column| column.drop_before(oldest));
+        self.overlays.iter_mut().for_each(|overlay| overlay.drop_steps_before(oldest));
+    }
+
+    pub fn drop_finals_before(&mut self, row: u64) {
+        self.finals.iter_mut().for_each(|column| column.drop_before(row));
+    }
+
+    /// The step after the last that is stored together with `step` in a column, if that is sealed.
+    pub fn chunk_end(&self, column: usize, step: u64) -> Option<u64> {
+        self.steps[column].chunk_end(step)
+    }
+
+    /// Whether the columns have what `episodes` refer to. With `every_episode`, this takes time in
+    /// proportion to the table.
+    pub fn check_against(&self, episodes: &Episodes, every_episode: bool) -> Result<()> {
+        let first_final = self.finals.iter().map(|column| column.rows().start).max().unwrap_or(0);
+        let has_finals = || {
+            let ended =
+                episodes.iter().filter(|(_, e)| e.outline.has_next && e.outline.end.is_some());
+            ended.map(|(_, episode)| episodes.final_row(episode)).all(|row| row >= first_final)
+        };
+        let waiting =
+            episodes.open_episodes().filter(|open| episodes.episode(open.1).outline.has_next);
+        let mut steps = self.steps.iter().map(|column| column.rows());
+        let agree = steps.all(|rows| rows.start <= episodes.oldest && rows.end == episodes.head)
+            && self.finals.iter().all(|column| column.rows().end == episodes.next_final_row)
+            && (!every_episode || has_finals())
+            && waiting.map(|(stream, _)| stream).eq(self.pending.streams());
+        if !agree {
+            bail!(Corrupt, "its columns do not match its episodes");
+        }
+        Ok(())
+    }
+
+    pub fn spill(&mut self, outbox: &mut Outbox) {
+        self.columns().for_each(|column| column.spill(outbox));
+        self.overlays.iter_mut().for_each(|overlay| overlay.spill(outbox));
+    }
+
+    pub fn capture(&mut self, outbox: &mut Outbox) -> RowsRecord {
+        self.spare_finals_if_few();
+        RowsRecord {
+            fields: self.layout.to_records(),
+            next_was_given: self.next_was_given,
+            steps: self.steps.iter_mut().map(|column| column.capture(outbox)).collect(),
+            finals: self.finals.iter_mut().map(|column| column.capture(outbox)).collect(),
+            pending: self.pending.capture(&self.storage, outbox),
+            overlays: self.overlays.iter_mut().map(|overlay| overlay.capture(outbox)).collect(),
+        }
+    }
+
+    /// Moves on to `record`: from empty, or from an earlier record of the same history.
+    pub fn catch_up(
+        &mut self,
+        record: &RowsRecord,
+        steps: Range<u64>,
+        snapshot: &Snapshot<'_>,
+    ) -> Result<()> {
+        if (record.steps.len(), record.finals.len()) != (self.steps.len(), self.finals.len()) {
+            bail!(Corrupt, "its columns do not match its fields");
+        }
+        self.next_was_given = record.next_was_given;
+        for (column, record) in self.columns().zip(record.steps.iter().chain(&record.finals)) {
+            column.catch_up(record, snapshot)?;
+        }
+        let numbers = || record.overlays.iter().map(|overlay| overlay.field as usize);
+        if numbers().any(|number| number >= self.layout.schema.stored().len()) {
+            bail!(Corrupt, "its mutable fields are not among its fields");
+        }
+        if !numbers().eq(self.overlays.iter().map(|overlay| overlay.number)) {
+            self.make_mutable(numbers());
+        }
+        for (overlay, record) in self.overlays.iter_mut().zip(&record.overlays) {
+            overlay.catch_up(record, &steps, snapshot)?;
+        }
+        self.pending.catch_up(record.pending, self.layout.schema.stored(), snapshot)
+    }
+}
+
+#[inline]
+pub(super) fn push(
+    columns: &mut [Column],
+    packing: &Packing,
+    cells: &[Cells<'_>],
+    rows: Range<usize>,
+) {
+    for (column, layout) in columns.iter_mut().zip(&packing.columns) {
+        match (&cells[layout.fields[0]], layout.fields.len()) {
+            (cells, _) if layout.width.is_none() => {
+                rows.clone().for_each(|row| column.push_item(cells.row(row)));
+            }
+            (Cells::Fixed(bytes, width), 1) => {
+                column.push_rows(&bytes[rows.start * width..rows.end * width]);
+            }
+            _ => {
+                for row in rows.clone() {
+                    column.push_row(layout.fields.iter().map(|&field| cells[field].row(row)));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Making a new file appear whole or not at all.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+
+use super::failure::explain;
+use super::file::builder;
+use super::records::{LineageRecord, RootRecord};
+use super::transaction::Transaction;
+use crate::model::error::{Result, bail};
+use crate::model::ids::random_seed;
+
+/// Makes an empty database unless there is a file with something in it.
+pub(crate) fn create_if_absent(path: &Path) -> Result<()> {
+    let is_empty_file = match fs::metadata(path) {
+        Ok(metadata) if metadata.is_file() && metadata.len() == 0 => true,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => false,
+        other => return Ok(other.map(drop)?),
+    };
+    let path = if is_empty_file { fs::canonicalize(path)? } else { std::path::absolute(path)? };
+    // Of two processes that find an empty file, the second must not replace the first's.
+    let empty_file = is_empty_file.then(|| File::open(&path)).transpose()?;
+    if let Some(file) =
+        empty_file.as_ref().filter(|file| file.metadata().is_ok_and(|m| m.len() == 0))
+    {
+        file.lock()?;
+    }
+    if is_empty_file && fs::metadata(&path)?.len() > 0 {
+        return Ok(());
+    }
+    let folder = path.parent().unwrap_or(&path);
+    if !folder.is_dir() {
+        bail!(MissingFile, "the folder {} does not exist; create it first", folder.display());
+    }
+    // Built under another name, so that a kill cannot leave half a database at `path`.
+    let draft = tempfile::Builder::new()
+        .prefix(".replaydb-")
+        .make_in(folder, |path| File::create_new(path))?
+        .into_temp_path();
+    let lineage = LineageRecord { identity: Some(random_seed()?), ..LineageRecord::default() };
+    let database = builder().create(&draft).map_err(explain)?;
+    Transaction::run(database.begin_write().map_err(explain)?, |transaction| {
+        transaction.put_root(&mut RootRecord { lineage, ..RootRecord::default() })
+    })?;
+    database.close().map_err(explain)?;
+    let published =
+        if is_empty_file { draft.persist(&path) } else { draft.persist_noclobber(&path) };
+    match published {
+        Err(race) if race.error.kind() == io::ErrorKind::AlreadyExists => {}
+        other => other.map_err(|failure| failure.error)?,
+    }
+    sync_folder_of(&path)
+}
+
+/// Makes a rename to `path` durable.
+pub fn sync_folder_of(path: &Path) -> Result<()> {
+    if let Some(folder) = std::path::absolute(path)?.parent().filter(|_| cfg!(unix)) {
+        File::open(folder)?.sync_all()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,119 @@
+//! The records of format 1 whose layouts have changed since, and what they mean today.
+
+use rkyv::{Archive, Deserialize, Serialize};
+
+use super::extents::{Extent, ExtentSet};
+use super::records::{self, CheckpointKind, LineageRecord};
+
+/// Stands for the checkpoint that `resume` goes on from, which format 1 does not name.
+pub(crate) const UNKNOWN_RESUME_POINT: u64 = u64::MAX;
+/// Format 1 does not say who has changed a table, only whether its last writer closed the file.
+pub(crate) const MARK_OF_A_CLOSED_FILE: u64 = u64::MAX;
+pub(crate) const MARK_OF_A_CRASHED_FILE: u64 = u64::MAX - 1;
+
+#[derive(Archive, Deserialize, Serialize)]
+pub(super) struct RootRecord {
+    commit: u64,
+    epoch: u64,
+    writer_is_open: bool,
+    next_series: u64,
+    held: ExtentSet,
+    tables: Vec<TableRecord>,
+    checkpoints: Vec<u64>,
+    undo: Option<u64>,
+    import: Option<u64>,
+}
+
+#[derive(Archive, Deserialize, Serialize)]
+pub(super) struct CheckpointRecord {
+    name: String,
+    created_unix_millis: u64,
+    is_initial: bool,
+    tables: Vec<TableRecord>,
+    state: Extent,
+    state_len: u64,
+}
+
+#[derive(Archive, Deserialize, Serialize)]
+struct TableRecord {
+    name: String,
+    settings: records::SettingsRecord,
+    rows: Option<records::RowsRecord>,
+    events: records::LogRecord,
+    priorities: records::PrioritiesRecord,
+    oldest: u64,
+    head: u64,
+    fillers_due: Vec<u32>,
+    stamp: u128,
+    source: Option<records::SourceRecord>,
+    samplers: Vec<(String, records::SamplerRecord)>,
+    moved: records::MovedRecord,
+    flow: records::FlowRecord,
+    times_sampled: records::LogRecord,
+    touches: records::LogRecord,
+    touch_clock: Option<u64>,
+    clients: Vec<(u128, records::ClientRecord)>,
+}
+
+impl From<RootRecord> for records::RootRecord {
+    fn from(old: RootRecord) -> Self {
+        let mark = if old.writer_is_open { MARK_OF_A_CRASHED_FILE } else { MARK_OF_A_CLOSED_FILE };
+        Self {
+            commit: old.commit,
+            epoch: old.epoch,
+            writer_is_open: old.writer_is_open,
+            next_series: old.next_series,
+            held: old.held,
+            tables: old.tables.into_iter().map(|table| table.marked(mark)).collect(),
+            checkpoints: old.checkpoints,
+            undo: old.undo,
+            import: old.import,
+            resume_point: Some(UNKNOWN_RESUME_POINT),
+            run_client: None,
+            lineage: LineageRecord::default(),
+        }
+    }
+}
+
+impl From<CheckpointRecord> for records::CheckpointRecord {
+    fn from(old: CheckpointRecord) -> Self {
+        // Anyone may have written between two checkpoints, so each gets a mark of its own.
+        let mark = 1 << 62 | old.created_unix_millis;
+        Self {
+            name: old.name,
+            created_unix_millis: old.created_unix_millis,
+            kind: if old.is_initial { CheckpointKind::Initial } else { CheckpointKind::Trainer },
+            is_rotated: false,
+            resume_point: Some(UNKNOWN_RESUME_POINT),
+            tables: old.tables.into_iter().map(|table| table.marked(mark)).collect(),
+            state: old.state,
+            state_len: old.state_len,
+            run_state: (!old.is_initial).then_some(old.state),
+        }
+    }
+}
+
+impl TableRecord {
+    fn marked(self, outside_mark: u64) -> records::TableRecord {
+        records::TableRecord {
+            name: self.name,
+            settings: self.settings,
+            rows: self.rows,
+            events: self.events,
+            priorities: self.priorities,
+            oldest: self.oldest,
+            head: self.head,
+            fillers_due: self.fillers_due,
+            stamp: self.stamp,
+            source: self.source,
+            samplers: self.samplers,
+            moved: self.moved,
+            flow: self.flow,
+            times_sampled: self.times_sampled,
+            touches: self.touches,
+            touch_clock: self.touch_clock,
+            clients: self.clients,
+            outside_mark,
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Making use of the processor at hand. Nothing here changes a result.
+
+#[cfg(feature = "testing")]
+thread_local! {
+    /// Keeps this thread off the vector instructions that are chosen at run time.
+    pub static IS_PORTABLE: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
+/// Starts loading the cache line that holds `value`, so that the wait overlaps other work.
+#[inline(always)]
+pub(crate) fn prefetch<T>(value: &T) {
+    #[cfg(target_arch = "x86_64")]
+    #[allow(unsafe_code)]
+    // SAFETY: every x86-64 processor has SSE, and a prefetch neither reads nor faults.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = value;
+}
+
+#[inline(always)]
+pub(crate) fn prefetch_bytes(bytes: &[u8]) {
+    let mut offset = 0;
+    while let Some(byte) = bytes.get(offset) {
+        prefetch(byte);
+        offset += 64;
+    }
+    if let Some(last) = bytes.last() {
+        prefetch(last);
+    }
+}
+
+/// Runs `work` with AVX2 if the processor has it. That applies only to what is inlined into it, so
+/// the closure and its callees need `#[inline(always)]`.
+#[inline(always)]
+pub(crate) fn vectorised<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    if has_avx2() {
+        #[allow(unsafe_code)]
+        // SAFETY: the processor has every feature that the function enables.
+        return unsafe { with_avx2(work) };
+    }
+    work()
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline]
+fn has_avx2() -> bool {
+    #[cfg(feature = "testing")]
+    if IS_PORTABLE.get() {
+        return false;
+    }
+    is_x86_feature_detected!("avx2")
+        && is_x86_feature_detected!("bmi1")
+        && is_x86_feature_detected!("bmi2")
+        && is_x86_feature_detected!("popcnt")
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
+fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
+    work()
+}

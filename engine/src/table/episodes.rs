@@ -1,0 +1,115 @@
+//! The part of a table that knows which steps are live, and how they form episodes.
+
+use std::sync::Arc;
+
+use crate::index::{Aliases, Event, Index};
+use crate::model::error::{Result, bail};
+use crate::storage::{EventLog, MovedIds, Outbox, SavedTable, Snapshot, Storage};
+
+pub(super) struct LoggedEpisodes {
+    index: Index,
+    log: EventLog,
+    moved: MovedIds,
+}
+
+impl LoggedEpisodes {
+    /// Steps before `oldest` will only be counted. `storage` is that of the file that has the log.
+    pub fn new(storage: &Arc<Storage>, oldest: u64) -> Self {
+        Self {
+            index: Index::starting_at(oldest),
+            log: EventLog::new(storage),
+            moved: MovedIds::none(),
+        }
+    }
+
+    /// For a source's steps, to which none will be added.
+    pub fn frozen(storage: &Arc<Storage>, oldest: u64) -> Self {
+        let mut frozen = Self::new(storage, oldest);
+        frozen.index.episodes.is_frozen = true;
+        frozen
+    }
+
+    #[inline]
+    pub fn index(&self) -> &Index {
+        &self.index
+    }
+
+    /// For priorities, views and evicting the oldest, none of which is in the episode log.
+    #[inline]
+    pub fn index_mut(&mut self) -> &mut Index {
+        &mut self.index
+    }
+
+    #[inline]
+    pub fn live_steps(&self) -> u64 {
+        self.index.episodes.live_steps
+    }
+
+    pub fn record(&mut self, event: Event<'_>) {
+        self.record_from(0, event, |_| 0.0);
+    }
+
+    /// `priority_at` gives the priority of each new step, by its distance from the step `first`.
+    #[inline]
+    pub fn record_from(
+        &mut self,
+        first: u64,
+        event: Event<'_>,
+        priority_at: impl Fn(usize) -> f32,
+    ) {
+        let done = (self.index.episodes.head - first) as usize;
+        self.index.apply(event, |offset| priority_at(done + offset));
+        self.log.push(event);
+    }
+
+    /// The step is live, and the table must be settled afterwards.
+    pub fn remove(&mut self, step: u64) {
+        // A saved table says which step is its oldest.
+        if step != self.index.episodes.oldest {
+            self.log.push(Event::Remove { age: self.index.episodes.head - step });
+        }
+        self.index.remove(step);
+    }
+
+    /// Gives the steps and the episodes the ids that they had before a repack.
+    pub fn set_aliases(&mut self, steps: Aliases, episodes: Aliases) {
+        (self.index.episodes.step_ids, self.index.episodes.episode_ids) = (steps, episodes);
+        self.moved = MovedIds::UNSAVED;
+    }
+
+    /// Follows a change. Returns the first final row that is needed, if that has moved on.
+    #[inline]
+    pub fn settle(&mut self) -> Option<u64> {
+        self.index.refresh();
+        self.log.maintain(&self.index.episodes);
+        self.index.newly_unneeded_finals()
+    }
+
+    pub fn spill(&mut self, outbox: &mut Outbox) {
+        self.log.spill(outbox);
+    }
+
+    pub fn capture(&mut self, saved: &mut SavedTable, storage: &Storage, outbox: &mut Outbox) {
+        saved.moved = self.moved.capture(&self.index.episodes, storage, outbox);
+        saved.events = self.log.capture(outbox);
+    }
+
+    /// Whether `saved` has every event that has come since.
+    pub fn can_catch_up(&self, saved: &SavedTable) -> bool {
+        self.index.episodes.head > saved.held.start
+            && self.moved.is_at(&saved.moved)
+            && self.log.can_catch_up(&saved.events)
+    }
+
+    pub fn catch_up(&mut self, saved: &SavedTable, snapshot: &Snapshot<'_>) -> Result<()> {
+        let Self { index, log, moved } = self;
+        moved.catch_up(saved, snapshot, &mut index.episodes)?;
+        log.catch_up(&saved.events, snapshot, |event| index.replay(event, saved.held.end))?;
+        index.evict(|episodes| saved.held.start.saturating_sub(episodes.oldest));
+        if index.episodes.held() != saved.held {
+            bail!(Corrupt, "its episode log does not lead to its steps");
+        }
+        index.newly_unneeded_finals();
+        Ok(())
+    }
+}

@@ -1,0 +1,226 @@
+//! Saving a table's parts together, and loading them.
+
+use std::sync::Arc;
+
+use super::TableState;
+use super::episodes::LoggedEpisodes;
+use super::fillers::Fillers;
+use super::poll::Freshness;
+use super::source::Source;
+use super::steps::Attachment;
+use crate::model::Settings;
+use crate::model::error::{Context, Result, bail};
+use crate::model::ids::Author;
+use crate::storage::{Commit, Outbox, SavedTable, Snapshot, SourceName, Storage};
+
+impl TableState {
+    /// Hands over sealed chunks, so that memory stays bounded between commits.
+    pub fn spill(&mut self, outbox: &mut Outbox) {
+        if self.steps.source().is_none() {
+            self.steps.rows_mut().into_iter().for_each(|rows| rows.spill(outbox));
+            self.episodes.spill(outbox);
+        }
+    }
+
+    /// Hands over all that is not in the file, and describes this moment.
+    pub fn capture(&mut self, name: &str, run: Option<Author>, outbox: &mut Outbox) -> SavedTable {
+        self.episodes.index_mut().drop_unused_views();
+        let (source, outside_mark) = (self.steps.source().cloned(), self.authorship.mark(run));
+        if let Some(Attachment::Lost { saved, .. }) = &self.steps.attachment {
+            return SavedTable { source, outside_mark, ..*saved.clone() };
+        }
+        let mut saved = SavedTable {
+            name: name.into(),
+            settings: self.settings.clone(),
+            held: self.episodes().held(),
+            source,
+            fillers_due: self.fillers.due(),
+            samplers: self.samplers.iter().map(|(name, at)| (name.clone(), *at.lock())).collect(),
+            clients: self.clients.all().collect(),
+            outside_mark,
+            ..SavedTable::default()
+        };
+        self.admission.capture(&mut saved, self.episodes.index(), outbox);
+        self.priorities.capture(&mut saved, self.episodes.index(), outbox);
+        if saved.source.is_none() {
+            saved.rows = self.steps.rows_mut().map(|rows| rows.capture(outbox));
+            self.episodes.capture(&mut saved, self.steps.storage(), outbox);
+            saved.stamp = self.steps.stamp();
+        }
+        saved
+    }
+
+    /// Frees the steps and the index. The settings, the attachment, and who uses the table stay.
+    fn clear(&mut self) {
+        let storage = &self.steps.storage().clone();
+        self.steps.clear();
+        self.priorities.clear(storage);
+        self.admission.clear(storage);
+        (self.episodes, self.repack, self.fillers) =
+            (LoggedEpisodes::new(storage, 0), None, Fillers::default());
+    }
+
+    /// Frees the steps and the index, and lets go of any source.
+    pub fn close(&mut self) {
+        self.steps.attachment = None;
+        self.clear();
+    }
+
+    pub fn loaded(
+        storage: &Arc<Storage>,
+        saved: &SavedTable,
+        snapshot: &Snapshot<'_>,
+    ) -> Result<Self> {
+        let mut state = Self::new(storage, saved.settings.clone());
+        state.load(saved, snapshot).map(|()| state)
+    }
+
+    /// Replaces the steps and priorities by those of `saved`.
+    pub fn load(&mut self, saved: &SavedTable, snapshot: &Snapshot<'_>) -> Result<()> {
+        self.clear();
+        if let Some(source) = &saved.source {
+            return self.load_attached(saved, source, snapshot);
+        }
+        self.episodes = LoggedEpisodes::new(self.steps.storage(), saved.held.start);
+        self.catch_up(saved, snapshot).inspect_err(|_| self.clear())
+    }
+
+    /// For a reader. It reads only what is new, if `saved` is of the same history as the table.
+    pub fn follow(
+        &mut self,
+        saved: &SavedTable,
+        snapshot: &Snapshot<'_>,
+        is_same_history: bool,
+    ) -> Result<()> {
+        // If a source is unusable, it is looked for wherever the writer now has it.
+        let is_usable = self.steps.check_source(Freshness::Latest).is_ok();
+        self.steps.attachment.take_if(|_| !is_usable);
+        let followed = match self.steps.source() {
+            _ if !(is_same_history && is_usable) => return self.load(saved, snapshot),
+            Some(_) => self.catch_up_priorities(saved, snapshot),
+            None if self.episodes.can_catch_up(saved) => self.catch_up(saved, snapshot),
+            None => return self.load(saved, snapshot),
+        };
+        followed.inspect_err(|_| self.clear())
+    }
+
+    fn catch_up(&mut self, saved: &SavedTable, snapshot: &Snapshot<'_>) -> Result<()> {
+        self.catch_up_steps(saved, snapshot, &self.steps.storage().clone())?;
+        self.catch_up_priorities(saved, snapshot)
+    }
+
+    /// `storage` is that of the file that `saved` is from.
+    fn catch_up_steps(
+        &mut self,
+        saved: &SavedTable,
+        snapshot: &Snapshot<'_>,
+        storage: &Arc<Storage>,
+    ) -> Result<()> {
+        let is_first_load = self.episodes().head == 0;
+        self.steps.catch_up(saved, snapshot, storage)?;
+        self.episodes.catch_up(saved, snapshot)?;
+        match self.steps.rows() {
+            Some(rows) => rows.check_against(self.episodes(), is_first_load),
+            None if self.episodes().head == 0 => Ok(()),
+            None => bail!(Corrupt, "it has no fields"),
+        }
+    }
+
+    fn catch_up_priorities(&mut self, saved: &SavedTable, snapshot: &Snapshot<'_>) -> Result<()> {
+        let index = self.episodes.index_mut();
+        self.priorities.catch_up(saved, snapshot, index)?;
+        self.admission.catch_up(saved, snapshot, index).map(|()| index.refresh())
+    }
+
+    /// A table with the source's steps and priorities.
+    pub fn attached_to(storage: &Arc<Storage>, source: Arc<Source>) -> Result<Self> {
+        let mut state = Self::new(storage, Settings::default());
+        state.load_source(&source, true).at(|| source.place()).map(|()| state)
+    }
+
+    /// The table must be loaded again after this.
+    pub fn replace_source(&mut self, source: Arc<Source>) {
+        self.steps.attachment = Some(Attachment::Open(source));
+    }
+
+    fn load_source(&mut self, source: &Arc<Source>, takes_priorities: bool) -> Result<()> {
+        let commit = Commit::of(source.storage.snapshot()?)?;
+        let theirs = source.table_in(&commit)?;
+        self.episodes = LoggedEpisodes::frozen(&source.storage, theirs.held.start);
+        self.catch_up_steps(&theirs, &commit.snapshot, &source.storage)?;
+        if takes_priorities {
+            self.priorities.take_from(
+                &theirs,
+                (&commit.snapshot, &source.storage),
+                self.episodes.index_mut(),
+            )?;
+        }
+        *source.loaded.lock() = theirs;
+        self.replace_source(source.clone());
+        Ok(())
+    }
+
+    /// Loads an empty table from `saved`. If its source fails, it reports that whenever it is used.
+    fn load_attached(
+        &mut self,
+        saved: &SavedTable,
+        named: &SourceName,
+        snapshot: &Snapshot<'_>,
+    ) -> Result<()> {
+        // A restore does not undo a move.
+        let name = self.steps.source().unwrap_or(named).clone();
+        let source = match &self.steps.attachment {
+            Some(Attachment::Open(source)) => Ok(source.clone()),
+            _ => Source::open(
+                self.steps.storage(),
+                name.path.as_ref(),
+                &name.table,
+                Some(name.stamp),
+            ),
+        };
+        let loaded =
+            source.and_then(|source| self.load_source(&source, false).at(|| source.place()));
+        let replayed =
+            if loaded.is_ok() { self.catch_up_priorities(saved, snapshot) } else { Ok(()) };
+        if let Err(cause) = loaded.and(replayed.clone()) {
+            self.clear();
+            self.steps.attachment =
+                Some(Attachment::Lost { saved: saved.clone().into(), name, cause });
+        }
+        replayed
+    }
+
+    /// For a writer: takes up what `saved` has besides the steps and priorities that it has loaded.
+    pub fn resume_writing(&mut self, saved: &SavedTable) {
+        self.admission.set_flow(saved.flow);
+        // Salvage may have left steps out.
+        self.admission.forget_lost_steps(self.episodes.live_steps());
+        self.priorities.resume_writing();
+        (self.repack, self.fillers) = (None, Fillers::due_on(&saved.fillers_due));
+        self.put_samplers_back(saved);
+    }
+
+    /// Named samplers go where `saved` has them, or else to their start.
+    pub fn put_samplers_back(&mut self, saved: &SavedTable) {
+        if let Some(Attachment::Lost { saved: kept, .. }) = &mut self.steps.attachment {
+            kept.samplers.clone_from(&saved.samplers);
+        }
+        for mut position in self.samplers.values().map(|position| position.lock()) {
+            *position = position.at_start();
+        }
+        for (name, position) in &saved.samplers {
+            *self.samplers.entry(name.clone()).or_default().lock() = *position;
+        }
+    }
+
+    /// For environments that go back to `saved` while the steps do not: cuts the episodes that
+    /// have gone on since.
+    pub fn fit_streams_to(&mut self, saved: &SavedTable) {
+        if self.steps.source().is_none() {
+            let all = self.episodes();
+            let gone_on = all.open_episodes().filter(|open| all.reaches(open.1, saved.held.end));
+            Vec::from_iter(gone_on).into_iter().for_each(|(stream, _)| self.cut(stream));
+            self.fillers = Fillers::due_on(&saved.fillers_due);
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! A table as its handles share it: its state behind a lock, and what can be known without that.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::{Mutex, RwLock};
+
+use super::TableState;
+use super::gate::{Gate, Side};
+use super::metrics::{Readings, TableMetrics};
+use crate::model::ids::IdSpace;
+
+pub(crate) struct SharedTable {
+    pub name: String,
+    pub ids: IdSpace,
+    pub capacity: Option<u64>,
+    /// Whether batches count against a rate limiter or `max_times_sampled`. A follower's do not.
+    pub is_metered: bool,
+    pub max_times_sampled: Option<u32>,
+    /// `None` unless there is a rate limiter to wait for.
+    pub gate: Option<Arc<Gate>>,
+    /// Held, before the state, from drawing a batch to removing what it has used up.
+    pub drawing: Mutex<()>,
+    pub sampled: AtomicU64,
+    readings: Mutex<Readings>,
+    pub state: RwLock<TableState>,
+}
+
+impl SharedTable {
+    pub fn new(name: &str, ids: IdSpace, state: TableState, is_writer: bool) -> Self {
+        let max_times_sampled = state.settings.max_times_sampled.filter(|_| is_writer);
+        let gate =
+            state.settings.limiter.filter(|_| is_writer).map(|_| state.admission.gate().clone());
+        Self {
+            name: name.into(),
+            ids,
+            capacity: state.settings.capacity,
+            is_metered: max_times_sampled.is_some() || gate.is_some(),
+            max_times_sampled,
+            gate,
+            drawing: Mutex::default(),
+            sampled: 0.into(),
+            readings: Mutex::default(),
+            state: state.into(),
+        }
+    }
+
+    pub fn metrics(&self) -> TableMetrics {
+        let state = self.state.read();
+        let (inserted, sampled) = (state.admission.inserted(), self.sampled.load(Relaxed));
+        let [inserted_per_second, sampled_per_second] =
+            self.readings.lock().rates([inserted, sampled]);
+        TableMetrics {
+            steps: state.episodes().live_steps,
+            inserted,
+            sampled,
+            priorities_updated: state.priorities.updated(),
+            inserted_per_second,
+            sampled_per_second,
+            insert_waits: state.admission.gate().waits(Side::Writers),
+            sample_waits: state.admission.gate().waits(Side::Samplers),
+        }
+    }
+}

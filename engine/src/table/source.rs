@@ -1,0 +1,81 @@
+//! The source of an attached table: a table in another file, as it was when it was first attached.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+
+use super::poll::{Freshness, Poll};
+use crate::model::error::{Context, Result, bail};
+use crate::storage::{Commit, SavedTable, SourceName, Storage};
+
+pub(crate) struct Source {
+    pub name: SourceName,
+    pub(super) storage: Arc<Storage>,
+    poll: Poll,
+    /// The other file's last transaction that is known to have left the table alone.
+    checked_commit: AtomicU64,
+    /// What the attached table has been loaded from, and so still reads its rows by.
+    pub(super) loaded: Mutex<SavedTable>,
+}
+
+impl Source {
+    /// Opens a table of the file at `path`, which must have `stamp` if that is given.
+    pub fn open(own: &Storage, path: &Path, table: &str, stamp: Option<u128>) -> Result<Arc<Self>> {
+        let open = || {
+            let absolute = std::path::absolute(path)?.into_os_string().into_string();
+            let Ok(absolute) = absolute else { bail!(InvalidInput, "its path is not UTF-8") };
+            let storage = own.open_other(path)?;
+            let stamp = find(&Commit::of(storage.snapshot()?)?, table, stamp)?.stamp;
+            let (poll, checked_commit, loaded) = Default::default();
+            let name = SourceName { path: absolute, table: table.into(), stamp };
+            Ok(Arc::new(Self { name, storage, poll, checked_commit, loaded }))
+        };
+        open().at(|| format!("its source {}", path.display()))
+    }
+
+    pub(super) fn place(&self) -> String {
+        format!("its source {}", self.name.path)
+    }
+
+    /// Fails unless `commit` still has the same steps.
+    pub(super) fn table_in(&self, commit: &Commit<'_>) -> Result<SavedTable> {
+        find(commit, &self.name.table, Some(self.name.stamp))
+    }
+
+    pub(super) fn check(&self, freshness: Freshness) -> Result<()> {
+        if self.poll.is_due(freshness) {
+            let snapshot = self.storage.snapshot()?;
+            let number = snapshot.commit_number()?;
+            if number != self.checked_commit.load(Relaxed) {
+                self.poll.hasten();
+                if !self.table_in(&Commit::of(snapshot)?)?.keeps_rows_of(&self.loaded.lock()) {
+                    bail!(InvalidInput, "the same steps have been written anew; attach it again");
+                }
+                self.checked_commit.store(number, Relaxed);
+            }
+            self.poll.postpone();
+        }
+        Ok(())
+    }
+}
+
+fn find(commit: &Commit<'_>, name: &str, stamp: Option<u128>) -> Result<SavedTable> {
+    let table = commit.table(name)?;
+    if let Some(source) = &table.source {
+        bail!(InvalidInput, "its table {name:?} is itself attached; attach {}", source.path);
+    }
+    if stamp.is_some_and(|stamp| stamp != table.stamp) {
+        bail!(
+            InvalidInput,
+            "its table {name:?} has changed since it was first attached, or is another dataset; \
+             restore it, or attach it under another name"
+        );
+    }
+    if table.held.is_empty() {
+        bail!(InvalidInput, "its table {name:?} has no steps, or none that are committed yet");
+    }
+    Ok(table)
+}

@@ -1,0 +1,201 @@
+//! The part of a table that has its steps' values, in this file or in another.
+
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::Versions;
+use super::poll::Freshness;
+use super::source::Source;
+use crate::index::Event;
+use crate::model::Schema;
+use crate::model::error::{Context, Error, ErrorKind, Result, bail};
+use crate::storage::{
+    Discontinuity, Layout, Prepared, Rows, SavedTable, Snapshot, SourceName, Storage,
+};
+
+pub(crate) struct StoredSteps {
+    storage: Arc<Storage>,
+    /// `None` until there is a schema.
+    rows: Option<Rows>,
+    /// `Some` if the rows and the episode log are another file's.
+    pub(super) attachment: Option<Attachment>,
+    layout_version: u64,
+    version: u64,
+    /// Stands for the steps as they were at a version of them.
+    stamp: (u128, u64),
+}
+
+pub(super) enum Attachment {
+    Open(Arc<Source>),
+    /// The table is unusable, and is saved as it was found until it is attached again.
+    Lost {
+        saved: Box<SavedTable>,
+        name: SourceName,
+        cause: Error,
+    },
+}
+
+impl StoredSteps {
+    pub(super) fn new(storage: &Arc<Storage>) -> Self {
+        let storage = storage.clone();
+        Self { storage, rows: None, attachment: None, layout_version: 0, version: 0, stamp: (0, 0) }
+    }
+
+    pub(super) fn storage(&self) -> &Arc<Storage> {
+        &self.storage
+    }
+
+    #[inline]
+    pub fn rows(&self) -> Option<&Rows> {
+        self.rows.as_ref()
+    }
+
+    #[inline]
+    pub(super) fn rows_mut(&mut self) -> Option<&mut Rows> {
+        self.rows.as_mut()
+    }
+
+    pub fn schema(&self) -> Option<&Schema> {
+        self.rows().map(Rows::schema)
+    }
+
+    #[inline]
+    pub(super) fn versions(&self) -> Versions {
+        Versions { layout: self.layout_version, steps: self.version, priorities: 0 }
+    }
+
+    pub(super) fn note_new_layout(&mut self) {
+        self.layout_version += 1;
+    }
+
+    #[inline]
+    pub(super) fn note_change(&mut self) {
+        self.version += 1;
+    }
+
+    pub(super) fn set_layout(&mut self, layout: Layout, mutable: &[String]) -> Result<()> {
+        let mutable = layout.schema.mutable_fields(mutable)?;
+        self.rows.insert(Rows::new(&self.storage, layout, true)).make_mutable(mutable);
+        self.note_new_layout();
+        Ok(())
+    }
+
+    /// Takes back [`Self::set_layout`], after which nothing has been stored.
+    pub(super) fn forget_layout(&mut self) {
+        self.rows = None;
+    }
+
+    /// Frees the rows, and forgets the schema.
+    pub(super) fn clear(&mut self) {
+        (self.rows, self.stamp) = (None, (0, 0));
+        self.note_new_layout();
+    }
+
+    /// Stores a write that has been checked, and tells `emit` where episodes end.
+    #[inline]
+    pub(super) fn append(
+        &mut self,
+        write: &Prepared<'_>,
+        stream: u32,
+        cuts: &[Discontinuity],
+        emit: impl FnMut(Event<'_>),
+    ) {
+        let Some(rows) = &mut self.rows else { return };
+        let had_next = rows.next_was_given;
+        rows.append(write, stream, cuts, emit);
+        self.layout_version += u64::from(rows.next_was_given != had_next);
+    }
+
+    /// Follows a change, after which nothing needs the rows before these.
+    #[inline]
+    pub(super) fn settle(&mut self, oldest: u64, first_final: Option<u64>) {
+        if let Some(rows) = &mut self.rows {
+            rows.drop_steps_before(oldest);
+            first_final.into_iter().for_each(|row| rows.drop_finals_before(row));
+        }
+        self.note_change();
+    }
+
+    /// Whether the steps have not changed since they got their stamp.
+    #[inline]
+    pub(super) fn is_stamped(&self) -> bool {
+        self.stamp.1 == self.version
+    }
+
+    /// A number that other steps have not had, in this file or another.
+    pub(super) fn stamp(&mut self) -> u128 {
+        if !self.is_stamped() {
+            let unique =
+                u128::from(self.storage.nonce) << 64 | u128::from(self.storage.new_series());
+            self.restamp(self.stamp.0, unique);
+        }
+        self.stamp.0
+    }
+
+    /// Declares the steps to be the result of making `change` to those of an `earlier` stamp.
+    pub(super) fn restamp(&mut self, earlier: u128, change: u128) {
+        self.keep_stamp(xxh3_128(bytemuck::bytes_of(&[earlier, change])));
+    }
+
+    pub(super) fn keep_stamp(&mut self, stamp: u128) {
+        self.stamp = (stamp, self.version);
+    }
+
+    /// Moves on to `saved`, which is from the file of `storage`.
+    pub(super) fn catch_up(
+        &mut self,
+        saved: &SavedTable,
+        snapshot: &Snapshot<'_>,
+        storage: &Arc<Storage>,
+    ) -> Result<()> {
+        if let Some(stored) = &saved.rows {
+            let had_next = self.rows().map(|rows| rows.next_was_given);
+            let rows = self.rows.take().map_or_else(|| Rows::for_record(storage, stored), Ok)?;
+            let rows = self.rows.insert(rows);
+            rows.catch_up(stored, saved.held.clone(), snapshot)?;
+            self.layout_version += u64::from(had_next != Some(rows.next_was_given));
+        }
+        self.note_change();
+        self.keep_stamp(saved.stamp);
+        Ok(())
+    }
+
+    /// The table of another file that has the steps, if they are not this one's.
+    #[inline]
+    pub fn source(&self) -> Option<&SourceName> {
+        self.attachment.as_ref().map(|attachment| match attachment {
+            Attachment::Open(source) => &source.name,
+            Attachment::Lost { name, .. } => name,
+        })
+    }
+
+    /// Fails if the table's source is missing or has changed.
+    #[inline]
+    pub fn check_source(&self, freshness: Freshness) -> Result<()> {
+        match &self.attachment {
+            None => Ok(()),
+            Some(Attachment::Open(source)) => source.check(freshness).at(|| source.place()),
+            Some(Attachment::Lost { cause, .. }) => Err(cause.clone()),
+        }
+    }
+
+    #[inline]
+    pub fn check_own(&self) -> Result<()> {
+        match self.source() {
+            None => Ok(()),
+            Some(source) => bail!(ReadOnly, "its steps are read-only, in {}", source.path),
+        }
+    }
+
+    /// Names the source in the failure of a read, since that is where the steps are.
+    #[cold]
+    pub fn explain(&self, error: Error) -> Error {
+        let is_of_the_file = matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Io);
+        match (&self.attachment, self.check_source(Freshness::Latest)) {
+            (_, Err(changed)) => changed,
+            (Some(Attachment::Open(source)), _) if is_of_the_file => error.at(source.place()),
+            _ => error,
+        }
+    }
+}

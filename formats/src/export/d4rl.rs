@@ -1,0 +1,87 @@
+//! D4RL's layout: arrays with a row for each step, episodes end to end.
+
+use std::path::Path;
+
+use engine::model::error::Result;
+use engine::model::schema::{REWARD, is_within};
+use engine::model::{DType, Field};
+
+use super::frozen::Frozen;
+use super::hdf5::{self, Dataset};
+use super::keys::regroup;
+use super::layout::{Content, Layout, OutputArray};
+use super::scan::Scan;
+use crate::manifest::ARRAY_KEY;
+
+/// A longer manifest is an array of bytes, since readers limit the length of one string.
+pub(super) const MAX_MANIFEST_TEXT_BYTES: usize = 1 << 20;
+const GROUPS: [(&str, &str); 3] = [
+    ("observation", "observations"),
+    ("action", "actions"),
+    ("next_observation", "next_observations"),
+];
+const REQUIRED: [(&str, &[usize]); 3] =
+    [("observations", &[1]), ("actions", &[1]), ("rewards", &[])];
+/// Other paths that mean something to readers. `episode_terminals` marks a d3rlpy dump.
+const RESERVED: [&str; 5] =
+    ["terminals", "timeouts", "next_observations", "metadata", "episode_terminals"];
+
+fn usual_key(field: &Field, table: &Frozen<'_>) -> Option<String> {
+    if field.name == REWARD {
+        return field.dtype.size().map(|_| "rewards".into());
+    }
+    // A stored `next_observation` has no observation that it follows.
+    let is_plain = is_within(&field.name, GROUPS[2].0) && table.stored.contains(field);
+    GROUPS.iter().find_map(|(from, to)| regroup(&field.name, from, to)).filter(|_| !is_plain)
+}
+
+pub(super) fn layout(table: &Frozen<'_>) -> Layout {
+    let (mut layout, mut others) = (Layout::default(), Vec::new());
+    for field in table.fields() {
+        match usual_key(field, table) {
+            Some(key) => layout.add_field(field, &key),
+            None => others.push(field),
+        }
+    }
+    for (key, shape) in REQUIRED {
+        if !layout.columns.iter().any(|column| is_within(&column.key, key)) {
+            layout.add_zeros(key, shape);
+        }
+        layout.keys.reserve(key);
+    }
+    RESERVED.iter().for_each(|key| layout.keys.reserve(key));
+    layout.columns.push(OutputArray::scalar(Content::Terminated, "terminals"));
+    layout.columns.push(OutputArray::scalar(Content::Truncated, "timeouts"));
+    others.into_iter().for_each(|field| layout.add_field(field, &field.name));
+    if table.has_priorities {
+        layout
+            .columns
+            .push(OutputArray::scalar(Content::Priority, layout.keys.claim("priorities")));
+    }
+    layout
+}
+
+/// Writes HDF5, and returns the notes.
+pub(super) fn write(table: &mut Frozen<'_>, path: &Path) -> Result<Vec<String>> {
+    let layout = layout(table);
+    let ((manifest, notes), columns) = (layout.describe(table)?, &layout.columns);
+    hdf5::write(path, |file| {
+        let keys = columns.iter().map(|column| column.key.as_str()).chain([ARRAY_KEY]);
+        hdf5::groups_of(keys).into_iter().try_for_each(|group| file.add_group(group, &[]))?;
+        let json = manifest.to_json()?;
+        match json.len() {
+            ..=MAX_MANIFEST_TEXT_BYTES => file.add_text(ARRAY_KEY, &json)?,
+            len => file.add_tensor(ARRAY_KEY, DType::U8, &[len as u64], json.as_bytes())?,
+        }
+        let start = |column| Dataset::new(file, "", column, table.steps());
+        let mut datasets = columns.iter().map(start).collect::<Result<Vec<_>>>()?;
+        let mut scan = Scan::new(table, columns, 1.0)?;
+        while let Some(block) = scan.next_block(table)? {
+            for (dataset, array) in datasets.iter_mut().zip(&block.arrays) {
+                dataset.push(array, 0..array.shape()[0])?;
+            }
+        }
+        datasets.into_iter().try_for_each(Dataset::finish)
+    })?;
+    Ok(notes)
+}

@@ -1,0 +1,146 @@
+//! Parquet, with a row for each step and a column for each field.
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow_array::types::{
+    Float16Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type, Int64Type, UInt8Type,
+    UInt16Type, UInt32Type, UInt64Type,
+};
+use arrow_array::{
+    ArrayRef, ArrowPrimitiveType, BinaryArray, BooleanArray, FixedSizeListArray, ListArray,
+    PrimitiveArray, RecordBatch, StringArray,
+};
+use arrow_buffer::{Buffer, OffsetBuffer};
+use arrow_schema::{ArrowError, Field, FieldRef};
+use engine::model::error::{Context, Error, Result, error};
+use engine::model::schema::{TERMINATED, TRUNCATED};
+use engine::model::{Array, DType};
+use parquet::arrow::ArrowWriter;
+use parquet::basic::{Compression, ZstdLevel};
+use parquet::file::metadata::KeyValue;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+
+use super::frozen::Frozen;
+use super::layout::{Content, Layout, OutputArray};
+use super::scan::Scan;
+use crate::manifest::METADATA_KEY;
+
+/// Before compression. Writers and readers both hold a whole row group.
+const ROW_GROUP_BYTES: usize = 32 << 20;
+/// pyarrow's default `thrift_string_size_limit`.
+const MAX_PYARROW_STRING_BYTES: usize = 100_000_000;
+
+fn layout(table: &Frozen<'_>) -> Layout {
+    let mut layout = Layout::default();
+    let mut free_key = |wanted: &str| {
+        let mut key = wanted.to_owned();
+        while table.fields().any(|field| field.name == key) {
+            key.push('_');
+        }
+        if key != wanted {
+            layout.notes.push(format!("each step's {wanted} is in {key:?}; {wanted:?} is a field"));
+        }
+        key
+    };
+    let mut columns = vec![OutputArray::scalar(Content::Episode, free_key("episode"))];
+    columns.extend(table.fields().map(|field| OutputArray::of_field(field, field.name.clone())));
+    columns.push(OutputArray::scalar(Content::Terminated, TERMINATED));
+    columns.push(OutputArray::scalar(Content::Truncated, TRUNCATED));
+    if table.has_priorities {
+        columns.push(OutputArray::scalar(Content::Priority, free_key("priority")));
+    }
+    Layout { columns, ..layout }
+}
+
+/// Returns the notes.
+pub(super) fn write(table: &mut Frozen<'_>, path: &Path) -> Result<Vec<String>> {
+    let layout = layout(table);
+    let ((manifest, mut notes), columns) = (layout.describe(table)?, &layout.columns);
+    let no_rows = |column: &OutputArray| Array::zeroed_rows(column.dtype, 0, &column.shape);
+    let schema = to_batch(columns, &columns.iter().map(no_rows).collect::<Vec<_>>())?.schema();
+    let properties = WriterProperties::builder()
+        .set_compression(Compression::ZSTD(ZstdLevel::default()))
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .build();
+    let mut writer =
+        ArrowWriter::try_new(File::create_new(path)?, schema, Some(properties)).map_err(failed)?;
+    let (mut scan, mut group_bytes) = (Scan::new(table, columns, 1.0)?, 0);
+    while let Some(block) = scan.next_block(table)? {
+        writer.write(&to_batch(columns, &block.arrays)?).map_err(failed)?;
+        group_bytes += block.arrays.iter().map(Array::size).sum::<usize>();
+        if group_bytes >= ROW_GROUP_BYTES {
+            writer.flush().map_err(failed)?;
+            group_bytes = 0;
+        }
+    }
+    let json = manifest.to_json()?;
+    if json.len() > MAX_PYARROW_STRING_BYTES {
+        notes
+            .push(format!("its manifest needs thrift_string_size_limit={} in pyarrow", json.len()));
+    }
+    writer.append_key_value_metadata(KeyValue::new(METADATA_KEY.into(), json));
+    writer.close().map_err(failed)?;
+    Ok(notes)
+}
+
+fn to_batch(columns: &[OutputArray], arrays: &[Array]) -> Result<RecordBatch> {
+    let convert = |(column, array): (&OutputArray, &Array)| {
+        let converted = to_arrow(array).map_err(failed).at(|| column.place())?;
+        Ok((column.key.clone(), converted, false))
+    };
+    let converted = columns.iter().zip(arrays).map(convert).collect::<Result<Vec<_>>>()?;
+    RecordBatch::try_from_iter_with_nullable(converted).map_err(failed)
+}
+
+fn to_arrow(array: &Array) -> Result<ArrayRef, ArrowError> {
+    let item = |values: &ArrayRef| -> FieldRef {
+        Field::new_list_field(values.data_type().clone(), false).into()
+    };
+    let (mut values, (rows, sides)) = (elements(array)?, (array.shape()[0], &array.shape()[1..]));
+    // Readers fail on lists whose fixed size is 0.
+    if sides.contains(&0) {
+        let offsets = OffsetBuffer::new_zeroed(rows);
+        return Ok(Arc::new(ListArray::try_new(item(&values), offsets, values, None)?));
+    }
+    for &side in sides.iter().rev() {
+        values = Arc::new(FixedSizeListArray::try_new(item(&values), side as i32, values, None)?);
+    }
+    Ok(values)
+}
+
+fn elements(array: &Array) -> Result<ArrayRef, ArrowError> {
+    let bytes = array.as_bytes();
+    Ok(match array.dtype() {
+        DType::Bool => Arc::new(BooleanArray::new(bytes.iter().map(|&b| b != 0).collect(), None)),
+        DType::I8 => numbers::<Int8Type>(bytes),
+        DType::I16 => numbers::<Int16Type>(bytes),
+        DType::I32 => numbers::<Int32Type>(bytes),
+        DType::I64 => numbers::<Int64Type>(bytes),
+        DType::U8 => numbers::<UInt8Type>(bytes),
+        DType::U16 | DType::BF16 => numbers::<UInt16Type>(bytes),
+        DType::U32 => numbers::<UInt32Type>(bytes),
+        DType::U64 => numbers::<UInt64Type>(bytes),
+        DType::F16 => numbers::<Float16Type>(bytes),
+        DType::F32 => numbers::<Float32Type>(bytes),
+        DType::F64 => numbers::<Float64Type>(bytes),
+        DType::Bytes => Arc::new(strings(array.items())?),
+        DType::Text => Arc::new(StringArray::try_from_binary(strings(array.items())?)?),
+    })
+}
+
+fn numbers<T: ArrowPrimitiveType>(bytes: &[u8]) -> ArrayRef {
+    Arc::new(PrimitiveArray::<T>::new(Buffer::from_slice_ref(bytes).into(), None))
+}
+
+fn strings(items: &[Vec<u8>]) -> Result<BinaryArray, ArrowError> {
+    match items.iter().map(Vec::len).sum::<usize>() {
+        bytes if i32::try_from(bytes).is_err() => Err(ArrowError::OffsetOverflowError(bytes)),
+        _ => Ok(BinaryArray::from_iter_values(items)),
+    }
+}
+
+fn failed(cause: impl std::error::Error) -> Error {
+    error!(Io, "writing Parquet failed: {cause}")
+}

@@ -1,0 +1,144 @@
+//! Logs with a step in each row: Parquet, JSON Lines and CSV.
+//!
+//! Opening a log scans it, which settles each column's type and whether the rows are in the order
+//! of their episodes. Its parts then read it again.
+
+mod cells;
+mod columnar;
+mod columns;
+mod file;
+mod names;
+mod order;
+mod parts;
+mod pieces;
+mod regroup;
+mod survey;
+mod text;
+
+use std::path::{Path, PathBuf};
+
+use engine::model::error::{Result, bail};
+use engine::model::limits::check_step_count;
+use rayon::prelude::*;
+
+use self::file::{LogFile, Request};
+use self::names::Named;
+use self::order::Order;
+use self::parts::Log;
+use self::survey::Survey;
+use super::exported;
+use super::find::{folder_of, head};
+use crate::import::options::{Choices, Options};
+use crate::import::source::{Opened, Outline};
+
+/// The files that are taken from a folder that has no other dataset.
+pub(super) const ENDINGS: &[&str] =
+    &[".parquet", ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".jsonl.gz", ".json.gz", ".csv.gz"];
+/// With each element of a vector that has a column for each.
+const MAX_COLUMNS: usize = 1 << 16;
+
+fn has_ending(path: &Path, endings: &[&str]) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    endings.iter().any(|ending| name.ends_with(ending))
+}
+
+/// Whether its first row has the names of a step.
+fn starts_with_step(path: &Path) -> Result<bool> {
+    let (file, choices) = (LogFile::open(path, None)?, Choices::default());
+    let named: Vec<_> = file.first_keys()?.iter().map(|key| Named::new(key, &choices)).collect();
+    Ok(names::are_of_steps(&named) || file.manifest()?.is_some())
+}
+
+/// Whether a file that starts with `head`, and is of no other format, may be a log.
+pub(super) fn recognises(path: &Path, head: &[u8]) -> bool {
+    head.starts_with(columnar::MAGIC)
+        || has_ending(path, ENDINGS)
+        || starts_with_step(path).unwrap_or(false)
+}
+
+/// Those of a folder's files that hold steps, or all if none seems to, since options may name their
+/// columns. A damaged log is kept, so that it is reported.
+pub(super) fn choose(files: Vec<PathBuf>) -> Vec<PathBuf> {
+    let may_be_log = |path: &Path| match head(path) {
+        Ok(head) => !has_ending(path, &[".json"]) || head.trim_ascii_start().starts_with(b"{"),
+        // RLlib leaves empty JSON files, but Parquet always has a footer.
+        Err(_) if has_ending(path, &[".parquet"]) => true,
+        Err(_) => !path.metadata().is_ok_and(|file| file.len() == 0),
+    };
+    let verdicts: Vec<_> = files.par_iter().map(|path| starts_with_step(path).ok()).collect();
+    if !verdicts.contains(&Some(true)) {
+        return files;
+    }
+    let chosen = |(path, verdict): (PathBuf, Option<bool>)| {
+        verdict.unwrap_or_else(|| may_be_log(&path)).then_some(path)
+    };
+    files.into_iter().zip(verdicts).filter_map(chosen).collect()
+}
+
+/// The files of each source: several where episodes run on from one to the next.
+pub(super) fn sequences(files: Vec<PathBuf>, options: &Options<'_>) -> Result<Vec<Vec<PathBuf>>> {
+    if options.join() || files.len() == 1 {
+        return Ok(vec![files]);
+    }
+    Ok(pieces::join_consecutive(files, options.choices))
+}
+
+pub(super) fn open(
+    paths: &[PathBuf],
+    forced: Option<&'static str>,
+    options: &Options<'_>,
+) -> Result<Opened> {
+    let mut files = open_files(paths, forced)?;
+    let Some(first) = files.first() else { bail!(InvalidInput, "it has no file") };
+    let mut outline = Outline { files: paths.into(), ..Outline::new(first.format()) };
+    outline.step_limit = options.step_limit();
+    if let ([_], Some((manifest, rows))) = (paths, first.manifest()?)
+        && let Some(manifest) = exported::unless_edited(manifest, rows, &mut outline)
+    {
+        let picks = columns::of_export(&manifest, &mut outline, options)?;
+        files[0].rows = rows;
+        let log = Log { files, picks, spans: Some(exported::spans(&manifest)?), order: None };
+        return Ok(log.opened(outline));
+    }
+    outline.notes.extend(first.note());
+
+    let wants = |key: &str| Named::new(key, options.choices).may_be_wanted(options);
+    let request = Request { choices: options.choices, wants: &wants };
+    let (mut survey, mut order) = (Survey::default(), Order::default());
+    for file in &mut files {
+        let found = file.scan(request, &mut |marks| order.check(marks, file))?;
+        file.rows = found.rows;
+        survey.append(found)?;
+        check_step_count(survey.rows)?;
+    }
+    if survey.rows == 0 {
+        bail!(InvalidInput, "it has no rows");
+    }
+    let picks = columns::choose(&survey, &mut outline, options)?;
+    let (order, spans) = order.settle(&files, options.choices, &mut outline)?.unzip();
+    Ok(Log { files, picks, spans, order }.opened(outline))
+}
+
+fn open_files(paths: &[PathBuf], forced: Option<&'static str>) -> Result<Vec<LogFile>> {
+    let open = |path: &PathBuf| {
+        if paths.len() == 1 {
+            return LogFile::open(path, forced);
+        }
+        let name = path.strip_prefix(folder_of(&paths[0])).unwrap_or(path).display().to_string();
+        let mut file = LogFile::open(path, forced).map_err(|error| error.at(&name))?;
+        file.name = name;
+        Ok(file)
+    };
+    let files: Vec<_> = paths.par_iter().map(open).collect();
+    let files = files.into_iter().collect::<Result<Vec<_>>>()?;
+    if let Some([a, b]) = files.array_windows().find(|[a, b]| a.format() != b.format()) {
+        let (first, second) = (a.format(), b.format());
+        bail!(
+            InvalidInput,
+            "{} is {first} and {} is {second}, so they cannot be joined",
+            a.name,
+            b.name
+        );
+    }
+    Ok(files)
+}

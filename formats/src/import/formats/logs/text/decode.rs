@@ -1,0 +1,103 @@
+//! The second pass over a text, which fills arrays of the types that the first has found.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use engine::model::error::{Error, Result, error};
+use engine::model::{Array, DType, Field};
+use rayon::prelude::*;
+
+use super::{Chunk, Chunks, Sink, Syntax};
+use crate::import::formats::logs::cells::Cell;
+use crate::import::formats::logs::file::Reader;
+
+/// One field's values, within a chunk.
+#[derive(Clone, Default)]
+struct Values {
+    count: usize,
+    bytes: Vec<u8>,
+    texts: Vec<Vec<u8>>,
+}
+
+struct Decoder<'a> {
+    fields: &'a [Field],
+    numbers: &'a HashMap<String, usize>,
+    values: Vec<Values>,
+    rows: usize,
+}
+
+/// The first pass has seen every value.
+fn changed(line: u64) -> Error {
+    error!(InvalidInput, "line {line} changed during the import")
+}
+
+impl Sink for Decoder<'_> {
+    fn column(&mut self, key: &str) -> Result<Option<usize>> {
+        Ok(self.numbers.get(key).copied())
+    }
+
+    fn push(&mut self, column: usize, cell: Cell<'_>, line: u64) -> Result<()> {
+        let (field, values) = (&self.fields[column], &mut self.values[column]);
+        values.count += 1;
+        match (cell, field.dtype.size()) {
+            (Cell::Blank, None) => values.texts.push(Vec::new()),
+            (Cell::Text(text) | Cell::Numbers(_, text), None) => values.texts.push(text.into()),
+            (Cell::Numbers(numbers, _), Some(size)) if numbers.shape == field.shape => {
+                let start = values.bytes.len();
+                values.bytes.resize(start + numbers.elements.len() * size, 0);
+                let places = values.bytes[start..].chunks_exact_mut(size);
+                numbers.elements.iter().zip(places).for_each(|(n, out)| n.write(field.dtype, out));
+            }
+            _ => return Err(changed(line)),
+        }
+        Ok(())
+    }
+
+    fn end_record(&mut self, steps: usize, line: u64) -> Result<()> {
+        self.rows += steps;
+        match self.values.iter().all(|values| values.count == self.rows) {
+            true => Ok(()),
+            false => Err(changed(line)),
+        }
+    }
+}
+
+pub(in crate::import::formats::logs) fn reader(
+    path: &Path,
+    syntax: Syntax,
+    fields: Vec<Field>,
+) -> Result<Reader> {
+    let mut chunks = Chunks::open(path, &syntax)?;
+    let numbers = fields.iter().map(|field| field.name.clone()).zip(0..).collect();
+    Ok(Box::new(move |rows| {
+        let decode = |chunk: &Chunk| {
+            let values = vec![Values::default(); fields.len()];
+            let mut decoder = Decoder { fields: &fields, numbers: &numbers, values, rows: 0 };
+            syntax.parse(chunk, &mut decoder).map(|()| decoder)
+        };
+        let decoded: Vec<_> = chunks.next(&syntax, rows)?.par_iter().map(decode).collect();
+        let mut decoded = decoded.into_iter().collect::<Result<Vec<_>>>()?;
+        if decoded.is_empty() {
+            return Ok(None);
+        }
+        let rows = decoded.iter().map(|decoder| decoder.rows).sum();
+        let mut arrays = Vec::new();
+        for (number, field) in fields.iter().enumerate() {
+            let pieces = decoded.iter_mut().map(|d| std::mem::take(&mut d.values[number]));
+            arrays.push(concatenate(field, rows, pieces)?);
+        }
+        Ok(Some((rows, arrays)))
+    }))
+}
+
+fn concatenate(field: &Field, rows: usize, pieces: impl Iterator<Item = Values>) -> Result<Array> {
+    if field.dtype == DType::Text {
+        return Ok(Array::from_items(DType::Text, pieces.flat_map(|piece| piece.texts).collect()));
+    }
+    let (mut array, mut row) = (Array::try_zeroed_rows(field.dtype, rows, &field.shape)?, 0);
+    for Values { count, bytes, .. } in pieces {
+        array.rows_mut(row..row + count).copy_from_slice(&bytes);
+        row += count;
+    }
+    Ok(array)
+}

@@ -1,0 +1,245 @@
+//! What becomes of each column of a source, under the user's options and in the table at hand.
+
+use std::borrow::Cow;
+
+use engine::model::error::{Context, Result, bail};
+use engine::model::schema::{NEXT_PREFIX, Role, is_within};
+use engine::model::{Array, DType, Field, NamedValue, Schema, Value, cast, image};
+use engine::seam::check_fits;
+use rayon::prelude::*;
+
+use super::block::Block;
+use super::options::Options;
+use super::source::{Outline, SourceArray};
+
+/// Smaller frames are no smaller as files.
+const SMALLEST_ENCODED_BYTES: usize = 512;
+
+pub(super) struct Mapping {
+    /// For each column, the field that it goes into, if any.
+    targets: Vec<Option<Field>>,
+    /// Those of the columns that are not fields.
+    pub priority: Option<usize>,
+    pub episode: Option<usize>,
+    /// Each field whose type changes on the way.
+    pub casts: Vec<String>,
+}
+
+/// The column that one of the table's fields comes from.
+pub(super) struct Origin<'a> {
+    number: usize,
+    target: &'a Field,
+    stored: &'a Field,
+}
+
+impl Origin<'_> {
+    /// A row of a converted block, as it would be read from the table.
+    pub fn value<'b>(&self, block: &'b Block, row: usize) -> Result<Cow<'b, [u8]>> {
+        let (array, Self { target, stored, .. }) = (&block.arrays[self.number], self);
+        if target.is_encoded {
+            let mut pixels = Array::try_zeroed_rows(target.dtype, 1, &target.shape)?;
+            let file = array.copy_of_rows(row..row + 1)?;
+            image::decode_all([(*target, &file, &mut pixels)].into_iter())?;
+            return Ok(pixels.as_bytes().to_vec().into());
+        }
+        match target.dtype == stored.dtype || stored.width().is_none() {
+            true => Ok(array.row(row).into()),
+            false => cast::convert(array.row(row), target.dtype, stored.dtype).map(Into::into),
+        }
+    }
+}
+
+/// The one column that an option names, or else the source's own choice.
+fn special(
+    (given, own): (&Option<String>, &Option<String>),
+    outline: &Outline,
+) -> Result<Option<usize>> {
+    let Some(name) = given.as_ref().or(own.as_ref()) else { return Ok(None) };
+    let by_key = outline.columns.iter().position(|column| column.key == *name);
+    let by_name = || outline.columns.iter().position(|column| column.field.name == *name);
+    let Some(number) = by_key.or_else(by_name) else {
+        let known: Vec<_> = outline.columns.iter().map(|column| &column.key).take(64).collect();
+        bail!(InvalidInput, "it has no column {name:?}, only {known:?}");
+    };
+    let field = &outline.columns[number].field;
+    if !field.is_one_number() && field.width().is_some() {
+        bail!(InvalidInput, "{name:?} is {field}, not one value for each step");
+    }
+    Ok(Some(number))
+}
+
+fn target(column: &SourceArray, mutable: &[String], options: &Options<'_>) -> Field {
+    let (choices, mut field) = (options.choices, column.field.clone());
+    let rest = |given| options.matches(given, &column.key, &column.field.name);
+    for (old, new) in &choices.renames {
+        field.name = rest(old).map_or(field.name, |rest| format!("{new}{rest}"));
+    }
+    for (name, dtype) in &choices.casts {
+        field.dtype = rest(name).map_or(field.dtype, |_| *dtype);
+    }
+    field.is_encoded &= !choices.decode_images
+        && field.dtype == column.field.dtype
+        && field.width() >= Some(SMALLEST_ENCODED_BYTES)
+        && field.can_be_encoded()
+        && !mutable.iter().any(|name| is_within(&field.name, name));
+    field
+}
+
+impl Mapping {
+    pub fn new(outline: &Outline, mutable: &[String], options: &Options<'_>) -> Result<Self> {
+        let (choices, columns) = (options.choices, &outline.columns);
+        let priority = special((&choices.priority, &outline.priority_key), outline)?;
+        let episode = special((&choices.episode_column, &outline.episode_key), outline)?;
+        if let Some(text) = priority.map(|n| &columns[n]).filter(|c| !c.field.is_one_number()) {
+            bail!(InvalidInput, "{:?} is {}, which is no priority", text.key, text.field);
+        }
+        let mut mapping = Self { targets: Vec::new(), priority, episode, casts: Vec::new() };
+        for (number, column) in columns.iter().enumerate() {
+            let current = column.field.name.strip_prefix(NEXT_PREFIX);
+            let current = columns.iter().find(|other| Some(&*other.field.name) == current);
+            let mut field = target(column, mutable, options);
+            // A next value goes where its field goes, unless an option names it.
+            if let Some(current) = current.filter(|_| field.name == column.field.name) {
+                let followed = target(current, mutable, options);
+                field.name = format!("{NEXT_PREFIX}{}", followed.name);
+                if followed.dtype != current.field.dtype {
+                    (field.dtype, field.is_encoded) = (followed.dtype, false);
+                }
+            }
+            if field.dtype != column.field.dtype {
+                if column.field.width().is_none() {
+                    bail!(InvalidInput, "{:?} is {}, so it has no cast", column.key, column.field);
+                }
+                mapping.casts.push(format!("{} from {} to {field}", field.name, column.field));
+            }
+            mapping.targets.push((![priority, episode].contains(&Some(number))).then_some(field));
+        }
+        Ok(mapping)
+    }
+
+    fn pairs<'a>(
+        &'a self,
+        outline: &'a Outline,
+    ) -> impl Iterator<Item = (&'a SourceArray, &'a Field)> {
+        outline
+            .columns
+            .iter()
+            .zip(&self.targets)
+            .filter_map(|(c, field)| Some((c, field.as_ref()?)))
+    }
+
+    /// Each field's name, and the source's name for it.
+    pub fn origins(&self, outline: &Outline) -> Vec<(String, String)> {
+        self.pairs(outline).map(|(column, f)| (f.name.clone(), column.key.clone())).collect()
+    }
+
+    /// What a live write of these steps would give.
+    pub fn fields(&self, outline: &Outline) -> Vec<Field> {
+        let finals = self.pairs(outline).filter(|pair| pair.0.has_final);
+        let next = |f: &Field| Field { name: format!("{NEXT_PREFIX}{}", f.name), ..f.clone() };
+        self.targets.iter().flatten().cloned().chain(finals.map(|pair| next(pair.1))).collect()
+    }
+
+    /// Checks that the fields fit the table, and notes what must change for that.
+    pub fn fit(&mut self, outline: &Outline, schema: &Schema) -> Result<()> {
+        let (stored, flag) = (schema.stored(), Field::new("", DType::Bool, &[]));
+        let advice = || format!("the table has {}; import it into another table", schema);
+        let given = self.fields(outline);
+        let has_next = given.iter().any(|f| matches!(schema.role(&f.name), Some(Role::Next(_))));
+        let is_given = |name: &str| given.iter().any(|given| given.name == name);
+        let lacks_next = |f: &&Field| f.has_next && !is_given(&format!("{NEXT_PREFIX}{}", f.name));
+        let has_finals = self.pairs(outline).any(|pair| pair.0.has_final);
+        if let Some(field) = stored.iter().find(lacks_next).filter(|_| has_next || has_finals) {
+            let name = &field.name;
+            bail!(InvalidInput, "it has no next value of {name:?}, though it has those of others");
+        }
+        for (number, given @ Field { name, dtype, shape, .. }) in given.iter().enumerate() {
+            let field = match schema.role(name) {
+                Some(Role::Current(number) | Role::Next(number)) => {
+                    check_fits(*dtype, shape, &stored[number]).at(|| format!("field {name:?}"))?;
+                    &stored[number]
+                }
+                Some(Role::Terminated | Role::Truncated) => &flag,
+                None => bail!(InvalidInput, "it has a field {name:?}, but {}", advice()),
+            };
+            let Some(target) = self.targets.iter_mut().flatten().nth(number) else { continue };
+            target.is_encoded &= field.is_encoded && field.dtype == *dtype;
+            if (field.dtype, &field.shape) != (*dtype, shape) {
+                self.casts.push(format!("{name} from {given} to {field}"));
+            }
+        }
+        if let Some(missing) = stored.iter().find(|field| !is_given(&field.name)) {
+            bail!(InvalidInput, "it has no field {:?}, but {}", missing.name, advice());
+        }
+        Ok(())
+    }
+
+    pub fn column_of<'a>(&'a self, stored: &'a Field) -> Option<Origin<'a>> {
+        self.targets.iter().enumerate().find_map(|(number, target)| {
+            let target = target.as_ref().filter(|target| target.name == stored.name)?;
+            Some(Origin { number, target, stored })
+        })
+    }
+
+    /// Whether any field is stored as image files.
+    pub fn keeps_images(&self) -> bool {
+        self.targets.iter().flatten().any(|field| field.is_encoded)
+    }
+
+    /// What decoding images adds to each row.
+    pub fn decoded_bytes(&self, outline: &Outline) -> usize {
+        let decoded = self.pairs(outline).filter(|(c, to)| c.field.is_encoded && !to.is_encoded);
+        decoded.filter_map(|pair| pair.1.width()).sum()
+    }
+
+    /// Checks or decodes images, and casts. `first_row` is only for messages.
+    pub fn convert(&self, block: &mut Block, outline: &Outline, first_row: u64) -> Result<()> {
+        let columns = outline.columns.iter().zip(&self.targets).zip(&mut block.arrays);
+        for ((SourceArray { key, field, .. }, target), array) in columns {
+            let Some(target) = target else { continue };
+            let place =
+                || format!("{key:?}, rows {first_row} to {}", first_row + block.rows as u64);
+            if field.is_encoded {
+                let files = (first_row..).zip(array.items_mut()).filter(|file| !file.1.is_empty());
+                for (row, file) in files {
+                    image::check(file, field).at(|| format!("{key:?}, row {row}"))?;
+                }
+            }
+            if field.is_encoded && !target.is_encoded {
+                let mut pixels = Array::try_zeroed_rows(field.dtype, block.rows, &field.shape)?;
+                image::decode_all([(field, &*array, &mut pixels)].into_iter()).at(place)?;
+                *array = pixels;
+            }
+            if target.dtype != field.dtype {
+                *array = cast_to(array, target).at(place)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The arrays of a converted block, as a write.
+    pub fn values<'a>(&'a self, block: &'a Block) -> Vec<NamedValue<'a>> {
+        let value = |(field, array): (&'a Option<Field>, &'a Array)| {
+            let Field { name, dtype, shape, is_encoded, .. } = field.as_ref()?;
+            let images = || Value::from_images(*dtype, shape, array.items());
+            Some((&**name, if *is_encoded { images() } else { array.into() }))
+        };
+        self.targets.iter().zip(&block.arrays).filter_map(value).collect()
+    }
+}
+
+fn cast_to(array: &Array, target: &Field) -> Result<Array> {
+    let mut cast = Array::try_zeroed_rows(target.dtype, array.shape()[0], &target.shape)?;
+    let (from, to) = (array.dtype(), target.dtype);
+    let (from_size, to_size) = (from.size().unwrap_or(1), to.size().unwrap_or(1));
+    let convert = |(given, out): (&[u8], &mut [u8])| {
+        let number = cast::Number::read(from, given);
+        (!number.store(to, out)).then_some(number)
+    };
+    let pairs =
+        array.as_bytes().par_chunks(from_size).zip(cast.bytes_mut().par_chunks_mut(to_size));
+    if let Some(number) = pairs.with_min_len(1 << 16).find_map_first(convert) {
+        bail!(InvalidInput, "{number} does not fit {to}");
+    }
+    Ok(cast)
+}

@@ -1,0 +1,151 @@
+//! An import's steps on their way in, and how far it has come in its sources.
+
+use engine::model::error::{Context, Result, bail};
+use engine::model::limits::{check_step_count, is_valid_priority};
+use engine::seam::{BulkWrite, SourceProgress, Stage};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::episodes::{Episodes, numbers};
+use super::options::Choices;
+use super::plan::{ImportPlan, Planned};
+use super::waves::Decoded;
+
+/// Sealed chunks are written once there are this many bytes of them.
+const BYTES_PER_TRANSACTION: usize = 12 << 20;
+
+pub(super) struct Staging<'a> {
+    write: BulkWrite<'a>,
+    sources: Vec<&'a Planned>,
+    max_episodes: Option<u64>,
+    stage: Stage,
+    has_priorities: bool,
+    progress: Vec<SourceProgress>,
+    /// The staged steps, and all episodes, of the sources before the last in `progress`.
+    earlier: (u64, u64),
+}
+
+impl<'a> Staging<'a> {
+    /// Takes up the journal if it is this import's. Another's is replaced at the first save.
+    pub fn open(
+        mut write: BulkWrite<'a>,
+        table: &str,
+        plan: &'a ImportPlan,
+        choices: &Choices,
+    ) -> Result<Self> {
+        let mut identity = Xxh3::new();
+        identity.update(format!("{table:?} {}", choices.identity()).as_bytes());
+        for source in plan.to_import() {
+            identity
+                .update(format!(" {} {}", source.outline.format, source.fingerprint).as_bytes());
+            // The journal's position counts parts, which another release may choose otherwise.
+            source.outline.parts.iter().for_each(|part| identity.update(&part.rows.to_le_bytes()));
+            for held in source.held.ranges() {
+                identity.update(bytemuck::cast_slice(&[held.start, held.end]));
+            }
+        }
+        let (stage, progress) = write.begin(identity.digest128(), &plan.schema)?;
+        let mut staging = Self {
+            write,
+            stage,
+            sources: plan.to_import().collect(),
+            max_episodes: plan.max_episodes,
+            has_priorities: plan.to_import().any(|source| source.mapping.priority.is_some()),
+            progress: Vec::new(),
+            earlier: (0, 0),
+        };
+        progress.into_iter().for_each(|source| staging.begin(source));
+        Ok(staging)
+    }
+
+    pub fn progress(&self) -> &[SourceProgress] {
+        &self.progress
+    }
+
+    fn begin(&mut self, source: SourceProgress) {
+        self.earlier = (self.steps(), self.episodes());
+        self.progress.push(source);
+    }
+
+    pub fn steps(&self) -> u64 {
+        let last = self.progress.iter().zip(&self.sources).next_back();
+        self.earlier.0 + last.map_or(0, |(done, source)| source.held.lacked_of(done.steps))
+    }
+
+    fn episodes(&self) -> u64 {
+        self.earlier.1 + self.progress.last().map_or(0, |source| source.episodes)
+    }
+
+    /// Whether it has as many episodes as were asked for.
+    pub fn is_full(&self) -> bool {
+        Some(self.episodes()) == self.max_episodes
+    }
+
+    pub fn store(&mut self, wave: Vec<Result<Decoded>>) -> Result<()> {
+        for decoded in wave {
+            if self.is_full() {
+                break;
+            }
+            let decoded = decoded?;
+            let source = self.sources[decoded.source];
+            self.store_block(source, &decoded).at(|| decoded.place(source))?;
+        }
+        if self.stage.unsaved_bytes() >= BYTES_PER_TRANSACTION {
+            self.save()?;
+        }
+        Ok(())
+    }
+
+    fn store_block(&mut self, source: &Planned, decoded: &Decoded) -> Result<()> {
+        let Decoded { part, first_row, ends_part, ref block, .. } = *decoded;
+        while self.progress.len() <= decoded.source {
+            self.begin(SourceProgress::default());
+        }
+        let done = &mut self.progress[decoded.source];
+        (done.part, done.row) = match ends_part {
+            true => (part as u64 + 1, 0),
+            false => (part as u64, first_row + block.rows as u64),
+        };
+        let priorities = source.mapping.priority.filter(|_| block.rows > 0);
+        let priorities: Option<Vec<f32>> =
+            priorities.map(|column| numbers(&block.arrays[column]).map(|p| p as f32).collect());
+        let mut episodes = Episodes {
+            source,
+            held: &source.held,
+            stage: &mut self.stage,
+            done,
+            most: self.max_episodes.unwrap_or(u64::MAX) - self.earlier.1,
+            on_held: &mut |_, _| Ok(()),
+        };
+        episodes.take(decoded, |stage, rows, first| {
+            let steps = first..first + if self.has_priorities { rows.len() as u64 } else { 0 };
+            for step in source.held.lacked_within(steps).flatten() {
+                let row = rows.start + (step - first) as usize;
+                let given = priorities.as_ref().map(|all| all[row] + 0.0);
+                if let Some(priority) = given.filter(|given| !is_valid_priority(given)) {
+                    let row = first_row + row as u64;
+                    bail!(
+                        InvalidInput,
+                        "row {row} has the priority {priority}, which must be finite and not negative"
+                    );
+                }
+                stage.push_priority(given.unwrap_or(f32::NAN));
+            }
+            Ok(())
+        })?;
+        check_step_count(self.steps())
+    }
+
+    pub fn save(&mut self) -> Result<()> {
+        self.write.save(&mut self.stage, &self.progress)
+    }
+
+    pub fn abandon(&self) -> Result<()> {
+        self.write.abandon()
+    }
+
+    /// Returns how many steps that evicted.
+    pub fn publish(&mut self) -> Result<u64> {
+        let steps = self.steps();
+        self.write.publish(&mut self.stage, steps)
+    }
+}

@@ -1,0 +1,104 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use engine::model::Schema;
+use engine::seam::SourceProgress;
+
+use super::overlap::Held;
+
+/// How far an import has come.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum ImportProgress {
+    /// Hashing the sources, to recognise those that are already in the table.
+    Checking {
+        /// Bytes hashed.
+        done: u64,
+        /// Bytes in all.
+        total: u64,
+    },
+    /// Decoding and storing.
+    Importing {
+        /// Steps read, in this run or an earlier one.
+        done: u64,
+        /// Steps in all, which for some formats is a guess.
+        total: u64,
+    },
+}
+
+/// What an import did, or what it would do.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ImportSummary {
+    /// The table's fields.
+    pub schema: Schema,
+    /// Each dataset, in the order of its steps.
+    pub sources: Vec<SourceSummary>,
+    /// Steps that an interrupted run had already staged.
+    pub resumed_steps: u64,
+    /// Steps, old or new, that the table's capacity pushed out.
+    pub evicted_steps: u64,
+    /// The time that this run took.
+    pub elapsed: Duration,
+}
+
+impl ImportSummary {
+    /// The sources that were not skipped.
+    pub fn imported(&self) -> impl Iterator<Item = &SourceSummary> {
+        self.sources.iter().filter(|source| !source.is_skipped)
+    }
+
+    /// The steps imported.
+    pub fn steps(&self) -> u64 {
+        self.imported().map(|source| source.steps).sum()
+    }
+
+    /// The episodes imported; 0 in a preview.
+    pub fn episodes(&self) -> u64 {
+        self.imported().map(|source| source.episodes).sum()
+    }
+}
+
+/// One dataset of an [`ImportSummary`]. A preview finds no episodes, splits or cuts.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SourceSummary {
+    /// Its file or folder.
+    pub path: PathBuf,
+    /// The name of its format.
+    pub format: &'static str,
+    /// Its size.
+    pub file_bytes: u64,
+    /// Whether the table already has it, or a source with the same content is earlier in this import.
+    pub is_skipped: bool,
+    /// Its steps, without those that the table already had.
+    pub steps: u64,
+    /// Whether `steps` is a guess, as in a preview of a format that does not count them.
+    pub is_estimate: bool,
+    /// The episodes that it added.
+    pub episodes: u64,
+    /// How often an episode was cut because a next observation differed from the following row.
+    pub splits: u64,
+    /// How many other episodes ended with neither flag, and so read as truncated.
+    pub cuts: u64,
+    /// The name of each field, and the source's name for it.
+    pub mapping: Vec<(String, String)>,
+    /// Each field whose type was changed, and how.
+    pub casts: Vec<String>,
+    /// Each entry that was not imported, and why.
+    pub left_out: Vec<String>,
+    /// How what is ambiguous was read.
+    pub notes: Vec<String>,
+    /// What was expected but missing, or had no place in the table.
+    pub warnings: Vec<String>,
+}
+
+impl SourceSummary {
+    pub(super) fn record(&mut self, done: &SourceProgress, held: &Held) {
+        (self.steps, self.is_estimate) = (held.lacked_of(done.steps), false);
+        self.episodes = done.episodes.saturating_sub(held.episodes);
+        (self.splits, self.cuts) = (done.splits, done.cuts);
+        let counted = |(warning, count): &(String, u64)| format!("{warning} ({count} in all)");
+        self.warnings.extend(done.warnings.iter().map(counted));
+    }
+}

@@ -1,0 +1,115 @@
+//! What is worth knowing of a tensor field: its range, and what is not finite or never changes.
+
+use std::ops::Range;
+
+use engine::model::cast::widen;
+use engine::model::error::Result;
+use engine::model::{Array, DType, Field, memory};
+
+use crate::report::moments::Moments;
+
+const ELEMENTS_AT_ONCE: usize = 4096;
+const MOST_LISTED_RANGES: usize = 8;
+
+pub(in crate::report) struct Numbers {
+    /// Of all elements together.
+    pub moments: Moments,
+    /// The id of the first step with an element that is not finite.
+    pub first_not_finite: Option<u64>,
+    pub not_finite: Elements,
+    pub constant: Elements,
+}
+
+/// Some of a field's elements, numbered row by row.
+#[derive(Default)]
+pub(in crate::report) struct Elements {
+    pub count: usize,
+    /// The first few.
+    pub ranges: Vec<Range<usize>>,
+}
+
+pub(super) struct NumberTally {
+    dtype: DType,
+    size: usize,
+    moments: Moments,
+    first_not_finite: Option<u64>,
+    /// For each element, whether it has been NaN or infinite.
+    not_finite: Vec<u8>,
+    first_row: Vec<u8>,
+    /// The bits that have differed from the first row's. Floats would confuse large integers.
+    changed: Vec<u8>,
+}
+
+impl Elements {
+    fn push(&mut self, element: usize) {
+        self.count += 1;
+        let has_room = self.ranges.len() < MOST_LISTED_RANGES;
+        match self.ranges.last_mut() {
+            Some(last) if last.end == element => last.end += 1,
+            _ if has_room => self.ranges.push(element..element + 1),
+            _ => {}
+        }
+    }
+}
+
+impl NumberTally {
+    pub fn new(field: &Field) -> Result<Self> {
+        let (size, elements) = (field.dtype.size().unwrap_or(1), field.shape.iter().product());
+        Ok(Self {
+            dtype: field.dtype,
+            size,
+            moments: Moments::default(),
+            first_not_finite: None,
+            not_finite: memory::zeroed(elements)?,
+            first_row: memory::zeroed(elements * size)?,
+            changed: memory::zeroed(elements * size)?,
+        })
+    }
+
+    /// `rows` are those of the steps `ids`.
+    pub fn add(&mut self, rows: &Array, ids: &[u64]) {
+        if self.moments.count() == 0 {
+            self.first_row.copy_from_slice(rows.row(0));
+        }
+        for row in rows.as_bytes().chunks_exact(self.first_row.len()) {
+            for ((changed, first), byte) in self.changed.iter_mut().zip(&self.first_row).zip(row) {
+                *changed |= first ^ byte;
+            }
+        }
+        let (elements, mut numbers) = (self.not_finite.len(), Vec::new());
+        let parts = rows.as_bytes().chunks(ELEMENTS_AT_ONCE * self.size);
+        for (part, first) in parts.zip((0..).step_by(ELEMENTS_AT_ONCE)) {
+            widen(part, self.dtype, &mut numbers);
+            let known = self.moments.not_finite();
+            self.moments.add(&numbers);
+            if self.moments.not_finite() > known {
+                for (index, _) in (first..).zip(&numbers).filter(|(_, x)| !x.is_finite()) {
+                    self.first_not_finite.get_or_insert(ids[index / elements]);
+                    self.not_finite[index % elements] = 1;
+                }
+            }
+        }
+    }
+
+    pub fn finish(self) -> Numbers {
+        let (mut not_finite, mut constant) = (Elements::default(), Elements::default());
+        // Zero is zero, whatever its sign.
+        let is_zero = |float: &[u8]| matches!(float, [rest @ .., 0 | 0x80] if is_blank(rest));
+        let elements = self.first_row.chunks(self.size).zip(self.changed.chunks(self.size));
+        for (element, (first, changed)) in elements.enumerate() {
+            if self.not_finite[element] != 0 {
+                not_finite.push(element);
+            } else if is_blank(changed)
+                || (self.dtype.is_float() && is_zero(first) && is_zero(changed))
+            {
+                constant.push(element);
+            }
+        }
+        let Self { moments, first_not_finite, .. } = self;
+        Numbers { moments, first_not_finite, not_finite, constant }
+    }
+}
+
+fn is_blank(bytes: &[u8]) -> bool {
+    bytes.iter().all(|&byte| byte == 0)
+}

@@ -1,0 +1,39 @@
+//! Reading a table in parts, while it may be written to, evicted from or restored.
+
+use std::ops::Range;
+
+use engine::Table;
+use engine::model::Schema;
+use engine::model::error::Result;
+use engine::seam::HeldTable;
+
+pub(super) struct Reader<'a> {
+    pub table: &'a Table,
+    /// As it was when the report reached the table.
+    pub schema: &'a Schema,
+    /// The fields that are stored side by side.
+    pub groups: Vec<Vec<usize>>,
+}
+
+impl Reader<'_> {
+    /// `None` if a restore has taken the schema away. `look` runs again if it fails, and the writer
+    /// may have been the cause.
+    ///
+    /// Starting over whenever the table is reloaded would never end beside a writer that replaces
+    /// all its steps between two commits.
+    pub fn hold<T>(&self, mut look: impl FnMut(&HeldTable<'_>) -> Result<T>) -> Result<Option<T>> {
+        self.table.hold(|held| (held.schema() == Some(self.schema)).then(|| look(held)).transpose())
+    }
+}
+
+/// At most `wanted` numbers below `count`, evenly spread from the first to the last.
+pub(super) fn spread(count: u64, wanted: u64) -> impl Iterator<Item = u64> {
+    let taken = wanted.min(count);
+    let gaps = u128::from(taken.saturating_sub(1).max(1));
+    (0..taken).map(move |index| (u128::from(index) * u128::from(count - 1) / gaps) as u64)
+}
+
+/// The `number`th block of `len` steps in `span`.
+pub(super) fn block(span: &Range<u64>, len: u64, number: u64) -> Range<u64> {
+    span.start + number * len..span.end.min(span.start + (number + 1) * len)
+}

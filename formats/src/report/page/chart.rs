@@ -1,0 +1,113 @@
+//! Charts. The marks are SVG that stretches and the labels are HTML, so text keeps its size in any
+//! span.
+
+use maud::{Markup, html};
+
+use super::words::{count, grouped, number, number_in_steps};
+use crate::report::distribution::{Histogram, Scale, round_step};
+use crate::report::facts::TrendPoint;
+
+const MOST_TICKS: f64 = 7.0;
+const AXIS_CHARACTERS: usize = 32;
+/// Of 100. A single outlier must be seen.
+const LOWEST_BAR: f64 = 2.0;
+/// Fewer bars are not widened to fill the chart.
+const FEWEST_SLOTS: usize = 8;
+
+pub(super) fn histogram(histogram: &Histogram, noun: &str) -> Markup {
+    let Histogram { scale, first, step, ref counts, .. } = *histogram;
+    let (tallest, slots) =
+        (counts.iter().copied().max().unwrap_or(0), counts.len().max(FEWEST_SLOTS));
+    let margin = (slots - counts.len()) as f64 / 2.0;
+    let edge = |bar: usize| (first + bar as f64) * step;
+    let covers = |bar: usize| match scale {
+        Scale::Whole if step == 1.0 => number_in_steps(edge(bar), 1.0),
+        Scale::Whole => {
+            let (low, high) = (edge(bar), edge(bar + 1) - 1.0);
+            format!("{} to {}", number_in_steps(low, 1.0), number_in_steps(high, 1.0))
+        }
+        Scale::Linear => {
+            format!(
+                "{} to {}",
+                number_in_steps(edge(bar), step),
+                number_in_steps(edge(bar + 1), step)
+            )
+        }
+        Scale::Logarithmic => {
+            format!("{} to {}", number(10f64.powf(edge(bar))), number(10f64.powf(edge(bar + 1))))
+        }
+    };
+    html! {
+        div.plot {
+            span.top { (count(tallest, noun)) }
+            svg viewBox={ "0 0 " (slots) " 100" } preserveAspectRatio="none" role="img"
+                aria-label="Histogram" {
+                @for (bar, &size) in counts.iter().enumerate().filter(|(_, size)| **size > 0) {
+                    @let height = (100.0 * size as f64 / tallest as f64).max(LOWEST_BAR);
+                    rect x=(format!("{:.2}", margin + bar as f64 + 0.06)) width=".88"
+                        y=(format!("{:.1}", 100.0 - height)) height=(format!("{height:.1}")) {
+                        title { (covers(bar)) ": " (count(size, noun)) }
+                    }
+                }
+            }
+        }
+        div.axis { @for (bar, label) in ticks(histogram) {
+            span style=(format!("left:{:.1}%", 100.0 * (margin + bar) / slots as f64)) { (label) }
+        } }
+    }
+}
+
+/// Round values, each with its place in bars from the left.
+fn ticks(histogram: &Histogram) -> Vec<(f64, String)> {
+    let Histogram { scale, first, step, ref counts, .. } = *histogram;
+    // A bar for one whole number has it in its middle.
+    let middle = if scale == Scale::Whole && step == 1.0 { 0.5 } else { 0.0 };
+    let bars = counts.len() as f64 - 2.0 * middle;
+    let mut spacing = round_step(step * (bars / MOST_TICKS));
+    if scale != Scale::Linear {
+        spacing = spacing.max(1.0);
+    }
+    let lowest = (first * step / spacing - 1e-9).ceil();
+    let values = (0..=MOST_TICKS as usize).map(|tick| (lowest + tick as f64) * spacing);
+    let tick = |value: f64| match scale {
+        Scale::Logarithmic => (value / step - first, number(10f64.powf(value))),
+        _ => (value / step - first + middle, number_in_steps(value, spacing)),
+    };
+    let mut ticks: Vec<_> =
+        values.map(tick).filter(|tick| (-1e-6..=bars + middle + 1e-6).contains(&tick.0)).collect();
+    // Long labels would run into each other on a narrow span.
+    if ticks.len() > 3 && ticks.iter().any(|tick| ticks.len() * tick.1.len() > AXIS_CHARACTERS) {
+        ticks = ticks.into_iter().step_by(2).collect();
+    }
+    ticks
+}
+
+/// The mean as a line, inside a band from the least to the greatest.
+pub(super) fn trend(points: &[TrendPoint]) -> Markup {
+    let [first, .., last] = points else { return html! {} };
+    let low = points.iter().map(|point| point.min).fold(f64::MAX, f64::min);
+    let high = points.iter().map(|point| point.max).fold(f64::MIN, f64::max);
+    let place = |point: &TrendPoint, value: f64| {
+        // Halved, so that no difference overflows.
+        let share = (value / 2.0 - low / 2.0) / (high / 2.0 - low / 2.0).max(f64::MIN_POSITIVE);
+        format!("{},{:.1} ", point.part - first.part, 100.0 - 100.0 * share)
+    };
+    let line =
+        |value: fn(&TrendPoint) -> f64| points.iter().map(move |point| place(point, value(point)));
+    let band: String = line(|point| point.max).chain(line(|point| point.min).rev()).collect();
+    html! {
+        div.plot.trend {
+            span.high { (number(high)) }
+            svg viewBox={ "0 0 " (last.part - first.part) " 100" } preserveAspectRatio="none"
+                role="img" aria-label="Return by episode" {
+                polygon points=(band) {}
+                polyline points=(line(|point| point.mean).collect::<String>()) {}
+            }
+            span.low { (number(low)) }
+        }
+        div.axis.trend {
+            span { "episode " (grouped(first.first_episode)) }
+            span { "episode " (grouped(last.last_episode)) }
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Numbers for people, and text from the data made safe to show.
+
+use std::fmt::Write;
+use std::time::SystemTime;
+
+use engine::model::visible;
+use maud::{Markup, html};
+
+const NAME_CHARACTERS: usize = 120;
+const TEXT_CHARACTERS: usize = 240;
+const SIGNIFICANT_DIGITS: i32 = 4;
+
+fn escaped(text: &str) -> Vec<char> {
+    visible::escaped(text).chars().collect()
+}
+
+/// A long one loses its middle, since names often differ only at the end.
+pub(super) fn plain_name(name: &str) -> String {
+    let mut shown = escaped(name);
+    if shown.len() > NAME_CHARACTERS {
+        shown.splice(NAME_CHARACTERS / 2..shown.len() - NAME_CHARACTERS / 2, ['…']);
+    }
+    shown.into_iter().collect()
+}
+
+/// Isolated, so that a name in a right-to-left script does not reorder the words around it.
+pub(super) fn name(name: &str) -> Markup {
+    html! { bdi.name { (plain_name(name)) } }
+}
+
+pub(super) fn text(text: &str) -> Markup {
+    let mut shown = escaped(text);
+    if shown.len() > TEXT_CHARACTERS {
+        shown.splice(TEXT_CHARACTERS.., ['…']);
+    }
+    html! { bdi { (String::from_iter(shown)) } }
+}
+
+/// As in `1,024`.
+pub(super) fn grouped(number: u64) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+    }
+}
+
+/// As in `1,024 steps` and `1 step`.
+pub(super) fn count(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+}
+
+pub(super) fn number(value: f64) -> String {
+    number_with(value, SIGNIFICANT_DIGITS)
+}
+
+/// With as many digits as it takes to tell values `step` apart.
+pub(super) fn number_in_steps(value: f64, step: f64) -> String {
+    let digits = value.abs().log10().floor() - step.log10().floor() + 1.0;
+    number_with(value, (digits as i32).clamp(1, 16))
+}
+
+/// Whole parts are not rounded, unless they need an exponent.
+fn number_with(value: f64, digits: i32) -> String {
+    let (sign, size) = (if value < 0.0 { "-" } else { "" }, value.abs());
+    let trimmed = |text: &str| match text.contains('.') {
+        true => text.trim_end_matches('0').trim_end_matches('.').to_owned(),
+        false => text.to_owned(),
+    };
+    if size == 0.0 {
+        return "0".into();
+    }
+    if !(1e-4..1e12).contains(&size) {
+        let text = format!("{value:.*e}", digits as usize - 1);
+        let short = text.split_once('e').map(|(start, end)| format!("{}e{end}", trimmed(start)));
+        return short.unwrap_or(text);
+    }
+    let decimals = (digits - 1 - size.log10().floor() as i32).max(0) as usize;
+    let text = trimmed(&format!("{size:.decimals$}"));
+    let (whole, fraction) = text.split_at(text.find('.').unwrap_or(text.len()));
+    format!("{sign}{}{fraction}", whole.parse().map_or(whole.into(), grouped))
+}
+
+pub(super) fn bytes(bytes: u64) -> String {
+    let power = (bytes.max(1).ilog(1024) as usize).min(4);
+    let size = bytes as f64 / 1024f64.powi(power as i32);
+    format!("{}\u{a0}{}", number_with(size, 3), ["B", "KiB", "MiB", "GiB", "TiB"][power])
+}
+
+/// Never 0% of something, nor 100% of less than all.
+pub(super) fn percent(part: u64, all: u64) -> String {
+    match 100.0 * part as f64 / all.max(1) as f64 {
+        share if part > 0 && share < 0.1 => "<0.1%".into(),
+        share if part < all && share > 99.9 => ">99.9%".into(),
+        share => format!("{}%", number((share * 10.0).round() / 10.0)),
+    }
+}
+
+/// As in `3, 27–110`, for ranges that exclude their ends.
+pub(super) fn ranges(ranges: &[std::ops::Range<usize>], total: usize) -> String {
+    let mut text = String::new();
+    for range in ranges {
+        let _ = write!(text, "{}{}", if text.is_empty() { "" } else { ", " }, range.start);
+        if range.len() > 1 {
+            let _ = write!(text, "–{}", range.end - 1);
+        }
+    }
+    let listed: usize = ranges.iter().map(ExactSizeIterator::len).sum();
+    if listed < total { text + ", …" } else { text }
+}
+
+/// As in `2024-02-29 13:05:09`, in UTC.
+pub(super) fn time(time: SystemTime) -> String {
+    let seconds = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
+    // Years start in March here, so that a leap day comes last, and eras have 400 of them.
+    let days = seconds / 86_400 + 719_468;
+    let (era, of_era) = (days / 146_097, days % 146_097);
+    let years = (of_era - of_era / 1460 + of_era / 36_524 - of_era / 146_096) / 365;
+    let of_year = of_era - (365 * years + years / 4 - years / 100);
+    let months = (5 * of_year + 2) / 153;
+    let (year, month) = (400 * era + years + u64::from(months >= 10), (months + 2) % 12 + 1);
+    let day = of_year - (153 * months + 2) / 5 + 1;
+    let (hour, minute, second) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
+    format!("{year}-{month:02}-{day:02} {hour:02}:{minute:02}:{second:02}")
+}

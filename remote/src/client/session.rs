@@ -1,0 +1,308 @@
+//! Calls that outlast a lost connection or a restart of the server.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use engine::model::error::{Context, Error, Result, bail, error};
+use engine::model::interrupt;
+use engine::system::process::Origin;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+
+use super::ConnectOptions;
+use super::ledger::Ledger;
+use super::link::{Link, Payload, RETRY_INTERVAL};
+use super::mapped::Returns;
+use super::outbox::Outbox;
+use super::updates::Updates;
+use crate::address::Address;
+use crate::frame::Assembly;
+use crate::protocol::{Call, Failure, Hello, Reply, VERSION, from_json};
+
+/// The longest that a batched write waits for others.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(50);
+
+pub(super) type Answer<T> = (Reply<T>, Assembly);
+
+pub(super) struct Session {
+    pub address: String,
+    pub options: ConnectOptions,
+    link: Link,
+    origin: Origin,
+    /// What the server said when it was last greeted.
+    pub server: Mutex<Hello>,
+    /// Held while writes are sent, which keeps them in order.
+    pub outbox: Mutex<Outbox>,
+    /// Whether the outbox has batched writes that have not been sent.
+    pub has_batched: AtomicBool,
+    /// The run of the server that has been sent all other writes.
+    pub supplied_run: AtomicU64,
+    /// Whether there is anything for closing to commit.
+    pub has_changes: AtomicBool,
+    /// Whether it may be the run, which has to be told of a close.
+    pub may_be_run: AtomicBool,
+    pub ledger: Mutex<Ledger>,
+    pub updates: Mutex<Updates>,
+    pub next_draw: AtomicU64,
+    pub settled_draws: Mutex<Vec<u64>>,
+    pub next_sampler: AtomicU64,
+    pub dropped_samplers: Mutex<Vec<u64>>,
+    /// Whether it can open the server's blocks of shared memory.
+    pub is_local: AtomicBool,
+    pub returns: Returns,
+    is_closed: AtomicBool,
+}
+
+impl Session {
+    pub fn open(address: &str, options: &ConnectOptions) -> Result<Arc<Self>> {
+        let address = Address::parse(address)?;
+        let session = Arc::new(Self {
+            link: Link::new(&address, options).at(|| &address)?,
+            address: address.to_string(),
+            options: options.clone(),
+            origin: Origin::default(),
+            server: Mutex::default(),
+            outbox: Mutex::default(),
+            has_batched: false.into(),
+            supplied_run: 0.into(),
+            has_changes: false.into(),
+            may_be_run: false.into(),
+            ledger: Mutex::default(),
+            updates: Mutex::default(),
+            next_draw: 0.into(),
+            settled_draws: Mutex::default(),
+            next_sampler: 0.into(),
+            dropped_samplers: Mutex::default(),
+            is_local: false.into(),
+            returns: Returns::default(),
+            is_closed: false.into(),
+        });
+        session.greet().map_err(|failure| session.explain(failure))?;
+        session.ledger.lock().trust_if_unused();
+        session.link.attend()?;
+        let weak = Arc::downgrade(&session);
+        std::thread::Builder::new()
+            .name("replaydb-flush".into())
+            .spawn(|| flush_when_idle(weak))?;
+        Ok(session)
+    }
+
+    fn run(&self) -> u64 {
+        self.server.lock().run
+    }
+
+    pub fn is_inherited(&self) -> bool {
+        self.origin.is_ancestor()
+    }
+
+    /// Comes before any lock is taken, since in a forked child it may never be free.
+    pub fn check_usable(&self) -> Result<()> {
+        if self.is_inherited() {
+            bail!(
+                Closed,
+                "{}: it was connected before this process was forked; connect again",
+                self.address
+            );
+        }
+        if self.is_closed.load(SeqCst) {
+            bail!(Closed, "{}: the connection is closed", self.address);
+        }
+        Ok(())
+    }
+
+    pub fn greet(&self) -> Result<(), Failure> {
+        let (Reply::<Hello> { epoch, result, .. }, _) =
+            self.attempt(&Call::Hello, &Payload::default(), 0)?;
+        if result.version != VERSION {
+            return Err(error!(
+                Unsupported,
+                "it speaks protocol {}, not {VERSION}", result.version
+            )
+            .into());
+        }
+        let mut server = self.server.lock();
+        if server.version == VERSION && server.database != result.database {
+            return Err(error!(
+                Disconnected,
+                "it now serves another database, so nothing is sent to it; serve the first one \
+                 again, or make a new connection"
+            )
+            .into());
+        }
+        self.is_local.store(result.probe.is_some_and(|block| block.open().is_some()), SeqCst);
+        self.updates.lock().meet(&result);
+        let mut ledger = self.ledger.lock();
+        // Only an older copy of the file can have an earlier epoch.
+        if std::mem::replace(&mut *server, result).run != result.run || epoch > ledger.epoch() {
+            ledger.move_to(epoch);
+        }
+        Ok(())
+    }
+
+    pub fn attempt<T: DeserializeOwned>(
+        &self,
+        call: &Call,
+        payload: &Payload,
+        run: u64,
+    ) -> Result<Answer<T>, Failure> {
+        let (json, arrays) = self.link.call(call, payload, run)?;
+        Ok((from_json("the reply", &json)?, arrays))
+    }
+
+    /// Runs `attempt` until the server has answered it, or has been away for too long.
+    pub fn persist<T>(&self, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
+        self.check_usable()?;
+        let (mut away_since, mut connections) = (None, self.link.connections());
+        loop {
+            let failure = match attempt() {
+                Ok(result) => return Ok(result),
+                Err(Failure::Restarted) => match self.greet() {
+                    Ok(()) => {
+                        away_since = None;
+                        continue;
+                    }
+                    Err(failure) => failure,
+                },
+                Err(failure) => failure,
+            };
+            if std::mem::replace(&mut connections, self.link.connections()) != connections {
+                away_since = None;
+            }
+            let away = away_since.get_or_insert_with(Instant::now).elapsed();
+            if !matches!(failure, Failure::Unreachable(_)) || away >= self.options.timeout {
+                return Err(self.explain(failure));
+            }
+            std::thread::sleep(RETRY_INTERVAL.min(away + Duration::from_millis(5)));
+            interrupt::check().and_then(|()| self.check_usable())?;
+        }
+    }
+
+    pub fn explain(&self, failure: Failure) -> Error {
+        match failure {
+            Failure::Refused(error) => error,
+            Failure::Unreachable(cause) => error!(Disconnected, "cannot reach the server: {cause}"),
+            _ => error!(Disconnected, "the server has restarted"),
+        }
+        .at(&self.address)
+    }
+
+    /// One attempt at a call that is to see this client's own writes.
+    pub fn attempt_after_writes<T: DeserializeOwned>(
+        &self,
+        call: &Call,
+        payload: &Payload,
+    ) -> Result<Answer<T>, Failure> {
+        self.attempt(call, payload, self.send_writes_for_reading()?)
+    }
+
+    /// For a call that does no harm if it is made twice.
+    pub fn ask<T: DeserializeOwned>(&self, call: &Call, payload: &Payload) -> Result<Answer<T>> {
+        self.check_size(payload.bytes())?;
+        self.persist(|| self.attempt_after_writes(call, payload))
+    }
+
+    pub fn ask_for<T: DeserializeOwned>(&self, call: &Call) -> Result<T> {
+        Ok(self.ask(call, &Payload::default())?.0.result)
+    }
+
+    /// For a call that must not be made twice, and that comes after every write so far.
+    pub fn ask_once<T: DeserializeOwned>(&self, call: &Call) -> Result<Answer<T>> {
+        self.check_usable()?;
+        let mut outbox = self.lock_outbox()?;
+        self.persist(|| {
+            self.greet()?;
+            let run = self.send_writes(&mut outbox)?;
+            self.attempt(call, &Payload::default(), run).map_err(|failure| match failure {
+                Failure::Unreachable(cause) => Failure::Refused(error!(
+                    Disconnected,
+                    "the connection was lost, so the call may or may not have been made: {cause}"
+                )),
+                other => other,
+            })
+        })
+    }
+
+    /// For a call that may begin a new epoch.
+    pub fn rewind<T: DeserializeOwned>(&self, call: &Call) -> Result<Answer<T>> {
+        self.may_be_run.store(true, SeqCst);
+        let answer = self.ask_once::<T>(call)?;
+        let mut ledger = self.ledger.lock();
+        ledger.catch_up(answer.0.epoch);
+        ledger.trust_if_unused();
+        Ok(answer)
+    }
+
+    pub fn check_size(&self, bytes: usize) -> Result<()> {
+        self.check_usable()?;
+        let (address, limit) = (&self.address, self.server.lock().max_request_bytes);
+        if bytes > limit {
+            bail!(
+                InvalidInput,
+                "{address}: the request has {bytes} bytes; this server's limit is {limit}"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn close(&self) -> Result<()> {
+        if self.check_usable().is_err() {
+            return Ok(());
+        }
+        let (has_changes, may_be_run) =
+            (self.has_changes.load(SeqCst), self.may_be_run.load(SeqCst));
+        let committed = match has_changes {
+            true => self.commit_with(&Call::Commit, &Payload::default()),
+            false => Ok(()),
+        };
+        // The server forgets which writes it has made, so none may be left to resend.
+        let is_known = |outbox: &Outbox| may_be_run || outbox.numbered > 0 || has_changes;
+        if self.outbox.try_lock().is_some_and(|outbox| outbox.is_settled() && is_known(&outbox)) {
+            let leave = || self.attempt::<()>(&Call::Leave, &Payload::default(), self.run());
+            if let Err(Failure::Restarted) = leave() {
+                let _ = self.greet().and_then(|()| leave());
+            }
+        }
+        self.is_closed.store(true, SeqCst);
+        self.link.close();
+        committed
+    }
+}
+
+/// Sends batched writes that no other call has, and resends what a restarted server has lost.
+fn flush_when_idle(session: Weak<Session>) {
+    let mut connections = 1;
+    loop {
+        std::thread::sleep(FLUSH_INTERVAL);
+        let Some(session) = session.upgrade().filter(|s| s.check_usable().is_ok()) else { return };
+        if std::mem::replace(&mut connections, session.link.connections().max(1)) != connections {
+            let _ = session.greet();
+        }
+        // The next call meets any failure again, and reports it.
+        if let Some(mut outbox) = session.outbox.try_lock() {
+            let _ = session.send_writes(&mut outbox);
+        }
+    }
+}
+
+/// Held by a client, its tables and its samplers. The last to go closes the session.
+pub(super) struct Handle(pub Arc<Session>);
+
+impl std::ops::Deref for Handle {
+    type Target = Session;
+
+    fn deref(&self) -> &Session {
+        &self.0
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if self.is_inherited() {
+            std::mem::forget(self.0.clone());
+        }
+        // There is nobody left to tell. `Client::close` reports this.
+        let _ = self.0.close();
+    }
+}

@@ -1,0 +1,261 @@
+//! Named arrays with one leading axis, as they travel.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_buffer::Buffer;
+use bytemuck::Pod;
+use engine::model::cast::convert;
+use engine::model::error::{Context, Result, bail, error};
+use engine::model::loan::Loan;
+use engine::model::{Array, DType, Element, Field, NamedValue, Recycler, Value};
+
+/// The empty rows that a request may have beyond one for each of its bytes.
+const MOST_EMPTY_ROWS: usize = 1 << 20;
+
+/// How many empty arrays there are in one of this shape. They take no room on the way, though they
+/// do as steps.
+pub(super) fn empty_rows(shape: &[usize]) -> usize {
+    let Some(first_zero) = shape.iter().position(|&side| side == 0) else { return 0 };
+    shape[..first_zero].iter().fold(1, |product, &side| product.saturating_mul(side))
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Head {
+    pub name: String,
+    pub dtype: DType,
+    /// Of one row.
+    pub shape: Vec<usize>,
+    pub is_literal: bool,
+    /// Whether it is no field of a step, whatever its name.
+    pub is_extra: bool,
+}
+
+impl Head {
+    pub fn of(name: &str, value: &Value<'_>, is_extra: bool) -> Self {
+        let (dtype, is_literal) = (value.dtype, value.is_literal);
+        Self { name: name.into(), dtype, shape: value.shape.to_vec(), is_literal, is_extra }
+    }
+
+    pub fn describes(&self, name: &str, value: &Value<'_>) -> bool {
+        (&*self.name, self.dtype, &*self.shape, self.is_literal)
+            == (name, value.dtype, &*value.shape, value.is_literal)
+    }
+
+    pub fn elements(&self) -> usize {
+        self.shape.iter().fold(1, |product, &side| product.saturating_mul(side))
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct WireArray {
+    pub head: Head,
+    pub bytes: Buffer,
+    /// For strings, where each starts, and where the last ends.
+    pub bounds: Vec<usize>,
+}
+
+/// A column that rows are still being added to.
+pub(super) struct Draft {
+    pub head: Head,
+    bytes: Vec<u8>,
+    bounds: Vec<usize>,
+}
+
+impl Draft {
+    pub fn new(head: Head) -> Self {
+        Self { head, bytes: Vec::new(), bounds: vec![0] }
+    }
+
+    pub fn push(&mut self, value: &Value<'_>) {
+        self.bytes.extend_from_slice(value.raw());
+        for item in value.items() {
+            self.bytes.extend_from_slice(item);
+            self.bounds.push(self.bytes.len());
+        }
+    }
+
+    pub fn finish(self) -> WireArray {
+        WireArray { head: self.head, bytes: Buffer::from_vec(self.bytes), bounds: self.bounds }
+    }
+}
+
+struct Contents(Array);
+
+impl AsRef<[u8]> for Contents {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+}
+
+impl WireArray {
+    /// The first axis of `value` is the rows.
+    pub fn copy_of(name: &str, value: &Value<'_>, is_extra: bool) -> Self {
+        let mut draft = Draft::new(Head::of(name, value, is_extra));
+        draft.head.shape.remove(0);
+        draft.push(value);
+        draft.finish()
+    }
+
+    /// A tensor is not copied.
+    pub fn of_array(name: &str, array: Array, is_extra: bool) -> Self {
+        if array.dtype().size().is_none() {
+            return Self::copy_of(name, &Value::from(&array), is_extra);
+        }
+        let (dtype, shape) = (array.dtype(), array.shape()[1..].to_vec());
+        let head = Head { name: name.into(), dtype, shape, is_literal: false, is_extra };
+        Self { head, bytes: bytes::Bytes::from_owner(Contents(array)).into(), bounds: Vec::new() }
+    }
+
+    pub fn extra<T: Element>(name: &str, values: &[T]) -> Self {
+        Self::copy_of(name, &values.into(), true)
+    }
+
+    /// Where the elements of some rows are, counted in elements.
+    pub fn span(&self, rows: &Range<usize>) -> Range<usize> {
+        rows.start * self.head.elements()..rows.end * self.head.elements()
+    }
+
+    /// The contents of some rows, in a `shape` that has as many elements.
+    pub fn value(&self, rows: Range<usize>, shape: &[usize]) -> Value<'_> {
+        let (Range { start, end }, dtype) = (self.span(&rows), self.head.dtype);
+        let Some(size) = dtype.size() else {
+            let item = |bounds: &[usize]| &self.bytes[bounds[0]..bounds[1]];
+            let items = self.bounds[start..=end].windows(2).map(item).collect();
+            return Value::from_items(dtype, items).with_shape(shape);
+        };
+        let value = Value::from_raw(dtype, shape, &self.bytes[start * size..end * size]);
+        if self.head.is_literal { value.literal() } else { value }
+    }
+
+    /// The numbers of some rows, cast as a write's would be.
+    pub fn numbers<T: Element + Pod>(&self, rows: Range<usize>) -> Result<Vec<T>> {
+        let (value, dtype) = (self.value(rows, &[]), self.head.dtype);
+        let cast = || match dtype.size() {
+            Some(_) if dtype == T::DTYPE => Ok(bytemuck::pod_collect_to_vec(value.raw())),
+            Some(_) if !dtype.is_float() || T::DTYPE.is_float() => {
+                Ok(bytemuck::pod_collect_to_vec(&convert(value.raw(), dtype, T::DTYPE)?))
+            }
+            _ => bail!(InvalidInput, "it is {dtype}, not {}", T::DTYPE),
+        };
+        cast().at(|| format!("column {:?}", self.head.name))
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Frame {
+    pub rows: usize,
+    pub columns: Vec<WireArray>,
+}
+
+impl Frame {
+    pub fn of_bytes(name: &str, bytes: &[u8]) -> Self {
+        let column =
+            WireArray::copy_of(name, &Value::from(bytes).with_shape(&[1, bytes.len()]), true);
+        Self { rows: 1, columns: vec![column] }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.columns.iter().map(|column| column.bytes.len() + size_of_val(&column.bounds[..])).sum()
+    }
+
+    pub fn extra(&self, name: &str) -> Option<&WireArray> {
+        self.columns.iter().find(|column| column.head.is_extra && column.head.name == name)
+    }
+
+    /// All the numbers of a column, which another program need not have marked as an extra.
+    pub fn numbers<T: Element + Pod>(&self, name: &str) -> Result<Vec<T>> {
+        let column = self.extra(name).or_else(|| self.columns.iter().find(|c| c.head.name == name));
+        column
+            .ok_or_else(|| error!(InvalidInput, "there is no column {name:?}"))?
+            .numbers(0..self.rows)
+    }
+
+    fn fields(&self) -> impl Iterator<Item = &WireArray> {
+        self.columns.iter().filter(|column| !column.head.is_extra)
+    }
+
+    pub fn fields_at(&self, row: usize) -> Vec<NamedValue<'_>> {
+        self.fields().map(|c| (&*c.head.name, c.value(row..row + 1, &c.head.shape))).collect()
+    }
+
+    pub fn whole_fields(&self) -> Vec<NamedValue<'_>> {
+        let shape = |column: &WireArray| [&[self.rows], &column.head.shape[..]].concat();
+        self.fields().map(|c| (&*c.head.name, c.value(0..self.rows, &shape(c)))).collect()
+    }
+
+    /// Makes a request of pieces with the same heads, unless it is far larger than its bytes.
+    pub fn join(mut pieces: Vec<Self>) -> Result<Self> {
+        let rows: usize = pieces.iter().map(|piece| piece.rows).sum();
+        let limit = MOST_EMPTY_ROWS + pieces.iter().map(Self::bytes).sum::<usize>();
+        for WireArray { head, .. } in pieces.iter().take(1).flat_map(|piece| &piece.columns) {
+            if empty_rows(&head.shape).saturating_mul(rows) > limit {
+                let (name, shape) = (&head.name, [&[rows], &head.shape[..]].concat());
+                bail!(
+                    InvalidInput,
+                    "{name:?} comes in the shape {shape:?}, which is over the limit of {limit} \
+                     empty rows in this request; send fewer at a time"
+                );
+            }
+        }
+        if rows > limit {
+            bail!(InvalidInput, "the request has {rows} rows, but no column");
+        }
+        if pieces.len() <= 1 {
+            return Ok(pieces.pop().unwrap_or_default());
+        }
+        let mut whole = Assembly::new(rows);
+        pieces.iter().try_for_each(|piece| whole.push(piece, &Arc::default()))?;
+        Ok(whole.into_frame())
+    }
+}
+
+/// Arrays that are filled from pieces with the same heads, each while it is still in the cache.
+pub(super) struct Assembly {
+    rows: usize,
+    filled: usize,
+    pub columns: Vec<(Head, Array)>,
+}
+
+impl Assembly {
+    pub fn new(rows: usize) -> Self {
+        Self { rows, filled: 0, columns: Vec::new() }
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.filled == self.rows
+    }
+
+    pub fn push(&mut self, piece: &Frame, recycler: &Arc<Recycler>) -> Result<()> {
+        if piece.rows > self.rows - self.filled {
+            bail!(InvalidInput, "there are more than the {} rows that were announced", self.rows);
+        }
+        for WireArray { head, .. } in &piece.columns[self.columns.len()..] {
+            let outline = (head.dtype, self.rows, &head.shape[..]);
+            self.columns
+                .push((head.clone(), Array::reusing(recycler, outline, (1, std::iter::empty()))?));
+        }
+        for (column, (head, array)) in piece.columns.iter().zip(&mut self.columns) {
+            let (value, first) = (column.value(0..piece.rows, &[]), self.filled * head.elements());
+            let bytes = &mut array.bytes_mut()[first * head.dtype.size().unwrap_or(0)..];
+            bytes[..value.raw().len()].copy_from_slice(value.raw());
+            (first..).zip(value.items()).for_each(|(position, item)| array.set_row(position, item));
+        }
+        self.filled += piece.rows;
+        Ok(())
+    }
+
+    /// Adds a field that has come through shared memory.
+    pub fn insert(&mut self, position: usize, field: Field, loan: Box<dyn Loan>) -> Result<()> {
+        let array = Array::in_loan(&field, self.rows, loan)?;
+        let Field { name, dtype, shape, .. } = field;
+        let head = Head { name, dtype, shape, is_literal: false, is_extra: false };
+        self.columns.insert(position.min(self.columns.len()), (head, array));
+        Ok(())
+    }
+
+    pub fn into_frame(self) -> Frame {
+        let column = |(head, array)| WireArray { head, ..WireArray::of_array("", array, false) };
+        Frame { rows: self.rows, columns: self.columns.into_iter().map(column).collect() }
+    }
+}

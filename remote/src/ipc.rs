@@ -1,0 +1,282 @@
+//! Frames as Arrow record batches in Flight messages. A tensor is Arrow's `fixed_shape_tensor`.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{
+    Array, ArrayRef, BooleanArray, FixedSizeBinaryArray, FixedSizeListArray, LargeBinaryArray,
+    RecordBatch, RecordBatchOptions,
+};
+use arrow_buffer::{Buffer, OffsetBuffer};
+use arrow_flight::FlightData;
+use arrow_ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteContext, IpcWriteOptions};
+use arrow_schema::{ArrowError, DataType, Field, Schema};
+use engine::model::DType;
+use engine::model::error::{Context, Error, Result, bail, error};
+use engine::model::limits::{MAX_ARRAYS, MAX_BATCH_STEPS, MAX_RANK, check_array_name};
+use engine::system::panics;
+use flatbuffers::VerifierOptions;
+use serde::{Deserialize, Serialize};
+
+use super::frame::{Frame, Head, WireArray};
+
+const EXTENSION: &str = "ARROW:extension:name";
+const EXTENSION_METADATA: &str = "ARROW:extension:metadata";
+const TENSOR: &str = "arrow.fixed_shape_tensor";
+/// Keys of a column's metadata, whose presence is what counts.
+const BFLOAT16: &str = "replaydb:bfloat16";
+const LITERAL: &str = "replaydb:literal";
+const EXTRA: &str = "replaydb:extra";
+
+const TYPES: [(DType, DataType); 17] = [
+    (DType::Bool, DataType::Boolean),
+    (DType::I8, DataType::Int8),
+    (DType::I16, DataType::Int16),
+    (DType::I32, DataType::Int32),
+    (DType::I64, DataType::Int64),
+    (DType::U8, DataType::UInt8),
+    (DType::U16, DataType::UInt16),
+    (DType::U32, DataType::UInt32),
+    (DType::U64, DataType::UInt64),
+    (DType::F16, DataType::Float16),
+    (DType::BF16, DataType::UInt16),
+    (DType::F32, DataType::Float32),
+    (DType::F64, DataType::Float64),
+    (DType::Bytes, DataType::LargeBinary),
+    (DType::Text, DataType::LargeUtf8),
+    (DType::Bytes, DataType::Binary),
+    (DType::Text, DataType::Utf8),
+];
+
+#[derive(Deserialize, Serialize)]
+struct Tensor {
+    shape: Vec<usize>,
+    #[serde(default, skip_serializing)]
+    permutation: Vec<usize>,
+}
+
+fn malformed(cause: impl std::fmt::Display) -> Error {
+    error!(InvalidInput, "its Arrow data is malformed: {cause}")
+}
+
+/// The first message of a stream.
+pub(super) fn encode_schema(frame: &Frame) -> Result<FlightData> {
+    let fields: Result<Vec<Field>> = frame.columns.iter().map(|c| field_of(&c.head)).collect();
+    let (schema, options) = (Schema::new(fields?), IpcWriteOptions::default());
+    Ok(arrow_flight::SchemaAsIpc::new(&schema, &options).into())
+}
+
+fn field_of(head: &Head) -> Result<Field> {
+    let flags =
+        [(BFLOAT16, head.dtype == DType::BF16), (LITERAL, head.is_literal), (EXTRA, head.is_extra)];
+    let set = flags.into_iter().filter(|flag| flag.1);
+    let mut metadata: HashMap<String, String> =
+        set.map(|flag| (flag.0.into(), "".into())).collect();
+    let mut data_type = TYPES[head.dtype as usize].1.clone();
+    if !head.shape.is_empty() {
+        let Ok(len) = i32::try_from(head.elements()) else {
+            bail!(InvalidInput, "field {:?} has too many elements for one message", head.name);
+        };
+        data_type = DataType::new_fixed_size_list(data_type, len, true);
+        let tensor = Tensor { shape: head.shape.clone(), permutation: Vec::new() };
+        metadata.insert(EXTENSION.into(), TENSOR.into());
+        metadata
+            .insert(EXTENSION_METADATA.into(), serde_json::to_string(&tensor).map_err(malformed)?);
+    }
+    Ok(Field::new(&head.name, data_type, false).with_metadata(metadata))
+}
+
+/// A batch's message has no types, so its numbers can be written and read as opaque bytes, which
+/// need no alignment.
+pub(super) fn encode_rows(frame: &Frame, rows: Range<usize>) -> Result<FlightData> {
+    let encode = || {
+        let arrays = frame.columns.iter().map(|column| opaque_array(column, &rows));
+        let arrays: Vec<ArrayRef> = arrays.collect::<Result<_, _>>()?;
+        let fields = arrays.iter().map(|array| Field::new("", array.data_type().clone(), false));
+        let (schema, options) =
+            (Schema::new(fields.collect::<Vec<_>>()), RecordBatchOptions::new());
+        let options = options.with_row_count(Some(rows.len()));
+        let batch = RecordBatch::try_new_with_options(schema.into(), arrays, &options)?;
+        let (mut tracker, mut context) =
+            (DictionaryTracker::new(false), IpcWriteContext::default());
+        IpcDataGenerator::default().encode(&batch, &mut tracker, &Default::default(), &mut context)
+    };
+    Ok(encode().map_err(malformed)?.1.into())
+}
+
+fn opaque_array(column: &WireArray, rows: &Range<usize>) -> Result<ArrayRef, ArrowError> {
+    let (Range { start, end }, head) = (column.span(rows), &column.head);
+    let elements: ArrayRef = match head.dtype.size() {
+        Some(_) if head.dtype == DType::Bool => {
+            let flags = column.bytes[start..end].iter().map(|&byte| byte != 0);
+            Arc::new(BooleanArray::new(flags.collect(), None))
+        }
+        Some(size) => {
+            let bytes = column.bytes.slice_with_length(start * size, (end - start) * size);
+            Arc::new(FixedSizeBinaryArray::try_new(size as i32, bytes, None)?)
+        }
+        None => {
+            let bounds =
+                OffsetBuffer::new(column.bounds[start..=end].iter().map(|&b| b as i64).collect());
+            Arc::new(LargeBinaryArray::try_new(bounds, column.bytes.clone(), None)?)
+        }
+    };
+    if head.shape.is_empty() {
+        return Ok(elements);
+    }
+    let (item, len) = (Field::new_list_field(elements.data_type().clone(), true), head.elements());
+    let lists = FixedSizeListArray::try_new_with_length(
+        item.into(),
+        len as i32,
+        elements,
+        None,
+        rows.len(),
+    );
+    Ok(Arc::new(lists?))
+}
+
+/// Reads the messages of one stream.
+#[derive(Default)]
+pub(super) struct Decoder {
+    /// With the opaque types to read them as.
+    heads: Option<(Vec<Head>, Arc<Schema>)>,
+    pub pieces: Vec<Frame>,
+}
+
+impl Decoder {
+    pub fn push(&mut self, data: &FlightData) -> Result<()> {
+        if data.data_header.is_empty() {
+            return Ok(());
+        }
+        panics::caught(|| self.read(data)).map_err(malformed)?
+    }
+
+    fn read(&mut self, data: &FlightData) -> Result<()> {
+        // A header can refer to one of its parts many times over.
+        let max_apparent_size = 4096 + 16 * data.data_header.len();
+        let limits = VerifierOptions { max_apparent_size, ..VerifierOptions::default() };
+        let message = arrow_ipc::root_as_message_with_opts(&limits, &data.data_header);
+        let message = message.map_err(malformed)?;
+        match (&self.heads, message.header_as_schema(), message.header_as_record_batch()) {
+            (None, Some(schema), _) => {
+                if schema.fields().is_some_and(|fields| fields.len() > 2 * MAX_ARRAYS) {
+                    bail!(
+                        InvalidInput,
+                        "it has over {} columns, which is the limit",
+                        2 * MAX_ARRAYS
+                    );
+                }
+                let schema = arrow_ipc::convert::try_fb_to_schema(schema).map_err(malformed)?;
+                let read = |f: &Arc<Field>| {
+                    check_array_name(f.name().trim_start_matches("_masks/"))?;
+                    head_of(f).at(|| format!("column {:?}", f.name()))
+                };
+                let (heads, fields): (_, Vec<_>) =
+                    schema.fields().iter().map(read).collect::<Result<_>>()?;
+                self.heads = Some((heads, Schema::new(fields).into()));
+            }
+            (Some((heads, schema)), _, Some(batch)) => {
+                if batch.compression().is_some() || batch.length() as u64 > MAX_BATCH_STEPS {
+                    bail!(
+                        InvalidInput,
+                        "a batch is compressed, or has over {MAX_BATCH_STEPS} rows"
+                    );
+                }
+                let lengths = batch.buffers().into_iter().flatten().map(|b| b.length() as u64);
+                if lengths.fold(0, u64::saturating_add) > data.data_body.len() as u64 {
+                    return Err(malformed("its buffers overlap, or end after the message"));
+                }
+                let (body, version) = (Buffer::from(data.data_body.clone()), message.version());
+                let batch = arrow_ipc::reader::read_record_batch(
+                    &body,
+                    batch,
+                    schema.clone(),
+                    &HashMap::new(),
+                    None,
+                    &version,
+                );
+                let batch = batch.map_err(malformed)?;
+                let columns =
+                    heads.iter().zip(batch.columns()).map(|(h, array)| column_of(h, array));
+                let (rows, columns) = (batch.num_rows(), columns.collect::<Result<_>>()?);
+                self.pieces.push(Frame { rows, columns });
+            }
+            _ => bail!(InvalidInput, "its Arrow data is not one schema and then record batches"),
+        }
+        Ok(())
+    }
+}
+
+fn head_of(field: &Field) -> Result<(Head, Field)> {
+    let (mut data_type, mut sides, metadata) = (field.data_type(), Vec::new(), field.metadata());
+    while let DataType::FixedSizeList(item, len @ 0..) = data_type {
+        sides.push(*len);
+        data_type = item.data_type();
+    }
+    let Some(&(mut dtype, _)) = TYPES.iter().find(|known| known.1 == *data_type) else {
+        bail!(
+            InvalidInput,
+            "it is {data_type}, not numbers, text, bytes or fixed-size lists of them"
+        );
+    };
+    if dtype == DType::U16 && metadata.contains_key(BFLOAT16) {
+        dtype = DType::BF16;
+    }
+    let mut head = Head {
+        name: field.name().clone(),
+        dtype,
+        shape: sides.iter().map(|&side| side as usize).collect(),
+        is_literal: metadata.contains_key(LITERAL),
+        is_extra: metadata.contains_key(EXTRA),
+    };
+    if metadata.get(EXTENSION).is_some_and(|name| name == TENSOR) {
+        let text = metadata.get(EXTENSION_METADATA).map_or("", |text| &**text);
+        let (Tensor { shape, permutation }, elements) =
+            (serde_json::from_str(text).map_err(malformed)?, head.elements());
+        head.shape = shape;
+        if head.elements() != elements || !permutation.is_sorted() {
+            bail!(
+                InvalidInput,
+                "its tensors are permuted, or their shape does not fit their length"
+            );
+        }
+    }
+    // A field's own axes may come after those of a slice and a stack, or of an update's ids.
+    if head.shape.len() > 2 * MAX_RANK {
+        bail!(InvalidInput, "it has {} axes; the limit is {MAX_RANK}", head.shape.len());
+    }
+    let opaque = match dtype.size().filter(|_| dtype != DType::Bool) {
+        Some(size) => DataType::FixedSizeBinary(size as i32),
+        None => data_type.clone(),
+    };
+    let nest = |item, &len| DataType::new_fixed_size_list(item, len, true);
+    Ok((head, Field::new("", sides.iter().rfold(opaque, nest), true)))
+}
+
+fn column_of(head: &Head, mut array: &ArrayRef) -> Result<WireArray> {
+    while let Some(lists) = array.as_fixed_size_list_opt().filter(|_| array.null_count() == 0) {
+        array = lists.values();
+    }
+    if array.null_count() > 0 {
+        bail!(InvalidInput, "column {:?} has nulls", head.name);
+    }
+    let (bytes, bounds) = match array.data_type() {
+        DataType::Boolean => {
+            (array.as_boolean().values().iter().map(u8::from).collect(), Vec::new())
+        }
+        DataType::FixedSizeBinary(_) => (array.as_fixed_size_binary().values().clone(), Vec::new()),
+        other => {
+            let data = array.to_data();
+            let bounds = match other {
+                DataType::Binary | DataType::Utf8 => {
+                    data.buffer::<i32>(0).iter().map(|&bound| bound as usize).collect()
+                }
+                _ => data.buffer::<i64>(0).iter().map(|&bound| bound as usize).collect(),
+            };
+            (data.buffers()[1].clone(), if array.is_empty() { vec![0] } else { bounds })
+        }
+    };
+    Ok(WireArray { head: head.clone(), bytes, bounds })
+}

@@ -1,0 +1,37 @@
+//! One database for many processes and machines: a [`Server`] on Arrow Flight, and its [`Client`].
+//!
+//! ```
+//! use replaydb::remote::{Client, ServeOptions, Server};
+//! use replaydb::{Database, SamplerOptions, Step};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("run.replay");
+//! let server = Server::start(path, Database::options(), ServeOptions::new().listen("127.0.0.1:0"))?;
+//!
+//! let actor = Client::connect(server.address())?;
+//! actor.table("online")?.add(&Step::new().with("reward", 1.0f32))?;
+//! actor.commit()?;
+//!
+//! let learner = Client::connect(server.address())?;
+//! let batch = learner.table("online")?.sampler(SamplerOptions::new())?.sample(2)?;
+//! assert_eq!(batch.values::<f32>("reward")?, [1.0, 1.0]);
+//! # Ok::<(), replaydb::Error>(())
+//! ```
+//!
+//! Every call blocks. `docs/distributed.md` has the protocol.
+
+#![warn(missing_docs, clippy::missing_errors_doc)]
+
+mod address;
+mod block;
+mod client;
+mod frame;
+mod ipc;
+mod peer;
+mod protocol;
+mod results;
+mod server;
+
+pub use address::DEFAULT_ADDRESS;
+pub use client::{Batches, Client, ConnectOptions, Mix, Sampler, Table};
+pub use server::{ServeOptions, Server};

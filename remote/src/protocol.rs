@@ -1,0 +1,361 @@
+//! What a client asks and a server answers, beside any arrays. Both are JSON.
+
+use std::time::Duration;
+
+use engine::model::error::{Error, ErrorKind, Result, bail, error};
+use engine::model::{Field, Schema, TableOptions};
+use engine::{Autoreset, SamplerOptions};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tonic::metadata::AsciiMetadataValue;
+use tonic::{Code, Status};
+
+use super::block::BlockId;
+
+pub(super) const VERSION: u32 = 2;
+/// Names a client across its connections.
+pub(super) const CLIENT_HEADER: &str = "replaydb-client";
+/// The run of the server that the client knows of.
+pub(super) const RUN_HEADER: &str = "replaydb-run";
+/// In a refusal: an [`ErrorKind`], or one of the two below.
+const KIND_HEADER: &str = "replaydb-error";
+const RESTARTED: &str = "restarted";
+const UNKNOWN_SAMPLER: &str = "unknown_sampler";
+/// An error travels in headers, whose size clients limit.
+const LONGEST_MESSAGE: usize = 2000;
+
+pub(super) const STREAM_WINDOW_BYTES: u32 = 4 << 20;
+pub(super) const CONNECTION_WINDOW_BYTES: u32 = 32 << 20;
+pub(super) const FRAME_BYTES: u32 = 1 << 20;
+/// A peer that does not answer a ping in time has vanished.
+pub(super) const PING_INTERVAL: Duration = Duration::from_secs(5);
+pub(super) const PING_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// The columns of a request that are no fields.
+pub(super) mod extras {
+    pub const STREAM: &str = "_stream";
+    pub const PRIORITIES: &str = "_priority";
+    pub const MASK: &str = "_mask";
+    pub const ATTRIBUTES: &str = "_attributes";
+    pub const STATE: &str = "_state";
+    pub const BLOCK: &str = "_block";
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
+pub(super) enum Call {
+    Hello,
+    /// Stays open for as long as the client is there.
+    Attend,
+    Leave,
+    AbandonRun,
+    Metrics,
+    Tables,
+    Table {
+        table: String,
+        settings: Box<TableOptions>,
+    },
+    Info {
+        table: String,
+    },
+    Ids {
+        table: String,
+    },
+    Episodes {
+        table: String,
+    },
+    Get {
+        table: String,
+        fields: Option<Vec<String>>,
+    },
+    Episode {
+        table: String,
+        id: u64,
+        fields: Option<Vec<String>>,
+    },
+    Statistics {
+        table: String,
+        scope: engine::seam::StatisticsScope,
+    },
+    /// Each row is one write, and they are numbered from `sequence` on.
+    Write {
+        table: String,
+        kind: WriteKind,
+        sequence: u64,
+        /// How long it may wait for a rate limiter. `None` if one has admitted it before a crash.
+        timeout: Option<f64>,
+    },
+    /// Returns when the rate limiter would admit a write of so many steps.
+    AwaitRoom {
+        table: String,
+        steps: u64,
+        timeout: Option<f64>,
+    },
+    /// For other programs: each row is one step.
+    Extend {
+        table: String,
+        stream: Option<u32>,
+        priorities: Option<String>,
+        timeout: Option<f64>,
+    },
+    Clear {
+        table: String,
+    },
+    Update {
+        table: String,
+        epoch: u64,
+        doubt: Option<Doubt>,
+    },
+    UpdatePriorities {
+        table: String,
+        epoch: u64,
+        doubt: Option<Doubt>,
+    },
+    /// For other programs: a batch from a sampler that is not kept, unless it is named.
+    Sample {
+        table: String,
+        batch_size: usize,
+        options: Option<Box<SamplerOptions>>,
+        timeout: Option<f64>,
+    },
+    /// Makes a sampler of the client's, or asks about one.
+    Sampler {
+        number: u64,
+        new: Option<Box<NewSampler>>,
+        beta: Option<f64>,
+        dropped: Vec<u64>,
+    },
+    Eligible {
+        sampler: u64,
+    },
+    Draw {
+        samplers: Vec<u64>,
+        shares: Option<Vec<f64>>,
+        batch_size: usize,
+        timeout: Option<f64>,
+        /// Whether large fields may come as [`LentField`]s.
+        is_local: bool,
+        /// The names of blocks that the client is done with. Each is sent at most once.
+        returned: Vec<u64>,
+        /// For a draw that may use up steps. If it comes again, it gets the same batch.
+        number: Option<u64>,
+        /// The numbers of draws that will not come again.
+        #[serde(default)]
+        settled: Vec<u64>,
+    },
+    /// The contents of a block that the client has been lent, but cannot map.
+    Block {
+        name: u64,
+    },
+    Commit,
+    Checkpoint {
+        name: String,
+        keep_last: Option<usize>,
+    },
+    Checkpoints,
+    DeleteCheckpoint {
+        name: String,
+    },
+    Restore {
+        options: engine::RestoreOptions,
+        or_begin: bool,
+    },
+    UndoRestore,
+    Compact,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum WriteKind {
+    Add,
+    Extend { splits: bool },
+    AddVector { autoreset: Autoreset, splits: bool },
+    EndEpisode,
+    DiscardEpisode,
+}
+
+/// With an update whose ids the client does not know to be of this epoch.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub(super) struct Doubt {
+    /// Of those that it was given in an earlier epoch, and not since.
+    pub newest_suspect: Option<u64>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub(super) struct Updated {
+    pub live: usize,
+    /// It rises from update to update, and a commit has all up to some number.
+    pub number: u64,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub(super) struct NewSampler {
+    pub table: String,
+    pub options: SamplerOptions,
+    /// How many batches it drew before the server lost it.
+    pub batches: u32,
+}
+
+#[derive(Deserialize, Serialize)]
+pub(super) struct Reply<T> {
+    /// That of any ids that come with it.
+    pub epoch: u64,
+    pub result: T,
+    /// How many follow.
+    pub rows: usize,
+}
+
+/// The defaults let a client get as far as the version of any server.
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub(super) struct Hello {
+    pub version: u32,
+    pub run: u64,
+    /// The same for a file, its copies and its backups.
+    pub database: u64,
+    /// The number of the client's last write that has been made.
+    pub applied: u64,
+    /// The same for its updates.
+    pub updated: u64,
+    pub max_request_bytes: usize,
+    /// A client that can open this is local.
+    pub probe: Option<BlockId>,
+}
+
+/// A field of a batch that is in shared memory, and not among the reply's columns.
+#[derive(Deserialize, Serialize)]
+pub(super) struct LentField {
+    pub position: usize,
+    pub field: Field,
+    pub block: BlockId,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub(super) struct TableInfo {
+    pub name: String,
+    pub number: usize,
+    pub capacity: Option<u64>,
+    pub can_block_writes: bool,
+    /// Whether a batch changes it.
+    pub is_metered: bool,
+    /// Whether it has `max_times_sampled`.
+    pub uses_up_steps: bool,
+    pub steps: u64,
+    pub episodes: u64,
+    pub fields: Option<Schema>,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+pub(super) struct Written {
+    /// Of the last write: the range of its ids, or from 0 to the count of what it removed.
+    pub result: [u64; 2],
+    /// The number of the client's last write that is known to be committed.
+    pub durable: u64,
+    /// The first write that was refused. The others were made.
+    pub refusal: Option<(ErrorKind, String)>,
+    /// The steps of a write that the rate limiter has held back. It must get a new number.
+    pub held_back: Option<u64>,
+}
+
+pub(super) fn to_json(value: &impl Serialize) -> Result<Vec<u8>> {
+    serde_json::to_vec(value).map_err(|cause| error!(InvalidInput, "cannot encode: {cause}"))
+}
+
+pub(super) fn from_json<T: DeserializeOwned>(what: &str, json: &[u8]) -> Result<T> {
+    serde_json::from_slice(json)
+        .map_err(|cause| error!(InvalidInput, "{what} is malformed: {cause}"))
+}
+
+pub(super) fn duration(seconds: Option<f64>) -> Option<Duration> {
+    seconds.map(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX))
+}
+
+/// The header that presents `token`.
+pub(super) fn authorization(token: &str) -> Result<AsciiMetadataValue> {
+    let is_plain = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
+    match format!("Bearer {token}").parse() {
+        Ok(header) if is_plain => Ok(header),
+        _ => bail!(InvalidInput, "a token must be printable ASCII, without spaces, and not empty"),
+    }
+}
+
+/// The layers around it say only that the transport has failed.
+pub(super) fn innermost_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), innermost_cause)
+}
+
+/// A refusal to connect, which the transport has wrapped.
+fn own_cause(error: &(dyn std::error::Error + 'static)) -> Option<Error> {
+    error.downcast_ref().cloned().or_else(|| own_cause(error.source()?))
+}
+
+/// Why a call has no result.
+pub(super) enum Failure {
+    Refused(Error),
+    /// The client must greet the server again, and resend what that has lost.
+    Restarted,
+    UnknownSampler,
+    /// It may or may not have been carried out.
+    Unreachable(String),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
+impl From<Failure> for Status {
+    fn from(failure: Failure) -> Self {
+        let (code, kind, message) = match failure {
+            Failure::Unreachable(message) => return Self::unavailable(message),
+            Failure::Restarted => {
+                (Code::Aborted, RESTARTED.into(), "the server has restarted".into())
+            }
+            Failure::UnknownSampler => {
+                (Code::NotFound, UNKNOWN_SAMPLER.into(), "no such sampler".into())
+            }
+            Failure::Refused(error) => {
+                let code = match error.kind() {
+                    ErrorKind::Closed | ErrorKind::Interrupted => {
+                        return Self::unavailable("the server is stopping");
+                    }
+                    ErrorKind::InvalidInput | ErrorKind::StaleIds => Code::InvalidArgument,
+                    ErrorKind::NotFound | ErrorKind::MissingFile => Code::NotFound,
+                    ErrorKind::NothingToSample | ErrorKind::ReadOnly => Code::FailedPrecondition,
+                    ErrorKind::TimedOut => Code::DeadlineExceeded,
+                    ErrorKind::OutOfMemory => Code::ResourceExhausted,
+                    ErrorKind::Corrupt => Code::DataLoss,
+                    _ => Code::Internal,
+                };
+                let kind = serde_json::to_value(error.kind()).unwrap_or_default();
+                (code, kind.as_str().unwrap_or_default().to_owned(), error.to_string())
+            }
+        };
+        let mut status = Self::new(code, &message[..message.floor_char_boundary(LONGEST_MESSAGE)]);
+        if let Ok(kind) = kind.parse() {
+            status.metadata_mut().insert(KIND_HEADER, kind);
+        }
+        status
+    }
+}
+
+impl From<Status> for Failure {
+    fn from(status: Status) -> Self {
+        if let Some(refusal) = own_cause(&status) {
+            return Self::Refused(refusal);
+        }
+        let kind = match (status.metadata().get(KIND_HEADER).map(|k| k.to_str()), status.code()) {
+            (Some(Ok(RESTARTED)), _) => return Self::Restarted,
+            (Some(Ok(UNKNOWN_SAMPLER)), _) => return Self::UnknownSampler,
+            (Some(Ok(kind)), _) => serde_json::from_value(kind.into()).unwrap_or(ErrorKind::Io),
+            (_, Code::Unauthenticated) => ErrorKind::Denied,
+            (_, Code::OutOfRange | Code::Unimplemented) => ErrorKind::InvalidInput,
+            _ => {
+                let cause = std::error::Error::source(&status).map(innermost_cause);
+                return Self::Unreachable(cause.unwrap_or(status.message().into()));
+            }
+        };
+        Self::Refused(Error::new(kind, status.message()))
+    }
+}
