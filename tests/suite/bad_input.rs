@@ -83,7 +83,7 @@ fn senseless_and_oversized_settings_are_refused() {
         (seeded().slice_length(0), "slice_length"),
         (seeded().frame_stack(usize::MAX), "frame_stack"),
         (seeded().n_step(3, 1.5), "gamma"),
-        (seeded().n_step(3, 0.5).slice_length(2), "exclude each other"),
+        (seeded().slice_length(2).stride(0), "stride"),
         (seeded().turns(0, 0), "every 0"),
     ];
     for (options, cause) in settings {

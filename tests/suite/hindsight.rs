@@ -148,7 +148,6 @@ fn wrong_settings_and_a_failing_reward_function_are_errors() {
     for (options, cause) in [
         (unrewarded(), "needs a reward function"),
         (seeded().hindsight(future().share(1.5)), "from 0 to 1"),
-        (seeded().hindsight(future()).n_step(2, 0.9), "excludes"),
         (seeded().hindsight(future()).fields(["observation"]), "next_observation/achieved_goal"),
         (seeded().hindsight(future().goals("reward", Hindsight::DESIRED_GOAL)), "next_reward"),
         (seeded().hindsight(future().goals("x", "x")), "overwrite \"x\""),

@@ -50,6 +50,11 @@ impl Database {
     /// until then what was at `path` stays. Without [`BackupOptions::overwrite`] it replaces only
     /// an earlier backup of this database, to which nothing has been written.
     ///
+    /// # Errors
+    /// `InvalidInput` if another file is at `path`, `Locked` if that is in use, `NotFound` for an
+    /// unknown checkpoint, and `Interrupted`.
+    ///
+    /// # Example
     /// ```
     /// use replaydb::{BackupOptions, Database};
     ///

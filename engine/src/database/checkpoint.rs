@@ -12,6 +12,10 @@ impl Database {
     ///
     /// The run resumes from it, unless it has no state while the one before had.
     ///
+    /// # Errors
+    /// `InvalidInput` if the name is empty or too long.
+    ///
+    /// # Example
     /// ```
     /// use replaydb::{Database, Step};
     ///
@@ -34,6 +38,9 @@ impl Database {
 
     /// As [`Self::checkpoint`], and of the checkpoints that were made in this way, deletes all but
     /// the newest `keep_last` in the same transaction.
+    ///
+    /// # Errors
+    /// `InvalidInput` for such a name, or if `keep_last` is 0.
     pub fn checkpoint_keeping_last(
         &self,
         name: &str,
@@ -50,6 +57,9 @@ impl Database {
     }
 
     /// The checkpoints, oldest first.
+    ///
+    /// # Errors
+    /// Only those that any call can have.
     pub fn checkpoints(&self) -> Result<Vec<CheckpointInfo>> {
         self.session.check_usable()?;
         let commit = self.session.storage.snapshot().and_then(Commit::of);
@@ -57,6 +67,9 @@ impl Database {
     }
 
     /// Deletes a checkpoint, and frees what only it held.
+    ///
+    /// # Errors
+    /// `NotFound` if there is none of this name.
     pub fn delete_checkpoint(&self, name: &str) -> Result<()> {
         let mut catalog = self.session.lock_catalog()?;
         let position = catalog.find(Some(name)).at(|| self.session.path.display())?;

@@ -29,9 +29,12 @@ impl Database {
     /// Commits, frees what an unfinished import has staged, and returns the file's free space to
     /// the file system. It works in place, and a kill loses nothing.
     ///
-    /// Commits and reads of the file wait meanwhile, in every process. It fails if one long read,
-    /// such as a backup, is under way.
+    /// Commits and reads of the file wait meanwhile, in every process.
     ///
+    /// # Errors
+    /// `Locked` if one long read, such as a backup, is under way, and `Interrupted`.
+    ///
+    /// # Example
     /// ```
     /// use replaydb::{CompactOptions, Database, Import};
     ///

@@ -48,6 +48,9 @@ pub struct Database {
 
 impl Database {
     /// Opens or creates a database with the default [`OpenOptions`].
+    ///
+    /// # Errors
+    /// As [`OpenOptions::open`].
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Self::options().open(path)
     }
@@ -69,6 +72,9 @@ impl Database {
 
     /// Has this opening count as a run that died, although it is about to be closed. Call it when
     /// the trainer has failed, so that a run without a checkpoint starts over. A panic does the same.
+    ///
+    /// # Errors
+    /// Only those that any call can have.
     pub fn abandon_run(&self) -> Result<()> {
         if self.session.check_writable().is_ok() { self.exit_run(Exit::Failure) } else { Ok(()) }
     }
@@ -88,24 +94,36 @@ impl Database {
     }
 
     /// Makes all tables, priorities and named samplers durable, as of one moment.
+    ///
+    /// # Errors
+    /// `Io` if the disk refuses it. The last commit is safe, and the next write tries again.
     pub fn commit(&self) -> Result<()> {
         self.session.commit()
     }
 
     /// Rises whenever step ids are rewound, by a restore or a crash. An id from an earlier epoch
     /// may now mean another step.
+    ///
+    /// # Errors
+    /// Only those that any call can have.
     pub fn epoch(&self) -> Result<u64> {
         self.session.catch_up(Freshness::Latest)?;
         Ok(self.session.epoch.load(SeqCst))
     }
 
     /// The bytes that the file takes on disk. Its length is larger, because its end is sparse.
+    ///
+    /// # Errors
+    /// `MissingFile` if the file has been moved or deleted.
     pub fn disk_bytes(&self) -> Result<u64> {
         self.session.disk_bytes()
     }
 
     /// Commits and closes. It, its tables and its samplers fail from then on, unless another open
     /// of the same file in this process still shares it. In a forked child this does nothing.
+    ///
+    /// # Errors
+    /// `Io` if the last commit fails. It is closed all the same.
     pub fn close(&self) -> Result<()> {
         self.session.release()
     }

@@ -83,7 +83,11 @@ impl OpenOptions {
     /// Opens the database. After a crash it opens at its last commit.
     ///
     /// A second writable open of one file in one process shares the first, and fails if it asks for
-    /// other settings than that or the defaults. One in another process fails.
+    /// other settings than that or the defaults.
+    ///
+    /// # Errors
+    /// `Locked` if another process writes to it, `MissingFile` if it is not there and may not be
+    /// created, `InvalidInput` if it is no database, and `Unsupported` if it is a newer one.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Database> {
         Ok(Database { session: Session::open(path.as_ref(), self)?.into(), author: Author::Opener })
     }

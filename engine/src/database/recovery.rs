@@ -33,8 +33,11 @@ impl<'a> RecoveryOptions<'a> {
 /// Reads and checks all of the last commit: every table, checkpoint and page. It changes nothing,
 /// and works beside a writer.
 ///
-/// Damage is a finding. It fails only if there is no database to examine, or too little of one.
+/// # Errors
+/// Only if there is no database to examine, or too little of one, and `Interrupted`. Damage is a
+/// finding.
 ///
+/// # Example
 /// ```
 /// use replaydb::{Database, Import, RecoveryOptions};
 ///
@@ -52,6 +55,9 @@ pub fn verify(path: impl AsRef<Path>, mut options: RecoveryOptions<'_>) -> Resul
 
 /// Copies every intact episode to a new database at `out`, with its ids, priorities, samplers and
 /// checkpoints. Returns what [`verify`] would, which lists what is left out. `path` is only read.
+///
+/// # Errors
+/// As [`verify`], and `InvalidInput` if `out` exists.
 pub fn salvage(
     path: impl AsRef<Path>,
     out: impl AsRef<Path>,

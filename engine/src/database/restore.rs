@@ -75,11 +75,17 @@ impl Database {
     ///
     /// Steps evicted since come back. Tables created since are left alone, and samplers created
     /// since start over. Later checkpoints stay valid, and so do table and sampler values.
+    ///
+    /// # Errors
+    /// `NotFound` if there is no such checkpoint.
     pub fn restore(&self, name: &str) -> Result<Vec<u8>> {
         self.restore_with(&RestoreOptions::named(name))
     }
 
     /// As [`Self::restore`], with more choices.
+    ///
+    /// # Errors
+    /// `NotFound` if there is no such checkpoint, or it lacks a table that is named.
     pub fn restore_with(&self, options: &RestoreOptions) -> Result<Vec<u8>> {
         let (engine, catalog) = (&self.session, &mut *self.session.lock_catalog()?);
         let position = catalog.find(options.name.as_deref()).at(|| engine.path.display())?;
@@ -101,6 +107,9 @@ impl Database {
     /// Goes back to the state that the last restore or resume displaced. That is kept until the
     /// next checkpoint, or the next of those calls that displaces anything. An undo counts as a
     /// restore, so it can be undone in turn.
+    ///
+    /// # Errors
+    /// `NotFound` if there is nothing to undo.
     pub fn undo_restore(&self) -> Result<()> {
         let (engine, catalog) = (&self.session, &mut *self.session.lock_catalog()?);
         let Some(to) = catalog.undo()? else {
@@ -123,16 +132,25 @@ impl Database {
     /// A first run gets a checkpoint named `initial`, so create the tables first. If the run dies
     /// before it makes its own, it starts over from there, and its steps are kept as the checkpoint
     /// `set-aside`. If it closes, they stay in the tables.
+    ///
+    /// # Errors
+    /// Only those that any call can have.
     pub fn resume(&self) -> Result<Option<Vec<u8>>> {
         self.resume_with(&RestoreOptions::newest())
     }
 
     /// As [`Self::resume`], with more choices.
+    ///
+    /// # Errors
+    /// `NotFound` if a checkpoint or a table that is named is not there.
     pub fn resume_with(&self, options: &RestoreOptions) -> Result<Option<Vec<u8>>> {
         self.resume_quietly(options).map(Resumed::print_notices)
     }
 
     /// As [`Self::resume_with`], but returns what that would print.
+    ///
+    /// # Errors
+    /// As [`Self::resume_with`].
     pub fn resume_quietly(&self, options: &RestoreOptions) -> Result<Resumed> {
         self.resume_among(options, |_| false)
     }

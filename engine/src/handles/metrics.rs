@@ -40,6 +40,9 @@ pub struct ServerMetrics {
 
 impl Database {
     /// Counts and rates of writes and samples, cache hits, and waits for rate limiters.
+    ///
+    /// # Errors
+    /// Only those that any call can have.
     pub fn metrics(&self) -> Result<Metrics> {
         let tables = self.tables()?.iter().map(|t| (t.name().into(), t.shared.metrics())).collect();
         let cache = &self.session.storage.cache;

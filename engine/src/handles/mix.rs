@@ -36,6 +36,10 @@ pub struct Mix(Members);
 impl Mix {
     /// Shares are relative to their sum. The samplers' batches must have the same arrays; choose
     /// fields to make them so.
+    ///
+    /// # Errors
+    /// `InvalidInput` for a share that is negative or not finite, if all are 0, or if a sampler or
+    /// a table with `max_times_sampled` comes twice.
     pub fn new(samplers: impl IntoIterator<Item = (Sampler, f64)>) -> Result<Self> {
         let (samplers, shares): (Vec<Sampler>, Vec<f64>) = samplers.into_iter().unzip();
         let total = check_shares(&shares)?;
@@ -55,11 +59,17 @@ impl Mix {
     }
 
     /// Draws `count` samples. Each keeps the weight and probability that its own sampler gave it.
+    ///
+    /// # Errors
+    /// As [`Sampler::sample`], and `InvalidInput` if the samplers' arrays differ.
     pub fn sample(&self, count: usize) -> Result<Batch> {
         self.0.sample_batch(count, None)
     }
 
     /// As [`Self::sample`], but waits up to `timeout` for every sampler to have a step to draw.
+    ///
+    /// # Errors
+    /// As [`Self::sample`], and `TimedOut`.
     pub fn sample_within(&self, count: usize, timeout: Duration) -> Result<Batch> {
         self.0.sample_batch(count, Some(timeout))
     }
@@ -83,7 +93,9 @@ impl Mix {
 
     /// Sends each priority to its id's table, and returns how many of the ids were live.
     ///
-    /// Ids are unique only within a database, so this fails if an id could be of two tables.
+    /// # Errors
+    /// As [`Table::update_priorities`](crate::Table::update_priorities), and `InvalidInput` if an
+    /// id could be of two tables, since ids are unique only within a database.
     pub fn update_priorities(&self, ids: &[u64], priorities: &[f32]) -> Result<usize> {
         let tables = self.0.tables();
         let spaces: Vec<IdSpace> = tables.iter().map(|table| table.shared.ids).collect();

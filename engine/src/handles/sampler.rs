@@ -106,13 +106,18 @@ impl Sampler {
     }
 
     /// The current exponent of the importance weights.
+    ///
+    /// # Errors
+    /// `Closed` in a forked child.
     pub fn beta(&self) -> Result<f64> {
         self.0.table.session.check_process()?;
         Ok(self.0.position.lock().beta)
     }
 
-    /// Changes the exponent of the importance weights, from the next batch on. Fails unless the
-    /// sampler is prioritized.
+    /// Changes the exponent of the importance weights, from the next batch on.
+    ///
+    /// # Errors
+    /// `InvalidInput` unless the sampler is prioritized, and `beta` is finite and not negative.
     pub fn set_beta(&self, beta: f64) -> Result<()> {
         self.0.options.check_new_beta(beta).at(|| self.0.table.place())?;
         self.0.table.session.check_process()?;
@@ -121,6 +126,9 @@ impl Sampler {
     }
 
     /// How many steps it can draw now; when slicing by episode, how many episodes.
+    ///
+    /// # Errors
+    /// `InvalidInput` if its options do not fit the fields that the table has got since.
     pub fn num_eligible(&self) -> Result<u64> {
         Ok(self.masses()?.0)
     }
@@ -139,8 +147,11 @@ impl Sampler {
         }
     }
 
-    /// Draws `count` samples. If no step can be drawn, the error says why; but in a table with a
-    /// [`RateLimiter`](crate::RateLimiter) it waits.
+    /// Draws `count` samples. In a table with a [`RateLimiter`](crate::RateLimiter) it may wait.
+    ///
+    /// # Errors
+    /// `NothingToSample`, with the reason, if no step can be drawn. `InvalidInput` if the batch is
+    /// over the limits or would wait for ever, or a reward function fails.
     pub fn sample(&self, count: usize) -> Result<Batch> {
         if self.0.table.shared.is_metered {
             return Members::one(self.clone()).sample_batch(count, None);
@@ -170,6 +181,9 @@ impl Sampler {
     }
 
     /// As [`Self::sample`], but waits up to `timeout` for steps that can be drawn.
+    ///
+    /// # Errors
+    /// As [`Self::sample`], and `TimedOut`.
     pub fn sample_within(&self, count: usize, timeout: Duration) -> Result<Batch> {
         Members::one(self.clone()).sample_batch(count, Some(timeout))
     }

@@ -125,6 +125,10 @@ impl Table {
     ///
     /// It reads a few megabytes at a time, and lets writes go on in between. Steps written after it
     /// began are not counted, nor are those evicted before it reaches them.
+    ///
+    /// # Errors
+    /// `NothingToSample` if there is no step to count, `InvalidInput` for a field that is unknown
+    /// or not numeric, `NotFound` for an unknown episode, and `Interrupted`.
     pub fn statistics(&self, mut options: StatisticsOptions<'_>) -> Result<Vec<Statistics>> {
         let (plan, version, held) = self.read(Freshness::Latest, |state| {
             let Some(rows) = state.steps().rows() else {

@@ -73,21 +73,34 @@ impl Table {
     }
 
     /// The fields, or `None` before the first write.
+    ///
+    /// # Errors
+    /// As [`Self::len`].
     pub fn schema(&self) -> Result<Option<Schema>> {
         self.read(Freshness::Latest, |state| Ok(state.steps().schema().cloned()))
     }
 
     /// The number of live steps.
+    ///
+    /// # Errors
+    /// `MissingFile` or `InvalidInput` if the table is attached, and its source is gone or has
+    /// changed.
     pub fn len(&self) -> Result<u64> {
         self.read(Freshness::Latest, |state| Ok(state.episodes().live_steps))
     }
 
     /// Whether there is no live step.
+    ///
+    /// # Errors
+    /// As [`Self::len`].
     pub fn is_empty(&self) -> Result<bool> {
         Ok(self.len()? == 0)
     }
 
     /// The number of episodes that have a live step.
+    ///
+    /// # Errors
+    /// As [`Self::len`].
     pub fn num_episodes(&self) -> Result<u64> {
         self.read(Freshness::Latest, |state| Ok(state.episodes().live_episodes))
     }
@@ -107,6 +120,9 @@ impl Table {
     }
 
     /// The ids of the live steps, oldest first.
+    ///
+    /// # Errors
+    /// As [`Self::len`].
     pub fn ids(&self) -> Result<Vec<u64>> {
         self.read(Freshness::Latest, |state| {
             let all = state.episodes();
@@ -116,6 +132,9 @@ impl Table {
 
     /// The episodes that have a live step, in the order in which they began. This reads every
     /// reward.
+    ///
+    /// # Errors
+    /// As [`Self::len`].
     pub fn episodes(&self) -> Result<Vec<EpisodeInfo>> {
         self.read(Freshness::Latest, |state| {
             let ids: Vec<u64> = state.episodes().iter().map(|(id, _)| id).collect();
@@ -137,6 +156,9 @@ impl Table {
 
     /// For an [attached](crate::Database::attach) table, the file that has its steps. This works
     /// even if that file is missing.
+    ///
+    /// # Errors
+    /// Only those that any call can have.
     pub fn source(&self) -> Result<Option<PathBuf>> {
         self.session.catch_up(Freshness::Latest)?;
         Ok(self.shared.state.read().steps().source().map(|source| source.path.clone().into()))
@@ -144,17 +166,23 @@ impl Table {
 
     /// Writes one step and returns its id. The first write sets the schema.
     ///
-    /// Fails, and changes nothing, if a field is unknown, missing, of the wrong shape or of a type
-    /// that does not fit, if the first write has a field such as `done` in place of the flags, or
-    /// if the step does not continue its stream's open episode. In a table
-    /// with a [`RateLimiter`] it may wait, for up to [`Step::timeout`].
+    /// In a table with a [`RateLimiter`] it may wait, for up to [`Step::timeout`].
+    ///
+    /// # Errors
+    /// `InvalidInput` if a field is unknown, missing, of the wrong shape or of a type that does not
+    /// fit, if the first write has a field such as `done` in place of the flags, or if the step
+    /// does not continue its stream's open episode. `TimedOut` after its timeout. Nothing is
+    /// changed then.
     pub fn add(&self, step: &Step<'_>) -> Result<u64> {
         let input = Input { values: &step.values, has_time_axis: false, splits: false };
         let priority = step.priority.as_ref().map(std::slice::from_ref);
         Ok(self.add_steps(step.timeout, |state| state.write(input, step.stream, priority))?.start)
     }
 
-    /// Writes consecutive steps, all or none, and returns their ids. Fails as [`Self::add`] does.
+    /// Writes consecutive steps, all or none, and returns their ids.
+    ///
+    /// # Errors
+    /// As [`Self::add`].
     pub fn extend(&self, steps: &Steps<'_>) -> Result<Range<u64>> {
         let input = Input::of(steps, true);
         self.add_steps(steps.timeout, |state| state.write(input, steps.stream, steps.priorities))
@@ -162,10 +190,13 @@ impl Table {
 
     /// Writes one step of a vector environment: row `i` goes to the `i`th stream from
     /// [`Steps::stream`] on. Rows whose `mask` is false are left out, and so are fillers; the
-    /// result is the ids of the others. Fails as [`Self::add`] does.
+    /// result is the ids of the others.
     ///
     /// Every call counts as a step of every environment, masked or not. After resetting one by
     /// hand, call [`Self::end_episode`], so that its next row is not taken for a filler.
+    ///
+    /// # Errors
+    /// As [`Self::add`], and `InvalidInput` if a row that must be a filler is a real step.
     pub fn add_vector(
         &self,
         steps: &Steps<'_>,
@@ -216,25 +247,36 @@ impl Table {
     /// `attributes` are added to that episode or, if a flag has already ended it, to the stream's
     /// last one, unless that has been removed. Without them, the call also says that the
     /// environment has been reset, so that [`Self::add_vector`] expects no filler.
+    ///
+    /// # Errors
+    /// `NotFound` if the stream has no episode to describe, and `InvalidInput` if the attributes
+    /// are over the limit.
     pub fn end_episode(&self, stream: u32, attributes: Option<&Attributes>) -> Result<()> {
         self.change_steps(|state| state.end_episode(stream, attributes))
     }
 
     /// Removes every step. The schema and the samplers stay, and checkpoints keep what they hold.
     /// A rate limiter starts over.
+    ///
+    /// # Errors
+    /// `ReadOnly` if the table is attached.
     pub fn clear(&self) -> Result<()> {
         self.write(|state| state.steps().check_own().map(|()| state.remove_all()))
     }
 
     /// Removes the stream's open episode, if it has one, and returns how many steps that was.
+    ///
+    /// # Errors
+    /// `ReadOnly` if the table is attached.
     pub fn discard_episode(&self, stream: u32) -> Result<u64> {
         self.change_steps(|state| Ok(state.discard_episode(stream)))
     }
 
     /// Sets priorities, and returns how many of the ids were live. The others are skipped.
     ///
-    /// A priority that is NaN, infinite or negative, or an id of another table, refuses the whole
-    /// call.
+    /// # Errors
+    /// `InvalidInput` for a priority that is NaN, infinite or negative, or an id of another table.
+    /// None is set then.
     pub fn update_priorities(&self, ids: &[u64], priorities: &[f32]) -> Result<usize> {
         self.write(|state| state.update_priorities(ids, priorities, self.shared.ids))
     }
@@ -244,6 +286,11 @@ impl Table {
     ///
     /// Of two values for one step the later holds.
     ///
+    /// # Errors
+    /// `InvalidInput` for a field that is not mutable, a value that does not fit, or an id of
+    /// another table.
+    ///
+    /// # Example
     /// ```
     /// use replaydb::{Database, Steps, TableOptions};
     ///
@@ -265,6 +312,9 @@ impl Table {
     ///
     /// `next_<field>` is included if any write has given it. A last step that has no final value
     /// repeats its own there.
+    ///
+    /// # Errors
+    /// `NotFound` for an id that is not live, and `InvalidInput` for an unknown field.
     pub fn get(&self, ids: &[u64], fields: Option<&[&str]>) -> Result<Batch> {
         self.read(Freshness::Latest, |state| {
             let steps = state.steps_of(ids, self.shared.ids)?;
@@ -276,6 +326,9 @@ impl Table {
     }
 
     /// An episode's live steps in order, as [`Self::get`] returns them.
+    ///
+    /// # Errors
+    /// `NotFound` if it has no live step, and `InvalidInput` for an unknown field.
     pub fn episode(&self, id: u64, fields: Option<&[&str]>) -> Result<Batch> {
         self.read(Freshness::Latest, |state| {
             let all = state.episodes();
@@ -319,6 +372,10 @@ impl Table {
     }
 
     /// Makes a sampler, or takes up a named one where it was.
+    ///
+    /// # Errors
+    /// `InvalidInput` if the options do not fit each other, the table or the saved sampler, and
+    /// `NotFound` for an unknown episode.
     pub fn sampler(&self, options: SamplerOptions) -> Result<Sampler> {
         Sampler::new(self.clone(), options)
     }

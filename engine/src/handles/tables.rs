@@ -11,16 +11,26 @@ use crate::table::{Freshness, SharedTable};
 
 impl Database {
     /// Gets a table, or creates it with no capacity. A read-only database only gets.
+    ///
+    /// # Errors
+    /// `InvalidInput` if the name is empty or too long, and `NotFound` if a read-only database has
+    /// no such table.
     pub fn table(&self, name: &str) -> Result<Table> {
         self.table_with(name, TableOptions::new())
     }
 
-    /// Gets or creates a table. Fails if `options` contradict the stored ones.
+    /// Gets or creates a table.
+    ///
+    /// # Errors
+    /// As [`Self::table`], and `InvalidInput` if `options` are wrong or contradict the stored ones.
     pub fn table_with(&self, name: &str, options: TableOptions) -> Result<Table> {
         Ok(self.handle_of(self.session.table(name, options)?))
     }
 
     /// Every table, oldest first.
+    ///
+    /// # Errors
+    /// Only those that any call can have.
     pub fn tables(&self) -> Result<Vec<Table>> {
         self.session.catch_up(Freshness::Latest)?;
         Ok(self.session.tables.read().iter().map(|shared| self.handle_of(shared.clone())).collect())
@@ -39,6 +49,11 @@ impl Database {
     /// is harmless, and says where a source has been moved or copied to. A read-only
     /// database can only do that, and does not save the path.
     ///
+    /// # Errors
+    /// `MissingFile` or `NotFound` if the source is not there. `InvalidInput` if it is empty,
+    /// attached itself or not the dataset that it was, or if `name` is another table's.
+    ///
+    /// # Example
     /// ```
     /// use replaydb::{Database, Import};
     ///

@@ -135,14 +135,20 @@ impl Array {
         &self.shape
     }
 
-    /// The elements. Fails if `T` is not the array's type.
+    /// The elements.
+    ///
+    /// # Errors
+    /// `InvalidInput` if `T` is not the array's type.
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
         self.check_type::<T>()?;
         bytemuck::checked::try_cast_slice(self.as_bytes())
             .map_err(|_| error!(InvalidInput, "the array holds a bool that is neither 0 nor 1"))
     }
 
-    /// The elements, in the same memory. Fails if `T` is not the array's type.
+    /// The elements, in the same memory.
+    ///
+    /// # Errors
+    /// `InvalidInput` if `T` is not the array's type.
     pub fn into_vec<T: Element>(mut self) -> Result<Vec<T>> {
         self.check_type::<T>()?;
         self.home = Weak::new();

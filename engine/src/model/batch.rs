@@ -60,7 +60,10 @@ impl Batch {
         self.iter().find(|entry| entry.0 == name).map(|entry| entry.1)
     }
 
-    /// The elements of an array, row by row. Fails if there is no such array of `T`.
+    /// The elements of an array, row by row.
+    ///
+    /// # Errors
+    /// `NotFound` if there is no such array, and `InvalidInput` if it is not of `T`.
     pub fn values<T: Element>(&self, name: &str) -> Result<&[T]> {
         let missing = || error!(NotFound, "the batch has no {name:?}, only {:?}", self.names);
         self.get(name).ok_or_else(missing)?.as_slice().at(|| format!("field {name:?}"))

@@ -8,7 +8,6 @@ use super::error::{Error, Result, error};
 /// The type of a field's elements. The discriminants are stored in files.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
 #[serde(try_from = "String", into = "&str")]
-
 pub enum DType {
     /// One byte, 0 or 1.
     Bool = 0,

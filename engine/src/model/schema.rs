@@ -175,6 +175,9 @@ pub enum Role {
 
 impl Schema {
     /// Checks the fields against each other and against the limits.
+    ///
+    /// # Errors
+    /// `InvalidInput` if a name comes twice, there are only flags, or a limit is passed.
     pub fn new(fields: impl IntoIterator<Item = Field>) -> Result<Self> {
         let given: Vec<Field> = fields.into_iter().take(MAX_FIELDS + 1).collect();
         if given.len() > MAX_FIELDS {

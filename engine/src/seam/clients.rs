@@ -287,7 +287,7 @@ pub(super) fn cut_seats(state: &mut TableState, is_chosen: impl Fn(&TableState, 
 fn apply(state: &mut TableState, write: &Write<'_>, first_stream: u32) -> Result<Range<u64>> {
     let (own_stream, streams) = match write {
         Write::Add(steps) | Write::Extend(steps) => (steps.stream, 1),
-        Write::AddVector(steps, ..) => (steps.stream, Input::of(steps, true).len()?),
+        Write::AddVector(steps, ..) => (steps.stream, Input::of(steps, true).step_count()?),
         Write::EndEpisode(stream, _) | Write::DiscardEpisode(stream) => (*stream, 1),
     };
     if u64::from(own_stream) + streams as u64 > STREAMS_PER_CLIENT.into() {

@@ -28,6 +28,7 @@ mod stage;
 #[doc(hidden)]
 mod store;
 #[cfg(feature = "testing")]
+#[doc(hidden)]
 pub mod testing;
 
 pub(crate) use catalog::Catalog;

@@ -36,6 +36,9 @@ use waves::Waves;
 impl Import<'_> {
     /// Checks the sources' headers and says what importing them would do, into `table` or into a
     /// new one. Nothing is changed.
+    ///
+    /// # Errors
+    /// `InvalidInput` if a source cannot be read, or does not fit the options or the table.
     pub fn preview(self, table: Option<&Table>) -> Result<ImportSummary> {
         let start = Instant::now();
         let options = Options::new(&self.choices)?;

@@ -111,7 +111,7 @@ impl Table {
     /// Writes one step.
     pub fn add(&self, step: &Step<'_>) -> Result<Option<u64>> {
         let Step { values, priority, stream, timeout } = step;
-        Input { values, has_time_axis: false, splits: false }.len().at(|| self.place())?;
+        Input { values, has_time_axis: false, splits: false }.step_count().at(|| self.place())?;
         let priorities = priority.as_ref().map(std::slice::from_ref);
         let steps = Steps { priorities, stream: *stream, timeout: *timeout, ..Steps::new() };
         Ok(self.add_steps(WriteKind::Add, values, &steps, None)?.map(|ids| ids.start))
@@ -137,7 +137,7 @@ impl Table {
 
     fn check_rows(&self, steps: &Steps<'_>) -> Result<usize> {
         Input { values: &steps.values, has_time_axis: true, splits: false }
-            .len()
+            .step_count()
             .at(|| self.place())
     }
 

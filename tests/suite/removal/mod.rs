@@ -160,7 +160,7 @@ fn the_parts_of_a_broken_episode_export_and_attach_with_their_next_observations(
     for table in [db.table("again").unwrap(), attached] {
         assert_eq!(values::<i32>(&everything(&table), "next_observation"), [4, 5, 201, 651]);
     }
-    db.report(scratch.file("page.html"), Default::default()).unwrap();
+    db.report(scratch.file("page.html"), replaydb::ReportOptions::new()).unwrap();
 }
 
 #[test]

@@ -71,7 +71,9 @@ pub(super) fn of_samples(rows: &Rows, options: &SamplerOptions) -> Result<Vec<Wa
         bail!(InvalidInput, "frame stacks need an \"observation\" field");
     }
     let bootstraps = options.n_step.is_some() || options.hindsight.is_some();
-    let has_next = bootstraps || options.slice_length.is_none() || rows.next_was_given;
+    let is_plain_slice =
+        options.slice_length.is_some() && options.windows.is_empty() && !bootstraps;
+    let has_next = !is_plain_slice || rows.next_was_given;
     let mut all = of_steps(schema, has_next, false);
     let position = |name| schema.stored().iter().position(|field| field.name == name);
     match position(IS_FIRST) {

@@ -33,8 +33,7 @@ impl<'a> Input<'a> {
         Self { values: &steps.values, has_time_axis, splits: steps.splits }
     }
 
-    /// The number of steps.
-    pub fn len(&self) -> Result<usize> {
+    pub fn step_count(&self) -> Result<usize> {
         let Some((first_name, first)) = self.values.first() else {
             bail!(InvalidInput, "a step needs at least one field");
         };
@@ -66,7 +65,7 @@ impl<'a> Input<'a> {
 
     /// The schema that these values would give a new table.
     pub fn schema(&self) -> Result<Schema> {
-        self.len()?;
+        self.step_count()?;
         schema_of(self.values, usize::from(self.has_time_axis))
     }
 }
@@ -190,7 +189,7 @@ pub struct Prepared<'a> {
 
 impl<'a> Prepared<'a> {
     pub(crate) fn new(schema: &Schema, input: Input<'a>) -> Result<Self> {
-        let len = input.len()?;
+        let len = input.step_count()?;
         let fields = schema.stored();
         let mut current: CellsByField = smallvec![Cells::Absent; fields.len()];
         let mut next = current.clone();
