@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::engine::Engine;
 use super::session::commit_if_open;
-use crate::model::error::{Result, bail};
 use crate::model::limits::check_name;
+use crate::model::{Result, bail};
 use crate::storage::Outbox;
 use crate::table::{Freshness, SharedTable, Source, TableState};
 

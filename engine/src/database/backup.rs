@@ -2,9 +2,8 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use super::Database;
-use crate::model::error::{Context, ErrorKind, Result, bail};
 use crate::model::paths::refuse_special_file;
-use crate::model::progress::Progress;
+use crate::model::{Context, ErrorKind, Progress, Result, bail};
 use crate::storage::Commit;
 
 /// Settings for [`Database::backup`].
@@ -22,23 +21,15 @@ impl<'a> BackupOptions<'a> {
         Self::default()
     }
 
-    /// Only this checkpoint, with the tables as they were then.
-    pub fn checkpoint(mut self, name: impl Into<String>) -> Self {
-        self.checkpoint = Some(name.into());
-        self
-    }
-
-    /// Replaces whatever file is there, unless it is a database that is being written to.
-    pub fn overwrite(mut self, overwrite: bool) -> Self {
-        self.overwrite = overwrite;
-        self
-    }
-
-    /// Calls `report` with the share that is done. It must not close the database. If it breaks, the
-    /// backup fails with [`ErrorKind::Interrupted`].
-    pub fn on_progress(mut self, report: impl FnMut(f64) -> ControlFlow<()> + 'a) -> Self {
-        self.progress = Progress::new(report);
-        self
+    crate::setters! {
+        /// Only this checkpoint, with the tables as they were then.
+        fn checkpoint(name: impl Into<String>) => checkpoint = Some(name.into());
+        /// Replaces whatever file is there, unless it is a database that is being written to.
+        fn overwrite(overwrite: bool) => overwrite = overwrite;
+        /// Calls `report` with the share that is done. It must not close the database. If it
+        /// breaks, the backup fails with [`ErrorKind::Interrupted`].
+        fn on_progress(report: impl FnMut(f64) -> ControlFlow<()> + 'a)
+            => progress = Progress::new(report);
     }
 }
 

@@ -2,8 +2,8 @@
 
 use super::Database;
 use super::engine::Engine;
-use crate::model::error::{Context, Result, bail};
 use crate::model::limits::check_name;
+use crate::model::{Context, Result, bail};
 use crate::storage::{Catalog, CheckpointInfo, Commit, NewCheckpoint, Outbox};
 
 impl Database {

@@ -9,8 +9,7 @@ use parking_lot::MutexGuard;
 
 use super::engine::Engine;
 use super::run::Exit;
-use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::ids::Author;
+use crate::model::{Author, Error, ErrorKind, Result};
 use crate::storage::{Catalog, Outbox};
 
 impl Engine {

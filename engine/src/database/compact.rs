@@ -1,8 +1,7 @@
 use std::ops::ControlFlow;
 
 use super::Database;
-use crate::model::error::{Context, Result};
-use crate::model::progress::Progress;
+use crate::model::{Context, Progress, Result};
 
 /// Settings for [`Database::compact`].
 #[derive(Default)]

@@ -11,10 +11,9 @@ use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 
 use super::follow::Follower;
 use super::options::OpenOptions;
-use crate::model::TableOptions;
-use crate::model::error::{Context, Error, Result, bail};
-use crate::model::ids::{IdSpace, MAX_TABLES};
+use crate::model::ids::MAX_TABLES;
 use crate::model::limits::check_name;
+use crate::model::{Context, Error, IdSpace, Result, TableOptions, bail};
 use crate::storage::{Catalog, Commit, Outbox, SavedTable, Storage, Workers};
 use crate::system::process::Origin;
 use crate::table::{Clients, Freshness, SharedTable, TableState};

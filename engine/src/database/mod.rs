@@ -33,8 +33,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::model::error::Result;
-use crate::model::ids::Author;
+use crate::model::{Author, Result};
 use crate::table::Freshness;
 
 /// One file of tables, priorities, samplers and checkpoints.

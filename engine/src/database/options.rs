@@ -3,8 +3,7 @@ use std::time::Duration;
 
 use super::Database;
 use super::session::Session;
-use crate::model::error::{Result, bail};
-use crate::model::ids::Author;
+use crate::model::{Author, Result, bail};
 
 /// Settings for opening a [`Database`].
 ///
@@ -42,42 +41,21 @@ impl Default for OpenOptions {
 }
 
 impl OpenOptions {
-    /// Only reads, and follows the commits of the file's writer, if it has one.
-    pub fn read_only(mut self, read_only: bool) -> Self {
-        self.read_only = read_only;
-        self
-    }
-
-    /// Whether a writer makes the database if there is none, which it does by default.
-    pub fn create(mut self, create: bool) -> Self {
-        self.create = create;
-        self
-    }
-
-    /// The most memory to spend on decoded steps; 2 GiB by default. It is taken only as needed.
-    pub fn cache_bytes(mut self, bytes: usize) -> Self {
-        self.cache_bytes = bytes;
-        self
-    }
-
-    /// How often a background thread commits; every second by default. With `None`, only
-    /// [`Database::commit`], checkpoints, restores, imports and closing do.
-    pub fn commit_interval(mut self, interval: Option<Duration>) -> Self {
-        self.commit_interval = interval;
-        self
-    }
-
-    /// How many threads encode, decode and import; one for each shared by default.
-    pub fn threads(mut self, threads: usize) -> Self {
-        self.threads = Some(threads);
-        self
-    }
-
-    /// Leaves open episodes open. By default a table's are cut at its first write or batch, since
-    /// a trainer that starts again has usually reset its environments.
-    pub fn keep_open(mut self, keep_open: bool) -> Self {
-        self.keep_open = keep_open;
-        self
+    crate::setters! {
+        /// Only reads, and follows the commits of the file's writer, if it has one.
+        fn read_only(read_only: bool) => read_only = read_only;
+        /// Whether a writer makes the database if there is none, which it does by default.
+        fn create(create: bool) => create = create;
+        /// The most memory to spend on decoded steps; 2 GiB by default. It is taken only as needed.
+        fn cache_bytes(bytes: usize) => cache_bytes = bytes;
+        /// How often a background thread commits; every second by default. With `None`, only
+        /// [`Database::commit`], checkpoints, restores, imports and closing do.
+        fn commit_interval(interval: Option<Duration>) => commit_interval = interval;
+        /// How many threads encode, decode and import; one for each shared by default.
+        fn threads(threads: usize) => threads = Some(threads);
+        /// Leaves open episodes open. By default a table's are cut at its first write or batch,
+        /// since a trainer that starts again has usually reset its environments.
+        fn keep_open(keep_open: bool) => keep_open = keep_open;
     }
 
     /// Opens the database. After a crash it opens at its last commit.

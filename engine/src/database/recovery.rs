@@ -4,8 +4,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::model::error::Result;
-use crate::model::progress::Progress;
+use crate::model::{Progress, Result};
 use crate::storage::{Findings, SavedTable, Snapshot, Storage, examine};
 use crate::table::TableState;
 

@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Database;
 use super::engine::{Engine, Moment};
 use super::rewind::{Purpose, Rewind};
-use crate::model::error::{Context, Result, bail};
-use crate::model::ids::{Author, IMPORT_STREAM};
+use crate::model::{Author, Context, IMPORT_STREAM, Result, bail};
 use crate::storage::{Catalog, Checkpoint, NewCheckpoint, SavedTable};
 
 const INITIAL_NAME: &str = "initial";
@@ -34,17 +33,13 @@ impl RestoreOptions {
         Self { name: Some(name.into()), ..Self::default() }
     }
 
-    /// Restores only these tables, with their samplers.
-    pub fn tables<S: Into<String>>(mut self, names: impl IntoIterator<Item = S>) -> Self {
-        self.tables = Some(names.into_iter().map(Into::into).collect());
-        self
-    }
-
-    /// Leaves open episodes open, for a trainer that also restores its environments. The run then
-    /// goes on exactly as if it had never stopped.
-    pub fn keep_open(mut self, keep_open: bool) -> Self {
-        self.keep_open = keep_open;
-        self
+    crate::setters! {
+        /// Restores only these tables, with their samplers.
+        fn tables(names: impl IntoIterator<Item = impl Into<String>>)
+            => tables = Some(names.into_iter().map(Into::into).collect());
+        /// Leaves open episodes open, for a trainer that also restores its environments. The run
+        /// then goes on exactly as if it had never stopped.
+        fn keep_open(keep_open: bool) => keep_open = keep_open;
     }
 }
 

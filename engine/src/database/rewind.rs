@@ -4,8 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::engine::{Engine, Moment, table_place};
 use super::run::{Owner, owner_of_changes};
-use crate::model::error::{Context, Result};
-use crate::model::ids::Author;
+use crate::model::{Author, Context, Result};
 use crate::storage::{Catalog, Checkpoint, NewCheckpoint, Outbox, SavedTable};
 
 /// The checkpoint that keeps the steps of a run that starts over.

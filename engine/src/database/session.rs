@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use super::background::Background;
 use super::engine::Engine;
 use super::options::OpenOptions;
-use crate::model::error::{Context, Error, ErrorKind, Result};
 use crate::model::paths::{refuse_address, refuse_special_file};
+use crate::model::{Context, Error, ErrorKind, Result};
 use crate::storage::create_if_absent;
 use crate::system::process::PerProcess;
 

@@ -10,8 +10,7 @@ use super::aliases::Aliases;
 use super::bits::Bits;
 use super::paged::{Paged, widen};
 use super::stretch::Removed;
-use crate::model::End;
-use crate::model::error::{Result, bail};
+use crate::model::{End, Result, bail};
 
 /// A link that is neither of these is the distance to the episode's next step.
 const DEAD: u32 = 0;

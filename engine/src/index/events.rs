@@ -2,9 +2,7 @@
 
 use super::Index;
 use super::episodes::Outline;
-use crate::model::End;
-use crate::model::error::{Result, bail};
-use crate::model::ids::MAX_STEPS;
+use crate::model::{End, MAX_STEPS, Result, bail};
 
 const FINALS_PER_MARK: u64 = 16;
 

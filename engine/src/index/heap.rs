@@ -16,13 +16,13 @@ pub(crate) enum HeapOrder {
 }
 
 /// A step's priority as it sorts, when that was set, and the step.
-type Place = (u32, u64, u64);
+type HeapKey = (u32, u64, u64);
 
 #[derive(Debug)]
 pub(super) struct Heap {
     order: HeapOrder,
-    first_by_group: Paged<Option<Place>, 256>,
-    firsts: BTreeSet<Place>,
+    first_by_group: Paged<Option<HeapKey>, 256>,
+    firsts: BTreeSet<HeapKey>,
     stale: Vec<u64>,
 }
 
@@ -52,7 +52,7 @@ impl Heap {
     pub fn first(&self, count: usize, members: &Bits, priorities: &Priorities) -> Vec<u64> {
         let groups = self.firsts.iter().take(count).map(|place| place.2 / 64);
         let last = self.firsts.iter().nth(count);
-        let mut found: Vec<Place> = groups
+        let mut found: Vec<HeapKey> = groups
             .flat_map(|group| places(self.order, group, members, priorities))
             .filter(|place| last.is_none_or(|last| place < last))
             .collect();
@@ -66,7 +66,7 @@ fn places(
     group: u64,
     members: &Bits,
     priorities: &Priorities,
-) -> impl Iterator<Item = Place> {
+) -> impl Iterator<Item = HeapKey> {
     let word = members.word(group);
     (0..64).filter(move |bit| word >> bit & 1 == 1).map(move |bit| {
         // The bits of floats that are not negative sort as the floats do.

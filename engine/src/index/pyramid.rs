@@ -12,7 +12,7 @@ use crate::system::cpu::vectorised;
 
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(align(64))]
-struct Node([f64; 8]);
+struct Children([f64; 8]);
 
 /// How a parent follows from its children. Zero stands for "nothing".
 pub(crate) trait Combine {
@@ -48,7 +48,7 @@ impl Combine for Max {
 #[derive(Debug, Default)]
 pub(crate) struct Pyramid<C> {
     /// Level 0 has an entry for each group, and level n + 1 for each node of level n.
-    levels: Vec<Paged<Node, 512>>,
+    levels: Vec<Paged<Children, 512>>,
     /// The lowest level at which two nodes cover the held range, and the first of the two.
     top: (usize, u64),
     /// Groups whose value has changed since the last [`Self::refresh`].
@@ -120,7 +120,7 @@ impl<C: Combine> Pyramid<C> {
     /// Only the two nodes over the last held range can hold anything.
     #[cold]
     fn add_level(&mut self) {
-        let mut level = Paged::<Node, 512>::default();
+        let mut level = Paged::<Children, 512>::default();
         if let Some(below) = self.levels.last() {
             let first = self.top.1 >> (3 * (self.levels.len() - 1 - self.top.0));
             for node in [first, first + 1] {

@@ -107,61 +107,31 @@ impl TableOptions {
         Self::default()
     }
 
-    /// The most steps to keep. Beyond it the [`Remover`] takes some. Unused capacity costs nothing.
-    pub fn capacity(mut self, steps: u64) -> Self {
-        self.capacity = Some(steps);
-        self
-    }
-
-    /// The fields, into which every write is cast.
-    pub fn schema(mut self, schema: Schema) -> Self {
-        self.schema = Some(schema);
-        self
-    }
-
-    /// The fields that [`Table::update`](crate::Table::update) can overwrite. A name also takes
-    /// what is nested under it. Observations, and other fields with next values, cannot be.
-    pub fn mutable<S: Into<String>>(mut self, names: impl IntoIterator<Item = S>) -> Self {
-        self.mutable = Some(names.into_iter().map(Into::into).collect());
-        self
-    }
-
-    /// See [`OnDiscontinuity`].
-    pub fn on_discontinuity(mut self, action: OnDiscontinuity) -> Self {
-        self.on_discontinuity = Some(action);
-        self
-    }
-
-    /// See [`DefaultPriority`].
-    pub fn default_priority(mut self, rule: DefaultPriority) -> Self {
-        self.default_priority = Some(rule);
-        self
-    }
-
-    /// See [`Remover`].
-    pub fn remover(mut self, remover: Remover) -> Self {
-        self.remover = Some(remover);
-        self
-    }
-
-    /// For the bindings, where the exponent can be left out: it then applies only to a new table.
-    #[doc(hidden)]
-    pub fn keep_remover_alpha(mut self, keeps: bool) -> Self {
-        self.keeps_remover_alpha = keeps;
-        self
-    }
-
-    /// Removes a step once it has been drawn so often, by all samplers together. Of a slice or a
-    /// window, only the drawn step counts. With 0, the default, there is no limit.
-    pub fn max_times_sampled(mut self, times: u32) -> Self {
-        self.max_times_sampled = Some(times);
-        self
-    }
-
-    /// See [`RateLimiter`].
-    pub fn rate_limiter(mut self, limiter: RateLimiter) -> Self {
-        self.rate_limiter = Some(limiter);
-        self
+    crate::setters! {
+        /// The most steps to keep. Beyond it the [`Remover`] takes some. Unused capacity costs
+        /// nothing.
+        fn capacity(steps: u64) => capacity = Some(steps);
+        /// The fields, into which every write is cast.
+        fn schema(schema: Schema) => schema = Some(schema);
+        /// The fields that [`Table::update`](crate::Table::update) can overwrite. A name also takes
+        /// what is nested under it. Observations, and other fields with next values, cannot be.
+        fn mutable(names: impl IntoIterator<Item = impl Into<String>>)
+            => mutable = Some(names.into_iter().map(Into::into).collect());
+        /// See [`OnDiscontinuity`].
+        fn on_discontinuity(action: OnDiscontinuity) => on_discontinuity = Some(action);
+        /// See [`DefaultPriority`].
+        fn default_priority(rule: DefaultPriority) => default_priority = Some(rule);
+        /// See [`Remover`].
+        fn remover(remover: Remover) => remover = Some(remover);
+        /// For the bindings, where the exponent can be left out: it then applies only to a new
+        /// table.
+        #[doc(hidden)]
+        fn keep_remover_alpha(keeps: bool) => keeps_remover_alpha = keeps;
+        /// Removes a step once it has been drawn so often, by all samplers together. Of a slice or
+        /// a window, only the drawn step counts. With 0, the default, there is no limit.
+        fn max_times_sampled(times: u32) => max_times_sampled = Some(times);
+        /// See [`RateLimiter`].
+        fn rate_limiter(limiter: RateLimiter) => rate_limiter = Some(limiter);
     }
 
     /// For a client, which refuses what it can before it asks a server.

@@ -42,22 +42,14 @@ impl<'a> Step<'a> {
         self
     }
 
-    /// Gives the step a priority instead of the table's default.
-    pub fn priority(mut self, priority: f32) -> Self {
-        self.priority = Some(priority);
-        self
-    }
-
-    /// Chooses the stream: one for each environment or actor.
-    pub fn stream(mut self, stream: u32) -> Self {
-        self.stream = stream;
-        self
-    }
-
-    /// The longest to wait for the table's [`RateLimiter`](crate::RateLimiter); by default, for ever.
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = Some(timeout);
-        self
+    crate::setters! {
+        /// Gives the step a priority instead of the table's default.
+        fn priority(priority: f32) => priority = Some(priority);
+        /// Chooses the stream: one for each environment or actor.
+        fn stream(stream: u32) => stream = stream;
+        /// The longest to wait for the table's [`RateLimiter`](crate::RateLimiter); by default, for
+        /// ever.
+        fn timeout(timeout: Duration) => timeout = Some(timeout);
     }
 }
 
@@ -101,28 +93,17 @@ impl<'a> Steps<'a> {
         self
     }
 
-    /// Gives each step a priority instead of the table's default.
-    pub fn priorities(mut self, priorities: &'a [f32]) -> Self {
-        self.priorities = Some(priorities);
-        self
-    }
-
-    /// With `true`, this write cuts episodes at discontinuities even in a table that refuses them.
-    pub fn split_at_discontinuities(mut self, splits: bool) -> Self {
-        self.splits = splits;
-        self
-    }
-
-    /// Chooses the stream: one for each environment or actor.
-    pub fn stream(mut self, stream: u32) -> Self {
-        self.stream = stream;
-        self
-    }
-
-    /// The longest to wait for the table's [`RateLimiter`](crate::RateLimiter); by default, for ever.
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = Some(timeout);
-        self
+    crate::setters! {
+        /// Gives each step a priority instead of the table's default.
+        fn priorities(priorities: &'a [f32]) => priorities = Some(priorities);
+        /// With `true`, this write cuts episodes at discontinuities even in a table that refuses
+        /// them.
+        fn split_at_discontinuities(splits: bool) => splits = splits;
+        /// Chooses the stream: one for each environment or actor.
+        fn stream(stream: u32) => stream = stream;
+        /// The longest to wait for the table's [`RateLimiter`](crate::RateLimiter); by default, for
+        /// ever.
+        fn timeout(timeout: Duration) => timeout = Some(timeout);
     }
 
     /// For an update, which takes nothing but values.

@@ -6,8 +6,8 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::model::error::{Result, bail};
 use crate::model::paths::refuse_special_file;
+use crate::model::{Result, bail};
 use crate::storage::{is_database, sync_folder_of};
 
 pub const HOW_TO_REPLACE: &str = "choose another name, or replace it with --force (overwrite=True)";

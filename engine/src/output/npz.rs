@@ -9,8 +9,7 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
 use super::Output;
-use crate::model::error::{Context, Result};
-use crate::model::{Array, Batch, DType, Element, Value};
+use crate::model::{Array, Batch, Context, DType, Element, Result, Value};
 
 /// The archive's comment, by which a saved batch is told from a user's own arrays.
 const MARK: &str = "replaydb batch";

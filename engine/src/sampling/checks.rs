@@ -2,9 +2,8 @@
 
 use super::hindsight::Hindsight;
 use super::options::{SamplerOptions, Strategy};
-use crate::model::Settings;
-use crate::model::error::{Result, bail};
 use crate::model::limits::{MAX_BATCH_STEPS, check_array_name, check_exponent, check_name};
+use crate::model::{Result, Settings, bail};
 
 impl SamplerOptions {
     #[doc(hidden)]

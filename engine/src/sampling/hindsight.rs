@@ -8,11 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::draw::Random;
 use crate::index::{Episodes, Rule};
 use crate::model::cast::Number;
-use crate::model::error::{Cause, Error, ErrorKind, Result, bail, error};
-use crate::model::ids::IdSpace;
+use crate::model::error::Cause;
 use crate::model::limits::check_array_name;
 use crate::model::schema::{ACTION, NEXT_PREFIX, OBSERVATION, REWARD};
-use crate::model::{Array, Batch, Schema, memory};
+use crate::model::{Array, Batch, Error, ErrorKind, IdSpace, Result, Schema, bail, error, memory};
 use crate::storage::{NO_ROW, Position};
 
 /// Keeps the choice of goals apart from the choice of steps.

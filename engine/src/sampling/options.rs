@@ -7,9 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::hindsight::Hindsight;
 use crate::index::{Episodes, HeapOrder, Rule, ViewKey, Weighting};
-use crate::model::Batch;
-use crate::model::error::Result;
-use crate::model::ids::IdSet;
+use crate::model::{Batch, IdSet, Result};
 
 const DEFAULT_ALPHA: f64 = 0.6;
 const DEFAULT_BETA: f64 = 0.4;
@@ -158,76 +156,55 @@ impl SamplerOptions {
         Self { name: Some(name.into()), ..Self::default() }
     }
 
-    /// See [`Strategy`].
-    pub fn strategy(mut self, strategy: Strategy) -> Self {
-        self.strategy = strategy;
-        self
-    }
-
-    /// Makes the draws repeatable. Without it the seed is random.
-    pub fn seed(mut self, seed: u64) -> Self {
-        self.seed = Some(seed);
-        self
-    }
-
-    /// For [`Strategy::Prioritized`], the exponent of a step's mass; 0.6 by default.
-    pub fn alpha(mut self, alpha: f64) -> Self {
-        self.alpha = Some(alpha);
-        self
-    }
-
-    /// A weight is `(mass / least positive live mass) ^ -beta`; 0.4 by default.
-    pub fn beta(mut self, beta: f64) -> Self {
-        self.beta = Some(beta);
-        self
-    }
-
-    /// Added to each priority; 1e-8 by default.
-    pub fn epsilon(mut self, epsilon: f64) -> Self {
-        self.epsilon = Some(epsilon);
-        self
-    }
-
-    /// Takes only the batches `first`, `first + every` and so on of those that the seed gives.
-    ///
-    /// Samplers in several processes share [shuffled](Strategy::Shuffled) rounds in this way, if
-    /// they have one seed and one batch size, and the table does not change during a round.
-    pub fn turns(mut self, first: u64, every: u64) -> Self {
-        self.turns = Some(Turns { first, every });
-        self
-    }
-
-    /// Draws this many consecutive steps of one episode, as arrays of `(n, length, ...)`. A
-    /// prioritized slice has its first step's priority.
-    pub fn slice_length(mut self, length: usize) -> Self {
-        self.slice_length = Some(length);
-        self
-    }
-
-    /// See [`SliceBy`].
-    pub fn slice_by(mut self, by: SliceBy) -> Self {
-        self.slice_by = Some(by);
-        self
-    }
-
-    /// Starts slices only at an episode's first step, and at every `stride`th after it.
-    pub fn stride(mut self, stride: usize) -> Self {
-        self.stride = Some(stride);
-        self
-    }
-
-    /// Where no whole slice reaches the end of an ended episode, draws one that is padded with
-    /// zeros and masked: for an episode that is shorter than a slice, or for what a stride leaves.
-    pub fn pad(mut self, pad: bool) -> Self {
-        self.pad = pad;
-        self
-    }
-
-    /// Lets slices run on into the following episodes of their stream, so that short episodes and
-    /// last steps are seen as often as any other. `is_first` marks each episode's first step.
-    pub fn across_episodes(mut self, across: bool) -> Self {
-        self.across_episodes = across;
-        self
+    crate::setters! {
+        /// See [`Strategy`].
+        fn strategy(strategy: Strategy) => strategy = strategy;
+        /// Makes the draws repeatable. Without it the seed is random.
+        fn seed(seed: u64) => seed = Some(seed);
+        /// For [`Strategy::Prioritized`], the exponent of a step's mass; 0.6 by default.
+        fn alpha(alpha: f64) => alpha = Some(alpha);
+        /// A weight is `(mass / least positive live mass) ^ -beta`; 0.4 by default.
+        fn beta(beta: f64) => beta = Some(beta);
+        /// Added to each priority; 1e-8 by default.
+        fn epsilon(epsilon: f64) => epsilon = Some(epsilon);
+        /// Takes only the batches `first`, `first + every` and so on of those that the seed gives.
+        ///
+        /// Samplers in several processes share [shuffled](Strategy::Shuffled) rounds in this way,
+        /// if they have one seed and one batch size, and the table does not change during a round.
+        fn turns(first: u64, every: u64) => turns = Some(Turns { first, every });
+        /// Draws this many consecutive steps of one episode, as arrays of `(n, length, ...)`. A
+        /// prioritized slice has its first step's priority.
+        fn slice_length(length: usize) => slice_length = Some(length);
+        /// See [`SliceBy`].
+        fn slice_by(by: SliceBy) => slice_by = Some(by);
+        /// Starts slices only at an episode's first step, and at every `stride`th after it.
+        fn stride(stride: usize) => stride = Some(stride);
+        /// Where no whole slice reaches the end of an ended episode, draws one that is padded with
+        /// zeros and masked: for an episode that is shorter than a slice, or for what a stride
+        /// leaves.
+        fn pad(pad: bool) => pad = pad;
+        /// Lets slices run on into the following episodes of their stream, so that short episodes
+        /// and last steps are seen as often as any other. `is_first` marks each episode's first
+        /// step.
+        fn across_episodes(across: bool) => across_episodes = across;
+        /// See [`WindowPad`].
+        fn window_pad(pad: WindowPad) => window_pad = Some(pad);
+        /// Draws only from the episodes with these ids.
+        fn episodes(ids: impl IntoIterator<Item = u64>)
+            => episodes = Some(BTreeSet::from_iter(ids).into());
+        /// With `false`, an n-step `reward` is the window's own rewards, as `(n, steps, ...)`
+        /// padded with zeros, and `reward_mask` marks the real ones. This is for trainers that clip
+        /// or normalise each before summing.
+        fn sum_rewards(sum: bool) => sum_rewards = Some(sum);
+        /// Gives samples goals that their episodes reached.
+        fn hindsight(hindsight: Hindsight) => hindsight = Some(hindsight);
+        /// Returns each observation with those before it, oldest first, as `(n, depth, ...)`.
+        fn frame_stack(depth: usize) => frame_stack = Some(depth);
+        /// See [`FramePad`].
+        fn frame_pad(pad: FramePad) => frame_pad = Some(pad);
+        /// Decodes and returns only these arrays. `observation` also takes `observation/...`.
+        fn fields(names: impl IntoIterator<Item = impl Into<String>>)
+            => fields = Some(names.into_iter().map(Into::into).collect());
     }
 
     /// Returns a field, or all that are nested under `name`, at these offsets from the drawn step,
@@ -250,55 +227,11 @@ impl SamplerOptions {
         self
     }
 
-    /// See [`WindowPad`].
-    pub fn window_pad(mut self, pad: WindowPad) -> Self {
-        self.window_pad = Some(pad);
-        self
-    }
-
-    /// Draws only from the episodes with these ids.
-    pub fn episodes(mut self, ids: impl IntoIterator<Item = u64>) -> Self {
-        self.episodes = Some(BTreeSet::from_iter(ids).into());
-        self
-    }
-
     /// Makes `reward` the discounted sum over the m ≤ `steps` transitions left in the episode. The
     /// next values and the flags are the last one's, and `discount` is `gamma ^ m`, or 0 if it is
     /// terminated. A step that has been removed, or is still to come, shortens it in the same way.
     pub fn n_step(mut self, steps: usize, gamma: f64) -> Self {
         (self.n_step, self.gamma) = (Some(steps), Some(gamma));
-        self
-    }
-
-    /// With `false`, an n-step `reward` is the window's own rewards, as `(n, steps, ...)` padded
-    /// with zeros, and `reward_mask` marks the real ones. This is for trainers that clip or
-    /// normalise each before summing.
-    pub fn sum_rewards(mut self, sum: bool) -> Self {
-        self.sum_rewards = Some(sum);
-        self
-    }
-
-    /// Gives samples goals that their episodes reached.
-    pub fn hindsight(mut self, hindsight: Hindsight) -> Self {
-        self.hindsight = Some(hindsight);
-        self
-    }
-
-    /// Returns each observation with those before it, oldest first, as `(n, depth, ...)`.
-    pub fn frame_stack(mut self, depth: usize) -> Self {
-        self.frame_stack = Some(depth);
-        self
-    }
-
-    /// See [`FramePad`].
-    pub fn frame_pad(mut self, pad: FramePad) -> Self {
-        self.frame_pad = Some(pad);
-        self
-    }
-
-    /// Decodes and returns only these arrays. `observation` also takes `observation/...`.
-    pub fn fields<S: Into<String>>(mut self, names: impl IntoIterator<Item = S>) -> Self {
-        self.fields = Some(names.into_iter().map(Into::into).collect());
         self
     }
 

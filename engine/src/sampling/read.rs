@@ -4,13 +4,13 @@ use smallvec::SmallVec;
 
 use super::hindsight::discounted_sum;
 use super::plan::route::{DRAWN, Located, Route, RouteId, real_len};
-use super::plan::{Content, Output, Plan, Relabelling};
+use super::plan::{Content, Plan, PlannedArray, Relabelling};
 use crate::index::Episodes;
 use crate::model::cast::Number;
-use crate::model::error::{Context, Result};
-use crate::model::ids::{IdSpace, MAX_STEPS};
 use crate::model::limits::check_batch;
-use crate::model::{Array, Batch, DType, End, Field, image, memory};
+use crate::model::{
+    Array, Batch, Context, DType, End, Field, IdSpace, MAX_STEPS, Result, image, memory,
+};
 use crate::storage::{Gather, NO_ROW, Position, Rows};
 
 /// A batch with more bytes of strings is read twice: to measure them, and then to copy them.
@@ -48,7 +48,7 @@ impl Plan {
     }
 }
 
-impl Output {
+impl PlannedArray {
     fn field(&self) -> Option<usize> {
         match self.content {
             Content::Field(field) | Content::Return(field) | Content::IsFirst(Some(field)) => {
@@ -134,7 +134,7 @@ impl Reading<'_> {
 
     /// An array that is zero wherever the stored rows will not fill it.
     #[inline]
-    fn blank(&self, output: &Output) -> Result<Array> {
+    fn blank(&self, output: &PlannedArray) -> Result<Array> {
         let steps = &self.located[output.route].steps[..];
         match (output.content, output.field()) {
             _ if output.is_encoded => Array::try_zeroed_rows(DType::Bytes, steps.len(), &[]),
@@ -154,7 +154,7 @@ impl Reading<'_> {
     }
 
     /// Adds what is not stored in rows.
-    fn compute(&self, output: &Output, array: &mut Array) -> Result<()> {
+    fn compute(&self, output: &PlannedArray, array: &mut Array) -> Result<()> {
         let (Located { steps, ends, .. }, gamma) = (&self.located[output.route], self.plan.gamma);
         let runs = || steps.chunks_exact(self.plan.last_axis(output.route));
         let mut flag = |is_set: &dyn Fn(End) -> bool| {

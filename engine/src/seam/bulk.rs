@@ -3,9 +3,8 @@
 
 use crate::database::Database;
 use crate::handles::Table;
-use crate::model::error::{Context, Result, bail};
 use crate::model::limits::check_name;
-use crate::model::{Schema, TableOptions};
+use crate::model::{Context, Result, Schema, TableOptions, bail};
 use crate::storage::{Layout, Outbox, SourceProgress, Stage};
 
 /// The right to stage steps for a table.

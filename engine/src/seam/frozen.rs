@@ -8,8 +8,7 @@ use std::path::PathBuf;
 
 use super::held::HeldTable;
 use crate::handles::Table;
-use crate::model::Batch;
-use crate::model::error::{Context, ErrorKind, Result};
+use crate::model::{Batch, Context, ErrorKind, Result};
 use crate::sampling::Plan;
 use crate::storage::{Commit, SavedTable};
 use crate::table::{Freshness, TableState};

@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use crate::handles::Table;
 use crate::index::Episodes;
-use crate::model::error::{Context, Result, error};
-use crate::model::{Attributes, Batch, Schema};
+use crate::model::{Attributes, Batch, Context, Result, Schema, error};
 use crate::sampling::Plan;
 use crate::storage::{Footprint, Rows};
 use crate::table::{Freshness, TableState};

@@ -91,7 +91,7 @@ impl Cache {
     fn replace(&self, slot: &mut Slot, chunk: Option<Arc<Chunk>>, is_unwritten: bool) {
         let memory = |slot: &Slot| slot.chunk.as_ref().map_or(0, |chunk| chunk.memory());
         self.counter(slot).fetch_sub(memory(slot), Relaxed);
-        let bytes = chunk.clone().map(Contents).map(Bytes::from_owner).unwrap_or_default();
+        let bytes = chunk.clone().map(ChunkBytes).map(Bytes::from_owner).unwrap_or_default();
         *slot = Slot { chunk, bytes, is_unwritten, was_used: AtomicBool::new(false) };
         self.counter(slot).fetch_add(memory(slot), Relaxed);
     }
@@ -132,9 +132,9 @@ struct Slot {
     was_used: AtomicBool,
 }
 
-struct Contents(Arc<Chunk>);
+struct ChunkBytes(Arc<Chunk>);
 
-impl AsRef<[u8]> for Contents {
+impl AsRef<[u8]> for ChunkBytes {
     fn as_ref(&self) -> &[u8] {
         self.0.bytes()
     }

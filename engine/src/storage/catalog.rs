@@ -11,8 +11,7 @@ use super::store::records::{
     CheckpointRecord, ImportRecord, Record, RootRecord, TableRecord, record_key,
 };
 use super::store::{Blob, Extent, ExtentSet};
-use crate::model::error::{Context, Result};
-use crate::model::ids::Author;
+use crate::model::{Author, Context, Result};
 
 /// Whoever holds this may write to the file. Changes to it reach the file at [`Self::write`].
 #[derive(Default)]

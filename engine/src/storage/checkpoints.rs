@@ -12,8 +12,7 @@ use super::saved::{SavedTable, saved_tables};
 use super::shared::Storage;
 use super::store::format1::UNKNOWN_RESUME_POINT;
 use super::store::records::{CheckpointKind, CheckpointRecord, RootRecord, TableRecord};
-use crate::model::error::{Context, Result, error};
-use crate::model::ids::Author;
+use crate::model::{Author, Context, Result, error};
 
 /// One entry of [`Database::checkpoints`](crate::Database::checkpoints).
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]

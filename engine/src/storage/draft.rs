@@ -10,8 +10,8 @@ use super::store::records::{
     CheckpointRecord, LineageRecord, ROOT, Record, RootRecord, TableRecord, record_key,
 };
 use super::store::{Blob, BlobKey, Store, create_if_absent, sync_folder_of};
-use crate::model::error::{Context, ErrorKind, Result, bail};
 use crate::model::paths::{refuse_address, refuse_special_file};
+use crate::model::{Context, ErrorKind, Result, bail};
 
 const BYTES_PER_TRANSACTION: usize = 8 << 20;
 

@@ -8,9 +8,8 @@ use super::saved::SourceName;
 use super::shared::Storage;
 use super::store::records::{ColumnRecord, ROOT, RootRecord, RowsRecord, TableRecord};
 use super::store::{Blob, BlobKey, Snapshot, Store, spared};
-use crate::model::Field;
-use crate::model::error::{Context, Result};
 use crate::model::schema::NEXT_PREFIX;
+use crate::model::{Context, Field, Result};
 
 /// The blobs that are read of one table. The size of the others is estimated from them.
 const BUDGET_BYTES: u64 = 512 << 20;

@@ -8,10 +8,11 @@ use super::store::records::{
     ProgressRecord, RowsRecord, SamplerRecord, SettingsRecord, ShuffleRecord, SourceRecord,
     TableRecord,
 };
-use crate::model::error::{Context, Result, bail};
-use crate::model::ids::MAX_STEPS;
 use crate::model::limits::MAX_LIVE_STEPS;
-use crate::model::{DefaultPriority, OnDiscontinuity, RateLimiter, Remover, Settings};
+use crate::model::{
+    Context, DefaultPriority, MAX_STEPS, OnDiscontinuity, RateLimiter, Remover, Result, Settings,
+    bail,
+};
 
 /// A table at one moment.
 #[derive(Clone, Debug, Default, PartialEq)]

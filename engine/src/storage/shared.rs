@@ -9,8 +9,8 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use super::cache::Cache;
 use super::store::records::{FIRST_DATA_SERIES, ROOT, RootRecord};
 use super::store::{Snapshot, Store, spared};
-use crate::model::error::{ErrorKind, Result, error};
 use crate::model::ids::random_seed;
+use crate::model::{ErrorKind, Result, error};
 
 /// Half of what a key has room for.
 const MAX_SERIES: u64 = 1 << 47;

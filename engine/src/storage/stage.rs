@@ -12,9 +12,7 @@ use super::saved::SourceProgress;
 use super::shared::Storage;
 use super::store::records::{ImportRecord, encode_attributes};
 use crate::index::Event;
-use crate::model::error::Result;
-use crate::model::ids::IMPORT_STREAM;
-use crate::model::{Attributes, End, NamedValue, Schema, memory};
+use crate::model::{Attributes, End, IMPORT_STREAM, NamedValue, Result, Schema, memory};
 
 /// Where an episode's final values are.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -92,9 +92,9 @@ unsafe impl GlobalAlloc for Allocator {
     }
 }
 
-type Heap = MutexGuard<'static, Dlmalloc<Segments>>;
+type LockedHeap = MutexGuard<'static, Dlmalloc<Segments>>;
 
-fn heap() -> Heap {
+fn heap() -> LockedHeap {
     // The standard library's lock, which a forked child can release whoever was waiting for it.
     static HEAP: Mutex<Dlmalloc<Segments>> = Mutex::new({
         let mut heap = Dlmalloc::new_with_allocator(Segments);
@@ -102,7 +102,7 @@ fn heap() -> Heap {
         heap
     });
     // It has no destructor, since a thread may fork after those have run.
-    thread_local!(static HELD_FOR_A_FORK: Cell<Option<ManuallyDrop<Heap>>> = const { Cell::new(None) });
+    thread_local!(static HELD_FOR_A_FORK: Cell<Option<ManuallyDrop<LockedHeap>>> = const { Cell::new(None) });
     extern "C" fn hold() {
         HELD_FOR_A_FORK.set(Some(ManuallyDrop::new(heap())));
     }

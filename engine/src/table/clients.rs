@@ -8,8 +8,7 @@ use std::ops::Range;
 use std::time::SystemTime;
 
 use crate::index::Episodes;
-use crate::model::error::{Result, error};
-use crate::model::ids::FIRST_CLIENT_STREAM;
+use crate::model::{FIRST_CLIENT_STREAM, Result, error};
 use crate::storage::{ClientSeat, SavedTable};
 
 /// A client's *seat* is a block of so many streams.

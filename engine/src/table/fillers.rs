@@ -5,8 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::Schema;
-use crate::model::error::{Result, bail};
+use crate::model::{Result, Schema, bail};
 use crate::storage::Prepared;
 
 /// What a vector environment does when one of its episodes ends, in Gymnasium's terms.

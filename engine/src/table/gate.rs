@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use super::metrics::Waits;
-use crate::model::error::{Error, Result, bail};
-use crate::model::interrupt;
+use crate::model::{Error, Result, bail, interrupt};
 
 /// A table without a rate limiter wakes nobody, and its writer may be another process.
 const POLL_INTERVAL: Duration = Duration::from_millis(2);

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use crate::index::Index;
-use crate::model::error::Result;
-use crate::model::{Remover, Settings};
+use crate::model::{Remover, Result, Settings};
 use crate::storage::{Outbox, PriorityLog, SavedTable, Snapshot, Storage, TallyLog};
 
 pub(super) struct LoggedPriorities {

@@ -13,8 +13,7 @@ use super::TableState;
 use super::admission::check_room;
 use super::episodes::LoggedEpisodes;
 use crate::index::{Aliases, Episodes, Event, Restatement};
-use crate::model::Field;
-use crate::model::error::{Context, Result, bail};
+use crate::model::{Context, Field, Result, bail};
 use crate::storage::{NO_ROW, Storage};
 
 /// With fewer holes, a small table would spend its time building indexes.

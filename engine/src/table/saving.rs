@@ -8,9 +8,7 @@ use super::fillers::Fillers;
 use super::poll::Freshness;
 use super::source::Source;
 use super::steps::Attachment;
-use crate::model::Settings;
-use crate::model::error::{Context, Result, bail};
-use crate::model::ids::Author;
+use crate::model::{Author, Context, Result, Settings, bail};
 use crate::storage::{Commit, Outbox, SavedTable, Snapshot, SourceName, Storage};
 
 impl TableState {

@@ -8,8 +8,7 @@ use super::Versions;
 use super::poll::Freshness;
 use super::source::Source;
 use crate::index::Event;
-use crate::model::Schema;
-use crate::model::error::{Context, Error, ErrorKind, Result, bail};
+use crate::model::{Context, Error, ErrorKind, Result, Schema, bail};
 use crate::storage::{
     Discontinuity, Layout, Prepared, Rows, SavedTable, Snapshot, SourceName, Storage,
 };

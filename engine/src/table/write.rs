@@ -8,11 +8,11 @@ use super::TableState;
 use super::admission::check_room;
 use super::fillers::Autoreset;
 use crate::index::Event;
-use crate::model::error::{Context, Result, bail};
-use crate::model::ids::{Author, IMPORT_STREAM, IdSpace, read_ids};
+use crate::model::ids::read_ids;
 use crate::model::limits::{MAX_ATTRIBUTE_BYTES, check_priorities};
 use crate::model::{
-    Attributes, DefaultPriority, NamedValue, OnDiscontinuity, Schema, Steps, Value,
+    Attributes, Author, Context, DefaultPriority, IMPORT_STREAM, IdSpace, NamedValue,
+    OnDiscontinuity, Result, Schema, Steps, Value, bail,
 };
 use crate::storage::{
     Discontinuity, Flow, Input, Layout, Prepared, Rows, decode_attributes, encode_attributes,

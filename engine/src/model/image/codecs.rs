@@ -18,7 +18,7 @@ const PNG_END: &[u8] = b"IEND\xae\x42\x60\x82";
 
 /// What a file's header says.
 #[derive(Clone, Copy)]
-struct Header {
+struct ImageHeader {
     height: usize,
     width: usize,
     channels: usize,
@@ -33,18 +33,22 @@ fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     panics::caught(work).unwrap_or_else(|cause| Err(malformed(cause)))
 }
 
-fn open_png(file: &[u8]) -> Result<(png::Reader<Cursor<&[u8]>>, Header)> {
+fn open_png(file: &[u8]) -> Result<(png::Reader<Cursor<&[u8]>>, ImageHeader)> {
     let mut decoder = png::Decoder::new(Cursor::new(file));
     decoder.set_transformations(png::Transformations::EXPAND);
     let reader = decoder.read_info().map_err(malformed)?;
     let ((width, height), (colours, depth)) = (reader.info().size(), reader.output_color_type());
     let (height, width) = (height as usize, width as usize);
-    let header =
-        Header { height, width, channels: colours.samples(), channel_bytes: depth as usize / 8 };
+    let header = ImageHeader {
+        height,
+        width,
+        channels: colours.samples(),
+        channel_bytes: depth as usize / 8,
+    };
     Ok((reader, header))
 }
 
-impl Header {
+impl ImageHeader {
     fn of(file: &[u8]) -> Result<Self> {
         if file.starts_with(PNG_START) {
             return Ok(open_png(file)?.1);
@@ -88,7 +92,7 @@ impl Header {
 
 /// The field that images like this one would have.
 pub fn field_of(name: &str, file: &[u8]) -> Result<Field> {
-    let Header { height, width, channels, channel_bytes } = contain(|| Header::of(file))?;
+    let ImageHeader { height, width, channels, channel_bytes } = contain(|| ImageHeader::of(file))?;
     let dtype = if channel_bytes == 1 { DType::U8 } else { DType::U16 };
     Ok(Field { is_encoded: true, ..Field::new(name, dtype, &[height, width, channels]) })
 }
@@ -96,7 +100,7 @@ pub fn field_of(name: &str, file: &[u8]) -> Result<Field> {
 /// Checks a file's header and end without decoding it, and makes it an item of `field`.
 pub fn check(file: &mut Vec<u8>, field: &Field) -> Result<()> {
     let is_jpeg = file.starts_with(JPEG_START);
-    contain(|| Header::of(file))?.channels_for(field, is_jpeg)?;
+    contain(|| ImageHeader::of(file))?.channels_for(field, is_jpeg)?;
     // Cameras pad their files, so the mark need not be the last bytes.
     let end = if is_jpeg { JPEG_END } else { PNG_END };
     if !file.windows(end.len()).rev().any(|bytes| bytes == end) {
@@ -113,7 +117,7 @@ pub(super) fn decode(file: &[u8], field: &Field, out: &mut [u8]) -> Result<()> {
         if file.starts_with(PNG_START) {
             return decode_png(file, field, out);
         }
-        let is_grey = Header::of(file)?.channels_for(field, true)? == 1;
+        let is_grey = ImageHeader::of(file)?.channels_for(field, true)? == 1;
         let format = if is_grey { PixelFormat::Grayscale } else { PixelFormat::Rgb };
         jpeg::decompress_into(file, format, out).map(drop).map_err(malformed)
     })

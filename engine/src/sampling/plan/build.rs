@@ -2,11 +2,10 @@
 
 use super::contents::Wanted;
 use super::route::{Axis, DRAWN, Route, RouteId};
-use super::{Content, Output, Plan, Relabelling, contents};
+use super::{Content, Plan, PlannedArray, Relabelling, contents};
 use crate::index::Rule;
-use crate::model::error::{Result, bail};
 use crate::model::schema::{REWARD, is_within};
-use crate::model::{DType, Field, Schema, Shape};
+use crate::model::{DType, Field, Result, Schema, Shape, bail};
 use crate::sampling::hindsight::Hindsight;
 use crate::sampling::options::{FramePad, SamplerOptions, WindowPad};
 use crate::storage::Rows;
@@ -189,7 +188,7 @@ impl<'a> Builder<'a> {
             (&self.plan.routes[route].1, matches!(content, Content::Return(_) | Content::Discount));
         let shape =
             axes[..axes.len() - usize::from(is_reduced)].iter().chain(shape).copied().collect();
-        self.plan.outputs.push(Output { content, route, is_encoded, dtype, shape });
+        self.plan.outputs.push(PlannedArray { content, route, is_encoded, dtype, shape });
     }
 
     /// Adds what the reward function needs, and last the new goals.
@@ -222,7 +221,7 @@ impl<'a> Builder<'a> {
         let product = |each: usize, axes: &Shape| {
             axes.iter().fold(each as u64, |all, &n| all.saturating_mul(n as u64))
         };
-        let bytes = |output: &Output| {
+        let bytes = |output: &PlannedArray| {
             product(output.dtype.size().unwrap_or(size_of::<Vec<u8>>()), &output.shape)
         };
         Plan {

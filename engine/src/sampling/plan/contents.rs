@@ -1,10 +1,9 @@
 //! Which arrays a batch can have, and which of them its options choose.
 
 use super::Content;
-use crate::model::error::{Result, bail};
 use crate::model::limits::check_array_name;
 use crate::model::schema::{REWARD, TERMINATED, TRUNCATED, is_within};
-use crate::model::{DType, Field, Schema};
+use crate::model::{DType, Field, Result, Schema, bail};
 use crate::sampling::options::SamplerOptions;
 use crate::storage::Rows;
 

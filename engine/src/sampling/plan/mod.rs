@@ -16,9 +16,8 @@ use std::sync::Arc;
 use self::route::{Route, RouteId};
 use super::hindsight::Hindsight;
 use crate::index::Rule;
-use crate::model::error::{Context, Result};
 use crate::model::limits::check_batch;
-use crate::model::{DType, Field, Recycler, Shape, memory};
+use crate::model::{Context, DType, Field, Recycler, Result, Shape, memory};
 
 /// A sample's id, weight and probability, and what drawing it takes.
 const BYTES_PER_DRAW: usize = 32;
@@ -43,7 +42,7 @@ pub(super) enum Content {
 }
 
 #[derive(Debug)]
-pub(super) struct Output {
+pub(super) struct PlannedArray {
     pub content: Content,
     pub route: RouteId,
     /// Whether it is stored as image files.
@@ -70,7 +69,7 @@ pub struct Plan {
     /// Each with the axes that it gives a sample.
     pub(super) routes: Vec<(Route, Shape)>,
     /// The first of them are the batch's, and have the `names`.
-    pub(super) outputs: Vec<Output>,
+    pub(super) outputs: Vec<PlannedArray>,
     pub(super) names: Arc<[String]>,
     /// The route to each slice's steps, and whether there can be padding among them.
     pub(super) slice: Option<(RouteId, bool)>,

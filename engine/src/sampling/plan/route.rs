@@ -3,8 +3,7 @@
 use std::iter::repeat_n;
 
 use crate::index::{Episodes, Rule};
-use crate::model::error::Result;
-use crate::model::{End, memory};
+use crate::model::{End, Result, memory};
 use crate::storage::NO_ROW;
 
 /// A route's place in its plan. It comes after those that it starts from.

@@ -2,13 +2,13 @@
 //! call to `memcpy`.
 
 /// An array that takes `width` bytes at `offset` of each row.
-pub(super) struct Cells<'a> {
+pub(super) struct CellCopier<'a> {
     pub offset: usize,
     pub width: usize,
     pub out: &'a mut [u8],
 }
 
-impl Cells<'_> {
+impl CellCopier<'_> {
     /// Fills the cells from number `first` on. An empty source leaves its cell as it is.
     #[inline(always)]
     pub fn copy<'s>(&mut self, first: usize, sources: impl Iterator<Item = &'s [u8]>) {

@@ -6,11 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use smallvec::{SmallVec, smallvec};
 
 use super::Column;
-use super::cells::Cells;
+use super::cells::CellCopier;
 use super::directory::Place;
 use super::misses::Misses;
-use crate::model::Array;
-use crate::model::error::Result;
+use crate::model::{Array, Result};
 use crate::storage::cache::Slots;
 use crate::storage::chunk::{Chunk, WIDE_ROW_BYTES};
 use crate::system::cpu::prefetch_bytes;
@@ -53,7 +52,7 @@ struct Group<'a> {
     rows: &'a [u64],
     /// The bytes of a row that they need.
     span: Range<usize>,
-    cells: SmallVec<[Cells<'a>; 4]>,
+    cells: SmallVec<[CellCopier<'a>; 4]>,
 }
 
 impl<'a> Group<'a> {
@@ -61,7 +60,7 @@ impl<'a> Group<'a> {
         let start = members.iter().map(|target| target.offset).min().unwrap_or(0);
         let end = members.iter().map(|target| target.offset + target.width).max().unwrap_or(0);
         let rows = members[0].rows;
-        let cells = |target: &'a mut Target| Cells {
+        let cells = |target: &'a mut Target| CellCopier {
             offset: target.offset - start,
             width: target.width,
             out: target.out.bytes_mut(),

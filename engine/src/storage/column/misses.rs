@@ -9,8 +9,7 @@ use rayon::prelude::*;
 use super::directory::{Entry, Place};
 use super::gather::Target;
 use super::{Column, load};
-use crate::model::error::{Context, Result, error};
-use crate::model::memory;
+use crate::model::{Context, Result, error, memory};
 use crate::storage::chunk::Chunk;
 
 /// Decoded bytes held outside the budget while misses are served.

@@ -8,8 +8,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::index::{Episodes, Event, OpenEpisode, Restatement};
-use crate::model::End;
-use crate::model::error::{Result, bail};
+use crate::model::{End, Result, bail};
 use crate::storage::column::{Log, Outbox};
 use crate::storage::shared::Storage;
 use crate::storage::store::Snapshot;

@@ -3,8 +3,7 @@
 use bytemuck::{cast_slice, pod_collect_to_vec};
 
 use crate::index::{Aliases, Episodes};
-use crate::model::error::{Result, bail};
-use crate::model::ids::MAX_STEPS;
+use crate::model::{MAX_STEPS, Result, bail};
 use crate::storage::column::{Outbox, read_bytes};
 use crate::storage::saved::SavedTable;
 use crate::storage::shared::Storage;

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use bytemuck::{cast, cast_slice, pod_read_unaligned};
 
 use crate::index::Index;
-use crate::model::error::{Result, bail};
 use crate::model::limits::{first_invalid, is_valid_priority};
+use crate::model::{Result, bail};
 use crate::storage::column::{Log, Outbox};
 use crate::storage::shared::Storage;
 use crate::storage::store::Snapshot;

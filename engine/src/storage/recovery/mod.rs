@@ -18,9 +18,7 @@ use super::saved::SavedTable;
 use super::shared::{Storage, Workers};
 use super::store::records::{CheckpointRecord, ImportRecord, Record, record_key};
 use super::store::{Extent, ExtentSet, Snapshot, Store, Survey};
-use crate::model::error::{Context, Error, Result, bail};
-use crate::model::ids::IdSpace;
-use crate::model::progress::Progress;
+use crate::model::{Context, Error, IdSpace, Progress, Result, bail};
 
 /// The share of an examination that goes to finding the blobs.
 const SURVEY_SHARE: f64 = 0.1;

@@ -3,8 +3,7 @@
 use super::layout::Packing;
 use super::prepare::Cells;
 use super::{Rows, push};
-use crate::model::error::Result;
-use crate::model::{Array, DType, Field};
+use crate::model::{Array, DType, Field, Result};
 use crate::storage::column::{Column, Target};
 
 impl Rows {

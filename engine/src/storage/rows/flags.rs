@@ -1,8 +1,7 @@
 //! Fields that are meant to end episodes, but are not named as the flags are.
 
-use crate::model::NamedValue;
-use crate::model::error::{Result, bail};
 use crate::model::schema::{NEXT_PREFIX, TERMINATED, TRUNCATED};
+use crate::model::{NamedValue, Result, bail};
 
 /// What other libraries call each flag. Those for an end of either kind are with the first.
 const OTHER_NAMES: [(&str, &str); 2] = [

@@ -4,8 +4,7 @@ use smallvec::SmallVec;
 
 use super::Rows;
 use super::layout::Packing;
-use crate::model::error::{Context, Result};
-use crate::model::{Array, memory};
+use crate::model::{Array, Context, Result, memory};
 use crate::storage::column::{Column, Target};
 
 /// One array, and where each of its cells comes from. [`NO_ROW`] leaves a cell as it is.

@@ -1,7 +1,6 @@
 //! Which column holds each field.
 
-use crate::model::error::{Result, bail, error};
-use crate::model::{DType, Field, Schema};
+use crate::model::{DType, Field, Result, Schema, bail, error};
 use crate::storage::chunk::WIDE_ROW_BYTES;
 use crate::storage::store::records::FieldRecord;
 

@@ -26,9 +26,7 @@ use super::shared::Storage;
 use super::store::Snapshot;
 use super::store::records::RowsRecord;
 use crate::index::{Episodes, Event};
-use crate::model::error::{Context, Result, bail};
-use crate::model::schema::Role;
-use crate::model::{End, NamedValue, Schema, memory};
+use crate::model::{Context, End, NamedValue, Result, Role, Schema, bail, memory};
 
 /// In longer episodes final values take little room, and one chunk of them serves very many steps.
 const STEPS_PER_FINAL_FOR_A_SPARE: u64 = 32;

@@ -8,8 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::index::{Episodes, Paged};
-use crate::model::error::{Context, Result, bail};
-use crate::model::{Array, DType, Field};
+use crate::model::{Array, Context, DType, Field, Result, bail};
 use crate::storage::column::{Column, NO_ROW, Outbox, Target};
 use crate::storage::shared::Storage;
 use crate::storage::store::Snapshot;

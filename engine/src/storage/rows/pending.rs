@@ -4,8 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::model::Field;
-use crate::model::error::{Result, error};
+use crate::model::{Field, Result, error};
 use crate::storage::cache::Charge;
 use crate::storage::column::{Outbox, read_bytes};
 use crate::storage::shared::Storage;

@@ -7,10 +7,12 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::flags::check_flag_names;
 use crate::model::cast::Number;
-use crate::model::error::{Context, Error, Result, bail, error};
 use crate::model::limits::{MAX_EMPTY_STEPS, MAX_VALUE_BYTES, check_array_name, check_step_count};
-use crate::model::schema::{NEXT_PREFIX, REWARD, Role};
-use crate::model::{DType, End, Field, NamedValue, Schema, Steps, Value, cast, memory};
+use crate::model::schema::{NEXT_PREFIX, REWARD};
+use crate::model::{
+    Context, DType, End, Error, Field, NamedValue, Result, Role, Schema, Steps, Value, bail, cast,
+    error, memory,
+};
 
 /// What the index and the logs take for a step and for an episode, with room to grow.
 const BYTES_PER_STEP: usize = 32;

@@ -8,8 +8,8 @@ use super::failure::explain;
 use super::file::builder;
 use super::records::{LineageRecord, RootRecord};
 use super::transaction::Transaction;
-use crate::model::error::{Result, bail};
 use crate::model::ids::random_seed;
+use crate::model::{Result, bail};
 
 /// Makes an empty database unless there is a file with something in it.
 pub(crate) fn create_if_absent(path: &Path) -> Result<()> {

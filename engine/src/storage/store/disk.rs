@@ -17,8 +17,8 @@ use redb::{BackendError, StorageBackend};
 use super::failure::explain_io;
 use super::header::Header;
 use super::rewrites::Rewrites;
-use crate::model::error::{Result, bail};
 use crate::model::paths::refuse_special_file;
+use crate::model::{Result, bail};
 use crate::system::process::{ClosedInChildren, Descriptor};
 
 /// The disk is set to work after each so many bytes, instead of idling until the sync.
@@ -77,24 +77,24 @@ pub(super) struct Access {
     rewrites: Mutex<Rewrites>,
 }
 
-type Outcome<T> = Result<T, BackendError>;
+type IoResult<T> = Result<T, BackendError>;
 
 impl Access {
     pub fn new(disk: &Arc<Disk>, abandoned: Option<Header>) -> Self {
         Self { disk: disk.clone(), abandoned, rewrites: Mutex::default() }
     }
 
-    fn call<T>(&self, call: impl FnOnce(&dyn StorageBackend) -> Outcome<T>) -> Outcome<T> {
+    fn call<T>(&self, call: impl FnOnce(&dyn StorageBackend) -> IoResult<T>) -> IoResult<T> {
         call(&*self.disk.file).inspect_err(|_| self.disk.has_failed.store(true, SeqCst))
     }
 }
 
 impl StorageBackend for Access {
-    fn len(&self) -> Outcome<u64> {
+    fn len(&self) -> IoResult<u64> {
         self.call(|file| file.len())
     }
 
-    fn read(&self, offset: u64, out: &mut [u8]) -> Outcome<()> {
+    fn read(&self, offset: u64, out: &mut [u8]) -> IoResult<()> {
         self.call(|file| file.read(offset, out))?;
         if let Some(header) = self.abandoned.as_ref().filter(|h| offset == 0 && h.0 == *out) {
             out.copy_from_slice(&header.as_if_closed().0);
@@ -102,16 +102,16 @@ impl StorageBackend for Access {
         Ok(())
     }
 
-    fn set_len(&self, len: u64) -> Outcome<()> {
+    fn set_len(&self, len: u64) -> IoResult<()> {
         self.rewrites.lock().forget(len..u64::MAX);
         self.call(|file| file.set_len(len))
     }
 
-    fn sync_data(&self) -> Outcome<()> {
+    fn sync_data(&self) -> IoResult<()> {
         self.call(|file| file.sync_data())
     }
 
-    fn write(&self, offset: u64, data: &[u8]) -> Outcome<()> {
+    fn write(&self, offset: u64, data: &[u8]) -> IoResult<()> {
         let before = self.disk.written_bytes.fetch_add(data.len() as u64, SeqCst);
         if before % WRITEBACK_BYTES + data.len() as u64 >= WRITEBACK_BYTES {
             self.disk.descriptor.0.start_writeback();
@@ -122,32 +122,32 @@ impl StorageBackend for Access {
         })
     }
 
-    fn close(&self) -> Outcome<()> {
+    fn close(&self) -> IoResult<()> {
         // No other writer may get in between two of this one's handles.
         if self.disk.is_writable { Ok(()) } else { self.disk.file.close() }
     }
 
-    fn try_lock_range(&self, start: Bound<u64>, end: Bound<u64>) -> Outcome<bool> {
+    fn try_lock_range(&self, start: Bound<u64>, end: Bound<u64>) -> IoResult<bool> {
         self.call(|file| file.try_lock_range(start, end))
     }
 
-    fn try_lock_shared_range(&self, start: Bound<u64>, end: Bound<u64>) -> Outcome<bool> {
+    fn try_lock_shared_range(&self, start: Bound<u64>, end: Bound<u64>) -> IoResult<bool> {
         self.call(|file| file.try_lock_shared_range(start, end))
     }
 
-    fn lock_range(&self, start: Bound<u64>, end: Bound<u64>) -> Outcome<()> {
+    fn lock_range(&self, start: Bound<u64>, end: Bound<u64>) -> IoResult<()> {
         self.call(|file| file.lock_range(start, end))
     }
 
-    fn lock_shared_range(&self, start: Bound<u64>, end: Bound<u64>) -> Outcome<()> {
+    fn lock_shared_range(&self, start: Bound<u64>, end: Bound<u64>) -> IoResult<()> {
         self.call(|file| file.lock_shared_range(start, end))
     }
 
-    fn unlock_range(&self, start: Bound<u64>, end: Bound<u64>) -> Outcome<()> {
+    fn unlock_range(&self, start: Bound<u64>, end: Bound<u64>) -> IoResult<()> {
         self.call(|file| file.unlock_range(start, end))
     }
 
-    fn query_lock_range(&self, start: Bound<u64>, end: Bound<u64>) -> Outcome<bool> {
+    fn query_lock_range(&self, start: Bound<u64>, end: Bound<u64>) -> IoResult<bool> {
         self.call(|file| file.query_lock_range(start, end))
     }
 }

@@ -9,8 +9,7 @@ use rkyv::{Archive, Deserialize, Serialize};
 use super::blob::{Blob, BlobKey};
 use super::extents::{Extent, ExtentSet};
 use super::format1;
-use crate::model::error::{Result, error};
-use crate::model::{Attribute, Attributes};
+use crate::model::{Attribute, Attributes, Result, error};
 
 pub(crate) const ROOT: BlobKey = record_key(1);
 pub(crate) const FIRST_DATA_SERIES: u64 = 16;

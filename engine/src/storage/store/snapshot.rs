@@ -10,14 +10,14 @@ use super::survey::Survey;
 use super::transaction::{COMMIT_NUMBER, LARGE_PIECES, SMALL_PIECES, SPARE_PIECES, header_entry};
 use crate::model::error::{Context, ErrorKind, Result, bail, error};
 
-type Pieces = ReadOnlyTable<u128, &'static [u8]>;
+type OpenPieces = ReadOnlyTable<u128, &'static [u8]>;
 
 /// One committed state of the file. Keep it briefly: it stops the reuse of freed pages.
-pub(crate) struct Snapshot<'a>(Source<'a>);
+pub(crate) struct Snapshot<'a>(Backing<'a>);
 
 #[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
-enum Source<'a> {
-    Store { tables: [Pieces; 2], transaction: ReadTransaction, store: &'a Store },
+enum Backing<'a> {
+    Store { tables: [OpenPieces; 2], transaction: ReadTransaction, store: &'a Store },
     Survey(&'a Survey),
 }
 
@@ -28,28 +28,28 @@ impl<'a> Snapshot<'a> {
             let transaction = handle.begin_read()?;
             let open = |table| transaction.open_table(table).map_err(explain);
             let tables = [open(SMALL_PIECES)?, open(LARGE_PIECES)?];
-            Ok(Self(Source::Store { tables, transaction, store }))
+            Ok(Self(Backing::Store { tables, transaction, store }))
         })
     }
 
     pub(super) fn of_survey(survey: &'a Survey) -> Self {
-        Self(Source::Survey(survey))
+        Self(Backing::Survey(survey))
     }
 
     /// Rises with every transaction.
     pub fn commit_number(&self) -> Result<u64> {
         match &self.0 {
-            Source::Store { transaction, .. } => {
+            Backing::Store { transaction, .. } => {
                 contain(|| header_entry(transaction, COMMIT_NUMBER))
             }
-            Source::Survey(survey) => Ok(survey.root.commit),
+            Backing::Survey(survey) => Ok(survey.root.commit),
         }
     }
 
     pub fn blob(&self, key: BlobKey) -> Result<Blob<'static>> {
         let read = self.read(key).or_else(|cause| match &self.0 {
             // Any thread's failure spoils every snapshot. A key means the same in a new one.
-            Source::Store { store, .. } if cause.kind() == ErrorKind::Io => {
+            Backing::Store { store, .. } if cause.kind() == ErrorKind::Io => {
                 let again = store.reading(|handle| Snapshot::new(store, handle)?.read(key));
                 again.map_err(|_| cause)
             }
@@ -60,8 +60,8 @@ impl<'a> Snapshot<'a> {
 
     fn read(&self, key: BlobKey) -> Result<Blob<'static>> {
         let (tables, transaction) = match &self.0 {
-            Source::Store { tables, transaction, .. } => (tables, transaction),
-            Source::Survey(survey) => return survey.blob(key),
+            Backing::Store { tables, transaction, .. } => (tables, transaction),
+            Backing::Survey(survey) => return survey.blob(key),
         };
         contain(|| read_from(tables, key)).or_else(|cause| {
             if cause.kind() != ErrorKind::Corrupt || !key.has_spare() {
@@ -76,7 +76,7 @@ impl<'a> Snapshot<'a> {
     }
 }
 
-fn read_from(tables: &[Pieces], key: BlobKey) -> Result<Blob<'static>> {
+fn read_from(tables: &[OpenPieces], key: BlobKey) -> Result<Blob<'static>> {
     let piece = |number| {
         let mut found = tables.iter().map(|table| table.get_owned(key.of_piece(number)));
         let found = found.find_map(Result::transpose);

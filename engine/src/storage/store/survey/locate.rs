@@ -18,7 +18,7 @@ const FAULTS_KEPT: usize = 10;
 const HEADER_ATTEMPTS: usize = 100;
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub(super) enum Origin {
+pub(super) enum Whereabouts {
     Listed,
     Spare,
     /// In something that looks like a leaf, which may be a free page.
@@ -28,7 +28,7 @@ pub(super) enum Origin {
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(super) struct Piece {
     pub key: u128,
-    pub origin: Origin,
+    pub origin: Whereabouts,
     pub offset: u64,
     pub len: u32,
 }
@@ -77,8 +77,8 @@ impl<'a> Locator<'a> {
                 visited += page.len as u64;
                 stopped = (self.report)((visited as f64 / self.len as f64).min(1.0));
                 stopped.clone()?;
-                let children =
-                    self.visit(page, if is_spare { Origin::Spare } else { Origin::Listed });
+                let children = self
+                    .visit(page, if is_spare { Whereabouts::Spare } else { Whereabouts::Listed });
                 Ok(self.note(children).unwrap_or_default())
             });
             stopped?;
@@ -87,7 +87,7 @@ impl<'a> Locator<'a> {
         Ok(())
     }
 
-    fn visit(&mut self, page: Page, origin: Origin) -> Result<Vec<Page>> {
+    fn visit(&mut self, page: Page, origin: Whereabouts) -> Result<Vec<Page>> {
         check_within(page, self.len)?;
         // Most of a large leaf is covered by its blobs' checksums, and need not be read twice.
         if page.len > PAGE_BYTES {
@@ -113,7 +113,7 @@ impl<'a> Locator<'a> {
         Ok(Vec::new())
     }
 
-    fn add_leaf(&mut self, offset: u64, start: &[u8], origin: Origin) {
+    fn add_leaf(&mut self, offset: u64, start: &[u8], origin: Whereabouts) {
         for (key, value) in pages::entries(start, PIECES) {
             if (1..=LARGEST_LEAF).contains(&value.len()) && value.end <= 4 * LARGEST_LEAF {
                 let (offset, len) = (offset + value.start as u64, value.len() as u32);
@@ -139,7 +139,7 @@ impl<'a> Locator<'a> {
             });
             let pages = (start..).step_by(PAGE_BYTES).zip(block.chunks(PAGE_BYTES));
             for (offset, page) in pages.filter(|(_, page)| page[0] == LEAF) {
-                self.add_leaf(offset, page, Origin::Found);
+                self.add_leaf(offset, page, Whereabouts::Found);
             }
         }
         Ok(())

@@ -8,7 +8,7 @@ use std::path::Path;
 use parking_lot::{Mutex, RwLock};
 use redb::ReadTransaction;
 
-use self::locate::{Locator, Origin, Piece};
+use self::locate::{Locator, Piece, Whereabouts};
 use super::blob::{Blob, BlobKey};
 use super::disk::Disk;
 use super::failure::contain;
@@ -117,7 +117,7 @@ impl Survey {
     /// The blobs that the last commit's tables list.
     #[cfg(feature = "testing")]
     pub fn listed_keys(&self) -> super::ExtentSet {
-        let listed = self.pieces.iter().filter(|piece| piece.origin != Origin::Found);
+        let listed = self.pieces.iter().filter(|piece| piece.origin != Whereabouts::Found);
         listed.map(|piece| BlobKey::of_stored(piece.key).into()).collect()
     }
 
@@ -135,7 +135,7 @@ impl Survey {
                 self.copies(key.of_piece(number)).iter().find(|piece| piece.origin == origin)
             })
         };
-        match (from(Origin::Listed), key.has_spare().then(|| from(Origin::Spare))) {
+        match (from(Whereabouts::Listed), key.has_spare().then(|| from(Whereabouts::Spare))) {
             (Ok(blob), Some(Err(cause))) | (Err(cause), Some(Ok(blob))) => {
                 self.faults.lock().push(cause.at(format!("one of the two copies of {key}")));
                 Ok(blob)
