@@ -1,7 +1,7 @@
 //! The engine of replaydb. Programs use it through the crate `replaydb`.
 //!
 //! The modules are its layers, from the bottom up, and each imports only from those before it.
-//! `docs/architecture.md` explains them.
+//! `docs/architecture.md` explains them, and `tests/suite/layers.rs` holds them to it.
 
 #![warn(missing_docs, clippy::missing_errors_doc)]
 

@@ -16,6 +16,7 @@ mod fuzz;
 mod golden;
 mod hindsight;
 mod import;
+mod layers;
 mod limiters;
 mod mix;
 mod model;

@@ -250,6 +250,11 @@ impl SamplerOptions {
         self.slice_by == Some(SliceBy::Episode)
     }
 
+    /// Whether every step of a sample must be a transition, whatever else it is.
+    pub(super) fn bootstraps(&self) -> bool {
+        self.n_step.is_some() || self.hindsight.is_some()
+    }
+
     pub(super) fn discount(&self) -> f64 {
         self.gamma.unwrap_or(DEFAULT_GAMMA)
     }

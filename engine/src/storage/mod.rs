@@ -41,9 +41,9 @@ pub use footprint::{FieldFootprint, Footprint, Holding};
 pub(crate) use journal::{EventLog, MovedIds, PriorityLog, TallyLog};
 pub use recovery::{Damage, Findings};
 pub(crate) use recovery::{examine, salvage};
-pub use rows::Prepared;
+
 pub(crate) use rows::{Discontinuity, Gather, Layout, Rows};
-pub use rows::{Input, check_fits, check_outline};
+pub use rows::{Input, Prepared, check_fits, check_outline};
 pub use saved::SourceProgress;
 pub(crate) use saved::{ClientSeat, Flow, Position, SavedTable, Shuffle, SourceName};
 pub(crate) use shared::Storage;

@@ -37,7 +37,7 @@ pub use metrics::{TableMetrics, Waits};
 pub(crate) use poll::{Freshness, Poll};
 pub(crate) use shared::SharedTable;
 pub(crate) use source::Source;
-pub(crate) use steps::StoredSteps;
+pub(crate) use steps::{StoredSteps, Versions};
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -54,15 +54,6 @@ use crate::model::{Author, End, IMPORT_STREAM, Result, Settings, TableOptions, b
 use crate::sampling::Strategy;
 use crate::sampling::draw::{Picked, pick_within};
 use crate::storage::{ClientSeat, Layout, Position, Storage};
-
-/// Counters that rise with each change and never rewind, to tell whether work done earlier holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Versions {
-    /// Which fields a batch has, and the views: rises with a new schema, a reload or a repack.
-    pub layout: u64,
-    pub steps: u64,
-    pub priorities: u64,
-}
 
 pub(crate) struct TableState {
     settings: Settings,

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::Versions;
 use super::poll::Freshness;
 use super::source::Source;
 use crate::index::Event;
@@ -12,6 +11,15 @@ use crate::model::{Context, Error, ErrorKind, Result, Schema, bail};
 use crate::storage::{
     Discontinuity, Layout, Prepared, Rows, SavedTable, Snapshot, SourceName, Storage,
 };
+
+/// Counters that rise with each change and never rewind, to tell whether work done earlier holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Versions {
+    /// Which fields a batch has, and the views: rises with a new schema, a reload or a repack.
+    pub layout: u64,
+    pub steps: u64,
+    pub priorities: u64,
+}
 
 pub(crate) struct StoredSteps {
     storage: Arc<Storage>,

@@ -26,36 +26,33 @@ impl Plan {
         Self::of(rows.schema(), &contents::of_samples(rows, options)?, options)
     }
 
-    fn of(schema: &Schema, wanted: &[Wanted], options: &SamplerOptions) -> Result<Self> {
-        let window_of = |array: &Wanted| {
-            let covering = options.windows.iter().filter(|w| is_within(&array.field.name, &w.0));
-            covering.max_by_key(|window| window.0.len())
+    fn of<'a>(schema: &Schema, wanted: &'a [Wanted], options: &SamplerOptions) -> Result<Self> {
+        // Each array, with the number of the window that has the longest name to cover it.
+        let with_window = |array: &'a Wanted| {
+            let covering = options.windows.iter().zip(0..);
+            let covering = covering.filter(|(w, _)| is_within(&array.field.name, &w.0));
+            (array, covering.max_by_key(|(w, _)| w.0.len()).map(|(_, number)| number))
         };
-        // A transition needs its next values, whichever are read. Slices and windows need only those.
+        let arrays: Vec<(&Wanted, Option<usize>)> = wanted.iter().map(with_window).collect();
+        // Slices and windows need only the next values that they read, and a transition all.
         let is_transition = options.slice_length.is_none() && options.windows.is_empty();
-        let needs_next = match is_transition
-            || options.n_step.is_some()
-            || options.hindsight.is_some()
-        {
+        let needs_next = match is_transition || options.bootstraps() {
             true => !schema.next_fields.is_empty(),
-            false => wanted.iter().any(|array| array.is_next_value() && window_of(array).is_none()),
+            false => arrays.iter().any(|(array, window)| array.is_next_value() && window.is_none()),
         };
         let mut builder = Builder::new(options, needs_next);
-        let mut axes = Vec::new();
-        for window in &options.windows {
+        for (number, window @ (name, _)) in options.windows.iter().enumerate() {
             let covered =
-                || wanted.iter().filter(|array| window_of(array).is_some_and(|w| w.0 == window.0));
-            if covered().next().is_none() {
-                let (name, known) =
-                    (&window.0, Vec::from_iter(wanted.iter().map(|a| &a.field.name)));
+                Vec::from_iter(arrays.iter().filter(|a| a.1 == Some(number)).map(|a| a.0));
+            if covered.is_empty() {
+                let known = Vec::from_iter(wanted.iter().map(|array| &array.field.name));
                 bail!(InvalidInput, "the window {name:?} is of no field of the batch, {known:?}");
             }
-            axes.push((&window.0, builder.window(window, &Vec::from_iter(covered()))));
+            builder.window(window, &covered);
         }
-        let windowed =
-            |array| window_of(array).and_then(|w| axes.iter().find(|axis| *axis.0 == w.0));
-        for array in wanted {
-            let place = windowed(array).map_or_else(|| builder.anchor(array), |axis| axis.1);
+        for (array, window) in arrays {
+            let windowed = window.map(|number| builder.plan.masks[number].1);
+            let place = windowed.unwrap_or_else(|| builder.anchor(array));
             builder.add(array, place);
         }
         builder.plan.names = wanted.iter().map(|array| array.field.name.clone()).collect();
@@ -137,8 +134,8 @@ impl<'a> Builder<'a> {
         self.route(Route::Horizon(runs))
     }
 
-    /// Returns the window's route, and has the rule ask for every step of the episode on it.
-    fn window(&mut self, (name, offsets): &(String, Vec<i64>), covered: &[&Wanted]) -> RouteId {
+    /// Adds the window's route and mask, and has the rule ask for every step of the episode on it.
+    fn window(&mut self, (name, offsets): &(String, Vec<i64>), covered: &[&Wanted]) {
         let SamplerOptions { n_step, frame_stack, window_pad, .. } = *self.options;
         let (anchor, rule) = (self.anchor(covered[0]), &mut self.plan.rule);
         let needs_next = covered
@@ -162,7 +159,6 @@ impl<'a> Builder<'a> {
             Axis { pads_with_edge, needs_next, has_mask: true, ..Axis::from_offsets(offsets) };
         let route = self.route(Route::Along(anchor, axis));
         self.plan.masks.push((name.clone(), route));
-        route
     }
 
     /// Adds an array whose anchor, and window if it has one, lead to `place`.

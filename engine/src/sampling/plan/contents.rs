@@ -69,9 +69,9 @@ pub(super) fn of_samples(rows: &Rows, options: &SamplerOptions) -> Result<Vec<Wa
     if options.frame_stack.is_some() && !schema.has_observation() {
         bail!(InvalidInput, "frame stacks need an \"observation\" field");
     }
-    let bootstraps = options.n_step.is_some() || options.hindsight.is_some();
+
     let is_plain_slice =
-        options.slice_length.is_some() && options.windows.is_empty() && !bootstraps;
+        options.slice_length.is_some() && options.windows.is_empty() && !options.bootstraps();
     let has_next = !is_plain_slice || rows.next_was_given;
     let mut all = of_steps(schema, has_next, false);
     let position = |name| schema.stored().iter().position(|field| field.name == name);
@@ -100,7 +100,7 @@ pub(super) fn of_samples(rows: &Rows, options: &SamplerOptions) -> Result<Vec<Wa
         );
     }
     // Without next values, last steps can be drawn too.
-    if !(options.windows.is_empty() || options.fields.is_some() || bootstraps) {
+    if !(options.windows.is_empty() || options.fields.is_some() || options.bootstraps()) {
         let is_named = |name: &str| options.windows.iter().any(|window| is_within(name, &window.0));
         all.retain(|array| !array.is_next_value() || is_named(&array.field.name));
     }
