@@ -1,5 +1,5 @@
 //! Charts. The marks are SVG that stretches and the labels are HTML, so text keeps its size in any
-//! span.
+//! browser.
 
 use maud::{Markup, html};
 
@@ -75,7 +75,7 @@ fn ticks(histogram: &Histogram) -> Vec<(f64, String)> {
     };
     let mut ticks: Vec<_> =
         values.map(tick).filter(|tick| (-1e-6..=bars + middle + 1e-6).contains(&tick.0)).collect();
-    // Long labels would run into each other on a narrow span.
+    // Long labels would run into each other on a narrow screen.
     if ticks.len() > 3 && ticks.iter().any(|tick| ticks.len() * tick.1.len() > AXIS_CHARACTERS) {
         ticks = ticks.into_iter().step_by(2).collect();
     }

@@ -132,7 +132,7 @@ pub(super) fn storage(storage: &Footprint) -> Markup {
             h3 { "Storage" }
             div.scroll { table.storage {
                 thead { tr {
-                    th { "FieldFootprint" } th.n { "On disk" } th.n { "Raw" } th.n { "Ratio" }
+                    th { "Part" } th.n { "On disk" } th.n { "Raw" } th.n { "Ratio" }
                     th.meter colspan="2" { "Share" }
                 } }
                 tbody {
