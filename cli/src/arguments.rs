@@ -23,11 +23,11 @@ pub enum Command {
     /// If it is interrupted or killed, the same command goes on where it was.
     Import(Box<crate::import::Arguments>),
     /// Write a table as D4RL HDF5, NPZ, Minari or Parquet
-    Export(crate::export::Export),
+    Export(Export),
     /// Show the tables, their fields and the checkpoints
     Info(Info),
     /// Describe what is inside, as one HTML page
-    Report(crate::report::Arguments),
+    Report(Report),
     /// Draw one uniform batch, and describe or save it
     Sample(Sample),
     /// Create, restore, list and delete checkpoints
@@ -149,4 +149,36 @@ pub enum CheckpointAction {
     },
     /// List the checkpoints, oldest first
     List,
+}
+
+#[derive(Args)]
+pub struct Export {
+    /// The database, which is only read
+    pub db: PathBuf,
+    /// The file to write, or for Minari the dataset's folder
+    pub out: PathBuf,
+    /// The table
+    #[arg(long, value_name = "NAME", default_value = "default")]
+    pub table: String,
+    /// The format [default: by OUT's extension, .hdf5, .h5, .npz or .parquet]
+    #[arg(long, value_name = "F", value_parser = ["d4rl", "npz", "minari", "parquet"])]
+    pub format: Option<String>,
+    /// Replace OUT even if it is not an earlier export
+    #[arg(long)]
+    pub force: bool,
+}
+
+#[derive(Args)]
+pub struct Report {
+    /// The database, which is only read
+    pub db: PathBuf,
+    /// The page, which replaces an earlier report
+    #[arg(value_name = "OUT.html")]
+    pub out: PathBuf,
+    /// Describe only this table
+    #[arg(long, value_name = "NAME")]
+    pub table: Option<String>,
+    /// Replace OUT.html even if it is not an earlier report
+    #[arg(long)]
+    pub force: bool,
 }

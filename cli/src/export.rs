@@ -1,32 +1,13 @@
-use std::path::PathBuf;
-
-use clap::Args;
 use indicatif::HumanBytes;
 use replaydb::Database;
 use serde_json::json;
 
+use crate::arguments::Export;
 use crate::output::{Outcome, Report, count, notice};
 use crate::progress::{self, Bar};
 
 /// The episodes of interleaved streams share chunks, which would otherwise be read once for each.
 const CACHE_BYTES: usize = 128 << 20;
-
-#[derive(Args)]
-pub struct Export {
-    /// The database, which is only read
-    pub db: PathBuf,
-    /// The file to write, or for Minari the dataset's folder
-    pub out: PathBuf,
-    /// The table
-    #[arg(long, value_name = "NAME", default_value = "default")]
-    pub table: String,
-    /// The format [default: by OUT's extension, .hdf5, .h5, .npz or .parquet]
-    #[arg(long, value_name = "F", value_parser = ["d4rl", "npz", "minari", "parquet"])]
-    pub format: Option<String>,
-    /// Replace OUT even if it is not an earlier export
-    #[arg(long)]
-    pub force: bool,
-}
 
 pub fn run(arguments: &Export) -> Outcome {
     progress::catch_interrupts()?;

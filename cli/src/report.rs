@@ -1,32 +1,15 @@
-use std::path::PathBuf;
-
-use clap::Args;
 use indicatif::HumanBytes;
 use replaydb::{Database, ReportOptions};
 use serde_json::json;
 
+use crate::arguments;
 use crate::output::{Outcome, Report};
 use crate::progress::{self, Bar};
 
 /// A report reads most chunks once, so a larger cache would only take memory.
 const CACHE_BYTES: usize = 32 << 20;
 
-#[derive(Args)]
-pub struct Arguments {
-    /// The database, which is only read
-    pub db: PathBuf,
-    /// The page, which replaces an earlier report
-    #[arg(value_name = "OUT.html")]
-    pub out: PathBuf,
-    /// Describe only this table
-    #[arg(long, value_name = "NAME")]
-    pub table: Option<String>,
-    /// Replace OUT.html even if it is not an earlier report
-    #[arg(long)]
-    pub force: bool,
-}
-
-pub fn run(arguments: &Arguments) -> Outcome {
+pub fn run(arguments: &arguments::Report) -> Outcome {
     progress::catch_interrupts()?;
     let db = Database::options().read_only(true).cache_bytes(CACHE_BYTES).open(&arguments.db)?;
     let bar = Bar::new("reading")?;

@@ -1,11 +1,16 @@
 //! Import, export and the report. Programs use them through the crate `replaydb`.
+//!
+//! `import`, `export` and `report` do not use each other. The other modules are what they share.
 
 #![warn(missing_docs, clippy::missing_errors_doc)]
 
+mod containers;
+mod errors;
 mod export;
 mod import;
 mod manifest;
 mod report;
+mod values;
 
 pub use export::{Export, ExportSummary};
 pub use import::{Done, Import, ImportProgress, ImportSummary, LastRow, SourceSummary};

@@ -3,14 +3,20 @@
 
 use std::collections::BTreeMap;
 
-use engine::model::error::{Result, error};
-use engine::model::{Attribute, Attributes};
+use engine::model::{Attribute, Attributes, Context, DType, Field, Result, error};
 use serde::{Deserialize, Serialize};
+
+use crate::containers::Container;
+use crate::containers::arrow::TableFile;
 
 /// A text array of HDF5 or NPZ. D4RL's loaders skip what is under `metadata`.
 pub(crate) const ARRAY_KEY: &str = "metadata/replaydb";
 /// A key of Minari's `metadata.json`, or of a Parquet file's metadata.
 pub(crate) const METADATA_KEY: &str = "replaydb";
+
+/// The attributes that each imported episode gets, and that an export therefore leaves out.
+pub(crate) const SOURCE: &str = "source";
+pub(crate) const FINGERPRINT: &str = "source_fingerprint";
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub(crate) struct Manifest {
@@ -55,6 +61,13 @@ enum Tagged {
     Bytes(Vec<u8>),
 }
 
+impl ManifestField {
+    pub fn field(&self) -> Result<Field> {
+        let unknown = || error!(InvalidInput, "its manifest has the unknown type {:?}", self.dtype);
+        Ok(Field::new(&*self.name, DType::from_name(&self.dtype).ok_or_else(unknown)?, &self.shape))
+    }
+}
+
 impl ManifestEpisode {
     pub fn new(end: u64, lacks_final: bool, attributes: Attributes) -> Self {
         let tag = |value| match value {
@@ -85,6 +98,23 @@ impl ManifestEpisode {
 }
 
 impl Manifest {
+    pub fn of_arrays(file: &dyn Container) -> Result<Option<Self>> {
+        if !file.has(ARRAY_KEY) {
+            return Ok(None);
+        }
+        let array = file.values(ARRAY_KEY)?;
+        let json = array.items().first().map_or(array.as_bytes(), Vec::as_slice);
+        Self::parse(json).map(Some).at(|| format!("{ARRAY_KEY:?}"))
+    }
+
+    pub fn of_table(file: &TableFile) -> Result<Option<Self>> {
+        file.schema()
+            .metadata()
+            .get(METADATA_KEY)
+            .map(|json| Self::parse(json.as_bytes()))
+            .transpose()
+    }
+
     pub fn parse(json: &[u8]) -> Result<Self> {
         serde_json::from_slice(json)
             .map_err(|cause| error!(InvalidInput, "its replaydb manifest is malformed: {cause}"))

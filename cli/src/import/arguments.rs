@@ -121,11 +121,8 @@ impl Arguments {
         let mut import = Import::new(&self.sources).again(self.again).exclude(&self.exclude);
         import = import.join(self.join).decode_images(self.decode_images);
         import = import.follow_links(self.follow_links);
-        import = with(
-            import,
-            (self.realign || self.no_realign).then_some(self.realign),
-            Import::realign,
-        );
+        let realign = (self.realign || self.no_realign).then_some(self.realign);
+        import = with(import, realign, Import::realign);
         import = with(import, &self.format, Import::format);
         import = with(import, self.threads.map(NonZeroUsize::get), Import::threads);
         import = with(import, &self.fields, Import::fields);

@@ -34,11 +34,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
         let path = source.path.display();
         source.warnings.iter().for_each(|warning| notice(&format!("warning: {path}: {warning}")));
     }
-    Ok(Report {
-        failure: None,
-        lines: lines(arguments, &summary, disk_bytes),
-        json: json(arguments, &summary, disk_bytes),
-    })
+    Ok(Report::new(lines(arguments, &summary, disk_bytes), json(arguments, &summary, disk_bytes)))
 }
 
 fn show(bar: &ProgressBar, progress: ImportProgress) {

@@ -2,14 +2,13 @@
 
 use std::path::Path;
 
-use engine::model::error::Result;
 use engine::model::schema::{REWARD, is_within};
-use engine::model::{DType, Field};
+use engine::model::{DType, Field, Result};
 
-use super::frozen::Frozen;
-use super::hdf5::{self, Dataset};
+use super::frozen::Exported;
+use super::hdf5::{self, ArrayWriter};
 use super::keys::regroup;
-use super::layout::{Content, Layout, OutputArray};
+use super::layout::{OutputLayout, REQUIRED};
 use super::scan::Scan;
 use crate::manifest::ARRAY_KEY;
 
@@ -20,13 +19,12 @@ const GROUPS: [(&str, &str); 3] = [
     ("action", "actions"),
     ("next_observation", "next_observations"),
 ];
-const REQUIRED: [(&str, &[usize]); 3] =
-    [("observations", &[1]), ("actions", &[1]), ("rewards", &[])];
+
 /// Other paths that mean something to readers. `episode_terminals` marks a d3rlpy dump.
 const RESERVED: [&str; 5] =
     ["terminals", "timeouts", "next_observations", "metadata", "episode_terminals"];
 
-fn usual_key(field: &Field, table: &Frozen<'_>) -> Option<String> {
+fn usual_key(field: &Field, table: &Exported<'_>) -> Option<String> {
     if field.name == REWARD {
         return field.dtype.size().map(|_| "rewards".into());
     }
@@ -35,34 +33,23 @@ fn usual_key(field: &Field, table: &Frozen<'_>) -> Option<String> {
     GROUPS.iter().find_map(|(from, to)| regroup(&field.name, from, to)).filter(|_| !is_plain)
 }
 
-pub(super) fn layout(table: &Frozen<'_>) -> Layout {
-    let (mut layout, mut others) = (Layout::default(), Vec::new());
+pub(super) fn layout(table: &Exported<'_>) -> OutputLayout {
+    let (mut layout, mut others) = (OutputLayout::default(), Vec::new());
     for field in table.fields() {
         match usual_key(field, table) {
             Some(key) => layout.add_field(field, &key),
             None => others.push(field),
         }
     }
-    for (key, shape) in REQUIRED {
-        if !layout.columns.iter().any(|column| is_within(&column.key, key)) {
-            layout.add_zeros(key, shape);
-        }
-        layout.keys.reserve(key);
-    }
-    RESERVED.iter().for_each(|key| layout.keys.reserve(key));
-    layout.columns.push(OutputArray::scalar(Content::Terminated, "terminals"));
-    layout.columns.push(OutputArray::scalar(Content::Truncated, "timeouts"));
+    layout.complete(["terminals", "timeouts"]);
+    REQUIRED.iter().map(|array| array.0).chain(RESERVED).for_each(|key| layout.keys.reserve(key));
     others.into_iter().for_each(|field| layout.add_field(field, &field.name));
-    if table.has_priorities {
-        layout
-            .columns
-            .push(OutputArray::scalar(Content::Priority, layout.keys.claim("priorities")));
-    }
+    layout.add_priorities(table, "priorities");
     layout
 }
 
 /// Writes HDF5, and returns the notes.
-pub(super) fn write(table: &mut Frozen<'_>, path: &Path) -> Result<Vec<String>> {
+pub(super) fn write(table: &mut Exported<'_>, path: &Path) -> Result<Vec<String>> {
     let layout = layout(table);
     let ((manifest, notes), columns) = (layout.describe(table)?, &layout.columns);
     hdf5::write(path, |file| {
@@ -73,15 +60,15 @@ pub(super) fn write(table: &mut Frozen<'_>, path: &Path) -> Result<Vec<String>> 
             ..=MAX_MANIFEST_TEXT_BYTES => file.add_text(ARRAY_KEY, &json)?,
             len => file.add_tensor(ARRAY_KEY, DType::U8, &[len as u64], json.as_bytes())?,
         }
-        let start = |column| Dataset::new(file, "", column, table.steps());
-        let mut datasets = columns.iter().map(start).collect::<Result<Vec<_>>>()?;
+        let start = |column| ArrayWriter::new(file, "", column, table.steps());
+        let mut writers = columns.iter().map(start).collect::<Result<Vec<_>>>()?;
         let mut scan = Scan::new(table, columns, 1.0)?;
         while let Some(block) = scan.next_block(table)? {
-            for (dataset, array) in datasets.iter_mut().zip(&block.arrays) {
-                dataset.push(array, 0..array.shape()[0])?;
+            for (writer, array) in writers.iter_mut().zip(&block.arrays) {
+                writer.push(array, 0..array.shape()[0])?;
             }
         }
-        datasets.into_iter().try_for_each(Dataset::finish)
+        writers.into_iter().try_for_each(ArrayWriter::finish)
     })?;
     Ok(notes)
 }

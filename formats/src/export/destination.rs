@@ -1,26 +1,39 @@
 //! Where an export goes: what it may replace, and how it appears whole or not at all.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, TryLockError};
-use std::io;
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use engine::model::error::{Result, bail};
 use engine::model::paths::refuse_special_file;
+use engine::model::{Result, bail};
 use engine::seam::{HOW_TO_REPLACE, Output, is_database, resolve, sync_folder_of};
 use walkdir::WalkDir;
 
 use super::{Format, minari};
-use crate::import::is_export;
+use crate::containers::arrow::TableFile;
+use crate::containers::{Container, Hdf5, NpzFile};
+use crate::manifest::{ARRAY_KEY, Manifest};
 
 /// The folder within a Minari dataset that has its files.
 const MINARI_DATA: &str = "data";
 const LOCK: &str = "lock";
+/// The arrays and columns that an export may have without listing them, beside its manifest.
+const UNLISTED: [&str; 8] = [
+    "observations",
+    "actions",
+    "rewards",
+    "terminals",
+    "timeouts",
+    "episode",
+    "terminated",
+    "truncated",
+];
 
 pub(super) struct Destination {
     format: Format,
     overwrite: bool,
-    path: PathBuf,
+    pub path: PathBuf,
     /// What is renamed into place: `path`, or the data of a Minari folder that exists.
     target: PathBuf,
     workspace: Workspace,
@@ -34,10 +47,6 @@ impl Destination {
         Ok(Self { format, overwrite, workspace: Workspace::beside(&target)?, path, target })
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
     /// The file to write, or the folder to make for Minari's files.
     pub fn draft_path(&self) -> PathBuf {
         self.workspace.draft().join(MINARI_DATA)
@@ -45,7 +54,7 @@ impl Destination {
 
     /// For a file that is not published.
     pub fn scratch_path(&self) -> PathBuf {
-        self.workspace.path.join("spare")
+        self.workspace.path.join("scratch")
     }
 
     /// Returns the size of the files.
@@ -123,7 +132,32 @@ fn check_replaceable(path: &Path, format: Format, overwrite: bool) -> Result<Pat
         return check_minari_folder(&folder, overwrite).map(|()| folder);
     }
     let kind = &format!("an export ({})", format.name());
-    Output { kind, is_own: &|file| is_export(file, format.name()), overwrite }.check(path)
+    Output { kind, is_own: &|file| is_export(file, format), overwrite }.check(path)
+}
+
+/// Whether the file is an export in this format. A manifest is copied along when a user edits one,
+/// so it must also have the steps and the arrays that were written.
+fn is_export(path: &Path, format: Format) -> bool {
+    let of_arrays = |file: &dyn Container| {
+        let manifest = Manifest::of_arrays(file).ok()??;
+        Some((manifest, file.rows_of("terminals").ok()?, file.names().to_vec()))
+    };
+    let of_table = |file: TableFile| {
+        let keys = file.schema().fields().iter().map(|column| column.name().clone()).collect();
+        Some((Manifest::of_table(&file).ok()??, file.rows()?, keys))
+    };
+    let found = match format {
+        Format::D4rl => Hdf5::open(path, false).ok().and_then(|file| of_arrays(&file)),
+        Format::Npz => NpzFile::open(path).ok().and_then(|file| of_arrays(&file)),
+        _ => TableFile::open(path).ok().and_then(of_table),
+    };
+    let Some((Manifest { steps, fields, priority, .. }, rows, keys)) = found else { return false };
+    let is_written = |key: &String| {
+        UNLISTED.iter().chain([&ARRAY_KEY]).any(|known| *known == key.trim_matches('_'))
+            || priority.as_ref() == Some(key)
+            || fields.iter().any(|field| field.key == *key)
+    };
+    steps == rows && keys.iter().all(is_written)
 }
 
 fn check_minari_folder(folder: &Path, overwrite: bool) -> Result<()> {

@@ -3,35 +3,26 @@
 use std::path::PathBuf;
 
 use engine::Table;
-use engine::model::error::{Context, Result, bail};
-use engine::model::progress::Progress;
-use engine::model::{Attributes, Batch, Field};
+use engine::model::{Attributes, Batch, Context, End, Field, Progress, Result, bail};
 use engine::seam::{Episodes, FrozenTable, Plan};
 
-/// An episode of the table, or a stretch of one from which steps have been removed.
+/// An episode of the table, or consecutive steps of one that has lost some.
 #[derive(Clone, Copy)]
-pub(super) struct Episode {
+pub(super) struct OutputEpisode {
     id: u64,
     first: u32,
     pub len: u32,
-    pub terminated: bool,
-    pub truncated: bool,
+    /// With neither flag, it is open or cut.
+    pub end: End,
     pub is_clipped: bool,
     pub has_final: bool,
 }
 
-impl Episode {
-    /// Whether it is open or cut.
-    pub fn is_unfinished(&self) -> bool {
-        !self.terminated && !self.truncated
-    }
-}
-
-pub(super) struct Frozen<'a> {
+pub(super) struct Exported<'a> {
     table: &'a Table,
-    commit: FrozenTable<'a>,
+    pub commit: FrozenTable<'a>,
     /// In the order in which they began.
-    pub episodes: Vec<Episode>,
+    pub episodes: Vec<OutputEpisode>,
     pub stored: Vec<Field>,
     /// The `next_` fields; none unless some episode has final values.
     pub next: Vec<Field>,
@@ -41,13 +32,9 @@ pub(super) struct Frozen<'a> {
     done: f64,
 }
 
-impl<'a> Frozen<'a> {
+impl<'a> Exported<'a> {
     /// The file's last commit. A copy of it goes to `copy_path`, if need be.
     pub fn new(table: &'a Table, copy_path: PathBuf, progress: Progress<'a>) -> Result<Self> {
-        Self::load(table, copy_path, progress).at(|| table.place())
-    }
-
-    fn load(table: &'a Table, copy_path: PathBuf, progress: Progress<'a>) -> Result<Self> {
         let commit = FrozenTable::new(table, copy_path)?;
         let held = commit.held();
         let Some(schema) = held.schema().filter(|_| held.episodes.live_steps > 0) else {
@@ -70,21 +57,18 @@ impl<'a> Frozen<'a> {
         self.stored.iter().chain(&self.next)
     }
 
-    pub fn step_at(&self, episode: &Episode, index: u32) -> u64 {
+    /// Whether its final values are fillers, although other episodes have real ones.
+    pub fn lacks_final(&self, episode: &OutputEpisode) -> bool {
+        !episode.has_final && !self.next.is_empty()
+    }
+
+    pub fn step_at(&self, episode: &OutputEpisode, index: u32) -> u64 {
         let episodes = self.commit.held().episodes;
         episodes.step_at(episodes.episode(episode.id), episode.first + index)
     }
 
-    pub fn priority(&self, step: u64) -> f32 {
-        self.commit.held().priority(step)
-    }
-
-    pub fn attributes(&self, episode: &Episode) -> Result<Attributes> {
+    pub fn attributes(&self, episode: &OutputEpisode) -> Result<Attributes> {
         self.commit.held().attributes(episode.id).at(|| self.table.place())
-    }
-
-    pub fn plan(&self, names: &[&str]) -> Result<Plan> {
-        self.commit.held().plan(names)
     }
 
     pub fn read(&mut self, plan: &Plan, steps: &[u64]) -> Result<Batch> {
@@ -98,19 +82,15 @@ impl<'a> Frozen<'a> {
     }
 }
 
-fn episodes_of(all: &Episodes) -> Vec<Episode> {
+fn episodes_of(all: &Episodes) -> Vec<OutputEpisode> {
     let mut episodes = Vec::with_capacity(all.live_episodes as usize);
-    episodes.extend(all.stretches().map(|stretch| {
-        let (outline, end) = (stretch.outline, stretch.outline.end.unwrap_or_default());
-        Episode {
-            id: stretch.episode,
-            first: stretch.first,
-            len: outline.len,
-            terminated: end.terminated,
-            truncated: end.truncated,
-            is_clipped: outline.is_clipped,
-            has_final: outline.has_next,
-        }
+    episodes.extend(all.stretches().map(|stretch| OutputEpisode {
+        id: stretch.episode,
+        first: stretch.first,
+        len: stretch.outline.len,
+        end: stretch.outline.end.unwrap_or_default(),
+        is_clipped: stretch.outline.is_clipped,
+        has_final: stretch.outline.has_next,
     }));
     episodes
 }

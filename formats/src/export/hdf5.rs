@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 
-use engine::model::error::{Context, Error, Result, bail, error};
-use engine::model::{Array, DType};
+use engine::model::{Array, Context, DType, Error, Result, bail, error};
 use rust_hdf5::{DatatypeMessage, H5Dataset, H5File, Hdf5Error};
 
-use super::layout::OutputArray;
+use super::layout::OutputColumn;
 
 /// Small enough for h5py's chunk cache.
 const CHUNK_BYTES: usize = 512 << 10;
@@ -72,38 +71,26 @@ impl File {
     }
 }
 
-enum Rows {
-    /// Of a tensor with no elements.
+/// How far an array has been written. A tensor with no elements is `Empty`.
+enum Written {
     Empty,
-    Tensor {
-        dataset: H5Dataset,
-        chunk: Vec<u8>,
-        chunk_bytes: usize,
-        chunks_written: u64,
-    },
-    Text {
-        dataset: H5Dataset,
-        written: u64,
-    },
-    Bytes {
-        references: Vec<u8>,
-        waiting: Vec<Vec<u8>>,
-        waiting_bytes: usize,
-    },
+    Tensor { dataset: H5Dataset, chunk: Vec<u8>, chunk_bytes: usize, chunks_written: u64 },
+    Text { dataset: H5Dataset, written: u64 },
+    Bytes { references: Vec<u8>, waiting: Vec<Vec<u8>>, waiting_bytes: usize },
 }
 
 /// An array that is filled from front to back.
-pub(super) struct Dataset<'a> {
+pub(super) struct ArrayWriter<'a> {
     file: &'a File,
-    column: &'a OutputArray,
+    column: &'a OutputColumn,
     path: String,
     shape: Vec<u64>,
-    rows: Rows,
+    rows: Written,
 }
 
-impl<'a> Dataset<'a> {
+impl<'a> ArrayWriter<'a> {
     /// An array of `len` rows, at `prefix` and the column's key.
-    pub fn new(file: &'a File, prefix: &str, column: &'a OutputArray, len: u64) -> Result<Self> {
+    pub fn new(file: &'a File, prefix: &str, column: &'a OutputColumn, len: u64) -> Result<Self> {
         let path = format!("{prefix}{}", column.key);
         let shape: Vec<u64> =
             [len].into_iter().chain(column.shape.iter().map(|&side| side as u64)).collect();
@@ -122,15 +109,17 @@ impl<'a> Dataset<'a> {
             dataset.map(|dataset| (dataset, chunk_bytes)).map_err(failed)
         };
         let rows = match column.width() {
-            Some(0) => Rows::Empty,
+            Some(0) => Written::Empty,
             Some(width) => {
                 let (dataset, chunk_bytes) = create(width)?;
-                Rows::Tensor { dataset, chunk: Vec::new(), chunk_bytes, chunks_written: 0 }
+                Written::Tensor { dataset, chunk: Vec::new(), chunk_bytes, chunks_written: 0 }
             }
             None if column.dtype == DType::Text => {
-                Rows::Text { dataset: create(REFERENCE_BYTES)?.0, written: 0 }
+                Written::Text { dataset: create(REFERENCE_BYTES)?.0, written: 0 }
             }
-            None => Rows::Bytes { references: Vec::new(), waiting: Vec::new(), waiting_bytes: 0 },
+            None => {
+                Written::Bytes { references: Vec::new(), waiting: Vec::new(), waiting_bytes: 0 }
+            }
         };
         Ok(Self { file, column, path, shape, rows })
     }
@@ -139,8 +128,8 @@ impl<'a> Dataset<'a> {
         let width = self.column.width().unwrap_or(0);
         let mut bytes = &array.as_bytes()[rows.start * width..rows.end * width];
         match &mut self.rows {
-            Rows::Empty => {}
-            Rows::Tensor { dataset, chunk, chunk_bytes, chunks_written } => {
+            Written::Empty => {}
+            Written::Tensor { dataset, chunk, chunk_bytes, chunks_written } => {
                 while !bytes.is_empty() {
                     let (now, later) = bytes.split_at(bytes.len().min(*chunk_bytes - chunk.len()));
                     chunk.extend_from_slice(now);
@@ -152,7 +141,7 @@ impl<'a> Dataset<'a> {
                     }
                 }
             }
-            Rows::Text { dataset, written } => {
+            Written::Text { dataset, written } => {
                 let place = |row| format!("{}, row {row} of {:?}", self.column.place(), self.path);
                 let items = array.items()[rows].iter().zip(*written..);
                 let texts: Vec<&str> =
@@ -160,7 +149,7 @@ impl<'a> Dataset<'a> {
                 dataset.write_vlen_strings_slice(*written, &texts).map_err(failed)?;
                 *written += texts.len() as u64;
             }
-            Rows::Bytes { references, waiting, waiting_bytes } => {
+            Written::Bytes { references, waiting, waiting_bytes } => {
                 if *waiting_bytes > MAX_WAITING_STRING_BYTES {
                     references.extend(self.file.store(waiting).map_err(failed)?);
                     (*waiting, *waiting_bytes) = (Vec::new(), 0);
@@ -177,18 +166,18 @@ impl<'a> Dataset<'a> {
     pub fn finish(self) -> Result<()> {
         let Self { file, column, path, shape, rows } = self;
         match rows {
-            Rows::Empty => file.add_tensor(&path, column.dtype, &shape, &[]),
-            Rows::Tensor { dataset, mut chunk, chunk_bytes, chunks_written }
+            Written::Empty => file.add_tensor(&path, column.dtype, &shape, &[]),
+            Written::Tensor { dataset, mut chunk, chunk_bytes, chunks_written }
                 if !chunk.is_empty() =>
             {
                 chunk.resize(chunk_bytes, 0);
                 dataset.write_chunk(chunks_written, &chunk).map_err(failed)
             }
-            Rows::Tensor { .. } | Rows::Text { .. } => Ok(()),
-            Rows::Bytes { references, waiting, .. } if references.is_empty() => {
+            Written::Tensor { .. } | Written::Text { .. } => Ok(()),
+            Written::Bytes { references, waiting, .. } if references.is_empty() => {
                 file.0.write_vlen_bytes(&path, &slices(&waiting)).map(drop).map_err(failed)
             }
-            Rows::Bytes { mut references, waiting, .. } => {
+            Written::Bytes { mut references, waiting, .. } => {
                 references.extend(file.store(&waiting).map_err(failed)?);
                 file.add_tensor(&path, DType::Bytes, &shape, &references)
             }

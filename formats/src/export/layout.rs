@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use engine::model::error::Result;
-use engine::model::{DType, Field};
+use engine::model::schema::is_within;
+use engine::model::{DType, End, Field, Result};
 
-use super::frozen::{Episode, Frozen};
+use super::frozen::{Exported, OutputEpisode};
 use super::keys::Keys;
-use crate::manifest::{Manifest, ManifestEpisode, ManifestField};
+use crate::manifest::{FINGERPRINT, Manifest, ManifestEpisode, ManifestField, SOURCE};
 
-/// The attributes that an import sets anew.
-const PROVENANCE: [&str; 2] = ["source", "source_fingerprint"];
+const PROVENANCE: [&str; 2] = [SOURCE, FINGERPRINT];
+/// What D4RL's layout and Minari's both have, and the shape of a row if it is only a filler.
+pub(super) const REQUIRED: [(&str, &[usize]); 3] =
+    [("observations", &[1]), ("actions", &[1]), ("rewards", &[])];
 
 #[derive(Clone, PartialEq)]
-pub(super) enum Content {
+pub(super) enum Filling {
     Field(String),
     Terminated,
     /// Also set at the end of an open or cut episode.
@@ -26,32 +28,32 @@ pub(super) enum Content {
 
 /// An array with a row for each step.
 #[derive(Clone)]
-pub(super) struct OutputArray {
+pub(super) struct OutputColumn {
     pub key: String,
-    pub content: Content,
+    pub filling: Filling,
     pub dtype: DType,
     /// Of one row.
     pub shape: Vec<usize>,
 }
 
-impl OutputArray {
+impl OutputColumn {
     pub fn of_field(field: &Field, key: String) -> Self {
-        let content = Content::Field(field.name.clone());
-        Self { key, content, dtype: field.dtype, shape: field.shape.clone() }
+        let filling = Filling::Field(field.name.clone());
+        Self { key, filling, dtype: field.dtype, shape: field.shape.clone() }
     }
 
-    pub fn scalar(content: Content, key: impl Into<String>) -> Self {
-        let dtype = match content {
-            Content::Terminated | Content::Truncated => DType::Bool,
-            Content::Episode => DType::I64,
+    pub fn scalar(filling: Filling, key: impl Into<String>) -> Self {
+        let dtype = match filling {
+            Filling::Terminated | Filling::Truncated => DType::Bool,
+            Filling::Episode => DType::I64,
             _ => DType::F32,
         };
-        Self { key: key.into(), content, dtype, shape: Vec::new() }
+        Self { key: key.into(), filling, dtype, shape: Vec::new() }
     }
 
     pub fn field_name(&self) -> Option<&str> {
-        match &self.content {
-            Content::Field(name) => Some(name),
+        match &self.filling {
+            Filling::Field(name) => Some(name),
             _ => None,
         }
     }
@@ -73,32 +75,44 @@ impl OutputArray {
 }
 
 #[derive(Default)]
-pub(super) struct Layout {
+pub(super) struct OutputLayout {
     /// If a field is in two, the manifest names the later.
-    pub columns: Vec<OutputArray>,
+    pub columns: Vec<OutputColumn>,
     pub keys: Keys,
     pub notes: Vec<String>,
 }
 
-impl Layout {
+impl OutputLayout {
     /// Puts a field at the path `wanted`, or at the nearest that is free.
     pub fn add_field(&mut self, field: &Field, wanted: &str) {
         let (key, name) = (self.keys.claim(wanted), &field.name);
         if key != wanted {
             self.notes.push(format!("field {name:?} is at {key:?}, since {wanted:?} is not free"));
         }
-        self.columns.push(OutputArray::of_field(field, key));
+        self.columns.push(OutputColumn::of_field(field, key));
     }
 
-    /// Fills an array that the format requires, and that no field has gone into.
-    pub fn add_zeros(&mut self, key: &str, shape: &[usize]) {
-        self.notes.push(format!("no field fits {key:?}, which is filled with zeros"));
-        self.columns
-            .push(OutputArray { shape: shape.into(), ..OutputArray::scalar(Content::Zeros, key) });
+    /// Fills the arrays that the format requires and that no field has gone into, and adds the flags.
+    pub fn complete(&mut self, [terminated, truncated]: [&str; 2]) {
+        for (key, shape) in REQUIRED {
+            if !self.columns.iter().any(|column| is_within(&column.key, key)) {
+                self.notes.push(format!("no field fits {key:?}, which is filled with zeros"));
+                self.columns.push_mut(OutputColumn::scalar(Filling::Zeros, key)).shape =
+                    shape.into();
+            }
+        }
+        self.columns.push(OutputColumn::scalar(Filling::Terminated, terminated));
+        self.columns.push(OutputColumn::scalar(Filling::Truncated, truncated));
+    }
+
+    /// Adds the priorities, unless they are all 1.
+    pub fn add_priorities(&mut self, table: &Exported<'_>, wanted: &str) {
+        let key = table.has_priorities.then(|| self.keys.claim(wanted));
+        self.columns.extend(key.map(|key| OutputColumn::scalar(Filling::Priority, key)));
     }
 
     /// The manifest, and all the notes.
-    pub fn describe(&self, table: &Frozen<'_>) -> Result<(Manifest, Vec<String>)> {
+    pub fn describe(&self, table: &Exported<'_>) -> Result<(Manifest, Vec<String>)> {
         let keys: BTreeMap<_, _> =
             self.columns.iter().map(|column| (column.field_name(), &column.key)).collect();
         let describe_field = |field: &Field| {
@@ -109,7 +123,7 @@ impl Layout {
                 shape: field.shape.clone(),
             })
         };
-        let priority = self.columns.iter().find(|column| column.content == Content::Priority);
+        let priority = self.columns.iter().find(|column| column.filling == Filling::Priority);
         let mut notes = episode_notes(table);
         let manifest = Manifest {
             steps: table.steps(),
@@ -125,7 +139,10 @@ impl Layout {
     }
 }
 
-fn describe_episodes(table: &Frozen<'_>, notes: &mut Vec<String>) -> Result<Vec<ManifestEpisode>> {
+fn describe_episodes(
+    table: &Exported<'_>,
+    notes: &mut Vec<String>,
+) -> Result<Vec<ManifestEpisode>> {
     let (mut described, mut end) = (Vec::new(), 0);
     let (mut has_attributes, mut has_provenance) = (false, false);
     for episode in &table.episodes {
@@ -133,7 +150,7 @@ fn describe_episodes(table: &Frozen<'_>, notes: &mut Vec<String>) -> Result<Vec<
         let mut attributes = table.attributes(episode)?;
         PROVENANCE.iter().for_each(|&name| has_provenance |= attributes.remove(name).is_some());
         has_attributes |= !attributes.is_empty();
-        let lacks_final = !episode.has_final && !table.next.is_empty();
+        let lacks_final = table.lacks_final(episode);
         if lacks_final || !attributes.is_empty() {
             described.push(ManifestEpisode::new(end, lacks_final, attributes));
         }
@@ -147,24 +164,18 @@ fn describe_episodes(table: &Frozen<'_>, notes: &mut Vec<String>) -> Result<Vec<
     Ok(described)
 }
 
-fn episode_notes(table: &Frozen<'_>) -> Vec<String> {
-    let note = |is_counted: &dyn Fn(&Episode) -> bool, (one, many), rest: &str| match table
-        .episodes
-        .iter()
-        .filter(|episode| is_counted(episode))
-        .count()
-    {
-        0 => None,
-        1 => Some(format!("1 {one} {rest}")),
-        count => Some(format!("{count} {many} {rest}")),
-    };
-    let (unfinished, has) =
-        (("open or cut episode is", "open or cut episodes are"), ("episode has", "episodes have"));
-    let lacks_final = |episode: &Episode| !episode.has_final && !table.next.is_empty();
+fn episode_notes(table: &Exported<'_>) -> Vec<String> {
+    let note =
+        |is_counted: &dyn Fn(&&OutputEpisode) -> bool, [one, many]: [&str; 2], rest: &str| {
+            let count = table.episodes.iter().filter(is_counted).count();
+            (count > 0).then(|| format!("{count} {} {rest}", if count == 1 { one } else { many }))
+        };
+    let unfinished = ["open or cut episode is", "open or cut episodes are"];
+    let has = ["episode has", "episodes have"];
     let notes = [
-        note(&Episode::is_unfinished, unfinished, "marked as truncated"),
+        note(&|episode| episode.end == End::default(), unfinished, "marked as truncated"),
         note(&|episode| episode.is_clipped, has, "lost earlier steps"),
-        note(&lacks_final, has, "no final values, so the last step's are repeated"),
+        note(&|e| table.lacks_final(e), has, "no final values, so the last step's are repeated"),
     ];
     notes.into_iter().flatten().collect()
 }

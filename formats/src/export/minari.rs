@@ -1,20 +1,21 @@
 //! Minari's layout: `metadata.json`, and an HDF5 file with a group for each episode.
 
-use std::fs::{self, File};
-use std::io::{self, BufReader, BufWriter, Write};
+use std::fs::File;
+use std::io::{BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use engine::model::error::{Context, Result};
 use engine::model::schema::{REWARD, is_within};
-use engine::model::{Array, Attribute, Field, memory};
+use engine::model::{Array, Attribute, Context, Field, Result, memory};
 use serde::{Deserialize, Serialize};
 
-use super::frozen::Frozen;
-use super::hdf5::{self, Dataset};
+use super::frozen::Exported;
+use super::hdf5::ArrayWriter;
 use super::keys::regroup;
-use super::layout::{Content, Layout, OutputArray};
-use super::scan::{Piece, Scan};
-use super::spaces::{self, Space};
+use super::layout::{OutputColumn, OutputLayout};
+use super::scan::{EpisodeRows, Scan};
+use super::spaces::Space;
+use super::{hdf5, spaces};
 use crate::manifest::Manifest;
 
 const METADATA_FILE: &str = "metadata.json";
@@ -45,7 +46,7 @@ struct Metadata<'a> {
 
 /// What follows an episode's last step in an array.
 #[derive(Clone, Copy, PartialEq)]
-enum LastRow {
+enum ExtraRow {
     None,
     Padding,
     Repeated,
@@ -54,13 +55,17 @@ enum LastRow {
 }
 
 /// An array of every episode.
-struct Member {
-    last_row: LastRow,
+struct EpisodeArray {
+    extra_row: ExtraRow,
     space: Option<Space>,
 }
 
 /// Writes the contents of `<dataset>/data` into `folder`, and returns the notes.
-pub(super) fn write(table: &mut Frozen<'_>, folder: &Path, dataset: &Path) -> Result<Vec<String>> {
+pub(super) fn write(
+    table: &mut Exported<'_>,
+    folder: &Path,
+    dataset: &Path,
+) -> Result<Vec<String>> {
     let mut layout = layout(table);
     let mut members = members(table, &mut layout);
     let dataset_id = dataset_id(dataset, &mut layout.notes);
@@ -94,10 +99,10 @@ pub(super) fn is_export(folder: &Path) -> bool {
     #[derive(Deserialize)]
     struct Counts {
         total_steps: u64,
-        replaydb: Exported,
+        replaydb: Listed,
     }
     #[derive(Deserialize)]
-    struct Exported {
+    struct Listed {
         steps: u64,
     }
     let check = || -> io::Result<bool> {
@@ -117,7 +122,7 @@ pub(super) fn is_dataset(folder: &Path) -> bool {
 }
 
 /// Where Minari's users look for a field, if it can go there.
-fn usual_key(field: &Field, layout: &mut Layout) -> Option<String> {
+fn usual_key(field: &Field, layout: &mut OutputLayout) -> Option<String> {
     if field.name == REWARD {
         return field.dtype.size().map(|_| REWARDS.into());
     }
@@ -133,63 +138,53 @@ fn usual_key(field: &Field, layout: &mut Layout) -> Option<String> {
     key
 }
 
-fn layout(table: &Frozen<'_>) -> Layout {
-    let (mut layout, mut infos) = (Layout::default(), Vec::new());
+fn layout(table: &Exported<'_>) -> OutputLayout {
+    let (mut layout, mut infos) = (OutputLayout::default(), Vec::new());
     for field in &table.stored {
         let key = usual_key(field, &mut layout);
         // Actions and rewards have no row for a final value, so then a second copy has it.
         if key.is_none() || (has_final(field, table) && !field.is_observation()) {
             infos.push(field);
         }
-        layout.columns.extend(key.map(|key| OutputArray::of_field(field, key)));
+        layout.columns.extend(key.map(|key| OutputColumn::of_field(field, key)));
     }
-    for (key, shape) in [(OBSERVATIONS, &[1][..]), (ACTIONS, &[1]), (REWARDS, &[])] {
-        if !layout.columns.iter().any(|column| is_within(&column.key, key)) {
-            layout.add_zeros(key, shape);
-        }
-    }
-    layout.columns.push(OutputArray::scalar(Content::Terminated, "terminations"));
-    layout.columns.push(OutputArray::scalar(Content::Truncated, "truncations"));
+    layout.complete(["terminations", "truncations"]);
     for field in infos {
         let name = field.name.strip_prefix("infos/").unwrap_or(&field.name);
         layout.add_field(field, &format!("{INFOS}/{name}"));
     }
-    if table.has_priorities {
-        layout
-            .columns
-            .push(OutputArray::scalar(Content::Priority, layout.keys.claim("infos/priority")));
-    }
+    layout.add_priorities(table, "infos/priority");
     layout
 }
 
-fn has_final(field: &Field, table: &Frozen<'_>) -> bool {
+fn has_final(field: &Field, table: &Exported<'_>) -> bool {
     field.has_next && !table.next.is_empty()
 }
 
 /// One for each column so far. The columns that final values come from are added after those.
-fn members(table: &Frozen<'_>, layout: &mut Layout) -> Vec<Member> {
+fn members(table: &Exported<'_>, layout: &mut OutputLayout) -> Vec<EpisodeArray> {
     let (mut members, mut finals) = (Vec::new(), Vec::new());
     for column in &layout.columns {
         let field = table.stored.iter().find(|field| column.field_name() == Some(&field.name));
         let [is_observation, is_action, is_info] =
             [OBSERVATIONS, ACTIONS, INFOS].map(|root| is_within(&column.key, root));
-        let last_row = match field {
-            _ if !is_observation && !is_info => LastRow::None,
+        let extra_row = match field {
+            _ if !is_observation && !is_info => ExtraRow::None,
             Some(field) if has_final(field, table) => {
-                finals.push(OutputArray::of_field(&field.next(), column.key.clone()));
-                LastRow::Final(layout.columns.len() + finals.len() - 1)
+                finals.push(OutputColumn::of_field(&field.next(), column.key.clone()));
+                ExtraRow::Final(layout.columns.len() + finals.len() - 1)
             }
-            Some(_) if is_observation => LastRow::Repeated,
-            _ => LastRow::Padding,
+            Some(_) if is_observation => ExtraRow::Repeated,
+            _ => ExtraRow::Padding,
         };
         let space = || Space::new(column.dtype, &column.shape, is_action);
-        members.push(Member { last_row, space: (is_observation || is_action).then(space) });
+        members.push(EpisodeArray { extra_row, space: (is_observation || is_action).then(space) });
     }
-    if members.iter().any(|member| member.last_row == LastRow::Repeated) {
+    if members.iter().any(|member| member.extra_row == ExtraRow::Repeated) {
         layout.notes.push("there are no final observations, so the last are repeated".into());
     }
-    let is_padded = |(column, member): (&OutputArray, &Member)| {
-        member.last_row == LastRow::Padding && is_within(&column.key, INFOS)
+    let is_padded = |(column, member): (&OutputColumn, &EpisodeArray)| {
+        member.extra_row == ExtraRow::Padding && is_within(&column.key, INFOS)
     };
     if layout.columns.iter().zip(&members).any(is_padded) {
         layout.notes.push("infos with no final value end in a row of zeros or empty text".into());
@@ -200,10 +195,10 @@ fn members(table: &Frozen<'_>, layout: &mut Layout) -> Vec<Member> {
 }
 
 fn write_episodes(
-    table: &mut Frozen<'_>,
+    table: &mut Exported<'_>,
     file: &hdf5::File,
-    columns: &[OutputArray],
-    members: &mut [Member],
+    columns: &[OutputColumn],
+    members: &mut [EpisodeArray],
 ) -> Result<()> {
     let mut groups = hdf5::groups_of(columns.iter().map(|column| column.key.as_str()));
     groups.insert(INFOS);
@@ -212,32 +207,32 @@ fn write_episodes(
         .map_err(|cause| cause.advise("the other formats need none for each episode"))
         .at(|| format!("Minari's groups for {episodes} episodes"))?;
 
-    let (mut scan, mut datasets) = (Scan::new(table, columns, 1.0)?, Vec::new());
+    let (mut scan, mut writers) = (Scan::new(table, columns, 1.0)?, Vec::new());
     while let Some(block) = scan.next_block(table)? {
         for (member, array) in members.iter_mut().zip(&block.arrays) {
             let Some(space) = &mut member.space else { continue };
             space.include(array);
-            if let LastRow::Final(column) = member.last_row {
+            if let ExtraRow::Final(column) = member.extra_row {
                 space.include(&block.arrays[column]);
             }
         }
         for piece in &block.pieces {
             if piece.begins {
                 let prefix = add_episode(table, file, piece)?;
-                groups
-                    .iter()
-                    .try_for_each(|name| file.add_group(&format!("{prefix}{name}"), &[]))?;
+                for name in &groups {
+                    file.add_group(&format!("{prefix}{name}"), &[])?;
+                }
                 for (member, column) in members.iter().zip(columns) {
                     let len = u64::from(piece.episode.len);
-                    let rows = len + u64::from(member.last_row != LastRow::None);
-                    datasets.push(Dataset::new(file, &prefix, column, rows)?);
+                    let rows = len + u64::from(member.extra_row != ExtraRow::None);
+                    writers.push(ArrayWriter::new(file, &prefix, column, rows)?);
                 }
             }
-            for (dataset, array) in datasets.iter_mut().zip(&block.arrays) {
-                dataset.push(array, piece.rows.clone())?;
+            for (writer, array) in writers.iter_mut().zip(&block.arrays) {
+                writer.push(array, piece.rows.clone())?;
             }
             if piece.ends {
-                finish_episode(std::mem::take(&mut datasets), members, &block.arrays, piece)?;
+                finish_episode(std::mem::take(&mut writers), members, &block.arrays, piece)?;
                 table.advance(0.0)?;
             }
         }
@@ -246,7 +241,7 @@ fn write_episodes(
 }
 
 /// Makes the episode's group, and returns what its members' paths start with.
-fn add_episode(table: &Frozen<'_>, file: &hdf5::File, piece: &Piece) -> Result<String> {
+fn add_episode(table: &Exported<'_>, file: &hdf5::File, piece: &EpisodeRows) -> Result<String> {
     let mut attributes =
         vec![("id", piece.number as i128), ("total_steps", piece.episode.len.into())];
     if let Some(&Attribute::Int(seed)) = table.attributes(&piece.episode)?.get("seed") {
@@ -258,21 +253,21 @@ fn add_episode(table: &Frozen<'_>, file: &hdf5::File, piece: &Piece) -> Result<S
 }
 
 fn finish_episode(
-    datasets: Vec<Dataset<'_>>,
-    members: &[Member],
+    writers: Vec<ArrayWriter<'_>>,
+    members: &[EpisodeArray],
     arrays: &[Array],
-    piece: &Piece,
+    piece: &EpisodeRows,
 ) -> Result<()> {
     let last = piece.rows.end - 1..piece.rows.end;
-    for ((mut dataset, member), array) in datasets.into_iter().zip(members).zip(arrays) {
-        match member.last_row {
-            LastRow::None => {}
-            LastRow::Padding => dataset
-                .push(&Array::try_zeroed_rows(array.dtype(), 1, &array.shape()[1..])?, 0..1)?,
-            LastRow::Repeated => dataset.push(array, last.clone())?,
-            LastRow::Final(column) => dataset.push(&arrays[column], last.clone())?,
+    for ((mut writer, member), array) in writers.into_iter().zip(members).zip(arrays) {
+        let padding = || Array::try_zeroed_rows(array.dtype(), 1, &array.shape()[1..]);
+        match member.extra_row {
+            ExtraRow::None => {}
+            ExtraRow::Padding => writer.push(&padding()?, 0..1)?,
+            ExtraRow::Repeated => writer.push(array, last.clone())?,
+            ExtraRow::Final(column) => writer.push(&arrays[column], last.clone())?,
         }
-        dataset.finish()?;
+        writer.finish()?;
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Writing a table in formats that other programs read.
 //!
-//! A format names its arrays in a [`layout::Layout`], and fills them from a [`scan::Scan`] of one
-//! [`Frozen`] state of the table.
+//! A format names its arrays in a [`layout::OutputLayout`], and fills them from a [`scan::Scan`] of one
+//! [`Exported`] state of the table.
 
 mod d4rl;
 mod destination;
@@ -19,12 +19,11 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use engine::Table;
-use engine::model::error::{Context, Result, error};
-use engine::model::progress::Progress;
+use engine::model::{Context, Progress, Result, error};
 use engine::seam::Exporter;
 
 use destination::Destination;
-use frozen::Frozen;
+use frozen::Exported;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Format {
@@ -97,23 +96,14 @@ impl<'a> Export<'a> {
         Self { path: path.into(), format: None, overwrite: false, progress: Progress::default() }
     }
 
-    /// `d4rl`, `npz`, `parquet`, or `minari`, for which the path is a folder.
-    pub fn format(mut self, name: impl Into<String>) -> Self {
-        self.format = Some(name.into());
-        self
-    }
-
-    /// Also replaces a file or a Minari dataset that is not an earlier export, but no database.
-    pub fn overwrite(mut self, overwrite: bool) -> Self {
-        self.overwrite = overwrite;
-        self
-    }
-
-    /// Calls `report` after each block with the share that is done, with no lock held. If it
-    /// breaks, the export fails with [`ErrorKind::Interrupted`](engine::ErrorKind::Interrupted).
-    pub fn on_progress(mut self, report: impl FnMut(f64) -> ControlFlow<()> + 'a) -> Self {
-        self.progress = Progress::new(report);
-        self
+    engine::setters! {
+        /// `d4rl`, `npz`, `parquet`, or `minari`, for which the path is a folder.
+        fn format(name: impl Into<String>) => format = Some(name.into());
+        /// Also replaces a file or a Minari dataset that is not an earlier export, but no database.
+        fn overwrite(overwrite: bool) => overwrite = overwrite;
+        /// Calls `report` after each block with the share that is done, with no lock held. If it
+        /// breaks, the export fails with [`ErrorKind::Interrupted`](engine::ErrorKind::Interrupted).
+        fn on_progress(report: impl FnMut(f64) -> ControlFlow<()> + 'a) => progress = Progress::new(report);
     }
 }
 
@@ -141,12 +131,13 @@ impl Exporter for Export<'_> {
         let format = Format::choose(format.as_deref(), &path).at(|| path.display())?;
         source.database().commit()?;
         let destination = Destination::new(&path, format, overwrite).at(|| path.display())?;
-        let mut table = Frozen::new(source, destination.scratch_path(), progress)?;
+        let table = Exported::new(source, destination.scratch_path(), progress);
+        let mut table = table.at(|| source.place())?;
         let draft = destination.draft_path();
         let written = match format {
             Format::D4rl => d4rl::write(&mut table, &draft),
             Format::Npz => npz::write(&mut table, &draft),
-            Format::Minari => minari::write(&mut table, &draft, destination.path()),
+            Format::Minari => minari::write(&mut table, &draft, &destination.path),
             Format::Parquet => parquet::write(&mut table, &draft),
         };
         let publish = |notes| {

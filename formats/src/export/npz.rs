@@ -4,13 +4,12 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use engine::model::DType;
-use engine::model::error::{Context, Result, bail};
+use engine::model::{Context, DType, Result, bail};
 use zip::ZipWriter;
 
 use super::d4rl::{self, MAX_MANIFEST_TEXT_BYTES};
-use super::frozen::Frozen;
-use super::layout::OutputArray;
+use super::frozen::Exported;
+use super::layout::OutputColumn;
 use super::scan::Scan;
 use crate::manifest::ARRAY_KEY;
 
@@ -21,14 +20,14 @@ const MAX_PADDED_BYTES: u64 = 1 << 30;
 const MAX_PADDING_FACTOR: u64 = 100;
 
 /// Returns the notes.
-pub(super) fn write(table: &mut Frozen<'_>, path: &Path) -> Result<Vec<String>> {
+pub(super) fn write(table: &mut Exported<'_>, path: &Path) -> Result<Vec<String>> {
     let layout = d4rl::layout(table);
     let ((manifest, notes), columns) = (layout.describe(table)?, &layout.columns);
-    let work = |column: &OutputArray| (column.width().unwrap_or(0) + WORK_PER_ROW) as f64;
-    let scans = |column: &OutputArray| if column.width().is_some() { 1.0 } else { 2.0 };
+    let work = |column: &OutputColumn| (column.width().unwrap_or(0) + WORK_PER_ROW) as f64;
+    let scans = |column: &OutputColumn| if column.width().is_some() { 1.0 } else { 2.0 };
     let total: f64 = columns.iter().map(|column| scans(column) * work(column)).sum();
     // All strings come first, so that a refusal does not follow a long wait.
-    let measure = |column: &OutputArray| match column.dtype.size() {
+    let measure = |column: &OutputColumn| match column.dtype.size() {
         Some(size) => Ok(size),
         None => longest_string(table, column, work(column) / total),
     };
@@ -61,7 +60,7 @@ pub(super) fn write(table: &mut Frozen<'_>, path: &Path) -> Result<Vec<String>> 
 }
 
 /// The size that NumPy pads a column's strings to. Fails if they would not come out as they are.
-fn longest_string(table: &mut Frozen<'_>, column: &OutputArray, share: f64) -> Result<usize> {
+fn longest_string(table: &mut Exported<'_>, column: &OutputColumn, share: f64) -> Result<usize> {
     let (mut longest, mut bytes, mut row) = (0, 0, 0u64);
     let mut scan = Scan::new(table, std::slice::from_ref(column), share)?;
     while let Some(block) = scan.next_block(table)? {

@@ -4,26 +4,21 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow_array::types::{
-    Float16Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type, Int64Type, UInt8Type,
-    UInt16Type, UInt32Type, UInt64Type,
-};
 use arrow_array::{
     ArrayRef, ArrowPrimitiveType, BinaryArray, BooleanArray, FixedSizeListArray, ListArray,
-    PrimitiveArray, RecordBatch, StringArray,
+    PrimitiveArray, RecordBatch, StringArray, types,
 };
 use arrow_buffer::{Buffer, OffsetBuffer};
 use arrow_schema::{ArrowError, Field, FieldRef};
-use engine::model::error::{Context, Error, Result, error};
 use engine::model::schema::{TERMINATED, TRUNCATED};
-use engine::model::{Array, DType};
+use engine::model::{Array, Context, DType, Error, Result, error};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
-use super::frozen::Frozen;
-use super::layout::{Content, Layout, OutputArray};
+use super::frozen::Exported;
+use super::layout::{Filling, OutputColumn, OutputLayout};
 use super::scan::Scan;
 use crate::manifest::METADATA_KEY;
 
@@ -32,8 +27,8 @@ const ROW_GROUP_BYTES: usize = 32 << 20;
 /// pyarrow's default `thrift_string_size_limit`.
 const MAX_PYARROW_STRING_BYTES: usize = 100_000_000;
 
-fn layout(table: &Frozen<'_>) -> Layout {
-    let mut layout = Layout::default();
+fn layout(table: &Exported<'_>) -> OutputLayout {
+    let mut layout = OutputLayout::default();
     let mut free_key = |wanted: &str| {
         let mut key = wanted.to_owned();
         while table.fields().any(|field| field.name == key) {
@@ -44,21 +39,21 @@ fn layout(table: &Frozen<'_>) -> Layout {
         }
         key
     };
-    let mut columns = vec![OutputArray::scalar(Content::Episode, free_key("episode"))];
-    columns.extend(table.fields().map(|field| OutputArray::of_field(field, field.name.clone())));
-    columns.push(OutputArray::scalar(Content::Terminated, TERMINATED));
-    columns.push(OutputArray::scalar(Content::Truncated, TRUNCATED));
+    let mut columns = vec![OutputColumn::scalar(Filling::Episode, free_key("episode"))];
+    columns.extend(table.fields().map(|field| OutputColumn::of_field(field, field.name.clone())));
+    columns.push(OutputColumn::scalar(Filling::Terminated, TERMINATED));
+    columns.push(OutputColumn::scalar(Filling::Truncated, TRUNCATED));
     if table.has_priorities {
-        columns.push(OutputArray::scalar(Content::Priority, free_key("priority")));
+        columns.push(OutputColumn::scalar(Filling::Priority, free_key("priority")));
     }
-    Layout { columns, ..layout }
+    OutputLayout { columns, ..layout }
 }
 
 /// Returns the notes.
-pub(super) fn write(table: &mut Frozen<'_>, path: &Path) -> Result<Vec<String>> {
+pub(super) fn write(table: &mut Exported<'_>, path: &Path) -> Result<Vec<String>> {
     let layout = layout(table);
     let ((manifest, mut notes), columns) = (layout.describe(table)?, &layout.columns);
-    let no_rows = |column: &OutputArray| Array::zeroed_rows(column.dtype, 0, &column.shape);
+    let no_rows = |column: &OutputColumn| Array::zeroed_rows(column.dtype, 0, &column.shape);
     let schema = to_batch(columns, &columns.iter().map(no_rows).collect::<Vec<_>>())?.schema();
     let properties = WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
@@ -76,17 +71,17 @@ pub(super) fn write(table: &mut Frozen<'_>, path: &Path) -> Result<Vec<String>> 
         }
     }
     let json = manifest.to_json()?;
-    if json.len() > MAX_PYARROW_STRING_BYTES {
-        notes
-            .push(format!("its manifest needs thrift_string_size_limit={} in pyarrow", json.len()));
+    let len = json.len();
+    if len > MAX_PYARROW_STRING_BYTES {
+        notes.push(format!("its manifest needs thrift_string_size_limit={len} in pyarrow"));
     }
     writer.append_key_value_metadata(KeyValue::new(METADATA_KEY.into(), json));
     writer.close().map_err(failed)?;
     Ok(notes)
 }
 
-fn to_batch(columns: &[OutputArray], arrays: &[Array]) -> Result<RecordBatch> {
-    let convert = |(column, array): (&OutputArray, &Array)| {
+fn to_batch(columns: &[OutputColumn], arrays: &[Array]) -> Result<RecordBatch> {
+    let convert = |(column, array): (&OutputColumn, &Array)| {
         let converted = to_arrow(array).map_err(failed).at(|| column.place())?;
         Ok((column.key.clone(), converted, false))
     };
@@ -114,17 +109,17 @@ fn elements(array: &Array) -> Result<ArrayRef, ArrowError> {
     let bytes = array.as_bytes();
     Ok(match array.dtype() {
         DType::Bool => Arc::new(BooleanArray::new(bytes.iter().map(|&b| b != 0).collect(), None)),
-        DType::I8 => numbers::<Int8Type>(bytes),
-        DType::I16 => numbers::<Int16Type>(bytes),
-        DType::I32 => numbers::<Int32Type>(bytes),
-        DType::I64 => numbers::<Int64Type>(bytes),
-        DType::U8 => numbers::<UInt8Type>(bytes),
-        DType::U16 | DType::BF16 => numbers::<UInt16Type>(bytes),
-        DType::U32 => numbers::<UInt32Type>(bytes),
-        DType::U64 => numbers::<UInt64Type>(bytes),
-        DType::F16 => numbers::<Float16Type>(bytes),
-        DType::F32 => numbers::<Float32Type>(bytes),
-        DType::F64 => numbers::<Float64Type>(bytes),
+        DType::I8 => numbers::<types::Int8Type>(bytes),
+        DType::I16 => numbers::<types::Int16Type>(bytes),
+        DType::I32 => numbers::<types::Int32Type>(bytes),
+        DType::I64 => numbers::<types::Int64Type>(bytes),
+        DType::U8 => numbers::<types::UInt8Type>(bytes),
+        DType::U16 | DType::BF16 => numbers::<types::UInt16Type>(bytes),
+        DType::U32 => numbers::<types::UInt32Type>(bytes),
+        DType::U64 => numbers::<types::UInt64Type>(bytes),
+        DType::F16 => numbers::<types::Float16Type>(bytes),
+        DType::F32 => numbers::<types::Float32Type>(bytes),
+        DType::F64 => numbers::<types::Float64Type>(bytes),
         DType::Bytes => Arc::new(strings(array.items())?),
         DType::Text => Arc::new(StringArray::try_from_binary(strings(array.items())?)?),
     })

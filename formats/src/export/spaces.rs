@@ -11,22 +11,11 @@ use serde_json::{Value, json};
 /// A Box lists two bounds for each element.
 const MAX_BOX_ELEMENTS: usize = 1 << 25;
 
+/// A `Box` is bounded only by its type.
 pub(super) enum Space {
-    /// Bounded only by its type.
-    Box {
-        dtype: DType,
-        shape: Vec<usize>,
-    },
-    Discrete {
-        dtype: DType,
-        least: i128,
-        greatest: i128,
-    },
-    Text {
-        shortest: usize,
-        longest: usize,
-        characters: BTreeSet<char>,
-    },
+    Box { dtype: DType, shape: Vec<usize> },
+    Discrete { dtype: DType, least: i128, greatest: i128 },
+    Text { shortest: usize, longest: usize, characters: BTreeSet<char> },
 }
 
 impl Space {

@@ -1,11 +1,11 @@
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
-use engine::model::DType;
+use engine::model::{DType, Result, bail};
 
-use super::options::Choices;
+use super::source::{Choices, Done};
 use super::waves::WAVE_BYTES;
-use super::{Done, ImportProgress, LastRow};
+use super::{ImportProgress, LastRow};
 
 type OnProgress<'a> = dyn Fn(ImportProgress) -> ControlFlow<()> + Send + Sync + 'a;
 
@@ -31,28 +31,57 @@ pub struct Import<'a> {
     pub(super) threads: Option<usize>,
     pub(super) again: bool,
     pub(super) wave_bytes: usize,
-    pub(super) on_progress: Box<OnProgress<'a>>,
+    on_progress: Box<OnProgress<'a>>,
 }
 
 impl<'a> Import<'a> {
     /// Files, datasets' folders, or folders that are searched for them.
     pub fn new<P: Into<PathBuf>>(sources: impl IntoIterator<Item = P>) -> Self {
-        let sources = sources.into_iter().map(Into::into).collect();
-        let on_progress = Box::new(|_| ControlFlow::Continue(()));
         Self {
-            sources,
+            sources: sources.into_iter().map(Into::into).collect(),
             choices: Choices::default(),
             threads: None,
             again: false,
             wave_bytes: WAVE_BYTES,
-            on_progress,
+            on_progress: Box::new(|_| ControlFlow::Continue(())),
         }
     }
 
-    /// Reads every source as this format, such as `d4rl` or `csv`, instead of recognising each.
-    pub fn format(mut self, name: impl Into<String>) -> Self {
-        self.choices.format = Some(name.into());
-        self
+    engine::setters! {
+        /// Reads every source as this format, such as `d4rl` or `csv`, instead of recognising each.
+        fn format(name: impl Into<String>) => choices.format = Some(name.into());
+        /// Takes this column as each step's priority, and not as a field.
+        fn priority(column: impl Into<String>) => choices.priority = Some(column.into());
+        /// Stops after the first `count` episodes of all sources, with those that the table has.
+        fn max_episodes(count: u64) => choices.max_episodes = Some(count);
+        /// In D4RL's layout and in logs, ends an episode where this column changes.
+        fn episode_column(column: impl Into<String>) => choices.episode_column = Some(column.into());
+        /// In D4RL's layout and in logs, truncates an episode at this length.
+        fn step_limit(steps: u64) => choices.step_limit = Some(steps);
+        /// In logs, lets episodes run on from one file to the next.
+        fn join(join: bool) => choices.join = join;
+        /// Says what the last row of an RLDS episode is, instead of judging each episode.
+        fn last_row(last_row: LastRow) => choices.last_row = Some(last_row);
+        /// Says what a single `done` flag means, in LeRobot, robomimic, DQN Replay and logs.
+        fn done(done: Done) => choices.done = Some(done);
+        /// Whether to pair each observation with the following row's action and reward, in robomimic's
+        /// layout. By default only LIBERO's are, since it records each after its row's action.
+        fn realign(realign: bool) => choices.realign = Some(realign);
+        /// In HDF5, also reads the files outside its folder that a source's links and virtual arrays
+        /// name. A source can name any file, so this is for those that are trusted.
+        fn follow_links(follow: bool) => choices.follow_links = follow;
+        /// Stores JPEG and PNG frames as pixels, which are larger but faster to sample.
+        fn decode_images(decode: bool) => choices.decode_images = decode;
+        /// Stores video frames as JPEG, with a quality from 1 to 100.
+        fn jpeg_quality(quality: u8) => choices.jpeg_quality = Some(quality);
+        /// How many threads to use; as many as the database has by default.
+        fn threads(threads: usize) => threads = Some(threads);
+        /// Also imports the sources and episodes that are already in the table, instead of skipping them.
+        fn again(again: bool) => again = again;
+        /// Lets a small dataset take the paths of a large one.
+        #[cfg(feature = "testing")]
+        #[doc(hidden)]
+        fn wave_bytes(bytes: usize) => wave_bytes = bytes;
     }
 
     /// Takes only these fields, and the flags.
@@ -79,97 +108,9 @@ impl<'a> Import<'a> {
         self
     }
 
-    /// Takes this column as each step's priority, and not as a field.
-    pub fn priority(mut self, column: impl Into<String>) -> Self {
-        self.choices.priority = Some(column.into());
-        self
-    }
-
-    /// Stops after the first `count` episodes of all sources, with those that the table has.
-    pub fn max_episodes(mut self, count: u64) -> Self {
-        self.choices.max_episodes = Some(count);
-        self
-    }
-
-    /// In D4RL's layout and in logs, ends an episode where this column changes.
-    pub fn episode_column(mut self, column: impl Into<String>) -> Self {
-        self.choices.episode_column = Some(column.into());
-        self
-    }
-
-    /// In D4RL's layout and in logs, truncates an episode at this length.
-    pub fn step_limit(mut self, steps: u64) -> Self {
-        self.choices.step_limit = Some(steps);
-        self
-    }
-
-    /// In logs, lets episodes run on from one file to the next.
-    pub fn join(mut self, join: bool) -> Self {
-        self.choices.join = join;
-        self
-    }
-
     /// Takes these splits of RLDS, or `all`; or the demos in these masks of robomimic.
     pub fn splits<S: Into<String>>(mut self, splits: impl IntoIterator<Item = S>) -> Self {
         self.choices.splits = Some(names(splits));
-        self
-    }
-
-    /// Says what the last row of an RLDS episode is, instead of judging each episode.
-    pub fn last_row(mut self, last_row: LastRow) -> Self {
-        self.choices.last_row = Some(last_row);
-        self
-    }
-
-    /// Says what a single `done` flag means, in LeRobot, robomimic, DQN Replay and logs.
-    pub fn done(mut self, done: Done) -> Self {
-        self.choices.done = Some(done);
-        self
-    }
-
-    /// Whether to pair each observation with the following row's action and reward, in robomimic's
-    /// layout. By default only LIBERO's are, since it records each after its row's action.
-    pub fn realign(mut self, realign: bool) -> Self {
-        self.choices.realign = Some(realign);
-        self
-    }
-
-    /// In HDF5, also reads the files outside its folder that a source's links and virtual arrays
-    /// name. A source can name any file, so this is for those that are trusted.
-    pub fn follow_links(mut self, follow: bool) -> Self {
-        self.choices.follow_links = follow;
-        self
-    }
-
-    /// Stores JPEG and PNG frames as pixels, which are larger but faster to sample.
-    pub fn decode_images(mut self, decode: bool) -> Self {
-        self.choices.decode_images = decode;
-        self
-    }
-
-    /// Stores video frames as JPEG, with a quality from 1 to 100.
-    pub fn jpeg_quality(mut self, quality: u8) -> Self {
-        self.choices.jpeg_quality = Some(quality);
-        self
-    }
-
-    /// How many threads to use; as many as the database has by default.
-    pub fn threads(mut self, threads: usize) -> Self {
-        self.threads = Some(threads);
-        self
-    }
-
-    /// Also imports the sources and episodes that are already in the table, instead of skipping them.
-    pub fn again(mut self, again: bool) -> Self {
-        self.again = again;
-        self
-    }
-
-    /// Lets a small dataset take the paths of a large one.
-    #[cfg(feature = "testing")]
-    #[doc(hidden)]
-    pub fn wave_bytes(mut self, bytes: usize) -> Self {
-        self.wave_bytes = bytes;
         self
     }
 
@@ -181,6 +122,16 @@ impl<'a> Import<'a> {
     ) -> Self {
         self.on_progress = Box::new(report);
         self
+    }
+
+    pub(super) fn report(&self, progress: ImportProgress) -> Result<()> {
+        if (self.on_progress)(progress).is_break() {
+            bail!(
+                Interrupted,
+                "interrupted; nothing was added, and the same import will go on from here"
+            );
+        }
+        Ok(())
     }
 }
 

@@ -5,30 +5,30 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use engine::model::error::{Context, Result};
+use engine::model::{Context, Result};
 use rayon::prelude::*;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
-use super::source::Outline;
+use super::source::Listing;
 
 /// Parts are hashed in parallel, and then their hashes are.
 const PART_BYTES: u64 = 4 << 20;
 const READ_BYTES: usize = 128 << 10;
 
-pub(super) fn size_of_files(outline: &Outline) -> Result<u64> {
+pub(super) fn size_of_files(listing: &Listing) -> Result<u64> {
     let size = |path: &PathBuf| Ok(path.metadata().at(|| path.display())?.len());
-    let files = outline.files.iter().map(size).sum::<Result<u64>>()?;
-    Ok(files + outline.digest.map_or(0, |digest| digest.1))
+    let files = listing.files.iter().map(size).sum::<Result<u64>>()?;
+    Ok(files + listing.digest.map_or(0, |digest| digest.1))
 }
 
 /// Calls `advance` with the size of each part that is done.
 pub(super) fn fingerprint(
-    outline: &Outline,
+    listing: &Listing,
     advance: &(impl Fn(u64) -> Result<()> + Sync),
 ) -> Result<u128> {
     let hash = |path: &PathBuf| hash_file(path, advance).at(|| path.display());
-    let mut hashes: Vec<u128> = outline.files.par_iter().map(hash).collect::<Result<_>>()?;
-    if let Some((digest, bytes)) = outline.digest {
+    let mut hashes: Vec<u128> = listing.files.par_iter().map(hash).collect::<Result<_>>()?;
+    if let Some((digest, bytes)) = listing.digest {
         hashes.push(digest);
         advance(bytes)?;
     }

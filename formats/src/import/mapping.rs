@@ -2,15 +2,14 @@
 
 use std::borrow::Cow;
 
-use engine::model::error::{Context, Result, bail};
 use engine::model::schema::{NEXT_PREFIX, Role, is_within};
-use engine::model::{Array, DType, Field, NamedValue, Schema, Value, cast, image};
+use engine::model::{
+    Array, Context, DType, Field, NamedValue, Result, Schema, Value, bail, cast, image,
+};
 use engine::seam::check_fits;
 use rayon::prelude::*;
 
-use super::block::Block;
-use super::options::Options;
-use super::source::{Outline, SourceArray};
+use super::source::{Listing, Options, SourceBlock, SourceColumn};
 
 /// Smaller frames are no smaller as files.
 const SMALLEST_ENCODED_BYTES: usize = 512;
@@ -26,15 +25,15 @@ pub(super) struct Mapping {
 }
 
 /// The column that one of the table's fields comes from.
-pub(super) struct Origin<'a> {
+pub(super) struct FieldSource<'a> {
     number: usize,
     target: &'a Field,
     stored: &'a Field,
 }
 
-impl Origin<'_> {
+impl FieldSource<'_> {
     /// A row of a converted block, as it would be read from the table.
-    pub fn value<'b>(&self, block: &'b Block, row: usize) -> Result<Cow<'b, [u8]>> {
+    pub fn value<'b>(&self, block: &'b SourceBlock, row: usize) -> Result<Cow<'b, [u8]>> {
         let (array, Self { target, stored, .. }) = (&block.arrays[self.number], self);
         if target.is_encoded {
             let mut pixels = Array::try_zeroed_rows(target.dtype, 1, &target.shape)?;
@@ -49,27 +48,24 @@ impl Origin<'_> {
     }
 }
 
-/// The one column that an option names, or else the source's own choice.
-fn special(
-    (given, own): (&Option<String>, &Option<String>),
-    outline: &Outline,
-) -> Result<Option<usize>> {
-    let Some(name) = given.as_ref().or(own.as_ref()) else { return Ok(None) };
-    let by_key = outline.columns.iter().position(|column| column.key == *name);
-    let by_name = || outline.columns.iter().position(|column| column.field.name == *name);
+/// The one column that an option names, or else the source's own choice, which comes second.
+fn special(names: [&Option<String>; 2], listing: &Listing) -> Result<Option<usize>> {
+    let Some(name) = names.into_iter().flatten().next() else { return Ok(None) };
+    let by_key = listing.columns.iter().position(|column| column.key == *name);
+    let by_name = || listing.columns.iter().position(|column| column.field.name == *name);
     let Some(number) = by_key.or_else(by_name) else {
-        let known: Vec<_> = outline.columns.iter().map(|column| &column.key).take(64).collect();
+        let known: Vec<_> = listing.columns.iter().map(|column| &column.key).take(64).collect();
         bail!(InvalidInput, "it has no column {name:?}, only {known:?}");
     };
-    let field = &outline.columns[number].field;
+    let field = &listing.columns[number].field;
     if !field.is_one_number() && field.width().is_some() {
         bail!(InvalidInput, "{name:?} is {field}, not one value for each step");
     }
     Ok(Some(number))
 }
 
-fn target(column: &SourceArray, mutable: &[String], options: &Options<'_>) -> Field {
-    let (choices, mut field) = (options.choices, column.field.clone());
+fn target(column: &SourceColumn, mutable: &[String], options: &Options) -> Field {
+    let (choices, mut field) = (&options.choices, column.field.clone());
     let rest = |given| options.matches(given, &column.key, &column.field.name);
     for (old, new) in &choices.renames {
         field.name = rest(old).map_or(field.name, |rest| format!("{new}{rest}"));
@@ -86,10 +82,10 @@ fn target(column: &SourceArray, mutable: &[String], options: &Options<'_>) -> Fi
 }
 
 impl Mapping {
-    pub fn new(outline: &Outline, mutable: &[String], options: &Options<'_>) -> Result<Self> {
-        let (choices, columns) = (options.choices, &outline.columns);
-        let priority = special((&choices.priority, &outline.priority_key), outline)?;
-        let episode = special((&choices.episode_column, &outline.episode_key), outline)?;
+    pub fn new(listing: &Listing, mutable: &[String], options: &Options) -> Result<Self> {
+        let (choices, columns) = (&options.choices, &listing.columns);
+        let priority = special([&choices.priority, &listing.priority_key], listing)?;
+        let episode = special([&choices.episode_column, &listing.episode_key], listing)?;
         if let Some(text) = priority.map(|n| &columns[n]).filter(|c| !c.field.is_one_number()) {
             bail!(InvalidInput, "{:?} is {}, which is no priority", text.key, text.field);
         }
@@ -117,38 +113,31 @@ impl Mapping {
         Ok(mapping)
     }
 
-    fn pairs<'a>(
-        &'a self,
-        outline: &'a Outline,
-    ) -> impl Iterator<Item = (&'a SourceArray, &'a Field)> {
-        outline
-            .columns
-            .iter()
-            .zip(&self.targets)
-            .filter_map(|(c, field)| Some((c, field.as_ref()?)))
+    fn pairs<'a>(&'a self, of: &'a Listing) -> impl Iterator<Item = (&'a SourceColumn, &'a Field)> {
+        of.columns.iter().zip(&self.targets).filter_map(|(c, field)| Some((c, field.as_ref()?)))
     }
 
     /// Each field's name, and the source's name for it.
-    pub fn origins(&self, outline: &Outline) -> Vec<(String, String)> {
-        self.pairs(outline).map(|(column, f)| (f.name.clone(), column.key.clone())).collect()
+    pub fn origins(&self, listing: &Listing) -> Vec<(String, String)> {
+        self.pairs(listing).map(|(column, f)| (f.name.clone(), column.key.clone())).collect()
     }
 
     /// What a live write of these steps would give.
-    pub fn fields(&self, outline: &Outline) -> Vec<Field> {
-        let finals = self.pairs(outline).filter(|pair| pair.0.has_final);
+    pub fn fields(&self, listing: &Listing) -> Vec<Field> {
+        let finals = self.pairs(listing).filter(|pair| pair.0.has_final);
         let next = |f: &Field| Field { name: format!("{NEXT_PREFIX}{}", f.name), ..f.clone() };
         self.targets.iter().flatten().cloned().chain(finals.map(|pair| next(pair.1))).collect()
     }
 
     /// Checks that the fields fit the table, and notes what must change for that.
-    pub fn fit(&mut self, outline: &Outline, schema: &Schema) -> Result<()> {
+    pub fn fit(&mut self, listing: &Listing, schema: &Schema) -> Result<()> {
         let (stored, flag) = (schema.stored(), Field::new("", DType::Bool, &[]));
         let advice = || format!("the table has {}; import it into another table", schema);
-        let given = self.fields(outline);
+        let given = self.fields(listing);
         let has_next = given.iter().any(|f| matches!(schema.role(&f.name), Some(Role::Next(_))));
         let is_given = |name: &str| given.iter().any(|given| given.name == name);
         let lacks_next = |f: &&Field| f.has_next && !is_given(&format!("{NEXT_PREFIX}{}", f.name));
-        let has_finals = self.pairs(outline).any(|pair| pair.0.has_final);
+        let has_finals = self.pairs(listing).any(|pair| pair.0.has_final);
         if let Some(field) = stored.iter().find(lacks_next).filter(|_| has_next || has_finals) {
             let name = &field.name;
             bail!(InvalidInput, "it has no next value of {name:?}, though it has those of others");
@@ -174,10 +163,10 @@ impl Mapping {
         Ok(())
     }
 
-    pub fn column_of<'a>(&'a self, stored: &'a Field) -> Option<Origin<'a>> {
+    pub fn column_of<'a>(&'a self, stored: &'a Field) -> Option<FieldSource<'a>> {
         self.targets.iter().enumerate().find_map(|(number, target)| {
             let target = target.as_ref().filter(|target| target.name == stored.name)?;
-            Some(Origin { number, target, stored })
+            Some(FieldSource { number, target, stored })
         })
     }
 
@@ -187,15 +176,20 @@ impl Mapping {
     }
 
     /// What decoding images adds to each row.
-    pub fn decoded_bytes(&self, outline: &Outline) -> usize {
-        let decoded = self.pairs(outline).filter(|(c, to)| c.field.is_encoded && !to.is_encoded);
+    pub fn decoded_bytes(&self, listing: &Listing) -> usize {
+        let decoded = self.pairs(listing).filter(|(c, to)| c.field.is_encoded && !to.is_encoded);
         decoded.filter_map(|pair| pair.1.width()).sum()
     }
 
     /// Checks or decodes images, and casts. `first_row` is only for messages.
-    pub fn convert(&self, block: &mut Block, outline: &Outline, first_row: u64) -> Result<()> {
-        let columns = outline.columns.iter().zip(&self.targets).zip(&mut block.arrays);
-        for ((SourceArray { key, field, .. }, target), array) in columns {
+    pub fn convert(
+        &self,
+        block: &mut SourceBlock,
+        listing: &Listing,
+        first_row: u64,
+    ) -> Result<()> {
+        let columns = listing.columns.iter().zip(&self.targets).zip(&mut block.arrays);
+        for ((SourceColumn { key, field, .. }, target), array) in columns {
             let Some(target) = target else { continue };
             let place =
                 || format!("{key:?}, rows {first_row} to {}", first_row + block.rows as u64);
@@ -218,7 +212,7 @@ impl Mapping {
     }
 
     /// The arrays of a converted block, as a write.
-    pub fn values<'a>(&'a self, block: &'a Block) -> Vec<NamedValue<'a>> {
+    pub fn values<'a>(&'a self, block: &'a SourceBlock) -> Vec<NamedValue<'a>> {
         let value = |(field, array): (&'a Option<Field>, &'a Array)| {
             let Field { name, dtype, shape, is_encoded, .. } = field.as_ref()?;
             let images = || Value::from_images(*dtype, shape, array.items());

@@ -1,35 +1,39 @@
 //! Importing datasets: plan, decode in waves, stage under a journal, publish in one transaction.
+//!
+//! From the bottom up: [`source`] is what a format gives, and [`readers`] has the formats.
+//! [`planned`] is one source on its way, which [`waves`] decodes and [`divider`] makes episodes of.
+//! [`plan`] checks all sources against the table, and [`staging`] stores them.
 
-mod block;
 mod builder;
-mod containers;
-mod episodes;
+mod divider;
 mod fingerprint;
-mod formats;
+mod known;
 mod mapping;
-mod options;
 mod overlap;
 mod plan;
+mod planned;
+mod readers;
 mod source;
 mod staging;
 mod summary;
 mod waves;
 
 pub use builder::Import;
-pub(crate) use formats::is_export;
-pub use options::{Done, LastRow};
+
+pub use source::{Done, LastRow};
 pub use summary::{ImportProgress, ImportSummary, SourceSummary};
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use engine::model::error::{Context, ErrorKind, Result, bail};
+use engine::model::{Context, ErrorKind, Result};
 use engine::seam::{BulkWrite, Importer, Workers};
 use engine::{Database, Table};
+use source::Options;
 
-use options::Options;
 use plan::ImportPlan;
+use planned::Planned;
 use staging::Staging;
 use waves::Waves;
 
@@ -41,7 +45,7 @@ impl Import<'_> {
     /// `InvalidInput` if a source cannot be read, or does not fit the options or the table.
     pub fn preview(self, table: Option<&Table>) -> Result<ImportSummary> {
         let start = Instant::now();
-        let options = Options::new(&self.choices)?;
+        let options = Options::new(self.choices.clone())?;
         let plan = Workers::new(self.threads)?.run(|| ImportPlan::new(&self, &options, table))?;
         Ok(plan.summary(start, plan.is_empty().then_some(&[])))
     }
@@ -61,7 +65,7 @@ impl Import<'_> {
         // Threads of its own, because they wait for commits, which need the database's.
         let workers = Workers::new(self.threads.or(Some(db.threads())))?;
         let existing = db.find_table(table);
-        let options = Options::new(&self.choices)?;
+        let options = Options::new(self.choices.clone())?;
         let plan = workers.run(|| ImportPlan::new(&self, &options, existing.as_ref()))?;
         if plan.is_empty() {
             return Ok(plan.summary(start, Some(&[])));
@@ -73,7 +77,7 @@ impl Import<'_> {
         let staged = workers.run(|| self.stage((&plan, &options), &mut staging, db.cache_bytes()));
         if staged.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidInput) {
             // The same sources would fail again, so there is nothing to go on from.
-            staging.abandon()?;
+            staging.write.abandon()?;
         }
         staged?;
         let evicted_steps = staging.publish()?;
@@ -84,19 +88,14 @@ impl Import<'_> {
     /// Stores rows while the next are decoded.
     fn stage(
         &self,
-        (plan, options): (&ImportPlan, &Options<'_>),
+        (plan, options): (&ImportPlan, &Options),
         staging: &mut Staging<'_>,
         cache_bytes: usize,
     ) -> Result<()> {
-        let total: u64 =
-            plan.to_import().map(|source| source.held.lacked_of(source.outline.steps)).sum();
+        let total: u64 = plan.to_import().map(Planned::new_steps).sum();
 
-        let mut waves = Waves::new(
-            plan.to_import().collect(),
-            options,
-            staging.progress(),
-            (cache_bytes, self.wave_bytes),
-        );
+        let sizes = (cache_bytes, self.wave_bytes);
+        let mut waves = Waves::new(plan.to_import().collect(), options, staging.progress(), sizes);
         let mut blocks = waves.next_until(|| true);
         while !blocks.is_empty() && !staging.is_full() {
             let is_stored = AtomicBool::new(false);
@@ -115,15 +114,5 @@ impl Import<'_> {
             }
         }
         staging.save()
-    }
-
-    fn report(&self, progress: ImportProgress) -> Result<()> {
-        if (self.on_progress)(progress).is_break() {
-            bail!(
-                Interrupted,
-                "interrupted; nothing was added, and the same import will go on from here"
-            );
-        }
-        Ok(())
     }
 }

@@ -1,20 +1,22 @@
 //! An import's steps on their way in, and how far it has come in its sources.
 
-use engine::model::error::{Context, Result, bail};
 use engine::model::limits::{check_step_count, is_valid_priority};
+use engine::model::{Context, Result, bail};
 use engine::seam::{BulkWrite, SourceProgress, Stage};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::episodes::{Episodes, numbers};
-use super::options::Choices;
-use super::plan::{ImportPlan, Planned};
+use super::divider::Divider;
+use super::plan::ImportPlan;
+use super::planned::Planned;
+use super::source::Choices;
 use super::waves::Decoded;
+use crate::values::numbers;
 
 /// Sealed chunks are written once there are this many bytes of them.
 const BYTES_PER_TRANSACTION: usize = 12 << 20;
 
 pub(super) struct Staging<'a> {
-    write: BulkWrite<'a>,
+    pub write: BulkWrite<'a>,
     sources: Vec<&'a Planned>,
     max_episodes: Option<u64>,
     stage: Stage,
@@ -35,13 +37,11 @@ impl<'a> Staging<'a> {
         let mut identity = Xxh3::new();
         identity.update(format!("{table:?} {}", choices.identity()).as_bytes());
         for source in plan.to_import() {
-            identity
-                .update(format!(" {} {}", source.outline.format, source.fingerprint).as_bytes());
+            let Planned { listing, fingerprint, known, .. } = source;
+            identity.update(format!(" {} {fingerprint}", listing.format).as_bytes());
             // The journal's position counts parts, which another release may choose otherwise.
-            source.outline.parts.iter().for_each(|part| identity.update(&part.rows.to_le_bytes()));
-            for held in source.held.ranges() {
-                identity.update(bytemuck::cast_slice(&[held.start, held.end]));
-            }
+            listing.parts.iter().for_each(|part| identity.update(&part.rows.to_le_bytes()));
+            known.ranges().for_each(|r| identity.update(bytemuck::cast_slice(&[r.start, r.end])));
         }
         let (stage, progress) = write.begin(identity.digest128(), &plan.schema)?;
         let mut staging = Self {
@@ -68,7 +68,7 @@ impl<'a> Staging<'a> {
 
     pub fn steps(&self) -> u64 {
         let last = self.progress.iter().zip(&self.sources).next_back();
-        self.earlier.0 + last.map_or(0, |(done, source)| source.held.lacked_of(done.steps))
+        self.earlier.0 + last.map_or(0, |(done, source)| source.known.lacked_of(done.steps))
     }
 
     fn episodes(&self) -> u64 {
@@ -108,17 +108,17 @@ impl<'a> Staging<'a> {
         let priorities = source.mapping.priority.filter(|_| block.rows > 0);
         let priorities: Option<Vec<f32>> =
             priorities.map(|column| numbers(&block.arrays[column]).map(|p| p as f32).collect());
-        let mut episodes = Episodes {
+        let mut divider = Divider {
             source,
-            held: &source.held,
+            known: &source.known,
             stage: &mut self.stage,
             done,
             most: self.max_episodes.unwrap_or(u64::MAX) - self.earlier.1,
-            on_held: &mut |_, _| Ok(()),
+            on_known: &mut |_, _| Ok(()),
         };
-        episodes.take(decoded, |stage, rows, first| {
+        divider.take(decoded, |stage, rows, first| {
             let steps = first..first + if self.has_priorities { rows.len() as u64 } else { 0 };
-            for step in source.held.lacked_within(steps).flatten() {
+            for step in source.known.lacked_within(steps).flatten() {
                 let row = rows.start + (step - first) as usize;
                 let given = priorities.as_ref().map(|all| all[row] + 0.0);
                 if let Some(priority) = given.filter(|given| !is_valid_priority(given)) {
@@ -137,10 +137,6 @@ impl<'a> Staging<'a> {
 
     pub fn save(&mut self) -> Result<()> {
         self.write.save(&mut self.stage, &self.progress)
-    }
-
-    pub fn abandon(&self) -> Result<()> {
-        self.write.abandon()
     }
 
     /// Returns how many steps that evicted.

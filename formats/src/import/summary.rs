@@ -4,7 +4,10 @@ use std::time::Duration;
 use engine::model::Schema;
 use engine::seam::SourceProgress;
 
-use super::overlap::Held;
+use super::planned::Planned;
+
+const IMAGES_NOTE: &str =
+    "JPEG and PNG frames stay encoded, and are decoded when read; --decode-images stores pixels";
 
 /// How far an import has come.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -94,11 +97,39 @@ pub struct SourceSummary {
 }
 
 impl SourceSummary {
-    pub(super) fn record(&mut self, done: &SourceProgress, held: &Held) {
-        (self.steps, self.is_estimate) = (held.lacked_of(done.steps), false);
-        self.episodes = done.episodes.saturating_sub(held.episodes);
-        (self.splits, self.cuts) = (done.splits, done.cuts);
-        let counted = |(warning, count): &(String, u64)| format!("{warning} ({count} in all)");
-        self.warnings.extend(done.warnings.iter().map(counted));
+    /// `read` is how far it was read, unless it is skipped or this is a preview.
+    pub(super) fn new(source: &Planned, read: Option<&SourceProgress>) -> Self {
+        let (Planned { location, listing, mapping, known, .. }, nothing) =
+            (source, Default::default());
+        let (done, steps) =
+            (read.unwrap_or(&nothing), read.map_or(listing.steps, |read| read.steps));
+        let (mut left_out, mut notes) = (listing.left_out.clone(), listing.notes.clone());
+        left_out.extend(location.remark_on_others(false));
+        notes.extend(mapping.keeps_images().then(|| IMAGES_NOTE.into()));
+        if let known @ 1.. = known.steps() {
+            notes.push(format!(
+            "{known} of its steps are in the table already, and are not added; --again imports all"
+        ));
+        }
+        let mut warnings = [&listing.warnings[..], &source.warnings].concat();
+        warnings.extend(location.remark_on_others(true));
+        warnings
+            .extend(done.warnings.iter().map(|(text, count)| format!("{text} ({count} in all)")));
+        Self {
+            path: location.path.clone(),
+            format: listing.format,
+            file_bytes: source.file_bytes,
+            is_skipped: source.is_skipped,
+            steps: if source.is_skipped { steps } else { known.lacked_of(steps) },
+            is_estimate: listing.is_estimate && read.is_none(),
+            episodes: done.episodes.saturating_sub(known.episodes),
+            splits: done.splits,
+            cuts: done.cuts,
+            mapping: mapping.origins(listing),
+            casts: mapping.casts.clone(),
+            left_out,
+            notes,
+            warnings,
+        }
     }
 }

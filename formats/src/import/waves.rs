@@ -4,14 +4,12 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use engine::model::error::{Context, Result};
+use engine::model::{Context, Result};
 use engine::seam::SourceProgress;
 use rayon::prelude::*;
 
-use super::block::Block;
-use super::options::Options;
-use super::plan::Planned;
-use super::source::{Dataset, Part};
+use super::planned::Planned;
+use super::source::{Dataset, Options, Part, SourceBlock};
 
 pub(super) const WAVE_BYTES: usize = 8 << 20;
 const MAX_WAVES_AHEAD: usize = 4;
@@ -29,7 +27,7 @@ pub(super) struct Decoded {
     pub part: usize,
     pub first_row: u64,
     pub ends_part: bool,
-    pub block: Block,
+    pub block: SourceBlock,
 }
 
 impl Decoded {
@@ -41,7 +39,7 @@ impl Decoded {
 }
 
 /// A part that is being read.
-struct Slot<'a> {
+struct OpenPart<'a> {
     numbers: (usize, usize),
     source: &'a Planned,
     dataset: Option<Arc<dyn Dataset>>,
@@ -51,18 +49,18 @@ struct Slot<'a> {
     /// The rows that the part has given or skipped.
     rows_read: u64,
     /// Its last block, while some of that is left, and whether that is the last of all.
-    held: Option<(Block, bool)>,
+    rest: Option<(SourceBlock, bool)>,
     /// It waits here until the parts before it are finished.
     ready: Option<Result<Decoded>>,
 }
 
 pub(super) struct Waves<'a> {
     sources: Vec<&'a Planned>,
-    options: &'a Options<'a>,
-    /// The source, part and row at which the next slot starts, and that source if it is open.
+    options: &'a Options,
+    /// The source, part and row at which the next part starts, and that source if it is open.
     next: (usize, usize, u64),
     dataset: Option<Arc<dyn Dataset>>,
-    slots: VecDeque<Slot<'a>>,
+    parts: VecDeque<OpenPart<'a>>,
     buffer_bytes: usize,
     bytes_ahead: usize,
     wave_bytes: usize,
@@ -73,7 +71,7 @@ impl<'a> Waves<'a> {
     /// the cache budget.
     pub fn new(
         sources: Vec<&'a Planned>,
-        options: &'a Options<'a>,
+        options: &'a Options,
         staged: &[SourceProgress],
         (cache_bytes, wave_bytes): (usize, usize),
     ) -> Self {
@@ -83,7 +81,7 @@ impl<'a> Waves<'a> {
             options,
             next: (staged.len().saturating_sub(1), part, row),
             dataset: None,
-            slots: VecDeque::new(),
+            parts: VecDeque::new(),
             buffer_bytes: MIN_BUFFER_BYTES.max(cache_bytes / 2),
             bytes_ahead: (cache_bytes / 4).min((MAX_WAVES_AHEAD - 1) * wave_bytes),
             wave_bytes,
@@ -116,84 +114,91 @@ impl<'a> Waves<'a> {
             (self.buffer_bytes / 2 / threads).min(MAX_WAVES_IN_A_WHOLE_PART * wave_bytes);
         self.fill(threads, whole_bytes);
         let (options, buffer_bytes, is_alone) =
-            (self.options, self.buffer_bytes, self.slots.len() == 1);
-        self.slots.par_iter_mut().with_max_len(1).filter(|s| s.ready.is_none()).for_each(|slot| {
-            let bytes = match slot.bytes_left() {
-                bytes if bytes <= whole_bytes && !is_alone => 2 * bytes.max(wave_bytes / threads),
-                _ => wave_bytes,
-            };
-            let decoded = slot.decode(bytes, options, buffer_bytes);
-            slot.ready = Some(decoded.at(|| slot.source.place(slot.numbers.1)));
-        });
+            (self.options, self.buffer_bytes, self.parts.len() == 1);
+        self.parts.par_iter_mut().with_max_len(1).filter(|s| s.ready.is_none()).for_each(
+            |open_part| {
+                let bytes = match open_part.bytes_left() {
+                    bytes if bytes <= whole_bytes && !is_alone => {
+                        2 * bytes.max(wave_bytes / threads)
+                    }
+                    _ => wave_bytes,
+                };
+                let decoded = open_part.decode(bytes, options, buffer_bytes);
+                open_part.ready = Some(decoded.at(|| open_part.source.place(open_part.numbers.1)));
+            },
+        );
         let mut wave = Vec::new();
-        while let Some(decoded) = self.slots.front_mut().and_then(|slot| slot.ready.take()) {
+        while let Some(decoded) =
+            self.parts.front_mut().and_then(|open_part| open_part.ready.take())
+        {
             let is_finished = decoded.as_ref().is_ok_and(|decoded| decoded.ends_part);
             if decoded.is_err() {
-                self.slots.clear();
+                self.parts.clear();
                 self.next.0 = self.sources.len();
             }
             wave.push(decoded);
             if !is_finished {
                 break;
             }
-            self.slots.pop_front();
+            self.parts.pop_front();
         }
         wave
     }
 
     /// Takes on parts until there is a wave of them and one for each thread, or a large one.
     fn fill(&mut self, threads: usize, whole_bytes: usize) {
-        let mut bytes: usize = self.slots.iter().map(|s| s.bytes_left().min(whole_bytes)).sum();
+        let mut bytes: usize = self.parts.iter().map(|s| s.bytes_left().min(whole_bytes)).sum();
         while let Some(&source) = self.sources.get(self.next.0) {
             let (number, part, row) = self.next;
-            if part >= source.outline.parts.len() {
+            if part >= source.listing.parts.len() {
                 (self.next, self.dataset) = ((number + 1, 0, 0), None);
                 continue;
             }
-            if let (Some(first), Some(last)) = (self.slots.front(), self.slots.back())
-                && ((bytes >= self.wave_bytes && self.slots.len().is_multiple_of(threads))
+            if let (Some(first), Some(last)) = (self.parts.front(), self.parts.back())
+                && ((bytes >= self.wave_bytes && self.parts.len().is_multiple_of(threads))
                     || last.bytes_left() > whole_bytes
                     || number - first.numbers.0 >= SOURCES_PER_WAVE
-                    || self.slots.len() >= PARTS_PER_WAVE)
+                    || self.parts.len() >= PARTS_PER_WAVE)
             {
                 return;
             }
-            // A source of one part is opened beside others. A failure is met again by the slot.
-            if self.dataset.is_none() && source.outline.parts.len() > 1 {
+            // A source of one part is opened beside others. A failure is met again when the part is read.
+            if self.dataset.is_none() && source.listing.parts.len() > 1 {
                 self.dataset = source.open(self.options).ok();
             }
             let (numbers, dataset) = ((number, part), self.dataset.clone());
-            let (part, held, ready) = (None, None, None);
-            let slot = Slot { numbers, source, dataset, part, row, rows_read: 0, held, ready };
-            bytes += slot.bytes_left().min(whole_bytes);
-            self.slots.push_back(slot);
+            let (part, rest, ready) = (None, None, None);
+            let open_part =
+                OpenPart { numbers, source, dataset, part, row, rows_read: 0, rest, ready };
+            bytes += open_part.bytes_left().min(whole_bytes);
+            self.parts.push_back(open_part);
             self.next = (number, numbers.1 + 1, 0);
         }
     }
 }
 
-impl Slot<'_> {
+impl OpenPart<'_> {
     fn bytes_left(&self) -> usize {
-        let rows = self.source.outline.parts[self.numbers.1].rows.saturating_sub(self.row);
+        let rows = self.source.listing.parts[self.numbers.1].rows.saturating_sub(self.row);
         (rows as usize).saturating_mul(self.source.row_bytes)
     }
 
-    fn open(&mut self, options: &Options<'_>, buffer_bytes: usize) -> Result<Box<dyn Part>> {
+    fn open(&mut self, options: &Options, buffer_bytes: usize) -> Result<Box<dyn Part>> {
         let dataset = self.dataset.take().map_or_else(|| self.source.open(options), Ok)?;
-        let mut part = dataset.part(self.numbers.1, &self.source.outline, buffer_bytes)?;
+        let mut part = dataset.part(self.numbers.1, &self.source.listing, buffer_bytes)?;
         if self.row > 0 && part.skip(self.row) {
             self.rows_read = self.row;
         }
         Ok(part)
     }
 
-    fn decode(&mut self, bytes: usize, options: &Options<'_>, buffer: usize) -> Result<Decoded> {
-        let Planned { outline, mapping, row_bytes, .. } = self.source;
+    fn decode(&mut self, bytes: usize, options: &Options, buffer: usize) -> Result<Decoded> {
+        let Planned { listing, mapping, row_bytes, .. } = self.source;
         let wanted = (bytes / row_bytes).max(1);
         let mut part = self.part.take().map_or_else(|| self.open(options, buffer), Ok)?;
         let (given, is_last) = loop {
-            if let Some(held) = self.held.take() {
-                break held;
+            if let Some(rest) = self.rest.take() {
+                break rest;
             }
             let (block, is_last) = part.read(wanted)?;
             self.rows_read += block.rows as u64;
@@ -203,18 +208,18 @@ impl Slot<'_> {
         };
         let start = given.rows - self.rows_read.saturating_sub(self.row) as usize;
         // Only rows that are about to grow are worth copying out a few at a time.
-        let grows = mapping.decoded_bytes(outline) > 0;
+        let grows = mapping.decoded_bytes(listing) > 0;
         let end = if grows { given.rows.min(start + wanted) } else { given.rows };
         let ends_part = is_last && end == given.rows;
         let mut block = if end - start == given.rows {
             given
         } else {
             let block = given.copy_of(start..end)?;
-            self.held = (end < given.rows).then_some((given, is_last));
+            self.rest = (end < given.rows).then_some((given, is_last));
             block
         };
         let ((source, number), first_row) = (self.numbers, self.row);
-        mapping.convert(&mut block, outline, first_row)?;
+        mapping.convert(&mut block, listing, first_row)?;
         self.row += block.rows as u64;
         self.part = (!ends_part).then_some(part);
         Ok(Decoded { source, part: number, first_row, ends_part, block })

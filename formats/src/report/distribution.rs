@@ -13,7 +13,7 @@ const MOST_BARS: f64 = 48.0;
 /// With a maximum so many times the median, a linear axis would show little but one bar.
 const SKEW_FOR_LOGARITHMS: f64 = 100.0;
 
-pub(super) struct Tally {
+pub(super) struct DistributionTally {
     moments: Moments,
     waiting: Vec<f64>,
     kept: Vec<f64>,
@@ -50,7 +50,7 @@ pub(super) struct Histogram {
     pub left_out: u64,
 }
 
-impl Tally {
+impl DistributionTally {
     pub fn new() -> Self {
         // A fixed seed, so that the same table gives the same page.
         let random = Xoshiro256PlusPlus::seed_from_u64(0);

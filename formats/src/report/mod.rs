@@ -11,8 +11,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use engine::Database;
-use engine::model::error::{Context, Result};
-use engine::model::progress::Progress;
+use engine::model::{Context, Progress, Result};
 use engine::seam::{Output, Reporter};
 
 use facts::Facts;
@@ -49,23 +48,14 @@ impl<'a> ReportOptions<'a> {
         Self::default()
     }
 
-    /// Only this table.
-    pub fn table(mut self, name: impl Into<String>) -> Self {
-        self.table = Some(name.into());
-        self
-    }
-
-    /// Also replaces a file that is not an earlier report, unless it is a database.
-    pub fn overwrite(mut self, overwrite: bool) -> Self {
-        self.overwrite = overwrite;
-        self
-    }
-
-    /// Calls `report` with the share that is done. It must not close the database. If it breaks,
-    /// the call fails with [`ErrorKind::Interrupted`](engine::ErrorKind::Interrupted).
-    pub fn on_progress(mut self, report: impl FnMut(f64) -> ControlFlow<()> + 'a) -> Self {
-        self.progress = Progress::new(report);
-        self
+    engine::setters! {
+        /// Only this table.
+        fn table(name: impl Into<String>) => table = Some(name.into());
+        /// Also replaces a file that is not an earlier report, unless it is a database.
+        fn overwrite(overwrite: bool) => overwrite = overwrite;
+        /// Calls `report` with the share that is done. It must not close the database. If it breaks,
+        /// the call fails with [`ErrorKind::Interrupted`](engine::ErrorKind::Interrupted).
+        fn on_progress(report: impl FnMut(f64) -> ControlFlow<()> + 'a) => progress = Progress::new(report);
     }
 }
 

@@ -1,8 +1,7 @@
 //! Recognising the fields that are pictures, and making small PNGs of them.
 
 use engine::model::cast::widen;
-use engine::model::error::{Result, error};
-use engine::model::{DType, Field};
+use engine::model::{DType, Field, Result, error};
 
 const LONGEST_SIDE: usize = 160;
 /// Smaller arrays are more often matrices than pictures, unless they have channels.

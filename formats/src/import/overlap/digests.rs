@@ -3,30 +3,32 @@
 use std::ops::Range;
 
 use engine::Table;
-use engine::model::error::{Context, ErrorKind, Result};
 use engine::model::schema::is_within;
-use engine::model::{End, Field, Schema, memory};
+use engine::model::{Context, End, ErrorKind, Field, Result, Schema, memory};
 use engine::seam::SourceProgress;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Heed, Held};
-use crate::import::block::{Block, CUT};
-use crate::import::episodes::Episodes;
-use crate::import::options::Options;
-use crate::import::plan::Planned;
-use crate::import::source::STRING_BYTES;
-use crate::import::waves::{WAVE_BYTES, Waves};
+use crate::import::divider::Divider;
+use crate::import::known::KnownSteps;
+use crate::import::mapping::FieldSource;
+use crate::import::planned::Planned;
+use crate::import::source::{CUT, Options, SourceBlock};
+use crate::import::waves::{Decoded, WAVE_BYTES, Waves};
+use crate::values::{STRING_BYTES, guessed_width};
 
 const ROWS_PER_TASK: usize = 16;
 
+/// Fails if the user wants to stop.
+pub(super) type Heed<'a> = &'a (dyn Fn() -> Result<()> + Sync);
+
 /// Episodes, end to end.
-pub(super) struct Steps {
+pub(super) struct StepDigests {
     pub digests: Vec<u64>,
     pub episodes: Vec<Range<usize>>,
 }
 
-impl Steps {
+impl StepDigests {
     /// A step's flags become a part of its digest. A cut has none, since the episode may go on.
     pub fn new(mut digests: Vec<u64>, episodes: &[(u64, End)]) -> Result<Self> {
         let mut start = 0;
@@ -46,22 +48,20 @@ impl Steps {
     }
 }
 
-pub(super) struct Reader<'a> {
+pub(super) struct Digester<'a> {
     pub table: &'a Table,
     schema: Schema,
     /// Those that cannot have been updated since they were imported, if there are any.
     fields: Vec<Field>,
-    options: &'a Options<'a>,
+    options: &'a Options,
     heed: Heed<'a>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> Digester<'a> {
     /// `None` if the table has no fields yet.
-    pub fn new(table: &'a Table, options: &'a Options<'a>, heed: Heed<'a>) -> Result<Option<Self>> {
+    pub fn new(table: &'a Table, options: &'a Options, heed: Heed<'a>) -> Result<Option<Self>> {
         table.hold(|held| {
-            let Some(schema) = held.schema().cloned() else {
-                return Ok(None);
-            };
+            let Some(schema) = held.schema().cloned() else { return Ok(None) };
             let is_fixed =
                 |f: &&Field| !held.declared_mutable().iter().any(|m| is_within(&f.name, m));
             let all = schema.stored();
@@ -73,7 +73,7 @@ impl<'a> Reader<'a> {
 
     pub fn of_table(&self, ids: &[u64]) -> Result<Vec<u64>> {
         let names: Vec<&str> = self.fields.iter().map(|field| &*field.name).collect();
-        let bytes: usize = self.fields.iter().map(|f| f.width().unwrap_or(STRING_BYTES)).sum();
+        let bytes: usize = self.fields.iter().map(guessed_width).sum();
         let mut digests = memory::with_capacity(ids.len())?;
         for ids in ids.chunks((WAVE_BYTES / bytes.max(STRING_BYTES)).max(1)) {
             (self.heed)()?;
@@ -90,58 +90,63 @@ impl<'a> Reader<'a> {
         Ok(digests)
     }
 
-    fn of_block(&self, source: &Planned, block: &Block, rows: Range<usize>) -> Result<Vec<u64>> {
-        let columns: Vec<_> = self.fields.iter().map(|f| source.mapping.column_of(f)).collect();
-        let digest = |row| {
-            columns
-                .iter()
-                .flatten()
-                .try_fold(0, |seed, column| Ok(xxh3_64_with_seed(&column.value(block, row)?, seed)))
+    fn of_block(
+        &self,
+        source: &Planned,
+        block: &SourceBlock,
+        rows: Range<usize>,
+    ) -> Result<Vec<u64>> {
+        let columns: Vec<_> =
+            self.fields.iter().filter_map(|f| source.mapping.column_of(f)).collect();
+        let add = |row, seed, column: &FieldSource<'_>| {
+            Ok(xxh3_64_with_seed(&column.value(block, row)?, seed))
         };
+        let digest = |row| columns.iter().try_fold(0, |seed, column| add(row, seed, column));
         rows.into_par_iter().with_min_len(ROWS_PER_TASK).map(digest).collect()
     }
 
-    fn waves<'s>(&'s self, source: &'s Planned, wave_bytes: usize) -> Waves<'s> {
+    fn blocks(
+        &self,
+        source: &'a Planned,
+        wave_bytes: usize,
+    ) -> impl Iterator<Item = Result<Decoded>> {
         let cache_bytes = self.table.database().cache_bytes();
-        Waves::new(vec![source], self.options, &[], (cache_bytes, wave_bytes))
+        let mut waves = Waves::new(vec![source], self.options, &[], (cache_bytes, wave_bytes));
+        let waves = std::iter::repeat_with(move || waves.next_until(|| true));
+        waves.take_while(|wave| !wave.is_empty()).flatten()
     }
 
     /// Without its flags. A source that cannot be read is reported when it is imported.
     pub fn first_step_of(&self, source: &Planned) -> Option<u64> {
-        let mut waves = self.waves(source, 1);
-        let waves = std::iter::repeat_with(|| waves.next_until(|| true));
-        let mut blocks = waves.take_while(|wave| !wave.is_empty()).flatten().map_while(Result::ok);
-        blocks.find_map(|decoded| {
+        self.blocks(source, 1).map_while(Result::ok).find_map(|decoded| {
             let row = decoded.block.spans.iter().find_map(|span| span.rows.clone().next())?;
             self.of_block(source, &decoded.block, row..row + 1).ok()?.pop()
         })
     }
 
     /// The first `most` episodes, as an import would divide them.
-    pub fn steps_of(&self, source: &Planned, most: u64) -> Result<Steps> {
+    pub fn steps_of(&self, source: &Planned, most: u64) -> Result<StepDigests> {
         let (mut digests, mut ended) = (Vec::new(), Vec::new());
-        let mut episodes = Episodes {
+        let mut divider = Divider {
             source,
-            held: &Held::everything(),
+            known: &KnownSteps::everything(),
             stage: &mut self.table.database().stage(self.table.name(), &self.schema),
             done: &mut SourceProgress::default(),
             most,
-            on_held: &mut |len, end| memory::push(&mut ended, (len, end)),
+            on_known: &mut |len, end| memory::push(&mut ended, (len, end)),
         };
-        let mut waves = self.waves(source, WAVE_BYTES);
-        let waves = std::iter::repeat_with(|| waves.next_until(|| true));
-        for decoded in waves.take_while(|wave| !wave.is_empty()).flatten() {
+        for decoded in self.blocks(source, WAVE_BYTES) {
             let decoded = decoded?;
             let digest = |_: &mut _, rows, _| {
                 let new = self.of_block(source, &decoded.block, rows)?;
                 new.into_iter().try_for_each(|digest| memory::push(&mut digests, digest))
             };
-            episodes.take(&decoded, digest).at(|| decoded.place(source))?;
+            divider.take(&decoded, digest).at(|| decoded.place(source))?;
             (self.heed)()?;
-            if episodes.is_full() {
+            if divider.is_full() {
                 break;
             }
         }
-        Steps::new(digests, &ended)
+        StepDigests::new(digests, &ended)
     }
 }

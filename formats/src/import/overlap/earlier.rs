@@ -2,12 +2,11 @@
 
 use std::collections::HashMap;
 
-use engine::model::error::Result;
-use engine::model::{Attribute, memory};
+use engine::model::{Attribute, Result, memory};
 use engine::seam::{HeldTable, decode_attributes};
 
-use super::digests::{Reader, Steps};
-use crate::import::plan::{FINGERPRINT, SOURCE};
+use super::digests::{Digester, StepDigests};
+use crate::manifest::{FINGERPRINT, SOURCE};
 
 /// What is left in the table of one source.
 #[derive(Default)]
@@ -19,7 +18,7 @@ pub(super) struct Earlier {
     pub first_step: u64,
     /// Whether it has the oldest step of a full table, which has evicted whatever came before.
     pub is_clipped: bool,
-    steps: Option<Steps>,
+    steps: Option<StepDigests>,
 }
 
 /// The name and the fingerprint.
@@ -33,7 +32,7 @@ fn origin(attributes: &[u8]) -> Result<Option<(String, String)>> {
 
 impl Earlier {
     /// In the order in which they were imported.
-    pub fn list(reader: &Reader<'_>) -> Result<Vec<Self>> {
+    pub fn list(digester: &Digester<'_>) -> Result<Vec<Self>> {
         let list = |held: &HeldTable<'_>| {
             let (all, mut imports, mut first_ids) = (held.episodes, Vec::new(), Vec::new());
             let (mut numbers, mut last) = (HashMap::new(), (None, None));
@@ -46,7 +45,7 @@ impl Earlier {
                 if last.0 != Some(bytes) {
                     let number = origin(bytes)?.map(|(name, fingerprint)| {
                         *numbers.entry(fingerprint.clone()).or_insert_with(|| {
-                            let is_full = reader.table.capacity() == Some(all.live_steps);
+                            let is_full = digester.table.capacity() == Some(all.live_steps);
                             let is_clipped = is_full && all.oldest > 0 && step == all.oldest;
                             imports.push(Self { name, fingerprint, is_clipped, ..Self::default() });
                             first_ids.push(held.id_of(step));
@@ -61,8 +60,8 @@ impl Earlier {
             }
             Ok((imports, first_ids))
         };
-        let (mut imports, first_ids) = reader.table.hold(list)?;
-        for (import, digest) in imports.iter_mut().zip(reader.of_table(&first_ids)?) {
+        let (mut imports, first_ids) = digester.table.hold(list)?;
+        for (import, digest) in imports.iter_mut().zip(digester.of_table(&first_ids)?) {
             import.first_step = digest;
         }
         Ok(imports)
@@ -73,13 +72,13 @@ impl Earlier {
         self.fingerprint.split(' ').take(1).chain([&*self.name])
     }
 
-    pub fn steps(&mut self, reader: &Reader<'_>) -> Result<&Steps> {
-        let steps = self.steps.take().map_or_else(|| self.read(reader), Ok)?;
+    pub fn steps(&mut self, digester: &Digester<'_>) -> Result<&StepDigests> {
+        let steps = self.steps.take().map_or_else(|| self.read(digester), Ok)?;
         Ok(self.steps.insert(steps))
     }
 
-    fn read(&self, reader: &Reader<'_>) -> Result<Steps> {
-        let (ids, episodes) = reader.table.hold(|held| {
+    fn read(&self, digester: &Digester<'_>) -> Result<StepDigests> {
+        let (ids, episodes) = digester.table.hold(|held| {
             let (all, mut ids, mut episodes) = (held.episodes, Vec::new(), Vec::new());
             let numbers = self.episode_ids.iter().filter_map(|&id| all.episode_ids.number_of(id));
             for number in numbers.filter(|&number| all.live_len(number) > 0) {
@@ -91,6 +90,6 @@ impl Earlier {
             }
             Ok((ids, episodes))
         })?;
-        Steps::new(reader.of_table(&ids)?, &episodes)
+        StepDigests::new(digester.of_table(&ids)?, &episodes)
     }
 }

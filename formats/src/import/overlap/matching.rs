@@ -5,11 +5,10 @@
 
 use std::ops::Range;
 
-use engine::model::error::Result;
-use engine::model::memory;
+use engine::model::{Result, memory};
 
-use super::Held;
-use super::digests::Steps;
+use super::digests::StepDigests;
+use crate::import::known::KnownSteps;
 
 /// How many of an episode's steps are tried for one that the source has only once.
 const ANCHORS: usize = 16;
@@ -17,11 +16,11 @@ const ANCHORS: usize = 16;
 const DISTINCT_SHARE: f64 = 0.99;
 
 pub(super) struct Matcher<'a> {
-    source: &'a Steps,
+    source: &'a StepDigests,
     /// Its steps in the order of their digests.
     sorted: Vec<u32>,
     is_varied: bool,
-    is_held: Vec<bool>,
+    is_known: Vec<bool>,
     /// The step after the last match, where a later import would have gone on.
     cursor: usize,
     /// The steps that matched, but may have done so by chance.
@@ -29,14 +28,14 @@ pub(super) struct Matcher<'a> {
 }
 
 impl<'a> Matcher<'a> {
-    pub fn new(source: &'a Steps) -> Result<Self> {
+    pub fn new(source: &'a StepDigests) -> Result<Self> {
         let digest = |step: &u32| source.digests[*step as usize];
         let mut sorted = memory::collect(0..source.digests.len() as u32)?;
         sorted.sort_unstable_by_key(digest);
         let distinct = sorted.chunk_by(|a, b| digest(a) == digest(b)).count();
         let is_varied = distinct as f64 >= DISTINCT_SHARE * sorted.len() as f64;
-        let is_held = memory::collect(sorted.iter().map(|_| false))?;
-        Ok(Self { source, sorted, is_varied, is_held, cursor: 0, doubtful_steps: 0 })
+        let is_known = memory::collect(sorted.iter().map(|_| false))?;
+        Ok(Self { source, sorted, is_varied, is_known, cursor: 0, doubtful_steps: 0 })
     }
 
     /// The first two steps with this digest.
@@ -67,11 +66,11 @@ impl<'a> Matcher<'a> {
         })
     }
 
-    /// Takes the steps of an earlier import as held, if it is of the same dataset. Returns how
+    /// Takes the steps of an earlier import as known, if it is of the same dataset. Returns how
     /// many of its steps the source then lacks.
     ///
-    /// If it `is_clipped`, what precedes it is held too: adding that again would evict newer steps.
-    pub fn take(&mut self, earlier: &Steps, is_clipped: bool) -> usize {
+    /// If it `is_clipped`, what precedes it is known too: adding that again would evict newer steps.
+    pub fn take(&mut self, earlier: &StepDigests, is_clipped: bool) -> usize {
         let (mut matches, mut cursor) = (Vec::new(), self.cursor);
         let (mut is_in_order, mut certain_steps) = (true, 0);
         for episode in earlier.episodes.iter().map(|steps| &earlier.digests[steps.clone()]) {
@@ -83,7 +82,7 @@ impl<'a> Matcher<'a> {
             matches.extend(found);
         }
         let matched_steps: usize = matches.iter().map(Range::len).sum();
-        let is_mostly_shared = 2 * certain_steps > earlier.digests.len().min(self.is_held.len());
+        let is_mostly_shared = 2 * certain_steps > earlier.digests.len().min(self.is_known.len());
         if matched_steps == 0 {
             return 0;
         }
@@ -92,22 +91,23 @@ impl<'a> Matcher<'a> {
             return 0;
         }
         if is_clipped {
-            self.is_held[..matches[0].start].fill(true);
+            self.is_known[..matches[0].start].fill(true);
         }
-        matches.into_iter().for_each(|steps| self.is_held[steps].fill(true));
+        matches.into_iter().for_each(|steps| self.is_known[steps].fill(true));
         self.cursor = cursor;
         earlier.digests.len() - matched_steps
     }
 
-    /// The start of each episode, up to its first step that is not held.
-    pub fn held(&self) -> Held {
-        let mut held = Held::default();
+    /// The start of each episode, up to its first step that is not known.
+    pub fn known(&self) -> KnownSteps {
+        let mut known = KnownSteps::default();
         for episode in &self.source.episodes {
-            let len = self.is_held[episode.clone()].iter().take_while(|&&is_held| is_held).count();
-            held.push(episode.start as u64..(episode.start + len) as u64);
-            held.episodes += u64::from(len == episode.len());
+            let len =
+                self.is_known[episode.clone()].iter().take_while(|&&is_known| is_known).count();
+            known.push(episode.start as u64..(episode.start + len) as u64);
+            known.episodes += u64::from(len == episode.len());
         }
-        held
+        known
     }
 
     pub fn doubt(&self) -> Option<String> {

@@ -2,19 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use engine::model::error::Result;
-use engine::model::{Attribute, End};
+use engine::model::{Attribute, End, Result};
 use engine::seam::{Episodes, HeldTable, decode_attributes};
 
 use super::reader::spread;
 use super::texts::{TextTally, Texts};
-use crate::report::distribution::{Distribution, Tally};
+use crate::report::distribution::{Distribution, DistributionTally};
 
 const MOST_ATTRIBUTE_SETS: u64 = 256;
 const MOST_ATTRIBUTE_BYTES: usize = 32 << 20;
 const MOST_ATTRIBUTE_NAMES: usize = 24;
 
-pub(in crate::report) struct Census {
+pub(crate) struct Census {
     pub steps: u64,
     pub episodes: u64,
     pub streams: usize,
@@ -31,7 +30,7 @@ pub(in crate::report) struct Census {
 }
 
 #[derive(Default)]
-pub(in crate::report) struct Ends {
+pub(crate) struct Ends {
     pub terminated: u64,
     pub truncated: u64,
     pub cut: u64,
@@ -53,7 +52,8 @@ impl Census {
     pub(super) fn take(held: &HeldTable<'_>) -> Result<Self> {
         let episodes = held.episodes;
         let whole = episodes.iter().filter(|(id, _)| is_whole(episodes, *id)).count() as u64;
-        let (mut ends, mut lengths, mut longest_span) = (Ends::default(), Tally::new(), 0);
+        let (mut ends, mut lengths, mut longest_span) =
+            (Ends::default(), DistributionTally::new(), 0);
         for (id, episode) in episodes.iter() {
             *match episodes.end_of(episode) {
                 Some(End { terminated: true, .. }) => &mut ends.terminated,
@@ -85,7 +85,7 @@ impl Census {
 }
 
 fn priorities(held: &HeldTable<'_>) -> Distribution {
-    let mut tally = Tally::new();
+    let mut tally = DistributionTally::new();
     held.episodes.steps().for_each(|step| tally.push(held.priority(step).into()));
     tally.finish()
 }

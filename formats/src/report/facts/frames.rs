@@ -1,40 +1,43 @@
 //! A few frames of each field that is a picture, from the oldest step to the newest.
 
-use engine::model::Field;
-use engine::model::error::{Context, Result};
+use engine::model::{Context, Field, Result};
 
-use super::Advance;
-use super::reader::{Reader, spread};
+use super::OnAdvance;
+use super::reader::{TableReader, spread};
 use crate::report::picture::Geometry;
 
 const MOST_FRAMES: usize = 6;
 const MOST_GALLERIES: usize = 12;
 
-pub(in crate::report) struct Frames {
+pub(crate) struct Galleries {
     pub galleries: Vec<Gallery>,
     /// Fields that the page has no room for.
     pub left_out: usize,
     pub bytes: usize,
 }
 
-pub(in crate::report) struct Gallery {
+pub(crate) struct Gallery {
     pub field: Field,
     pub geometry: Geometry,
     /// The values that are black and white.
     pub levels: (f64, f64),
     pub has_non_finite: bool,
-    pub frames: Vec<Frame>,
+    pub frames: Vec<GalleryFrame>,
 }
 
-pub(in crate::report) struct Frame {
+pub(crate) struct GalleryFrame {
     pub episode: u64,
     /// Among the episode's live steps.
     pub index: u32,
     pub png: Vec<u8>,
 }
 
-impl Frames {
-    pub(super) fn pick(reader: &Reader<'_>, budget: usize, advance: Advance<'_>) -> Result<Self> {
+impl Galleries {
+    pub(super) fn pick(
+        reader: &TableReader<'_>,
+        budget: usize,
+        advance: OnAdvance<'_>,
+    ) -> Result<Self> {
         let fields = reader.schema.stored().iter();
         let pictures: Vec<_> = fields.filter_map(|f| Some((f, Geometry::of(f)?))).collect();
         let shown = &pictures[..pictures.len().min(MOST_GALLERIES)];
@@ -68,7 +71,12 @@ impl Frames {
 }
 
 impl Gallery {
-    fn new(reader: &Reader<'_>, field: &Field, geometry: Geometry, steps: &[u64]) -> Result<Self> {
+    fn new(
+        reader: &TableReader<'_>,
+        field: &Field,
+        geometry: Geometry,
+        steps: &[u64],
+    ) -> Result<Self> {
         let mut thumbnails = Vec::new();
         for &step in steps {
             let read = reader.hold(|held| {
@@ -87,7 +95,7 @@ impl Gallery {
         let levels = geometry.levels(thumbnails.iter().map(|(_, thumbnail)| thumbnail));
         let place = || format!("{}: field {:?}", reader.table.place(), field.name);
         let frames = thumbnails.iter().map(|&((episode, index), ref thumbnail)| {
-            Ok(Frame { episode, index, png: geometry.png(thumbnail, levels).at(place)? })
+            Ok(GalleryFrame { episode, index, png: geometry.png(thumbnail, levels).at(place)? })
         });
         let frames = frames.collect::<Result<_>>()?;
         let has_non_finite = thumbnails.iter().any(|(_, thumbnail)| thumbnail.has_non_finite());

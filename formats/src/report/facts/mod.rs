@@ -11,22 +11,21 @@ mod texts;
 mod values;
 
 pub(super) use census::Census;
-pub(super) use frames::{Frames, Gallery};
-pub(super) use numbers::{Elements, Numbers};
-pub(super) use returns::{Returns, TrendPoint};
+pub(super) use frames::{Galleries, Gallery};
+pub(super) use numbers::{ElementSet, NumberSummary};
+pub(super) use returns::{ReturnSummary, TrendPoint};
 
 pub(super) use texts::Texts;
-pub(super) use values::{Summary, Values};
+pub(super) use values::{FieldValues, Summary};
 
-use std::path::Path;
 use std::time::SystemTime;
 
-use engine::model::Schema;
-use engine::model::error::{ErrorKind, Result, bail};
+use engine::model::{ErrorKind, Result, Schema, bail};
 use engine::seam::Footprint;
 use engine::{CheckpointInfo, Database, Table};
 
-use reader::Reader;
+use crate::containers::file_name;
+use reader::TableReader;
 
 /// Later tables are only listed.
 const MOST_DESCRIBED_TABLES: usize = 12;
@@ -34,10 +33,10 @@ const MOST_DESCRIBED_TABLES: usize = 12;
 const PICTURE_BYTES: usize = 2 << 20;
 
 /// Takes the share that is done, and fails if the caller wants to stop.
-type Advance<'a> = &'a mut dyn FnMut(f64) -> Result<()>;
+type OnAdvance<'a> = &'a mut dyn FnMut(f64) -> Result<()>;
 
 pub(super) struct Facts {
-    /// The file's name, without its folder.
+    /// The file's name, without its folder, since a page is for sharing.
     pub name: String,
     pub read_at: SystemTime,
     pub disk_bytes: u64,
@@ -54,10 +53,10 @@ pub(super) struct TableFacts {
     pub source: Option<String>,
     pub steps: u64,
     pub episodes: u64,
-    pub contents: Contents,
+    pub contents: TableContents,
 }
 
-pub(super) enum Contents {
+pub(super) enum TableContents {
     Described(Box<Description>),
     /// Nothing has been written, and no schema was given.
     Blank,
@@ -73,14 +72,14 @@ pub(super) struct Description {
     pub mutable: Vec<String>,
     pub census: Census,
     /// `None` unless the reward is one number.
-    pub returns: Option<Returns>,
-    pub values: Vec<Values>,
+    pub returns: Option<ReturnSummary>,
+    pub values: Vec<FieldValues>,
     pub storage: Footprint,
-    pub frames: Frames,
+    pub frames: Galleries,
 }
 
 impl Facts {
-    pub fn gather(db: &Database, only: Option<&str>, advance: Advance<'_>) -> Result<Self> {
+    pub fn gather(db: &Database, only: Option<&str>, advance: OnAdvance<'_>) -> Result<Self> {
         let all = db.tables()?;
         let chosen: Vec<&Table> =
             all.iter().filter(|table| only.is_none_or(|name| name == table.name())).collect();
@@ -93,7 +92,7 @@ impl Facts {
         let (mut tables, mut picture_bytes) = (Vec::new(), PICTURE_BYTES);
         for (number, table) in chosen.into_iter().enumerate() {
             let facts = tables.push_mut(TableFacts::list(table)?);
-            if number < described && matches!(facts.contents, Contents::OnlyListed) {
+            if number < described && matches!(facts.contents, TableContents::OnlyListed) {
                 let advance = &mut |share| advance((number as f64 + share) / described as f64);
                 let described = describe(table, picture_bytes / (described - number), advance)?;
                 if let Some(Description { census, frames, .. }) = &described {
@@ -101,11 +100,11 @@ impl Facts {
                     picture_bytes = picture_bytes.saturating_sub(frames.bytes);
                 }
                 facts.contents =
-                    described.map_or(Contents::Blank, |d| Contents::Described(d.into()));
+                    described.map_or(TableContents::Blank, |d| TableContents::Described(d.into()));
             }
         }
         Ok(Self {
-            name: file_name(db.path()),
+            name: file_name(db.path()).into(),
             read_at: SystemTime::now(),
             disk_bytes: db.disk_bytes()?,
             table_count: all.len(),
@@ -117,29 +116,24 @@ impl Facts {
 
 impl TableFacts {
     fn list(table: &Table) -> Result<Self> {
-        let source = table.source()?.as_deref().map(file_name);
+        let source = table.source()?.map(|path| file_name(&path).into());
         let counts = table.hold(|held| Ok((held.episodes.live_steps, held.episodes.live_episodes)));
         let ((steps, episodes), contents) = match counts {
             // The rest of the file is still worth showing.
             Err(cause) if source.is_some() => {
-                ((0, 0), Contents::Lost { is_missing: cause.kind() == ErrorKind::MissingFile })
+                ((0, 0), TableContents::Lost { is_missing: cause.kind() == ErrorKind::MissingFile })
             }
-            counts => (counts?, Contents::OnlyListed),
+            counts => (counts?, TableContents::OnlyListed),
         };
         let (name, capacity) = (table.name().into(), table.capacity());
         Ok(Self { name, capacity, source, steps, episodes, contents })
     }
 }
 
-/// A page is for sharing, so it has no folders.
-fn file_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into()
-}
-
 fn describe(
     table: &Table,
     picture_bytes: usize,
-    advance: Advance<'_>,
+    advance: OnAdvance<'_>,
 ) -> Result<Option<Description>> {
     advance(0.0)?;
     let start = table.hold(|held| {
@@ -148,11 +142,12 @@ fn describe(
         Ok(Some((schema.clone(), held.groups(), mutable, Census::take(held)?)))
     })?;
     let Some((schema, groups, mutable, census)) = start else { return Ok(None) };
-    let reader = Reader { table, schema: &schema, groups };
+    let reader = TableReader { table, schema: &schema, groups };
     let storage = table.footprint(&mut |share| advance(0.1 * share))?;
-    let returns = Returns::sum(&reader, &census, &mut |share| advance(0.1 + 0.2 * share))?;
+    let returns = ReturnSummary::sum(&reader, &census, &mut |share| advance(0.1 + 0.2 * share))?;
     let values = values::scan(&reader, &storage, &mut |share| advance(0.3 + 0.65 * share))?;
-    let frames = Frames::pick(&reader, picture_bytes, &mut |share| advance(0.95 + 0.05 * share))?;
+    let frames =
+        Galleries::pick(&reader, picture_bytes, &mut |share| advance(0.95 + 0.05 * share))?;
 
     Ok(Some(Description { schema, mutable, census, returns, values, storage, frames }))
 }

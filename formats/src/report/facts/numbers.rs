@@ -3,26 +3,26 @@
 use std::ops::Range;
 
 use engine::model::cast::widen;
-use engine::model::error::Result;
-use engine::model::{Array, DType, Field, memory};
+use engine::model::{Array, DType, Field, Result, memory};
 
 use crate::report::moments::Moments;
+use crate::values::is_blank;
 
 const ELEMENTS_AT_ONCE: usize = 4096;
 const MOST_LISTED_RANGES: usize = 8;
 
-pub(in crate::report) struct Numbers {
+pub(crate) struct NumberSummary {
     /// Of all elements together.
     pub moments: Moments,
     /// The id of the first step with an element that is not finite.
     pub first_not_finite: Option<u64>,
-    pub not_finite: Elements,
-    pub constant: Elements,
+    pub not_finite: ElementSet,
+    pub constant: ElementSet,
 }
 
 /// Some of a field's elements, numbered row by row.
 #[derive(Default)]
-pub(in crate::report) struct Elements {
+pub(crate) struct ElementSet {
     pub count: usize,
     /// The first few.
     pub ranges: Vec<Range<usize>>,
@@ -40,7 +40,7 @@ pub(super) struct NumberTally {
     changed: Vec<u8>,
 }
 
-impl Elements {
+impl ElementSet {
     fn push(&mut self, element: usize) {
         self.count += 1;
         let has_room = self.ranges.len() < MOST_LISTED_RANGES;
@@ -91,8 +91,8 @@ impl NumberTally {
         }
     }
 
-    pub fn finish(self) -> Numbers {
-        let (mut not_finite, mut constant) = (Elements::default(), Elements::default());
+    pub fn finish(self) -> NumberSummary {
+        let (mut not_finite, mut constant) = (ElementSet::default(), ElementSet::default());
         // Zero is zero, whatever its sign.
         let is_zero = |float: &[u8]| matches!(float, [rest @ .., 0 | 0x80] if is_blank(rest));
         let elements = self.first_row.chunks(self.size).zip(self.changed.chunks(self.size));
@@ -106,10 +106,6 @@ impl NumberTally {
             }
         }
         let Self { moments, first_not_finite, .. } = self;
-        Numbers { moments, first_not_finite, not_finite, constant }
+        NumberSummary { moments, first_not_finite, not_finite, constant }
     }
-}
-
-fn is_blank(bytes: &[u8]) -> bool {
-    bytes.iter().all(|&byte| byte == 0)
 }

@@ -3,11 +3,10 @@
 use std::ops::Range;
 
 use engine::Table;
-use engine::model::Schema;
-use engine::model::error::Result;
+use engine::model::{Result, Schema};
 use engine::seam::HeldTable;
 
-pub(super) struct Reader<'a> {
+pub(super) struct TableReader<'a> {
     pub table: &'a Table,
     /// As it was when the report reached the table.
     pub schema: &'a Schema,
@@ -15,7 +14,7 @@ pub(super) struct Reader<'a> {
     pub groups: Vec<Vec<usize>>,
 }
 
-impl Reader<'_> {
+impl TableReader<'_> {
     /// `None` if a restore has taken the schema away. `look` runs again if it fails, and the writer
     /// may have been the cause.
     ///

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use engine::model::Result;
 use engine::model::cast::widen;
-use engine::model::error::Result;
 use engine::model::schema::REWARD;
 use engine::seam::Episodes;
 
-use super::Advance;
+use super::OnAdvance;
 use super::census::{Census, is_whole, last_step};
-use super::reader::{Reader, block, spread};
-use crate::report::distribution::{Distribution, Tally};
+use super::reader::{TableReader, block, spread};
+use crate::report::distribution::{Distribution, DistributionTally};
 
 /// Of the column that holds the reward, which is read whole.
 const BUDGET_BYTES: u64 = 1 << 30;
@@ -23,7 +23,7 @@ const MOST_SECTIONS: u64 = 64;
 const BUDGETS_PER_EPISODE: u64 = 4;
 const TREND_POINTS: u64 = 80;
 
-pub(in crate::report) struct Returns {
+pub(crate) struct ReturnSummary {
     pub distribution: Distribution,
     pub is_sample: bool,
     /// The first episode whose return is not finite.
@@ -33,7 +33,7 @@ pub(in crate::report) struct Returns {
 }
 
 #[derive(Clone, Copy)]
-pub(in crate::report) struct TrendPoint {
+pub(crate) struct TrendPoint {
     /// Which of equal parts of the table its episodes begin in.
     pub part: usize,
     pub first_episode: u64,
@@ -57,16 +57,16 @@ struct Summer {
     longest_span: u64,
     /// At most one for each stream.
     unfinished: BTreeMap<u64, Unfinished>,
-    tally: Tally,
+    tally: DistributionTally,
     first_not_finite: Option<u64>,
     trend: Vec<Option<TrendPoint>>,
 }
 
-impl Returns {
+impl ReturnSummary {
     pub(super) fn sum(
-        reader: &Reader<'_>,
+        reader: &TableReader<'_>,
         census: &Census,
-        advance: Advance<'_>,
+        advance: OnAdvance<'_>,
     ) -> Result<Option<Self>> {
         let fields = reader.schema.stored();
         let is_reward =
@@ -87,7 +87,7 @@ impl Returns {
             only_whole: census.whole > 0,
             longest_span: BUDGETS_PER_EPISODE * budget,
             unfinished: BTreeMap::new(),
-            tally: Tally::new(),
+            tally: DistributionTally::new(),
             first_not_finite: None,
             trend: vec![None; TREND_POINTS as usize],
         };

@@ -12,7 +12,7 @@ const MOST_EXAMPLES: usize = 5;
 const EXAMPLE_BYTES: usize = 1024;
 
 #[derive(Default)]
-pub(in crate::report) struct Texts {
+pub(crate) struct Texts {
     /// The shortest and the longest, in bytes.
     pub lengths: Option<(usize, usize)>,
     pub distinct: usize,

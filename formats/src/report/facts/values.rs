@@ -3,13 +3,12 @@
 
 use std::ops::Range;
 
-use engine::model::error::{Context, Result};
-use engine::model::{Batch, Field};
+use engine::model::{Batch, Context, Field, Result};
 use engine::seam::{Footprint, HeldTable, WIDE_ROW_BYTES};
 
-use super::Advance;
-use super::numbers::{NumberTally, Numbers};
-use super::reader::{Reader, block, spread};
+use super::OnAdvance;
+use super::numbers::{NumberSummary, NumberTally};
+use super::reader::{TableReader, block, spread};
 use super::texts::{TextTally, Texts};
 
 /// The decoded bytes that are read of one table, besides final values.
@@ -22,7 +21,7 @@ const BLOCKS_PER_SAMPLE: u64 = 64;
 const BLOCK_BYTES: Range<u64> = 256 << 10..4 << 20;
 const MOST_BLOCK_STEPS: u64 = 1 << 16;
 
-pub(in crate::report) struct Values {
+pub(crate) struct FieldValues {
     /// Of final values, it is named `next_<field>`.
     pub field: Field,
     pub is_final: bool,
@@ -32,28 +31,31 @@ pub(in crate::report) struct Values {
     pub summary: Summary,
 }
 
-pub(in crate::report) enum Summary {
-    Numbers(Numbers),
+pub(crate) enum Summary {
+    Numbers(NumberSummary),
     Texts(Texts),
 }
 
-enum Tally {
+enum ValueTally {
     Numbers(NumberTally),
     Texts(TextTally),
 }
 
 struct Counter {
+    /// That of the stored field.
+    number: usize,
     field: Field,
+    is_final: bool,
     rows: u64,
-    tally: Tally,
+    tally: ValueTally,
 }
 
 /// In the order of the schema, with a field's final values after it.
 pub(super) fn scan(
-    reader: &Reader<'_>,
+    reader: &TableReader<'_>,
     storage: &Footprint,
-    advance: Advance<'_>,
-) -> Result<Vec<Values>> {
+    advance: OnAdvance<'_>,
+) -> Result<Vec<FieldValues>> {
     let (fields, columns) = (reader.schema.stored(), &reader.groups);
     let step_bytes = |column: usize| {
         let width = |&number: &usize| match fields[number].width() {
@@ -84,28 +86,26 @@ pub(super) fn scan(
 
 /// Each result comes with its field's number.
 fn scan_column(
-    reader: &Reader<'_>,
+    reader: &TableReader<'_>,
     column: usize,
     (step_bytes, budget): (u64, u64),
-    advance: Advance<'_>,
-) -> Result<Vec<(usize, Values)>> {
+    advance: OnAdvance<'_>,
+) -> Result<Vec<(usize, FieldValues)>> {
     let (fields, numbers) = (reader.schema.stored(), &reader.groups[column]);
 
-    let current: Vec<(usize, Field)> = numbers.iter().map(|&n| (n, fields[n].clone())).collect();
     let start = reader.hold(|held| {
         let has_finals = |&&number: &&usize| fields[number].has_next && held.has_next_values();
-        let finals: Vec<_> =
-            numbers.iter().filter(has_finals).map(|&n| (n, fields[n].next())).collect();
-        let select = |fields: &[(usize, Field)]| {
-            held.plan(&fields.iter().map(|(_, field)| field.name()).collect::<Vec<_>>())
-        };
-        Ok(([select(&current)?, select(&finals)?], finals, held.episodes.held()))
+        let finals = numbers.iter().filter(has_finals).map(|&n| (n, fields[n].next(), true));
+        let all: Vec<_> =
+            numbers.iter().map(|&n| (n, fields[n].clone(), false)).chain(finals).collect();
+        let names: Vec<&str> = all.iter().map(|(_, field, _)| field.name()).collect();
+        let (own, finals) = names.split_at(numbers.len());
+        Ok(([held.plan(own)?, held.plan(finals)?], all, held.episodes.held()))
     })?;
-    let Some((plans, finals, span)) = start else { return Ok(Vec::new()) };
-    let counters = |fields: &[(usize, Field)]| -> Result<Vec<Counter>> {
-        fields.iter().map(|(_, field)| Counter::new(field).at(|| reader.table.place())).collect()
-    };
-    let mut counters = [counters(&current)?, counters(&finals)?];
+    let Some((plans, all, span)) = start else { return Ok(Vec::new()) };
+    let counters = all.into_iter().map(Counter::new).collect::<Result<Vec<_>>>();
+    let mut counters = counters.at(|| reader.table.place())?;
+    let has_finals = counters.len() > numbers.len();
 
     let block_bytes = (budget / BLOCKS_PER_SAMPLE).clamp(BLOCK_BYTES.start, BLOCK_BYTES.end);
     let len = (block_bytes / step_bytes).clamp(1, MOST_BLOCK_STEPS);
@@ -121,22 +121,22 @@ fn scan_column(
                 let end = held.end_of_block(column, start).filter(|_| are_strings);
                 let end = end.map_or(steps.end, |end| end.min(steps.end));
                 let live = held.live(start..end);
-                let last = if finals.is_empty() { Vec::new() } else { with_finals(held, &live) };
+                let last = if has_finals { with_finals(held, &live) } else { Vec::new() };
                 Ok(([held.read(&plans[0], live)?, held.read(&plans[1], last)?], end))
             })?;
             let Some((batches, end)) = read else { break };
-            for (counters, batch) in counters.iter_mut().zip(&batches) {
-                counters.iter_mut().for_each(|counter| counter.add(batch));
-            }
+            counters
+                .iter_mut()
+                .for_each(|counter| counter.add(&batches[usize::from(counter.is_final)]));
             steps.start = end;
         }
         advance(number as f64 / blocks as f64)?;
     }
-    let numbered = [&current, &finals].into_iter().flatten().map(|(number, _)| *number);
-    let values = counters.into_iter().zip([false, true]).flat_map(|(counters, is_final)| {
-        counters.into_iter().map(move |counter| counter.finish(is_final, wanted < blocks))
-    });
-    Ok(numbered.zip(values).filter(|(_, values)| values.rows > 0).collect())
+    counters.retain(|counter| counter.rows > 0);
+    Ok(counters
+        .into_iter()
+        .map(|counter| (counter.number, counter.finish(wanted < blocks)))
+        .collect())
 }
 
 /// The steps whose next values are no other step's.
@@ -150,28 +150,34 @@ fn with_finals(held: &HeldTable<'_>, steps: &[u64]) -> Vec<u64> {
 }
 
 impl Counter {
-    fn new(field: &Field) -> Result<Self> {
+    fn new((number, field, is_final): (usize, Field, bool)) -> Result<Self> {
         let tally = match field.width() {
-            Some(_) => Tally::Numbers(NumberTally::new(field)?),
-            None => Tally::Texts(TextTally::default()),
+            Some(_) => ValueTally::Numbers(NumberTally::new(&field)?),
+            None => ValueTally::Texts(TextTally::default()),
         };
-        Ok(Self { field: field.clone(), rows: 0, tally })
+        Ok(Self { number, field, is_final, rows: 0, tally })
     }
 
     fn add(&mut self, batch: &Batch) {
         let Some(rows) = batch.get(&self.field.name) else { return };
         self.rows += batch.len() as u64;
         match &mut self.tally {
-            Tally::Numbers(tally) => tally.add(rows, &batch.ids),
-            Tally::Texts(tally) => rows.items().iter().for_each(|item| tally.add(item)),
+            ValueTally::Numbers(tally) => tally.add(rows, &batch.ids),
+            ValueTally::Texts(tally) => rows.items().iter().for_each(|item| tally.add(item)),
         }
     }
 
-    fn finish(self, is_final: bool, is_sample: bool) -> Values {
+    fn finish(self, is_sample: bool) -> FieldValues {
         let summary = match self.tally {
-            Tally::Numbers(tally) => Summary::Numbers(tally.finish()),
-            Tally::Texts(tally) => Summary::Texts(tally.finish()),
+            ValueTally::Numbers(tally) => Summary::Numbers(tally.finish()),
+            ValueTally::Texts(tally) => Summary::Texts(tally.finish()),
         };
-        Values { field: self.field, is_final, rows: self.rows, is_sample, summary }
+        FieldValues {
+            field: self.field,
+            is_final: self.is_final,
+            rows: self.rows,
+            is_sample,
+            summary,
+        }
     }
 }

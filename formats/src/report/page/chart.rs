@@ -20,22 +20,15 @@ pub(super) fn histogram(histogram: &Histogram, noun: &str) -> Markup {
         (counts.iter().copied().max().unwrap_or(0), counts.len().max(FEWEST_SLOTS));
     let margin = (slots - counts.len()) as f64 / 2.0;
     let edge = |bar: usize| (first + bar as f64) * step;
+    let label = |value: f64| match scale {
+        Scale::Whole => number_in_steps(value, 1.0),
+        Scale::Linear => number_in_steps(value, step),
+        Scale::Logarithmic => number(10f64.powf(value)),
+    };
     let covers = |bar: usize| match scale {
-        Scale::Whole if step == 1.0 => number_in_steps(edge(bar), 1.0),
-        Scale::Whole => {
-            let (low, high) = (edge(bar), edge(bar + 1) - 1.0);
-            format!("{} to {}", number_in_steps(low, 1.0), number_in_steps(high, 1.0))
-        }
-        Scale::Linear => {
-            format!(
-                "{} to {}",
-                number_in_steps(edge(bar), step),
-                number_in_steps(edge(bar + 1), step)
-            )
-        }
-        Scale::Logarithmic => {
-            format!("{} to {}", number(10f64.powf(edge(bar))), number(10f64.powf(edge(bar + 1))))
-        }
+        Scale::Whole if step == 1.0 => label(edge(bar)),
+        Scale::Whole => format!("{} to {}", label(edge(bar)), label(edge(bar + 1) - 1.0)),
+        _ => format!("{} to {}", label(edge(bar)), label(edge(bar + 1))),
     };
     html! {
         div.plot {

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::chart;
 use super::words::{count, grouped, number, percent};
 use crate::report::distribution::{Distribution, Scale};
-use crate::report::facts::{Census, Description, Returns};
+use crate::report::facts::{Census, Description, ReturnSummary};
 
 pub(super) fn render(description: &Description) -> Markup {
     let Description { census, returns, .. } = description;
@@ -74,7 +74,7 @@ fn ends(census: &Census) -> Markup {
     }
 }
 
-fn sampling(returns: &Returns, census: &Census) -> Markup {
+fn sampling(returns: &ReturnSummary, census: &Census) -> Markup {
     html! {
         @if returns.is_sample {
             "The table is large, so this is a sample: "
@@ -84,7 +84,7 @@ fn sampling(returns: &Returns, census: &Census) -> Markup {
     }
 }
 
-fn trend(returns: &Returns) -> Markup {
+fn trend(returns: &ReturnSummary) -> Markup {
     html! {
         @if returns.trend.len() > 2 && returns.distribution.histogram.is_some() {
             figure.card {

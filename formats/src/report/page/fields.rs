@@ -9,14 +9,14 @@ use maud::{Markup, html};
 
 use super::findings::{Constancy, constancy, non_finite, non_finite_counts};
 use super::words::{self, count, grouped, number, percent};
-use crate::report::facts::{Description, Summary, Texts, Values};
+use crate::report::facts::{Description, FieldValues, Summary, Texts};
 
 const MOST_STORAGE_ROWS: usize = 24;
 
 pub(super) fn values(description: &Description, most_rows: usize) -> Markup {
-    let by_name: BTreeMap<(&str, bool), &Values> =
+    let by_name: BTreeMap<(&str, bool), &FieldValues> =
         description.values.iter().map(|v| ((v.field.name(), v.is_final), v)).collect();
-    let mut rows: Vec<(&Field, Option<&Values>)> = Vec::new();
+    let mut rows: Vec<(&Field, Option<&FieldValues>)> = Vec::new();
     for field in description.schema.fields() {
         rows.push((field, by_name.get(&(field.name(), false)).copied()));
         let finals = by_name.get(&(&format!("{NEXT_PREFIX}{}", field.name()), true)).copied();
@@ -57,7 +57,7 @@ pub(super) fn values(description: &Description, most_rows: usize) -> Markup {
     }
 }
 
-fn row(description: &Description, field: &Field, values: Option<&Values>) -> Markup {
+fn row(description: &Description, field: &Field, values: Option<&FieldValues>) -> Markup {
     html! {
         tr {
             th scope="row" { (words::name(field.name())) }
@@ -93,7 +93,7 @@ fn variety(texts: &Texts) -> String {
     format!("{over}{}, of {lengths}", count(texts.distinct as u64, "value"))
 }
 
-fn tags(values: &Values, steps: u64) -> Markup {
+fn tags(values: &FieldValues, steps: u64) -> Markup {
     html! {
         @if let Some(numbers) = non_finite(values) {
             span.tag.bad { (non_finite_counts(&numbers.moments)) } " "

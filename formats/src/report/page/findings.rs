@@ -4,7 +4,7 @@ use engine::model::DType;
 use maud::{Markup, html};
 
 use super::words::{self, count, grouped};
-use crate::report::facts::{Description, Elements, Numbers, Summary, Values};
+use crate::report::facts::{Description, ElementSet, FieldValues, NumberSummary, Summary};
 use crate::report::moments::Moments;
 use crate::report::picture::Geometry;
 
@@ -14,10 +14,10 @@ const MOST_FINDINGS: usize = 8;
 /// How much of a field never changes.
 pub(super) enum Constancy<'a> {
     Whole,
-    Some(&'a Elements),
+    Some(&'a ElementSet),
 }
 
-pub(super) fn non_finite(values: &Values) -> Option<&Numbers> {
+pub(super) fn non_finite(values: &FieldValues) -> Option<&NumberSummary> {
     match &values.summary {
         Summary::Numbers(numbers) if numbers.moments.not_finite() > 0 => Some(numbers),
         _ => None,
@@ -25,11 +25,11 @@ pub(super) fn non_finite(values: &Values) -> Option<&Numbers> {
 }
 
 /// Final values may well be all alike, and so may some of a picture's pixels.
-pub(super) fn constancy(values: &Values) -> Option<Constancy<'_>> {
+pub(super) fn constancy(values: &FieldValues) -> Option<Constancy<'_>> {
     match &values.summary {
         _ if values.rows < 2 || values.is_final => None,
         Summary::Texts(texts) => (texts.distinct == 1).then_some(Constancy::Whole),
-        Summary::Numbers(Numbers { constant, .. }) => match constant.count {
+        Summary::Numbers(NumberSummary { constant, .. }) => match constant.count {
             all if all == elements(values) => Some(Constancy::Whole),
             1.. if Geometry::of(&values.field).is_none() => Some(Constancy::Some(constant)),
             _ => None,
@@ -37,7 +37,7 @@ pub(super) fn constancy(values: &Values) -> Option<Constancy<'_>> {
     }
 }
 
-fn elements(values: &Values) -> usize {
+fn elements(values: &FieldValues) -> usize {
     values.field.shape().iter().product()
 }
 
@@ -45,10 +45,8 @@ fn elements(values: &Values) -> usize {
 pub(super) fn non_finite_counts(moments: &Moments) -> String {
     let kinds = [(moments.nan, "NaN"), (moments.infinite, "infinite")];
     let present = kinds.iter().filter(|(number, _)| *number > 0);
-    present
-        .map(|(number, kind)| format!("{} {kind}", grouped(*number)))
-        .collect::<Vec<_>>()
-        .join(" and ")
+    let words = present.map(|(number, kind)| format!("{} {kind}", grouped(*number)));
+    words.collect::<Vec<_>>().join(" and ")
 }
 
 pub(super) fn render(description: &Description) -> Markup {
@@ -89,7 +87,7 @@ pub(super) fn render(description: &Description) -> Markup {
     }
 }
 
-fn describe_non_finite(values: &Values, numbers: &Numbers) -> Markup {
+fn describe_non_finite(values: &FieldValues, numbers: &NumberSummary) -> Markup {
     let is_one = numbers.moments.not_finite() == 1;
     html! {
         (words::name(values.field.name())) " has " (non_finite_counts(&numbers.moments))
@@ -104,7 +102,7 @@ fn describe_non_finite(values: &Values, numbers: &Numbers) -> Markup {
     }
 }
 
-fn describe_constant(values: &Values, constancy: &Constancy<'_>) -> Markup {
+fn describe_constant(values: &FieldValues, constancy: &Constancy<'_>) -> Markup {
     html! {
         (words::name(values.field.name()))
         @match (constancy, &values.summary) {
@@ -113,7 +111,7 @@ fn describe_constant(values: &Values, constancy: &Constancy<'_>) -> Markup {
                 (count(elements(values) as u64, "element")) (among_those_read(values)) ": "
                 (list(values, constant))
             }
-            (_, Summary::Numbers(Numbers { moments, .. })) if moments.min == moments.max => {
+            (_, Summary::Numbers(NumberSummary { moments, .. })) if moments.min == moments.max => {
                 " is constant" (among_those_read(values)) ": always "
                 @if values.field.dtype() == DType::Bool { (moments.min != 0.0) }
                 @else { (words::number(moments.min)) }
@@ -124,11 +122,11 @@ fn describe_constant(values: &Values, constancy: &Constancy<'_>) -> Markup {
     }
 }
 
-fn among_those_read(values: &Values) -> &'static str {
+fn among_those_read(values: &FieldValues) -> &'static str {
     if values.is_sample { " in the steps that were read" } else { "" }
 }
 
-fn list(values: &Values, elements: &Elements) -> String {
+fn list(values: &FieldValues, elements: &ElementSet) -> String {
     let noun = if elements.count == 1 { "index" } else { "indexes" };
     let flat = if values.field.shape().len() > 1 { "flat " } else { "" };
     format!("{flat}{noun} {}", words::ranges(&elements.ranges, elements.count))

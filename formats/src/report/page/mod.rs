@@ -14,7 +14,7 @@ use std::path::Path;
 use engine::FORMAT_VERSION;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::facts::{Contents, Description, Facts, TableFacts};
+use super::facts::{Description, Facts, TableContents, TableFacts};
 use words::{count, grouped};
 
 const STYLE: &str = include_str!("style.css");
@@ -67,11 +67,11 @@ pub(super) fn render(facts: &Facts) -> Markup {
 }
 
 fn has_section(table: &TableFacts) -> bool {
-    matches!(table.contents, Contents::Described(_) | Contents::Blank)
+    matches!(table.contents, TableContents::Described(_) | TableContents::Blank)
 }
 
 fn has_non_finite(table: &TableFacts) -> bool {
-    let Contents::Described(description) = &table.contents else { return false };
+    let TableContents::Described(description) = &table.contents else { return false };
     description.values.iter().any(|values| findings::non_finite(values).is_some())
 }
 
@@ -93,7 +93,7 @@ fn header(facts: &Facts, title: &str) -> Markup {
             p.eyebrow { "replaydb report · " (words::time(facts.read_at)) " UTC" }
             h1 { bdi { (title) } }
             dl.tiles { @for (label, value) in tiles { div { dt { (label) } dd { (value) } } } }
-            @if let [table @ TableFacts { contents: Contents::Lost { is_missing }, .. }] = &facts.tables[..] {
+            @if let [table @ TableFacts { contents: TableContents::Lost { is_missing }, .. }] = &facts.tables[..] {
                 p.finding.bad { (loss(table, *is_missing)) }
             }
         }
@@ -103,7 +103,8 @@ fn header(facts: &Facts, title: &str) -> Markup {
 fn overview(facts: &Facts) -> Markup {
     let listed = facts.tables.iter().take(MOST_LISTED_TABLES).enumerate();
     let unlisted = facts.tables.len().saturating_sub(MOST_LISTED_TABLES);
-    let has_only_listed = facts.tables.iter().any(|t| matches!(t.contents, Contents::OnlyListed));
+    let has_only_listed =
+        facts.tables.iter().any(|t| matches!(t.contents, TableContents::OnlyListed));
     html! {
         section #tables {
             h2 { "Tables" }
@@ -122,7 +123,7 @@ fn overview(facts: &Facts) -> Markup {
                                 a href={ "#table-" (number) } { (words::name(&table.name)) }
                             } @else { (words::name(&table.name)) }
                         }
-                        @if let Contents::Lost { is_missing } = &table.contents {
+                        @if let TableContents::Lost { is_missing } = &table.contents {
                             td.wide.bad colspan="5" { (loss(table, *is_missing)) }
                         } @else {
                             td.n { (grouped(table.steps)) }
@@ -157,8 +158,8 @@ fn loss(table: &TableFacts, is_missing: bool) -> Markup {
     }
 }
 
-fn headline(contents: &Contents) -> Markup {
-    let Contents::Described(description) = contents else { return html! { td {} td {} } };
+fn headline(contents: &TableContents) -> Markup {
+    let TableContents::Described(description) = contents else { return html! { td {} td {} } };
     let returns = description.returns.as_ref().filter(|r| r.distribution.moments.finite > 0);
     let parts = &description.storage.parts;
     html! {
@@ -187,7 +188,7 @@ fn section(number: usize, table: &TableFacts, field_rows: usize) -> Markup {
             h2 { span.kind { "Table " } (words::name(&table.name)) }
             p.lede {
                 (count(table.steps, "step")) " in " (count(table.episodes, "episode"))
-                @if let Contents::Described(description) = &table.contents {
+                @if let TableContents::Described(description) = &table.contents {
                     @if description.census.streams > 1 {
                         ", on " (count(description.census.streams as u64, "stream"))
                     }
@@ -196,7 +197,7 @@ fn section(number: usize, table: &TableFacts, field_rows: usize) -> Markup {
                 (remarks(table))
             }
             @match &table.contents {
-                Contents::Described(description) => (describe(description, field_rows)),
+                TableContents::Described(description) => (describe(description, field_rows)),
                 _ => p.note { "Nothing has been written to it, so it has no fields yet." },
             }
         }

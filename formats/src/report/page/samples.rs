@@ -6,7 +6,7 @@ use engine::model::DType;
 use maud::{Markup, html};
 
 use super::words::{self, count, grouped, number};
-use crate::report::facts::{Description, Frames, Gallery, Summary, Texts, Values};
+use crate::report::facts::{Description, FieldValues, Galleries, Gallery, Summary, Texts};
 
 const MOST_TEXT_FIELDS: usize = 8;
 const MOST_ATTRIBUTE_EXAMPLES: usize = 3;
@@ -14,7 +14,7 @@ const MOST_ATTRIBUTE_EXAMPLES: usize = 3;
 const SHOWN_SIDE: usize = 170;
 const SHOWN_STRIP_WIDTH: usize = 520;
 
-pub(super) fn frames(frames: &Frames) -> Markup {
+pub(super) fn frames(frames: &Galleries) -> Markup {
     html! {
         @if !frames.galleries.is_empty() || frames.left_out > 0 { h3 { "Frames" } }
         @for one in &frames.galleries { (gallery(one)) }
@@ -63,7 +63,7 @@ fn gallery(gallery: &Gallery) -> Markup {
 }
 
 pub(super) fn texts(description: &Description) -> Markup {
-    fn text_of(values: &Values) -> Option<(&str, &Texts)> {
+    fn text_of(values: &FieldValues) -> Option<(&str, &Texts)> {
         let Summary::Texts(texts) = &values.summary else { return None };
         (values.field.dtype() == DType::Text && !values.is_final)
             .then_some((values.field.name(), texts))

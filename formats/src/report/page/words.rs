@@ -1,6 +1,6 @@
 //! Numbers for people, and text from the data made safe to show.
 
-use std::fmt::Write;
+use std::ops::Range;
 use std::time::SystemTime;
 
 use engine::model::visible;
@@ -96,14 +96,12 @@ pub(super) fn percent(part: u64, all: u64) -> String {
 }
 
 /// As in `3, 27–110`, for ranges that exclude their ends.
-pub(super) fn ranges(ranges: &[std::ops::Range<usize>], total: usize) -> String {
-    let mut text = String::new();
-    for range in ranges {
-        let _ = write!(text, "{}{}", if text.is_empty() { "" } else { ", " }, range.start);
-        if range.len() > 1 {
-            let _ = write!(text, "–{}", range.end - 1);
-        }
-    }
+pub(super) fn ranges(ranges: &[Range<usize>], total: usize) -> String {
+    let word = |range: &Range<usize>| match range.len() {
+        0 | 1 => range.start.to_string(),
+        _ => format!("{}–{}", range.start, range.end - 1),
+    };
+    let text = ranges.iter().map(word).collect::<Vec<_>>().join(", ");
     let listed: usize = ranges.iter().map(ExactSizeIterator::len).sum();
     if listed < total { text + ", …" } else { text }
 }

@@ -1,0 +1,269 @@
+//! HDF5 as a container. Nothing else that reads names the HDF5 library.
+
+mod files;
+mod links;
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use bytemuck::cast_slice_mut;
+use engine::model::limits::{MAX_SOURCE_ATTRIBUTE_BYTES, MAX_VALUE_BYTES};
+use engine::model::{Array, Attribute, Attributes, DType, Error, Result, bail, memory};
+use parking_lot::Mutex;
+use rayon::prelude::*;
+use rust_hdf5::{Complex64, DatatypeMessage, H5Attribute, H5Dataset, Hdf5Error};
+
+use super::bands::{BandReader, Chunked, TASK_BYTES};
+use super::{ArrayEntry, Container, RowReader};
+use crate::errors;
+use files::Files;
+use links::LinkTree;
+
+const SIGNATURE: &[u8] = b"\x89HDF\r\n\x1a\n";
+
+pub(crate) struct Hdf5(LinkTree);
+
+impl Hdf5 {
+    /// Whether the file at `path`, which starts with `head`, is one.
+    pub fn recognises(path: &Path, head: &[u8]) -> bool {
+        // A user block of 512 bytes, or any larger power of two, may come first.
+        let follows_a_user_block = |mut file: File| {
+            let read = |power: u64| {
+                let mut bytes = [0; 8];
+                file.seek(SeekFrom::Start(1 << power)).ok()?;
+                file.read_exact(&mut bytes).ok().map(|()| bytes)
+            };
+            (9..63).map_while(read).any(|bytes| bytes == SIGNATURE)
+        };
+        head.starts_with(SIGNATURE) || File::open(path).is_ok_and(follows_a_user_block)
+    }
+
+    pub fn open(path: &Path, may_leave_folder: bool) -> Result<Self> {
+        errors::contain("HDF5", || LinkTree::new(Files::new(path, may_leave_folder)?).map(Self))
+    }
+}
+
+impl Container for Hdf5 {
+    fn names(&self) -> &[String] {
+        &self.0.names
+    }
+
+    fn linked_files(&self) -> Vec<PathBuf> {
+        self.0.files.others()
+    }
+
+    fn open(&self, name: &str) -> Result<ArrayEntry> {
+        errors::contain("HDF5", || {
+            let dataset = self.0.array(name)?;
+            let shape = dataset.shape().map_err(unreadable)?;
+            Ok(ArrayEntry { rows: reader(dataset, &shape), shape })
+        })
+    }
+
+    fn attributes(&self, group: &str) -> Result<Attributes> {
+        errors::contain("HDF5", || {
+            let group = self.0.group(group)?;
+            let read =
+                |name: String| attribute(&group.attr(&name).ok()?).map(|value| (name, value));
+            Ok(group.attr_names().map_err(unreadable)?.into_iter().filter_map(read).collect())
+        })
+    }
+}
+
+/// `None` for an array, a long text, or a type that attributes do not have.
+fn attribute(stored: &H5Attribute) -> Option<Attribute> {
+    if stored.shape().ok()?.iter().any(|&side| side != 1) {
+        return None;
+    }
+
+    match dtype(&stored.datatype().ok()?)? {
+        DType::Text => {
+            let text = stored.read_strings_lossy().ok()?.pop()?;
+            (text.len() <= MAX_SOURCE_ATTRIBUTE_BYTES).then(|| text.into())
+        }
+        DType::Bool => Some((stored.read_raw().ok()? != [0]).into()),
+        dtype if dtype.is_float() => Some(stored.read_numeric_as::<f64>().ok()?.pop()?.into()),
+        _ => stored.read_numeric_as::<i128>().ok()?.pop().map(Attribute::Int),
+    }
+}
+
+/// The library decodes a whole chunk to read any part of it.
+fn chunk_bytes(dataset: &H5Dataset) -> u64 {
+    let element = dataset.element_size() as u64;
+    dataset.chunk_dims().map_or(0, |chunk| chunk.into_iter().fold(element, u64::saturating_mul))
+}
+
+fn unreadable(cause: Hdf5Error) -> Error {
+    match &cause {
+        Hdf5Error::Io(cause) => errors::unreadable("HDF5", cause),
+        other => errors::unreadable("HDF5", other),
+    }
+}
+
+fn dtype(datatype: &DatatypeMessage) -> Option<DType> {
+    Some(match *datatype {
+        DatatypeMessage::FixedPoint { size, signed, .. } => DType::integer(size.into(), signed)?,
+        DatatypeMessage::FloatingPoint { size: 2, mantissa_size: 7, .. } => DType::BF16,
+        DatatypeMessage::FloatingPoint { size, .. } => DType::float(size.into())?,
+        DatatypeMessage::Enum { ref base, ref members } => match dtype(base)? {
+            DType::I8 | DType::U8 if members.iter().map(|m| &*m.name).eq(["FALSE", "TRUE"]) => {
+                DType::Bool
+            }
+            base => base,
+        },
+        DatatypeMessage::FixedString { .. } | DatatypeMessage::VarLenString { .. } => DType::Text,
+        DatatypeMessage::VarLenSequence { ref base } if dtype(base)? == DType::U8 => DType::Bytes,
+        _ => return None,
+    })
+}
+
+fn reader(dataset: H5Dataset, shape: &[u64]) -> Result<(DType, Box<dyn RowReader>), String> {
+    let datatype = dataset.datatype().map_err(|cause| cause.to_string())?;
+    let unsupported = || format!("of the type {datatype}, which cannot be stored");
+    let dtype = dtype(&datatype).ok_or_else(unsupported)?;
+    let Some(element_bytes) = dtype.size() else {
+        let width = match datatype {
+            DatatypeMessage::FixedString { size, .. } => size as usize,
+            _ => 0,
+        };
+        if shape.len() > 1 {
+            return Err("several texts a step, which cannot be stored".into());
+        }
+        if width > MAX_VALUE_BYTES {
+            return Err(format!("of texts of {width} bytes, over the limit of {MAX_VALUE_BYTES}"));
+        }
+        return Ok((
+            dtype,
+            Box::new(StringReader { dataset, width, shape: shape.into(), all: None }),
+        ));
+    };
+    let row_bytes = shape.iter().skip(1).fold(element_bytes as u64, |n, &s| n.saturating_mul(s));
+    let (row_bytes, chunk) = (row_bytes as usize, dataset.chunk_dims().unwrap_or_default());
+    let chunk_columns = chunk.get(1).copied().unwrap_or(u64::MAX).max(1);
+    let tensor =
+        TensorReader { dataset, shape: shape.to_vec(), element_bytes, row_bytes, chunk_columns };
+    let (rows, chunk_rows) = (shape.first().copied().unwrap_or(1), chunk.first().copied());
+    Ok((dtype, Box::new(BandReader::new(tensor, rows, row_bytes, chunk_rows.unwrap_or(1)))))
+}
+
+struct StringReader {
+    dataset: H5Dataset,
+    /// 0 for strings of any length.
+    width: usize,
+    shape: Vec<u64>,
+    /// The library reads byte strings only all at once.
+    all: Option<Vec<Vec<u8>>>,
+}
+
+impl StringReader {
+    /// Checks the lengths that texts claim. Any number of rows may point at one long text.
+    fn check_lengths(&self, starts: &[u64], counts: &[u64]) -> Result<()> {
+        // The library's only type of the size of such a pointer, whose first 32 bits are the length.
+        if self.width > 0 || self.dataset.element_size() != size_of::<Complex64>() {
+            return Ok(());
+        }
+        let pointers = match starts {
+            [] => self.dataset.read_raw::<Complex64>(),
+            _ => self.dataset.read_slice::<Complex64>(starts, counts),
+        };
+        let pointers = pointers.map_err(unreadable)?;
+        let lengths = pointers.iter().map(|pointer| pointer.re.to_bits() as u32 as usize);
+        if let Some(length) = lengths.clone().find(|&length| length > MAX_VALUE_BYTES) {
+            bail!(InvalidInput, "a text has {length} bytes; the limit is {MAX_VALUE_BYTES}");
+        }
+        // The library holds them as they are stored, as bytes and as text.
+        memory::check(3 * lengths.sum::<usize>())
+    }
+}
+
+impl RowReader for StringReader {
+    fn read(&mut self, start: u64, out: &mut Array, rows: Range<usize>) -> Result<()> {
+        let axes = self.shape.len();
+        let (starts, counts) = (&[start][..axes], &[rows.len() as u64][..axes]);
+        errors::contain("HDF5", || {
+            if out.dtype() == DType::Text {
+                self.check_lengths(starts, counts)?;
+                let texts = match axes {
+                    0 => self.dataset.read_strings(),
+                    _ => self.dataset.read_strings_slice(starts, counts),
+                };
+                let texts = texts.map_err(unreadable)?.into_iter().map(String::into_bytes);
+                out.items_mut()[rows].iter_mut().zip(texts).for_each(|(item, text)| *item = text);
+                return Ok(());
+            }
+            if self.all.is_none() {
+                self.check_lengths(&[0][..axes], &self.shape)?;
+                self.all = Some(self.dataset.read_vlen_bytes().map_err(unreadable)?);
+            }
+            let stored = self.all.iter_mut().flatten().skip(start as usize);
+            out.items_mut()[rows].iter_mut().zip(stored).for_each(|(a, b)| std::mem::swap(a, b));
+            Ok(())
+        })
+    }
+
+    fn string_bytes(&self) -> usize {
+        self.width
+    }
+
+    fn chunk_bytes(&self) -> u64 {
+        chunk_bytes(&self.dataset)
+    }
+}
+
+struct TensorReader {
+    dataset: H5Dataset,
+    shape: Vec<u64>,
+    element_bytes: usize,
+    row_bytes: usize,
+    /// A chunk's extent along the second axis.
+    chunk_columns: u64,
+}
+
+impl Chunked for TensorReader {
+    fn chunk_bytes(&self) -> u64 {
+        chunk_bytes(&self.dataset)
+    }
+
+    fn read(&self, start: u64, out: &mut [u8]) -> Result<()> {
+        let rows = start..start + (out.len() / self.row_bytes) as u64;
+        let columns = self.shape.get(1).copied().unwrap_or(1);
+        if out.len() <= 8 * TASK_BYTES || self.chunk_columns >= columns {
+            return self.read_box(rows, 0..columns, out);
+        }
+        let (column_bytes, out) = (self.row_bytes / columns as usize, Mutex::new(out));
+        (0..columns.div_ceil(self.chunk_columns)).into_par_iter().try_for_each(|strip| {
+            let first = strip * self.chunk_columns;
+            let end = columns.min(first + self.chunk_columns);
+            let within_row = first as usize * column_bytes..end as usize * column_bytes;
+            let mut strip =
+                Array::try_zeroed_rows(DType::U8, rows.clone().count(), &[within_row.len()])?;
+            self.read_box(rows.clone(), first..end, strip.bytes_mut())?;
+            let parts = strip.as_bytes().chunks_exact(within_row.len());
+            for (row, part) in out.lock().chunks_exact_mut(self.row_bytes).zip(parts) {
+                row[within_row.clone()].copy_from_slice(part);
+            }
+            Ok(())
+        })
+    }
+}
+
+impl TensorReader {
+    /// The library converts to this machine's byte order, whatever type of that size it is given.
+    fn read_box(&self, rows: Range<u64>, columns: Range<u64>, out: &mut [u8]) -> Result<()> {
+        let (mut starts, mut counts) = (vec![0; self.shape.len()], self.shape.clone());
+        for (axis, range) in [rows, columns].into_iter().enumerate().take(self.shape.len()) {
+            (starts[axis], counts[axis]) = (range.start, range.end - range.start);
+        }
+        let is_scalar = self.shape.is_empty();
+        let mut read = || match self.element_bytes {
+            _ if is_scalar => self.dataset.read_raw_bytes().map(|raw| out.copy_from_slice(&raw)),
+            1 => self.dataset.read_slice_into::<u8>(out, &starts, &counts),
+            2 => self.dataset.read_slice_into::<u16>(cast_slice_mut(out), &starts, &counts),
+            4 => self.dataset.read_slice_into::<u32>(cast_slice_mut(out), &starts, &counts),
+            _ => self.dataset.read_slice_into::<u64>(cast_slice_mut(out), &starts, &counts),
+        };
+        errors::contain("HDF5", || read().map_err(unreadable))
+    }
+}

@@ -1,0 +1,215 @@
+//! The kinds of file that datasets come in, whatever their contents mean. Those of named arrays
+//! are all a [`Container`].
+
+pub(crate) mod arrow;
+mod bands;
+mod blosc;
+mod files;
+mod hdf5;
+pub(crate) mod json;
+mod npy;
+mod zarr;
+mod zip;
+
+pub(crate) use files::*;
+pub(crate) use hdf5::Hdf5;
+pub(crate) use npy::NpzFile;
+pub(crate) use zarr::Zarr;
+pub(crate) use zip::member_names;
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use engine::model::limits::{MAX_SOURCE_CHUNK_BYTES, check_step_count};
+use engine::model::schema::is_within;
+use engine::model::{Array, Attributes, Context, DType, Field, Result, bail, cast, error};
+
+use crate::values::numbers;
+
+/// Reads one array, best from front to back.
+pub(crate) trait RowReader: Send {
+    /// Fills `rows` of `out` with the array's rows from `start` on.
+    fn read(&mut self, start: u64, out: &mut Array, rows: Range<usize>) -> Result<()>;
+
+    /// For strings, how long one is expected to be.
+    fn string_bytes(&self) -> usize {
+        0
+    }
+
+    /// The most that it decodes at once, however few rows are asked for.
+    fn chunk_bytes(&self) -> u64 {
+        0
+    }
+
+    /// What it would keep between reads, so as to decode nothing twice.
+    fn buffer_bytes(&self) -> usize {
+        0
+    }
+
+    fn limit_buffer(&mut self, _bytes: usize) {}
+}
+
+/// One array of a container.
+pub(crate) struct ArrayEntry {
+    pub shape: Vec<u64>,
+    /// Or the reason why its elements cannot be read.
+    pub rows: Result<(DType, Box<dyn RowReader>), String>,
+}
+
+impl ArrayEntry {
+    /// Or a clause that says why the array `name` cannot be read.
+    pub fn readable(self, name: &str) -> Result<ArrayReader, String> {
+        let (dtype, reader) = self.rows.map_err(|reason| format!("{name:?} is {reason}"))?;
+        Ok(ArrayReader { name: name.into(), dtype, shape: self.shape, reader })
+    }
+}
+
+/// An array whose elements can be read.
+pub(crate) struct ArrayReader {
+    name: String,
+    dtype: DType,
+    pub shape: Vec<u64>,
+    pub reader: Box<dyn RowReader>,
+}
+
+impl ArrayReader {
+    /// What one of its rows holds.
+    pub fn field(&self, name: &str) -> Field {
+        let shape: Vec<usize> = self.shape.iter().skip(1).map(|&side| side as usize).collect();
+        Field::new(name, self.dtype, &shape)
+    }
+
+    pub fn check_chunks(&self) -> Result<()> {
+        let (name, bytes, limit) = (&self.name, self.reader.chunk_bytes(), MAX_SOURCE_CHUNK_BYTES);
+        if bytes > limit {
+            bail!(InvalidInput, "{name:?} has chunks of {bytes} bytes; the limit is {limit}");
+        }
+        Ok(())
+    }
+
+    /// As [`RowReader::read`], into an array of any type that the numbers fit.
+    pub fn read(&mut self, start: u64, out: &mut Array, rows: Range<usize>) -> Result<()> {
+        let (count, Self { name, dtype, reader, .. }) = (rows.len(), self);
+        let mut read = || {
+            if *dtype == out.dtype() {
+                return reader.read(start, out, rows.clone());
+            }
+            let mut stored = Array::try_zeroed_rows(*dtype, count, &out.shape()[1..])?;
+            reader.read(start, &mut stored, 0..count)?;
+            let converted = cast::convert(stored.as_bytes(), *dtype, out.dtype())?;
+            out.rows_mut(rows.clone()).copy_from_slice(&converted);
+            Ok(())
+        };
+        read().at(|| format!("{name:?}, rows {start} to {}", start + count as u64))
+    }
+}
+
+pub(crate) type ArrayFile = Arc<dyn Container>;
+
+pub(crate) trait Container: Send + Sync {
+    /// The paths of its arrays, sorted.
+    fn names(&self) -> &[String];
+
+    /// Reads the header of one of those.
+    fn open(&self, name: &str) -> Result<ArrayEntry>;
+
+    /// The other files that hold some of the arrays that have been opened.
+    fn linked_files(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// The single values, none of them long, that are attached to a group.
+    fn attributes(&self, _group: &str) -> Result<Attributes> {
+        Ok(Attributes::new())
+    }
+}
+
+impl dyn Container + '_ {
+    /// The paths that start with `prefix`, without it.
+    pub fn names_after<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a str> {
+        let later = &self.names()[self.names().partition_point(|name| **name < *prefix)..];
+        later.iter().map_while(move |name| name.strip_prefix(prefix))
+    }
+
+    /// Whether it has an array or a group of this name.
+    pub fn has(&self, name: &str) -> bool {
+        self.names_after(name).any(|rest| is_within(rest, ""))
+    }
+
+    pub fn entry(&self, name: &str) -> Result<ArrayEntry> {
+        if self.names().binary_search_by(|known| (**known).cmp(name)).is_err() {
+            bail!(InvalidInput, "it has no array {name:?}");
+        }
+        self.open(name).at(|| format!("{name:?}"))
+    }
+
+    pub fn reader(&self, name: &str) -> Result<ArrayReader> {
+        self.entry(name)?.readable(name).map_err(|reason| error!(InvalidInput, "{reason}"))
+    }
+
+    /// Whether it has an array of this name, with rows that can be read.
+    pub fn has_rows(&self, name: &str) -> bool {
+        self.reader(name).is_ok_and(|array| !array.shape.is_empty())
+    }
+
+    /// Refuses a container that lacks one of the arrays or groups that `layout` needs.
+    pub fn require(&self, layout: &str, names: &[&str]) -> Result<()> {
+        let Some(missing) = names.iter().find(|name| !self.has(name)) else { return Ok(()) };
+        let some = &self.names()[..self.names().len().min(12)];
+        let more = if self.names().len() > some.len() { " and more" } else { "" };
+        bail!(InvalidInput, "it has no {missing:?}, which {layout} needs; it has {some:?}{more}")
+    }
+
+    /// The length of an array that has a row for each step.
+    pub fn rows_of(&self, name: &str) -> Result<u64> {
+        let Some(&rows) = self.reader(name)?.shape.first() else {
+            bail!(InvalidInput, "{name:?} is a scalar, not a row for each step");
+        };
+        check_step_count(rows).at(|| format!("{name:?}")).map(|()| rows)
+    }
+
+    /// An array with one value in each row. A scalar comes as one row.
+    pub fn values(&self, name: &str) -> Result<Array> {
+        let array = self.reader(name)?;
+        let shape = &array.shape;
+        if shape.iter().skip(1).any(|&side| side != 1) {
+            bail!(InvalidInput, "{name:?} has the shape {shape:?}, not one number a step");
+        }
+        array.check_chunks()?;
+        let rows = shape.first().copied().unwrap_or(1);
+        let ArrayReader { dtype, mut reader, .. } = array;
+        let mut read = || {
+            check_step_count(rows)?;
+            let mut values = Array::try_zeroed_rows(dtype, rows as usize, &[])?;
+            reader.read(0, &mut values, 0..rows as usize).map(|()| values)
+        };
+        read().at(|| format!("{name:?}"))
+    }
+
+    /// Applies `meaning` to the number in each row.
+    pub fn numbers<T>(&self, name: &str, meaning: impl Fn(f64) -> T) -> Result<Vec<T>> {
+        let array = self.values(name)?;
+        if array.dtype().size().is_none() {
+            bail!(InvalidInput, "{name:?} is {}, not numbers", array.dtype());
+        }
+        if let Some(row) = numbers(&array).position(f64::is_nan) {
+            bail!(InvalidInput, "{name:?} is NaN in row {row}");
+        }
+        Ok(numbers(&array).map(meaning).collect())
+    }
+
+    /// As [`Self::numbers`], for an array that must have so many rows.
+    pub fn flags_by(&self, name: &str, rows: u64, is_set: fn(f64) -> bool) -> Result<Vec<bool>> {
+        let found = self.entry(name)?.shape.first().copied().unwrap_or(1);
+        if found != rows {
+            bail!(InvalidInput, "{name:?} has {found} rows, but there should be {rows}");
+        }
+        self.numbers(name, is_set)
+    }
+
+    /// Whatever is not zero is true.
+    pub fn flags(&self, name: &str, rows: u64) -> Result<Vec<bool>> {
+        self.flags_by(name, rows, |number| number != 0.0)
+    }
+}

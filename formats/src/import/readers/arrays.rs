@@ -1,0 +1,322 @@
+//! What the formats of named arrays share: once a format has said which arrays to take and where
+//! its episodes are, reading them is the same.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use engine::model::schema::is_within;
+use engine::model::{Array, DType, Field, Result, bail};
+use rayon::prelude::*;
+
+use crate::containers::{ArrayFile, ArrayReader};
+use crate::errors::{in_order, in_part};
+use crate::import::source::{
+    Dataset, ListedPart, Listing, Opened, OpenedPart, Options, Part, SourceBlock, SourceColumn,
+    Span, spans_within,
+};
+use crate::values::{STRING_BYTES, zeroed};
+
+/// Which row of an array belongs to the step in row t.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Timing {
+    /// Row t.
+    Own,
+    /// Row t, and the row after an episode's last step is its final value.
+    Final,
+    /// Row t + 1.
+    Following,
+    /// Row t, and the array ends before the group's last row, which only has final values.
+    Short,
+}
+
+/// An array that each group has.
+#[derive(Clone, Debug)]
+pub(super) struct Pick {
+    pub key: String,
+    pub name: String,
+    pub timing: Timing,
+    /// Whether it is left out if it does not fit, instead of being an error.
+    pub is_optional: bool,
+    /// What comes before and after a group's id in its path.
+    pub around: (String, String),
+    /// What it holds, where its header does not tell.
+    pub declared: Option<Field>,
+}
+
+impl Pick {
+    pub fn new(key: &str, name: impl Into<String>, timing: Timing) -> Self {
+        let (around, key, name) = ((String::new(), key.into()), key.into(), name.into());
+        Self { key, name, timing, is_optional: false, around, declared: None }
+    }
+
+    /// An array that keeps its name, and is left out if it does not fit.
+    pub fn extra(key: &str, timing: Timing) -> Self {
+        Self { is_optional: true, ..Self::new(key, key, timing) }
+    }
+
+    fn path(&self, group: &ArrayGroup) -> String {
+        format!("{}{}{}", self.around.0, group.id, self.around.1)
+    }
+}
+
+/// A pick for each key: first those within the `known` names, in their order and with our names
+/// for them, and then whatever `other` makes of the rest.
+pub(super) fn picks(
+    keys: impl IntoIterator<Item = impl AsRef<str>>,
+    known: &[(&str, &str, Timing)],
+    mut other: impl FnMut(&str) -> Option<Pick>,
+) -> Vec<Pick> {
+    let mut picks = Vec::new();
+    for key in keys {
+        let key = key.as_ref();
+        let rank = known.iter().take_while(|known| !is_within(key, known.0)).count();
+        let pick = match known.get(rank) {
+            Some(&(theirs, ours, timing)) => {
+                Some(Pick::new(key, key.replacen(theirs, ours, 1), timing))
+            }
+            None => other(key),
+        };
+        picks.extend(pick.map(|pick| (rank, pick)));
+    }
+    picks.sort_by_key(|pick| pick.0);
+    picks.into_iter().map(|pick| pick.1).collect()
+}
+
+/// Arrays with the same rows: a whole file, or one episode of it.
+pub(super) struct ArrayGroup {
+    /// For messages; empty if there is only one.
+    pub name: String,
+    pub container: ArrayFile,
+    /// What sets its arrays' paths apart from those of other groups.
+    pub id: String,
+    /// The length of its arrays, and the array that this was taken from.
+    pub stored_rows: (u64, String),
+    /// How many of those rows are in use.
+    pub rows: u64,
+    pub spans: Vec<Span>,
+    /// Whether its last episode goes on in the following group.
+    pub runs_on: bool,
+}
+
+impl ArrayGroup {
+    /// A group as long as the array `measure`, or as the first array under that name.
+    pub fn new(container: &ArrayFile, id: &str, measure: &str) -> Result<Self> {
+        let rest = container.names_after(measure).find(|rest| is_within(rest, ""));
+        let measure = format!("{measure}{}", rest.unwrap_or_default());
+        let rows = container.rows_of(&measure)?;
+        Ok(Self {
+            name: id.trim_end_matches('/').into(),
+            container: container.clone(),
+            id: id.into(),
+            stored_rows: (rows, measure),
+            rows,
+            spans: Vec::new(),
+            runs_on: false,
+        })
+    }
+
+    pub fn all_rows(&self) -> Range<usize> {
+        0..self.rows as usize
+    }
+}
+
+/// What one group's array is like.
+struct ArrayHeader {
+    field: Field,
+    string_bytes: usize,
+    chunk_bytes: usize,
+}
+
+/// The inner error is why the array does not fit, which only an optional one survives.
+fn header(pick: &Pick, group: &ArrayGroup) -> Result<Result<ArrayHeader, String>> {
+    let path = pick.path(group);
+    if group.container.names().binary_search(&path).is_err() {
+        return Ok(Err(format!("{path:?} is missing")));
+    }
+    let array = match group.container.entry(&path)?.readable(&path) {
+        Ok(array) => array,
+        Err(reason) => return Ok(Err(reason)),
+    };
+    let (ArrayReader { shape, reader, .. }, (stored, measure)) = (&array, &group.stored_rows);
+    let is_short = pick.timing == Timing::Short;
+    if shape.first() != Some(&stored.saturating_sub(is_short.into())) {
+        let found = shape.first().map_or("is a scalar".into(), |rows| format!("has {rows} rows"));
+        let rule = if is_short { ", which should be one more" } else { "" };
+        return Ok(Err(format!("{path:?} {found}, but {measure:?} has {stored}{rule}")));
+    }
+    array.check_chunks()?;
+    let (string_bytes, chunk_bytes) = (reader.string_bytes(), reader.chunk_bytes() as usize);
+    Ok(Ok(ArrayHeader { field: array.field(&pick.name), string_bytes, chunk_bytes }))
+}
+
+/// What all groups' arrays have in common. A reward that is an integer in some is a float in all.
+fn common_header(pick: &Pick, groups: &[ArrayGroup]) -> Result<Result<ArrayHeader, String>> {
+    let mut common: Option<ArrayHeader> = None;
+    for group in groups {
+        let place = if group.id.is_empty() { &*group.name } else { "" };
+        let in_group = |text| if place.is_empty() { text } else { format!("{place}: {text}") };
+        let this = match header(pick, group).map_err(|error| in_part(place, error))? {
+            Ok(this) => this,
+            Err(reason) => return Ok(Err(in_group(reason))),
+        };
+        let Some(ArrayHeader { field, string_bytes, chunk_bytes }) = &mut common else {
+            common = Some(this);
+            continue;
+        };
+        let are_numbers = field.width().is_some() && this.field.width().is_some();
+        if field.shape != this.field.shape || (field.dtype != this.field.dtype && !are_numbers) {
+            let (path, first) = (pick.path(group), pick.path(&groups[0]));
+            let reason = format!("{path:?} is {}, but {first:?} is {field}", this.field);
+            return Ok(Err(in_group(reason)));
+        }
+        if field.dtype != this.field.dtype {
+            let is_float = field.dtype.is_float() || this.field.dtype.is_float();
+            field.dtype = if is_float { DType::F64 } else { DType::I64 };
+        }
+        *string_bytes = this.string_bytes.max(*string_bytes);
+        *chunk_bytes = this.chunk_bytes.max(*chunk_bytes);
+    }
+    Ok(common.ok_or_else(|| "it has no episodes".into()))
+}
+
+/// Checks every group's headers, and completes the listing.
+pub(super) fn assemble(
+    listing: &mut Listing,
+    picks: Vec<Pick>,
+    groups: Vec<ArrayGroup>,
+    options: &Options,
+) -> Opened {
+    let mut taken = Vec::new();
+    for pick in picks {
+        if !listing.wants(options, &pick.key, &pick.name) {
+            continue;
+        }
+        let header = match common_header(&pick, &groups)? {
+            Ok(header) => header,
+            Err(reason) if pick.is_optional => {
+                listing.leave_out(&pick.key, reason.replacen(&format!("{:?}", pick.key), "it", 1));
+                continue;
+            }
+            Err(reason) => bail!(InvalidInput, "{reason}"),
+        };
+        let field = pick.declared.clone().unwrap_or_else(|| header.field.clone());
+        let is_alike = match field.is_encoded {
+            true => header.field.dtype == DType::Bytes,
+            false => field.width() == header.field.width() && field.shape == header.field.shape,
+        };
+        if !is_alike {
+            bail!(InvalidInput, "{:?} is {}, but is declared as {field}", pick.key, header.field);
+        }
+        listing
+            .add(SourceColumn::new(&pick.key, field).with_final(pick.timing == Timing::Final))?;
+        listing.step_bytes += header.string_bytes.saturating_sub(STRING_BYTES);
+        listing.chunk_bytes = listing.chunk_bytes.max(header.chunk_bytes);
+        taken.push(pick);
+    }
+    for ArrayGroup { name, rows, runs_on, spans, .. } in &groups {
+        listing.parts.push(ListedPart { name: name.clone(), rows: *rows, runs_on: *runs_on });
+        listing.steps += spans.iter().map(|span| span.rows.len() as u64).sum::<u64>();
+    }
+    Ok(Arc::new(Arrays { picks: taken, groups }))
+}
+
+struct Arrays {
+    picks: Vec<Pick>,
+    groups: Vec<ArrayGroup>,
+}
+
+/// Reads one pick's array in one group.
+struct PickReader {
+    field: Field,
+    /// How many rows ahead of the steps it is.
+    shift: u64,
+    own: ArrayReader,
+    /// How many of that array's rows the group uses.
+    rows: u64,
+    /// Where it finds the row after the group's last.
+    following: Option<ArrayReader>,
+}
+
+impl PickReader {
+    fn read(&mut self, start: u64, count: usize) -> Result<Array> {
+        let (mut array, start) = (zeroed(&self.field, count)?, start + self.shift);
+        let own = count.min(self.rows.saturating_sub(start) as usize);
+        if own > 0 {
+            self.own.read(start, &mut array, 0..own)?;
+        }
+        if let Some(following) = self.following.as_mut().filter(|_| own < count) {
+            following.read(0, &mut array, own..own + 1)?;
+        }
+        Ok(array)
+    }
+}
+
+impl Dataset for Arrays {
+    fn part(self: Arc<Self>, number: usize, listing: &Listing, buffer_bytes: usize) -> OpenedPart {
+        let group = &self.groups[number];
+        let reader = |(pick, column): (&Pick, &SourceColumn)| {
+            let is_shifted = pick.timing == Timing::Following;
+            let next = self.groups.get(number + 1).filter(|_| group.runs_on && is_shifted);
+            let open = |group: &ArrayGroup| group.container.reader(&pick.path(group));
+            let own = open(group)?;
+            let rows = group.rows.min(own.shape.first().copied().unwrap_or(0));
+            let following = next.filter(|next| next.rows > 0).map(open).transpose()?;
+            Ok(PickReader {
+                field: column.field.clone(),
+                shift: is_shifted.into(),
+                own,
+                rows,
+                following,
+            })
+        };
+        let mut readers: Vec<PickReader> =
+            self.picks.iter().zip(&listing.columns).map(reader).collect::<Result<_>>()?;
+        // Observations and next observations are the two large arrays. If there are more, each gets less.
+        let mut share = buffer_bytes / 2;
+        let wanted =
+            |share| readers.iter().map(move |r| r.own.reader.buffer_bytes().min(share) as u128);
+        while wanted(share).sum::<u128>() > 3 * buffer_bytes as u128 / 2 {
+            share /= 2;
+        }
+        readers.iter_mut().for_each(|reader| reader.own.reader.limit_buffer(share));
+        Ok(Box::new(GroupPart { all: self, number, readers, row: 0 }))
+    }
+}
+
+struct GroupPart {
+    all: Arc<Arrays>,
+    number: usize,
+    readers: Vec<PickReader>,
+    row: u64,
+}
+
+impl Part for GroupPart {
+    fn read(&mut self, rows: usize) -> Result<(SourceBlock, bool)> {
+        let (group, start) = (&self.all.groups[self.number], self.row);
+        let rows = rows.min((group.rows - start) as usize);
+        let arrays = in_order(self.readers.par_iter_mut().map(|r| r.read(start, rows)))?;
+        self.row += rows as u64;
+        let spans = spans_within(&group.spans, start as usize..self.row as usize);
+        Ok((SourceBlock { rows, arrays, spans }, self.row == group.rows))
+    }
+
+    fn skip(&mut self, rows: u64) -> bool {
+        self.row = rows.min(self.all.groups[self.number].rows);
+        true
+    }
+}
+
+/// The rows of each episode, given which rows end one, and whether one of those ends it.
+pub(super) fn runs(ends: impl ExactSizeIterator<Item = bool>) -> Vec<(Range<usize>, bool)> {
+    let (mut runs, mut start, rows) = (Vec::new(), 0, ends.len());
+    for (row, _) in ends.enumerate().filter(|row| row.1) {
+        runs.push((std::mem::replace(&mut start, row + 1)..row + 1, true));
+    }
+    runs.extend((start < rows).then_some((start..rows, false)));
+    runs
+}
+
+/// The place among `groups` of the one that `name` is in, or the place after them all.
+pub(super) fn rank(name: &str, groups: [&str; 3]) -> usize {
+    groups.iter().take_while(|group| !is_within(name, group)).count()
+}

@@ -1,0 +1,258 @@
+//! Reads one table's rows, with each row's frames and task.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use engine::model::limits::MAX_SOURCE_ATTRIBUTE_BYTES;
+use engine::model::{Array, Attributes, Context, DType, Field, Result, bail, error, image};
+use rayon::prelude::*;
+
+use super::meta::MetaEpisode;
+use super::video::Video;
+use crate::containers::arrow::{Leaves, RecordBatches, TableFile};
+use crate::errors::in_order;
+use crate::import::source::{
+    Dataset, Listing, OpenedPart, Part, SourceBlock, SourceColumn, Span, terminated_if,
+};
+use crate::values::zeroed;
+
+/// How many frames' time a row may be from its nearest frame, without a warning and at all.
+const EXACT_FRAMES: f64 = 0.51;
+const FARTHEST_FRAMES: f64 = 1.5;
+const INEXACT: &str = "in an episode, a row has no frame at its timestamp and got the nearest";
+
+/// Where a column's values are.
+pub(super) enum ReadFrom {
+    Table(String),
+    /// By its number among an episode's videos.
+    Camera(usize),
+    Task,
+}
+
+pub(super) struct LeRobot {
+    pub folder: PathBuf,
+    pub episodes: Vec<MetaEpisode>,
+    /// The episodes of each table.
+    pub parts: Vec<Range<usize>>,
+    pub columns: Vec<(SourceColumn, ReadFrom)>,
+    pub tasks: Option<HashMap<i64, String>>,
+    pub terminates: bool,
+    pub frame_seconds: f64,
+    pub jpeg_quality: Option<u8>,
+}
+
+impl Dataset for LeRobot {
+    fn part(self: Arc<Self>, number: usize, listing: &Listing, _: usize) -> OpenedPart {
+        Ok(Box::new(TablePart {
+            dataset: self.clone(),
+            episodes: self.parts[number].clone(),
+            rows: 0..listing.parts[number].rows,
+            skipped_rows: 0,
+            batches: None,
+            videos: self.columns.iter().map(|_| None).collect(),
+            open: EpisodeSoFar::default(),
+        }))
+    }
+}
+
+#[derive(Default)]
+struct EpisodeSoFar {
+    rows: u64,
+    attributes: Attributes,
+    is_inexact: bool,
+}
+
+struct TablePart {
+    dataset: Arc<LeRobot>,
+    /// Those that are left.
+    episodes: Range<usize>,
+    rows: Range<u64>,
+    skipped_rows: u64,
+    batches: Option<RecordBatches>,
+    /// For each column.
+    videos: Vec<Option<Video>>,
+    open: EpisodeSoFar,
+}
+
+/// The rows of a batch, as columns read them.
+struct BatchRows<'a> {
+    dataset: &'a LeRobot,
+    leaves: Leaves,
+    first: u64,
+    len: usize,
+    /// Each episode with its rows here.
+    episodes: Vec<(&'a MetaEpisode, Range<usize>)>,
+}
+
+impl BatchRows<'_> {
+    fn values<T: engine::Element>(&self, key: &str) -> Result<Vec<T>> {
+        self.leaves.array(key, &Field::new(key, T::DTYPE, &[]), self.first)?.into_vec()
+    }
+
+    fn task(&self, index: i64, row: usize) -> Result<&str> {
+        let text = self.dataset.tasks.as_ref().and_then(|tasks| tasks.get(&index));
+        let row = self.first + row as u64;
+        text.map(String::as_str).ok_or_else(|| {
+            error!(
+                InvalidInput,
+                "row {row} has the \"task_index\" {index}, which meta's tasks lack"
+            )
+        })
+    }
+
+    fn tasks(&self) -> Result<Array> {
+        let texts = self.values("task_index")?.into_iter().enumerate();
+        let texts = texts.map(|(row, index)| Ok(self.task(index, row)?.into()));
+        Ok(Array::from_items(DType::Text, texts.collect::<Result<_>>()?))
+    }
+
+    /// Also returns the rows whose frames are not quite at their times.
+    fn frames(
+        &self,
+        field: &Field,
+        camera: usize,
+        video: &mut Option<Video>,
+    ) -> Result<(Array, Vec<usize>)> {
+        let LeRobot { folder, frame_seconds, jpeg_quality, columns, parts, .. } = self.dataset;
+        let cameras =
+            columns.iter().filter(|column| matches!(column.1, ReadFrom::Camera(_))).count();
+        let threads = (rayon::current_num_threads() / (cameras * parts.len())).max(1);
+        let (mut array, mut inexact) = (zeroed(field, self.len)?, Vec::new());
+        let times: Vec<f64> = self.values("timestamp")?;
+        for (episode, rows) in &self.episodes {
+            let (name, start) = &episode.videos[camera];
+            let path = folder.join(name);
+            let mut read = |row: usize| {
+                let seconds = start + times[row];
+                let current = video.take().filter(|v| v.reaches(&path, seconds, *frame_seconds));
+                let open = || Video::open(&path, seconds - frame_seconds, threads);
+                let video = video.insert(current.map_or_else(open, Ok)?);
+                if video.field.shape != field.shape {
+                    let own = &video.field;
+                    bail!(InvalidInput, "its frames are {own}, but the first video's are {field}");
+                }
+                let (pixels, distance) = video.frame_at(seconds)?;
+                if !(..=FARTHEST_FRAMES * frame_seconds).contains(&distance) {
+                    bail!(
+                        InvalidInput,
+                        "it has no frame near {seconds:.3} s, so it may be cut off"
+                    );
+                }
+                inexact.extend((distance > EXACT_FRAMES * frame_seconds).then_some(row));
+                match jpeg_quality {
+                    Some(quality) => {
+                        array.items_mut()[row] = image::encode_jpeg(pixels, field, *quality)?
+                    }
+                    None => array.set_row(row, pixels),
+                }
+                Ok(())
+            };
+            for row in rows.clone() {
+                read(row).at(|| format!("row {}: {name}", self.first + row as u64))?;
+            }
+        }
+        Ok((array, inexact))
+    }
+}
+
+impl TablePart {
+    fn next_rows<'a>(&mut self, dataset: &'a LeRobot, wanted: usize) -> Result<BatchRows<'a>> {
+        let open = || {
+            let mut keys = vec!["episode_index", "timestamp", "task_index", "next.done"];
+            keys.extend(dataset.columns.iter().map(|column| &*column.0.key));
+            let path = dataset.folder.join(&dataset.episodes[self.episodes.start].table);
+            TableFile::open(&path)?.batches(&keys, wanted)
+        };
+        let batches = self.batches.take().map_or_else(open, Ok)?;
+        let first = self.rows.start;
+        let batch = self.batches.insert(batches).next().transpose();
+        let Some(batch) = batch.at(|| format!("from row {first}"))? else {
+            bail!(InvalidInput, "it ends at row {first} of {}", self.rows.end);
+        };
+        let len = batch.num_rows().min((self.rows.end - first) as usize);
+        let (mut episodes, mut start, mut done) = (Vec::new(), 0, self.open.rows);
+        for episode in &dataset.episodes[self.episodes.clone()] {
+            let end = len.min(start + (episode.length - std::mem::take(&mut done)) as usize);
+            episodes.push((episode, std::mem::replace(&mut start, end)..end));
+            if end == len {
+                break;
+            }
+        }
+        self.rows.start += len as u64;
+        Ok(BatchRows { dataset, leaves: Leaves::of(&batch.slice(0, len)), first, len, episodes })
+    }
+
+    fn spans(&mut self, rows: &BatchRows<'_>, inexact: &[usize]) -> Result<Vec<Span>> {
+        let values = |key, is_needed: bool| is_needed.then(|| rows.values::<i64>(key)).transpose();
+        let indexes = values("episode_index", rows.leaves.get("episode_index").is_ok())?;
+        let tasks = values("task_index", rows.dataset.tasks.is_some())?;
+        let dones = values("next.done", rows.dataset.terminates)?;
+        let mut spans = Vec::new();
+        for (episode, own) in rows.episodes.iter().cloned() {
+            let index_at =
+                |row: usize| indexes.as_ref().map_or(episode.index as i64, |all| all[row]);
+            if let Some(row) = own.clone().find(|&row| index_at(row) != episode.index as i64) {
+                let (found, row) = (index_at(row), rows.first + row as u64);
+                bail!(
+                    InvalidInput,
+                    "row {row} has the \"episode_index\" {found}, but by meta's lengths it is in episode {}",
+                    episode.index
+                );
+            }
+            if self.open.rows == 0 && !own.is_empty() {
+                let task = tasks.as_ref().map(|tasks| rows.task(tasks[own.start], own.start));
+                let task = task.transpose()?.filter(|t| t.len() <= MAX_SOURCE_ATTRIBUTE_BYTES);
+                self.open.attributes.extend(task.map(|task| ("task".into(), task.into())));
+                self.open.attributes.insert("episode_index".into(), episode.index.into());
+            }
+            self.open.rows += own.len() as u64;
+            self.open.is_inexact |= inexact.iter().any(|row| own.contains(row));
+            if self.open.rows < episode.length {
+                spans.push(Span::open(own));
+                break;
+            }
+            let EpisodeSoFar { attributes, is_inexact, .. } = std::mem::take(&mut self.open);
+            let is_done = dones.as_ref().is_some_and(|dones| dones[own.clone()].last() > Some(&0));
+            let span = Span::episode(own, terminated_if(is_done)).described(attributes);
+            spans.push(span.warned(is_inexact.then_some(INEXACT)));
+            self.episodes.start += 1;
+        }
+        Ok(spans)
+    }
+}
+
+impl Part for TablePart {
+    fn read(&mut self, wanted: usize) -> Result<(SourceBlock, bool)> {
+        if self.rows.is_empty() {
+            return Ok((SourceBlock::default(), true));
+        }
+        let dataset = self.dataset.clone();
+        let rows = self.next_rows(&dataset, wanted)?;
+        let is_skipped = self.rows.start <= self.skipped_rows;
+        let read =
+            |((column, read_from), video): (&(SourceColumn, ReadFrom), &mut Option<Video>)| {
+                match read_from {
+                    ReadFrom::Table(leaf) => {
+                        Ok((rows.leaves.array(leaf, &column.field, rows.first)?, Vec::new()))
+                    }
+                    ReadFrom::Task => Ok((rows.tasks()?, Vec::new())),
+                    ReadFrom::Camera(_) if is_skipped => {
+                        Ok((zeroed(&column.field, rows.len)?, Vec::new()))
+                    }
+                    ReadFrom::Camera(camera) => rows.frames(&column.field, *camera, video),
+                }
+            };
+        let read = in_order(dataset.columns.par_iter().zip(&mut self.videos).map(read))?;
+        let (arrays, inexact): (Vec<Array>, Vec<Vec<usize>>) = read.into_iter().unzip();
+        let spans = self.spans(&rows, &inexact.concat())?;
+        Ok((SourceBlock { rows: rows.len, arrays, spans }, self.rows.is_empty()))
+    }
+
+    /// The table is read again, since an episode's first row has its task, but not the videos.
+    fn skip(&mut self, rows: u64) -> bool {
+        self.skipped_rows = rows;
+        false
+    }
+}

@@ -1,0 +1,211 @@
+//! The `meta` folder: which episodes and tasks there are, and where their files are.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use engine::model::{Context, DType, Field, Result, bail, error};
+use serde_json::Value as Json;
+use walkdir::WalkDir;
+
+use crate::containers::arrow::{Leaves, TableFile};
+use crate::containers::{arrow, inside, is_hidden, json};
+use crate::values::numbers;
+
+pub(super) const INFO: &str = "meta/info.json";
+const EPISODE_LINES: &str = "meta/episodes.jsonl";
+const TASK_LINES: &str = "meta/tasks.jsonl";
+const TASK_TABLE: &str = "meta/tasks.parquet";
+const BATCH_ROWS: usize = 1 << 14;
+
+/// Files are named from the dataset's folder on.
+pub(super) struct MetaEpisode {
+    pub index: u64,
+    pub length: u64,
+    pub table: String,
+    /// For each camera, its video and the time in that at which the episode starts.
+    pub videos: Vec<(String, f64)>,
+}
+
+pub(super) struct Meta<'a> {
+    pub folder: &'a Path,
+    pub info: Json,
+    /// Those that have been read.
+    pub files: Vec<PathBuf>,
+}
+
+/// Fills in a Python format string such as `episode_{episode_index:06d}`.
+fn fill(template: &str, camera: &str, numbers: &[(&str, u64)]) -> Result<String> {
+    let mut pieces = template.split('{');
+    let mut path = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let (slot, rest) = piece.split_once('}').unwrap_or_default();
+        let (name, style) = slot.split_once(':').unwrap_or((slot, ""));
+        let digits = usize::from(style.trim_end_matches('d').parse::<u8>().unwrap_or(0));
+        path += &match numbers.iter().find(|number| number.0 == name) {
+            Some((_, number)) => format!("{number:0digits$}{rest}"),
+            None if name == "video_key" => format!("{camera}{rest}"),
+            None => bail!(InvalidInput, "{INFO}: the path {template:?} has the unknown {name:?}"),
+        };
+    }
+    Ok(path)
+}
+
+impl<'a> Meta<'a> {
+    pub fn open(folder: &'a Path) -> Result<Self> {
+        Ok(Self { folder, info: json::read(folder, INFO)?, files: vec![folder.join(INFO)] })
+    }
+
+    fn path(&self, template: &str, camera: &str, numbers: &[(&str, u64)]) -> Result<String> {
+        let missing = || error!(InvalidInput, "{INFO} has no {template:?}");
+        let path = fill(self.info[template].as_str().ok_or_else(missing)?, camera, numbers)?;
+        inside(self.folder, &path).at(|| INFO).map(|_| path)
+    }
+
+    /// The files under one of its folders, in order.
+    fn files_under(&self, name: &str) -> Vec<String> {
+        let walk = WalkDir::new(self.folder.join(name)).follow_links(true).sort_by_file_name();
+        let files = walk.into_iter().flatten().filter(|e| e.file_type().is_file() && !is_hidden(e));
+        let name = |path: &Path| Some(path.strip_prefix(self.folder).ok()?.to_str()?.into());
+        files.filter_map(|file| name(file.path())).collect()
+    }
+
+    fn lines<T>(
+        &mut self,
+        name: &str,
+        read: impl Fn(&Json) -> Option<T>,
+        needs: &str,
+    ) -> Result<Vec<T>> {
+        self.files.push(self.folder.join(name));
+        let text = json::read_text(&self.folder.join(name)).at(|| name)?;
+        let lacking = || error!(InvalidInput, "it lacks {needs}");
+        let parse = |(line, number): (&[u8], u64)| {
+            let item = json::parse(line).and_then(|json| read(&json).ok_or_else(lacking));
+            item.at(|| format!("{name}, line {number}"))
+        };
+        let lines = text.split(|&byte| byte == b'\n').zip(1..);
+        lines.filter(|line| !line.0.trim_ascii().is_empty()).map(parse).collect()
+    }
+
+    pub fn episodes(&mut self, cameras: &[&str]) -> Result<Vec<MetaEpisode>> {
+        let version = self.info["codebase_version"].as_str().unwrap_or_default();
+        let mut episodes = match version.trim_start_matches('v').split('.').next() {
+            Some("2") => self.episodes_in_lines(cameras)?,
+            Some("3") => {
+                let mut episodes = Vec::new();
+                for name in
+                    self.files_under("meta/episodes").iter().filter(|n| n.ends_with(".parquet"))
+                {
+                    self.files.push(self.folder.join(name));
+                    episodes.extend(self.episodes_in_table(name, cameras).at(|| name)?);
+                }
+                episodes
+            }
+            _ => bail!(
+                InvalidInput,
+                "{INFO}: its \"codebase_version\" is {version:?}, and only v2 and v3 can be read"
+            ),
+        };
+        episodes.sort_by_key(|episode| episode.index);
+        if let Some(twice) = episodes.windows(2).find(|pair| pair[0].index == pair[1].index) {
+            bail!(InvalidInput, "meta lists episode {} twice", twice[0].index);
+        }
+        Ok(episodes)
+    }
+
+    fn episodes_in_lines(&mut self, cameras: &[&str]) -> Result<Vec<MetaEpisode>> {
+        let read = |line: &Json| Some((line["episode_index"].as_u64()?, line["length"].as_u64()?));
+        let listed = self.lines(EPISODE_LINES, read, "\"episode_index\" or \"length\"")?;
+        let chunk_size = self.info["chunks_size"].as_u64().unwrap_or(1000).max(1);
+        // Some exports have wrong templates, but an episode's file has the same name in any chunk.
+        let without_chunk = |path: &str| {
+            let levels = path.split('/').filter(|level| !level.starts_with("chunk-"));
+            levels.collect::<Vec<_>>().join("/")
+        };
+        let present = ["data", "videos"].into_iter().flat_map(|name| self.files_under(name));
+        let present: HashMap<String, String> =
+            present.map(|path| (without_chunk(&path), path)).collect();
+        let episode = |(index, length): (u64, u64)| {
+            let numbers = [("episode_chunk", index / chunk_size), ("episode_index", index)];
+            let path = |template, camera| -> Result<String> {
+                let path = self.path(template, camera, &numbers)?;
+                let elsewhere = present.get(&without_chunk(&path));
+                Ok(elsewhere.filter(|_| !self.folder.join(&path).exists()).cloned().unwrap_or(path))
+            };
+            let table = path("data_path", "")?;
+            let videos = cameras.iter().map(|camera| Ok((path("video_path", camera)?, 0.0)));
+            Ok(MetaEpisode { index, length, table, videos: videos.collect::<Result<_>>()? })
+        };
+        listed.into_iter().map(episode).collect()
+    }
+
+    fn episodes_in_table(&self, name: &str, cameras: &[&str]) -> Result<Vec<MetaEpisode>> {
+        let file = TableFile::open(&self.folder.join(name))?;
+        let own = ["episode_index", "length", "data/chunk_index", "data/file_index"];
+        let mut keys = own.map(String::from).to_vec();
+        let is_listed = |camera: &&str| file.has_column(&format!("videos/{camera}/file_index"));
+        let are_listed: Vec<bool> = cameras.iter().map(is_listed).collect();
+        for (camera, _) in cameras.iter().zip(&are_listed).filter(|camera| *camera.1) {
+            let own = ["chunk_index", "file_index", "from_timestamp"];
+            keys.extend(own.map(|key| format!("videos/{camera}/{key}")));
+        }
+        let path = |template, camera: &str, chunk: f64, file: f64| {
+            self.path(
+                template,
+                camera,
+                &[("chunk_index", chunk as u64), ("file_index", file as u64)],
+            )
+        };
+        let mut episodes = Vec::new();
+        for batch in
+            file.batches(&keys.iter().map(String::as_str).collect::<Vec<_>>(), BATCH_ROWS)?
+        {
+            let (batch, number) = (batch?, Field::new("", DType::F64, &[]));
+            let (leaves, first_row) = (Leaves::of(&batch), episodes.len() as u64);
+            let column =
+                |key: &String| Ok(numbers(&leaves.array(key, &number, first_row)?).collect());
+            let columns: Vec<Vec<f64>> = keys.iter().map(column).collect::<Result<_>>()?;
+            for row in 0..batch.num_rows() {
+                let mut values = columns.iter().map(|column| column[row]);
+                let mut next = || values.next().unwrap_or(0.0);
+                let (index, length) = (next() as u64, next() as u64);
+                let table = path("data_path", "", next(), next())?;
+                let video = |(camera, &is_listed): (&&str, &bool)| {
+                    let [chunk, file, start] =
+                        [(); 3].map(|()| if is_listed { next() } else { 0.0 });
+                    Ok((path("video_path", camera, chunk, file)?, start))
+                };
+                let videos = cameras.iter().zip(&are_listed).map(video).collect::<Result<_>>()?;
+                episodes.push(MetaEpisode { index, length, table, videos });
+            }
+        }
+        Ok(episodes)
+    }
+
+    /// The text of each task, or `None` if the dataset has no list of them.
+    pub fn tasks(&mut self) -> Result<Option<HashMap<i64, String>>> {
+        if self.folder.join(TASK_LINES).exists() {
+            let read =
+                |line: &Json| Some((line["task_index"].as_i64()?, line["task"].as_str()?.into()));
+            let tasks = self.lines(TASK_LINES, read, "\"task_index\" or \"task\"")?;
+            return Ok(Some(tasks.into_iter().collect()));
+        }
+        let path = self.folder.join(TASK_TABLE);
+        self.files.extend(path.exists().then(|| path.clone()));
+        path.exists().then(|| tasks_in_table(&path).at(|| TASK_TABLE)).transpose()
+    }
+}
+
+fn tasks_in_table(path: &Path) -> Result<HashMap<i64, String>> {
+    let (file, mut tasks) = (TableFile::open(path)?, HashMap::new());
+    let key = if file.has_column("task") { "task" } else { "__index_level_0__" };
+    for batch in file.batches(&["task_index", key], BATCH_ROWS)? {
+        let leaves = Leaves::of(&batch?);
+        let indexes =
+            leaves.array("task_index", &Field::new("", DType::I64, &[]), tasks.len() as u64)?;
+        for (row, &index) in indexes.as_slice::<i64>()?.iter().enumerate() {
+            let text = arrow::string_at(leaves.get(key)?, row).unwrap_or_default();
+            tasks.insert(index, String::from_utf8_lossy(text).into_owned());
+        }
+    }
+    Ok(tasks)
+}

@@ -1,0 +1,343 @@
+//! Which of a log's columns are imported, and as what.
+
+use std::collections::{BTreeSet, HashMap};
+
+use engine::model::schema::{NEXT_PREFIX, TERMINATED, TRUNCATED};
+use engine::model::{DType, Field, Result, bail, error};
+
+use super::names::{self, Meaning, Named, SPELLINGS};
+use super::survey::{LogSurvey, Profile, common_type};
+use crate::import::source::{Choices, Done, Listing, Options, SourceColumn};
+use crate::manifest::Manifest;
+
+const KEYS_LISTED: usize = 32;
+/// How pandas names an index, and we a column with an empty heading.
+const UNNAMED: [&str; 2] = ["Unnamed: ", "__index_level_"];
+const FLOATS_NOTE: &str =
+    "fractions in text are float64; --cast NAME=float32 stores a field in half the room";
+
+/// How to make one column of the listing.
+pub(super) struct LogPick {
+    pub field: Field,
+    /// Each has the name of the column that it is read from. Several are a vector's elements.
+    pub sources: Vec<Field>,
+    /// The number of a flag that clears this one.
+    pub unless: Option<usize>,
+}
+
+/// A column, or all those of a vector.
+struct Candidate<'a> {
+    named: Named,
+    members: Vec<LogColumn<'a>>,
+}
+
+struct LogColumn<'a> {
+    element: Option<usize>,
+    key: &'a str,
+    profile: &'a Profile,
+}
+
+pub(super) fn of_export(
+    manifest: &Manifest,
+    listing: &mut Listing,
+    options: &Options,
+) -> Result<Vec<LogPick>> {
+    options.episode_column();
+    let listed = manifest.fields.iter().map(|listed| Ok((&*listed.key, listed.field()?)));
+    let flags = [TERMINATED, TRUNCATED].map(|flag| (flag, Field::new(flag, DType::Bool, &[])));
+    let priority = manifest.priority.iter().map(|key| (&**key, Field::new(key, DType::F32, &[])));
+    let mut picks = Vec::new();
+    for column in listed.chain(flags.into_iter().chain(priority).map(Result::<_>::Ok)) {
+        let (key, field) = column?;
+        if listing.wants(options, key, &field.name) {
+            listing.add(SourceColumn::new(key, field.clone()))?;
+            let sources = vec![Field { name: key.into(), ..field.clone() }];
+            picks.push(LogPick { field, sources, unless: None });
+        }
+    }
+    Ok(picks)
+}
+
+/// Adds the columns to the listing.
+pub(super) fn choose(
+    survey: &LogSurvey,
+    listing: &mut Listing,
+    options: &Options,
+) -> Result<Vec<LogPick>> {
+    let choices = &options.choices;
+    let mut candidates = candidates(survey, listing, choices);
+    check_steps(&candidates, survey, options)?;
+    for (meaning, spellings) in SPELLINGS {
+        settle_rivals(&mut candidates, (meaning, spellings[0]), choices)?;
+    }
+    let is_episode = |named: &&Named| named.cue(choices) == Some(names::Cue::Episode);
+    listing.episode_key =
+        candidates.iter().map(|c| &c.named).find(is_episode).map(|n| n.key.clone());
+    let clearing_flag = read_done(&mut candidates, listing, options);
+    candidates.sort_by_key(|candidate| candidate.named.name.starts_with(NEXT_PREFIX));
+
+    let (mut picks, mut taken, mut pickled) = (Vec::new(), Vec::new(), Vec::new());
+    for candidate in &mut candidates {
+        if !listing.wants(options, &candidate.named.key, &candidate.named.name) {
+            continue;
+        }
+        if candidate.members.iter().any(|member| member.profile.is_pickled) {
+            pickled.push(candidate.named.key.clone());
+        } else if let Some(pick) = candidate.pick(listing, options)? {
+            listing.add(SourceColumn::new(&candidate.named.key, pick.field.clone()))?;
+            picks.push(pick);
+            taken.push(&*candidate);
+        }
+    }
+    refuse_pickled(&pickled)?;
+    check_distinct(&taken)?;
+    let floats = taken.iter().zip(&picks).filter(|pair| pair.1.field.dtype == DType::F64);
+    let floats: Vec<_> = floats.flat_map(|pair| &pair.0.members).collect();
+    check_decimal_marks(&floats, listing)?;
+    let has_text_floats = listing.format != "parquet" && !floats.is_empty();
+    listing.note_if(has_text_floats && choices.casts.is_empty(), FLOATS_NOTE);
+    let role = |role| taken.iter().position(|taken| taken.named.role(choices) == Some(role));
+    if let Some(done) = role(Meaning::Done) {
+        picks[done].unless = clearing_flag.and_then(role);
+    }
+    let has_flag = taken.iter().any(|t| t.named.role(choices).is_some_and(Meaning::is_flag));
+    if !has_flag && listing.episode_key.is_none() && listing.step_limit.is_none() {
+        let note = "no column ends its episodes; --episode-column or --step-limit divides it";
+        listing.notes.push(note.into());
+    }
+    Ok(picks)
+}
+
+fn candidates<'a>(
+    survey: &'a LogSurvey,
+    listing: &mut Listing,
+    choices: &Choices,
+) -> Vec<Candidate<'a>> {
+    let (mut candidates, mut vectors) = (Vec::<Candidate>::new(), HashMap::new());
+    for (key, profile) in &survey.columns {
+        if key.trim().is_empty() || UNNAMED.iter().any(|start| key.starts_with(start)) {
+            if profile.has_values() {
+                listing.leave_out(key, "a column with no name, such as an index");
+            }
+            continue;
+        }
+        let (named, new) = (Named::new(key, choices), candidates.len());
+        let member = LogColumn { element: named.element, key, profile };
+        let vector = named.element.map(|_| *vectors.entry(named.key.to_lowercase()).or_insert(new));
+        match vector.and_then(|number| candidates.get_mut(number)) {
+            Some(vector) => vector.members.push(member),
+            None => candidates.push(Candidate { named, members: vec![member] }),
+        }
+    }
+    candidates
+}
+
+fn check_steps(candidates: &[Candidate<'_>], survey: &LogSurvey, options: &Options) -> Result<()> {
+    let named: Vec<_> = candidates.iter().map(|candidate| candidate.named.clone()).collect();
+    let Choices { fields, renames, .. } = &options.choices;
+    let is_told = options.episode_column().is_some() || fields.is_some() || !renames.is_empty();
+    let is_acting = |n: &Named| matches!(n.meaning, Some(Meaning::Observation | Meaning::Action));
+    if is_told || names::are_of_steps(&named) || named.iter().any(is_acting) {
+        return Ok(());
+    }
+    let keys: Vec<_> = survey.columns.iter().map(|column| &column.0).take(KEYS_LISTED).collect();
+    if keys == ["item"] {
+        bail!(
+            InvalidInput,
+            "its one column, \"item\", is how RLlib writes whole episodes in MessagePack, which \
+             may hold pickles and is not read; write steps with output_write_episodes=False"
+        );
+    }
+    bail!(
+        InvalidInput,
+        "it does not look like steps, since no column is named as an observation or an action: it \
+         has {keys:?}; name them as in --rename OLD=observation, or choose some with --fields"
+    );
+}
+
+/// Of several columns with one meaning, those that the options set aside keep their own names.
+fn settle_rivals(
+    candidates: &mut [Candidate<'_>],
+    (meaning, ours): (Meaning, &str),
+    choices: &Choices,
+) -> Result<()> {
+    let roots = |candidates: &[Candidate<'_>]| -> BTreeSet<String> {
+        let rivals = candidates.iter().filter(|c| c.named.meaning == Some(meaning));
+        rivals.map(|rival| rival.named.root.clone()).collect()
+    };
+    if roots(candidates).len() < 2 {
+        return Ok(());
+    }
+    for Candidate { named, .. } in candidates.iter_mut() {
+        let current = named.root.strip_prefix(NEXT_PREFIX).unwrap_or(&named.root);
+        let mut given = choices.exclude.iter().chain(choices.renames.iter().map(|pair| &pair.0));
+        if named.meaning == Some(meaning) && given.any(|g| *g == named.root || g == current) {
+            named.make_plain();
+        }
+    }
+    let rivals = Vec::from_iter(roots(candidates));
+    let [first, second, ..] = &rivals[..] else { return Ok(()) };
+    // An option that gives our own name would take both.
+    let other = if second == ours { first } else { second };
+    let advice = match meaning {
+        Meaning::Episode => "choose one with --episode-column".into(),
+        _ => format!("use --exclude {other}, or --rename {other}=NEW to keep it as a plain field"),
+    };
+    bail!(InvalidInput, "the columns {first:?} and {second:?} both mean {ours}; {advice}");
+}
+
+/// Names a `done` column. If it stands for the one flag that is missing, returns the other.
+fn read_done(
+    candidates: &mut [Candidate<'_>],
+    listing: &mut Listing,
+    options: &Options,
+) -> Option<Meaning> {
+    let find = |role| {
+        let is_flag = |named: &Named| named.cue(&options.choices) == Some(names::Cue::End);
+        let has_role = |named: &Named| named.role(&options.choices) == Some(role) && is_flag(named);
+        candidates.iter().position(|candidate| has_role(&candidate.named))
+    };
+    let done = find(Meaning::Done)?;
+    let key = |number: usize| &candidates[number].named.key;
+    let beside =
+        |flag, name| format!("{:?} is read as {name} where {:?} is not set", key(done), key(flag));
+    let alone = |name, other| {
+        format!("{:?} is read as {name}; --done {other} reads it as {other}", key(done))
+    };
+    let (name, note, clearing) = match (find(Meaning::Terminated), find(Meaning::Truncated)) {
+        (Some(_), Some(_)) => return None,
+        (Some(flag), None) => (TRUNCATED, beside(flag, TRUNCATED), Some(Meaning::Terminated)),
+        (None, Some(flag)) => (TERMINATED, beside(flag, TERMINATED), Some(Meaning::Truncated)),
+        (None, None) => match options.done() {
+            Some(Done::Truncated) => (TRUNCATED, alone(TRUNCATED, TERMINATED), None),
+            _ => (TERMINATED, alone(TERMINATED, TRUNCATED), None),
+        },
+    };
+    listing.notes.push(note);
+    candidates[done].named.name = name.into();
+    clearing
+}
+
+impl Candidate<'_> {
+    /// `None` if it is left out.
+    fn pick(&mut self, listing: &mut Listing, options: &Options) -> Result<Option<LogPick>> {
+        let (key, role) = (self.named.key.clone(), self.named.role(&options.choices));
+        let is_priority = options.choices.priority.as_ref() == Some(&key);
+        self.members.sort_by_key(|member| member.element);
+        let found = self.check_elements().and_then(|()| {
+            let is_element = |member: &LogColumn<'_>| member.element.is_some();
+            self.members.retain(|m| !is_element(m) || !options.excludes(m.key, m.key));
+            self.field(role, is_priority)
+        });
+        let field = match found {
+            Ok(field) => field,
+            Err((key, reason)) if role.is_some() || is_priority => {
+                bail!(InvalidInput, "column {key:?}: {reason}")
+            }
+            Err((_, reason)) => {
+                listing.leave_out(&key, reason);
+                return Ok(None);
+            }
+        };
+        // Numbers that are printed in an unknown way would otherwise pass for texts unnoticed.
+        let suspect = self.members.first().and_then(|LogColumn { profile, .. }| match role {
+            Some(Meaning::Episode) => None,
+            Some(_) if listing.format == "csv" => profile.text.clone(),
+            _ => profile.mixture(),
+        });
+        listing.warnings.extend(suspect.map(|why| format!("{key:?} is stored as text: {why}")));
+        let source = |member: &LogColumn<'_>| {
+            let shape = if member.element.is_some() { &[][..] } else { &field.shape };
+            Field::new(member.key, field.dtype, shape)
+        };
+        let sources = self.members.iter().map(source).collect();
+        Ok(Some(LogPick { field, sources, unless: None }))
+    }
+
+    /// Elements count from 0 or from 1. An error has a key and a reason.
+    fn check_elements(&self) -> Result<(), (String, String)> {
+        let numbers = self.members.iter().filter_map(|member| Some((member.element?, member.key)));
+        let first = numbers.clone().next().map_or(0, |first| first.0.min(1));
+        let misplaced = (first..).zip(numbers).find(|(expected, found)| *expected != found.0);
+        let Some((expected, (_, key))) = misplaced else { return Ok(()) };
+        Err((self.named.key.clone(), format!("{key:?} is where element {expected} should be")))
+    }
+
+    fn field(&self, role: Option<Meaning>, is_priority: bool) -> Result<Field, (String, String)> {
+        let is_flag = role.is_some_and(Meaning::is_flag);
+        let is_reward = role == Some(Meaning::Reward);
+        let mut whole: Option<Field> = None;
+        for &LogColumn { element, key, profile } in &self.members {
+            let blame = |reason: String| (key.to_owned(), reason);
+            let mut field = profile.field(&self.named.name).map_err(blame)?;
+            let fault = match role {
+                Some(Meaning::Episode) => profile.blank.clone(),
+                Some(_) => profile.mixture(),
+                None => None,
+            };
+            fault.map_or(Ok(()), |fault| Err(blame(fault)))?;
+            if field.width().is_none() && (is_flag || is_reward || is_priority || element.is_some())
+            {
+                let found = profile.text.clone().unwrap_or_else(|| format!("it is {field}"));
+                return Err(blame(format!("{found}, which is not a number")));
+            }
+            if (is_flag || element.is_some()) && !field.is_one_number() {
+                return Err(blame(format!("it is {field}, and not one number for each step")));
+            }
+            field.dtype = match &whole {
+                _ if is_flag && profile.is_binary() => DType::Bool,
+                Some(whole) => common_type(whole.dtype, field.dtype).unwrap_or(field.dtype),
+                None if is_reward && !field.dtype.is_float() => DType::F64,
+                None => field.dtype,
+            };
+            if element.is_some() {
+                field.shape = vec![self.members.len()];
+            }
+            whole = Some(field);
+        }
+        whole.ok_or_else(|| (self.named.key.clone(), "all its elements are excluded".into()))
+    }
+}
+
+fn refuse_pickled(keys: &[String]) -> Result<()> {
+    if !keys.is_empty() {
+        bail!(
+            InvalidInput,
+            "the columns {keys:?} are pickled, as RLlib compresses them, and pickles are never \
+             loaded; write them with output_compress_columns=[], or leave them out with \
+             --exclude {}",
+            keys.join(",")
+        );
+    }
+    Ok(())
+}
+
+fn check_distinct(taken: &[&Candidate<'_>]) -> Result<()> {
+    let mut keys = HashMap::new();
+    for Candidate { named: Named { name, .. }, members } in taken {
+        let key = members.first().map_or("", |member| member.key);
+        if let Some(other) = keys.insert(name, key) {
+            bail!(InvalidInput, "the columns {other:?} and {key:?} both mean {name}");
+        }
+    }
+    Ok(())
+}
+
+/// Where a file has both marks, one of them may separate thousands.
+fn check_decimal_marks(floats: &[&LogColumn<'_>], listing: &mut Listing) -> Result<()> {
+    let find = |finding: fn(&Profile) -> &Option<String>| {
+        let name =
+            |m: &&LogColumn<'_>| Some(format!("{} in {:?}", finding(m.profile).as_ref()?, m.key));
+        floats.iter().find_map(name)
+    };
+    let Some(comma) = find(|profile| &profile.decimal_comma) else { return Ok(()) };
+    let unclear = match find(|profile| &profile.decimal_point) {
+        Some(point) => error!(InvalidInput, "{comma}, but {point}"),
+        None if floats.iter().any(|member| member.profile.has_sure_comma) => {
+            listing.notes.push("commas in numbers are read as decimal marks".into());
+            return Ok(());
+        }
+        None => error!(InvalidInput, "{comma}, whose comma may separate thousands"),
+    };
+    Err(unclear.advise("save it with decimal points, and nothing between thousands"))
+}

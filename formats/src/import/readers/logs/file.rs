@@ -1,0 +1,109 @@
+//! One file of a log, in whichever format.
+
+use std::path::{Path, PathBuf};
+
+use engine::model::{Array, Error, Field, Result};
+
+use super::order::Mark;
+use super::survey::LogSurvey;
+use super::text::Syntax;
+use super::{columnar, text};
+use crate::containers::arrow::TableFile;
+use crate::containers::{has_ending, head};
+use crate::errors::in_part;
+use crate::import::source::Choices;
+use crate::manifest::Manifest;
+
+/// What a scan looks at, beside the columns that put the rows in order.
+#[derive(Clone, Copy)]
+pub(super) struct Request<'a> {
+    pub choices: &'a Choices,
+    pub wants: &'a (dyn Fn(&str) -> bool + Sync),
+}
+
+impl<'a> Request<'a> {
+    pub fn marks_only(choices: &'a Choices) -> Self {
+        Self { choices, wants: &|_| false }
+    }
+}
+
+/// Takes the marks of consecutive rows.
+pub(super) type OnMarks<'a> = &'a mut dyn FnMut(&[Mark]) -> Result<()>;
+
+/// Decodes about so many more rows, and gives their number and an array for each field that it was
+/// opened with; or nothing at the end.
+pub(super) type ReadRows = Box<dyn FnMut(usize) -> Result<Option<(usize, Vec<Array>)>> + Send>;
+
+pub(super) struct LogFile {
+    pub path: PathBuf,
+    /// For messages; empty if it is the only file.
+    pub name: String,
+    /// Known after a scan.
+    pub rows: u64,
+    /// Parquet has none.
+    syntax: Option<Syntax>,
+}
+
+impl LogFile {
+    pub fn open(path: &Path, forced: Option<&str>) -> Result<Self> {
+        let has_magic = head(path)?.starts_with(columnar::MAGIC);
+        let is_parquet = match forced {
+            Some(format) => format == "parquet",
+            None => has_magic || has_ending(path, &[".parquet"]),
+        };
+        let syntax = (!is_parquet).then(|| Syntax::of(path, forced)).transpose()?;
+        Ok(Self { path: path.into(), name: String::new(), rows: 0, syntax })
+    }
+
+    pub fn format(&self) -> &'static str {
+        self.syntax.as_ref().map_or("parquet", Syntax::format)
+    }
+
+    pub fn note(&self) -> Option<String> {
+        self.syntax.as_ref()?.note()
+    }
+
+    /// How a message names a line of text, or a row of Parquet.
+    pub fn place(&self, number: u64) -> String {
+        let unit = if self.syntax.is_some() { "line" } else { "row" };
+        match &*self.name {
+            "" => format!("{unit} {number}"),
+            name => format!("{unit} {number} of {name}"),
+        }
+    }
+
+    pub fn blame(&self, error: Error) -> Error {
+        in_part(&self.name, error)
+    }
+
+    /// The manifest and the rows of one of our own exports.
+    pub fn manifest(&self) -> Result<Option<(Manifest, u64)>> {
+        let None = self.syntax else { return Ok(None) };
+        let table = TableFile::open(&self.path)?;
+        Ok(Manifest::of_table(&table)?.map(|manifest| (manifest, table.rows().unwrap_or(0))))
+    }
+
+    /// The columns of its first row, if it has one.
+    pub fn first_keys(&self) -> Result<Vec<String>> {
+        match &self.syntax {
+            Some(syntax) => text::first_keys(self, syntax),
+            None => Ok(columnar::keys_of(&TableFile::open(&self.path)?)),
+        }
+    }
+
+    pub fn scan(&self, request: Request<'_>, on_marks: OnMarks<'_>) -> Result<LogSurvey> {
+        match &self.syntax {
+            Some(syntax) => text::scan(self, syntax, request, on_marks),
+            None => columnar::scan(self, request, on_marks),
+        }
+        .map_err(|error| self.blame(error))
+    }
+
+    /// Each of `fields` has the name of the column that it is read from.
+    pub fn reader(&self, fields: Vec<Field>) -> Result<ReadRows> {
+        match &self.syntax {
+            Some(syntax) => text::reader(&self.path, syntax.clone(), fields),
+            None => Ok(columnar::reader(self.path.clone(), fields)),
+        }
+    }
+}

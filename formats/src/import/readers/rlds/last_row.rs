@@ -1,0 +1,105 @@
+//! What the last row of an episode is. RLDS specifies a final observation, but many datasets put a
+//! step there, and some do either, by how the episode ended.
+
+use std::ops::Range;
+use std::path::Path;
+
+use engine::model::Result;
+use engine::model::schema::is_within;
+
+use super::example::Example;
+use super::features::{FLAGS, Feature, Readable};
+use super::records;
+use crate::values::is_blank;
+
+pub(super) struct Judge {
+    /// The reward and the action, whether or not they are imported.
+    telling: Vec<Readable>,
+    /// For episodes that time out and for those that terminate, whether all end in a step.
+    ends_in_steps: [bool; 2],
+}
+
+/// Of the episodes that time out and of those that terminate, whether any has a last row that is
+/// blank, and whether any has one that is not.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Seen {
+    blank: [bool; 2],
+    filled: [bool; 2],
+}
+
+impl Seen {
+    pub fn and(self, other: Self) -> Self {
+        let either = |a: [bool; 2], b: [bool; 2]| [a[0] || b[0], a[1] || b[1]];
+        Self { blank: either(self.blank, other.blank), filled: either(self.filled, other.filled) }
+    }
+}
+
+impl Judge {
+    pub fn new(features: &[Feature]) -> Result<Self> {
+        let mut telling = Vec::new();
+        for group in ["steps/reward", "steps/action"] {
+            let own = features.iter().filter(|f| f.depth == 1 && is_within(&f.key, group));
+            telling.extend(own.filter_map(|feature| feature.content.clone().ok()));
+        }
+        telling.iter().try_for_each(|feature| feature.field.check())?;
+        Ok(Self { telling, ends_in_steps: [false; 2] })
+    }
+
+    /// Whether the last of `rows` holds only an observation. `known` may have a feature's last value.
+    pub fn is_final<'a>(
+        &self,
+        example: &Example<'_>,
+        rows: usize,
+        known: impl Fn(&str) -> Option<&'a [u8]>,
+    ) -> Result<bool> {
+        let mut is_final =
+            rows > 0 && example.last_flag(FLAGS[1]) && !self.ends_in_steps[ending(example)];
+        for feature in &self.telling {
+            is_final = is_final
+                && match known(&feature.field.name) {
+                    Some(value) => is_blank(value),
+                    None => is_blank(feature.read_alone(example, rows)?.row(rows - 1)),
+                };
+        }
+        Ok(is_final)
+    }
+
+    /// A discrete action of 0 is an ordinary one, so a blank row alone does not tell.
+    fn has_discrete_actions(&self) -> bool {
+        let mut actions = self.telling.iter().filter(|f| is_within(&f.field.name, "steps/action"));
+        actions.all(|action| !action.field.dtype.is_float())
+    }
+
+    /// Looks at a shard's last rows, until it has seen enough. It passes over the other features,
+    /// and over a damaged record, which is reported when it is imported.
+    pub fn survey(&self, shard: &Path, places: &[Range<u64>]) -> Result<Seen> {
+        let keys: Vec<&str> = self.telling.iter().map(|f| &*f.field.name).chain(FLAGS).collect();
+        let (mut file, mut seen) = (records::open(shard)?, Seen::default());
+        let last_row = |place: &Range<u64>| {
+            let excerpt = Example::excerpt(&mut file, place, &keys).ok()?;
+            let example = Example::parse(&excerpt).ok()?;
+            let is_blank = self.is_final(&example, example.get(FLAGS[1])?.len(), |_| None).ok()?;
+            example.last_flag(FLAGS[1]).then_some((is_blank, ending(&example)))
+        };
+        for (is_blank, ending) in places.iter().filter_map(last_row) {
+            let kind = if is_blank { &mut seen.blank } else { &mut seen.filled };
+            kind[ending] = true;
+            if is_blank && !self.has_discrete_actions() {
+                break;
+            }
+        }
+        Ok(seen)
+    }
+
+    /// Takes in what all shards have shown, and returns whether any episode has a final observation.
+    pub fn conclude(&mut self, seen: Seen) -> bool {
+        if self.has_discrete_actions() {
+            self.ends_in_steps = seen.filled;
+        }
+        (0..2).any(|ending| seen.blank[ending] && !self.ends_in_steps[ending])
+    }
+}
+
+fn ending(example: &Example<'_>) -> usize {
+    example.last_flag(FLAGS[2]).into()
+}

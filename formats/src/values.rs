@@ -1,0 +1,43 @@
+//! The values in an [`Array`], whatever its type.
+
+use engine::model::cast::Number;
+use engine::model::{Array, Attribute, DType, Field, Result};
+
+/// The least that a string is taken to need.
+pub(crate) const STRING_BYTES: usize = 256;
+
+/// What one step's value takes, or is taken to.
+pub(crate) fn guessed_width(field: &Field) -> usize {
+    field.width().unwrap_or(STRING_BYTES)
+}
+
+/// Room for the field's values, or for its image files if it is encoded.
+pub(crate) fn zeroed(field: &Field, rows: usize) -> Result<Array> {
+    match field.is_encoded {
+        true => Array::try_zeroed_rows(DType::Bytes, rows, &[]),
+        false => Array::try_zeroed_rows(field.dtype, rows, &field.shape),
+    }
+}
+
+pub(crate) fn is_blank(value: &[u8]) -> bool {
+    value.iter().all(|&byte| byte == 0)
+}
+
+/// One value of an [`Array`] of this type.
+pub(crate) fn attribute(dtype: DType, bytes: &[u8]) -> Attribute {
+    match dtype {
+        DType::Text => String::from_utf8_lossy(bytes).into_owned().into(),
+        DType::Bytes => bytes.to_vec().into(),
+        DType::Bool => (bytes != [0]).into(),
+        _ => match Number::read(dtype, bytes) {
+            Number::Int(value) => Attribute::Int(value),
+            Number::Float(value) => value.into(),
+        },
+    }
+}
+
+/// The values of an array with one number for each row.
+pub(crate) fn numbers(array: &Array) -> impl Iterator<Item = f64> {
+    let elements = array.as_bytes().chunks_exact(array.dtype().size().unwrap_or(1));
+    elements.map(|bytes| Number::read(array.dtype(), bytes).to_f64())
+}
