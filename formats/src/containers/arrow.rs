@@ -10,7 +10,7 @@ use arrow_array::{Array as _, ArrayRef, RecordBatch};
 use arrow_ipc::reader::FileReader;
 use arrow_schema::{DataType, FieldRef, SchemaRef};
 use engine::model::schema::is_within;
-use engine::model::{Array, Context, DType, Field, Result, cast, error};
+use engine::model::{Array, Context, DType, Element, Field, Result, cast, error};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder as ParquetFile;
 
@@ -24,7 +24,7 @@ pub(crate) enum TableFile {
     Ipc(Box<FileReader<BufReader<File>>>),
 }
 
-pub(crate) type RecordBatches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+pub(crate) type LeafBatches = Box<dyn Iterator<Item = Result<Leaves>> + Send>;
 
 impl TableFile {
     pub fn open(path: &Path) -> Result<Self> {
@@ -61,30 +61,31 @@ impl TableFile {
     }
 
     /// Reads at least the columns that have these leaves. An Arrow file keeps its own batches.
-    pub fn batches(self, keys: &[&str], batch_rows: usize) -> Result<RecordBatches> {
+    pub fn batches(self, keys: &[&str], batch_rows: usize) -> Result<LeafBatches> {
         let (container, mut batches): (_, Box<dyn Iterator<Item = _> + Send>) = match self {
             Self::Ipc(file) => ("Arrow", file),
             Self::Parquet(file) => {
-                let is_wanted =
-                    |root: &FieldRef| keys.iter().any(|key| is_within(key, root.name()));
                 let roots = file.schema().fields();
-                let wanted = (0..roots.len()).filter(|&root| is_wanted(&roots[root]));
+                let is_wanted = |root: &str| keys.iter().any(|key| is_within(key, root));
+                let wanted = (0..roots.len()).filter(|&root| is_wanted(roots[root].name()));
                 let mask = ProjectionMask::roots(file.parquet_schema(), wanted);
                 let file = file.with_projection(mask).with_batch_size(batch_rows);
                 let build = || file.build().map_err(|cause| unreadable("Parquet", &cause));
                 ("Parquet", Box::new(contain("Parquet", build)?))
             }
         };
+        let mut row = 0;
         Ok(Box::new(std::iter::from_fn(move || {
             let next = || batches.next().transpose().map_err(|cause| unreadable(container, &cause));
-            contain(container, next).transpose()
+            let leaves = contain(container, next).transpose()?.map(|batch| Leaves::of(&batch, row));
+            Some(leaves.inspect(|leaves| row += leaves.len as u64))
         })))
     }
 
     /// The first row of the columns that have these leaves, or none.
     pub fn first_row(self, keys: &[&str]) -> Result<Leaves> {
-        let empty = RecordBatch::new_empty(self.schema());
-        Ok(Leaves::of(&self.batches(keys, 1)?.next().unwrap_or(Ok(empty))?))
+        let empty = Leaves::of(&RecordBatch::new_empty(self.schema()), 0);
+        self.batches(keys, 1)?.next().unwrap_or(Ok(empty))
     }
 }
 
@@ -101,10 +102,15 @@ pub(crate) fn leaf_fields(fields: &[FieldRef]) -> Vec<(String, FieldRef)> {
 }
 
 /// A batch's values, under the keys of [`leaf_fields`].
-pub(crate) struct Leaves(HashMap<String, ArrayRef>);
+pub(crate) struct Leaves {
+    arrays: HashMap<String, ArrayRef>,
+    /// The number of its first row in the file.
+    pub first: u64,
+    pub len: usize,
+}
 
 impl Leaves {
-    pub fn of(batch: &RecordBatch) -> Self {
+    fn of(batch: &RecordBatch, first: u64) -> Self {
         fn flatten(array: &ArrayRef) -> Vec<ArrayRef> {
             match array.as_struct_opt() {
                 Some(members) => members.flatten().1.iter().flat_map(flatten).collect(),
@@ -112,18 +118,23 @@ impl Leaves {
             }
         }
         let keys = leaf_fields(batch.schema_ref().fields()).into_iter().map(|leaf| leaf.0);
-        Self(keys.zip(batch.columns().iter().flat_map(flatten)).collect())
+        let arrays = keys.zip(batch.columns().iter().flat_map(flatten)).collect();
+        Self { arrays, first, len: batch.num_rows() }
     }
 
     pub fn get(&self, key: &str) -> Result<&ArrayRef> {
-        self.0.get(key).ok_or_else(|| error!(InvalidInput, "it has no column {key:?}"))
+        self.arrays.get(key).ok_or_else(|| error!(InvalidInput, "it has no column {key:?}"))
     }
 
-    /// A whole column. `first_row` is only for messages.
-    pub fn array(&self, key: &str, field: &Field, first_row: u64) -> Result<Array> {
-        let values = self.get(key)?;
-        let mut array = zeroed(field, values.len())?;
-        copy((key, values), &mut array, 0, first_row).map(|()| array)
+    /// The first `len` rows of a column.
+    pub fn array(&self, key: &str, field: &Field) -> Result<Array> {
+        let (values, mut array) = (self.get(key)?.slice(0, self.len), zeroed(field, self.len)?);
+        copy((key, &values), &mut array, 0, self.first).map(|()| array)
+    }
+
+    /// A column with one number in each row.
+    pub fn numbers<T: Element>(&self, key: &str) -> Result<Vec<T>> {
+        self.array(key, &Field::new(key, T::DTYPE, &[]))?.into_vec()
     }
 }
 

@@ -17,8 +17,6 @@ pub(super) const TASK_BYTES: usize = 256 << 10;
 pub(super) trait Chunked: Send + Sync {
     /// Fills `out` with whole rows.
     fn read(&self, start: u64, out: &mut [u8]) -> Result<()>;
-
-    fn chunk_bytes(&self) -> u64;
 }
 
 struct Bands<A> {
@@ -33,23 +31,23 @@ impl<A: Chunked> Bands<A> {
         let band_bytes = (self.band as usize).saturating_mul(self.row_bytes);
         let task_rows = self.band * (TASK_BYTES / band_bytes).max(1) as u64;
         let tasks = out.par_chunks_mut((task_rows as usize).saturating_mul(self.row_bytes));
-        tasks
-            .enumerate()
-            .try_for_each(|(task, out)| self.array.read(start + task as u64 * task_rows, out))
+        let read = |(task, out)| self.array.read(start + task as u64 * task_rows, out);
+        tasks.enumerate().try_for_each(read)
     }
 }
 
 pub(super) struct BandReader<A> {
     bands: Bands<A>,
+    chunk_bytes: u64,
     /// The band in which the last read ended; in words, to align its elements.
     ahead: Vec<u64>,
     ahead_rows: Range<u64>,
 }
 
 impl<A> BandReader<A> {
-    pub fn new(array: A, rows: u64, row_bytes: usize, chunk_rows: u64) -> Self {
+    pub fn new(array: A, rows: u64, row_bytes: usize, chunk_rows: u64, chunk_bytes: u64) -> Self {
         let bands = Bands { array, rows, row_bytes, band: chunk_rows.min(rows).max(1) };
-        Self { bands, ahead: Vec::new(), ahead_rows: 0..0 }
+        Self { bands, chunk_bytes, ahead: Vec::new(), ahead_rows: 0..0 }
     }
 
     /// Fills as much of `out` as has been decoded already, and returns the rest.
@@ -68,7 +66,7 @@ impl<A> BandReader<A> {
 
 impl<A: Chunked> RowReader for BandReader<A> {
     fn chunk_bytes(&self) -> u64 {
-        self.bands.array.chunk_bytes()
+        self.chunk_bytes
     }
 
     fn buffer_bytes(&self) -> usize {

@@ -53,9 +53,11 @@ pub(crate) trait RowReader: Send {
 /// One array of a container.
 pub(crate) struct ArrayEntry {
     pub shape: Vec<u64>,
-    /// Or the reason why its elements cannot be read.
-    pub rows: Result<(DType, Box<dyn RowReader>), String>,
+    pub rows: ArrayRows,
 }
+
+/// The type of an array's elements and their reader, or the reason why they cannot be read.
+pub(crate) type ArrayRows = Result<(DType, Box<dyn RowReader>), String>;
 
 impl ArrayEntry {
     /// Or a clause that says why the array `name` cannot be read.

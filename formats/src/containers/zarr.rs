@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use engine::model::cast::Number;
 use engine::model::limits::MAX_RANK;
-use engine::model::{Context, DType, Result, bail, memory};
+use engine::model::{Context, Result, bail, memory};
 use npyz::{Endianness, TypeStr};
 use serde::Deserialize;
 use serde_json::Value as Json;
@@ -16,7 +16,7 @@ use walkdir::WalkDir;
 use super::bands::{BandReader, Chunked};
 use super::npy::number_type;
 use super::zip::ZipMember;
-use super::{ArrayEntry, Container, RowReader, blosc, zip};
+use super::{ArrayEntry, ArrayRows, Container, blosc, zip};
 use crate::errors::unreadable;
 
 const HEADER: &str = "/.zarray";
@@ -166,11 +166,7 @@ impl Container for Zarr {
 }
 
 impl Zarr {
-    fn reader(
-        &self,
-        name: &str,
-        header: ZarrHeader,
-    ) -> Result<(DType, Box<dyn RowReader>), String> {
+    fn reader(&self, name: &str, header: ZarrHeader) -> ArrayRows {
         let kind = header.dtype.as_str().and_then(|text| text.parse::<TypeStr>().ok());
         let Some((dtype, kind)) = kind.and_then(|kind| Some((number_type(&kind)?, kind))) else {
             return Err(format!("of the type {}, which cannot be stored", header.dtype));
@@ -203,7 +199,7 @@ impl Zarr {
         let is_swapped = kind.endianness() == Endianness::Big;
         let (store, name) = (self.store.clone(), name.into());
         let array = ZarrArray { store, name, header, fill, is_swapped, row_bytes, chunk_bytes };
-        Ok((dtype, Box::new(BandReader::new(array, rows, row_bytes, chunk_rows))))
+        Ok((dtype, Box::new(BandReader::new(array, rows, row_bytes, chunk_rows, chunk_bytes))))
     }
 }
 
@@ -276,10 +272,6 @@ impl ZarrArray {
 }
 
 impl Chunked for ZarrArray {
-    fn chunk_bytes(&self) -> u64 {
-        self.chunk_bytes
-    }
-
     fn read(&self, start: u64, out: &mut [u8]) -> Result<()> {
         let (ZarrHeader { shape, chunks, order, .. }, size) = (&self.header, self.fill.len());
         let (mut starts, mut ends) = (vec![0; shape.len()], shape.clone());

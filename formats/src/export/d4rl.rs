@@ -5,7 +5,7 @@ use std::path::Path;
 use engine::model::schema::{REWARD, is_within};
 use engine::model::{DType, Field, Result};
 
-use super::frozen::Exported;
+use super::exported::Exported;
 use super::hdf5::{self, ArrayWriter};
 use super::keys::regroup;
 use super::layout::{OutputLayout, REQUIRED};

@@ -1,9 +1,9 @@
 //! Where an export goes: what it may replace, and how it appears whole or not at all.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{File, TryLockError};
+use std::fs::{self, File, TryLockError};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use engine::model::paths::refuse_special_file;
 use engine::model::{Result, bail};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use engine::model::schema::is_within;
 use engine::model::{DType, End, Field, Result};
 
-use super::frozen::{Exported, OutputEpisode};
+use super::exported::{Exported, OutputEpisode};
 use super::keys::Keys;
 use crate::manifest::{FINGERPRINT, Manifest, ManifestEpisode, ManifestField, SOURCE};
 

@@ -1,21 +1,19 @@
 //! Minari's layout: `metadata.json`, and an HDF5 file with a group for each episode.
 
-use std::fs::File;
-use std::io::{BufReader, BufWriter, Write};
+use std::fs::{self, File};
+use std::io::{self, BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use engine::model::schema::{REWARD, is_within};
 use engine::model::{Array, Attribute, Context, Field, Result, memory};
 use serde::{Deserialize, Serialize};
 
-use super::frozen::Exported;
-use super::hdf5::ArrayWriter;
+use super::exported::Exported;
+use super::hdf5::{self, ArrayWriter};
 use super::keys::regroup;
 use super::layout::{OutputColumn, OutputLayout};
 use super::scan::{EpisodeRows, Scan};
-use super::spaces::Space;
-use super::{hdf5, spaces};
+use super::spaces::{self, Space};
 use crate::manifest::Manifest;
 
 const METADATA_FILE: &str = "metadata.json";

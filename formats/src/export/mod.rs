@@ -5,7 +5,7 @@
 
 mod d4rl;
 mod destination;
-mod frozen;
+mod exported;
 mod hdf5;
 mod keys;
 mod layout;
@@ -23,7 +23,7 @@ use engine::model::{Context, Progress, Result, error};
 use engine::seam::Exporter;
 
 use destination::Destination;
-use frozen::Exported;
+use exported::Exported;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Format {
@@ -102,8 +102,10 @@ impl<'a> Export<'a> {
         /// Also replaces a file or a Minari dataset that is not an earlier export, but no database.
         fn overwrite(overwrite: bool) => overwrite = overwrite;
         /// Calls `report` after each block with the share that is done, with no lock held. If it
-        /// breaks, the export fails with [`ErrorKind::Interrupted`](engine::ErrorKind::Interrupted).
-        fn on_progress(report: impl FnMut(f64) -> ControlFlow<()> + 'a) => progress = Progress::new(report);
+        /// breaks, the export fails with
+        /// [`ErrorKind::Interrupted`](engine::ErrorKind::Interrupted).
+        fn on_progress(report: impl FnMut(f64) -> ControlFlow<()> + 'a)
+            => progress = Progress::new(report);
     }
 }
 

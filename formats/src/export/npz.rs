@@ -8,7 +8,7 @@ use engine::model::{Context, DType, Result, bail};
 use zip::ZipWriter;
 
 use super::d4rl::{self, MAX_MANIFEST_TEXT_BYTES};
-use super::frozen::Exported;
+use super::exported::Exported;
 use super::layout::OutputColumn;
 use super::scan::Scan;
 use crate::manifest::ARRAY_KEY;

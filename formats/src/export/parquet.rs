@@ -17,7 +17,7 @@ use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
-use super::frozen::Exported;
+use super::exported::Exported;
 use super::layout::{Filling, OutputColumn, OutputLayout};
 use super::scan::Scan;
 use crate::manifest::METADATA_KEY;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use engine::model::{Array, Result, error};
 use engine::seam::{HeldTable, Plan};
 
-use super::frozen::{Exported, OutputEpisode};
+use super::exported::{Exported, OutputEpisode};
 use super::layout::{Filling, OutputColumn};
 
 const BLOCK_BYTES: usize = 2 << 20;

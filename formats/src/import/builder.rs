@@ -55,7 +55,8 @@ impl<'a> Import<'a> {
         /// Stops after the first `count` episodes of all sources, with those that the table has.
         fn max_episodes(count: u64) => choices.max_episodes = Some(count);
         /// In D4RL's layout and in logs, ends an episode where this column changes.
-        fn episode_column(column: impl Into<String>) => choices.episode_column = Some(column.into());
+        fn episode_column(column: impl Into<String>)
+            => choices.episode_column = Some(column.into());
         /// In D4RL's layout and in logs, truncates an episode at this length.
         fn step_limit(steps: u64) => choices.step_limit = Some(steps);
         /// In logs, lets episodes run on from one file to the next.
@@ -64,11 +65,12 @@ impl<'a> Import<'a> {
         fn last_row(last_row: LastRow) => choices.last_row = Some(last_row);
         /// Says what a single `done` flag means, in LeRobot, robomimic, DQN Replay and logs.
         fn done(done: Done) => choices.done = Some(done);
-        /// Whether to pair each observation with the following row's action and reward, in robomimic's
-        /// layout. By default only LIBERO's are, since it records each after its row's action.
+        /// Whether to pair each observation with the following row's action and reward, in
+        /// robomimic's layout. By default only LIBERO's are, since it records each after its row's
+        /// action.
         fn realign(realign: bool) => choices.realign = Some(realign);
-        /// In HDF5, also reads the files outside its folder that a source's links and virtual arrays
-        /// name. A source can name any file, so this is for those that are trusted.
+        /// In HDF5, also reads the files outside its folder that a source's links and virtual
+        /// arrays name. A source can name any file, so this is for those that are trusted.
         fn follow_links(follow: bool) => choices.follow_links = follow;
         /// Stores JPEG and PNG frames as pixels, which are larger but faster to sample.
         fn decode_images(decode: bool) => choices.decode_images = decode;
@@ -76,12 +78,17 @@ impl<'a> Import<'a> {
         fn jpeg_quality(quality: u8) => choices.jpeg_quality = Some(quality);
         /// How many threads to use; as many as the database has by default.
         fn threads(threads: usize) => threads = Some(threads);
-        /// Also imports the sources and episodes that are already in the table, instead of skipping them.
+        /// Also imports the sources and episodes that are already in the table, instead of skipping
+        /// them.
         fn again(again: bool) => again = again;
         /// Lets a small dataset take the paths of a large one.
         #[cfg(feature = "testing")]
         #[doc(hidden)]
         fn wave_bytes(bytes: usize) => wave_bytes = bytes;
+        /// Calls `report` many times a second, from any thread. If it breaks, the import fails with
+        /// [`ErrorKind::Interrupted`](engine::ErrorKind::Interrupted).
+        fn on_progress(report: impl Fn(ImportProgress) -> ControlFlow<()> + Send + Sync + 'a)
+            => on_progress = Box::new(report);
     }
 
     /// Takes only these fields, and the flags.
@@ -111,16 +118,6 @@ impl<'a> Import<'a> {
     /// Takes these splits of RLDS, or `all`; or the demos in these masks of robomimic.
     pub fn splits<S: Into<String>>(mut self, splits: impl IntoIterator<Item = S>) -> Self {
         self.choices.splits = Some(names(splits));
-        self
-    }
-
-    /// Calls `report` many times a second, from any thread. If it breaks, the import fails with
-    /// [`ErrorKind::Interrupted`](engine::ErrorKind::Interrupted).
-    pub fn on_progress(
-        mut self,
-        report: impl Fn(ImportProgress) -> ControlFlow<()> + Send + Sync + 'a,
-    ) -> Self {
-        self.on_progress = Box::new(report);
         self
     }
 

@@ -9,7 +9,7 @@ use engine::seam::SourceProgress;
 use rayon::prelude::*;
 
 use super::planned::Planned;
-use super::source::{Dataset, Options, Part, SourceBlock};
+use super::source::{Dataset, OpenedPart, Options, Part, SourceBlock};
 
 pub(super) const WAVE_BYTES: usize = 8 << 20;
 const MAX_WAVES_AHEAD: usize = 4;
@@ -115,22 +115,16 @@ impl<'a> Waves<'a> {
         self.fill(threads, whole_bytes);
         let (options, buffer_bytes, is_alone) =
             (self.options, self.buffer_bytes, self.parts.len() == 1);
-        self.parts.par_iter_mut().with_max_len(1).filter(|s| s.ready.is_none()).for_each(
-            |open_part| {
-                let bytes = match open_part.bytes_left() {
-                    bytes if bytes <= whole_bytes && !is_alone => {
-                        2 * bytes.max(wave_bytes / threads)
-                    }
-                    _ => wave_bytes,
-                };
-                let decoded = open_part.decode(bytes, options, buffer_bytes);
-                open_part.ready = Some(decoded.at(|| open_part.source.place(open_part.numbers.1)));
-            },
-        );
+        self.parts.par_iter_mut().with_max_len(1).filter(|p| p.ready.is_none()).for_each(|open| {
+            let bytes = match open.bytes_left() {
+                bytes if bytes <= whole_bytes && !is_alone => 2 * bytes.max(wave_bytes / threads),
+                _ => wave_bytes,
+            };
+            let decoded = open.decode(bytes, options, buffer_bytes);
+            open.ready = Some(decoded.at(|| open.source.place(open.numbers.1)));
+        });
         let mut wave = Vec::new();
-        while let Some(decoded) =
-            self.parts.front_mut().and_then(|open_part| open_part.ready.take())
-        {
+        while let Some(decoded) = self.parts.front_mut().and_then(|open| open.ready.take()) {
             let is_finished = decoded.as_ref().is_ok_and(|decoded| decoded.ends_part);
             if decoded.is_err() {
                 self.parts.clear();
@@ -147,7 +141,7 @@ impl<'a> Waves<'a> {
 
     /// Takes on parts until there is a wave of them and one for each thread, or a large one.
     fn fill(&mut self, threads: usize, whole_bytes: usize) {
-        let mut bytes: usize = self.parts.iter().map(|s| s.bytes_left().min(whole_bytes)).sum();
+        let mut bytes: usize = self.parts.iter().map(|p| p.bytes_left().min(whole_bytes)).sum();
         while let Some(&source) = self.sources.get(self.next.0) {
             let (number, part, row) = self.next;
             if part >= source.listing.parts.len() {
@@ -162,16 +156,15 @@ impl<'a> Waves<'a> {
             {
                 return;
             }
-            // A source of one part is opened beside others. A failure is met again when the part is read.
+            // A source of one part is opened beside others. Reading it meets a failure again.
             if self.dataset.is_none() && source.listing.parts.len() > 1 {
                 self.dataset = source.open(self.options).ok();
             }
             let (numbers, dataset) = ((number, part), self.dataset.clone());
             let (part, rest, ready) = (None, None, None);
-            let open_part =
-                OpenPart { numbers, source, dataset, part, row, rows_read: 0, rest, ready };
-            bytes += open_part.bytes_left().min(whole_bytes);
-            self.parts.push_back(open_part);
+            let open = OpenPart { numbers, source, dataset, part, row, rows_read: 0, rest, ready };
+            bytes += open.bytes_left().min(whole_bytes);
+            self.parts.push_back(open);
             self.next = (number, numbers.1 + 1, 0);
         }
     }
@@ -183,7 +176,7 @@ impl OpenPart<'_> {
         (rows as usize).saturating_mul(self.source.row_bytes)
     }
 
-    fn open(&mut self, options: &Options, buffer_bytes: usize) -> Result<Box<dyn Part>> {
+    fn open(&mut self, options: &Options, buffer_bytes: usize) -> OpenedPart {
         let dataset = self.dataset.take().map_or_else(|| self.source.open(options), Ok)?;
         let mut part = dataset.part(self.numbers.1, &self.source.listing, buffer_bytes)?;
         if self.row > 0 && part.skip(self.row) {

@@ -53,9 +53,10 @@ impl<'a> ReportOptions<'a> {
         fn table(name: impl Into<String>) => table = Some(name.into());
         /// Also replaces a file that is not an earlier report, unless it is a database.
         fn overwrite(overwrite: bool) => overwrite = overwrite;
-        /// Calls `report` with the share that is done. It must not close the database. If it breaks,
-        /// the call fails with [`ErrorKind::Interrupted`](engine::ErrorKind::Interrupted).
-        fn on_progress(report: impl FnMut(f64) -> ControlFlow<()> + 'a) => progress = Progress::new(report);
+        /// Calls `report` with the share that is done. It must not close the database. If it
+        /// breaks, the call fails with [`ErrorKind::Interrupted`](engine::ErrorKind::Interrupted).
+        fn on_progress(report: impl FnMut(f64) -> ControlFlow<()> + 'a)
+            => progress = Progress::new(report);
     }
 }
 

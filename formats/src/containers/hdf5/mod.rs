@@ -16,7 +16,7 @@ use rayon::prelude::*;
 use rust_hdf5::{Complex64, DatatypeMessage, H5Attribute, H5Dataset, Hdf5Error};
 
 use super::bands::{BandReader, Chunked, TASK_BYTES};
-use super::{ArrayEntry, Container, RowReader};
+use super::{ArrayEntry, ArrayRows, Container, RowReader};
 use crate::errors;
 use files::Files;
 use links::LinkTree;
@@ -119,7 +119,7 @@ fn dtype(datatype: &DatatypeMessage) -> Option<DType> {
     })
 }
 
-fn reader(dataset: H5Dataset, shape: &[u64]) -> Result<(DType, Box<dyn RowReader>), String> {
+fn reader(dataset: H5Dataset, shape: &[u64]) -> ArrayRows {
     let datatype = dataset.datatype().map_err(|cause| cause.to_string())?;
     let unsupported = || format!("of the type {datatype}, which cannot be stored");
     let dtype = dtype(&datatype).ok_or_else(unsupported)?;
@@ -142,10 +142,11 @@ fn reader(dataset: H5Dataset, shape: &[u64]) -> Result<(DType, Box<dyn RowReader
     let row_bytes = shape.iter().skip(1).fold(element_bytes as u64, |n, &s| n.saturating_mul(s));
     let (row_bytes, chunk) = (row_bytes as usize, dataset.chunk_dims().unwrap_or_default());
     let chunk_columns = chunk.get(1).copied().unwrap_or(u64::MAX).max(1);
-    let tensor =
-        TensorReader { dataset, shape: shape.to_vec(), element_bytes, row_bytes, chunk_columns };
-    let (rows, chunk_rows) = (shape.first().copied().unwrap_or(1), chunk.first().copied());
-    Ok((dtype, Box::new(BandReader::new(tensor, rows, row_bytes, chunk_rows.unwrap_or(1)))))
+    let (rows, chunk_rows) =
+        (shape.first().copied().unwrap_or(1), chunk.first().copied().unwrap_or(1));
+    let (shape, chunk_bytes) = (shape.to_vec(), chunk_bytes(&dataset));
+    let tensor = TensorReader { dataset, shape, element_bytes, row_bytes, chunk_columns };
+    Ok((dtype, Box::new(BandReader::new(tensor, rows, row_bytes, chunk_rows, chunk_bytes))))
 }
 
 struct StringReader {
@@ -222,10 +223,6 @@ struct TensorReader {
 }
 
 impl Chunked for TensorReader {
-    fn chunk_bytes(&self) -> u64 {
-        chunk_bytes(&self.dataset)
-    }
-
     fn read(&self, start: u64, out: &mut [u8]) -> Result<()> {
         let rows = start..start + (out.len() / self.row_bytes) as u64;
         let columns = self.shape.get(1).copied().unwrap_or(1);

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use engine::model::{Attribute, End, Result};
 use engine::seam::{Episodes, HeldTable, decode_attributes};
 
-use super::reader::spread;
 use super::texts::{TextTally, Texts};
+use super::view::spread;
 use crate::report::distribution::{Distribution, DistributionTally};
 
 const MOST_ATTRIBUTE_SETS: u64 = 256;

@@ -2,15 +2,15 @@
 
 use engine::model::{Context, Field, Result};
 
-use super::OnAdvance;
-use super::reader::{TableReader, spread};
+use super::OnShare;
+use super::view::{View, spread};
 use crate::report::picture::Geometry;
 
 const MOST_FRAMES: usize = 6;
 const MOST_GALLERIES: usize = 12;
 
 pub(crate) struct Galleries {
-    pub galleries: Vec<Gallery>,
+    pub shown: Vec<Gallery>,
     /// Fields that the page has no room for.
     pub left_out: usize,
     pub bytes: usize,
@@ -33,12 +33,8 @@ pub(crate) struct GalleryFrame {
 }
 
 impl Galleries {
-    pub(super) fn pick(
-        reader: &TableReader<'_>,
-        budget: usize,
-        advance: OnAdvance<'_>,
-    ) -> Result<Self> {
-        let fields = reader.schema.stored().iter();
+    pub(super) fn pick(view: &View<'_>, budget: usize, advance: OnShare<'_>) -> Result<Self> {
+        let fields = view.schema.stored().iter();
         let pictures: Vec<_> = fields.filter_map(|f| Some((f, Geometry::of(f)?))).collect();
         let shown = &pictures[..pictures.len().min(MOST_GALLERIES)];
         let bytes = |(_, geometry): &(_, Geometry)| {
@@ -46,7 +42,7 @@ impl Galleries {
         };
         // Every camera gets the same steps, and as many as fit if none of them compresses.
         let count = (budget / shown.iter().map(bytes).sum::<usize>().max(1)).clamp(1, MOST_FRAMES);
-        let steps = reader.hold(|held| {
+        let steps = view.hold(|held| {
             let span = held.episodes.held();
             let places = spread(span.end - span.start, count as u64);
             let live = |place| (span.start + place..span.end).find(|&s| held.episodes.is_live(s));
@@ -55,31 +51,25 @@ impl Galleries {
         let mut steps = steps.unwrap_or_default();
         steps.dedup();
 
-        let mut frames = Self { galleries: Vec::new(), left_out: 0, bytes: 0 };
+        let mut frames = Self { shown: Vec::new(), left_out: 0, bytes: 0 };
         for (done, &(field, geometry)) in shown.iter().enumerate() {
             if steps.is_empty() || frames.bytes >= budget {
                 break;
             }
             advance(done as f64 / shown.len() as f64)?;
-            let gallery = frames.galleries.push_mut(Gallery::new(reader, field, geometry, &steps)?);
+            let gallery = frames.shown.push_mut(Gallery::new(view, field, geometry, &steps)?);
             frames.bytes += gallery.frames.iter().map(|frame| frame.png.len()).sum::<usize>();
         }
-        frames.left_out =
-            if steps.is_empty() { 0 } else { pictures.len() - frames.galleries.len() };
+        frames.left_out = if steps.is_empty() { 0 } else { pictures.len() - frames.shown.len() };
         Ok(frames)
     }
 }
 
 impl Gallery {
-    fn new(
-        reader: &TableReader<'_>,
-        field: &Field,
-        geometry: Geometry,
-        steps: &[u64],
-    ) -> Result<Self> {
+    fn new(view: &View<'_>, field: &Field, geometry: Geometry, steps: &[u64]) -> Result<Self> {
         let mut thumbnails = Vec::new();
         for &step in steps {
-            let read = reader.hold(|held| {
+            let read = view.hold(|held| {
                 // In a full table, the oldest step is about to go.
                 let step = step.max(held.episodes.oldest);
                 let live = held.live(step..step + 1);
@@ -93,7 +83,7 @@ impl Gallery {
             }
         }
         let levels = geometry.levels(thumbnails.iter().map(|(_, thumbnail)| thumbnail));
-        let place = || format!("{}: field {:?}", reader.table.place(), field.name);
+        let place = || format!("{}: field {:?}", view.table.place(), field.name);
         let frames = thumbnails.iter().map(|&((episode, index), ref thumbnail)| {
             Ok(GalleryFrame { episode, index, png: geometry.png(thumbnail, levels).at(place)? })
         });

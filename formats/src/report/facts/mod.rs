@@ -4,8 +4,8 @@
 mod census;
 mod frames;
 mod numbers;
-mod reader;
 mod returns;
+mod view;
 
 mod texts;
 mod values;
@@ -25,7 +25,7 @@ use engine::seam::Footprint;
 use engine::{CheckpointInfo, Database, Table};
 
 use crate::containers::file_name;
-use reader::TableReader;
+use view::View;
 
 /// Later tables are only listed.
 const MOST_DESCRIBED_TABLES: usize = 12;
@@ -33,7 +33,7 @@ const MOST_DESCRIBED_TABLES: usize = 12;
 const PICTURE_BYTES: usize = 2 << 20;
 
 /// Takes the share that is done, and fails if the caller wants to stop.
-type OnAdvance<'a> = &'a mut dyn FnMut(f64) -> Result<()>;
+type OnShare<'a> = &'a mut dyn FnMut(f64) -> Result<()>;
 
 pub(super) struct Facts {
     /// The file's name, without its folder, since a page is for sharing.
@@ -79,7 +79,7 @@ pub(super) struct Description {
 }
 
 impl Facts {
-    pub fn gather(db: &Database, only: Option<&str>, advance: OnAdvance<'_>) -> Result<Self> {
+    pub fn gather(db: &Database, only: Option<&str>, advance: OnShare<'_>) -> Result<Self> {
         let all = db.tables()?;
         let chosen: Vec<&Table> =
             all.iter().filter(|table| only.is_none_or(|name| name == table.name())).collect();
@@ -133,7 +133,7 @@ impl TableFacts {
 fn describe(
     table: &Table,
     picture_bytes: usize,
-    advance: OnAdvance<'_>,
+    advance: OnShare<'_>,
 ) -> Result<Option<Description>> {
     advance(0.0)?;
     let start = table.hold(|held| {
@@ -142,12 +142,11 @@ fn describe(
         Ok(Some((schema.clone(), held.groups(), mutable, Census::take(held)?)))
     })?;
     let Some((schema, groups, mutable, census)) = start else { return Ok(None) };
-    let reader = TableReader { table, schema: &schema, groups };
+    let view = View { table, schema: &schema, groups };
     let storage = table.footprint(&mut |share| advance(0.1 * share))?;
-    let returns = ReturnSummary::sum(&reader, &census, &mut |share| advance(0.1 + 0.2 * share))?;
-    let values = values::scan(&reader, &storage, &mut |share| advance(0.3 + 0.65 * share))?;
-    let frames =
-        Galleries::pick(&reader, picture_bytes, &mut |share| advance(0.95 + 0.05 * share))?;
+    let returns = ReturnSummary::sum(&view, &census, &mut |share| advance(0.1 + 0.2 * share))?;
+    let values = values::scan(&view, &storage, &mut |share| advance(0.3 + 0.65 * share))?;
+    let frames = Galleries::pick(&view, picture_bytes, &mut |share| advance(0.95 + 0.05 * share))?;
 
     Ok(Some(Description { schema, mutable, census, returns, values, storage, frames }))
 }

@@ -8,9 +8,9 @@ use engine::model::cast::widen;
 use engine::model::schema::REWARD;
 use engine::seam::Episodes;
 
-use super::OnAdvance;
+use super::OnShare;
 use super::census::{Census, is_whole, last_step};
-use super::reader::{TableReader, block, spread};
+use super::view::{View, block, spread};
 use crate::report::distribution::{Distribution, DistributionTally};
 
 /// Of the column that holds the reward, which is read whole.
@@ -64,17 +64,17 @@ struct Summer {
 
 impl ReturnSummary {
     pub(super) fn sum(
-        reader: &TableReader<'_>,
+        view: &View<'_>,
         census: &Census,
-        advance: OnAdvance<'_>,
+        advance: OnShare<'_>,
     ) -> Result<Option<Self>> {
-        let fields = reader.schema.stored();
+        let fields = view.schema.stored();
         let is_reward =
             |&number: &usize| fields[number].name == REWARD && fields[number].is_one_number();
-        let Some(group) = reader.groups.iter().find(|group| group.iter().any(is_reward)) else {
+        let Some(group) = view.groups.iter().find(|group| group.iter().any(is_reward)) else {
             return Ok(None);
         };
-        let start = reader.hold(|held| Ok((held.plan(&[REWARD])?, held.episodes.held())))?;
+        let start = view.hold(|held| Ok((held.plan(&[REWARD])?, held.episodes.held())))?;
         let Some((plan, span)) = start else { return Ok(None) };
 
         let step_bytes =
@@ -100,7 +100,7 @@ impl ReturnSummary {
             if !may_begin && summer.unfinished.is_empty() {
                 continue;
             }
-            reader.hold(|held| {
+            view.hold(|held| {
                 let live = held.live(steps.clone());
                 if let Some(array) = held.read(&plan, live.clone())?.get(REWARD) {
                     widen(array.as_bytes(), array.dtype(), &mut rewards);

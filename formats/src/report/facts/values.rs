@@ -6,10 +6,10 @@ use std::ops::Range;
 use engine::model::{Batch, Context, Field, Result};
 use engine::seam::{Footprint, HeldTable, WIDE_ROW_BYTES};
 
-use super::OnAdvance;
+use super::OnShare;
 use super::numbers::{NumberSummary, NumberTally};
-use super::reader::{TableReader, block, spread};
 use super::texts::{TextTally, Texts};
+use super::view::{View, block, spread};
 
 /// The decoded bytes that are read of one table, besides final values.
 const BUDGET_BYTES: u64 = 1 << 30;
@@ -52,11 +52,11 @@ struct Counter {
 
 /// In the order of the schema, with a field's final values after it.
 pub(super) fn scan(
-    reader: &TableReader<'_>,
+    view: &View<'_>,
     storage: &Footprint,
-    advance: OnAdvance<'_>,
+    advance: OnShare<'_>,
 ) -> Result<Vec<FieldValues>> {
-    let (fields, columns) = (reader.schema.stored(), &reader.groups);
+    let (fields, columns) = (view.schema.stored(), &view.groups);
     let step_bytes = |column: usize| {
         let width = |&number: &usize| match fields[number].width() {
             Some(width) => width as u64,
@@ -75,7 +75,7 @@ pub(super) fn scan(
             budget = budget.min(INTEGER_FRAME_BUDGET_BYTES);
         }
         let advance = &mut |share| advance((done as f64 + share) / order.len() as f64);
-        let values = scan_column(reader, column, (step_bytes(column), budget), advance)?;
+        let values = scan_column(view, column, (step_bytes(column), budget), advance)?;
         let steps = values.first().map_or(0, |(_, values)| values.rows);
         bytes_left = bytes_left.saturating_sub(steps * step_bytes(column));
         all.extend(values);
@@ -86,14 +86,14 @@ pub(super) fn scan(
 
 /// Each result comes with its field's number.
 fn scan_column(
-    reader: &TableReader<'_>,
+    view: &View<'_>,
     column: usize,
     (step_bytes, budget): (u64, u64),
-    advance: OnAdvance<'_>,
+    advance: OnShare<'_>,
 ) -> Result<Vec<(usize, FieldValues)>> {
-    let (fields, numbers) = (reader.schema.stored(), &reader.groups[column]);
+    let (fields, numbers) = (view.schema.stored(), &view.groups[column]);
 
-    let start = reader.hold(|held| {
+    let start = view.hold(|held| {
         let has_finals = |&&number: &&usize| fields[number].has_next && held.has_next_values();
         let finals = numbers.iter().filter(has_finals).map(|&n| (n, fields[n].next(), true));
         let all: Vec<_> =
@@ -104,7 +104,7 @@ fn scan_column(
     })?;
     let Some((plans, all, span)) = start else { return Ok(Vec::new()) };
     let counters = all.into_iter().map(Counter::new).collect::<Result<Vec<_>>>();
-    let mut counters = counters.at(|| reader.table.place())?;
+    let mut counters = counters.at(|| view.table.place())?;
     let has_finals = counters.len() > numbers.len();
 
     let block_bytes = (budget / BLOCKS_PER_SAMPLE).clamp(BLOCK_BYTES.start, BLOCK_BYTES.end);
@@ -115,7 +115,7 @@ fn scan_column(
     for number in spread(blocks, wanted) {
         let mut steps = block(&span, len, number);
         while !steps.is_empty() {
-            let read = reader.hold(|held| {
+            let read = view.hold(|held| {
                 let start = steps.start.max(held.episodes.oldest).min(steps.end);
                 // Strings may be of any size, but a chunk of them is small.
                 let end = held.end_of_block(column, start).filter(|_| are_strings);

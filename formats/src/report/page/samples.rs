@@ -16,8 +16,8 @@ const SHOWN_STRIP_WIDTH: usize = 520;
 
 pub(super) fn frames(frames: &Galleries) -> Markup {
     html! {
-        @if !frames.galleries.is_empty() || frames.left_out > 0 { h3 { "Frames" } }
-        @for one in &frames.galleries { (gallery(one)) }
+        @if !frames.shown.is_empty() || frames.left_out > 0 { h3 { "Frames" } }
+        @for one in &frames.shown { (gallery(one)) }
         @if frames.left_out > 0 {
             p.note {
                 "Not shown, to keep the page small: " (count(frames.left_out as u64, "field")) "."

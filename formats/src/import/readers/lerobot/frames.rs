@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use engine::model::limits::MAX_SOURCE_ATTRIBUTE_BYTES;
-use engine::model::{Array, Attributes, Context, DType, Field, Result, bail, error, image};
+use engine::model::{Array, Attributes, Context, DType, Field, Result, bail, image};
 use rayon::prelude::*;
 
 use super::meta::MetaEpisode;
 use super::video::Video;
-use crate::containers::arrow::{Leaves, RecordBatches, TableFile};
+use crate::containers::arrow::{LeafBatches, Leaves, TableFile};
 use crate::errors::in_order;
 use crate::import::source::{
     Dataset, Listing, OpenedPart, Part, SourceBlock, SourceColumn, Span, terminated_if,
@@ -70,7 +70,7 @@ struct TablePart {
     episodes: Range<usize>,
     rows: Range<u64>,
     skipped_rows: u64,
-    batches: Option<RecordBatches>,
+    batches: Option<LeafBatches>,
     /// For each column.
     videos: Vec<Option<Video>>,
     open: EpisodeSoFar,
@@ -80,30 +80,24 @@ struct TablePart {
 struct BatchRows<'a> {
     dataset: &'a LeRobot,
     leaves: Leaves,
-    first: u64,
-    len: usize,
     /// Each episode with its rows here.
     episodes: Vec<(&'a MetaEpisode, Range<usize>)>,
 }
 
 impl BatchRows<'_> {
-    fn values<T: engine::Element>(&self, key: &str) -> Result<Vec<T>> {
-        self.leaves.array(key, &Field::new(key, T::DTYPE, &[]), self.first)?.into_vec()
-    }
-
     fn task(&self, index: i64, row: usize) -> Result<&str> {
-        let text = self.dataset.tasks.as_ref().and_then(|tasks| tasks.get(&index));
-        let row = self.first + row as u64;
-        text.map(String::as_str).ok_or_else(|| {
-            error!(
+        let row = self.leaves.first + row as u64;
+        match self.dataset.tasks.as_ref().and_then(|tasks| tasks.get(&index)) {
+            Some(text) => Ok(text),
+            None => bail!(
                 InvalidInput,
                 "row {row} has the \"task_index\" {index}, which meta's tasks lack"
-            )
-        })
+            ),
+        }
     }
 
     fn tasks(&self) -> Result<Array> {
-        let texts = self.values("task_index")?.into_iter().enumerate();
+        let texts = self.leaves.numbers("task_index")?.into_iter().enumerate();
         let texts = texts.map(|(row, index)| Ok(self.task(index, row)?.into()));
         Ok(Array::from_items(DType::Text, texts.collect::<Result<_>>()?))
     }
@@ -116,11 +110,10 @@ impl BatchRows<'_> {
         video: &mut Option<Video>,
     ) -> Result<(Array, Vec<usize>)> {
         let LeRobot { folder, frame_seconds, jpeg_quality, columns, parts, .. } = self.dataset;
-        let cameras =
-            columns.iter().filter(|column| matches!(column.1, ReadFrom::Camera(_))).count();
+        let cameras = columns.iter().filter(|c| matches!(c.1, ReadFrom::Camera(_))).count();
         let threads = (rayon::current_num_threads() / (cameras * parts.len())).max(1);
-        let (mut array, mut inexact) = (zeroed(field, self.len)?, Vec::new());
-        let times: Vec<f64> = self.values("timestamp")?;
+        let (mut array, mut inexact) = (zeroed(field, self.leaves.len)?, Vec::new());
+        let times: Vec<f64> = self.leaves.numbers("timestamp")?;
         for (episode, rows) in &self.episodes {
             let (name, start) = &episode.videos[camera];
             let path = folder.join(name);
@@ -150,7 +143,7 @@ impl BatchRows<'_> {
                 Ok(())
             };
             for row in rows.clone() {
-                read(row).at(|| format!("row {}: {name}", self.first + row as u64))?;
+                read(row).at(|| format!("row {}: {name}", self.leaves.first + row as u64))?;
             }
         }
         Ok((array, inexact))
@@ -168,10 +161,10 @@ impl TablePart {
         let batches = self.batches.take().map_or_else(open, Ok)?;
         let first = self.rows.start;
         let batch = self.batches.insert(batches).next().transpose();
-        let Some(batch) = batch.at(|| format!("from row {first}"))? else {
+        let Some(mut leaves) = batch.at(|| format!("from row {first}"))? else {
             bail!(InvalidInput, "it ends at row {first} of {}", self.rows.end);
         };
-        let len = batch.num_rows().min((self.rows.end - first) as usize);
+        let len = leaves.len.min((self.rows.end - first) as usize);
         let (mut episodes, mut start, mut done) = (Vec::new(), 0, self.open.rows);
         for episode in &dataset.episodes[self.episodes.clone()] {
             let end = len.min(start + (episode.length - std::mem::take(&mut done)) as usize);
@@ -180,25 +173,26 @@ impl TablePart {
                 break;
             }
         }
-        self.rows.start += len as u64;
-        Ok(BatchRows { dataset, leaves: Leaves::of(&batch.slice(0, len)), first, len, episodes })
+        (leaves.len, self.rows.start) = (len, first + len as u64);
+        Ok(BatchRows { dataset, leaves, episodes })
     }
 
     fn spans(&mut self, rows: &BatchRows<'_>, inexact: &[usize]) -> Result<Vec<Span>> {
-        let values = |key, is_needed: bool| is_needed.then(|| rows.values::<i64>(key)).transpose();
+        let values =
+            |key, is_needed: bool| is_needed.then(|| rows.leaves.numbers::<i64>(key)).transpose();
         let indexes = values("episode_index", rows.leaves.get("episode_index").is_ok())?;
         let tasks = values("task_index", rows.dataset.tasks.is_some())?;
         let dones = values("next.done", rows.dataset.terminates)?;
         let mut spans = Vec::new();
         for (episode, own) in rows.episodes.iter().cloned() {
-            let index_at =
-                |row: usize| indexes.as_ref().map_or(episode.index as i64, |all| all[row]);
-            if let Some(row) = own.clone().find(|&row| index_at(row) != episode.index as i64) {
-                let (found, row) = (index_at(row), rows.first + row as u64);
+            let (index, first) = (episode.index, rows.leaves.first);
+            let index_at = |row: usize| indexes.as_ref().map_or(index as i64, |all| all[row]);
+            if let Some(row) = own.clone().find(|&row| index_at(row) != index as i64) {
+                let (found, row) = (index_at(row), first + row as u64);
                 bail!(
                     InvalidInput,
-                    "row {row} has the \"episode_index\" {found}, but by meta's lengths it is in episode {}",
-                    episode.index
+                    "row {row} has the \"episode_index\" {found}, but by meta's lengths it is in \
+                     episode {index}"
                 );
             }
             if self.open.rows == 0 && !own.is_empty() {
@@ -235,11 +229,11 @@ impl Part for TablePart {
             |((column, read_from), video): (&(SourceColumn, ReadFrom), &mut Option<Video>)| {
                 match read_from {
                     ReadFrom::Table(leaf) => {
-                        Ok((rows.leaves.array(leaf, &column.field, rows.first)?, Vec::new()))
+                        Ok((rows.leaves.array(leaf, &column.field)?, Vec::new()))
                     }
                     ReadFrom::Task => Ok((rows.tasks()?, Vec::new())),
                     ReadFrom::Camera(_) if is_skipped => {
-                        Ok((zeroed(&column.field, rows.len)?, Vec::new()))
+                        Ok((zeroed(&column.field, rows.leaves.len)?, Vec::new()))
                     }
                     ReadFrom::Camera(camera) => rows.frames(&column.field, *camera, video),
                 }
@@ -247,7 +241,7 @@ impl Part for TablePart {
         let read = in_order(dataset.columns.par_iter().zip(&mut self.videos).map(read))?;
         let (arrays, inexact): (Vec<Array>, Vec<Vec<usize>>) = read.into_iter().unzip();
         let spans = self.spans(&rows, &inexact.concat())?;
-        Ok((SourceBlock { rows: rows.len, arrays, spans }, self.rows.is_empty()))
+        Ok((SourceBlock { rows: rows.leaves.len, arrays, spans }, self.rows.is_empty()))
     }
 
     /// The table is read again, since an episode's first row has its task, but not the videos.

@@ -3,13 +3,12 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use engine::model::{Context, DType, Field, Result, bail, error};
+use engine::model::{Context, Result, bail, error};
 use serde_json::Value as Json;
 use walkdir::WalkDir;
 
-use crate::containers::arrow::{Leaves, TableFile};
+use crate::containers::arrow::TableFile;
 use crate::containers::{arrow, inside, is_hidden, json};
-use crate::values::numbers;
 
 pub(super) const INFO: &str = "meta/info.json";
 const EPISODE_LINES: &str = "meta/episodes.jsonl";
@@ -156,15 +155,12 @@ impl<'a> Meta<'a> {
             )
         };
         let mut episodes = Vec::new();
-        for batch in
-            file.batches(&keys.iter().map(String::as_str).collect::<Vec<_>>(), BATCH_ROWS)?
-        {
-            let (batch, number) = (batch?, Field::new("", DType::F64, &[]));
-            let (leaves, first_row) = (Leaves::of(&batch), episodes.len() as u64);
-            let column =
-                |key: &String| Ok(numbers(&leaves.array(key, &number, first_row)?).collect());
-            let columns: Vec<Vec<f64>> = keys.iter().map(column).collect::<Result<_>>()?;
-            for row in 0..batch.num_rows() {
+        let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
+        for leaves in file.batches(&keys, BATCH_ROWS)? {
+            let leaves = leaves?;
+            let columns: Vec<Vec<f64>> =
+                keys.iter().map(|key| leaves.numbers(key)).collect::<Result<_>>()?;
+            for row in 0..leaves.len {
                 let mut values = columns.iter().map(|column| column[row]);
                 let mut next = || values.next().unwrap_or(0.0);
                 let (index, length) = (next() as u64, next() as u64);
@@ -198,11 +194,9 @@ impl<'a> Meta<'a> {
 fn tasks_in_table(path: &Path) -> Result<HashMap<i64, String>> {
     let (file, mut tasks) = (TableFile::open(path)?, HashMap::new());
     let key = if file.has_column("task") { "task" } else { "__index_level_0__" };
-    for batch in file.batches(&["task_index", key], BATCH_ROWS)? {
-        let leaves = Leaves::of(&batch?);
-        let indexes =
-            leaves.array("task_index", &Field::new("", DType::I64, &[]), tasks.len() as u64)?;
-        for (row, &index) in indexes.as_slice::<i64>()?.iter().enumerate() {
+    for leaves in file.batches(&["task_index", key], BATCH_ROWS)? {
+        let leaves = leaves?;
+        for (row, index) in leaves.numbers("task_index")?.into_iter().enumerate() {
             let text = arrow::string_at(leaves.get(key)?, row).unwrap_or_default();
             tasks.insert(index, String::from_utf8_lossy(text).into_owned());
         }

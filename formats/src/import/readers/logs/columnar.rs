@@ -9,7 +9,7 @@ use super::file::{LogFile, OnMarks, ReadRows, Request};
 use super::names::{Cue, Meaning, Named};
 use super::order::Mark;
 use super::survey::LogSurvey;
-use crate::containers::arrow::{Leaves, RecordBatches, TableFile, field_of, string_at};
+use crate::containers::arrow::{LeafBatches, TableFile, field_of, string_at};
 use crate::values::guessed_width;
 
 pub(super) const MAGIC: &[u8] = b"PAR1";
@@ -27,7 +27,7 @@ fn batches<'f>(
     path: &Path,
     fields: impl Iterator<Item = &'f Field> + Clone,
     rows: usize,
-) -> Result<RecordBatches> {
+) -> Result<LeafBatches> {
     let has_strings = fields.clone().any(|field| field.width().is_none());
     let keys: Vec<&str> = fields.map(Field::name).collect();
     let most = if has_strings { MAX_ROWS_WITH_STRINGS } else { usize::MAX };
@@ -90,13 +90,12 @@ fn check(
 ) -> Result<()> {
     let fields = columns.iter().map(|column| &column.field);
     let row_bytes: usize = fields.clone().map(guessed_width).sum();
-    let mut row = 0;
-    for batch in batches(&file.path, fields, MAX_SCAN_ROWS.min(SCAN_BYTES / row_bytes.max(1)))? {
-        let batch = batch?;
-        let (leaves, end) = (Leaves::of(&batch), row + batch.num_rows() as u64);
-        let mut marks: Vec<_> = (row..end).map(Mark::at).collect();
+    let rows = MAX_SCAN_ROWS.min(SCAN_BYTES / row_bytes.max(1));
+    for leaves in batches(&file.path, fields, rows)? {
+        let leaves = leaves?;
+        let mut marks: Vec<_> = (leaves.first..).take(leaves.len).map(Mark::at).collect();
         for CheckedField { number, field, cue } in columns {
-            match (leaves.array(&field.name, field, row), cue) {
+            match (leaves.array(&field.name, field), cue) {
                 (Ok(values), Some(cue)) => mark(&mut marks, *cue, field, &values),
                 (Ok(_), None) => {}
                 (Err(error), _) if error.kind() != ErrorKind::InvalidInput => return Err(error),
@@ -106,7 +105,6 @@ fn check(
             }
         }
         on_marks(&marks)?;
-        row = end;
     }
     Ok(())
 }
@@ -119,17 +117,14 @@ fn mark(marks: &mut [Mark], cue: Cue, field: &Field, values: &Array) {
 }
 
 pub(super) fn reader(path: PathBuf, fields: Vec<Field>) -> ReadRows {
-    let (mut opened, mut row): (Option<RecordBatches>, u64) = (None, 0);
+    let mut opened = None;
     Box::new(move |rows| {
         let batches = match &mut opened {
             Some(batches) => batches,
             None => opened.insert(batches(&path, fields.iter(), rows)?),
         };
-        let Some(batch) = batches.next().transpose()? else { return Ok(None) };
-        let leaves = Leaves::of(&batch);
-        let arrays = fields.iter().map(|field| leaves.array(&field.name, field, row));
-        let arrays = arrays.collect::<Result<_>>()?;
-        row += batch.num_rows() as u64;
-        Ok(Some((batch.num_rows(), arrays)))
+        let Some(leaves) = batches.next().transpose()? else { return Ok(None) };
+        let arrays = fields.iter().map(|field| leaves.array(&field.name, field));
+        Ok(Some((leaves.len, arrays.collect::<Result<_>>()?)))
     })
 }

@@ -15,7 +15,7 @@ use serde_json::Value as Json;
 use super::{
     FLAGS, METADATA, has_final, image_field, is_required, name_of, order, own_attributes, spans,
 };
-use crate::containers::arrow::{Leaves, TableFile};
+use crate::containers::arrow::TableFile;
 use crate::containers::{arrow, json};
 use crate::errors::in_order;
 use crate::import::source::{
@@ -179,7 +179,7 @@ impl Part for EpisodePart {
         let (batches, steps) =
             (TableFile::open(file)?.batches(&keys, BATCH_ROWS)?, *steps as usize);
         let batches = batches.collect::<Result<Vec<_>>>()?;
-        let rows: usize = batches.iter().map(|batch| batch.num_rows()).sum();
+        let rows: usize = batches.iter().map(|batch| batch.len).sum();
         if rows != steps + 1 {
             bail!(
                 InvalidInput,
@@ -188,15 +188,13 @@ impl Part for EpisodePart {
         }
         let mut arrays: Vec<Array> =
             self.columns.iter().map(|column| zeroed(&column.field, rows)).collect::<Result<_>>()?;
-        let mut start = 0;
-        for batch in batches.iter().filter(|batch| batch.num_rows() > 0) {
-            let leaves = Leaves::of(batch);
+        for leaves in batches.iter().filter(|batch| batch.len > 0) {
+            let start = leaves.first as usize;
             for (SourceColumn { key, has_final, .. }, array) in self.columns.iter().zip(&mut arrays)
             {
-                let len = batch.num_rows().min(steps + usize::from(*has_final) - start);
-                arrow::copy((key, &leaves.get(key)?.slice(0, len)), array, start, start as u64)?;
+                let len = leaves.len.min(steps + usize::from(*has_final) - start);
+                arrow::copy((key, &leaves.get(key)?.slice(0, len)), array, start, leaves.first)?;
             }
-            start += batch.num_rows();
         }
         let flags = arrays.split_off(arrays.len() - FLAGS.len());
         let (terminations, truncations) = (flags[0].as_slice()?, flags[1].as_slice()?);

@@ -88,6 +88,8 @@ enum JsonFailure {
     Other(Error),
 }
 
+type Walked = Result<(), JsonFailure>;
+
 impl From<JiterError> for JsonFailure {
     fn from(error: JiterError) -> Self {
         Self::Syntax(error)
@@ -182,12 +184,7 @@ struct ObjectWalk<'a, S> {
 
 impl<S: Sink> ObjectWalk<'_, S> {
     /// With `is_batch`, each list in it has a value for each step.
-    fn object(
-        &mut self,
-        json: &mut Jiter<'_>,
-        is_batch: bool,
-        depth: usize,
-    ) -> Result<(), JsonFailure> {
+    fn object(&mut self, json: &mut Jiter<'_>, is_batch: bool, depth: usize) -> Walked {
         if depth > MAX_DEPTH {
             let limit = error!(InvalidInput, "objects are nested more than {MAX_DEPTH} deep");
             return Err(limit.into());
@@ -214,7 +211,7 @@ impl<S: Sink> ObjectWalk<'_, S> {
         Ok(())
     }
 
-    fn policies(&mut self, json: &mut Jiter<'_>, depth: usize) -> Result<(), JsonFailure> {
+    fn policies(&mut self, json: &mut Jiter<'_>, depth: usize) -> Walked {
         let mut names = BTreeSet::from_iter(self.layout.policy.clone());
         self.key.clear();
         let mut next = json.known_object()?;
@@ -231,7 +228,7 @@ impl<S: Sink> ObjectWalk<'_, S> {
         Ok(())
     }
 
-    fn list_of_steps(&mut self, json: &mut Jiter<'_>, depth: usize) -> Result<(), JsonFailure> {
+    fn list_of_steps(&mut self, json: &mut Jiter<'_>, depth: usize) -> Walked {
         let (mut next, mut steps, mut known_column) = (json.known_array()?, 0, None);
         while let Some(start) = next {
             if start == Peek::Object {
@@ -247,12 +244,7 @@ impl<S: Sink> ObjectWalk<'_, S> {
         Ok(())
     }
 
-    fn value(
-        &mut self,
-        json: &mut Jiter<'_>,
-        start: Peek,
-        column: Option<usize>,
-    ) -> Result<(), JsonFailure> {
+    fn value(&mut self, json: &mut Jiter<'_>, start: Peek, column: Option<usize>) -> Walked {
         let Some(column) = column else { return Ok(json.known_skip(start)?) };
         let cell = match start {
             Peek::Null => json.known_null().map(|()| LogCell::Null)?,
