@@ -72,7 +72,7 @@ impl File {
 }
 
 /// How far an array has been written. A tensor with no elements is `Empty`.
-enum Written {
+enum Partial {
     Empty,
     Tensor { dataset: H5Dataset, chunk: Vec<u8>, chunk_bytes: usize, chunks_written: u64 },
     Text { dataset: H5Dataset, written: u64 },
@@ -85,7 +85,7 @@ pub(super) struct ArrayWriter<'a> {
     column: &'a OutputColumn,
     path: String,
     shape: Vec<u64>,
-    rows: Written,
+    rows: Partial,
 }
 
 impl<'a> ArrayWriter<'a> {
@@ -109,16 +109,16 @@ impl<'a> ArrayWriter<'a> {
             dataset.map(|dataset| (dataset, chunk_bytes)).map_err(failed)
         };
         let rows = match column.width() {
-            Some(0) => Written::Empty,
+            Some(0) => Partial::Empty,
             Some(width) => {
                 let (dataset, chunk_bytes) = create(width)?;
-                Written::Tensor { dataset, chunk: Vec::new(), chunk_bytes, chunks_written: 0 }
+                Partial::Tensor { dataset, chunk: Vec::new(), chunk_bytes, chunks_written: 0 }
             }
             None if column.dtype == DType::Text => {
-                Written::Text { dataset: create(REFERENCE_BYTES)?.0, written: 0 }
+                Partial::Text { dataset: create(REFERENCE_BYTES)?.0, written: 0 }
             }
             None => {
-                Written::Bytes { references: Vec::new(), waiting: Vec::new(), waiting_bytes: 0 }
+                Partial::Bytes { references: Vec::new(), waiting: Vec::new(), waiting_bytes: 0 }
             }
         };
         Ok(Self { file, column, path, shape, rows })
@@ -128,8 +128,8 @@ impl<'a> ArrayWriter<'a> {
         let width = self.column.width().unwrap_or(0);
         let mut bytes = &array.as_bytes()[rows.start * width..rows.end * width];
         match &mut self.rows {
-            Written::Empty => {}
-            Written::Tensor { dataset, chunk, chunk_bytes, chunks_written } => {
+            Partial::Empty => {}
+            Partial::Tensor { dataset, chunk, chunk_bytes, chunks_written } => {
                 while !bytes.is_empty() {
                     let (now, later) = bytes.split_at(bytes.len().min(*chunk_bytes - chunk.len()));
                     chunk.extend_from_slice(now);
@@ -141,7 +141,7 @@ impl<'a> ArrayWriter<'a> {
                     }
                 }
             }
-            Written::Text { dataset, written } => {
+            Partial::Text { dataset, written } => {
                 let place = |row| format!("{}, row {row} of {:?}", self.column.place(), self.path);
                 let items = array.items()[rows].iter().zip(*written..);
                 let texts: Vec<&str> =
@@ -149,7 +149,7 @@ impl<'a> ArrayWriter<'a> {
                 dataset.write_vlen_strings_slice(*written, &texts).map_err(failed)?;
                 *written += texts.len() as u64;
             }
-            Written::Bytes { references, waiting, waiting_bytes } => {
+            Partial::Bytes { references, waiting, waiting_bytes } => {
                 if *waiting_bytes > MAX_WAITING_STRING_BYTES {
                     references.extend(self.file.store(waiting).map_err(failed)?);
                     (*waiting, *waiting_bytes) = (Vec::new(), 0);
@@ -166,18 +166,18 @@ impl<'a> ArrayWriter<'a> {
     pub fn finish(self) -> Result<()> {
         let Self { file, column, path, shape, rows } = self;
         match rows {
-            Written::Empty => file.add_tensor(&path, column.dtype, &shape, &[]),
-            Written::Tensor { dataset, mut chunk, chunk_bytes, chunks_written }
+            Partial::Empty => file.add_tensor(&path, column.dtype, &shape, &[]),
+            Partial::Tensor { dataset, mut chunk, chunk_bytes, chunks_written }
                 if !chunk.is_empty() =>
             {
                 chunk.resize(chunk_bytes, 0);
                 dataset.write_chunk(chunks_written, &chunk).map_err(failed)
             }
-            Written::Tensor { .. } | Written::Text { .. } => Ok(()),
-            Written::Bytes { references, waiting, .. } if references.is_empty() => {
+            Partial::Tensor { .. } | Partial::Text { .. } => Ok(()),
+            Partial::Bytes { references, waiting, .. } if references.is_empty() => {
                 file.0.write_vlen_bytes(&path, &slices(&waiting)).map(drop).map_err(failed)
             }
-            Written::Bytes { mut references, waiting, .. } => {
+            Partial::Bytes { mut references, waiting, .. } => {
                 references.extend(file.store(&waiting).map_err(failed)?);
                 file.add_tensor(&path, DType::Bytes, &shape, &references)
             }

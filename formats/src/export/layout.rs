@@ -92,7 +92,7 @@ impl OutputLayout {
         self.columns.push(OutputColumn::of_field(field, key));
     }
 
-    /// Fills the arrays that the format requires and that no field has gone into, and adds the flags.
+    /// Fills the required arrays that no field has gone into, and adds the flags.
     pub fn complete(&mut self, [terminated, truncated]: [&str; 2]) {
         for (key, shape) in REQUIRED {
             if !self.columns.iter().any(|column| is_within(&column.key, key)) {

@@ -69,7 +69,7 @@ impl<'a> Matcher<'a> {
     /// Takes the steps of an earlier import as known, if it is of the same dataset. Returns how
     /// many of its steps the source then lacks.
     ///
-    /// If it `is_clipped`, what precedes it is known too: adding that again would evict newer steps.
+    /// If it `is_clipped`, what precedes it is known too: adding it would evict newer steps.
     pub fn take(&mut self, earlier: &StepDigests, is_clipped: bool) -> usize {
         let (mut matches, mut cursor) = (Vec::new(), self.cursor);
         let (mut is_in_order, mut certain_steps) = (true, 0);

@@ -81,7 +81,7 @@ fn forced(options: &Options) -> Result<Option<(&'static str, Option<Kind>)>> {
     options.choices.format.as_ref().map(find).transpose()
 }
 
-/// The layout of a file of arrays, by their names. `None` is D4RL's, as what fits no other is judged.
+/// The layout of a file of arrays, by their names. `None` if it is to be judged as D4RL's.
 fn layout_of(file: &dyn Container, kind: Kind) -> Option<&'static str> {
     let has_all = |names: &[&str]| names.iter().all(|name| file.has(name));
     let has_any = |names: &[&str]| names.iter().any(|name| file.has(name));

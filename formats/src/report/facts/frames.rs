@@ -3,7 +3,7 @@
 use engine::model::{Context, Field, Result};
 
 use super::OnShare;
-use super::view::{View, spread};
+use super::view::{TableView, spread};
 use crate::report::picture::Geometry;
 
 const MOST_FRAMES: usize = 6;
@@ -33,7 +33,7 @@ pub(crate) struct GalleryFrame {
 }
 
 impl Galleries {
-    pub(super) fn pick(view: &View<'_>, budget: usize, advance: OnShare<'_>) -> Result<Self> {
+    pub(super) fn pick(view: &TableView<'_>, budget: usize, advance: OnShare<'_>) -> Result<Self> {
         let fields = view.schema.stored().iter();
         let pictures: Vec<_> = fields.filter_map(|f| Some((f, Geometry::of(f)?))).collect();
         let shown = &pictures[..pictures.len().min(MOST_GALLERIES)];
@@ -66,7 +66,7 @@ impl Galleries {
 }
 
 impl Gallery {
-    fn new(view: &View<'_>, field: &Field, geometry: Geometry, steps: &[u64]) -> Result<Self> {
+    fn new(view: &TableView<'_>, field: &Field, geometry: Geometry, steps: &[u64]) -> Result<Self> {
         let mut thumbnails = Vec::new();
         for &step in steps {
             let read = view.hold(|held| {

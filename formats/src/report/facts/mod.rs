@@ -25,7 +25,7 @@ use engine::seam::Footprint;
 use engine::{CheckpointInfo, Database, Table};
 
 use crate::containers::file_name;
-use view::View;
+use view::TableView;
 
 /// Later tables are only listed.
 const MOST_DESCRIBED_TABLES: usize = 12;
@@ -142,7 +142,7 @@ fn describe(
         Ok(Some((schema.clone(), held.groups(), mutable, Census::take(held)?)))
     })?;
     let Some((schema, groups, mutable, census)) = start else { return Ok(None) };
-    let view = View { table, schema: &schema, groups };
+    let view = TableView { table, schema: &schema, groups };
     let storage = table.footprint(&mut |share| advance(0.1 * share))?;
     let returns = ReturnSummary::sum(&view, &census, &mut |share| advance(0.1 + 0.2 * share))?;
     let values = values::scan(&view, &storage, &mut |share| advance(0.3 + 0.65 * share))?;

@@ -10,7 +10,7 @@ use engine::seam::Episodes;
 
 use super::OnShare;
 use super::census::{Census, is_whole, last_step};
-use super::view::{View, block, spread};
+use super::view::{TableView, block, spread};
 use crate::report::distribution::{Distribution, DistributionTally};
 
 /// Of the column that holds the reward, which is read whole.
@@ -64,7 +64,7 @@ struct Summer {
 
 impl ReturnSummary {
     pub(super) fn sum(
-        view: &View<'_>,
+        view: &TableView<'_>,
         census: &Census,
         advance: OnShare<'_>,
     ) -> Result<Option<Self>> {

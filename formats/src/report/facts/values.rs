@@ -9,7 +9,7 @@ use engine::seam::{Footprint, HeldTable, WIDE_ROW_BYTES};
 use super::OnShare;
 use super::numbers::{NumberSummary, NumberTally};
 use super::texts::{TextTally, Texts};
-use super::view::{View, block, spread};
+use super::view::{TableView, block, spread};
 
 /// The decoded bytes that are read of one table, besides final values.
 const BUDGET_BYTES: u64 = 1 << 30;
@@ -52,7 +52,7 @@ struct Counter {
 
 /// In the order of the schema, with a field's final values after it.
 pub(super) fn scan(
-    view: &View<'_>,
+    view: &TableView<'_>,
     storage: &Footprint,
     advance: OnShare<'_>,
 ) -> Result<Vec<FieldValues>> {
@@ -86,7 +86,7 @@ pub(super) fn scan(
 
 /// Each result comes with its field's number.
 fn scan_column(
-    view: &View<'_>,
+    view: &TableView<'_>,
     column: usize,
     (step_bytes, budget): (u64, u64),
     advance: OnShare<'_>,

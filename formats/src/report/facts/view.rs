@@ -6,7 +6,7 @@ use engine::Table;
 use engine::model::{Result, Schema};
 use engine::seam::HeldTable;
 
-pub(super) struct View<'a> {
+pub(super) struct TableView<'a> {
     pub table: &'a Table,
     /// As it was when the report reached the table.
     pub schema: &'a Schema,
@@ -14,7 +14,7 @@ pub(super) struct View<'a> {
     pub groups: Vec<Vec<usize>>,
 }
 
-impl View<'_> {
+impl TableView<'_> {
     /// `None` if a restore has taken the schema away. `look` runs again if it fails, and the writer
     /// may have been the cause.
     ///

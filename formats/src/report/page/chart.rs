@@ -1,5 +1,4 @@
-//! Charts. The marks are SVG that stretches and the labels are HTML, so text keeps its size in any
-//! browser.
+//! Charts. The marks are SVG that scales and the labels are HTML, so text keeps its size.
 
 use maud::{Markup, html};
 
