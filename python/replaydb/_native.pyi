@@ -210,6 +210,7 @@ class Table:
         epsilon: float | None = None,
         slice_length: int | None = None,
         slice_by: Literal["start", "episode"] | None = None,
+        stride: int | None = None,
         pad: bool = False,
         across_episodes: bool = False,
         windows: Mapping[str, Iterable[SupportsIndex]] | None = None,

@@ -78,6 +78,11 @@ pub fn timeout_of(given: Option<f64>) -> PyResult<Duration> {
     given.map_or(Ok(Duration::MAX), |given| seconds("timeout", given))
 }
 
+/// Gives a builder an option, unless that was left out.
+pub fn set<B, T>(builder: B, value: Option<T>, setter: impl FnMut(B, T) -> B) -> B {
+    value.into_iter().fold(builder, setter)
+}
+
 pub fn choice<T: Copy>(name: &str, given: &str, choices: &[(&str, T)]) -> PyResult<T> {
     choices.iter().find(|choice| choice.0 == given).map(|choice| choice.1).ok_or_else(|| {
         let known: Vec<_> = choices.iter().map(|choice| choice.0).collect();

@@ -1,16 +1,20 @@
+use std::any::Any;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use replaydb::remote::Client;
+use replaydb::remote::calls::DatabaseCalls;
 use replaydb::{
-    BackupOptions, CompactOptions, DefaultPriority, ErrorKind, OnDiscontinuity, ReportOptions,
-    RestoreOptions, TableOptions,
+    BackupOptions, CompactOptions, ErrorKind, OpenOptions, ReportOptions, RestoreOptions,
+    TableOptions,
 };
 
-use crate::arguments::{self, Object, choice, encodable, optional_whole, seconds};
-use crate::either::{Either, either};
+use crate::arguments::{self, Object, encodable, optional_whole, seconds, set};
+use crate::embedded::embedded;
 use crate::errors::{call, invalid};
+use crate::keywords::variant;
 use crate::schema::{record, schema_from};
 use crate::signals::interruptible;
 use crate::table::Table;
@@ -46,14 +50,10 @@ pub fn open<'py>(
         .read_only(readonly)
         .commit_interval(interval)
         .keep_open(keep_open);
-    if let Some(bytes) = optional_whole("cache_bytes", cache_bytes)? {
-        options = options.cache_bytes(bytes);
-    }
-    if let Some(threads) = optional_whole("threads", threads)? {
-        options = options.threads(threads);
-    }
+    options = set(options, optional_whole("cache_bytes", cache_bytes)?, OpenOptions::cache_bytes);
+    options = set(options, optional_whole("threads", threads)?, OpenOptions::threads);
     let inner = call(py, || options.open(&path))?;
-    Database::new(py, Either::Local(inner), std::path::absolute(path)?, readonly)
+    Database::new(py, Box::new(inner), std::path::absolute(path)?, readonly)
 }
 
 /// Connects to `replaydb serve` at "HOST:PORT", "grpc+tls://HOST:PORT" or "unix:PATH". The result
@@ -76,11 +76,11 @@ pub fn connect<'py>(
     write_batch: Option<&Object<'_>>,
 ) -> PyResult<Bound<'py, Database>> {
     let mut options = Client::options().timeout(seconds("timeout", timeout)?);
-    options = token.into_iter().fold(options, |options, token| options.token(token));
-    options = ca_file.into_iter().fold(options, |options, path| options.ca_file(path));
+    options = set(options, token, |options, token| options.token(token));
+    options = set(options, ca_file, |options, path| options.ca_file(path));
     options = options.write_batch(optional_whole("write_batch", write_batch)?.unwrap_or(1));
     let client = call(py, || options.connect(address))?;
-    Database::new(py, Either::Remote(client), PathBuf::new(), false)
+    Database::new(py, Box::new(client), PathBuf::new(), false)
 }
 
 /// One file of tables, priorities, samplers and checkpoints, from `replaydb.open` or
@@ -90,7 +90,7 @@ pub fn connect<'py>(
 /// its tables, or when the interpreter exits.
 #[pyclass(frozen, weakref, module = "replaydb")]
 pub struct Database {
-    inner: Either<replaydb::Database, Client>,
+    inner: Box<dyn DatabaseCalls>,
     /// Empty for a server's.
     path: PathBuf,
     is_read_only: bool,
@@ -99,13 +99,21 @@ pub struct Database {
 impl Database {
     fn new(
         py: Python<'_>,
-        inner: Either<replaydb::Database, Client>,
+        inner: Box<dyn DatabaseCalls>,
         path: PathBuf,
         is_read_only: bool,
     ) -> PyResult<Bound<'_, Self>> {
         let database = Bound::new(py, Self { inner, path, is_read_only })?;
         py.import("replaydb._lifetime")?.call_method1("close_at_exit", (&database,))?;
         Ok(database)
+    }
+
+    fn embedded(&self, what: &str) -> PyResult<&replaydb::Database> {
+        embedded(&*self.inner, what)
+    }
+
+    fn client(&self) -> Option<&Client> {
+        (&*self.inner as &dyn Any).downcast_ref()
     }
 
     pub fn place(&self) -> String {
@@ -118,13 +126,13 @@ impl Database {
     /// The file's absolute path. A server does not tell.
     #[getter]
     fn path(&self) -> PyResult<&PathBuf> {
-        self.inner.local("the path, which a ReplayDataset needs,").map(|_| &self.path)
+        self.embedded("the path, which a ReplayDataset needs,").map(|_| &self.path)
     }
 
     /// The server's address, or `None` if the file is open in this process.
     #[getter]
     fn address(&self) -> Option<&str> {
-        if let Either::Remote(client) = &self.inner { Some(client.address()) } else { None }
+        self.client().map(Client::address)
     }
 
     /// Gets a table, or creates it. A setting that is left out keeps its stored value, and one that
@@ -161,39 +169,21 @@ impl Database {
         if let Some(remover) = table_options::remover(remover, remover_alpha)? {
             options = options.remover(remover).keep_remover_alpha(remover_alpha.is_none());
         }
-        if let Some(given) = rate_limiter {
-            options = options.rate_limiter(table_options::rate_limiter(given)?);
-        }
-        if let Some(times) = optional_whole("max_times_sampled", max_times_sampled)? {
-            options = options.max_times_sampled(times);
-        }
-        if let Some(capacity) = optional_whole("capacity", capacity)? {
-            options = options.capacity(capacity);
-        }
-        if let Some(schema) = schema {
-            options = options.schema(schema_from(schema)?);
-        }
+        let (py, times) = (this.py(), optional_whole("max_times_sampled", max_times_sampled)?);
+        let limiter = rate_limiter.map(table_options::rate_limiter).transpose()?;
         // An empty list counts as left out.
-        if let Some(names) = arguments::names("mutable", mutable)?.filter(|all| !all.is_empty()) {
-            options = options.mutable(names);
-        }
-        if let Some(given) = on_discontinuity {
-            let choices = [("error", OnDiscontinuity::Error), ("split", OnDiscontinuity::Split)];
-            options = options.on_discontinuity(choice("on_discontinuity", given, &choices)?);
-        }
-        if let Some(given) = default_priority {
-            let choices = [
-                ("largest_seen", DefaultPriority::LargestSeen),
-                ("largest_live", DefaultPriority::LargestLive),
-            ];
-            options = options.default_priority(choice("default_priority", given, &choices)?);
-        }
+        let mutable = arguments::names("mutable", mutable)?.filter(|all| !all.is_empty());
+        let action = on_discontinuity.map(|given| variant(py, "on_discontinuity", given));
+        let rule = default_priority.map(|given| variant(py, "default_priority", given));
+        options = set(options, limiter, TableOptions::rate_limiter);
+        options = set(options, times, TableOptions::max_times_sampled);
+        options = set(options, optional_whole("capacity", capacity)?, TableOptions::capacity);
+        options = set(options, schema.map(schema_from).transpose()?, TableOptions::schema);
+        options = set(options, mutable, TableOptions::mutable);
+        options = set(options, action.transpose()?, TableOptions::on_discontinuity);
+        options = set(options, rule.transpose()?, TableOptions::default_priority);
         let database = &this.get().inner;
-        let inner = call(
-            this.py(),
-            || either!(database, db as side => db.table_with(name, options).map(side)),
-        )?;
-        Ok(Table::new(inner, this.unbind()))
+        Ok(Table::new(call(py, || database.table_with(name, options))?, this.unbind()))
     }
 
     /// Makes `table` of the database at `path` a table of this one, under `name` or else its own,
@@ -209,24 +199,22 @@ impl Database {
         #[pyo3(from_py_with = encodable)] table: &str,
         #[pyo3(from_py_with = encodable)] name: Option<&str>,
     ) -> PyResult<Table> {
-        let database = this.get().inner.local("attach")?;
+        let database = this.get().embedded("attach")?;
         let inner = call(this.py(), || database.attach(path, table, name.unwrap_or(table)))?;
-        Ok(Table::new(Either::Local(inner), this.unbind()))
+        Ok(Table::new(Arc::new(inner), this.unbind()))
     }
 
     /// Every table, oldest first.
     fn tables(this: Bound<'_, Self>) -> PyResult<Vec<Table>> {
         let database = &this.get().inner;
-        let list =
-            || either!(database, db as side => Ok(db.tables()?.into_iter().map(side).collect()));
-        let tables: Vec<_> = call(this.py(), list)?;
+        let tables = call(this.py(), || database.tables())?;
         Ok(tables.into_iter().map(|inner| Table::new(inner, this.clone().unbind())).collect())
     }
 
     /// Counts and rates of writes and samples, cache hits, and waits for rate limiters, since the
     /// file was opened.
     fn metrics<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
-        let metrics = call(py, || either!(&self.inner, db => db.metrics()))?;
+        let metrics = call(py, || self.inner.metrics())?;
         py.import("json")?
             .call_method1("loads", (serde_json::to_string(&metrics).map_err(invalid)?,))
     }
@@ -235,12 +223,12 @@ impl Database {
     ///
     /// Through a server it then raises, once, if an earlier write or update was refused or lost.
     fn commit(&self, py: Python<'_>) -> PyResult<()> {
-        call(py, || either!(&self.inner, db => db.commit()))
+        call(py, || self.inner.commit())
     }
 
     /// Commits and closes. Closing again does nothing, and so does closing in a forked child.
     fn close(&self, py: Python<'_>) -> PyResult<()> {
-        call(py, || either!(&self.inner, db => db.close()))
+        call(py, || self.inner.close())
     }
 
     /// Commits, and keeps that moment under `name` with the trainer's own bytes. It replaces a
@@ -259,7 +247,7 @@ impl Database {
         let keep_last = optional_whole("keep_last", keep_last)?.unwrap_or(usize::MAX);
         let state = state.map(|state| arguments::bytes("state", state)).transpose()?;
         let state = state.as_ref().map_or(&[][..], |state| state.as_bytes());
-        call(py, || either!(&self.inner, db => db.checkpoint_keeping_last(name, state, keep_last)))
+        call(py, || self.inner.checkpoint_keeping_last(name, state, keep_last))
     }
 
     /// A checkpoint that `resume` does not go on from, and that does not make this opening the run.
@@ -269,7 +257,7 @@ impl Database {
         #[pyo3(from_py_with = encodable)] name: &str,
         state: &[u8],
     ) -> PyResult<()> {
-        let db = self.inner.local("a checkpoint outside the run")?;
+        let db = self.embedded("a checkpoint outside the run")?;
         call(py, || db.outside_the_run().checkpoint(name, state))
     }
 
@@ -279,7 +267,7 @@ impl Database {
         let entry = |info: replaydb::CheckpointInfo| {
             class.call1((info.name, info.created, info.state_bytes))
         };
-        call(py, || either!(&self.inner, db => db.checkpoints()))?.into_iter().map(entry).collect()
+        call(py, || self.inner.checkpoints())?.into_iter().map(entry).collect()
     }
 
     /// Deletes a checkpoint, and frees what only it held.
@@ -288,7 +276,7 @@ impl Database {
         py: Python<'_>,
         #[pyo3(from_py_with = encodable)] name: &str,
     ) -> PyResult<()> {
-        call(py, || either!(&self.inner, db => db.delete_checkpoint(name)))
+        call(py, || self.inner.delete_checkpoint(name))
     }
 
     /// Puts all tables, or only `tables`, back as they were at a checkpoint, the newest by default.
@@ -304,23 +292,15 @@ impl Database {
         tables: Option<&Object<'_>>,
         keep_open: bool,
     ) -> PyResult<Bound<'py, PyBytes>> {
-        let mut options = name.map_or_else(RestoreOptions::newest, RestoreOptions::named);
-        if let Some(tables) = arguments::names("tables", tables)? {
-            options = options.tables(tables);
-        }
-        Ok(PyBytes::new(
-            py,
-            &call(
-                py,
-                || either!(&self.inner, db => db.restore_with(&options.keep_open(keep_open))),
-            )?,
-        ))
+        let options = name.map_or_else(RestoreOptions::newest, RestoreOptions::named);
+        let options = set(options, arguments::names("tables", tables)?, RestoreOptions::tables);
+        Ok(PyBytes::new(py, &call(py, || self.inner.restore_with(&options.keep_open(keep_open)))?))
     }
 
     /// Goes back to the state that the last restore displaced, which is kept until the next
     /// checkpoint, or the next restore that displaces anything.
     fn undo_restore(&self, py: Python<'_>) -> PyResult<()> {
-        call(py, || either!(&self.inner, db => db.undo_restore()))
+        call(py, || self.inner.undo_restore())
     }
 
     /// Goes back to the trainer's last checkpoint, or to the one that has been restored since, and
@@ -351,13 +331,13 @@ impl Database {
     ) -> PyResult<(Option<Vec<u8>>, Vec<String>)> {
         let options = name.map_or_else(RestoreOptions::newest, RestoreOptions::named);
         let options = options.keep_open(keep_open);
-        let resumed = call(py, || either!(&self.inner, db => db.resume_quietly(&options)))?;
+        let resumed = call(py, || self.inner.resume_quietly(&options))?;
         Ok((resumed.state, resumed.notices))
     }
 
     /// The name of the checkpoint that `resume` goes on from.
     fn _resume_point(&self, py: Python<'_>) -> PyResult<Option<String>> {
-        let all = call(py, || either!(&self.inner, db => db.checkpoints()))?;
+        let all = call(py, || self.inner.checkpoints())?;
         Ok(all.into_iter().find(|info| info.is_resume_point).map(|info| info.name))
     }
 
@@ -374,10 +354,10 @@ impl Database {
         #[pyo3(from_py_with = encodable)] checkpoint: Option<&str>,
         overwrite: bool,
     ) -> PyResult<()> {
-        let db = self.inner.local("backup")?;
+        let db = self.embedded("backup")?;
         interruptible(py, |go_on| {
             let options = BackupOptions::new().overwrite(overwrite).on_progress(|_| go_on());
-            db.backup(path, checkpoint.into_iter().fold(options, BackupOptions::checkpoint))
+            db.backup(path, set(options, checkpoint, BackupOptions::checkpoint))
         })
     }
 
@@ -391,28 +371,27 @@ impl Database {
         #[pyo3(from_py_with = encodable)] table: Option<&str>,
         overwrite: bool,
     ) -> PyResult<()> {
-        let db = self.inner.local("report")?;
+        let db = self.embedded("report")?;
         interruptible(py, |go_on| {
             let options = ReportOptions::new().overwrite(overwrite).on_progress(|_| go_on());
-            db.report(path, table.into_iter().fold(options, ReportOptions::table))
+            db.report(path, set(options, table, ReportOptions::table))
         })
     }
 
     /// Commits, frees what an unfinished import has staged, and returns the file's free space to the
     /// file system. Commits and reads of the file wait meanwhile, in every process.
     fn compact(&self, py: Python<'_>) -> PyResult<()> {
-        match &self.inner {
-            Either::Local(db) => interruptible(py, |go_on| {
-                db.compact(CompactOptions::new().on_progress(|_| go_on()))
-            }),
-            Either::Remote(client) => call(py, || client.compact()),
+        if let Some(client) = self.client() {
+            return call(py, || client.compact());
         }
+        let db = self.embedded("compact")?;
+        interruptible(py, |go_on| db.compact(CompactOptions::new().on_progress(|_| go_on())))
     }
 
     /// Rises whenever step ids are rewound, by a restore or a crash.
     #[getter]
     fn epoch(&self, py: Python<'_>) -> PyResult<u64> {
-        call(py, || either!(&self.inner, db => db.epoch()))
+        call(py, || self.inner.epoch())
     }
 
     fn __enter__(this: Py<Self>) -> Py<Self> {
@@ -430,7 +409,7 @@ impl Database {
     }
 
     fn _abandon_run(&self, py: Python<'_>) -> PyResult<()> {
-        call(py, || either!(&self.inner, db => db.abandon_run()))
+        call(py, || self.inner.abandon_run())
     }
 
     fn _has_others_imports_since(
@@ -439,17 +418,17 @@ impl Database {
         checkpoint: &str,
         table: &str,
     ) -> PyResult<bool> {
-        let db = self.inner.local("a buffer")?;
+        let db = self.embedded("a buffer")?;
         call(py, || db.has_others_imports_since(checkpoint, table))
     }
 
     fn __repr__(&self, py: Python<'_>) -> String {
         let mode = if self.is_read_only { ", read-only" } else { "" };
-        let contents = match &self.inner {
-            Either::Remote(client) if client.is_closed() => ", closed".into(),
+        let contents = match self.client() {
+            Some(client) if client.is_closed() => ", closed".into(),
             // Asking a server could take as long as it is away.
-            Either::Remote(_) => String::new(),
-            Either::Local(db) => match py.detach(|| db.tables()) {
+            Some(_) => String::new(),
+            None => match py.detach(|| self.inner.tables()) {
                 Ok(tables) => {
                     let names = Vec::from_iter(tables.iter().take(SHOWN_TABLES).map(|t| t.name()));
                     match tables.len() - names.len() {

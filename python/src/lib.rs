@@ -5,16 +5,16 @@
 mod arguments;
 mod batch;
 mod database;
-mod either;
+mod embedded;
 mod errors;
 mod import;
 mod input;
+mod keywords;
 mod lend;
 mod sampler;
 mod sampler_options;
 mod schema;
 mod signals;
-mod statistics;
 mod table;
 mod table_options;
 

@@ -1,17 +1,14 @@
-use std::time::Duration;
-
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyMapping;
-use replaydb::{Batch, Prefetch, remote};
+use replaydb::Prefetch;
+use replaydb::remote::calls::{self, AnyBatches, AnySampler, MixCalls};
 
 use crate::arguments::{self, Object, optional_whole, seconds, whole};
 use crate::batch::{Keys, to_batch};
-use crate::either::{Either, either};
-use crate::errors::{at, call, invalid, to_python};
+use crate::embedded::embedded;
+use crate::errors::{at, call, to_python};
 use crate::table::Table;
-
-type AnyBatches = Either<replaydb::Batches, remote::Batches>;
 
 /// Draws batches from one table, from `Table.sampler`.
 ///
@@ -19,7 +16,7 @@ type AnyBatches = Either<replaydb::Batches, remote::Batches>;
 /// the threads or prefetching.
 #[pyclass(frozen, module = "replaydb")]
 pub struct Sampler {
-    pub inner: Either<replaydb::Sampler, remote::Sampler>,
+    pub inner: AnySampler,
     /// The table that it draws from.
     #[pyo3(get)]
     pub table: Py<Table>,
@@ -32,10 +29,12 @@ impl Sampler {
     /// for up to `timeout` seconds if that is given. With a rate limiter it always waits.
     #[pyo3(signature = (n, *, timeout = None))]
     fn sample<'py>(&self, n: &Object<'py>, timeout: Option<f64>) -> PyResult<Object<'py>> {
-        draw(n, timeout, &self.keys, |count, wait| match wait {
-            Some(wait) => either!(&self.inner, source => source.sample_within(count, wait)),
-            None => either!(&self.inner, source => source.sample(count)),
-        })
+        let count = whole("n", n)?;
+        let draw = match timeout.map(|timeout| seconds("timeout", timeout)).transpose()? {
+            Some(wait) => call(n.py(), || self.inner.sample_within(count, wait)),
+            None => call(n.py(), || self.inner.sample(count)),
+        };
+        to_batch(n.py(), draw?, &self.keys)
     }
 
     /// An endless iterator of batches of `n`, which a thread draws up to `prefetch` ahead.
@@ -52,42 +51,40 @@ impl Sampler {
         exact: bool,
     ) -> PyResult<Batches> {
         let (count, prefetch) = (whole("n", n)?, prefetching(prefetch, exact)?);
-        let batches =
-            either!(&this.get().inner, source as side => side(source.batches(count, prefetch)));
-        Ok(Batches::new(batches, count, this.into_any()))
+        Ok(Batches::new(this.get().inner.batches(count, prefetch), count, this.into_any()))
     }
 
     /// The exponent of the importance weights. A prioritized sampler's can be set between batches.
     #[getter]
     fn beta(&self, py: Python<'_>) -> PyResult<f64> {
-        call(py, || either!(&self.inner, sampler => sampler.beta()))
+        call(py, || self.inner.beta())
     }
 
     #[setter]
     fn set_beta(&self, py: Python<'_>, beta: f64) -> PyResult<()> {
-        call(py, || either!(&self.inner, sampler => sampler.set_beta(beta)))
+        call(py, || self.inner.set_beta(beta))
     }
 
     /// How many steps it can draw now; when slicing by episode, how many episodes.
     #[getter]
     fn num_eligible(&self, py: Python<'_>) -> PyResult<u64> {
-        call(py, || either!(&self.inner, sampler => sampler.num_eligible()))
+        call(py, || self.inner.num_eligible())
     }
 
     /// For drawing across shards: `num_eligible`, their mass together, and the least positive mass.
     fn _masses(&self, py: Python<'_>) -> PyResult<(u64, f64, f64)> {
-        let sampler = self.inner.local("_masses")?;
+        let sampler: &replaydb::Sampler = embedded(&*self.inner, "_masses")?;
         call(py, || sampler.masses())
     }
 
     /// Whether its table has a rate limiter or `max_times_sampled`.
     fn _is_limited(&self, py: Python<'_>) -> PyResult<bool> {
-        let table = self.inner.local("_is_limited")?.table();
+        let table = embedded::<replaydb::Sampler>(&*self.inner, "_is_limited")?.table();
         Ok(py.detach(|| table.rate_limiter().is_some() || table.max_times_sampled().is_some()))
     }
 
     fn __repr__(&self) -> String {
-        either!(&self.inner, sampler => format!("<replaydb.{sampler:?}>"))
+        format!("<replaydb.{:?}>", self.inner)
     }
 }
 
@@ -100,26 +97,15 @@ pub fn mix(shares: &Object<'_>) -> PyResult<Mix> {
     let items = || shares.cast::<PyMapping>()?.items()?.extract();
     let members: Vec<(Py<Sampler>, f64)> =
         items().map_err(|cause| at(shares.py(), "mix takes {sampler: share}", cause))?;
-    let (mut local, mut remote) = (Vec::new(), Vec::new());
-    for (sampler, share) in &members {
-        match &sampler.get().inner {
-            Either::Local(sampler) => local.push((sampler.clone(), *share)),
-            Either::Remote(sampler) => remote.push((sampler.clone(), *share)),
-        }
-    }
-    let inner = match (local.is_empty(), remote.is_empty()) {
-        (_, true) => replaydb::Mix::new(local).map(Either::Local),
-        (true, _) => remote::Mix::new(remote).map(Either::Remote),
-        _ => return Err(invalid("a mix cannot have both a server's samplers and this process's")),
-    };
-    let inner = inner.map_err(to_python)?;
+    let samplers = members.iter().map(|(sampler, share)| (&*sampler.get().inner, *share));
+    let inner = calls::mix(&Vec::from_iter(samplers)).map_err(to_python)?;
     Ok(Mix { inner, keys: Keys::default(), members })
 }
 
 /// Draws each batch from several samplers in fixed shares, from `replaydb.mix`.
 #[pyclass(frozen, module = "replaydb")]
 pub struct Mix {
-    inner: Either<replaydb::Mix, remote::Mix>,
+    inner: Box<dyn MixCalls>,
     keys: Keys,
     /// They keep their databases on the list of those to close at exit.
     members: Vec<(Py<Sampler>, f64)>,
@@ -130,10 +116,12 @@ impl Mix {
     /// As `Sampler.sample`. Each row keeps the weight and probability that its own sampler gave it.
     #[pyo3(signature = (n, *, timeout = None))]
     fn sample<'py>(&self, n: &Object<'py>, timeout: Option<f64>) -> PyResult<Object<'py>> {
-        draw(n, timeout, &self.keys, |count, wait| match wait {
-            Some(wait) => either!(&self.inner, source => source.sample_within(count, wait)),
-            None => either!(&self.inner, source => source.sample(count)),
-        })
+        let count = whole("n", n)?;
+        let draw = match timeout.map(|timeout| seconds("timeout", timeout)).transpose()? {
+            Some(wait) => call(n.py(), || self.inner.sample_within(count, wait)),
+            None => call(n.py(), || self.inner.sample(count)),
+        };
+        to_batch(n.py(), draw?, &self.keys)
     }
 
     /// As `Sampler.batches`.
@@ -146,16 +134,14 @@ impl Mix {
         exact: bool,
     ) -> PyResult<Batches> {
         let (count, prefetch) = (whole("n", n)?, prefetching(prefetch, exact)?);
-        let batches =
-            either!(&this.get().inner, source as side => side(source.batches(count, prefetch)));
-        Ok(Batches::new(batches, count, this.into_any()))
+        Ok(Batches::new(this.get().inner.batches(count, prefetch), count, this.into_any()))
     }
 
     /// Sends each priority to its id's table, and returns how many of the ids were live.
     fn update_priorities(&self, ids: &Object<'_>, priorities: &Object<'_>) -> PyResult<usize> {
         let steps = arguments::ids(ids)?.values;
         let priorities = arguments::priorities(priorities, steps.len())?;
-        call(ids.py(), || either!(&self.inner, mix => mix.update_priorities(&steps, &priorities)))
+        call(ids.py(), || self.inner.update_priorities(&steps, &priorities))
     }
 
     fn __repr__(&self) -> String {
@@ -192,7 +178,7 @@ impl Batches {
     }
 
     fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Object<'py>>> {
-        let batch = call(py, || either!(&mut *self.inner.lock(), all => all.next().transpose()))?;
+        let batch = call(py, || self.inner.lock().next().transpose())?;
         batch.map(|batch| to_batch(py, batch, &self.keys)).transpose()
     }
 
@@ -204,16 +190,4 @@ impl Batches {
 fn prefetching(depth: Option<&Object<'_>>, exact: bool) -> PyResult<Prefetch> {
     let depth = optional_whole("prefetch", depth)?.unwrap_or(2);
     Ok(if exact { Prefetch::exact(depth) } else { Prefetch::stale(depth) })
-}
-
-#[inline]
-fn draw<'py>(
-    n: &Object<'py>,
-    timeout: Option<f64>,
-    keys: &Keys,
-    sample: impl Fn(usize, Option<Duration>) -> replaydb::Result<Batch> + Sync,
-) -> PyResult<Object<'py>> {
-    let (py, count) = (n.py(), whole("n", n)?);
-    let timeout = timeout.map(|timeout| seconds("timeout", timeout)).transpose()?;
-    to_batch(py, call(py, || sample(count, timeout))?, keys)
 }

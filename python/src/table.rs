@@ -4,16 +4,19 @@ use std::path::PathBuf;
 use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
+use replaydb::remote::calls::AnyTable;
 use replaydb::{
-    Autoreset, EndReason, EpisodeInfo, Export, ExportSummary, Import, Step, Steps, Value, limits,
+    EndReason, EpisodeInfo, Export, ExportSummary, Import, Statistics, StatisticsOptions, Step,
+    Steps, Value, limits,
 };
 
-use crate::arguments::{self, Object, Stream, choice, encodable, timeout_of, whole};
-use crate::batch::{Keys, to_batch};
+use crate::arguments::{self, Object, Stream, encodable, set, timeout_of, whole};
+use crate::batch::{Keys, shaped, to_batch};
 use crate::database::Database;
-use crate::either::{AnyTable, Either, either};
+use crate::embedded::embedded;
 use crate::errors::{call, invalid};
 use crate::input::{Fields, Leading};
+use crate::keywords::variant;
 use crate::sampler::Sampler;
 use crate::schema::{attributes_from, record, to_attributes, to_fields};
 use crate::signals::interruptible;
@@ -27,7 +30,7 @@ type Ids<'py> = Bound<'py, PyArray1<u64>>;
 /// durable at the next commit. `len(table)` is the number of live steps.
 #[pyclass(frozen, module = "replaydb")]
 pub struct Table {
-    pub inner: AnyTable,
+    inner: AnyTable,
     /// The database that it belongs to.
     #[pyo3(get)]
     pub database: Py<Database>,
@@ -38,6 +41,10 @@ impl Table {
     pub fn new(inner: AnyTable, database: Py<Database>) -> Self {
         Self { inner, database, splits: false }
     }
+
+    fn embedded(&self, what: &str) -> PyResult<&replaydb::Table> {
+        embedded(&*self.inner, what)
+    }
 }
 
 #[pymethods]
@@ -45,38 +52,35 @@ impl Table {
     /// The table's name.
     #[getter]
     fn name(&self) -> &str {
-        either!(&self.inner, table => table.name())
+        self.inner.name()
     }
 
     /// The most steps that it keeps, or `None`.
     #[getter]
     fn capacity(&self) -> Option<u64> {
-        either!(&self.inner, table => table.capacity())
+        self.inner.capacity()
     }
 
     /// For an attached table, the file that has its steps; else `None`.
     #[getter]
     fn source(&self, py: Python<'_>) -> PyResult<Option<PathBuf>> {
-        let Either::Local(table) = &self.inner else { return Ok(None) };
-        call(py, || table.source())
+        self.embedded("source").map_or(Ok(None), |table| call(py, || table.source()))
     }
 
     /// Each field's dtype and shape, or `None` before the first write.
     #[getter]
     fn schema<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
-        call(py, || either!(&self.inner, table => table.schema()))?
-            .map(|schema| to_fields(py, &schema))
-            .transpose()
+        call(py, || self.inner.schema())?.map(|schema| to_fields(py, &schema)).transpose()
     }
 
     /// The number of episodes that have a live step.
     #[getter]
     fn num_episodes(&self, py: Python<'_>) -> PyResult<u64> {
-        call(py, || either!(&self.inner, table => table.num_episodes()))
+        call(py, || self.inner.num_episodes())
     }
 
     fn __len__(&self, py: Python<'_>) -> PyResult<usize> {
-        Ok(call(py, || either!(&self.inner, table => table.len()))? as usize)
+        Ok(call(py, || self.inner.len())? as usize)
     }
 
     /// Writes one step and returns its id. The first write sets the schema.
@@ -94,15 +98,9 @@ impl Table {
         timeout: Option<f64>,
     ) -> PyResult<Option<u64>> {
         let fields = Fields::new(step, &self.inner, Leading::Shape(&[]))?;
-        let mut all = fields.values().fold(Step::new(), |all, (name, value)| all.with(name, value));
-        if let Some(priority) = priority {
-            all = all.priority(priority);
-        }
-        let all = all.stream(stream.0).timeout(timeout_of(timeout)?);
-        call(step.py(), || match &self.inner {
-            Either::Local(table) => table.add(&all).map(Some),
-            Either::Remote(table) => table.add(&all),
-        })
+        let all = fields.values().fold(Step::new(), |all, (name, value)| all.with(name, value));
+        let all = set(all, priority, Step::priority).stream(stream.0).timeout(timeout_of(timeout)?);
+        call(step.py(), || self.inner.add(&all))
     }
 
     /// Writes consecutive steps, all or none, and returns their ids. The leading axis is time.
@@ -116,12 +114,8 @@ impl Table {
         timeout: Option<f64>,
     ) -> PyResult<Option<Ids<'py>>> {
         let fields = Fields::new(steps, &self.inner, Leading::Rows)?;
-        write(steps.py(), &fields, priorities, (stream, self.splits, timeout), |steps| match &self
-            .inner
-        {
-            Either::Local(table) => table.extend(steps).map(Some),
-            Either::Remote(table) => table.extend(steps),
-        })
+        let store = |steps: &Steps<'_>| self.inner.extend(steps);
+        write(steps.py(), &fields, priorities, (stream, self.splits, timeout), store)
     }
 
     /// Writes one step of a vector environment, and returns the ids of the rows that were stored.
@@ -149,26 +143,16 @@ impl Table {
         // Gymnasium's own enum has the same names, in capitals.
         let mode = match autoreset.extract::<String>() {
             Ok(mode) => mode,
-            Err(_) => autoreset
-                .getattr_opt("name")?
-                .unwrap_or(autoreset.clone())
-                .to_string()
-                .to_lowercase(),
+            Err(_) => {
+                let name = autoreset.getattr_opt("name")?;
+                name.as_ref().unwrap_or(autoreset).to_string().to_lowercase()
+            }
         };
-        let modes = [
-            ("next_step", Autoreset::NextStep),
-            ("same_step", Autoreset::SameStep),
-            ("disabled", Autoreset::Disabled),
-        ];
-        let mode = choice("autoreset", &mode, &modes)?;
+        let mode = variant(steps.py(), "autoreset", &mode)?;
         let fields = Fields::new(steps, &self.inner, Leading::Rows)?;
         let mask = r#where.map(|mask| arguments::mask(mask, fields.rows())).transpose()?;
-        write(steps.py(), &fields, priorities, (first_stream, self.splits, timeout), |steps| {
-            match &self.inner {
-                Either::Local(table) => table.add_vector(steps, mode, mask.as_deref()).map(Some),
-                Either::Remote(table) => table.add_vector(steps, mode, mask.as_deref()),
-            }
-        })
+        let store = |steps: &Steps<'_>| self.inner.add_vector(steps, mode, mask.as_deref());
+        write(steps.py(), &fields, priorities, (first_stream, self.splits, timeout), store)
     }
 
     /// Cuts the stream's open episode, if it has one.
@@ -184,18 +168,18 @@ impl Table {
         attributes: Option<&Object<'_>>,
     ) -> PyResult<()> {
         let attributes = attributes.map(attributes_from).transpose()?;
-        call(py, || either!(&self.inner, table => table.end_episode(stream.0, attributes.as_ref())))
+        call(py, || self.inner.end_episode(stream.0, attributes.as_ref()))
     }
 
     /// Removes the stream's open episode, if it has one, and returns how many steps that was.
     #[pyo3(signature = (stream = Stream(0)), text_signature = "($self, stream=0)")]
     fn discard_episode(&self, py: Python<'_>, stream: Stream) -> PyResult<u64> {
-        call(py, || either!(&self.inner, table => table.discard_episode(stream.0)))
+        call(py, || self.inner.discard_episode(stream.0))
     }
 
     /// Removes every step. The schema and the samplers stay, and checkpoints keep what they hold.
     fn clear(&self, py: Python<'_>) -> PyResult<()> {
-        call(py, || either!(&self.inner, table => table.clear()))
+        call(py, || self.inner.clear())
     }
 
     /// Adds the steps of dataset files or folders, all or none, as `replaydb import` does.
@@ -216,7 +200,7 @@ impl Table {
     ) -> PyResult<Object<'py>> {
         let sources: Vec<PathBuf> = encodable(sources.as_any())?;
         let import = options.into_iter().flatten().try_fold(Import::new(sources), import::set)?;
-        import::report(py, &import::run(py, self.inner.local("import_dataset")?, import, dry_run)?)
+        import::report(py, &import::run(py, self.embedded("import_dataset")?, import, dry_run)?)
     }
 
     /// Commits, and writes the live steps to `path` as `"d4rl"`, `"npz"`, `"minari"` or
@@ -230,17 +214,17 @@ impl Table {
         #[pyo3(from_py_with = encodable)] format: Option<&str>,
         overwrite: bool,
     ) -> PyResult<Object<'py>> {
-        let table = self.inner.local("export")?;
+        let table = self.embedded("export")?;
         let ExportSummary { format, steps, episodes, notes, .. } = interruptible(py, |go_on| {
             let export = Export::new(path).overwrite(overwrite).on_progress(|_| go_on());
-            table.export(format.into_iter().fold(export, Export::format))
+            table.export(set(export, format, Export::format))
         })?;
         record(py, "ExportSummary")?.call1((format, steps, episodes, notes))
     }
 
     /// The ids of the live steps, oldest first.
     fn ids<'py>(&self, py: Python<'py>) -> PyResult<Ids<'py>> {
-        Ok(call(py, || either!(&self.inner, table => table.ids()))?.into_pyarray(py))
+        Ok(call(py, || self.inner.ids())?.into_pyarray(py))
     }
 
     /// The stored fields of live steps, or only `fields`, with `next_<field>` if writes gave it.
@@ -250,18 +234,14 @@ impl Table {
         if given.shape.len() > 1 {
             return Err(invalid(format!("ids must have one axis, not {}", given.shape.len())));
         }
-        read(
-            ids.py(),
-            fields,
-            |fields| either!(&self.inner, table => table.get(&given.values, fields)),
-        )
+        read(ids.py(), fields, |fields| self.inner.get(&given.values, fields))
     }
 
     /// An episode's live steps in order, as `get` returns them.
     #[pyo3(signature = (id, *, fields = None))]
     fn episode<'py>(&self, id: &Object<'py>, fields: Option<&Object<'_>>) -> PyResult<Object<'py>> {
         let number = whole("id", id)?;
-        read(id.py(), fields, |fields| either!(&self.inner, table => table.episode(number, fields)))
+        read(id.py(), fields, |fields| self.inner.episode(number, fields))
     }
 
     /// The episodes that have a live step, in the order in which they began. This reads every
@@ -274,19 +254,10 @@ impl Table {
                 EndReason::Truncated => "truncated",
                 _ => "cut",
             });
-            class.call1((
-                info.id,
-                info.len,
-                info.total_reward,
-                end,
-                to_attributes(py, info.attributes)?,
-                info.is_clipped,
-            ))
+            let attributes = to_attributes(py, info.attributes)?;
+            class.call1((info.id, info.len, info.total_reward, end, attributes, info.is_clipped))
         };
-        call(py, || either!(&self.inner, table => table.episodes()))?
-            .into_iter()
-            .map(entry)
-            .collect()
+        call(py, || self.inner.episodes())?.into_iter().map(entry).collect()
     }
 
     /// The mean, standard deviation, minimum and maximum of each element, by field name: of every
@@ -299,7 +270,18 @@ impl Table {
         episodes: Option<&Object<'_>>,
     ) -> PyResult<Bound<'py, PyDict>> {
         let episodes = episodes.map(arguments::episodes).transpose()?;
-        crate::statistics::compute(py, &self.inner, arguments::names("fields", fields)?, episodes)
+        let fields = arguments::names("fields", fields)?;
+        let all = interruptible(py, |go_on| {
+            let options = StatisticsOptions::new().on_progress(|_| go_on());
+            let options = set(options, fields, StatisticsOptions::fields);
+            self.inner.statistics(set(options, episodes, StatisticsOptions::episodes))
+        })?;
+        let (by_name, class) = (PyDict::new(py), record(py, "Statistics")?);
+        for Statistics { field, count, mean, std, min, max, .. } in all {
+            let [mean, std, min, max] = [mean, std, min, max].map(|v| shaped(py, v, field.shape()));
+            by_name.set_item(field.name(), class.call1((mean?, std?, min?, max?, count))?)?;
+        }
+        Ok(by_name)
     }
 
     /// Overwrites mutable fields, all or none, and returns how many of the ids were live. Each of
@@ -310,11 +292,8 @@ impl Table {
     fn update(&self, ids: &Object<'_>, values: &Object<'_>) -> PyResult<usize> {
         let given = arguments::ids(ids)?;
         let fields = Fields::new(values, &self.inner, Leading::Shape(&given.shape))?;
-        let all = fields.steps();
-        call(
-            ids.py(),
-            || either!(&self.inner, table => table.update(Value::from(&given.values).with_shape(&given.shape), &all)),
-        )
+        let (steps, all) = (Value::from(&given.values).with_shape(&given.shape), fields.steps());
+        call(ids.py(), || self.inner.update(steps, &all))
     }
 
     /// Sets priorities, one for each id or one for all, and returns how many of the ids were live.
@@ -322,10 +301,7 @@ impl Table {
     fn update_priorities(&self, ids: &Object<'_>, priorities: &Object<'_>) -> PyResult<usize> {
         let steps = arguments::ids(ids)?.values;
         let priorities = arguments::priorities(priorities, steps.len())?;
-        call(
-            ids.py(),
-            || either!(&self.inner, table => table.update_priorities(&steps, &priorities)),
-        )
+        call(ids.py(), || self.inner.update_priorities(&steps, &priorities))
     }
 
     /// Makes a sampler. One with a `name` is saved with commits and checkpoints, and when asked
@@ -338,6 +314,7 @@ impl Table {
     ///     weight `(mass / least positive mass) ** -beta`.
     /// slice_length, slice_by="start" or "episode", pad=False: arrays of `(n, length, ...)` within
     ///     one episode. Short episodes are skipped or, once ended, padded and masked.
+    /// stride: slices start only at an episode's first step, and at every `stride`th after it.
     /// across_episodes=False: slices run on across resets within a stream, marked by `is_first`.
     /// windows={field: offsets}, window_pad="edge" or "zero": a field at its own offsets from the
     ///     drawn step. Those outside the episode are padded, and false in `batch.masks[field]`.
@@ -349,38 +326,38 @@ impl Table {
     /// frame_stack, frame_pad="repeat" or "zero": observations of `(n, depth, ...)`, oldest first.
     /// fields: only these arrays are decoded and returned.
     /// hindsight="future", "final" or "episode", compute_reward, hindsight_share=0.8, goal_fields:
-    ///     relabels goals. `compute_reward(achieved, desired, rows)` gives the new rewards.
+    ///     relabels goals. `compute_reward(achieved, desired, rows)` gives the new rewards, and gets
+    ///     one row for each single transition whose reward is needed.
     ///
-    /// An option without the one that it belongs to is an error.
+    /// Slices, stacks, windows, `n_step` and hindsight all combine. An option without the one that
+    /// it belongs to is an error.
     #[pyo3(signature = (name = None, **options))]
     fn sampler(
         this: Bound<'_, Self>,
         #[pyo3(from_py_with = encodable)] name: Option<&str>,
         options: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<Sampler> {
-        let (options, table) = (sampler_options::parse(name, options)?, &this.get().inner);
-        let inner = call(this.py(), || either!(table, t as side => t.sampler(options).map(side)))?;
+        let none = PyDict::new(this.py());
+        let (options, table) =
+            (sampler_options::parse(name, options.unwrap_or(&none))?, this.get());
+        let inner = call(this.py(), || table.inner.sampler(options))?;
         Ok(Sampler { inner, table: this.unbind(), keys: Keys::default() })
     }
 
     /// How many of its steps were neither imported nor attached.
     fn _recorded_steps(&self, py: Python<'_>) -> PyResult<u64> {
-        let table = self.inner.local("a buffer")?;
+        let table = self.embedded("a buffer")?;
         call(py, || table.recorded_steps())
     }
 
     /// The same table, whose `extend` and `add_vector` cut episodes at discontinuities.
     fn _splitting(&self, py: Python<'_>) -> Self {
-        let inner = either!(&self.inner, table as side => side(table.clone()));
-        Self { inner, database: self.database.clone_ref(py), splits: true }
+        Self { inner: self.inner.clone(), database: self.database.clone_ref(py), splits: true }
     }
 
     fn __repr__(&self, py: Python<'_>) -> String {
         // A server's count would take a round trip, and a closed table has none.
-        let steps = match &self.inner {
-            Either::Local(table) => py.detach(|| table.len()).ok(),
-            _ => None,
-        };
+        let steps = self.embedded("len").ok().and_then(|table| py.detach(|| table.len()).ok());
         let steps =
             steps.map(|steps| format!(", {steps} step{}", if steps == 1 { "" } else { "s" }));
         let capacity = self.capacity().map(|capacity| format!(", capacity {capacity}"));
@@ -398,10 +375,7 @@ fn write<'py>(
 ) -> PyResult<Option<Ids<'py>>> {
     let priorities =
         priorities.map(|given| arguments::priorities(given, fields.rows())).transpose()?;
-    let mut all = fields.steps();
-    if let Some(priorities) = &priorities {
-        all = all.priorities(priorities);
-    }
+    let all = set(fields.steps(), priorities.as_deref(), Steps::priorities);
     let all = all.stream(stream.0).split_at_discontinuities(splits).timeout(timeout_of(timeout)?);
     let ids = call(py, || Ok(store(&all)?.map(Vec::from_iter)))?;
     Ok(ids.map(|ids| ids.into_pyarray(py)))

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::path::PathBuf;
 
-use engine::model::error::{Result, bail};
+use engine::model::{Result, bail};
 
 /// Where a server listens unless it is told otherwise.
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7470";

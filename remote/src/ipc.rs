@@ -1,4 +1,4 @@
-//! Frames as Arrow record batches in Flight messages. A tensor is Arrow's `fixed_shape_tensor`.
+//! Sheets as Arrow record batches in Flight messages. A tensor is Arrow's `fixed_shape_tensor`.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -13,14 +13,14 @@ use arrow_buffer::{Buffer, OffsetBuffer};
 use arrow_flight::FlightData;
 use arrow_ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteContext, IpcWriteOptions};
 use arrow_schema::{ArrowError, DataType, Field, Schema};
-use engine::model::DType;
-use engine::model::error::{Context, Error, Result, bail, error};
 use engine::model::limits::{MAX_ARRAYS, MAX_BATCH_STEPS, MAX_RANK, check_array_name};
+use engine::model::{Context, DType, Error, Result, bail, error};
 use engine::system::panics;
 use flatbuffers::VerifierOptions;
 use serde::{Deserialize, Serialize};
 
-use super::frame::{Frame, Head, WireArray};
+use super::results::{MASKS, REWARD_INPUTS};
+use super::sheet::{Head, Sheet, WireArray};
 
 const EXTENSION: &str = "ARROW:extension:name";
 const EXTENSION_METADATA: &str = "ARROW:extension:metadata";
@@ -51,7 +51,7 @@ const TYPES: [(DType, DataType); 17] = [
 ];
 
 #[derive(Deserialize, Serialize)]
-struct Tensor {
+struct TensorMetadata {
     shape: Vec<usize>,
     #[serde(default, skip_serializing)]
     permutation: Vec<usize>,
@@ -62,8 +62,8 @@ fn malformed(cause: impl std::fmt::Display) -> Error {
 }
 
 /// The first message of a stream.
-pub(super) fn encode_schema(frame: &Frame) -> Result<FlightData> {
-    let fields: Result<Vec<Field>> = frame.columns.iter().map(|c| field_of(&c.head)).collect();
+pub(super) fn encode_schema(sheet: &Sheet) -> Result<FlightData> {
+    let fields: Result<Vec<Field>> = sheet.columns.iter().map(|c| field_of(&c.head)).collect();
     let (schema, options) = (Schema::new(fields?), IpcWriteOptions::default());
     Ok(arrow_flight::SchemaAsIpc::new(&schema, &options).into())
 }
@@ -80,7 +80,7 @@ fn field_of(head: &Head) -> Result<Field> {
             bail!(InvalidInput, "field {:?} has too many elements for one message", head.name);
         };
         data_type = DataType::new_fixed_size_list(data_type, len, true);
-        let tensor = Tensor { shape: head.shape.clone(), permutation: Vec::new() };
+        let tensor = TensorMetadata { shape: head.shape.clone(), permutation: Vec::new() };
         metadata.insert(EXTENSION.into(), TENSOR.into());
         metadata
             .insert(EXTENSION_METADATA.into(), serde_json::to_string(&tensor).map_err(malformed)?);
@@ -90,9 +90,9 @@ fn field_of(head: &Head) -> Result<Field> {
 
 /// A batch's message has no types, so its numbers can be written and read as opaque bytes, which
 /// need no alignment.
-pub(super) fn encode_rows(frame: &Frame, rows: Range<usize>) -> Result<FlightData> {
+pub(super) fn encode_rows(sheet: &Sheet, rows: Range<usize>) -> Result<FlightData> {
     let encode = || {
-        let arrays = frame.columns.iter().map(|column| opaque_array(column, &rows));
+        let arrays = sheet.columns.iter().map(|column| opaque_array(column, &rows));
         let arrays: Vec<ArrayRef> = arrays.collect::<Result<_, _>>()?;
         let fields = arrays.iter().map(|array| Field::new("", array.data_type().clone(), false));
         let (schema, options) =
@@ -139,13 +139,13 @@ fn opaque_array(column: &WireArray, rows: &Range<usize>) -> Result<ArrayRef, Arr
 
 /// Reads the messages of one stream.
 #[derive(Default)]
-pub(super) struct Decoder {
+pub(super) struct IpcDecoder {
     /// With the opaque types to read them as.
     heads: Option<(Vec<Head>, Arc<Schema>)>,
-    pub pieces: Vec<Frame>,
+    pub pieces: Vec<Sheet>,
 }
 
-impl Decoder {
+impl IpcDecoder {
     pub fn push(&mut self, data: &FlightData) -> Result<()> {
         if data.data_header.is_empty() {
             return Ok(());
@@ -170,7 +170,9 @@ impl Decoder {
                 }
                 let schema = arrow_ipc::convert::try_fb_to_schema(schema).map_err(malformed)?;
                 let read = |f: &Arc<Field>| {
-                    check_array_name(f.name().trim_start_matches("_masks/"))?;
+                    check_array_name(
+                        f.name().trim_start_matches(MASKS).trim_start_matches(REWARD_INPUTS),
+                    )?;
                     head_of(f).at(|| format!("column {:?}", f.name()))
                 };
                 let (heads, fields): (_, Vec<_>) =
@@ -201,7 +203,7 @@ impl Decoder {
                 let columns =
                     heads.iter().zip(batch.columns()).map(|(h, array)| column_of(h, array));
                 let (rows, columns) = (batch.num_rows(), columns.collect::<Result<_>>()?);
-                self.pieces.push(Frame { rows, columns });
+                self.pieces.push(Sheet { rows, columns });
             }
             _ => bail!(InvalidInput, "its Arrow data is not one schema and then record batches"),
         }
@@ -233,7 +235,7 @@ fn head_of(field: &Field) -> Result<(Head, Field)> {
     };
     if metadata.get(EXTENSION).is_some_and(|name| name == TENSOR) {
         let text = metadata.get(EXTENSION_METADATA).map_or("", |text| &**text);
-        let (Tensor { shape, permutation }, elements) =
+        let (TensorMetadata { shape, permutation }, elements) =
             (serde_json::from_str(text).map_err(malformed)?, head.elements());
         head.shape = shape;
         if head.elements() != elements || !permutation.is_sorted() {

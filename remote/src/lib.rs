@@ -19,18 +19,26 @@
 //! ```
 //!
 //! Every call blocks. `docs/distributed.md` has the protocol.
+//!
+//! # Errors
+//!
+//! A call fails as the embedded one of the same name does. Besides that, any call can fail with
+//! `Disconnected` if the server stays away, `Denied` if either side does not trust the other,
+//! `InvalidInput` if it is over the server's limits, and `Closed` after a close or a fork.
 
 #![warn(missing_docs, clippy::missing_errors_doc)]
 
 mod address;
 mod block;
+#[doc(hidden)]
+pub mod calls;
 mod client;
-mod frame;
 mod ipc;
 mod peer;
 mod protocol;
 mod results;
 mod server;
+mod sheet;
 
 pub use address::DEFAULT_ADDRESS;
 pub use client::{Batches, Client, ConnectOptions, Mix, Sampler, Table};

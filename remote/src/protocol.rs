@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use engine::model::error::{Error, ErrorKind, Result, bail, error};
-use engine::model::{Field, Schema, TableOptions};
-use engine::{Autoreset, SamplerOptions};
+use engine::SamplerOptions;
+use engine::model::{Error, ErrorKind, Field, Result, Schema, TableOptions, bail, error};
+use engine::seam::{StatisticsScope, WriteKind};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::{Code, Status};
 
@@ -43,74 +44,42 @@ pub(super) mod extras {
 
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
+#[rustfmt::skip]
 pub(super) enum Call {
     Hello,
     /// Stays open for as long as the client is there.
     Attend,
     Leave,
-    AbandonRun,
+    Plain { on: Target, call: PlainCall },
+
     Metrics,
     Tables,
-    Table {
-        table: String,
-        settings: Box<TableOptions>,
-    },
-    Info {
-        table: String,
-    },
-    Ids {
-        table: String,
-    },
-    Episodes {
-        table: String,
-    },
-    Get {
-        table: String,
-        fields: Option<Vec<String>>,
-    },
-    Episode {
-        table: String,
-        id: u64,
-        fields: Option<Vec<String>>,
-    },
-    Statistics {
-        table: String,
-        scope: engine::seam::StatisticsScope,
-    },
-    /// Each row is one write, and they are numbered from `sequence` on.
-    Write {
-        table: String,
-        kind: WriteKind,
-        sequence: u64,
-        /// How long it may wait for a rate limiter. `None` if one has admitted it before a crash.
-        timeout: Option<f64>,
-    },
+    Table { table: String, settings: Box<TableOptions> },
+    Commit,
+    Checkpoint { name: String, keep_last: usize },
+    /// For other programs.
+    Checkpoints,
+    Restore { options: engine::RestoreOptions, or_begin: bool },
+    UndoRestore,
+    AbandonRun,
+    Compact,
+
+    Ids { table: String },
+    Episodes { table: String },
+    Get { table: String, fields: Option<Vec<String>> },
+    Episode { table: String, id: u64, fields: Option<Vec<String>> },
+    Statistics { table: String, scope: StatisticsScope },
+
+    /// Each row is one write, and they are numbered from `sequence` on. It may wait `timeout` for a
+    /// rate limiter, and has none if that has admitted it before a crash.
+    Write { to: Destination, sequence: u64, timeout: Option<f64> },
     /// Returns when the rate limiter would admit a write of so many steps.
-    AwaitRoom {
-        table: String,
-        steps: u64,
-        timeout: Option<f64>,
-    },
+    AwaitRoom { table: String, steps: u64, timeout: Option<f64> },
     /// For other programs: each row is one step.
-    Extend {
-        table: String,
-        stream: Option<u32>,
-        priorities: Option<String>,
-        timeout: Option<f64>,
-    },
-    Clear {
-        table: String,
-    },
-    Update {
-        table: String,
-        epoch: u64,
-        doubt: Option<Doubt>,
-    },
-    UpdatePriorities {
-        table: String,
-        epoch: u64,
-        doubt: Option<Doubt>,
-    },
+    Extend { table: String, stream: Option<u32>, priorities: Option<String>, timeout: Option<f64> },
+    Update { table: String, epoch: u64, doubt: Option<Doubt> },
+    UpdatePriorities { table: String, epoch: u64, doubt: Option<Doubt> },
+
     /// For other programs: a batch from a sampler that is not kept, unless it is named.
     Sample {
         table: String,
@@ -118,60 +87,61 @@ pub(super) enum Call {
         options: Option<Box<SamplerOptions>>,
         timeout: Option<f64>,
     },
-    /// Makes a sampler of the client's, or asks about one.
-    Sampler {
-        number: u64,
-        new: Option<Box<NewSampler>>,
-        beta: Option<f64>,
-        dropped: Vec<u64>,
-    },
-    Eligible {
-        sampler: u64,
-    },
-    Draw {
-        samplers: Vec<u64>,
-        shares: Option<Vec<f64>>,
-        batch_size: usize,
-        timeout: Option<f64>,
-        /// Whether large fields may come as [`LentField`]s.
-        is_local: bool,
-        /// The names of blocks that the client is done with. Each is sent at most once.
-        returned: Vec<u64>,
-        /// For a draw that may use up steps. If it comes again, it gets the same batch.
-        number: Option<u64>,
-        /// The numbers of draws that will not come again.
-        #[serde(default)]
-        settled: Vec<u64>,
-    },
+    NewSampler(Box<NewSampler>),
+    SetBeta { sampler: u64, beta: f64 },
+    Draw(Draw),
     /// The contents of a block that the client has been lent, but cannot map.
-    Block {
-        name: u64,
-    },
-    Commit,
-    Checkpoint {
-        name: String,
-        keep_last: Option<usize>,
-    },
-    Checkpoints,
-    DeleteCheckpoint {
-        name: String,
-    },
-    Restore {
-        options: engine::RestoreOptions,
-        or_begin: bool,
-    },
-    UndoRestore,
-    Compact,
+    Block { name: u64 },
+}
+
+/// What the writes of one request have in common.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(super) struct Destination {
+    pub table: String,
+    pub kind: WriteKind,
+    /// Whether episodes are cut at discontinuities.
+    pub splits: bool,
+}
+
+/// One of the plain calls that [`crate::calls`] lists.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(super) struct PlainCall {
+    pub method: String,
+    pub arguments: Json,
+    pub effect: Effect,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum WriteKind {
-    Add,
-    Extend { splits: bool },
-    AddVector { autoreset: Autoreset, splits: bool },
-    EndEpisode,
-    DiscardEpisode,
+pub(super) enum Effect {
+    /// It is sent again if the connection is lost.
+    Read,
+    /// It is sent once, after the client's writes, and then committed. A crash would otherwise undo
+    /// it, but not the writes that follow it.
+    Change,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub(super) enum Target {
+    Database,
+    Table(String),
+    Sampler(u64),
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub(super) struct Draw {
+    pub samplers: Vec<u64>,
+    pub shares: Option<Vec<f64>>,
+    pub batch_size: usize,
+    pub timeout: Option<f64>,
+    /// Whether large fields may come as [`LentField`]s.
+    pub is_local: bool,
+    /// The names of blocks that the client is done with. Each is sent at most once.
+    pub returned: Vec<u64>,
+    /// For a draw that may use up steps. If it comes again, it gets the same batch.
+    pub number: Option<u64>,
+    /// The numbers of draws that will not come again.
+    #[serde(default)]
+    pub settled: Vec<u64>,
 }
 
 /// With an update whose ids the client does not know to be of this epoch.
@@ -190,10 +160,14 @@ pub(super) struct Updated {
 
 #[derive(Debug, Deserialize, Serialize)]
 pub(super) struct NewSampler {
+    pub number: u64,
     pub table: String,
     pub options: SamplerOptions,
-    /// How many batches it drew before the server lost it.
+    /// How many batches it drew before the server lost it, and what its `beta` was set to.
     pub batches: u32,
+    pub beta: Option<f64>,
+    /// The numbers of samplers that the client is done with.
+    pub dropped: Vec<u64>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -264,6 +238,14 @@ pub(super) fn to_json(value: &impl Serialize) -> Result<Vec<u8>> {
 pub(super) fn from_json<T: DeserializeOwned>(what: &str, json: &[u8]) -> Result<T> {
     serde_json::from_slice(json)
         .map_err(|cause| error!(InvalidInput, "{what} is malformed: {cause}"))
+}
+
+pub(super) fn to_value(value: impl Serialize) -> Result<Json> {
+    serde_json::to_value(value).map_err(|cause| error!(InvalidInput, "cannot encode: {cause}"))
+}
+
+pub(super) fn from_value<'a, T: Deserialize<'a>>(json: &'a Json) -> Result<T> {
+    T::deserialize(json).map_err(|cause| error!(InvalidInput, "the request is malformed: {cause}"))
 }
 
 pub(super) fn duration(seconds: Option<f64>) -> Option<Duration> {

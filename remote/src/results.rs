@@ -1,25 +1,26 @@
-//! Batches, lists of episodes and statistics as frames, and back.
+//! Batches, lists of episodes and statistics as sheets, and back.
 
 use engine::Statistics;
-use engine::model::error::{Result, bail, error};
-use engine::model::{Array, Batch, Element, EndReason, EpisodeInfo, Field, Value};
+use engine::model::{
+    Array, Batch, Element, EndReason, EpisodeInfo, Field, Result, Value, bail, error,
+};
 use engine::seam::{decode_attributes, encode_attributes};
 
-use super::frame::{Assembly, Frame, WireArray};
+use super::sheet::{Assembly, Sheet, WireArray};
 
 pub(super) const ID: &str = "_id";
 const WEIGHT: &str = "_weight";
 const PROBABILITY: &str = "_probability";
 const STEP_IDS: &str = "_step_ids";
 const MASK: &str = "_mask";
-const MASKS: &str = "_masks/";
-const REWARD_INPUTS: &str = "_reward_inputs/";
+pub(super) const MASKS: &str = "_masks/";
+pub(super) const REWARD_INPUTS: &str = "_reward_inputs/";
 const SOURCE: &str = "_source";
 const RELABELLED: &str = "_relabelled";
 const ENDS: [Option<EndReason>; 4] =
     [None, Some(EndReason::Terminated), Some(EndReason::Truncated), Some(EndReason::Cut)];
 
-pub(super) fn from_batch(mut batch: Batch, is_sampled: bool) -> Frame {
+pub(super) fn from_batch(mut batch: Batch, is_sampled: bool) -> Sheet {
     fn by_step<T: Element>(name: &str, values: &[T], rows: usize) -> WireArray {
         let shape = [rows, values.len().checked_div(rows).unwrap_or(0)];
         WireArray::copy_of(name, &Value::from(values).with_shape(&shape), true)
@@ -41,7 +42,7 @@ pub(super) fn from_batch(mut batch: Batch, is_sampled: bool) -> Frame {
         .extend(masks.chain(inputs).map(|(name, array)| WireArray::of_array(&name, array, true)));
     columns.extend(batch.source.map(|source| WireArray::extra(SOURCE, &source)));
     columns.extend(batch.relabelled.map(|flags| WireArray::extra(RELABELLED, &flags)));
-    Frame { rows, columns }
+    Sheet { rows, columns }
 }
 
 pub(super) fn into_batch(arrays: Assembly) -> Result<Batch> {
@@ -70,7 +71,7 @@ pub(super) fn into_batch(arrays: Assembly) -> Result<Batch> {
     Ok(batch)
 }
 
-pub(super) fn from_episodes(all: &[EpisodeInfo]) -> Result<Frame> {
+pub(super) fn from_episodes(all: &[EpisodeInfo]) -> Result<Sheet> {
     fn column<T: Element>(
         name: &str,
         all: &[EpisodeInfo],
@@ -89,7 +90,7 @@ pub(super) fn from_episodes(all: &[EpisodeInfo]) -> Result<Frame> {
         column("return", all, |e| e.total_reward.unwrap_or(0.0)),
         WireArray::copy_of("attributes", &Value::byte_strings(&attributes), false),
     ];
-    Ok(Frame { rows: all.len(), columns })
+    Ok(Sheet { rows: all.len(), columns })
 }
 
 pub(super) fn into_episodes(arrays: Assembly) -> Result<Vec<EpisodeInfo>> {
@@ -109,22 +110,22 @@ pub(super) fn into_episodes(arrays: Assembly) -> Result<Vec<EpisodeInfo>> {
 }
 
 /// A column for each field, whose rows are the means, deviations, minima and maxima.
-pub(super) fn from_statistics(all: &[Statistics]) -> (Vec<(Field, u64)>, Frame) {
+pub(super) fn from_statistics(all: &[Statistics]) -> (Vec<(Field, u64)>, Sheet) {
     let column = |Statistics { field, mean, std, min, max, .. }: &Statistics| {
         let rows = [&mean[..], std, min, max].concat();
         WireArray::copy_of(&field.name, &Value::from(&rows).with_shape(&[4, mean.len()]), false)
     };
     let fields = all.iter().map(|one| (one.field.clone(), one.count)).collect();
-    (fields, Frame { rows: 4, columns: all.iter().map(column).collect() })
+    (fields, Sheet { rows: 4, columns: all.iter().map(column).collect() })
 }
 
-pub(super) fn into_statistics(fields: Vec<(Field, u64)>, frame: &Frame) -> Result<Vec<Statistics>> {
-    if frame.rows != 4 {
+pub(super) fn into_statistics(fields: Vec<(Field, u64)>, sheet: &Sheet) -> Result<Vec<Statistics>> {
+    if sheet.rows != 4 {
         bail!(InvalidInput, "the server's statistics are malformed");
     }
     let one = |(position, (field, count)): (usize, (Field, u64))| {
         let column =
-            frame.columns.get(position).ok_or_else(|| error!(NotFound, "a field is missing"))?;
+            sheet.columns.get(position).ok_or_else(|| error!(NotFound, "a field is missing"))?;
         let [mean, std, min, max] = [0, 1, 2, 3].map(|row| column.numbers(row..row + 1));
         let mut one = Statistics::new(field);
         (one.count, one.mean, one.std, one.min, one.max) = (count, mean?, std?, min?, max?);

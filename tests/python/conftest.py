@@ -55,10 +55,28 @@ def datasets():
     return ROOT / "datasets"
 
 
-@pytest.fixture
-def db(tmp_path):
-    with replaydb.open(tmp_path / "test.replay", commit_interval=None) as database:
-        yield database
+def pytest_collection_modifyitems(items):
+    def is_left_out(item):
+        is_served = hasattr(item, "callspec") and item.callspec.params.get("db") == "served"
+        marks = {mark.name for mark in item.iter_markers()}
+        return is_served and ("also_served" not in marks or "embedded_only" in marks)
+
+    items[:] = [item for item in items if not is_left_out(item)]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "also_served: runs again with `db` on a server")
+    config.addinivalue_line("markers", "embedded_only: an exception to that, such as for a file")
+
+
+@pytest.fixture(params=["embedded", "served"])
+def db(request, tmp_path):
+    """A test gets the served one too if it is marked `also_served`."""
+    if request.param == "served":
+        yield request.getfixturevalue("server").start().connect()
+    else:
+        with replaydb.open(tmp_path / "test.replay", commit_interval=None) as database:
+            yield database
 
 
 @pytest.fixture

@@ -16,6 +16,8 @@ from reference import read
 
 import replaydb
 
+pytestmark = pytest.mark.also_served
+
 
 def episode(first, length, flag="truncated"):
     time = np.arange(first, first + length)

@@ -266,10 +266,15 @@ COMBINATIONS = {
     "hindsight windows": HINDSIGHT | {"windows": {"observation": [-1, 0], "reward": [0, 1]}},
     "everything": HINDSIGHT | RETURNS | CHUNKS | {"slice_length": 3, "stride": 2, "frame_stack": 2},
 }
+SERVED = ["hindsight rewards", "hindsight stacks", "hindsight windows", "everything"]
+CASES = [
+    pytest.param(options, id=name, marks=[pytest.mark.also_served] * (name in SERVED))
+    for name, options in COMBINATIONS.items()
+]
 
 
 @pytest.mark.parametrize("gives_next", [True, False])
-@pytest.mark.parametrize("options", COMBINATIONS.values(), ids=COMBINATIONS)
+@pytest.mark.parametrize("options", CASES)
 def test_while_the_ring_turns_and_after_a_restore(db, options, gives_next):
     model = Model(db.table(capacity=120), gives_next)
     expected, early = Expected(model, options), model.table.sampler(seed=0, **options)
@@ -316,6 +321,7 @@ def test_slicing_by_episode_is_uniform_over_the_strides_of_each(table):
     assert chances == pytest.approx({0: 1 / 6, 4: 1 / 6, 8: 1 / 6, 10: 1 / 2})
 
 
+@pytest.mark.also_served
 @pytest.mark.parametrize("prefetch", [0, 2])
 def test_a_mix_rewards_each_sampler_by_its_own_returns(db, prefetch):
     table = db.table()

@@ -7,18 +7,11 @@ import pytest
 
 import replaydb
 
-
-@pytest.fixture(params=["embedded", "served"])
-def either(request, server, tmp_path):
-    if request.param == "served":
-        yield server.start().connect()
-    else:
-        with replaydb.open(tmp_path / "embedded.replay") as db:
-            yield db
+pytestmark = pytest.mark.also_served
 
 
-def test_a_field_that_is_meant_to_end_episodes_is_refused(either):
-    table = either.table()
+def test_a_field_that_is_meant_to_end_episodes_is_refused(db):
+    table = db.table()
     for ends, flag in [
         ({"done": True}, "terminated"),
         ({"dones": [True, False]}, "terminated"),
@@ -48,8 +41,8 @@ def test_such_a_field_is_stored_if_it_is_declared_or_beside_the_flags(db):
     db.table("unrelated").add({"terminal": "tty1", "observation": {"done": 1}, "undone": 0})
 
 
-def test_an_option_without_the_one_that_it_belongs_to_names_that_one(either):
-    table = either.table()
+def test_an_option_without_the_one_that_it_belongs_to_names_that_one(db):
+    table = db.table()
     for option, value, missing in [
         ("alpha", 0.7, 'strategy="prioritized"'),
         ("beta", 0.5, 'strategy="prioritized"'),
@@ -65,9 +58,9 @@ def test_an_option_without_the_one_that_it_belongs_to_names_that_one(either):
     with pytest.raises(replaydb.InvalidInputError, match="prioritized"):
         sampler.beta = 0.5
     with pytest.raises(replaydb.InvalidInputError, match="remover has no effect without capacity"):
-        either.table("best", remover="min_heap")
-    either.table("best", capacity=2, remover="min_heap")
-    assert either.table("best", remover="min_heap").capacity == 2
+        db.table("best", remover="min_heap")
+    db.table("best", capacity=2, remover="min_heap")
+    assert db.table("best", remover="min_heap").capacity == 2
 
 
 @pytest.mark.parametrize(
@@ -98,12 +91,12 @@ def test_a_lone_surrogate_is_an_error_that_names_its_place(db, table, call, plac
         eval(call, {"db": db, "table": table, "np": np, "BAD": "a\ud800"})
 
 
-def test_samplers_and_batches_describe_themselves_even_once_closed(either):
-    table = either.table("online")
+def test_samplers_and_batches_describe_themselves_even_once_closed(db):
+    table = db.table("online")
     table.extend({"image": np.full((3, 4, 5), 77, np.uint8), "terminated": [0, 0, 1]})
     sampler = table.sampler("learner", strategy="prioritized", alpha=0.7, slice_length=2)
     both, batches, batch = replaydb.mix({sampler: 0.25}), sampler.batches(8), sampler.sample(6)
-    either.close()
+    db.close()
     options = 'name="learner", strategy="prioritized", alpha=0.7, slice_length=2'
     assert re.fullmatch(rf'<replaydb.Sampler\(.*table "online", {options}\)>', repr(sampler))
     assert repr(both) == f"<replaydb.Mix of {{{sampler!r}: 0.25}}>"

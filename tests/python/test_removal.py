@@ -8,6 +8,8 @@ import pytest
 
 import replaydb
 
+pytestmark = pytest.mark.also_served
+
 
 def queue(db, size, **options):
     return db.table(rate_limiter=replaydb.Queue(size), max_times_sampled=1, **options)

@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import replaydb
 
+pytestmark = pytest.mark.also_served
+
 CAPACITY = 2500
 STREAMS = 3
 

@@ -12,6 +12,8 @@ from numpy.testing import assert_array_equal
 
 import replaydb
 
+pytestmark = pytest.mark.also_served
+
 DTYPES = "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split()
 
 

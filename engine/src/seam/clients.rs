@@ -4,6 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::database::{Database, Exit};
 use crate::handles::Table;
 use crate::model::error::{ErrorKind, Result, bail};
@@ -13,15 +15,24 @@ use crate::storage::Input;
 use crate::table::{Autoreset, Freshness, STREAMS_PER_CLIENT, TableState, seat_of, streams_of};
 
 /// One of a client's calls that change a stream. It numbers its streams from 0.
-pub enum Write<'a> {
-    Add(Steps<'a>),
-    Extend(Steps<'a>),
-    AddVector(Steps<'a>, Autoreset, Option<&'a [bool]>),
-    EndEpisode(u32, Option<Attributes>),
-    DiscardEpisode(u32),
+pub struct Write<'a> {
+    pub kind: WriteKind,
+    /// For the end of an episode, only the stream counts.
+    pub steps: Steps<'a>,
+    pub mask: Option<Vec<bool>>,
+    pub attributes: Option<Attributes>,
 }
 
-pub enum Outcome {
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub enum WriteKind {
+    Add,
+    Extend,
+    AddVector(Autoreset),
+    EndEpisode,
+    DiscardEpisode,
+}
+
+pub enum Verdict {
     /// The range of its ids, or from 0 to the count of what it removed.
     Made([u64; 2]),
     /// The rate limiter has held back so many steps. The write's number is used up, so that no copy
@@ -31,15 +42,15 @@ pub enum Outcome {
 
 #[doc(hidden)]
 impl Table {
-    /// Makes the client's write of this number, unless it has been made. Without a `timeout` it has
+    /// Makes the client's write of this number, unless it has been made. Without a timeout it has
     /// been admitted before a crash. `on_new_ids` is called while the table is held.
     pub fn write_once(
         &self,
         (client, sequence): (u128, u64),
         write: &Write<'_>,
-        timeout: Option<Duration>,
         on_new_ids: impl Fn(Range<u64>),
-    ) -> Result<Outcome> {
+    ) -> Result<Verdict> {
+        let timeout = write.steps.timeout;
         let attempt = |state: &mut TableState, holds_back: bool| {
             let mut known = state.seat_client(client)?;
             if sequence < known.sequence && sequence == known.refused {
@@ -57,7 +68,7 @@ impl Table {
                         state.note_empty_write();
                     }
                     (known.sequence, known.result) = (sequence, [made.start, made.end]);
-                    if !matches!(write, Write::DiscardEpisode(_)) {
+                    if write.kind != WriteKind::DiscardEpisode {
                         known.result = known.result.map(|step| self.shared.ids.id(step));
                         on_new_ids(known.result[0]..known.result[1]);
                     }
@@ -82,9 +93,9 @@ impl Table {
             other => other,
         }?;
         Ok(if known.refused == sequence {
-            Outcome::HeldBack(known.result[0])
+            Verdict::HeldBack(known.result[0])
         } else {
-            Outcome::Made(known.result)
+            Verdict::Made(known.result)
         })
     }
 
@@ -285,25 +296,19 @@ pub(super) fn cut_seats(state: &mut TableState, is_chosen: impl Fn(&TableState, 
 }
 
 fn apply(state: &mut TableState, write: &Write<'_>, first_stream: u32) -> Result<Range<u64>> {
-    let (own_stream, streams) = match write {
-        Write::Add(steps) | Write::Extend(steps) => (steps.stream, 1),
-        Write::AddVector(steps, ..) => (steps.stream, Input::of(steps, true).step_count()?),
-        Write::EndEpisode(stream, _) | Write::DiscardEpisode(stream) => (*stream, 1),
-    };
+    let Write { kind, steps, mask, attributes } = write;
+    let (own_stream, is_vector) = (steps.stream, matches!(kind, WriteKind::AddVector(_)));
+    let streams = if is_vector { Input::of(steps, true).step_count()? } else { 1 };
     if u64::from(own_stream) + streams as u64 > STREAMS_PER_CLIENT.into() {
         bail!(InvalidInput, "a client's streams are numbered below {STREAMS_PER_CLIENT}");
     }
     let stream = first_stream + own_stream;
-    let made = match write {
-        Write::Add(steps) => state.write(Input::of(steps, false), stream, steps.priorities),
-        Write::Extend(steps) => state.write(Input::of(steps, true), stream, steps.priorities),
-        Write::AddVector(steps, autoreset, mask) => {
-            state.write_vector(steps, stream, *autoreset, *mask)
-        }
-        Write::EndEpisode(_, attributes) => {
-            state.end_episode(stream, attributes.as_ref()).map(|()| 0..0)
-        }
-        Write::DiscardEpisode(_) => Ok(0..state.discard_episode(stream)),
+    let made = match *kind {
+        WriteKind::Add => state.write(Input::of(steps, false), stream, steps.priorities),
+        WriteKind::Extend => state.write(Input::of(steps, true), stream, steps.priorities),
+        WriteKind::AddVector(mode) => state.write_vector(steps, stream, mode, mask.as_deref()),
+        WriteKind::EndEpisode => state.end_episode(stream, attributes.as_ref()).map(|()| 0..0),
+        WriteKind::DiscardEpisode => Ok(0..state.discard_episode(stream)),
     };
     made.map_err(|error| match error.to_string().contains(&stream.to_string()) {
         true => error.advise(&format!("{stream} is this client's stream {own_stream}")),

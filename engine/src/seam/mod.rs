@@ -17,7 +17,7 @@ mod held;
 mod rewinds;
 
 pub use bulk::BulkWrite;
-pub use clients::{Outcome, Write};
+pub use clients::{Verdict, Write, WriteKind};
 pub use frozen::FrozenTable;
 pub use held::HeldTable;
 

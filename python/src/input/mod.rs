@@ -8,13 +8,13 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyMapping, PyString};
+use replaydb::remote::calls::AnyTable;
 use replaydb::{DType, Steps, Value, limits};
 
 pub use array::{dtype_of, to_array, widen_bfloat16};
 pub use nested::Nested;
 
 use crate::arguments::Object;
-use crate::either::{AnyTable, either};
 use crate::errors::{at, call, invalid, to_python};
 use array::{Converted, asarray};
 use nested::{MAX_NESTING, too_deep};
@@ -95,7 +95,7 @@ impl<'py> Fields<'py> {
             Leading::Rows => &rows,
         };
         let steps = self.steps();
-        call(py, || either!(table, table => table.check_outline(&steps, leading)))?;
+        call(py, || table.check_outline(&steps, leading))?;
         for (name, data) in &mut self.entries {
             if let Data::Unconverted { sequence, .. } = data {
                 let convert = || {

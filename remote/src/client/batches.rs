@@ -7,9 +7,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::thread::{self, JoinHandle};
 
-use engine::model::error::{Result, error};
 use engine::model::interrupt::with_interrupts;
-use engine::model::{Batch, interrupt};
+use engine::model::{Batch, Result, error, interrupt};
 
 use super::sampler::Mix;
 
@@ -25,16 +24,16 @@ pub struct Batches {
     mix: Mix,
     count: usize,
     depth: usize,
-    worker: Option<Worker>,
+    worker: Option<Prefetcher>,
 }
 
-struct Worker {
+struct Prefetcher {
     queue: Receiver<Result<(Batch, u64)>>,
     is_stopped: Arc<AtomicBool>,
     threads: Vec<JoinHandle<()>>,
 }
 
-impl Worker {
+impl Prefetcher {
     /// It stops at an error, so that none goes stale in the queue.
     fn start(mix: &Mix, count: usize, depth: usize) -> Result<Self> {
         // With two calls under way, the server gathers one batch while the other travels.
@@ -69,10 +68,10 @@ impl Worker {
 
 /// Whether a batch's ids could no longer be updated, and nothing is lost with it.
 fn is_outdated(mix: &Mix, epoch: u64) -> bool {
-    !mix.uses_up_steps() && mix.session().ledger.lock().epoch() > epoch
+    !mix.uses_up_steps() && mix.connection().ledger.lock().epoch() > epoch
 }
 
-/// Recycler the trainer's thread the page faults of shared memory.
+/// Saves the trainer's thread the page faults of shared memory.
 fn page_in(batch: &Batch) {
     for (_, array) in batch.iter() {
         array.as_bytes().iter().step_by(PAGED_IN_AT_ONCE).for_each(|&byte| _ = black_box(byte));
@@ -85,14 +84,14 @@ impl Batches {
     }
 
     fn next_batch(&mut self) -> Result<Batch> {
-        self.mix.session().check_usable()?;
+        self.mix.connection().check_usable()?;
         if self.depth == 0 {
             return self.mix.sample(self.count);
         }
         loop {
             let worker = match &self.worker {
                 Some(worker) => worker,
-                None => self.worker.insert(Worker::start(&self.mix, self.count, self.depth)?),
+                None => self.worker.insert(Prefetcher::start(&self.mix, self.count, self.depth)?),
             };
             let failure = match worker.queue.recv_timeout(interrupt::TURN) {
                 Ok(Ok((_, epoch))) if is_outdated(&self.mix, epoch) => continue,
@@ -104,7 +103,7 @@ impl Batches {
                     continue;
                 }
             };
-            self.worker.take().into_iter().for_each(Worker::stop);
+            self.worker.take().into_iter().for_each(Prefetcher::stop);
             return Err(failure);
         }
     }
@@ -120,10 +119,10 @@ impl Iterator for Batches {
 
 impl Drop for Batches {
     fn drop(&mut self) {
-        if self.mix.session().is_inherited() {
+        if self.mix.connection().is_inherited() {
             // The threads stayed in the parent.
             std::mem::forget(self.worker.take());
         }
-        self.worker.take().into_iter().for_each(Worker::stop);
+        self.worker.take().into_iter().for_each(Prefetcher::stop);
     }
 }

@@ -9,9 +9,8 @@ use std::time::Duration;
 use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::{FlightData, FlightDescriptor};
 use bytes::Bytes;
-use engine::model::error::{Result, error};
 use engine::model::ids::random_seed;
-use engine::model::{Recycler, interrupt};
+use engine::model::{Recycler, Result, error, interrupt};
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use tokio::runtime::Handle;
@@ -22,17 +21,17 @@ use tonic::{Request, Streaming};
 
 use super::{ConnectOptions, dial};
 use crate::address::Address;
-use crate::frame::{Assembly, Frame};
-use crate::ipc::{Decoder, encode_rows, encode_schema};
+use crate::ipc::{IpcDecoder, encode_rows, encode_schema};
 use crate::protocol::{
     CLIENT_HEADER, Call, Failure, RUN_HEADER, Reply, authorization, from_json, to_json,
 };
+use crate::sheet::{Assembly, Sheet};
 
 /// A write is not interrupted sooner, since it would then be unknown whether it has landed.
 const WRITE_TURN: Duration = Duration::from_secs(1);
 pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
-/// A frame as messages, which cost nothing to clone.
+/// A sheet as messages, which cost nothing to clone.
 #[derive(Clone, Default)]
 pub(super) struct Payload {
     messages: Vec<FlightData>,
@@ -45,9 +44,9 @@ impl Payload {
         Self { messages: Vec::new(), recycler: Some(recycler.clone()) }
     }
 
-    pub fn of(frame: &Frame) -> Result<Self> {
+    pub fn of(sheet: &Sheet) -> Result<Self> {
         Ok(Self {
-            messages: vec![encode_schema(frame)?, encode_rows(frame, 0..frame.rows)?],
+            messages: vec![encode_schema(sheet)?, encode_rows(sheet, 0..sheet.rows)?],
             recycler: None,
         })
     }
@@ -166,7 +165,8 @@ async fn receive(
     recycler: &Arc<Recycler>,
 ) -> Result<(Bytes, Assembly), Failure> {
     let cut_off = || Failure::Unreachable("the reply was cut off".into());
-    let (first, mut decoder) = (replies.message().await?.ok_or_else(cut_off)?, Decoder::default());
+    let (first, mut decoder) =
+        (replies.message().await?.ok_or_else(cut_off)?, IpcDecoder::default());
     let reply: Reply<IgnoredAny> = from_json("the reply", &first.app_metadata)?;
     let mut arrays = Assembly::new(reply.rows);
     decoder.push(&first)?;

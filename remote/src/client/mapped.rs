@@ -3,14 +3,14 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use engine::model::error::Result;
+use engine::model::Result;
 use engine::model::loan::Loan;
 use engine::system::process::forks;
 use memmap2::{MmapMut, MmapOptions};
 use parking_lot::Mutex;
 
+use super::connection::Connection;
 use super::link::Payload;
-use super::session::Session;
 use crate::block::BlockId;
 use crate::protocol::{Call, extras};
 
@@ -21,11 +21,11 @@ pub(super) type Returns = Arc<Mutex<Vec<u64>>>;
 pub(super) struct Mapped {
     map: MmapMut,
     /// Dropped after the map.
-    _receipt: Receipt,
+    _give_back: GiveBack,
 }
 
 #[derive(Debug)]
-struct Receipt {
+struct GiveBack {
     name: u64,
     forks_before: Option<u64>,
     returns: Returns,
@@ -33,29 +33,31 @@ struct Receipt {
 
 impl Mapped {
     /// Fails with `NotFound` if the server has closed the block, or has restarted.
-    pub fn new(block: &BlockId, session: &Session) -> Result<Self> {
+    pub fn new(block: &BlockId, connection: &Connection) -> Result<Self> {
         let forks_before = forks();
         // Reading the file instead makes a learner with large batches a third slower.
         #[allow(unsafe_code)]
         // SAFETY: the file is sealed at its size, and the server does not write to it again until it
         // has been given back. What the caller writes stays in this process.
         let map = block.open().and_then(|file| unsafe { MmapOptions::new().map_copy(&file) }.ok());
-        let map = map.map_or_else(|| fetch(block, session), Ok)?;
-        let receipt = Receipt { name: block.name, forks_before, returns: session.returns.clone() };
-        Ok(Self { map, _receipt: receipt })
+        let map = map.map_or_else(|| fetch(block, connection), Ok)?;
+        let give_back =
+            GiveBack { name: block.name, forks_before, returns: connection.returns.clone() };
+        Ok(Self { map, _give_back: give_back })
     }
 }
 
 /// For a process that is out of file descriptors, say. Drawing again would skip steps of a queue.
-fn fetch(block: &BlockId, session: &Session) -> Result<MmapMut> {
-    let (_, arrays) = session.ask::<()>(&Call::Block { name: block.name }, &Payload::default())?;
-    let bytes: Vec<u8> = arrays.into_frame().numbers(extras::BLOCK)?;
+fn fetch(block: &BlockId, connection: &Connection) -> Result<MmapMut> {
+    let (_, arrays) =
+        connection.ask::<()>(&Call::Block { name: block.name }, &Payload::default())?;
+    let bytes: Vec<u8> = arrays.into_sheet().numbers(extras::BLOCK)?;
     let mut map = MmapMut::map_anon(bytes.len())?;
     map.copy_from_slice(&bytes);
     Ok(map)
 }
 
-impl Drop for Receipt {
+impl Drop for GiveBack {
     fn drop(&mut self) {
         // After a fork, another process may have the array too.
         if self.forks_before.is_some() && forks() == self.forks_before {

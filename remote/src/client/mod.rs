@@ -1,14 +1,14 @@
 //! The client: the public handle here, and its tables, samplers and connection in the submodules.
 
+mod backlog;
 mod batches;
+mod connection;
 mod dial;
 mod ledger;
 mod link;
 mod mapped;
-mod outbox;
 mod sampler;
 mod sending;
-mod session;
 mod table;
 mod updates;
 
@@ -22,14 +22,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use engine::model::TableOptions;
-use engine::model::error::{Context, Result};
-use engine::{CheckpointInfo, Metrics, RestoreOptions, Resumed};
+use engine::model::{Context, Result, TableOptions};
+use engine::{Metrics, RestoreOptions, Resumed};
+use serde::de::DeserializeOwned;
 
-use super::frame::Frame;
-use super::protocol::{Call, Hello, TableInfo, extras};
+use super::protocol::{Call, PlainCall, TableInfo, Target, extras};
+use super::sheet::Sheet;
+use connection::{Connection, SharedConnection};
 use link::Payload;
-use session::{Handle, Session};
 
 /// Settings for connecting a [`Client`].
 #[derive(Clone)]
@@ -42,34 +42,25 @@ pub struct ConnectOptions {
 }
 
 impl ConnectOptions {
-    /// The server's token. Without one, only a server of this user's own is trusted.
-    pub fn token(mut self, token: impl Into<String>) -> Self {
-        self.token = Some(token.into());
-        self
-    }
-
-    /// Uses TLS, and trusts only the certificates in this PEM file, not the system's.
-    pub fn ca_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.ca_file = Some(path.into());
-        self
-    }
-
-    /// How long a call goes on trying while the server is away; 30 seconds by default.
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = timeout;
-        self
-    }
-
-    /// Sends up to so many writes together, and at the latest after 50 ms. A write that is held
-    /// back returns no ids, and if it is refused, a later write or commit fails for it.
-    pub fn write_batch(mut self, writes: usize) -> Self {
-        self.write_batch = writes;
-        self
+    engine::setters! {
+        /// The server's token. Without one, only a server of this user's own is trusted.
+        fn token(token: impl Into<String>) => token = Some(token.into());
+        /// Uses TLS, and trusts only the certificates in this PEM file, not the system's.
+        fn ca_file(path: impl Into<PathBuf>) => ca_file = Some(path.into());
+        /// How long a call goes on trying while the server is away; 30 seconds by default.
+        fn timeout(timeout: Duration) => timeout = timeout;
+        /// Sends up to so many writes together, and at the latest after 50 ms. A write that is held
+        /// back returns no ids, and if it is refused, a later write or commit fails for it.
+        fn write_batch(writes: usize) => write_batch = writes;
     }
 
     /// Connects to `HOST:PORT`, `grpc+tls://HOST:PORT` or `unix:PATH`. The server must be there.
+    ///
+    /// # Errors
+    /// `InvalidInput` for a wrong address or setting, `Disconnected` if no server is there, `Denied`
+    /// if either side does not trust the other, and `Unsupported` if it speaks another protocol.
     pub fn connect(&self, address: &str) -> Result<Client> {
-        Ok(Client(Arc::new(Handle(Session::open(address, self)?))))
+        Ok(Client(Arc::new(SharedConnection(Connection::open(address, self)?))))
     }
 }
 
@@ -78,10 +69,14 @@ impl ConnectOptions {
 ///
 /// It has streams of its own, numbered from 0. If the server restarts, calls wait for it, and the
 /// writes that it has lost are sent again; each lands once. Any thread may use it.
-pub struct Client(Arc<Handle>);
+///
+/// # Errors
+/// Each call fails as the embedded one does, and [as any call to a server can](crate#errors).
+pub struct Client(Arc<SharedConnection>);
 
+#[expect(clippy::missing_errors_doc, reason = "the type's docs say it for all its calls")]
 impl Client {
-    /// Connects with the default [`ConnectOptions`].
+    /// As [`ConnectOptions::connect`], with the default settings.
     pub fn connect(address: &str) -> Result<Self> {
         Self::options().connect(address)
     }
@@ -131,11 +126,6 @@ impl Client {
         self.0.updates.lock().report_refusal()
     }
 
-    /// Rises whenever step ids are rewound, by a restore or a crash.
-    pub fn epoch(&self) -> Result<u64> {
-        Ok(self.0.ask::<Hello>(&Call::Hello, &Payload::default())?.0.epoch)
-    }
-
     /// The server's counts, rates, cache hits and waits.
     pub fn metrics(&self) -> Result<Metrics> {
         self.0.ask_for(&Call::Metrics)
@@ -155,18 +145,8 @@ impl Client {
     ) -> Result<()> {
         self.0.check_size(state.len())?;
         self.0.may_be_run.store(true, SeqCst);
-        let call = Call::Checkpoint { name: name.into(), keep_last: Some(keep_last) };
-        self.0.commit_with(&call, &Payload::of(&Frame::of_bytes(extras::STATE, state))?)
-    }
-
-    /// The checkpoints, oldest first.
-    pub fn checkpoints(&self) -> Result<Vec<CheckpointInfo>> {
-        self.0.ask_for(&Call::Checkpoints)
-    }
-
-    /// Deletes a checkpoint.
-    pub fn delete_checkpoint(&self, name: &str) -> Result<()> {
-        self.0.ask_once::<()>(&Call::DeleteCheckpoint { name: name.into() }).map(drop)
+        let call = Call::Checkpoint { name: name.into(), keep_last };
+        self.0.commit_with(&call, &Payload::of(&Sheet::of_bytes(extras::STATE, state))?)
     }
 
     /// Restores a checkpoint for all clients, and returns the trainer's bytes.
@@ -195,11 +175,15 @@ impl Client {
         self.go_back(options, true)
     }
 
+    pub(crate) fn send<T: DeserializeOwned>(&self, call: PlainCall) -> Result<T> {
+        self.0.send_plain(Target::Database, call)
+    }
+
     fn go_back(&self, options: &RestoreOptions, or_begin: bool) -> Result<Resumed> {
         let (reply, arrays) =
             self.0.rewind(&Call::Restore { options: options.clone(), or_begin })?;
         let (has_state, notices): (bool, _) = reply.result;
-        let state = has_state.then(|| arrays.into_frame().numbers(extras::STATE)).transpose()?;
+        let state = has_state.then(|| arrays.into_sheet().numbers(extras::STATE)).transpose()?;
         let mut resumed = Resumed::default();
         (resumed.state, resumed.notices) = (state, notices);
         Ok(resumed)

@@ -4,24 +4,26 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use engine::model::error::{Context, ErrorKind, Result, bail};
 use engine::model::ids::random_seed;
 use engine::model::limits::check_exponent;
-use engine::model::{Batch, Recycler};
+use engine::model::{Batch, Context, ErrorKind, Recycler, Result, bail};
 use engine::seam::{check_shares, route};
 use engine::{Prefetch, SamplerOptions, Strategy};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 use super::batches::Batches;
+use super::connection::{Received, SharedConnection};
 use super::link::Payload;
 use super::mapped::Mapped;
-use super::session::{Answer, Handle};
 use super::table::Table;
-use crate::protocol::{Call, Failure, LentField, NewSampler};
+use crate::protocol::{Call, Draw, Failure, LentField, NewSampler, PlainCall, Target};
 use crate::results;
 
 /// A [`Sampler`](engine::Sampler) on a server. Its methods do as those of the same names there.
+///
+/// # Errors
+/// Each call fails as the embedded one does, and [as any call to a server can](crate#errors).
 #[derive(Clone)]
 pub struct Sampler(Arc<Inner>);
 
@@ -37,12 +39,13 @@ struct Inner {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        if !self.table.session.is_inherited() {
-            self.table.session.dropped_samplers.lock().push(self.number);
+        if !self.table.connection.is_inherited() {
+            self.table.connection.dropped_samplers.lock().push(self.number);
         }
     }
 }
 
+#[expect(clippy::missing_errors_doc, reason = "the type's docs say it for all its calls")]
 impl Sampler {
     pub(super) fn new(table: Table, mut options: SamplerOptions) -> Result<Self> {
         options.check().at(|| table.place())?;
@@ -50,26 +53,30 @@ impl Sampler {
             options.seed = Some(random_seed()?);
         }
         let (number, (batches, beta, recycler)) =
-            (table.session.next_sampler.fetch_add(1, SeqCst), Default::default());
+            (table.connection.next_sampler.fetch_add(1, SeqCst), Default::default());
         let sampler = Self(Arc::new(Inner { table, number, options, batches, beta, recycler }));
-        sampler.table().session.persist(|| sampler.introduce()).map(|()| sampler)
+        sampler.table().connection.persist(|| sampler.introduce()).map(|()| sampler)
     }
 
     fn introduce(&self) -> Result<(), Failure> {
         let Inner { table, number, options, batches, beta, .. } = &*self.0;
-        let (options, batches) = (options.clone(), batches.load(SeqCst));
-        let new = Some(NewSampler { table: table.name().into(), options, batches }.into());
-        let dropped = std::mem::take(&mut *table.session.dropped_samplers.lock());
-        let call = Call::Sampler { number: *number, new, beta: *beta.lock(), dropped };
-        table.session.attempt_after_writes::<f64>(&call, &Payload::default()).map(drop)
+        let call = Call::NewSampler(Box::new(NewSampler {
+            number: *number,
+            table: table.name().into(),
+            options: options.clone(),
+            batches: batches.load(SeqCst),
+            beta: *beta.lock(),
+            dropped: std::mem::take(&mut *table.connection.dropped_samplers.lock()),
+        }));
+        table.connection.attempt_after_writes::<()>(&call, &Payload::default()).map(drop)
     }
 
     fn alone(&self) -> Mix {
         Mix { samplers: vec![self.clone()], shares: None }
     }
 
-    fn ask_beta(&self, beta: Option<f64>) -> Result<f64> {
-        let call = || Call::Sampler { number: self.0.number, new: None, beta, dropped: Vec::new() };
+    pub(crate) fn send<T: DeserializeOwned>(&self, call: PlainCall) -> Result<T> {
+        let call = || Call::Plain { on: Target::Sampler(self.0.number), call: call.clone() };
         Ok(self.alone().ask(call)?.0.result)
     }
 
@@ -78,25 +85,15 @@ impl Sampler {
         &self.0.table
     }
 
-    /// The current exponent of the importance weights.
-    pub fn beta(&self) -> Result<f64> {
-        self.ask_beta(None)
-    }
-
     /// Changes the exponent of the importance weights, from the next batch on.
     pub fn set_beta(&self, beta: f64) -> Result<()> {
         check_exponent("beta", beta)?;
-        let beta = self.ask_beta(Some(beta))?;
+        self.alone().ask::<()>(|| Call::SetBeta { sampler: self.0.number, beta })?;
         match self.0.options.name {
-            Some(_) => self.table().session.has_changes.store(true, SeqCst),
+            Some(_) => self.table().connection.has_changes.store(true, SeqCst),
             None => *self.0.beta.lock() = Some(beta),
         }
         Ok(())
-    }
-
-    /// How many steps it can draw now.
-    pub fn num_eligible(&self) -> Result<u64> {
-        Ok(self.alone().ask(|| Call::Eligible { sampler: self.0.number })?.0.result)
     }
 
     /// Draws `count` samples.
@@ -122,6 +119,9 @@ impl Debug for Sampler {
 }
 
 /// A [`Mix`](engine::Mix) of one client's samplers. Its methods do as those of the same names there.
+///
+/// # Errors
+/// Each call fails as the embedded one does, and [as any call to a server can](crate#errors).
 #[derive(Clone, Debug)]
 pub struct Mix {
     samplers: Vec<Sampler>,
@@ -129,38 +129,42 @@ pub struct Mix {
     shares: Option<Vec<f64>>,
 }
 
+#[expect(clippy::missing_errors_doc, reason = "the type's docs say it for all its calls")]
 impl Mix {
     /// Shares are relative to their sum.
     pub fn new(samplers: impl IntoIterator<Item = (Sampler, f64)>) -> Result<Self> {
         let (samplers, shares): (Vec<Sampler>, Vec<f64>) = samplers.into_iter().unzip();
         check_shares(&shares)?;
         let mix = Self { samplers, shares: Some(shares) };
-        if !mix.samplers.iter().all(|sampler| Arc::ptr_eq(&sampler.table().session, mix.session()))
+        if !mix
+            .samplers
+            .iter()
+            .all(|sampler| Arc::ptr_eq(&sampler.table().connection, mix.connection()))
         {
             bail!(InvalidInput, "the samplers of a mix must come from one connection");
         }
         Ok(mix)
     }
 
-    pub(super) fn session(&self) -> &Arc<Handle> {
-        &self.samplers[0].table().session
+    pub(super) fn connection(&self) -> &Arc<SharedConnection> {
+        &self.samplers[0].table().connection
     }
 
     pub(super) fn uses_up_steps(&self) -> bool {
-        self.samplers.iter().any(|sampler| sampler.table().uses_up_steps())
+        self.samplers.iter().any(|sampler| sampler.table().info.uses_up_steps)
     }
 
     /// Whether it makes no difference in which order its batches arrive.
     pub(super) fn has_independent_batches(&self) -> bool {
         let [Sampler(only)] = &self.samplers[..] else { return false };
         matches!(only.options.strategy, Strategy::Uniform | Strategy::Prioritized)
-            && !only.table.is_metered()
+            && !only.table.info.is_metered
     }
 
-    fn ask<T: DeserializeOwned>(&self, call: impl Fn() -> Call) -> Result<Answer<T>> {
+    fn ask<T: DeserializeOwned>(&self, call: impl Fn() -> Call) -> Result<Received<T>> {
         let payload = Payload::for_reply_in(&self.samplers[0].0.recycler);
-        let attempt = || self.session().attempt_after_writes(&call(), &payload);
-        self.session().persist(|| match attempt() {
+        let attempt = || self.connection().attempt_after_writes(&call(), &payload);
+        self.connection().persist(|| match attempt() {
             Err(Failure::UnknownSampler) => {
                 self.samplers.iter().try_for_each(Sampler::introduce).and_then(|()| attempt())
             }
@@ -174,30 +178,31 @@ impl Mix {
         batch_size: usize,
         timeout: Option<Duration>,
     ) -> Result<(Batch, u64)> {
-        let (start, session) = (Instant::now(), self.session());
-        session.check_usable()?;
+        let (start, connection) = (Instant::now(), self.connection());
+        connection.check_usable()?;
         loop {
-            let number = self.uses_up_steps().then(|| session.next_draw.fetch_add(1, SeqCst));
-            let settled = number.map(|_| std::mem::take(&mut *session.settled_draws.lock()));
-            let answer = self.ask::<Vec<LentField>>(|| Call::Draw {
+            let number = self.uses_up_steps().then(|| connection.next_draw.fetch_add(1, SeqCst));
+            let settled = number.map(|_| std::mem::take(&mut *connection.settled_draws.lock()));
+            let request = || Draw {
                 samplers: self.samplers.iter().map(|sampler| sampler.0.number).collect(),
                 shares: self.shares.clone(),
                 batch_size,
                 timeout: timeout.map(|all| all.saturating_sub(start.elapsed()).as_secs_f64()),
-                is_local: session.is_local.load(SeqCst),
-                returned: std::mem::take(&mut *session.returns.lock()),
+                is_local: connection.is_local.load(SeqCst),
+                returned: std::mem::take(&mut *connection.returns.lock()),
                 number,
                 settled: settled.clone().unwrap_or_default(),
-            });
-            session.settled_draws.lock().extend(number);
+            };
+            let answer = self.ask::<Vec<LentField>>(|| Call::Draw(request()));
+            connection.settled_draws.lock().extend(number);
             let (reply, mut arrays) = answer?;
-            session.ledger.lock().catch_up(reply.epoch);
+            connection.ledger.lock().catch_up(reply.epoch);
             for Sampler(sampler) in &self.samplers {
                 sampler.batches.fetch_add(1, SeqCst);
-                let is_saved = sampler.options.name.is_some() || sampler.table.is_metered();
-                session.has_changes.fetch_or(is_saved, SeqCst);
+                let is_saved = sampler.options.name.is_some() || sampler.table.info.is_metered;
+                connection.has_changes.fetch_or(is_saved, SeqCst);
             }
-            let map = |lent: &LentField| Mapped::new(&lent.block, session);
+            let map = |lent: &LentField| Mapped::new(&lent.block, connection);
             let maps = match reply.result.iter().map(map).collect::<Result<Vec<_>>>() {
                 // The server has crashed, or this process has been stopped for a long time.
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
@@ -214,7 +219,7 @@ impl Mix {
 
     pub(super) fn hand_over(&self, (mut batch, epoch): (Batch, u64)) -> Result<Batch> {
         for ids in batch.step_ids.iter().chain([&batch.ids]) {
-            self.session().ledger.lock().hand_over(epoch, ids.iter().copied());
+            self.connection().ledger.lock().hand_over(epoch, ids.iter().copied());
         }
         for (Sampler(sampler), source) in self.samplers.iter().zip(0..) {
             sampler.options.set_rewards(&mut batch, source).at(|| sampler.table.place())?;

@@ -3,36 +3,42 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use engine::model::error::{Context, ErrorKind, Result, bail};
 use engine::model::ids::{IdSpace, read_ids};
 use engine::model::limits::check_priorities;
-use engine::model::{Attributes, Batch, EpisodeInfo, NamedValue, Schema, Step, Steps, Value};
-use engine::seam::{Input, check_outline};
+use engine::model::{
+    Attributes, Batch, Context, EpisodeInfo, ErrorKind, NamedValue, Result, Step, Steps, Value,
+    bail,
+};
+use engine::seam::{Input, WriteKind, check_outline};
 use engine::{Autoreset, SamplerOptions, Statistics, StatisticsOptions};
+use serde::de::DeserializeOwned;
 
+use super::backlog::WriteRow;
+use super::connection::SharedConnection;
 use super::link::Payload;
-use super::outbox::Write;
 use super::sampler::Sampler;
-use super::session::Handle;
-use crate::frame::{Draft, Frame, Head, WireArray};
-use crate::protocol::{Call, Doubt, Failure, TableInfo, Updated, WriteKind, extras};
-use crate::results;
-use crate::results::ID;
+use crate::protocol::{Call, Doubt, Failure, PlainCall, TableInfo, Target, Updated, extras};
+use crate::results::{self, ID};
+use crate::sheet::{Sheet, WireArray};
 
 /// A [`Table`](engine::Table) on a server. Its methods do as those of the same names there.
 ///
 /// A write returns `None` in place of its ids if it has been
 /// [held back](super::ConnectOptions::write_batch).
+///
+/// # Errors
+/// Each call fails as the embedded one does, and [as any call to a server can](crate#errors).
 #[derive(Clone)]
 pub struct Table {
-    pub(super) session: Arc<Handle>,
+    pub(super) connection: Arc<SharedConnection>,
     /// Only what never changes is used.
-    info: Arc<TableInfo>,
+    pub(super) info: Arc<TableInfo>,
 }
 
+#[expect(clippy::missing_errors_doc, reason = "the type's docs say it for all its calls")]
 impl Table {
-    pub(super) fn new(session: &Arc<Handle>, info: TableInfo) -> Self {
-        Self { session: session.clone(), info: info.into() }
+    pub(super) fn new(connection: &Arc<SharedConnection>, info: TableInfo) -> Self {
+        Self { connection: connection.clone(), info: info.into() }
     }
 
     /// The table's name.
@@ -45,28 +51,8 @@ impl Table {
         self.info.capacity
     }
 
-    fn current(&self) -> Result<TableInfo> {
-        self.session.ask_for(&Call::Info { table: self.name().into() })
-    }
-
-    /// The fields, or `None` before the first write.
-    pub fn schema(&self) -> Result<Option<Schema>> {
-        Ok(self.current()?.fields)
-    }
-
-    /// The number of live steps.
-    pub fn len(&self) -> Result<u64> {
-        Ok(self.current()?.steps)
-    }
-
-    /// Whether there is no live step.
-    pub fn is_empty(&self) -> Result<bool> {
-        Ok(self.len()? == 0)
-    }
-
-    /// The number of episodes that have a live step.
-    pub fn num_episodes(&self) -> Result<u64> {
-        Ok(self.current()?.episodes)
+    pub(crate) fn send<T: DeserializeOwned>(&self, call: PlainCall) -> Result<T> {
+        self.connection.send_plain(Target::Table(self.name().into()), call)
     }
 
     /// The ids of the live steps, oldest first.
@@ -77,15 +63,15 @@ impl Table {
     /// The episodes that have a live step, in the order in which they began.
     pub fn episodes(&self) -> Result<Vec<EpisodeInfo>> {
         let call = Call::Episodes { table: self.name().into() };
-        results::into_episodes(self.session.ask::<()>(&call, &Payload::default())?.1)
+        results::into_episodes(self.connection.ask::<()>(&call, &Payload::default())?.1)
     }
 
     /// The stored fields of live steps, or only those in `fields`.
     pub fn get(&self, ids: &[u64], fields: Option<&[&str]>) -> Result<Batch> {
-        let frame = Frame { rows: ids.len(), columns: vec![WireArray::extra(ID, ids)] };
+        let sheet = Sheet { rows: ids.len(), columns: vec![WireArray::extra(ID, ids)] };
         let call = Call::Get { table: self.name().into(), fields: owned(fields) };
         // Reading by stale ids does not make them fresh.
-        results::into_batch(self.session.ask::<()>(&call, &Payload::of(&frame)?)?.1)
+        results::into_batch(self.connection.ask::<()>(&call, &Payload::of(&sheet)?)?.1)
     }
 
     /// An episode's live steps in order.
@@ -95,23 +81,23 @@ impl Table {
     }
 
     fn read(&self, call: &Call) -> Result<Batch> {
-        let (reply, arrays) = self.session.ask::<()>(call, &Payload::default())?;
+        let (reply, arrays) = self.connection.ask::<()>(call, &Payload::default())?;
         let batch = results::into_batch(arrays)?;
-        self.session.ledger.lock().hand_over(reply.epoch, batch.ids.iter().copied());
+        self.connection.ledger.lock().hand_over(reply.epoch, batch.ids.iter().copied());
         Ok(batch)
     }
 
     /// The mean, standard deviation, minimum and maximum of each element. It reports no progress.
     pub fn statistics(&self, options: StatisticsOptions<'_>) -> Result<Vec<Statistics>> {
         let call = Call::Statistics { table: self.name().into(), scope: options.scope };
-        let (reply, arrays) = self.session.ask(&call, &Payload::default())?;
-        results::into_statistics(reply.result, &arrays.into_frame())
+        let (reply, arrays) = self.connection.ask(&call, &Payload::default())?;
+        results::into_statistics(reply.result, &arrays.into_sheet())
     }
 
     /// Writes one step.
     pub fn add(&self, step: &Step<'_>) -> Result<Option<u64>> {
         let Step { values, priority, stream, timeout } = step;
-        Input { values, has_time_axis: false, splits: false }.step_count().at(|| self.place())?;
+
         let priorities = priority.as_ref().map(std::slice::from_ref);
         let steps = Steps { priorities, stream: *stream, timeout: *timeout, ..Steps::new() };
         Ok(self.add_steps(WriteKind::Add, values, &steps, None)?.map(|ids| ids.start))
@@ -119,8 +105,7 @@ impl Table {
 
     /// Writes consecutive steps, all or none.
     pub fn extend(&self, steps: &Steps<'_>) -> Result<Option<Range<u64>>> {
-        self.check_rows(steps)?;
-        self.add_steps(WriteKind::Extend { splits: steps.splits }, &steps.values, steps, None)
+        self.add_steps(WriteKind::Extend, &steps.values, steps, None)
     }
 
     /// Writes one step of a vector environment.
@@ -130,38 +115,30 @@ impl Table {
         autoreset: Autoreset,
         mask: Option<&[bool]>,
     ) -> Result<Option<Range<u64>>> {
-        self.check_rows(steps)?;
-        let kind = WriteKind::AddVector { autoreset, splits: steps.splits };
-        self.add_steps(kind, &steps.values, steps, mask)
-    }
-
-    fn check_rows(&self, steps: &Steps<'_>) -> Result<usize> {
-        Input { values: &steps.values, has_time_axis: true, splits: false }
-            .step_count()
-            .at(|| self.place())
+        self.add_steps(WriteKind::AddVector(autoreset), &steps.values, steps, mask)
     }
 
     fn add_steps(
         &self,
         kind: WriteKind,
-        fields: &[NamedValue<'_>],
-        Steps { priorities, stream, timeout, .. }: &Steps<'_>,
+        values: &[NamedValue<'_>],
+        steps: &Steps<'_>,
         mask: Option<&[bool]>,
     ) -> Result<Option<Range<u64>>> {
-        priorities
-            .iter()
-            .try_for_each(|all| check_priorities(all, all.len(), ""))
-            .at(|| self.place())?;
-        let mut extras = vec![(extras::STREAM, Value::from(*stream))];
+        let &Steps { priorities, stream, timeout, splits, .. } = steps;
+        let input = Input { values, has_time_axis: kind != WriteKind::Add, splits: false };
+        let check = |all: &[f32]| check_priorities(all, all.len(), "");
+        input.step_count().and_then(|_| priorities.map_or(Ok(()), check)).at(|| self.place())?;
+        let mut extras = vec![(extras::STREAM, Value::from(stream))];
         extras.extend(priorities.map(|priorities| (extras::PRIORITIES, priorities.into())));
         extras.extend(mask.map(|mask| (extras::MASK, mask.into())));
         // A write that a rate limiter holds back must hold back its caller.
         let (table, may_be_batched) = (self.name(), !self.info.can_block_writes);
-        let write =
-            Write { table, kind, fields, extras: &extras, timeout: *timeout, may_be_batched };
-        let Some(([first, end], epoch)) = self.session.write(&write)? else { return Ok(None) };
+        let (fields, extras) = (values, &extras[..]);
+        let write = WriteRow { table, kind, splits, fields, extras, timeout, may_be_batched };
+        let Some(([first, end], epoch)) = self.connection.write(&write)? else { return Ok(None) };
         let ids = (0..end.saturating_sub(first) as usize).map(|offset| first + offset as u64);
-        self.session.ledger.lock().hand_over(epoch, ids);
+        self.connection.ledger.lock().hand_over(epoch, ids);
         Ok(Some(first..end))
     }
 
@@ -179,15 +156,10 @@ impl Table {
     fn mark(&self, kind: WriteKind, stream: u32, attributes: Option<&[u8]>) -> Result<u64> {
         let mut extras = vec![(extras::STREAM, Value::from(stream))];
         extras.extend(attributes.map(|bytes| (extras::ATTRIBUTES, bytes.into())));
-        let (table, fields) = (self.name(), &[]);
+        let (table, fields, extras, timeout) = (self.name(), &[], &extras[..], None);
         let write =
-            Write { table, kind, fields, extras: &extras, timeout: None, may_be_batched: false };
-        Ok(self.session.write(&write)?.map_or(0, |([_, count], _)| count))
-    }
-
-    /// Removes every step, and commits.
-    pub fn clear(&self) -> Result<()> {
-        self.session.ask_once::<()>(&Call::Clear { table: self.name().into() }).map(drop)
+            WriteRow { table, kind, splits: false, fields, extras, timeout, may_be_batched: false };
+        Ok(self.connection.write(&write)?.map_or(0, |([_, count], _)| count))
     }
 
     /// Sets priorities, and returns how many of the ids were live. Ids that this client got before
@@ -198,7 +170,7 @@ impl Table {
         let columns =
             vec![WireArray::extra(ID, ids), WireArray::extra(extras::PRIORITIES, priorities)];
         let call = |table, epoch, doubt| Call::UpdatePriorities { table, epoch, doubt };
-        self.change_by_id(ids, call, &Frame { rows: ids.len(), columns })
+        self.change_by_id(ids, call, &Sheet { rows: ids.len(), columns })
     }
 
     /// Overwrites mutable fields. Ids are refused as by [`Self::update_priorities`].
@@ -207,62 +179,52 @@ impl Table {
         let ids = ids.into();
         let numbers = read_ids(&ids).at(|| format!("{}: ids", self.place()))?;
         if let Some((name, _)) = values.values.iter().find(|(_, value)| !value.fills_its_shape()) {
-            bail!(
-                InvalidInput,
-                "{}: field {name:?} has the wrong length for its shape",
-                self.place()
-            );
+            let place = self.place();
+            bail!(InvalidInput, "{place}: field {name:?} has the wrong length for its shape");
         }
-        let column = |name, value: &Value<'_>, is_extra| {
-            let mut draft = Draft::new(Head::of(name, value, is_extra));
-            draft.push(value);
-            draft.finish()
-        };
-        let fields = values.values.iter().map(|(name, value)| column(name, value, false));
-        let frame = Frame { rows: 1, columns: fields.chain([column(ID, &ids, true)]).collect() };
-        self.change_by_id(
-            &numbers,
-            |table, epoch, doubt| Call::Update { table, epoch, doubt },
-            &frame,
-        )
+        let fields =
+            values.values.iter().map(|(name, value)| WireArray::one_row(name, value, false));
+        let columns = fields.chain([WireArray::one_row(ID, &ids, true)]).collect();
+        let call = |table, epoch, doubt| Call::Update { table, epoch, doubt };
+        self.change_by_id(&numbers, call, &Sheet { rows: 1, columns })
     }
 
     fn change_by_id(
         &self,
         ids: &[u64],
         call: fn(String, u64, Option<Doubt>) -> Call,
-        frame: &Frame,
+        sheet: &Sheet,
     ) -> Result<usize> {
-        let session = &self.session;
-        session.check_size(frame.bytes())?;
-        let payload = Payload::of(frame)?;
-        session.check_size(payload.bytes())?;
+        let connection = &self.connection;
+        connection.check_size(sheet.bytes())?;
+        let payload = Payload::of(sheet)?;
+        connection.check_size(payload.bytes())?;
         let attempt = || loop {
-            let run = session.send_writes_for_reading()?;
-            let mut ledger = session.ledger.lock();
+            let run = connection.send_writes_for_reading()?;
+            let mut ledger = connection.ledger.lock();
             let epoch = ledger.epoch();
             let call = call(self.name().into(), epoch, ledger.doubt(ids));
             drop(ledger);
-            match session.attempt::<Updated>(&call, &payload, run) {
+            match connection.attempt::<Updated>(&call, &payload, run) {
                 Ok((reply, _)) => {
-                    session.updates.lock().note_made(run, reply.result.number);
+                    connection.updates.lock().note_made(run, reply.result.number);
                     return Ok(reply.result.live);
                 }
                 // A client that gets its ids from another process learns of a new epoch only here.
                 Err(Failure::Refused(error)) if error.kind() == ErrorKind::StaleIds => {
-                    session.greet()?;
-                    if session.ledger.lock().epoch() == epoch {
+                    connection.greet()?;
+                    if connection.ledger.lock().epoch() == epoch {
                         return Err(error.into());
                     }
                 }
                 Err(failure) => return Err(failure),
             }
         };
-        let outcome = session.persist(attempt);
-        session.has_changes.store(true, SeqCst);
+        let outcome = connection.persist(attempt);
+        connection.has_changes.store(true, SeqCst);
         outcome.inspect_err(|error| {
             if error.kind() != ErrorKind::Interrupted {
-                session.updates.lock().note_refused(error);
+                connection.updates.lock().note_refused(error);
             }
         })
     }
@@ -272,25 +234,14 @@ impl Table {
         Sampler::new(self.clone(), options)
     }
 
-    /// As [`crate::Table::check_outline`].
+    /// As [`engine::Table::check_outline`].
     #[doc(hidden)]
     pub fn check_outline(&self, steps: &Steps<'_>, leading: &[usize]) -> Result<()> {
         check_outline(None, &steps.values, leading).at(|| self.place())?;
-        let bytes = |(_, value): &NamedValue| {
-            value
-                .shape
-                .iter()
-                .fold(value.dtype.size().unwrap_or(8), |bytes, &side| bytes.saturating_mul(side))
+        let bytes = |(_, Value { dtype, shape, .. }): &NamedValue| {
+            shape.iter().copied().fold(dtype.size().unwrap_or(8), usize::saturating_mul)
         };
-        self.session.check_size(steps.values.iter().map(bytes).fold(0, usize::saturating_add))
-    }
-
-    pub(super) fn is_metered(&self) -> bool {
-        self.info.is_metered
-    }
-
-    pub(super) fn uses_up_steps(&self) -> bool {
-        self.info.uses_up_steps
+        self.connection.check_size(steps.values.iter().map(bytes).fold(0, usize::saturating_add))
     }
 
     pub(super) fn id_space(&self) -> IdSpace {
@@ -298,7 +249,7 @@ impl Table {
     }
 
     pub(super) fn place(&self) -> String {
-        format!("{}: table {:?}", self.session.address, self.name())
+        format!("{}: table {:?}", self.connection.address, self.name())
     }
 }
 

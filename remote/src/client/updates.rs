@@ -2,7 +2,7 @@
 //!
 //! They cannot be sent again as writes are, since after a crash their ids may mean other steps.
 
-use engine::model::error::{Error, Result, error};
+use engine::model::{Error, Result, error};
 
 use crate::protocol::Hello;
 

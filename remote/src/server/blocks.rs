@@ -9,16 +9,15 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use engine::model::error::{Result, error};
 use engine::model::ids::random_seed;
 use engine::model::loan::{Loan, with_lender};
-use engine::model::{Array, Batch, Field};
+use engine::model::{Array, Batch, Field, Result, error};
 use memmap2::{MmapMut, MmapOptions};
 use parking_lot::Mutex;
 
 use crate::block::BlockId;
-use crate::frame::Frame;
 use crate::protocol::{LentField, extras};
+use crate::sheet::Sheet;
 
 /// A smaller array goes through the socket as fast.
 const SMALLEST_BYTES: usize = 64 << 10;
@@ -29,16 +28,16 @@ const MOST_BLOCKS: usize = 256;
 const LONGEST_IDLE: Duration = Duration::from_secs(15);
 
 #[derive(Debug)]
-struct Block {
+struct SharedBlock {
     id: BlockId,
     map: MmapMut,
     _file: File,
-    _charge: Charge,
+    _counted: Counted,
 }
 
-impl Loan for Block {}
+impl Loan for SharedBlock {}
 
-impl Deref for Block {
+impl Deref for SharedBlock {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -46,7 +45,7 @@ impl Deref for Block {
     }
 }
 
-impl DerefMut for Block {
+impl DerefMut for SharedBlock {
     fn deref_mut(&mut self) -> &mut [u8] {
         &mut self.map
     }
@@ -54,12 +53,12 @@ impl DerefMut for Block {
 
 /// What a block counts as, until it is closed.
 #[derive(Debug)]
-struct Charge {
+struct Counted {
     total: Arc<AtomicUsize>,
     bytes: usize,
 }
 
-impl Drop for Charge {
+impl Drop for Counted {
     fn drop(&mut self) {
         self.total.fetch_sub(self.bytes, SeqCst);
     }
@@ -67,10 +66,10 @@ impl Drop for Charge {
 
 pub(super) struct Blocks {
     limit: usize,
-    charged: Arc<AtomicUsize>,
+    total: Arc<AtomicUsize>,
     /// Oldest first, each with when it came back.
-    free: Mutex<Vec<(Block, Instant)>>,
-    lent: Mutex<HashMap<u64, (Block, Instant)>>,
+    free: Mutex<Vec<(SharedBlock, Instant)>>,
+    lent: Mutex<HashMap<u64, (SharedBlock, Instant)>>,
     /// A client that can open this one can open all.
     probe: Option<(BlockId, File)>,
 }
@@ -79,8 +78,8 @@ impl Blocks {
     pub fn new(limit: usize) -> Arc<Self> {
         let name = random_seed().ok().filter(|_| limit >= SMALLEST_BYTES);
         let probe = name.and_then(|name| BlockId::create(name, 1).ok());
-        let (charged, free, lent) = Default::default();
-        Arc::new(Self { limit, charged, free, lent, probe })
+        let (total, free, lent) = Default::default();
+        Arc::new(Self { limit, total, free, lent, probe })
     }
 
     pub fn probe(&self) -> Option<BlockId> {
@@ -88,7 +87,7 @@ impl Blocks {
     }
 
     pub fn bytes(&self) -> usize {
-        self.charged.load(SeqCst)
+        self.total.load(SeqCst)
     }
 
     /// The large arrays that `draw` fills are in blocks from the start, which saves a copy.
@@ -114,10 +113,10 @@ impl Blocks {
         lent
     }
 
-    pub fn contents(&self, name: u64) -> Result<Frame> {
+    pub fn contents(&self, name: u64) -> Result<Sheet> {
         let lent = self.lent.lock();
         let (block, _) = lent.get(&name).ok_or_else(|| error!(NotFound, "the block is closed"))?;
-        Ok(Frame::of_bytes(extras::BLOCK, block))
+        Ok(Sheet::of_bytes(extras::BLOCK, block))
     }
 
     /// Their client is done with them.
@@ -133,7 +132,7 @@ impl Blocks {
         self.lent.lock().retain(|_, (_, since)| since.elapsed() < LONGEST_IDLE);
     }
 
-    fn block_of(&self, array: &mut Array) -> Option<Block> {
+    fn block_of(&self, array: &mut Array) -> Option<SharedBlock> {
         if let Some(loan) = array.take_loan() {
             return (loan as Box<dyn Any>).downcast().ok().map(|block| *block);
         }
@@ -142,7 +141,7 @@ impl Blocks {
         Some(block)
     }
 
-    fn take(&self, bytes: usize) -> Option<Block> {
+    fn take(&self, bytes: usize) -> Option<SharedBlock> {
         if !(SMALLEST_BYTES..=self.limit).contains(&bytes) {
             return None;
         }
@@ -154,8 +153,8 @@ impl Blocks {
         while counted > self.limit - self.bytes() {
             (!free.is_empty()).then(|| free.remove(0))?;
         }
-        self.charged.fetch_add(counted, SeqCst);
-        let charge = Charge { total: self.charged.clone(), bytes: counted };
+        self.total.fetch_add(counted, SeqCst);
+        let counted = Counted { total: self.total.clone(), bytes: counted };
         drop(free);
 
         let (id, file) = BlockId::create(random_seed().ok()?, bytes).ok()?;
@@ -163,6 +162,6 @@ impl Blocks {
         #[allow(unsafe_code)]
         // SAFETY: the file is sealed at its size, and clients open it only to read.
         let map = unsafe { MmapOptions::new().populate().map_mut(&file) }.ok()?;
-        Some(Block { id, map, _file: file, _charge: charge })
+        Some(SharedBlock { id, map, _file: file, _counted: counted })
     }
 }

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use engine::model::error::{Result, bail};
-use engine::model::interrupt;
+use engine::model::{Result, bail, interrupt};
 use parking_lot::{Condvar, Mutex};
 
 /// A smaller reply is bounded by the number of calls that a connection may have.
@@ -17,7 +16,7 @@ pub(super) struct Budget {
 }
 
 /// Gives its bytes back when it is dropped.
-pub(super) struct Share {
+pub(super) struct Reservation {
     budget: Arc<Budget>,
     bytes: usize,
 }
@@ -36,7 +35,7 @@ impl Budget {
     }
 
     /// Waits until there is room for a reply that is expected to have `bytes`.
-    pub fn take(self: &Arc<Self>, bytes: usize, deadline: Option<Instant>) -> Result<Share> {
+    pub fn take(self: &Arc<Self>, bytes: usize, deadline: Option<Instant>) -> Result<Reservation> {
         if bytes > self.limit {
             let limit = self.limit;
             bail!(
@@ -50,7 +49,7 @@ impl Budget {
             // Strings can take it past the limit, since their size is known only afterwards.
             if *taken + bytes <= self.limit {
                 *taken += bytes;
-                return Ok(Share { budget: self.clone(), bytes });
+                return Ok(Reservation { budget: self.clone(), bytes });
             }
             if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
                 bail!(
@@ -66,7 +65,7 @@ impl Budget {
     }
 }
 
-impl Share {
+impl Reservation {
     pub fn correct(&mut self, bytes: usize) {
         let bytes = if bytes > UNCOUNTED_BYTES { bytes } else { 0 };
         if bytes != self.bytes {
@@ -77,7 +76,7 @@ impl Share {
     }
 }
 
-impl Drop for Share {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.correct(0);
     }

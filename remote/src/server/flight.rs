@@ -10,18 +10,18 @@ use arrow_flight::{
     Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo,
     HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
 };
-use engine::model::error::{Result, error};
 use engine::model::interrupt::with_interrupts;
+use engine::model::{Result, error};
 use futures::stream::{self, BoxStream, StreamExt};
 use tokio::task::JoinError;
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Shared;
-use super::calls::{Answer, Job};
-use crate::frame::Frame;
-use crate::ipc::{Decoder, encode_rows, encode_schema};
+use super::job::{Answer, Job};
+use crate::ipc::{IpcDecoder, encode_rows, encode_schema};
 use crate::protocol::{CLIENT_HEADER, Call, Failure, RUN_HEADER, from_json};
+use crate::sheet::Sheet;
 
 /// Small enough to stay in the processor's cache while gRPC copies it.
 const PIECE_BYTES: usize = 256 << 10;
@@ -53,7 +53,7 @@ impl Visit {
     fn new(shared: &Arc<Shared>, headers: &MetadataMap) -> Self {
         let number = |name| u128::from_str_radix(headers.get(name)?.to_str().ok()?, 16).ok();
         let (client, run) = (number(CLIENT_HEADER), number(RUN_HEADER));
-        client.into_iter().for_each(|client| shared.clients.begin_call(client));
+        client.into_iter().for_each(|client| shared.attendance.begin_call(client));
         Self { shared: shared.clone(), client, run, is_over: Arc::default() }
     }
 
@@ -61,8 +61,8 @@ impl Visit {
     async fn receive(
         &self,
         mut messages: Streaming<FlightData>,
-    ) -> Result<(Call, Decoder), Status> {
-        let (mut call, mut decoder, mut bytes) = (None, Decoder::default(), 0);
+    ) -> Result<(Call, IpcDecoder), Status> {
+        let (mut call, mut decoder, mut bytes) = (None, IpcDecoder::default(), 0);
         while let Some(data) = messages.message().await? {
             bytes += BYTES_PER_MESSAGE + data.data_header.len() + data.data_body.len();
             if bytes > self.shared.max_request_bytes {
@@ -82,7 +82,7 @@ impl Visit {
         ))
     }
 
-    async fn run(&self, call: Call, decoder: Decoder) -> Result<Answer, Status> {
+    async fn run(&self, call: Call, decoder: IpcDecoder) -> Result<Answer, Status> {
         let is_greeting = matches!(call, Call::Hello | Call::Attend);
         if !is_greeting && self.run.is_some_and(|run| run != u128::from(self.shared.run)) {
             return Err(Failure::Restarted.into());
@@ -90,7 +90,7 @@ impl Visit {
         let (shared, client, is_over) = (self.shared.clone(), self.client, self.is_over.clone());
         let work = move || {
             let epoch = shared.epoch().into();
-            let job = Job { shared: &shared, client, epoch, frame: Frame::join(decoder.pieces)? };
+            let job = Job { shared: &shared, client, epoch, sheet: Sheet::join(decoder.pieces)? };
             let watched = shared.clone();
             let check = move || match is_over.load(SeqCst) || watched.is_stopping.load(SeqCst) {
                 true => Err("nobody is waiting for it".into()),
@@ -109,7 +109,7 @@ impl Visit {
 impl Drop for Visit {
     fn drop(&mut self) {
         self.is_over.store(true, SeqCst);
-        self.client.into_iter().for_each(|client| self.shared.clients.end_call(client));
+        self.client.into_iter().for_each(|client| self.shared.attendance.end_call(client));
     }
 }
 
@@ -118,27 +118,27 @@ fn parse(json: &[u8]) -> Result<Call, Failure> {
 }
 
 /// The schema with the JSON as its metadata, and then the rows.
-fn send(Answer { json, frame }: Answer) -> Result<Replies<FlightData>, Failure> {
-    let Some((frame, share)) = frame else {
-        let only = encode_schema(&Frame::default())?.with_app_metadata(json);
+fn send(Answer { json, sheet }: Answer) -> Result<Replies<FlightData>, Failure> {
+    let Some((sheet, reserved)) = sheet else {
+        let only = encode_schema(&Sheet::default())?.with_app_metadata(json);
         return Ok(stream::iter([Ok(only)]).boxed());
     };
-    let first = encode_schema(&frame)?.with_app_metadata(json);
-    let rows_per_piece = (PIECE_BYTES * frame.rows / frame.bytes().max(1)).max(1);
-    if frame.rows <= rows_per_piece {
-        return Ok(stream::iter([Ok(first), Ok(encode_rows(&frame, 0..frame.rows)?)]).boxed());
+    let first = encode_schema(&sheet)?.with_app_metadata(json);
+    let rows_per_piece = (PIECE_BYTES * sheet.rows / sheet.bytes().max(1)).max(1);
+    if sheet.rows <= rows_per_piece {
+        return Ok(stream::iter([Ok(first), Ok(encode_rows(&sheet, 0..sheet.rows)?)]).boxed());
     }
-    let (frame, (progress, mut taken)) = (Arc::new(frame), tokio::sync::watch::channel(()));
-    let (watched, starts) = (Arc::downgrade(&frame), (0..frame.rows).step_by(rows_per_piece));
+    let (sheet, (progress, mut taken)) = (Arc::new(sheet), tokio::sync::watch::channel(()));
+    let (watched, starts) = (Arc::downgrade(&sheet), (0..sheet.rows).step_by(rows_per_piece));
     tokio::spawn(async move {
         while let Ok(Ok(())) = tokio::time::timeout(LONGEST_STALL, taken.changed()).await {}
-        drop((frame, share));
+        drop((sheet, reserved));
     });
     let piece = move |start: usize| {
         progress.send_replace(());
         let stalled = || error!(TimedOut, "the reply was not taken for {LONGEST_STALL:?}");
-        let frame = watched.upgrade().ok_or_else(stalled)?;
-        encode_rows(&frame, start..frame.rows.min(start + rows_per_piece))
+        let sheet = watched.upgrade().ok_or_else(stalled)?;
+        encode_rows(&sheet, start..sheet.rows.min(start + rows_per_piece))
     };
     let rest = starts.map(piece).map(|piece| piece.map_err(|error| Failure::from(error).into()));
     Ok(stream::iter(std::iter::once(Ok(first)).chain(rest)).boxed())
@@ -177,7 +177,7 @@ impl FlightService for Flight {
     async fn do_get(&self, request: Request<Ticket>) -> Answered<Replies<FlightData>> {
         let (visit, call) =
             (Visit::new(&self.0, request.metadata()), parse(&request.get_ref().ticket)?);
-        Ok(Response::new(send(visit.run(call, Decoder::default()).await?)?))
+        Ok(Response::new(send(visit.run(call, IpcDecoder::default()).await?)?))
     }
 
     async fn do_put(
@@ -198,7 +198,7 @@ impl FlightService for Flight {
                 .map_err(Failure::from)?;
         call.insert("op".into(), r#type.into());
         let call = parse(serde_json::Value::from(call).to_string().as_bytes())?;
-        let body = visit.run(call, Decoder::default()).await?.json.into();
+        let body = visit.run(call, IpcDecoder::default()).await?.json.into();
         Ok(Response::new(stream::iter([Ok(arrow_flight::Result { body })]).boxed()))
     }
 

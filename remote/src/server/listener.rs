@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_flight::flight_service_server::FlightServiceServer;
-use engine::model::error::{Context, Result, bail, error};
+use engine::model::{Context, Result, bail, error};
 use futures::stream::{self, Stream, StreamExt};
 use http_body_util::BodyExt;
 use nix::sys::resource::Resource::RLIMIT_NOFILE;
@@ -130,9 +130,9 @@ impl Listener {
     }
 }
 
-trait Connection: AsyncRead + AsyncWrite + Connected + Send + Unpin + 'static {}
+trait Accepted: AsyncRead + AsyncWrite + Connected + Send + Unpin + 'static {}
 
-impl<T: AsyncRead + AsyncWrite + Connected + Send + Unpin + 'static> Connection for T {}
+impl<T: AsyncRead + AsyncWrite + Connected + Send + Unpin + 'static> Accepted for T {}
 
 struct Door {
     transport: Server,
@@ -143,7 +143,7 @@ struct Door {
 impl Door {
     /// Lets in the calls that have the token or, if there is none, the connections of the server's
     /// own user. The others are served too, but only with the reason.
-    fn open<C: Connection>(
+    fn open<C: Accepted>(
         self,
         mut incoming: impl Stream<Item = io::Result<C>> + Send + Unpin + 'static,
         user_of: fn(&C) -> Option<User>,
@@ -174,7 +174,7 @@ impl Door {
         });
     }
 
-    fn queue<C: Connection>(
+    fn queue<C: Accepted>(
         &self,
         check: impl Fn(Request<()>) -> Checked + Clone + Send + Sync + 'static,
     ) -> UnboundedSender<C> {
@@ -183,7 +183,7 @@ impl Door {
         sender
     }
 
-    fn serve<C: Connection>(
+    fn serve<C: Accepted>(
         &self,
         incoming: impl Stream<Item = io::Result<C>> + Send + 'static,
         check: impl Fn(Request<()>) -> Checked + Clone + Send + Sync + 'static,

@@ -1,13 +1,12 @@
 //! The server: its settings and its lifetime here, and its work in the submodules.
 
+mod attendance;
 mod blocks;
 mod budget;
-mod calls;
-mod clients;
 mod flight;
 mod handouts;
+mod job;
 mod listener;
-
 mod writes;
 
 use std::fmt::{self, Debug};
@@ -18,16 +17,16 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use engine::model::error::{Context, Result, bail};
 use engine::model::ids::random_seed;
+use engine::model::{Context, Result, bail};
 use engine::{Database, OpenOptions};
 use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Runtime;
 
 use super::address::{Address, DEFAULT_ADDRESS};
+use attendance::Attendance;
 use blocks::Blocks;
 use budget::Budget;
-use clients::Clients;
 use handouts::Handouts;
 use listener::Listener;
 
@@ -69,52 +68,28 @@ impl ServeOptions {
         Self::default()
     }
 
-    /// `HOST:PORT` or `unix:PATH`. Port 0 takes a free one. Any host but loopback needs a token.
-    pub fn listen(mut self, address: impl Into<String>) -> Self {
-        self.listen = address.into();
-        self
-    }
-
-    /// What every call must present. Without one, only the server's own user is served. Without TLS
-    /// it travels in the clear.
-    pub fn token(mut self, token: impl Into<String>) -> Self {
-        self.token = Some(token.into());
-        self
-    }
-
-    /// Serves TLS, with a chain of certificates and its key from PEM files.
-    pub fn tls(mut self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
-        self.tls = Some((certificate.into(), key.into()));
-        self
-    }
-
-    /// The largest request; 128 MiB by default.
-    pub fn max_request_bytes(mut self, bytes: usize) -> Self {
-        self.max_request_bytes = bytes;
-        self
-    }
-
-    /// The most that all large replies on their way may take together; 512 MiB by default.
-    pub fn max_reply_bytes(mut self, bytes: usize) -> Self {
-        self.max_reply_bytes = bytes;
-        self
-    }
-
-    /// The most memory to share with clients on this machine, which get large batches through it;
-    /// 256 MiB by default. With 0, all goes through the socket.
-    pub fn max_shared_bytes(mut self, bytes: usize) -> Self {
-        self.max_shared_bytes = bytes;
-        self
-    }
-
-    /// How long a client may be gone before its open episodes are cut; 3 seconds by default.
-    pub fn grace(mut self, grace: Duration) -> Self {
-        self.grace = grace;
-        self
+    engine::setters! {
+        /// `HOST:PORT` or `unix:PATH`. Port 0 takes a free one. Any host but loopback needs a token.
+        fn listen(address: impl Into<String>) => listen = address.into();
+        /// What every call must present. Without one, only the server's own user is served. Without
+        /// TLS it travels in the clear.
+        fn token(token: impl Into<String>) => token = Some(token.into());
+        /// Serves TLS, with a chain of certificates and its key from PEM files.
+        fn tls(certificate: impl Into<PathBuf>, key: impl Into<PathBuf>)
+            => tls = Some((certificate.into(), key.into()));
+        /// The largest request; 128 MiB by default.
+        fn max_request_bytes(bytes: usize) => max_request_bytes = bytes;
+        /// The most that all large replies on their way may take together; 512 MiB by default.
+        fn max_reply_bytes(bytes: usize) => max_reply_bytes = bytes;
+        /// The most memory to share with clients on this machine, which get large batches through
+        /// it; 256 MiB by default. With 0, all goes through the socket.
+        fn max_shared_bytes(bytes: usize) => max_shared_bytes = bytes;
+        /// How long a client may be gone before its open episodes are cut; 3 seconds by default.
+        fn grace(grace: Duration) => grace = grace;
     }
 }
 
-/// What all calls share.
+/// What all calls reserved.
 struct Shared {
     db: Database,
     /// Random, and different each time that a server starts.
@@ -125,7 +100,7 @@ struct Shared {
     max_request_bytes: usize,
     replies: Arc<Budget>,
     blocks: Arc<Blocks>,
-    clients: Clients,
+    attendance: Attendance,
     handouts: Mutex<Handouts>,
     /// Keeps clients' writes from between a rewind and what it entails for their streams.
     rewinding: RwLock<()>,
@@ -148,6 +123,10 @@ impl Server {
     /// Listens, and opens the database. The open episodes of clients stay open for them to go on.
     ///
     /// It raises the process's limit on open files as far as is allowed.
+    ///
+    /// # Errors
+    /// `InvalidInput` for a wrong or unsafe setting, `Io` if the address is taken, and as
+    /// [`OpenOptions::open`].
     pub fn start(path: impl AsRef<Path>, open: OpenOptions, options: ServeOptions) -> Result<Self> {
         if !(4 << 10..=i32::MAX as usize).contains(&options.max_request_bytes) {
             bail!(InvalidInput, "the largest request must be from 4 KiB to 2 GiB");
@@ -169,7 +148,7 @@ impl Server {
             max_request_bytes: options.max_request_bytes,
             replies: Budget::new(options.max_reply_bytes),
             blocks: Blocks::new(options.max_shared_bytes),
-            clients: Clients::new(options.grace),
+            attendance: Attendance::new(options.grace),
             handouts: Handouts::new(epoch, has_crashed).into(),
             rewinding: RwLock::default(),
             first_use: OnceLock::new(),
@@ -197,6 +176,9 @@ impl Server {
     }
 
     /// Drops its connections, commits and closes the database. Clients go on with the next server.
+    ///
+    /// # Errors
+    /// As [`Database::close`].
     pub fn stop(mut self) -> Result<()> {
         self.shut_down()
     }

@@ -3,65 +3,50 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use engine::seam::{Outcome, Write, decode_attributes};
+use engine::seam::{Verdict, Write, decode_attributes};
 use engine::{Database, ErrorKind, Result, Steps, Table};
 
 use super::Shared;
-use crate::frame::Frame;
-use crate::protocol::{WriteKind, Written, extras};
+use crate::protocol::{Destination, Written, extras};
+use crate::sheet::Sheet;
 
 impl Shared {
     /// Also returns the epoch of the last write.
     pub fn write(
         &self,
         (table, client): (&Table, u128),
-        (kind, first): (WriteKind, u64),
-        frame: &Frame,
+        (&Destination { kind, splits, .. }, first): (&Destination, u64),
+        sheet: &Sheet,
         timeout: Option<Duration>,
     ) -> Result<(Written, u64)> {
         self.begin_use()?;
         let _no_rewind = self.rewinding.read();
         let (mut written, epoch) = (Written::default(), self.epoch());
-        let streams: Vec<u32> = frame.numbers(extras::STREAM)?;
-        for (row, &stream) in streams.iter().enumerate().take(frame.rows) {
-            let bytes = |name| frame.extra(name).map(|a| a.numbers::<u8>(row..row + 1)).transpose();
-            let priorities = frame
+        let streams: Vec<u32> = sheet.numbers(extras::STREAM)?;
+        for (row, &stream) in streams.iter().enumerate().take(sheet.rows) {
+            let bytes = |name| sheet.extra(name).map(|a| a.numbers::<u8>(row..row + 1)).transpose();
+            let priorities = sheet
                 .extra(extras::PRIORITIES)
                 .map(|a| a.numbers::<f32>(row..row + 1))
                 .transpose()?;
             let mask =
                 bytes(extras::MASK)?.map(|all| Vec::from_iter(all.iter().map(|&flag| flag != 0)));
-            let (values, priorities) = (frame.fields_at(row), priorities.as_deref());
-            let steps = |splits| Steps { values, priorities, splits, stream, timeout };
-            let write = match kind {
-                WriteKind::Add => Write::Add(steps(false)),
-                WriteKind::Extend { splits } => Write::Extend(steps(splits)),
-                WriteKind::AddVector { autoreset, splits } => {
-                    Write::AddVector(steps(splits), autoreset, mask.as_deref())
-                }
-                WriteKind::EndEpisode => {
-                    let attributes =
-                        bytes(extras::ATTRIBUTES)?.map(|bytes| decode_attributes(&bytes));
-                    Write::EndEpisode(stream, attributes.transpose()?)
-                }
-                WriteKind::DiscardEpisode => Write::DiscardEpisode(stream),
-            };
+            let attributes =
+                bytes(extras::ATTRIBUTES)?.map(|b| decode_attributes(&b)).transpose()?;
+            let (values, priorities) = (sheet.fields_at(row), priorities.as_deref());
+            let steps = Steps { values, priorities, splits, stream, timeout };
+            let write = Write { kind, steps, mask, attributes };
             let note = |ids| self.handouts.lock().note_written(epoch, ids);
-            match table.write_once(
-                (client, first.saturating_add(row as u64)),
-                &write,
-                timeout,
-                note,
-            ) {
-                Ok(Outcome::Made(result)) => written.result = result,
-                Ok(Outcome::HeldBack(steps)) => written.held_back = Some(steps),
+            match table.write_once((client, first.saturating_add(row as u64)), &write, note) {
+                Ok(Verdict::Made(result)) => written.result = result,
+                Ok(Verdict::HeldBack(steps)) => written.held_back = Some(steps),
                 Err(e) if matches!(e.kind(), ErrorKind::InvalidInput | ErrorKind::NotFound) => {
                     written.refusal.get_or_insert((e.kind(), e.to_string()));
                 }
                 Err(other) => return Err(other),
             }
         }
-        written.durable = self.clients.durable.lock().get(&client).copied().unwrap_or(0);
+        written.durable = self.attendance.durable.lock().get(&client).copied().unwrap_or(0);
         Ok((written, epoch))
     }
 
@@ -88,7 +73,8 @@ impl Shared {
         rewind: impl FnOnce(&Database, &dyn Fn(u128) -> bool) -> Result<(T, bool)>,
     ) -> Result<T> {
         let _alone = self.rewinding.write();
-        let (result, has_rewound) = rewind(&self.db, &|client| self.clients.is_connected(client))?;
+        let (result, has_rewound) =
+            rewind(&self.db, &|client| self.attendance.is_connected(client))?;
         if has_rewound {
             self.db.cut_ownerless_episodes(!self.has_other_programs.load(SeqCst))?;
         }
@@ -96,13 +82,13 @@ impl Shared {
     }
 
     pub fn keep_house(&self) -> Result<()> {
-        self.clients.drop_the_absent();
+        self.attendance.drop_the_absent();
         self.blocks.close_the_idle();
         self.db.see_off_clients(
-            |client| self.clients.has_vanished(client),
+            |client| self.attendance.has_vanished(client),
             || self.rewinding.read(),
         )?;
-        *self.clients.durable.lock() = self.db.durable_writes()?;
+        *self.attendance.durable.lock() = self.db.durable_writes()?;
         // Rates are measured from earlier readings.
         self.db.metrics().map(drop)
     }

@@ -82,7 +82,9 @@ def test_without_a_token_only_the_servers_own_user_is_served(server, listen):
 def test_a_stock_client_of_another_user_is_refused(server):
     table = start(server, "127.0.0.1:0").connect().table()
     table.add({"x": 1})
-    clear = """list(flight.connect(address).do_action(("clear", b'{"table": "default"}')))"""
+    call = '{"method": "clear", "arguments": null, "effect": "Change"}'
+    body = f'{{"on": {{"Table": "default"}}, "call": {call}}}'.encode()
+    clear = f"list(flight.connect(address).do_action(('plain', {body})))"
     kind, text = as_other_user(clear, server.address, "from pyarrow import flight")
     assert kind == "FlightUnauthenticatedError" and "start it with a token" in text
     assert len(table) == 1

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use engine::Sampler;
-use engine::model::error::{Result, bail};
+use engine::model::{Result, bail};
 use parking_lot::Mutex;
 
-use super::calls::Drawn;
+use super::job::KeptAnswer;
 use crate::protocol::Failure;
 
 const MOST_SAMPLERS_PER_CLIENT: usize = 1024;
@@ -16,9 +16,9 @@ const MOST_SAMPLERS_PER_CLIENT: usize = 1024;
 const MOST_KEPT_DRAWS: usize = 64;
 
 /// Held while the batch is drawn.
-type KeptDraw = Arc<Mutex<Option<Drawn>>>;
+type KeptDraw = Arc<Mutex<Option<KeptAnswer>>>;
 
-pub(super) struct Clients {
+pub(super) struct Attendance {
     grace: Duration,
     started: Instant,
     present: Mutex<HashMap<u128, Presence>>,
@@ -35,7 +35,7 @@ struct Presence {
     draws: BTreeMap<u64, KeptDraw>,
 }
 
-impl Clients {
+impl Attendance {
     pub fn new(grace: Duration) -> Self {
         let (present, durable) = Default::default();
         Self { grace, started: Instant::now(), present, durable }

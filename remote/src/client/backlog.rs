@@ -4,24 +4,25 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use engine::model::NamedValue;
-use engine::model::error::{Error, Result};
+use engine::model::{Error, NamedValue, Result};
+use engine::seam::WriteKind;
 
 use super::link::Payload;
-use crate::frame::{Draft, Frame, Head, empty_rows};
-use crate::protocol::WriteKind;
+use crate::protocol::Destination;
+use crate::sheet::{GrowingArray, Head, Sheet, empty_rows};
 
 /// One call of `add`, `extend` or their like.
-pub(super) struct Write<'a> {
+pub(super) struct WriteRow<'a> {
     pub table: &'a str,
     pub kind: WriteKind,
+    pub splits: bool,
     pub fields: &'a [NamedValue<'a>],
     pub extras: &'a [NamedValue<'a>],
     pub timeout: Option<Duration>,
     pub may_be_batched: bool,
 }
 
-impl Write<'_> {
+impl WriteRow<'_> {
     pub fn bytes(&self) -> usize {
         let bytes = |(_, v): &NamedValue| {
             v.raw().len() + v.items().iter().map(|item| 8 + item.len()).sum::<usize>()
@@ -41,52 +42,48 @@ impl Write<'_> {
 }
 
 /// Writes to one table with the same names, types and shapes, each a row.
-pub(super) struct Stack {
-    table: String,
-    kind: WriteKind,
-    columns: Vec<Draft>,
+pub(super) struct Bundle {
+    to: Destination,
+    columns: Vec<GrowingArray>,
     pub rows: usize,
     pub weight: usize,
 }
 
-impl Stack {
-    pub fn new(write: &Write<'_>) -> Self {
+impl Bundle {
+    pub fn new(write: &WriteRow<'_>) -> Self {
         let heads = write.fields.iter().map(|(name, value)| Head::of(name, value, false));
         let extras = write.extras.iter().map(|(name, value)| Head::of(name, value, true));
-        let columns = heads.chain(extras).map(Draft::new).collect();
-        Self { table: write.table.into(), kind: write.kind, columns, rows: 0, weight: 0 }
+        let columns = heads.chain(extras).map(GrowingArray::new).collect();
+        let to = Destination { table: write.table.into(), kind: write.kind, splits: write.splits };
+        Self { to, columns, rows: 0, weight: 0 }
     }
 
-    pub fn fits(&self, write: &Write<'_>) -> bool {
-        (&*self.table, self.kind, self.columns.len())
-            == (write.table, write.kind, write.values().count())
-            && self
-                .columns
-                .iter()
-                .zip(write.values())
-                .all(|(c, (name, v))| c.head.describes(name, v))
+    pub fn fits(&self, write: &WriteRow<'_>) -> bool {
+        let (Self { to, columns, .. }, values) = (self, || write.values());
+        (&*to.table, to.kind, to.splits) == (write.table, write.kind, write.splits)
+            && columns.len() == values().count()
+            && columns.iter().zip(values()).all(|(c, (name, value))| c.head.describes(name, value))
     }
 
-    pub fn push(&mut self, write: &Write<'_>) {
+    pub fn push(&mut self, write: &WriteRow<'_>) {
         (self.rows, self.weight) = (self.rows + 1, self.weight.saturating_add(write.weight()));
         self.columns.iter_mut().zip(write.values()).for_each(|(c, v)| c.push(&v.1));
     }
 
     fn take(&mut self, sequence: u64) -> Result<Parcel> {
-        let finish = |column: &mut Draft| {
-            std::mem::replace(column, Draft::new(column.head.clone())).finish()
+        let finish = |column: &mut GrowingArray| {
+            std::mem::replace(column, GrowingArray::new(column.head.clone())).finish()
         };
-        let frame =
-            Frame { rows: self.rows, columns: self.columns.iter_mut().map(finish).collect() };
+        let sheet =
+            Sheet { rows: self.rows, columns: self.columns.iter_mut().map(finish).collect() };
         (self.rows, self.weight) = (0, 0);
-        let (table, last) = (self.table.clone(), sequence + frame.rows as u64 - 1);
-        Ok(Parcel { table, kind: self.kind, sequence, last, payload: Payload::of(&frame)? })
+        let (to, last) = (self.to.clone(), sequence + sheet.rows as u64 - 1);
+        Ok(Parcel { to, sequence, last, payload: Payload::of(&sheet)? })
     }
 }
 
 pub(super) struct Parcel {
-    pub table: String,
-    pub kind: WriteKind,
+    pub to: Destination,
     /// The numbers of its first and last writes.
     pub sequence: u64,
     pub last: u64,
@@ -94,11 +91,11 @@ pub(super) struct Parcel {
 }
 
 #[derive(Default)]
-pub(super) struct Outbox {
+pub(super) struct Backlog {
     /// The number of the last write in a parcel.
     pub numbered: u64,
     /// Outlines that the server has accepted. Only the last can hold writes.
-    pub stacks: Vec<Stack>,
+    pub bundles: Vec<Bundle>,
     /// Not known to be committed, in order.
     pub parcels: VecDeque<Parcel>,
     pub bytes: usize,
@@ -109,9 +106,9 @@ pub(super) struct Outbox {
     pub refusal: Option<Error>,
 }
 
-impl Outbox {
+impl Backlog {
     /// An actor has few kinds of writes.
-    pub const MOST_STACKS: usize = 8;
+    pub const MOST_BUNDLES: usize = 8;
 
     /// Whether all its writes are committed.
     pub fn is_settled(&self) -> bool {
@@ -119,8 +116,8 @@ impl Outbox {
     }
 
     pub fn seal(&mut self) -> Result<()> {
-        if let Some(stack) = self.stacks.last_mut().filter(|stack| stack.rows > 0) {
-            let parcel = stack.take(self.numbered + 1)?;
+        if let Some(bundle) = self.bundles.last_mut().filter(|bundle| bundle.rows > 0) {
+            let parcel = bundle.take(self.numbered + 1)?;
             (self.numbered, self.bytes) = (parcel.last, self.bytes + parcel.payload.bytes());
             self.parcels.push_back(parcel);
         }

@@ -4,33 +4,34 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use engine::model::error::{Result, bail, error};
 use engine::model::ids::{FIRST_CLIENT_STREAM, read_ids};
 use engine::model::limits::check_name;
-use engine::model::{Batch, Field, Steps, Value, interrupt};
-use engine::{Database, Metrics, Mix, Sampler, ServerMetrics, StatisticsOptions, Table};
+use engine::model::{Array, Batch, Field, Result, Steps, Value, bail, error, interrupt};
+use engine::{
+    Database, Metrics, Mix, RestoreOptions, Sampler, ServerMetrics, StatisticsOptions, Table,
+};
 use serde::Serialize;
 
 use super::Shared;
-use super::budget::Share;
-use crate::frame::{Frame, WireArray};
+use super::budget::Reservation;
+use crate::calls::{answer_for_database, answer_for_sampler, answer_for_table};
 use crate::protocol::{
-    Call, Doubt, Failure, Hello, NewSampler, Reply, TableInfo, Updated, VERSION, duration, extras,
-    to_json,
+    Call, Doubt, Draw, Effect, Failure, Hello, NewSampler, Reply, TableInfo, Target, Updated,
+    VERSION, duration, extras, to_json,
 };
-use crate::results;
-use crate::results::ID;
+use crate::results::{self, ID};
+use crate::sheet::{Sheet, WireArray};
 
 /// Its weight and probability.
 const BYTES_BESIDE_A_SAMPLE: usize = 12;
 
 pub(super) struct Answer {
     pub json: Vec<u8>,
-    pub frame: Option<(Frame, Share)>,
+    pub sheet: Option<(Sheet, Reservation)>,
 }
 
-/// A batch's answer, apart from its share of the budget.
-pub(super) type Drawn = (Vec<u8>, Frame);
+/// A batch's answer, apart from its reservation.
+pub(super) type KeptAnswer = (Vec<u8>, Sheet);
 
 /// One call under way.
 pub(super) struct Job<'a> {
@@ -39,7 +40,7 @@ pub(super) struct Job<'a> {
     /// Read before the work and again after any wait, so that ids are never marked as newer than
     /// they are.
     pub epoch: Cell<u64>,
-    pub frame: Frame,
+    pub sheet: Sheet,
 }
 
 impl Job<'_> {
@@ -60,6 +61,17 @@ impl Job<'_> {
                 })
             }
             Call::Leave => self.answer(shared.db.forget_client(self.client()?)?),
+            Call::Plain { on, call } => {
+                let result = match on {
+                    Target::Database => answer_for_database(db, &call),
+                    Target::Table(name) => answer_for_table(&self.table(&name)?, &call),
+                    Target::Sampler(number) => answer_for_sampler(&self.sampler(number)?, &call),
+                }?;
+                if call.effect == Effect::Change {
+                    db.commit()?;
+                }
+                self.answer(result)
+            }
             Call::AbandonRun => self.answer(db.abandon_run()?),
             Call::Metrics => self.answer(self.metrics()?),
             Call::Tables => self.answer(db.tables()?.iter().map(info).collect::<Vec<_>>()),
@@ -71,16 +83,13 @@ impl Job<'_> {
                 }
                 self.answer(info(&table))
             }
-            Call::Info { table } => {
-                let table = self.table(&table)?;
-                table.len().and_then(|_| self.answer(info(&table)))
-            }
+
             Call::Ids { table } => {
                 let table = self.table(&table)?;
                 self.answer_with(8 * table.len()? as usize, || {
                     let ids = table.ids()?;
                     self.hand_out(&ids);
-                    Ok(((), Frame { rows: ids.len(), columns: vec![WireArray::extra(ID, &ids)] }))
+                    Ok(((), Sheet { rows: ids.len(), columns: vec![WireArray::extra(ID, &ids)] }))
                 })
             }
             Call::Episodes { table } => {
@@ -88,7 +97,7 @@ impl Job<'_> {
                 self.answer_with(0, || Ok(((), results::from_episodes(&table.episodes()?)?)))
             }
             Call::Get { table, fields } => {
-                let (table, ids) = (self.table(&table)?, self.frame.numbers::<u64>(ID)?);
+                let (table, ids) = (self.table(&table)?, self.sheet.numbers::<u64>(ID)?);
                 self.read(&table, ids.len(), fields, |fields| table.get(&ids, fields))
             }
             Call::Episode { table, id, fields } => {
@@ -103,28 +112,24 @@ impl Job<'_> {
             }
             Call::Statistics { table, scope } => {
                 let table = self.table(&table)?;
-                let names =
-                    scope.fields.as_ref().map(|all| Vec::from_iter(all.iter().map(|f| &**f)));
-                let outline = table.get(&[], names.as_deref()).unwrap_or_default();
-                let elements =
-                    outline.iter().map(|(_, a)| a.shape()[1..].iter().product::<usize>());
-                let bytes = 4 * size_of::<f64>() * elements.sum::<usize>();
+                let outline = read_fields(&scope.fields, |names| table.get(&[], names));
+                let elements = |(_, a): (_, &Array)| a.shape()[1..].iter().product::<usize>();
+                let elements: usize = outline.unwrap_or_default().iter().map(elements).sum();
                 let mut options = StatisticsOptions::new();
                 options.scope = scope;
-                self.answer_with(bytes, || {
-                    Ok(results::from_statistics(&table.statistics(options)?))
-                })
+                let compute = || Ok(results::from_statistics(&table.statistics(options)?));
+                self.answer_with(4 * size_of::<f64>() * elements, compute)
             }
-            Call::Write { table, kind, sequence, timeout } => {
-                let (writer, timeout) = ((&self.table(&table)?, self.client()?), duration(timeout));
+            Call::Write { to, sequence, timeout } => {
+                let (writer, timeout) =
+                    ((&self.table(&to.table)?, self.client()?), duration(timeout));
                 let (written, epoch) =
-                    shared.write(writer, (kind, sequence), &self.frame, timeout)?;
+                    shared.write(writer, (&to, sequence), &self.sheet, timeout)?;
                 self.epoch.set(epoch);
                 self.answer(written)
             }
             Call::AwaitRoom { table, steps, timeout } => {
-                let (table, timeout) = (self.table(&table)?, duration(timeout));
-                self.answer(table.await_room(steps, timeout)?)
+                self.answer(self.table(&table)?.await_room(steps, duration(timeout))?)
             }
             Call::Extend { table, stream, priorities, timeout } => self.extend(
                 &self.table(&table)?,
@@ -132,63 +137,41 @@ impl Job<'_> {
                 priorities,
                 duration(timeout),
             ),
-            // A crash would otherwise undo it, but not the writes that follow it.
-            Call::Clear { table } => {
-                self.answer(self.table(&table)?.clear().and_then(|()| db.commit())?)
-            }
             Call::Update { table, epoch, doubt } => self.update(&self.table(&table)?, epoch, doubt),
             Call::UpdatePriorities { table, epoch, doubt } => {
                 let (ids, priorities) =
-                    (self.frame.numbers(ID)?, self.frame.numbers(extras::PRIORITIES)?);
-                let table = self.table(&table)?;
-                self.answer_update(table.update_priorities_if(&ids, &priorities, || {
-                    self.check_ids(&ids, epoch, doubt)
-                })?)
+                    (self.sheet.numbers(ID)?, self.sheet.numbers(extras::PRIORITIES)?);
+                let check = || self.check_ids(&ids, epoch, doubt);
+                self.answer_update(self.table(&table)?.update_priorities_if(
+                    &ids,
+                    &priorities,
+                    check,
+                )?)
             }
             Call::Sample { table, batch_size, options, timeout } => {
                 let sampler = self.table(&table)?.sampler(*options.unwrap_or_default())?;
                 self.draw((vec![sampler], None), batch_size, duration(timeout), false)
             }
-            Call::Sampler { number, new, beta, dropped } => {
-                shared.clients.drop_samplers(self.client()?, &dropped);
-                new.into_iter().try_for_each(|new| self.make_sampler(number, *new))?;
-                let sampler = self.sampler(number)?;
-                beta.into_iter().try_for_each(|beta| sampler.set_beta(beta))?;
-                self.answer(sampler.beta()?)
-            }
-            Call::Eligible { sampler } => self.answer(self.sampler(sampler)?.num_eligible()?),
-            Call::Draw {
-                samplers,
-                shares,
-                batch_size,
-                timeout,
-                is_local,
-                returned,
-                number,
-                settled,
-            } => {
-                shared.blocks.take_back(&returned);
+            Call::NewSampler(new) => self.answer(self.make_sampler(*new)?),
+            Call::SetBeta { sampler, beta } => self.answer(self.sampler(sampler)?.set_beta(beta)?),
+            Call::Draw(request) => {
+                let Draw { samplers, shares, batch_size, timeout, is_local, .. } = request;
+                shared.blocks.take_back(&request.returned);
                 let samplers = samplers.into_iter().map(|number| self.sampler(number));
                 let samplers = samplers.collect::<Result<_, _>>()?;
                 let draw =
                     || self.draw((samplers, shares), batch_size, duration(timeout), is_local);
-                match number {
-                    Some(number) => self.draw_once(number, &settled, draw),
+                match request.number {
+                    Some(number) => self.draw_once(number, &request.settled, draw),
                     None => draw(),
                 }
             }
             Call::Block { name } => self.answer_with(0, || Ok(((), shared.blocks.contents(name)?))),
             Call::Commit => self.answer(db.commit()?),
             Call::Checkpoint { name, keep_last } => {
-                let has_state = !self.frame.columns.is_empty();
-                let state = if has_state { self.frame.numbers(extras::STATE)? } else { Vec::new() };
-                self.client
-                    .map_or(Ok(()), |client| shared.db.note_trainer(client, !state.is_empty()))?;
-                self.answer(db.checkpoint_keeping_last(
-                    &name,
-                    &state,
-                    keep_last.unwrap_or(usize::MAX),
-                )?)
+                let state = self.sheet.numbers(extras::STATE)?;
+                shared.db.note_trainer(self.client()?, !state.is_empty())?;
+                self.answer(db.checkpoint_keeping_last(&name, &state, keep_last)?)
             }
             Call::Checkpoints => {
                 let all = db.checkpoints()?.into_iter();
@@ -196,21 +179,9 @@ impl Job<'_> {
                     all.map(|c| (c.name, c.created, c.state_bytes, c.is_resume_point)),
                 ))
             }
-            Call::DeleteCheckpoint { name } => self.answer(db.delete_checkpoint(&name)?),
-            Call::Restore { options, or_begin } => self.answer_with(0, || {
-                let (state, notices) = shared.rewind(|db, is_connected| match or_begin {
-                    true => db.resume_for(self.client()?, &options, is_connected).map(
-                        |(resumed, has_rewound)| ((resumed.state, resumed.notices), has_rewound),
-                    ),
-                    false => Ok((
-                        (Some(db.restore_for(self.client, &options, is_connected)?), Vec::new()),
-                        true,
-                    )),
-                })?;
-                self.epoch.set(shared.epoch());
-                let result = (state.is_some(), notices);
-                Ok((result, Frame::of_bytes(extras::STATE, &state.unwrap_or_default())))
-            }),
+            Call::Restore { options, or_begin } => {
+                self.answer_with(0, || self.restore(&options, or_begin))
+            }
             Call::UndoRestore => {
                 shared.rewind(|db, _| Ok((db.undo_restore_for(self.client)?, true)))?;
                 self.epoch.set(shared.epoch());
@@ -220,23 +191,35 @@ impl Job<'_> {
         }?)
     }
 
+    /// The result is whether the sheet has the trainer's bytes, and the notices.
+    fn restore(&self, options: &RestoreOptions, or_begin: bool) -> Result<(impl Serialize, Sheet)> {
+        let (state, notices) = self.shared.rewind(|db, is_connected| {
+            if !or_begin {
+                let state = db.restore_for(self.client, options, is_connected)?;
+                return Ok(((Some(state), Vec::new()), true));
+            }
+            let (resumed, has_rewound) = db.resume_for(self.client()?, options, is_connected)?;
+            Ok(((resumed.state, resumed.notices), has_rewound))
+        })?;
+        self.epoch.set(self.shared.epoch());
+        Ok(((state.is_some(), notices), Sheet::of_bytes(extras::STATE, &state.unwrap_or_default())))
+    }
+
     fn answer(&self, result: impl Serialize) -> Result<Answer> {
-        Ok(Answer {
-            json: to_json(&Reply { epoch: self.epoch.get(), result, rows: 0 })?,
-            frame: None,
-        })
+        let json = to_json(&Reply { epoch: self.epoch.get(), result, rows: 0 })?;
+        Ok(Answer { json, sheet: None })
     }
 
     fn answer_with<T: Serialize>(
         &self,
         expected_bytes: usize,
-        make: impl FnOnce() -> Result<(T, Frame)>,
+        make: impl FnOnce() -> Result<(T, Sheet)>,
     ) -> Result<Answer> {
-        let share = self.reserve(expected_bytes, None)?;
-        self.answer_in(share, make()?)
+        let reserved = self.reserve(expected_bytes, None)?;
+        self.answer_in(reserved, make()?)
     }
 
-    fn reserve(&self, bytes: usize, deadline: Option<Instant>) -> Result<Share> {
+    fn reserve(&self, bytes: usize, deadline: Option<Instant>) -> Result<Reservation> {
         self.shared.replies.take(bytes, deadline).inspect(|_| self.epoch.set(self.shared.epoch()))
     }
 
@@ -246,12 +229,12 @@ impl Job<'_> {
 
     fn answer_in(
         &self,
-        mut share: Share,
-        (result, frame): (impl Serialize, Frame),
+        mut reserved: Reservation,
+        (result, sheet): (impl Serialize, Sheet),
     ) -> Result<Answer> {
-        share.correct(frame.bytes());
-        let json = to_json(&Reply { epoch: self.epoch.get(), result, rows: frame.rows })?;
-        Ok(Answer { json, frame: Some((frame, share)) })
+        reserved.correct(sheet.bytes());
+        let json = to_json(&Reply { epoch: self.epoch.get(), result, rows: sheet.rows })?;
+        Ok(Answer { json, sheet: Some((sheet, reserved)) })
     }
 
     fn client(&self) -> Result<u128> {
@@ -270,17 +253,18 @@ impl Job<'_> {
     }
 
     fn sampler(&self, number: u64) -> Result<Sampler, Failure> {
-        self.shared.clients.sampler(self.client()?, number)
+        self.shared.attendance.sampler(self.client()?, number)
     }
 
-    fn make_sampler(&self, number: u64, new: NewSampler) -> Result<()> {
-        let options = new.options;
-        let is_saved = options.name.is_some();
-        let sampler = self.table(&new.table)?.sampler(options)?;
+    fn make_sampler(&self, new: NewSampler) -> Result<()> {
+        let (client, is_saved) = (self.client()?, new.options.name.is_some());
+        self.shared.attendance.drop_samplers(client, &new.dropped);
+        let sampler = self.table(&new.table)?.sampler(new.options)?;
         if !is_saved {
             sampler.skip_batches(new.batches.into());
         }
-        self.shared.clients.keep_sampler(self.client()?, number, sampler)
+        new.beta.into_iter().try_for_each(|beta| sampler.set_beta(beta))?;
+        self.shared.attendance.keep_sampler(client, new.number, sampler)
     }
 
     /// To be called while a table is held, when no restore can come in between.
@@ -306,10 +290,10 @@ impl Job<'_> {
     }
 
     fn update(&self, table: &Table, epoch: u64, doubt: Option<Doubt>) -> Result<Answer> {
-        let Some(ids) = self.frame.extra(ID).filter(|_| self.frame.rows == 1) else {
+        let Some(ids) = self.sheet.extra(ID).filter(|_| self.sheet.rows == 1) else {
             bail!(InvalidInput, "an update is one row, with the ids as an extra");
         };
-        let (ids, values) = (ids.value(0..1, &ids.head.shape), self.frame.fields_at(0));
+        let (ids, values) = (ids.value(0..1, &ids.head.shape), self.sheet.fields_at(0));
         let doubted = doubt.map_or(Ok(Vec::new()), |_| read_ids(&ids))?;
         self.answer_update(
             table.update_if(&ids, &values, || self.check_ids(&doubted, epoch, doubt))?,
@@ -327,8 +311,8 @@ impl Job<'_> {
             bail!(InvalidInput, "streams from {FIRST_CLIENT_STREAM} on are those of clients");
         }
         let priorities =
-            priority_column.as_ref().map(|name| self.frame.numbers(name)).transpose()?;
-        let mut values: Vec<(&str, Value)> = self.frame.whole_fields();
+            priority_column.as_ref().map(|name| self.sheet.numbers(name)).transpose()?;
+        let mut values: Vec<(&str, Value)> = self.sheet.whole_fields();
         values.retain(|(name, _)| Some(*name) != priority_column.as_deref());
         let steps =
             Steps { values, priorities: priorities.as_deref(), splits: false, stream, timeout };
@@ -346,13 +330,12 @@ impl Job<'_> {
         fields: Option<Vec<String>>,
         read: impl FnOnce(Option<&[&str]>) -> Result<Batch>,
     ) -> Result<Answer> {
-        let fields: Option<Vec<&str>> =
-            fields.as_ref().map(|all| all.iter().map(|f| &**f).collect());
-        let empty = table.get(&[], fields.as_deref())?;
-        let width =
-            |(_, a): (_, &engine::Array)| Field::new("", a.dtype(), &a.shape()[1..]).width();
+        let empty = read_fields(&fields, |names| table.get(&[], names))?;
+        let width = |(_, a): (_, &Array)| Field::new("", a.dtype(), &a.shape()[1..]).width();
         let bytes = steps.saturating_mul(empty.iter().filter_map(width).sum());
-        self.answer_with(bytes, || Ok(((), results::from_batch(read(fields.as_deref())?, false))))
+        self.answer_with(bytes, || {
+            Ok(((), results::from_batch(read_fields(&fields, read)?, false)))
+        })
     }
 
     fn draw(
@@ -371,7 +354,7 @@ impl Job<'_> {
         self.shared.begin_use()?;
         let extras = count.saturating_mul(BYTES_BESIDE_A_SAMPLE);
         let reserve = || self.reserve(first.expected_bytes(count).saturating_add(extras), deadline);
-        let (mut batch, share) = match &mix {
+        let (mut batch, reserved) = match &mix {
             // What a mix gathers is not yet its batch.
             Some(mix) => mix.sample_reserving(count, timeout, reserve),
             None if is_local => {
@@ -381,7 +364,7 @@ impl Job<'_> {
         }?;
         batch.step_ids.iter().chain([&batch.ids]).for_each(|ids| self.hand_out(ids));
         let lent = if is_local { blocks.lend(&mut batch) } else { Vec::new() };
-        self.answer_in(share, (lent, results::from_batch(batch, true)))
+        self.answer_in(reserved, (lent, results::from_batch(batch, true)))
     }
 
     /// A client that has lost its connection asks again for the steps that it has used up.
@@ -391,19 +374,19 @@ impl Job<'_> {
         settled: &[u64],
         draw: impl FnOnce() -> Result<Answer>,
     ) -> Result<Answer> {
-        let kept = self.shared.clients.kept_draw(self.client()?, number, settled);
+        let kept = self.shared.attendance.kept_draw(self.client()?, number, settled);
         let mut kept = loop {
             match kept.try_lock_for(interrupt::TURN) {
                 Some(kept) => break kept,
                 None => interrupt::check()?,
             }
         };
-        if let Some((json, frame)) = kept.clone() {
-            let share = self.reserve(frame.bytes(), None)?;
-            return Ok(Answer { json, frame: Some((frame, share)) });
+        if let Some((json, sheet)) = kept.clone() {
+            let reserved = self.reserve(sheet.bytes(), None)?;
+            return Ok(Answer { json, sheet: Some((sheet, reserved)) });
         }
-        draw().inspect(|Answer { json, frame }| {
-            *kept = frame.as_ref().map(|(frame, _)| (json.clone(), frame.clone()));
+        draw().inspect(|Answer { json, sheet }| {
+            *kept = sheet.as_ref().map(|(sheet, _)| (json.clone(), sheet.clone()));
         })
     }
 
@@ -411,11 +394,18 @@ impl Job<'_> {
         let mut metrics = self.shared.db.metrics()?;
         let server = metrics.server.insert(ServerMetrics::default());
         server.uptime_seconds = self.shared.started.elapsed().as_secs_f64();
-        server.clients = self.shared.clients.connected();
+        server.clients = self.shared.attendance.connected();
         server.reply_bytes = self.shared.replies.taken() as u64;
         server.shared_bytes = self.shared.blocks.bytes() as u64;
         Ok(metrics)
     }
+}
+
+fn read_fields(
+    fields: &Option<Vec<String>>,
+    read: impl FnOnce(Option<&[&str]>) -> Result<Batch>,
+) -> Result<Batch> {
+    read(fields.as_ref().map(|all| Vec::from_iter(all.iter().map(|name| &**name))).as_deref())
 }
 
 fn info(table: &Table) -> TableInfo {

@@ -5,28 +5,27 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use engine::model::error::{Context, Error, Result, bail, error};
-use engine::model::interrupt;
+use engine::model::{Context, Error, Result, bail, error, interrupt};
 use engine::system::process::Origin;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 use super::ConnectOptions;
+use super::backlog::Backlog;
 use super::ledger::Ledger;
 use super::link::{Link, Payload, RETRY_INTERVAL};
 use super::mapped::Returns;
-use super::outbox::Outbox;
 use super::updates::Updates;
 use crate::address::Address;
-use crate::frame::Assembly;
-use crate::protocol::{Call, Failure, Hello, Reply, VERSION, from_json};
+use crate::protocol::{Call, Effect, Failure, Hello, PlainCall, Reply, Target, VERSION, from_json};
+use crate::sheet::Assembly;
 
 /// The longest that a batched write waits for others.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(50);
 
-pub(super) type Answer<T> = (Reply<T>, Assembly);
+pub(super) type Received<T> = (Reply<T>, Assembly);
 
-pub(super) struct Session {
+pub(super) struct Connection {
     pub address: String,
     pub options: ConnectOptions,
     link: Link,
@@ -34,8 +33,8 @@ pub(super) struct Session {
     /// What the server said when it was last greeted.
     pub server: Mutex<Hello>,
     /// Held while writes are sent, which keeps them in order.
-    pub outbox: Mutex<Outbox>,
-    /// Whether the outbox has batched writes that have not been sent.
+    pub backlog: Mutex<Backlog>,
+    /// Whether the backlog has batched writes that have not been sent.
     pub has_batched: AtomicBool,
     /// The run of the server that has been sent all other writes.
     pub supplied_run: AtomicU64,
@@ -55,16 +54,16 @@ pub(super) struct Session {
     is_closed: AtomicBool,
 }
 
-impl Session {
+impl Connection {
     pub fn open(address: &str, options: &ConnectOptions) -> Result<Arc<Self>> {
         let address = Address::parse(address)?;
-        let session = Arc::new(Self {
+        let connection = Arc::new(Self {
             link: Link::new(&address, options).at(|| &address)?,
             address: address.to_string(),
             options: options.clone(),
             origin: Origin::default(),
             server: Mutex::default(),
-            outbox: Mutex::default(),
+            backlog: Mutex::default(),
             has_batched: false.into(),
             supplied_run: 0.into(),
             has_changes: false.into(),
@@ -79,14 +78,14 @@ impl Session {
             returns: Returns::default(),
             is_closed: false.into(),
         });
-        session.greet().map_err(|failure| session.explain(failure))?;
-        session.ledger.lock().trust_if_unused();
-        session.link.attend()?;
-        let weak = Arc::downgrade(&session);
+        connection.greet().map_err(|failure| connection.explain(failure))?;
+        connection.ledger.lock().trust_if_unused();
+        connection.link.attend()?;
+        let weak = Arc::downgrade(&connection);
         std::thread::Builder::new()
             .name("replaydb-flush".into())
             .spawn(|| flush_when_idle(weak))?;
-        Ok(session)
+        Ok(connection)
     }
 
     fn run(&self) -> u64 {
@@ -146,7 +145,7 @@ impl Session {
         call: &Call,
         payload: &Payload,
         run: u64,
-    ) -> Result<Answer<T>, Failure> {
+    ) -> Result<Received<T>, Failure> {
         let (json, arrays) = self.link.call(call, payload, run)?;
         Ok((from_json("the reply", &json)?, arrays))
     }
@@ -193,12 +192,12 @@ impl Session {
         &self,
         call: &Call,
         payload: &Payload,
-    ) -> Result<Answer<T>, Failure> {
+    ) -> Result<Received<T>, Failure> {
         self.attempt(call, payload, self.send_writes_for_reading()?)
     }
 
     /// For a call that does no harm if it is made twice.
-    pub fn ask<T: DeserializeOwned>(&self, call: &Call, payload: &Payload) -> Result<Answer<T>> {
+    pub fn ask<T: DeserializeOwned>(&self, call: &Call, payload: &Payload) -> Result<Received<T>> {
         self.check_size(payload.bytes())?;
         self.persist(|| self.attempt_after_writes(call, payload))
     }
@@ -207,13 +206,20 @@ impl Session {
         Ok(self.ask(call, &Payload::default())?.0.result)
     }
 
+    pub fn send_plain<T: DeserializeOwned>(&self, on: Target, call: PlainCall) -> Result<T> {
+        match call.effect {
+            Effect::Read => self.ask_for(&Call::Plain { on, call }),
+            Effect::Change => Ok(self.ask_once(&Call::Plain { on, call })?.0.result),
+        }
+    }
+
     /// For a call that must not be made twice, and that comes after every write so far.
-    pub fn ask_once<T: DeserializeOwned>(&self, call: &Call) -> Result<Answer<T>> {
+    fn ask_once<T: DeserializeOwned>(&self, call: &Call) -> Result<Received<T>> {
         self.check_usable()?;
-        let mut outbox = self.lock_outbox()?;
+        let mut backlog = self.lock_backlog()?;
         self.persist(|| {
             self.greet()?;
-            let run = self.send_writes(&mut outbox)?;
+            let run = self.send_writes(&mut backlog)?;
             self.attempt(call, &Payload::default(), run).map_err(|failure| match failure {
                 Failure::Unreachable(cause) => Failure::Refused(error!(
                     Disconnected,
@@ -225,7 +231,7 @@ impl Session {
     }
 
     /// For a call that may begin a new epoch.
-    pub fn rewind<T: DeserializeOwned>(&self, call: &Call) -> Result<Answer<T>> {
+    pub fn rewind<T: DeserializeOwned>(&self, call: &Call) -> Result<Received<T>> {
         self.may_be_run.store(true, SeqCst);
         let answer = self.ask_once::<T>(call)?;
         let mut ledger = self.ledger.lock();
@@ -257,8 +263,9 @@ impl Session {
             false => Ok(()),
         };
         // The server forgets which writes it has made, so none may be left to resend.
-        let is_known = |outbox: &Outbox| may_be_run || outbox.numbered > 0 || has_changes;
-        if self.outbox.try_lock().is_some_and(|outbox| outbox.is_settled() && is_known(&outbox)) {
+        let is_known = |backlog: &Backlog| may_be_run || backlog.numbered > 0 || has_changes;
+        if self.backlog.try_lock().is_some_and(|backlog| backlog.is_settled() && is_known(&backlog))
+        {
             let leave = || self.attempt::<()>(&Call::Leave, &Payload::default(), self.run());
             if let Err(Failure::Restarted) = leave() {
                 let _ = self.greet().and_then(|()| leave());
@@ -271,33 +278,36 @@ impl Session {
 }
 
 /// Sends batched writes that no other call has, and resends what a restarted server has lost.
-fn flush_when_idle(session: Weak<Session>) {
+fn flush_when_idle(connection: Weak<Connection>) {
     let mut connections = 1;
     loop {
         std::thread::sleep(FLUSH_INTERVAL);
-        let Some(session) = session.upgrade().filter(|s| s.check_usable().is_ok()) else { return };
-        if std::mem::replace(&mut connections, session.link.connections().max(1)) != connections {
-            let _ = session.greet();
+        let Some(connection) = connection.upgrade().filter(|s| s.check_usable().is_ok()) else {
+            return;
+        };
+        if std::mem::replace(&mut connections, connection.link.connections().max(1)) != connections
+        {
+            let _ = connection.greet();
         }
         // The next call meets any failure again, and reports it.
-        if let Some(mut outbox) = session.outbox.try_lock() {
-            let _ = session.send_writes(&mut outbox);
+        if let Some(mut backlog) = connection.backlog.try_lock() {
+            let _ = connection.send_writes(&mut backlog);
         }
     }
 }
 
-/// Held by a client, its tables and its samplers. The last to go closes the session.
-pub(super) struct Handle(pub Arc<Session>);
+/// Held by a client, its tables and its samplers. The last to go closes the connection.
+pub(super) struct SharedConnection(pub Arc<Connection>);
 
-impl std::ops::Deref for Handle {
-    type Target = Session;
+impl std::ops::Deref for SharedConnection {
+    type Target = Connection;
 
-    fn deref(&self) -> &Session {
+    fn deref(&self) -> &Connection {
         &self.0
     }
 }
 
-impl Drop for Handle {
+impl Drop for SharedConnection {
     fn drop(&mut self) {
         if self.is_inherited() {
             std::mem::forget(self.0.clone());

@@ -1,4 +1,4 @@
-//! Named arrays with one leading axis, as they travel.
+//! A sheet: named arrays with one leading axis, as they travel.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -6,9 +6,10 @@ use std::sync::Arc;
 use arrow_buffer::Buffer;
 use bytemuck::Pod;
 use engine::model::cast::convert;
-use engine::model::error::{Context, Result, bail, error};
 use engine::model::loan::Loan;
-use engine::model::{Array, DType, Element, Field, NamedValue, Recycler, Value};
+use engine::model::{
+    Array, Context, DType, Element, Field, NamedValue, Recycler, Result, Value, bail, error,
+};
 
 /// The empty rows that a request may have beyond one for each of its bytes.
 const MOST_EMPTY_ROWS: usize = 1 << 20;
@@ -56,13 +57,13 @@ pub(super) struct WireArray {
 }
 
 /// A column that rows are still being added to.
-pub(super) struct Draft {
+pub(super) struct GrowingArray {
     pub head: Head,
     bytes: Vec<u8>,
     bounds: Vec<usize>,
 }
 
-impl Draft {
+impl GrowingArray {
     pub fn new(head: Head) -> Self {
         Self { head, bytes: Vec::new(), bounds: vec![0] }
     }
@@ -89,12 +90,18 @@ impl AsRef<[u8]> for Contents {
 }
 
 impl WireArray {
+    /// All of `value` is one row.
+    pub fn one_row(name: &str, value: &Value<'_>, is_extra: bool) -> Self {
+        let mut growing = GrowingArray::new(Head::of(name, value, is_extra));
+        growing.push(value);
+        growing.finish()
+    }
+
     /// The first axis of `value` is the rows.
     pub fn copy_of(name: &str, value: &Value<'_>, is_extra: bool) -> Self {
-        let mut draft = Draft::new(Head::of(name, value, is_extra));
-        draft.head.shape.remove(0);
-        draft.push(value);
-        draft.finish()
+        let mut array = Self::one_row(name, value, is_extra);
+        array.head.shape.remove(0);
+        array
     }
 
     /// A tensor is not copied.
@@ -143,16 +150,14 @@ impl WireArray {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Frame {
+pub(super) struct Sheet {
     pub rows: usize,
     pub columns: Vec<WireArray>,
 }
 
-impl Frame {
+impl Sheet {
     pub fn of_bytes(name: &str, bytes: &[u8]) -> Self {
-        let column =
-            WireArray::copy_of(name, &Value::from(bytes).with_shape(&[1, bytes.len()]), true);
-        Self { rows: 1, columns: vec![column] }
+        Self { rows: 1, columns: vec![WireArray::one_row(name, &bytes.into(), true)] }
     }
 
     pub fn bytes(&self) -> usize {
@@ -206,7 +211,7 @@ impl Frame {
         }
         let mut whole = Assembly::new(rows);
         pieces.iter().try_for_each(|piece| whole.push(piece, &Arc::default()))?;
-        Ok(whole.into_frame())
+        Ok(whole.into_sheet())
     }
 }
 
@@ -226,7 +231,7 @@ impl Assembly {
         self.filled == self.rows
     }
 
-    pub fn push(&mut self, piece: &Frame, recycler: &Arc<Recycler>) -> Result<()> {
+    pub fn push(&mut self, piece: &Sheet, recycler: &Arc<Recycler>) -> Result<()> {
         if piece.rows > self.rows - self.filled {
             bail!(InvalidInput, "there are more than the {} rows that were announced", self.rows);
         }
@@ -254,8 +259,8 @@ impl Assembly {
         Ok(())
     }
 
-    pub fn into_frame(self) -> Frame {
+    pub fn into_sheet(self) -> Sheet {
         let column = |(head, array)| WireArray { head, ..WireArray::of_array("", array, false) };
-        Frame { rows: self.rows, columns: self.columns.into_iter().map(column).collect() }
+        Sheet { rows: self.rows, columns: self.columns.into_iter().map(column).collect() }
     }
 }

@@ -1,0 +1,203 @@
+//! The calls that an embedded database and a served one both have, each listed once. The bindings
+//! hold these traits' objects, and so need not know which kind they have.
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use engine::model::bail;
+use engine::{
+    Attributes, Autoreset, Batch, CheckpointInfo, EpisodeInfo, Metrics, Prefetch, RestoreOptions,
+    Result, Resumed, SamplerOptions, Schema, Statistics, StatisticsOptions, Step, Steps,
+    TableOptions, Value,
+};
+use serde_json::Value as Json;
+
+use crate::protocol::{Effect, PlainCall, from_value, to_value};
+use crate::{Client, Mix, Sampler, Table};
+
+/// Makes a trait of a list of calls, and implements it for the engine's type and the client's by
+/// calling their methods of the same names.
+///
+/// A `plain` call has arguments and a result that JSON can hold, and an [`Effect`]. The client's
+/// method is written here, and so is the function with which the server answers it.
+///
+/// A call that is `by_hand` has arrays, or rules of its own, so its way is written out in `client`,
+/// `protocol` and `server`. After `=>` comes a function that gives both results one type.
+macro_rules! calls {
+    (
+        $(#[$about:meta])* trait $Calls:ident for $Embedded:ty, $Served:ty;
+        plain, answered by $answer:ident {$(
+            $(#[$doc:meta])* $effect:ident fn $name:ident($($arg:ident: $Arg:ty),*) -> $Out:ty;
+        )*}
+        by_hand { $($others:tt)* }
+    ) => {
+        impl $Served {$(
+            $(#[$doc])*
+            ///
+            /// # Errors
+            #[doc = concat!("As [`", stringify!($Embedded), "::", stringify!($name), "`].")]
+            pub fn $name(&self, $($arg: $Arg),*) -> Result<$Out> {
+                let (method, arguments) = (stringify!($name).into(), to_value(($($arg,)*))?);
+                self.send(PlainCall { method, arguments, effect: Effect::$effect })
+            }
+        )*}
+
+        pub(crate) fn $answer(embedded: &$Embedded, call: &PlainCall) -> Result<Json> {
+            match &*call.method {
+                $(stringify!($name) => {
+                    let ($($arg,)*): ($($Arg,)*) = from_value(&call.arguments)?;
+                    to_value(embedded.$name($($arg),*)?)
+                })*
+                other => bail!(InvalidInput, "there is no call {other:.80}"),
+            }
+        }
+
+        calls! {
+            $(#[$about])* trait $Calls for $Embedded, $Served;
+            by_hand { $(fn $name($($arg: $Arg),*) -> Result<$Out>;)* $($others)* }
+        }
+    };
+    (
+        $(#[$about:meta])* trait $Calls:ident for $Embedded:ty, $Served:ty;
+        by_hand {$( fn $name:ident($($arg:ident: $Arg:ty),*) -> $Out:ty $(=> $unify:path)?; )*}
+    ) => {
+        $(#[$about])*
+        pub trait $Calls: Any + Debug + Send + Sync {
+            $(fn $name(&self, $($arg: $Arg),*) -> $Out;)*
+        }
+        impl $Calls for $Embedded {
+            $(fn $name(&self, $($arg: $Arg),*) -> $Out { $($unify)?(self.$name($($arg),*)) })*
+        }
+        impl $Calls for $Served {
+            $(fn $name(&self, $($arg: $Arg),*) -> $Out { $($unify)?(self.$name($($arg),*)) })*
+        }
+    };
+}
+
+calls! {
+    /// A database, embedded or served.
+    trait DatabaseCalls for engine::Database, Client;
+    plain, answered by answer_for_database {
+        /// Rises whenever step ids are rewound, by a restore or a crash.
+        Read fn epoch() -> u64;
+        /// The checkpoints, oldest first.
+        Read fn checkpoints() -> Vec<CheckpointInfo>;
+        /// Deletes a checkpoint.
+        Change fn delete_checkpoint(name: &str) -> ();
+    }
+    by_hand {
+        fn table_with(name: &str, options: TableOptions) -> Result<AnyTable> => any_table;
+        fn tables() -> Result<Vec<AnyTable>> => any_tables;
+        fn metrics() -> Result<Metrics>;
+        fn commit() -> Result<()>;
+        fn checkpoint_keeping_last(name: &str, state: &[u8], keep_last: usize) -> Result<()>;
+        fn restore_with(options: &RestoreOptions) -> Result<Vec<u8>>;
+        fn resume_quietly(options: &RestoreOptions) -> Result<Resumed>;
+        fn undo_restore() -> Result<()>;
+        fn abandon_run() -> Result<()>;
+        fn close() -> Result<()>;
+    }
+}
+
+calls! {
+    /// A table, embedded or served.
+    trait TableCalls for engine::Table, Table;
+    plain, answered by answer_for_table {
+        /// The fields, or `None` before the first write.
+        Read fn schema() -> Option<Schema>;
+        /// The number of live steps.
+        Read fn len() -> u64;
+        /// Whether there is no live step.
+        Read fn is_empty() -> bool;
+        /// The number of episodes that have a live step.
+        Read fn num_episodes() -> u64;
+        /// Removes every step, and commits.
+        Change fn clear() -> ();
+    }
+    by_hand {
+        fn name() -> &str;
+        fn capacity() -> Option<u64>;
+        fn ids() -> Result<Vec<u64>>;
+        fn episodes() -> Result<Vec<EpisodeInfo>>;
+        fn get(ids: &[u64], fields: Option<&[&str]>) -> Result<Batch>;
+        fn episode(id: u64, fields: Option<&[&str]>) -> Result<Batch>;
+        fn statistics(options: StatisticsOptions<'_>) -> Result<Vec<Statistics>>;
+        fn check_outline(steps: &Steps<'_>, leading: &[usize]) -> Result<()>;
+        fn add(step: &Step<'_>) -> Result<Option<u64>> => optional;
+        fn extend(steps: &Steps<'_>) -> Result<Option<Range<u64>>> => optional;
+        fn add_vector(steps: &Steps<'_>, autoreset: Autoreset, mask: Option<&[bool]>)
+            -> Result<Option<Range<u64>>> => optional;
+        fn end_episode(stream: u32, attributes: Option<&Attributes>) -> Result<()>;
+        fn discard_episode(stream: u32) -> Result<u64>;
+        fn update(ids: Value<'_>, values: &Steps<'_>) -> Result<usize>;
+        fn update_priorities(ids: &[u64], priorities: &[f32]) -> Result<usize>;
+        fn sampler(options: SamplerOptions) -> Result<AnySampler> => any_sampler;
+    }
+}
+
+calls! {
+    /// A sampler, embedded or served. A server may lose one, so its plain calls only `Read`.
+    trait SamplerCalls for engine::Sampler, Sampler;
+    plain, answered by answer_for_sampler {
+        /// The current exponent of the importance weights.
+        Read fn beta() -> f64;
+        /// How many steps it can draw now.
+        Read fn num_eligible() -> u64;
+    }
+    by_hand {
+        fn set_beta(beta: f64) -> Result<()>;
+        fn sample(count: usize) -> Result<Batch>;
+        fn sample_within(count: usize, timeout: Duration) -> Result<Batch>;
+        fn batches(count: usize, prefetch: Prefetch) -> AnyBatches => Box::new;
+    }
+}
+
+calls! {
+    /// A mix, embedded or served.
+    trait MixCalls for engine::Mix, Mix;
+    by_hand {
+        fn sample(count: usize) -> Result<Batch>;
+        fn sample_within(count: usize, timeout: Duration) -> Result<Batch>;
+        fn batches(count: usize, prefetch: Prefetch) -> AnyBatches => Box::new;
+        fn update_priorities(ids: &[u64], priorities: &[f32]) -> Result<usize>;
+    }
+}
+
+pub type AnyTable = Arc<dyn TableCalls>;
+pub type AnySampler = Box<dyn SamplerCalls>;
+pub type AnyBatches = Box<dyn Iterator<Item = Result<Batch>> + Send>;
+
+/// As `Mix::new`, of the kind that the samplers are.
+pub fn mix(members: &[(&dyn SamplerCalls, f64)]) -> Result<Box<dyn MixCalls>> {
+    fn all_as<S: Any + Clone>(members: &[(&dyn SamplerCalls, f64)]) -> Option<Vec<(S, f64)>> {
+        members
+            .iter()
+            .map(|m| Some(((m.0 as &dyn Any).downcast_ref::<S>()?.clone(), m.1)))
+            .collect()
+    }
+    match (all_as(members), all_as(members)) {
+        (Some(embedded), _) => Ok(Box::new(engine::Mix::new(embedded)?)),
+        (_, Some(served)) => Ok(Box::new(Mix::new(served)?)),
+        _ => bail!(InvalidInput, "a mix cannot have both a server's samplers and this process's"),
+    }
+}
+
+fn any_table(table: Result<impl TableCalls>) -> Result<AnyTable> {
+    Ok(Arc::new(table?))
+}
+
+fn any_tables(tables: Result<Vec<impl TableCalls>>) -> Result<Vec<AnyTable>> {
+    tables?.into_iter().map(Ok).map(any_table).collect()
+}
+
+fn any_sampler(sampler: Result<impl SamplerCalls>) -> Result<AnySampler> {
+    Ok(Box::new(sampler?))
+}
+
+/// Only a client can hold a write back, and then has no ids for it.
+fn optional<T>(ids: Result<impl Into<Option<T>>>) -> Result<Option<T>> {
+    ids.map(Into::into)
+}
