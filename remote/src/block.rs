@@ -2,10 +2,14 @@
 //!
 //! The client opens it through `/proc`, which only Linux allows, and only to the server's user.
 
+use std::fmt::Debug;
 use std::fs::{self, File};
 use std::io;
+use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsRawFd, RawFd};
 
+use engine::model::loan::Loan;
+use memmap2::MmapMut;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
@@ -44,5 +48,29 @@ impl BlockId {
         let file = leads_to_it(&path).then(|| File::open(&path).ok())??;
         // The descriptor may have gone to another file in between.
         leads_to_it(&format!("/proc/self/fd/{}", file.as_raw_fd())).then_some(file)
+    }
+}
+
+/// A block as an array's memory, on either side.
+#[derive(Debug)]
+pub(super) struct Mapped<G> {
+    pub map: MmapMut,
+    /// Dropped after the map.
+    pub guard: G,
+}
+
+impl<G: Debug + Send + Sync + 'static> Loan for Mapped<G> {}
+
+impl<G> Deref for Mapped<G> {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.map
+    }
+}
+
+impl<G> DerefMut for Mapped<G> {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.map
     }
 }

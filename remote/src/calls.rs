@@ -21,8 +21,8 @@ use crate::{Client, Mix, Sampler, Table};
 /// Makes a trait of a list of calls, and implements it for the engine's type and the client's by
 /// calling their methods of the same names.
 ///
-/// A `plain` call has arguments and a result that JSON can hold, and an [`Effect`]. The client's
-/// method is written here, and so is the function with which the server answers it.
+/// A `plain` call has arguments and a result that JSON can hold, so no NaN, and an [`Effect`]. The
+/// client's method is written here, and so is the function with which the server answers it.
 ///
 /// A call that is `by_hand` has arrays, or rules of its own, so its way is written out in `client`,
 /// `protocol` and `server`. After `=>` comes a function that gives both results one type.

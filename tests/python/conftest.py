@@ -14,6 +14,11 @@ ROOT = Path(__file__).parents[2]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).absolute()
 
 
+def embedded_only(*case):
+    """A case that is left out where its test is `also_served`."""
+    return pytest.param(*case, marks=pytest.mark.embedded_only)
+
+
 class Command:
     """`replaydb`, in a folder of its own, on the database `test.replay`."""
 
@@ -66,7 +71,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "also_served: runs again with `db` on a server")
-    config.addinivalue_line("markers", "embedded_only: an exception to that, such as for a file")
+    config.addinivalue_line("markers", "embedded_only: not so, since it names a file or is slow")
 
 
 @pytest.fixture(params=["embedded", "served"])

@@ -9,7 +9,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from conftest import ROOT
+from conftest import ROOT, embedded_only
 from gymnasium.vector import AutoresetMode
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import read
@@ -205,6 +205,7 @@ def test_a_vector_write_is_all_or_nothing(table):
     assert transitions(table) == [(0, 1), (1, 2), (10, 11)]
 
 
+@pytest.mark.embedded_only
 def test_importing(table, datasets):
     source = datasets / "cartpole.hdf5"
     assert table.import_dataset(source, dry_run=True).steps == 7525 and len(table) == 0
@@ -224,9 +225,11 @@ def test_importing(table, datasets):
     [
         ("replaydb.open('nowhere.replay', readonly=True)", FileNotFoundError, "nowhere.replay"),
         ("replaydb.open(__file__, readonly=True)", ValueError, "not a replaydb database"),
-        ("replaydb.open(db.path, commit_interval=-1)", ValueError, "commit_interval"),
-        ("replaydb.open(db.path, readonly=True).table().clear()", OSError, "read-only"),
-        ("table.import_dataset('nowhere.hdf5')", FileNotFoundError, "nowhere.hdf5"),
+        embedded_only("replaydb.open(db.path, commit_interval=-1)", ValueError, "commit_interval"),
+        embedded_only(
+            "replaydb.open(db.path, readonly=True).table().clear()", OSError, "read-only"
+        ),
+        embedded_only("table.import_dataset('nowhere.hdf5')", FileNotFoundError, "nowhere.hdf5"),
         ("db.table(capacity=5)", ValueError, "no capacity"),
         ("db.table('other', capacity=-1)", ValueError, "capacity"),
         ("db.table('other', capacity=1.5)", ValueError, "capacity"),
@@ -248,7 +251,7 @@ def test_importing(table, datasets):
         ("table.sampler(compute_reward=max)", ValueError, "hindsight"),
         ("table.sampler(slice_length=2).sample(1)", ValueError, "the longest has 1"),
         ("table.sampler(slice_length=2).sample(1, timeout=0.12)", TimeoutError, "longest has 1"),
-        ("table.sampler().sample(10**12)", ValueError, "limits"),
+        embedded_only("table.sampler().sample(10**12)", ValueError, "limits"),
         ("replaydb.mix({table: 1})", ValueError, "sampler"),
     ],
 )
@@ -265,6 +268,7 @@ def test_a_misspelt_sampler_option_is_refused(table):
         table.sampler(nstep=3)
 
 
+@pytest.mark.embedded_only
 def test_backups_from_the_writer_and_from_the_command_beside_it(cli, db, tmp_path):
     table = db.table(mutable=["reward"])
     table.extend(episode(0, 3))

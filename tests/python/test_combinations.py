@@ -59,7 +59,9 @@ class Model:
             names = [ACHIEVED, DESIRED, "action", "reward", "terminated", "truncated"]
             names += [f"next_{ACHIEVED}", f"next_{DESIRED}"] * self.gives_next
             step = {name: self.stored(name, episode, len(episode.steps) - 1) for name in names}
-            self.numbers[self.table.add(step, stream=stream, priority=self.random.random())] = number
+            self.numbers[self.table.add(step, stream=stream, priority=self.random.random())] = (
+                number
+            )
         self.live = set(self.numbers_of(self.table.ids()))
 
     def numbers_of(self, ids):

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from conftest import embedded_only
 
 import replaydb
 
@@ -83,7 +84,7 @@ def test_an_option_without_the_one_that_it_belongs_to_names_that_one(db):
         ("db.backup(BAD)", r"'a\ud800'"),
         ("table.sampler(BAD)", r"'a\ud800'"),
         ("table.import_dataset(BAD)", r"'a\ud800'"),
-        ("table.export(db.path.with_suffix('.out'), format=BAD)", r"'a\ud800'"),
+        embedded_only("table.export(db.path.with_suffix('.out'), format=BAD)", r"'a\ud800'"),
     ],
 )
 def test_a_lone_surrogate_is_an_error_that_names_its_place(db, table, call, place):

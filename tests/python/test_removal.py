@@ -28,6 +28,7 @@ def save_steps(path, count, width=1):
     return path
 
 
+@pytest.mark.embedded_only
 def test_an_export_has_the_observation_of_a_removed_step_as_a_final_one(db, tmp_path):
     table, t = db.table(capacity=4, remover="min_heap"), np.arange(5.0)
     steps = {"observation": t, "action": t, "reward": t, "terminated": t == 4}
@@ -38,6 +39,7 @@ def test_an_export_has_the_observation_of_a_removed_step_as_a_final_one(db, tmp_
         assert saved["next_observations"].tolist() == [1, 2, 4, 4]
 
 
+@pytest.mark.embedded_only
 def test_an_import_that_overflows_a_queue_leaves_it_its_size(db, tmp_path):
     table = queue(db, 100, capacity=100)
     table.import_dataset(save_steps(tmp_path / "steps.npz", 500))
@@ -45,6 +47,7 @@ def test_an_import_that_overflows_a_queue_leaves_it_its_size(db, tmp_path):
     assert len(table.extend(dict(drawn), timeout=0)) == 100
 
 
+@pytest.mark.embedded_only
 def test_imports_free_what_the_remover_takes(db, tmp_path):
     table = db.table(capacity=1000, remover="lifo")
     for count in range(5000, 5050, 10):
@@ -53,6 +56,7 @@ def test_imports_free_what_the_remover_takes(db, tmp_path):
     assert db.path.stat().st_blocks * 512 < 5_000_000
 
 
+@pytest.mark.embedded_only
 def test_a_small_table_of_large_steps_keeps_few_holes(db):
     table, random = db.table(capacity=5, remover="lifo"), np.random.default_rng(0)
     for _ in range(100):
@@ -83,6 +87,7 @@ def test_a_batch_is_refused_if_only_a_waiting_write_could_complete_it(db):
         table.sampler(strategy="fifo").sample(8)
 
 
+@pytest.mark.embedded_only
 def test_discarding_beside_a_learner_strands_no_step_in_a_queue(db):
     table, steps = queue(db, 64), {"x": np.zeros((4, 20_000), np.uint8)}
     sampler = table.sampler(strategy="fifo")

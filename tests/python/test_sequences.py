@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 import torch
+from conftest import embedded_only
 from numpy.testing import assert_allclose, assert_array_equal
 
 import replaydb
@@ -49,7 +50,7 @@ class Reference:
         return np.arange(max(0, self.head - CAPACITY), self.head)
 
 
-@pytest.fixture(params=["filling", "wrapped", "restored"])
+@pytest.fixture(params=[embedded_only("filling"), embedded_only("wrapped"), "restored"])
 def reference(request, db):
     reference = Reference(db)
     # Samplers that exist from the start follow each write, and later ones index the table anew.
@@ -87,6 +88,7 @@ def test_slices_across_episodes(reference):
 
 
 @pytest.mark.parametrize("length", [1, 6, 500])
+@pytest.mark.embedded_only
 def test_slices_within_chosen_episodes(reference, length):
     live, episode = reference.live, reference.episode
     chosen = np.unique(episode[live])[1:]
@@ -134,6 +136,7 @@ def test_windows(reference, pad):
     assert batch.to_torch().masks["action"].dtype == torch.bool
 
 
+@pytest.mark.embedded_only
 def test_state_that_is_written_back(reference, db):
     table, expected, random = reference.table, reference.fields["state"], np.random.default_rng(1)
     sampler = table.sampler(slice_length=64, across_episodes=True, fields=["state"], seed=0)
@@ -223,7 +226,7 @@ def test_a_mix_keeps_each_rows_masks(db):
         ("db.table(mutable=['action'])", 'mutable is ["state"]'),
         ("db.table('new', mutable=['typo']).add({'state': 0})", '"typo"'),
         ("db.table('new', mutable=['observation'], schema=table.schema)", "next value"),
-        (
+        embedded_only(
             "db.table('new', mutable=['state']).import_dataset(datasets / 'cartpole.hdf5')",
             '"state"',
         ),

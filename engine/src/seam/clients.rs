@@ -193,12 +193,10 @@ impl Database {
 
     /// The number of each client's last write that is committed.
     pub fn durable_writes(&self) -> Result<HashMap<u128, u64>> {
-        let mut durable = HashMap::<u128, u64>::new();
+        let mut durable = HashMap::new();
         for (client, sequence) in self.session.lock_catalog()?.last_writes() {
-            durable
-                .entry(client)
-                .and_modify(|last| *last = sequence.max(*last))
-                .or_insert(sequence);
+            let last = durable.entry(client).or_insert(sequence);
+            *last = sequence.max(*last);
         }
         Ok(durable)
     }
@@ -208,11 +206,9 @@ impl Database {
         for table in self.tables()? {
             if table.shared.state.read().clients.last_numbers(client) != [None; 2] {
                 table.write(|state| {
-                    state
-                        .clients
-                        .forget(client)
-                        .into_iter()
-                        .for_each(|seat| state.free_streams(streams_of(seat)));
+                    if let Some(seat) = state.clients.forget(client) {
+                        state.free_streams(streams_of(seat));
+                    }
                     Ok(())
                 })?;
             }
@@ -231,10 +227,8 @@ impl Database {
             Vec::from_iter(state.clients.to_look_for().filter(|&c| has_vanished(c)))
         };
         for table in self.tables()? {
-            if table
-                .read(Freshness::Recent, |state| Ok(due(state)))
-                .is_ok_and(|due| !due.is_empty())
-            {
+            let is_any_due = table.read(Freshness::Recent, |state| Ok(!due(state).is_empty()));
+            if is_any_due.unwrap_or(false) {
                 let _held = hold();
                 table.write(|state| {
                     for client in due(state) {
@@ -310,8 +304,14 @@ fn apply(state: &mut TableState, write: &Write<'_>, first_stream: u32) -> Result
         WriteKind::EndEpisode => state.end_episode(stream, attributes.as_ref()).map(|()| 0..0),
         WriteKind::DiscardEpisode => Ok(0..state.discard_episode(stream)),
     };
-    made.map_err(|error| match error.to_string().contains(&stream.to_string()) {
-        true => error.advise(&format!("{stream} is this client's stream {own_stream}")),
-        false => error,
+    made.map_err(|error| {
+        let message = error.to_string();
+        let mut numbers = message.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse::<u32>);
+        match numbers.find(|named| named.wrapping_sub(stream) < streams as u32) {
+            Some(named) => {
+                error.advise(&format!("{named} is this client's stream {}", named - first_stream))
+            }
+            None => error,
+        }
     })
 }

@@ -28,11 +28,9 @@ impl Database {
             if options.keep_open && state.episodes().head == then.held.end {
                 return take_over(state, then, client, &is_connected);
             }
-            state
-                .clients
-                .seat(client)
-                .into_iter()
-                .for_each(|own| state.free_streams(streams_of(own)));
+            if let Some(own) = state.clients.seat(client) {
+                state.free_streams(streams_of(own));
+            }
             let trainers = state.clients.vacant_seat(&Clients::saved_in(then), &is_connected);
             trainers.into_iter().for_each(|(seat, _)| state.cut_streams(streams_of(seat)));
         })?;
@@ -103,11 +101,9 @@ impl Database {
             position.map(|position| catalog.checkpoint(position)).transpose()?.unwrap_or_default();
         drop(catalog);
         self.change_each_table(|name, state| {
-            saved
-                .tables
-                .iter()
-                .filter(|then| then.name == name)
-                .for_each(|then| change(state, then));
+            if let Some(then) = saved.tables.iter().find(|then| then.name == name) {
+                change(state, then);
+            }
         })
     }
 }

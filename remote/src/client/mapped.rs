@@ -1,50 +1,38 @@
 //! An array's memory that is a block of the server's, and goes back when the array is dropped.
 
-use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use engine::model::Result;
-use engine::model::loan::Loan;
 use engine::system::process::forks;
 use memmap2::{MmapMut, MmapOptions};
 use parking_lot::Mutex;
 
 use super::connection::Connection;
 use super::link::Payload;
-use crate::block::BlockId;
+use crate::block::{BlockId, Mapped};
 use crate::protocol::{Call, extras};
 
 /// The names of the blocks to give back with the next draw.
 pub(super) type Returns = Arc<Mutex<Vec<u64>>>;
 
 #[derive(Debug)]
-pub(super) struct Mapped {
-    map: MmapMut,
-    /// Dropped after the map.
-    _give_back: GiveBack,
-}
-
-#[derive(Debug)]
-struct GiveBack {
+pub(super) struct GiveBack {
     name: u64,
     forks_before: Option<u64>,
     returns: Returns,
 }
 
-impl Mapped {
-    /// Fails with `NotFound` if the server has closed the block, or has restarted.
-    pub fn new(block: &BlockId, connection: &Connection) -> Result<Self> {
-        let forks_before = forks();
-        // Reading the file instead makes a learner with large batches a third slower.
-        #[allow(unsafe_code)]
-        // SAFETY: the file is sealed at its size, and the server does not write to it again until it
-        // has been given back. What the caller writes stays in this process.
-        let map = block.open().and_then(|file| unsafe { MmapOptions::new().map_copy(&file) }.ok());
-        let map = map.map_or_else(|| fetch(block, connection), Ok)?;
-        let give_back =
-            GiveBack { name: block.name, forks_before, returns: connection.returns.clone() };
-        Ok(Self { map, _give_back: give_back })
-    }
+/// Fails with `NotFound` if the server has closed the block, or has restarted.
+pub(super) fn borrow(block: &BlockId, connection: &Connection) -> Result<Mapped<GiveBack>> {
+    let forks_before = forks();
+    // Reading the file instead makes a learner with large batches a third slower.
+    #[allow(unsafe_code)]
+    // SAFETY: the file is sealed at its size, and the server does not write to it again until it
+    // has been given back. What the caller writes stays in this process.
+    let map = block.open().and_then(|file| unsafe { MmapOptions::new().map_copy(&file) }.ok());
+    let map = map.map_or_else(|| fetch(block, connection), Ok)?;
+    let guard = GiveBack { name: block.name, forks_before, returns: connection.returns.clone() };
+    Ok(Mapped { map, guard })
 }
 
 /// For a process that is out of file descriptors, say. Drawing again would skip steps of a queue.
@@ -63,21 +51,5 @@ impl Drop for GiveBack {
         if self.forks_before.is_some() && forks() == self.forks_before {
             self.returns.lock().push(self.name);
         }
-    }
-}
-
-impl Loan for Mapped {}
-
-impl Deref for Mapped {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.map
-    }
-}
-
-impl DerefMut for Mapped {
-    fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.map
     }
 }

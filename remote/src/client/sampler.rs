@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use super::batches::Batches;
 use super::connection::{Received, SharedConnection};
 use super::link::Payload;
-use super::mapped::Mapped;
+use super::mapped;
 use super::table::Table;
 use crate::protocol::{Call, Draw, Failure, LentField, NewSampler, PlainCall, Target};
 use crate::results;
@@ -202,7 +202,7 @@ impl Mix {
                 let is_saved = sampler.options.name.is_some() || sampler.table.info.is_metered;
                 connection.has_changes.fetch_or(is_saved, SeqCst);
             }
-            let map = |lent: &LentField| Mapped::new(&lent.block, connection);
+            let map = |lent: &LentField| mapped::borrow(&lent.block, connection);
             let maps = match reply.result.iter().map(map).collect::<Result<Vec<_>>>() {
                 // The server has crashed, or this process has been stopped for a long time.
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,

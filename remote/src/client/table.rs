@@ -97,7 +97,6 @@ impl Table {
     /// Writes one step.
     pub fn add(&self, step: &Step<'_>) -> Result<Option<u64>> {
         let Step { values, priority, stream, timeout } = step;
-
         let priorities = priority.as_ref().map(std::slice::from_ref);
         let steps = Steps { priorities, stream: *stream, timeout: *timeout, ..Steps::new() };
         Ok(self.add_steps(WriteKind::Add, values, &steps, None)?.map(|ids| ids.start))

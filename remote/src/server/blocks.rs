@@ -3,19 +3,18 @@
 use std::any::Any;
 use std::collections::HashMap;
 use std::fs::File;
-use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use engine::model::ids::random_seed;
-use engine::model::loan::{Loan, with_lender};
+use engine::model::loan::with_lender;
 use engine::model::{Array, Batch, Field, Result, error};
-use memmap2::{MmapMut, MmapOptions};
+use memmap2::MmapOptions;
 use parking_lot::Mutex;
 
-use crate::block::BlockId;
+use crate::block::{BlockId, Mapped};
 use crate::protocol::{LentField, extras};
 use crate::sheet::Sheet;
 
@@ -27,29 +26,7 @@ const MOST_BLOCKS: usize = 256;
 /// still have it.
 const LONGEST_IDLE: Duration = Duration::from_secs(15);
 
-#[derive(Debug)]
-struct SharedBlock {
-    id: BlockId,
-    map: MmapMut,
-    _file: File,
-    _counted: Counted,
-}
-
-impl Loan for SharedBlock {}
-
-impl Deref for SharedBlock {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.map
-    }
-}
-
-impl DerefMut for SharedBlock {
-    fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.map
-    }
-}
+type SharedBlock = Mapped<(BlockId, File, Counted)>;
 
 /// What a block counts as, until it is closed.
 #[derive(Debug)]
@@ -101,9 +78,10 @@ impl Blocks {
         let (mut lent, mut names, mut arrays) = (Vec::new(), Vec::new(), Vec::new());
         for (position, (name, mut array)) in batch.drain().enumerate() {
             if let Some(block) = self.block_of(&mut array) {
-                let field = Field::new(name, array.dtype(), &array.shape()[1..]);
-                lent.push(LentField { position, field, block: block.id });
-                self.lent.lock().insert(block.id.name, (block, Instant::now()));
+                let (field, (id, ..)) =
+                    (Field::new(name, array.dtype(), &array.shape()[1..]), &block.guard);
+                lent.push(LentField { position, field, block: *id });
+                self.lent.lock().insert(id.name, (block, Instant::now()));
             } else {
                 names.push(name.to_owned());
                 arrays.push(array);
@@ -162,6 +140,6 @@ impl Blocks {
         #[allow(unsafe_code)]
         // SAFETY: the file is sealed at its size, and clients open it only to read.
         let map = unsafe { MmapOptions::new().populate().map_mut(&file) }.ok()?;
-        Some(SharedBlock { id, map, _file: file, _counted: counted })
+        Some(Mapped { map, guard: (id, file, counted) })
     }
 }

@@ -83,7 +83,6 @@ impl Job<'_> {
                 }
                 self.answer(info(&table))
             }
-
             Call::Ids { table } => {
                 let table = self.table(&table)?;
                 self.answer_with(8 * table.len()? as usize, || {
@@ -121,32 +120,29 @@ impl Job<'_> {
                 self.answer_with(4 * size_of::<f64>() * elements, compute)
             }
             Call::Write { to, sequence, timeout } => {
-                let (writer, timeout) =
-                    ((&self.table(&to.table)?, self.client()?), duration(timeout));
-                let (written, epoch) =
-                    shared.write(writer, (&to, sequence), &self.sheet, timeout)?;
+                let (table, client) = (self.table(&to.table)?, self.client()?);
+                let (written, epoch) = shared.write(
+                    (&table, client),
+                    (&to, sequence),
+                    &self.sheet,
+                    duration(timeout),
+                )?;
                 self.epoch.set(epoch);
                 self.answer(written)
             }
             Call::AwaitRoom { table, steps, timeout } => {
                 self.answer(self.table(&table)?.await_room(steps, duration(timeout))?)
             }
-            Call::Extend { table, stream, priorities, timeout } => self.extend(
-                &self.table(&table)?,
-                stream.unwrap_or(0),
-                priorities,
-                duration(timeout),
-            ),
+            Call::Extend { table, stream, priorities, timeout } => {
+                let (table, timeout) = (self.table(&table)?, duration(timeout));
+                self.extend(&table, stream.unwrap_or(0), priorities, timeout)
+            }
             Call::Update { table, epoch, doubt } => self.update(&self.table(&table)?, epoch, doubt),
             Call::UpdatePriorities { table, epoch, doubt } => {
                 let (ids, priorities) =
                     (self.sheet.numbers(ID)?, self.sheet.numbers(extras::PRIORITIES)?);
-                let check = || self.check_ids(&ids, epoch, doubt);
-                self.answer_update(self.table(&table)?.update_priorities_if(
-                    &ids,
-                    &priorities,
-                    check,
-                )?)
+                let (table, check) = (self.table(&table)?, || self.check_ids(&ids, epoch, doubt));
+                self.answer_update(table.update_priorities_if(&ids, &priorities, check)?)
             }
             Call::Sample { table, batch_size, options, timeout } => {
                 let sampler = self.table(&table)?.sampler(*options.unwrap_or_default())?;

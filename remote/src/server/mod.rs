@@ -89,7 +89,7 @@ impl ServeOptions {
     }
 }
 
-/// What all calls reserved.
+/// What all calls share.
 struct Shared {
     db: Database,
     /// Random, and different each time that a server starts.

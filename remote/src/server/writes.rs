@@ -11,7 +11,7 @@ use crate::protocol::{Destination, Written, extras};
 use crate::sheet::Sheet;
 
 impl Shared {
-    /// Also returns the epoch of the last write.
+    /// Makes the writes that are numbered from `first` on. Also returns their epoch.
     pub fn write(
         &self,
         (table, client): (&Table, u128),

@@ -58,6 +58,41 @@ def test_they_equal_an_opened_database_s_and_stay_as_they_are(server, tmp_path, 
     assert shared_bytes(db) <= limit and (shared_bytes(db) > 0) == (limit > 0)
 
 
+def relabelled(db):
+    def compute_reward(achieved, desired, rows):
+        return (achieved - desired).sum(axis=(1, 2)) + rows["reward"]
+
+    goals = {"achieved_goal": FRAMES, "desired_goal": -FRAMES}
+    before, after = ({k: v[part] for k, v in goals.items()} for part in (slice(60), slice(1, 61)))
+    t, table = np.arange(60), db.table()
+    steps = {"observation": before, "next_observation": after, "reward": t * 1.0}
+    table.extend(steps | {"truncated": t % 6 == 5})
+
+    def sampler(seed, **options):
+        return table.sampler(
+            seed=seed, hindsight="future", compute_reward=compute_reward, **options
+        )
+
+    samplers = [
+        sampler(1, n_step=3, frame_stack=2),
+        sampler(2, windows={"observation": [-1, 0], "reward": [0, 1]}),
+        replaydb.mix({sampler(3, n_step=2): 1, sampler(4, n_step=3, gamma=0.5): 1}),
+    ]
+    drawn_ahead = next(sampler(5, n_step=2).batches(32, prefetch=1, exact=False))
+    return [drawn_ahead, *(each.sample(32) for each in samplers * 2)]
+
+
+@on_linux
+@pytest.mark.parametrize("limit", [ROUTES["shared"], ROUTES["socket"]])
+def test_relabelled_rows_get_the_rewards_that_an_opened_database_gives(server, tmp_path, limit):
+    db = server.start("--max-shared-bytes", limit).connect()
+    with replaydb.open(tmp_path / "own") as own:
+        for batch, expected in zip(relabelled(db), relabelled(own), strict=True):
+            assert batch["reward"].max() > 1000, "no stored reward is so large"
+            np.testing.assert_equal(dict(batch), dict(expected))
+    assert (shared_bytes(db) > 0) == (limit > 0)
+
+
 @on_linux
 def test_blocks_are_used_again_and_never_by_two_at_once(server):
     db = server.start().connect()
