@@ -60,11 +60,15 @@ def datasets():
     return ROOT / "datasets"
 
 
+def pytest_generate_tests(metafunc):
+    if "db" in metafunc.fixturenames and metafunc.definition.get_closest_marker("also_served"):
+        metafunc.parametrize("db", ["embedded", "served"], indirect=True)
+
+
 def pytest_collection_modifyitems(items):
     def is_left_out(item):
         is_served = hasattr(item, "callspec") and item.callspec.params.get("db") == "served"
-        marks = {mark.name for mark in item.iter_markers()}
-        return is_served and ("also_served" not in marks or "embedded_only" in marks)
+        return is_served and item.get_closest_marker("embedded_only")
 
     items[:] = [item for item in items if not is_left_out(item)]
 
@@ -74,10 +78,9 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "embedded_only: not so, since it names a file or is slow")
 
 
-@pytest.fixture(params=["embedded", "served"])
+@pytest.fixture
 def db(request, tmp_path):
-    """A test gets the served one too if it is marked `also_served`."""
-    if request.param == "served":
+    if getattr(request, "param", None) == "served":
         yield request.getfixturevalue("server").start().connect()
     else:
         with replaydb.open(tmp_path / "test.replay", commit_interval=None) as database:

@@ -268,13 +268,14 @@ COMBINATIONS = {
     "hindsight windows": HINDSIGHT | {"windows": {"observation": [-1, 0], "reward": [0, 1]}},
     "everything": HINDSIGHT | RETURNS | CHUNKS | {"slice_length": 3, "stride": 2, "frame_stack": 2},
 }
-SERVED = ["hindsight rewards", "hindsight stacks", "hindsight windows", "everything"]
+SERVED = ["hindsight rewards", "hindsight windows", "everything"]
 CASES = [
-    pytest.param(options, id=name, marks=[pytest.mark.also_served] * (name in SERVED))
+    pytest.param(options, id=name, marks=[pytest.mark.embedded_only] * (name not in SERVED))
     for name, options in COMBINATIONS.items()
 ]
 
 
+@pytest.mark.also_served
 @pytest.mark.parametrize("gives_next", [True, False])
 @pytest.mark.parametrize("options", CASES)
 def test_while_the_ring_turns_and_after_a_restore(db, options, gives_next):

@@ -60,7 +60,7 @@ def test_they_equal_an_opened_database_s_and_stay_as_they_are(server, tmp_path, 
 
 def relabelled(db):
     def compute_reward(achieved, desired, rows):
-        return (achieved - desired).sum(axis=(1, 2)) + rows["reward"]
+        return (achieved - desired).sum(axis=(1, 2)) + rows["reward"] + 10_000
 
     goals = {"achieved_goal": FRAMES, "desired_goal": -FRAMES}
     before, after = ({k: v[part] for k, v in goals.items()} for part in (slice(60), slice(1, 61)))
