@@ -39,14 +39,23 @@ def main() -> int:
         default=BENCHES.parent / "target" / "benchmarks",
         help="on the disk to measure; it needs 12 GB, and keeps recordings and plots",
     )
+    parser.add_argument(
+        "--beside",
+        type=Path,
+        metavar="FOLDER",
+        help="also times the replaydb that `pip install --target FOLDER` has put there",
+    )
     arguments = parser.parse_args()
+    if arguments.beside and not (arguments.beside / "replaydb").is_dir():
+        parser.error(f"{arguments.beside} has no replaydb; install one there with pip's --target")
     if unknown := [name for name in arguments.sections if name not in SECTIONS]:
         parser.error(f"there is no section {unknown[0]!r}, only {', '.join(SECTIONS)}")
     if arguments.rounds < 1 or not 0 < arguments.steps <= STEPS or arguments.steps % 10_000:
         parser.error(f"--rounds must be positive, and --steps a multiple of 10000 up to {STEPS}")
 
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    track, report = Track(arguments.folder.resolve(), arguments.rounds, arguments.steps), Report()
+    other_build, report = arguments.beside and arguments.beside.resolve(), Report()
+    track = Track(arguments.folder.resolve(), arguments.rounds, arguments.steps, other_build)
     try:
         for name in arguments.sections or TARGETS:
             SECTIONS[name](track, report)

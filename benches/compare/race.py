@@ -47,19 +47,31 @@ class Track:
     rounds: int
     steps: int
     """What stands for a million steps."""
+    other_build: Path | None = None
+    """A folder with another replaydb, which takes its turns beside this one."""
 
     def race(self, *contestants: Contestant, rounds: int | None = None) -> list[Result]:
         """One round warms up, and is not counted."""
+        twins = [each for each in contestants if self.other_build and each.module == "replaydb"]
+        field = [*contestants, *twins]
+        builds = [None] * len(contestants) + [self.other_build] * len(twins)
         with ExitStack() as stack:
-            workers = [stack.enter_context(self._start(each)) for each in contestants]
+            workers = [stack.enter_context(each) for each in map(self._start, field, builds)]
             rounds = 1 + (self.rounds if rounds is None else rounds)
-            turns = [list(map(_run_round, contestants, workers)) for _ in range(rounds)]
-        by_contestant = zip(*(turns[1:] or turns), strict=True)
-        return list(map(_summarise, contestants, by_contestant))
+            turns = [list(map(_run_round, field, workers)) for _ in range(rounds)]
+        results = list(map(_summarise, field, zip(*(turns[1:] or turns), strict=True)))
+        for twin, theirs in zip(twins, results[len(contestants) :], strict=True):
+            ratio = results[contestants.index(twin)]["seconds"] / theirs["seconds"]
+            print(f"    {twin.label + ' / the other build':<56}{ratio:>8.2f}")
+        return results[: len(contestants)]
 
     @contextmanager
-    def _start(self, contestant: Contestant) -> Iterator["subprocess.Popen[str]"]:
+    def _start(
+        self, contestant: Contestant, build: Path | None
+    ) -> Iterator["subprocess.Popen[str]"]:
         python, environment = sys.executable, dict(os.environ)
+        if build:
+            environment["PYTHONPATH"] = f"{build}{os.pathsep}{BENCHES}"
         if contestant.module == "reverb":
             python = self._reverb_python()
             environment |= {"PYTHONPATH": str(BENCHES), "TF_CPP_MIN_LOG_LEVEL": "3"}

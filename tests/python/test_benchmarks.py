@@ -34,6 +34,13 @@ def test_chosen_rows_run_beside_their_peers_and_leave_no_files(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_another_build_runs_from_its_own_folder(tmp_path):
+    (tmp_path / "replaydb").mkdir()
+    (tmp_path / "replaydb" / "__init__.py").write_text("raise SystemExit(7)")
+    done = run(tmp_path, "5", "--steps", "10000", "--rounds", "1", "--beside", tmp_path)
+    assert done.returncode == 3 and "stopped with status 7" in done.stderr
+
+
 def test_an_unknown_row_is_refused(tmp_path):
     done = run(tmp_path, "12")
     assert done.returncode == 2 and "there is no section '12'" in done.stderr

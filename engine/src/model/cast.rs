@@ -141,7 +141,7 @@ pub fn widen(bytes: &[u8], dtype: DType, numbers: &mut Vec<f64>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Element;
+    use crate::model::Element;
 
     fn cast<A: Element, B: Element>(value: A) -> Option<B> {
         let bytes = convert(bytemuck::bytes_of(&value), A::DTYPE, B::DTYPE).ok()?;
