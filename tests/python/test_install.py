@@ -11,7 +11,7 @@ import pytest
 from conftest import ROOT, TARGET
 
 # An optimised build would take minutes more, and test nothing else about the packaging.
-UNOPTIMISED = "--profile dev --config profile.dev.package.replaydb.opt-level=0"
+UNOPTIMISED = "--profile dev --config profile.dev.package.replaydb-engine.opt-level=0"
 BUILD = {"CARGO_TARGET_DIR": str(TARGET), "MATURIN_PEP517_ARGS": UNOPTIMISED}
 SCRIPT = """
 import importlib.metadata, importlib.resources, sys
