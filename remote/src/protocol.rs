@@ -16,8 +16,8 @@ use super::block::BlockId;
 pub(super) const VERSION: u32 = 2;
 /// Names a client across its connections.
 pub(super) const CLIENT_HEADER: &str = "replaydb-client";
-/// The run of the server that the client knows of.
-pub(super) const RUN_HEADER: &str = "replaydb-run";
+/// The launch of the server that the client knows of.
+pub(super) const LAUNCH_HEADER: &str = "replaydb-launch";
 /// In a refusal: an [`ErrorKind`], or one of the two below.
 const KIND_HEADER: &str = "replaydb-error";
 const RESTARTED: &str = "restarted";
@@ -184,7 +184,9 @@ pub(super) struct Reply<T> {
 #[serde(default)]
 pub(super) struct Hello {
     pub version: u32,
-    pub run: u64,
+    /// A client of any version must find this key, to get as far as saying that it cannot go on.
+    #[serde(rename = "run")]
+    pub launch: u64,
     /// The same for a file, its copies and its backups.
     pub database: u64,
     /// The number of the client's last write that has been made.

@@ -281,7 +281,7 @@ impl Table {
         self.write(|state| state.update_priorities(ids, priorities, self.shared.ids))
     }
 
-    /// Overwrites [mutable](TableOptions::mutable) fields, all or none, and returns how many of the
+    /// Overwrites [mutable](crate::TableOptions::mutable) fields, all or none, and returns how many
     /// ids were live. The others are skipped. Each value has the shape of `ids` and then its field's.
     ///
     /// Of two values for one step the later holds.

@@ -99,8 +99,8 @@ pub(super) struct Backlog {
     /// Not known to be committed, in order.
     pub parcels: VecDeque<Parcel>,
     pub bytes: usize,
-    /// The run of the server that has made the first `sent` of them.
-    pub run: u64,
+    /// The launch of the server that has made the first `sent` of them.
+    pub launch: u64,
     pub sent: usize,
     /// That of a write whose call had already returned.
     pub refusal: Option<Error>,

@@ -36,8 +36,8 @@ pub(super) struct Connection {
     pub backlog: Mutex<Backlog>,
     /// Whether the backlog has batched writes that have not been sent.
     pub has_batched: AtomicBool,
-    /// The run of the server that has been sent all other writes.
-    pub supplied_run: AtomicU64,
+    /// The launch of the server that has been sent all other writes.
+    pub supplied_launch: AtomicU64,
     /// Whether there is anything for closing to commit.
     pub has_changes: AtomicBool,
     /// Whether it may be the run, which has to be told of a close.
@@ -65,7 +65,7 @@ impl Connection {
             server: Mutex::default(),
             backlog: Mutex::default(),
             has_batched: false.into(),
-            supplied_run: 0.into(),
+            supplied_launch: 0.into(),
             has_changes: false.into(),
             may_be_run: false.into(),
             ledger: Mutex::default(),
@@ -88,8 +88,8 @@ impl Connection {
         Ok(connection)
     }
 
-    fn run(&self) -> u64 {
-        self.server.lock().run
+    fn launch(&self) -> u64 {
+        self.server.lock().launch
     }
 
     pub fn is_inherited(&self) -> bool {
@@ -134,7 +134,8 @@ impl Connection {
         self.updates.lock().meet(&result);
         let mut ledger = self.ledger.lock();
         // Only an older copy of the file can have an earlier epoch.
-        if std::mem::replace(&mut *server, result).run != result.run || epoch > ledger.epoch() {
+        if std::mem::replace(&mut *server, result).launch != result.launch || epoch > ledger.epoch()
+        {
             ledger.move_to(epoch);
         }
         Ok(())
@@ -144,9 +145,9 @@ impl Connection {
         &self,
         call: &Call,
         payload: &Payload,
-        run: u64,
+        launch: u64,
     ) -> Result<Received<T>, Failure> {
-        let (json, arrays) = self.link.call(call, payload, run)?;
+        let (json, arrays) = self.link.call(call, payload, launch)?;
         Ok((from_json("the reply", &json)?, arrays))
     }
 
@@ -219,8 +220,8 @@ impl Connection {
         let mut backlog = self.lock_backlog()?;
         self.persist(|| {
             self.greet()?;
-            let run = self.send_writes(&mut backlog)?;
-            self.attempt(call, &Payload::default(), run).map_err(|failure| match failure {
+            let launch = self.send_writes(&mut backlog)?;
+            self.attempt(call, &Payload::default(), launch).map_err(|failure| match failure {
                 Failure::Unreachable(cause) => Failure::Refused(error!(
                     Disconnected,
                     "the connection was lost, so the call may or may not have been made: {cause}"
@@ -266,7 +267,7 @@ impl Connection {
         let is_known = |backlog: &Backlog| may_be_run || backlog.numbered > 0 || has_changes;
         if self.backlog.try_lock().is_some_and(|backlog| backlog.is_settled() && is_known(&backlog))
         {
-            let leave = || self.attempt::<()>(&Call::Leave, &Payload::default(), self.run());
+            let leave = || self.attempt::<()>(&Call::Leave, &Payload::default(), self.launch());
             if let Err(Failure::Restarted) = leave() {
                 let _ = self.greet().and_then(|()| leave());
             }

@@ -23,7 +23,7 @@ use super::{ConnectOptions, dial};
 use crate::address::Address;
 use crate::ipc::{IpcDecoder, encode_rows, encode_schema};
 use crate::protocol::{
-    CLIENT_HEADER, Call, Failure, RUN_HEADER, Reply, authorization, from_json, to_json,
+    CLIENT_HEADER, Call, Failure, LAUNCH_HEADER, Reply, authorization, from_json, to_json,
 };
 use crate::sheet::{Assembly, Sheet};
 
@@ -125,16 +125,16 @@ impl Link {
         Ok(())
     }
 
-    /// Returns the reply's JSON and its rows. `run` is that of the server that it is meant for.
+    /// Returns the reply's JSON and its rows. `launch` is that of the server that it is meant for.
     pub fn call(
         &self,
         call: &Call,
         payload: &Payload,
-        run: u64,
+        launch: u64,
     ) -> Result<(Bytes, Assembly), Failure> {
         let mut turn = if let Call::Write { .. } = call { WRITE_TURN } else { interrupt::TURN };
         let (mut line, call, payload) = (self.line.clone(), to_json(call)?, payload.clone());
-        insert_number(&mut line.headers, RUN_HEADER, run.into());
+        insert_number(&mut line.headers, LAUNCH_HEADER, launch.into());
         let recycler = payload.recycler.clone().unwrap_or_default();
         let exchange = async move { receive(line.open(call, payload).await?, &recycler).await };
         let (sender, outcome) = sync_channel(1);

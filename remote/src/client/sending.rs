@@ -110,13 +110,13 @@ impl Connection {
         sent
     }
 
-    /// Sends all that the server lacks, and returns its run.
+    /// Sends all that the server lacks, and returns its launch.
     pub fn send_writes(&self, backlog: &mut Backlog) -> Result<u64, Failure> {
         backlog.seal()?;
-        let (run, _) = self.send_parcels(backlog, None)?;
+        let (launch, _) = self.send_parcels(backlog, None)?;
         self.has_batched.store(false, SeqCst);
-        self.supplied_run.store(run, SeqCst);
-        Ok(run)
+        self.supplied_launch.store(launch, SeqCst);
+        Ok(launch)
     }
 
     /// Also returns the outcome of the caller's `own` write, whose refusal is an error. It alone
@@ -128,7 +128,7 @@ impl Connection {
     ) -> Result<(u64, Delivery), Failure> {
         let (server, mut outcome) = (*self.server.lock(), Delivery::Batched);
         let patience = |last: u64| own.filter(|own| own.0 == last).map(|own| own.1.as_secs_f64());
-        if std::mem::replace(&mut backlog.run, server.run) != server.run {
+        if std::mem::replace(&mut backlog.launch, server.launch) != server.launch {
             // One's own is sent even if it has been made, for its result.
             let is_made = |p: &Parcel| p.last <= server.applied && patience(p.last).is_none();
             backlog.sent = backlog.parcels.partition_point(is_made);
@@ -136,7 +136,7 @@ impl Connection {
         while let Some(Parcel { to, sequence, last, payload }) = backlog.parcels.get(backlog.sent) {
             let timeout = patience(*last);
             let call = Call::Write { to: to.clone(), sequence: *sequence, timeout };
-            let (written, epoch) = match self.attempt::<Written>(&call, payload, server.run) {
+            let (written, epoch) = match self.attempt::<Written>(&call, payload, server.launch) {
                 Ok((reply, _)) => (reply.result, reply.epoch),
                 // An older copy of the file is being served.
                 Err(Failure::Refused(error)) if error.kind() == ErrorKind::NotFound => {
@@ -150,26 +150,26 @@ impl Connection {
                 refusal => backlog.refusal = backlog.refusal.take().or(refusal),
             }
             if let Some(steps) = written.held_back {
-                return Ok((server.run, Delivery::HeldBack { steps }));
+                return Ok((server.launch, Delivery::HeldBack { steps }));
             }
             outcome = Delivery::Made(written.result, epoch);
             backlog.sent += 1;
             backlog.release(written.durable);
         }
-        Ok((server.run, outcome))
+        Ok((server.launch, outcome))
     }
 
-    /// Returns the run of a server that has all the writes whose calls have returned. It does not
+    /// Returns the launch of a server that has all the writes whose calls have returned. It does not
     /// wait for another thread's write or commit unless it must.
     pub fn send_writes_for_reading(&self) -> Result<u64, Failure> {
-        let run = self.server.lock().run;
-        if !self.has_batched.load(SeqCst) && self.supplied_run.load(SeqCst) == run {
-            return Ok(run);
+        let launch = self.server.lock().launch;
+        if !self.has_batched.load(SeqCst) && self.supplied_launch.load(SeqCst) == launch {
+            return Ok(launch);
         }
         self.send_writes(&mut *self.lock_backlog()?)
     }
 
-    /// Makes a `call` that commits, on the same run of the server as has all the writes.
+    /// Makes a `call` that commits, on the same launch of the server as has all the writes.
     pub fn commit_with(&self, call: &Call, payload: &Payload) -> Result<()> {
         self.check_size(payload.bytes())?;
         let mut backlog = self.lock_backlog()?;

@@ -199,14 +199,14 @@ impl Table {
         let payload = Payload::of(sheet)?;
         connection.check_size(payload.bytes())?;
         let attempt = || loop {
-            let run = connection.send_writes_for_reading()?;
+            let launch = connection.send_writes_for_reading()?;
             let mut ledger = connection.ledger.lock();
             let epoch = ledger.epoch();
             let call = call(self.name().into(), epoch, ledger.doubt(ids));
             drop(ledger);
-            match connection.attempt::<Updated>(&call, &payload, run) {
+            match connection.attempt::<Updated>(&call, &payload, launch) {
                 Ok((reply, _)) => {
-                    connection.updates.lock().note_made(run, reply.result.number);
+                    connection.updates.lock().note_made(launch, reply.result.number);
                     return Ok(reply.result.live);
                 }
                 // A client that gets its ids from another process learns of a new epoch only here.

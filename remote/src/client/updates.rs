@@ -8,8 +8,8 @@ use crate::protocol::Hello;
 
 #[derive(Default)]
 pub(super) struct Updates {
-    run: u64,
-    /// The number of the last one that this run of the server began with.
+    launch: u64,
+    /// The number of the last one that this launch of the server began with.
     survived: u64,
     /// The number of the last one that it has made and may not have committed; else 0.
     pub pending: u64,
@@ -19,14 +19,14 @@ pub(super) struct Updates {
 
 impl Updates {
     pub fn meet(&mut self, server: &Hello) {
-        if server.run != self.run {
+        if server.launch != self.launch {
             self.is_any_lost |= self.pending > server.updated;
-            (self.run, self.survived, self.pending) = (server.run, server.updated, 0);
+            (self.launch, self.survived, self.pending) = (server.launch, server.updated, 0);
         }
     }
 
-    pub fn note_made(&mut self, run: u64, number: u64) {
-        match run == self.run {
+    pub fn note_made(&mut self, launch: u64, number: u64) {
+        match launch == self.launch {
             true => self.pending = self.pending.max(number),
             // Another thread has met the next server first.
             false => self.is_any_lost |= number > self.survived,

@@ -20,7 +20,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::Shared;
 use super::job::{Answer, Job};
 use crate::ipc::{IpcDecoder, encode_rows, encode_schema};
-use crate::protocol::{CLIENT_HEADER, Call, Failure, RUN_HEADER, from_json};
+use crate::protocol::{CLIENT_HEADER, Call, Failure, LAUNCH_HEADER, from_json};
 use crate::sheet::Sheet;
 
 /// Small enough to stay in the processor's cache while gRPC copies it.
@@ -45,16 +45,16 @@ pub(super) struct Flight(pub Arc<Shared>);
 struct Visit {
     shared: Arc<Shared>,
     client: Option<u128>,
-    run: Option<u128>,
+    launch: Option<u128>,
     is_over: Arc<AtomicBool>,
 }
 
 impl Visit {
     fn new(shared: &Arc<Shared>, headers: &MetadataMap) -> Self {
         let number = |name| u128::from_str_radix(headers.get(name)?.to_str().ok()?, 16).ok();
-        let (client, run) = (number(CLIENT_HEADER), number(RUN_HEADER));
+        let (client, launch) = (number(CLIENT_HEADER), number(LAUNCH_HEADER));
         client.into_iter().for_each(|client| shared.attendance.begin_call(client));
-        Self { shared: shared.clone(), client, run, is_over: Arc::default() }
+        Self { shared: shared.clone(), client, launch, is_over: Arc::default() }
     }
 
     /// Reads a request whose first message has the call as its descriptor's command.
@@ -84,7 +84,9 @@ impl Visit {
 
     async fn run(&self, call: Call, decoder: IpcDecoder) -> Result<Answer, Status> {
         let is_greeting = matches!(call, Call::Hello | Call::Attend);
-        if !is_greeting && self.run.is_some_and(|run| run != u128::from(self.shared.run)) {
+        if !is_greeting
+            && self.launch.is_some_and(|launch| launch != u128::from(self.shared.launch))
+        {
             return Err(Failure::Restarted.into());
         }
         let (shared, client, is_over) = (self.shared.clone(), self.client, self.is_over.clone());

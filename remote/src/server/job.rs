@@ -52,7 +52,7 @@ impl Job<'_> {
                     self.client.map_or(Ok([0; 2]), |client| db.last_numbers(client))?;
                 self.answer(Hello {
                     version: VERSION,
-                    run: shared.run,
+                    launch: shared.launch,
                     database: shared.database,
                     applied,
                     updated,

@@ -93,7 +93,7 @@ impl ServeOptions {
 struct Shared {
     db: Database,
     /// Random, and different each time that a server starts.
-    run: u64,
+    launch: u64,
     /// The identity of the file, or of the one that it is a backup of.
     database: u64,
     started: Instant,
@@ -142,7 +142,7 @@ impl Server {
         let ((database, has_crashed), epoch) = (db.identity()?, db.current_epoch());
         let shared = Arc::new(Shared {
             db,
-            run: random_seed()?,
+            launch: random_seed()?,
             database,
             started: Instant::now(),
             max_request_bytes: options.max_request_bytes,
