@@ -201,7 +201,9 @@ fn choose<'a, T: Copy + Into<f64> + 'a, const N: usize, const L: usize>(
     children_of: &impl Fn(u64) -> &'a [T; N],
 ) {
     let children: [_; L] = std::array::from_fn(|lane| children_of(nodes[lane]));
-    let (mut sums, mut before, mut chosen) = ([0.0; L], [0.0; L], [0u64; L]);
+    let (mut sums, mut before) = ([0.0; L], [0.0; L]);
+    // The compiler would take integers out of their lanes. From 2^52 on, a float's low bits count.
+    let mut chosen = [(1u64 << 52) as f64; L];
     #[expect(clippy::needless_range_loop, reason = "it indexes within each lane")]
     for child in 0..N - 1 {
         let masses: [f64; L] = std::array::from_fn(|lane| children[lane][child].into());
@@ -210,12 +212,12 @@ fn choose<'a, T: Copy + Into<f64> + 'a, const N: usize, const L: usize>(
             // A mask, since a branch here would be mispredicted half the time.
             let is_passed = u64::from(sums[lane] <= targets[lane]).wrapping_neg();
             before[lane] += f64::from_bits(masses[lane].to_bits() & is_passed);
-            chosen[lane] = chosen[lane].wrapping_sub(is_passed);
+            chosen[lane] += f64::from_bits(1f64.to_bits() & is_passed);
         }
     }
     for lane in 0..L {
         targets[lane] -= before[lane];
-        nodes[lane] = nodes[lane] * N as u64 + chosen[lane];
+        nodes[lane] = nodes[lane] * N as u64 + chosen[lane].to_bits() % N as u64;
     }
     for (node, children) in nodes.iter_mut().zip(children) {
         if children[*node as usize % N].into() == 0.0 {

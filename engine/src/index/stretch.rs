@@ -78,7 +78,7 @@ impl Episodes {
     }
 
     /// An episode that is not broken.
-    #[inline]
+    #[inline(always)]
     pub(super) fn whole(&self, id: u64) -> Stretch {
         let episode = self.episode(id);
         let outline = Outline { end: self.end_of(episode), ..episode.outline };
@@ -86,7 +86,7 @@ impl Episodes {
     }
 
     /// A live step's stretch, and its index in the episode.
-    #[inline]
+    #[inline(always)]
     pub fn stretch_of(&self, step: u64) -> (Stretch, u32) {
         let (id, index) = self.place_of(step);
         (if self.is_broken(id) { self.part_around(id, step) } else { self.whole(id) }, index)

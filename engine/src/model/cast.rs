@@ -38,8 +38,13 @@ impl Number {
 
     #[inline]
     pub fn to_f64(self) -> f64 {
+        // Inlined, this slow conversion would be computed ahead for floats too.
+        #[inline(never)]
+        fn nearest(value: i128) -> f64 {
+            value as f64
+        }
         match self {
-            Self::Int(value) => value as f64,
+            Self::Int(value) => nearest(value),
             Self::Float(value) => value,
         }
     }

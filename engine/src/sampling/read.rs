@@ -294,6 +294,7 @@ impl Reading<'_> {
 
 fn write_numbers(array: &mut Array, numbers: impl Iterator<Item = Number>) {
     let dtype = array.dtype();
-    let cells = array.bytes_mut().chunks_exact_mut(dtype.size().unwrap_or(1));
-    cells.zip(numbers).for_each(|(cell, number)| number.write(dtype, cell));
+    let mut cells = array.bytes_mut().chunks_exact_mut(dtype.size().unwrap_or(1));
+    // Zipping would step through nested iterators one item at a time, which is slower.
+    numbers.for_each(|number| cells.next().into_iter().for_each(|cell| number.write(dtype, cell)));
 }
