@@ -11,7 +11,9 @@ import pytest
 from conftest import ROOT, TARGET
 
 # An optimised build would take minutes more, and test nothing else about the packaging.
-UNOPTIMISED = "--profile dev --config profile.dev.package.replaydb-engine.opt-level=0"
+UNOPTIMISED = "--profile dev --compression-method stored " + " ".join(
+    f"--config profile.dev.package.replaydb-{name}.opt-level=0" for name in ["engine", "formats"]
+)
 BUILD = {"CARGO_TARGET_DIR": str(TARGET), "MATURIN_PEP517_ARGS": UNOPTIMISED}
 SCRIPT = """
 import importlib.metadata, importlib.resources, sys
@@ -54,7 +56,7 @@ def repository(tmp_path_factory):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installed_it_imports_samples_checkpoints_and_resumes(tmp_path, datasets, request, source):
     if source == "wheel":
-        already_built = ["--features", "replaydb/testing"]
+        already_built = ["--features", "replaydb/testing", "--compression-method", "stored"]
         run(sys.executable, "-m", "maturin", "build", *already_built, "--out", tmp_path, cwd=ROOT)
         [requirement] = tmp_path.glob("replaydb-*-cp310-abi3-*.whl")
     else:

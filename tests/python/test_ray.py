@@ -4,6 +4,7 @@ Ray must be kept from the network, so the one test runs the `check_` functions i
 For some of them only, set PYTEST_ADDOPTS="-k 'cluster or NAME'".
 """
 
+import importlib
 import os
 import pickle
 import re
@@ -575,6 +576,10 @@ def check_the_example_resumes(cluster, tmp_path, monkeypatch, capsys):
     # In this process, since loading PyTorch takes longer than the run.
     monkeypatch.syspath_prepend(ROOT / "examples")
     monkeypatch.setattr(ray, "init", lambda **_: None)
+    # A lucky agent balances the pole at once, and then there would be nothing to go on with.
+    agent = importlib.import_module("agent").Agent
+    judge = agent.is_trained
+    monkeypatch.setattr(agent, "is_trained", lambda self, step, _: judge(self, step, np.inf))
 
     def run(updates):
         options = ["--actors=1", f"--updates={updates}", "--checkpoint-every=60"]
