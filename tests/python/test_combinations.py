@@ -111,7 +111,8 @@ class Expected:
         return next((w for w in windows if name == w or name.startswith(w + "/")), None)
 
     def is_of_transitions(self, name):
-        return name.startswith("next_") or bool(self.n and name.split("_")[0] == "reward")
+        has_new_rewards = bool(self.n or "hindsight" in self.options)
+        return name.startswith("next_") or (has_new_rewards and name.split("_")[0] == "reward")
 
     def is_at_horizon(self, name):
         return bool(self.n) and name.startswith(("next_", "terminated", "truncated"))
@@ -256,6 +257,8 @@ COMBINATIONS = {
     "slices of returns": {"slice_length": 5, "pad": True, "frame_stack": 2} | RETURNS,
     "slices of windows": {"slice_length": 3} | HISTORY,
     "long slices of windows": {"slice_length": 7, "across_episodes": True} | CHUNKS | RETURNS,
+    "windows of beginnings": {"slice_length": 6, "across_episodes": True, "window_pad": "zero"}
+    | {"windows": {"is_first": [-1, 0, 1]}},
     "stride": {"slice_length": 4, "stride": 3},
     "stride past the slice": {"slice_length": 2, "stride": 5, "pad": True, "frame_stack": 2},
     "padded stride": {"slice_length": 6, "stride": 4, "pad": True},
@@ -315,6 +318,19 @@ def test_a_stride_counts_from_a_beginning_that_the_log_has_forgotten(db):
     db.restore(keep_open=True)
     batch = table.sampler(slice_length=2, stride=7).sample(50)
     assert set(batch["t"][:, 0]) == {2996}
+
+
+def test_a_queue_takes_only_slices_of_returns_that_empty_it(db):
+    table = db.table(rate_limiter=replaydb.Queue(12), max_times_sampled=1)
+    options = {"strategy": "fifo", "slice_length": 3} | RETURNS
+    with pytest.raises(replaydb.InvalidInputError, match="pad the slices"):
+        table.sampler(across_episodes=True, **options)
+    sampler = table.sampler(pad=True, **options)
+    for t in range(60):
+        table.add({"observation": t, "reward": 1, "truncated": t % 6 == 5}, timeout=0)
+        while sampler.num_eligible:
+            sampler.sample(1)
+    assert len(table) == 0
 
 
 def test_slicing_by_episode_is_uniform_over_the_strides_of_each(table):

@@ -114,6 +114,11 @@ impl SamplerOptions {
             )
         } else if self.stride > Some(1) {
             ("no slice starts between two strides", "leave stride out")
+        } else if is_slice && self.across_episodes && self.bootstraps() {
+            (
+                "slices of returns or goals stop at a last step that has no next observation",
+                "pad the slices, and leave across_episodes out",
+            )
         } else if is_slice && !(self.pad || self.across_episodes) {
             ("no slice starts at the last steps of an episode", "pad the slices")
         } else {

@@ -175,7 +175,8 @@ impl Reading<'_> {
             }
             Content::IsFirst(_) => {
                 let cells = array.bytes_mut().chunks_exact_mut(output.dtype.size().unwrap_or(1));
-                let firsts = cells.zip(steps).filter(|(_, step)| self.episodes.is_first(**step));
+                let is_first = |step| step != NO_ROW && self.episodes.is_first(step);
+                let firsts = cells.zip(steps).filter(|(_, step)| is_first(**step));
                 firsts.for_each(|(cell, _)| Number::Int(1).write(output.dtype, cell));
             }
             Content::Discount => {

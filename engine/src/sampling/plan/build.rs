@@ -138,9 +138,13 @@ impl<'a> Builder<'a> {
     fn window(&mut self, (name, offsets): &(String, Vec<i64>), covered: &[&Wanted]) {
         let SamplerOptions { n_step, frame_stack, window_pad, .. } = *self.options;
         let (anchor, rule) = (self.anchor(covered[0]), &mut self.plan.rule);
+        // Only a transition has a return, or a reward for a new goal.
+        let relabels = self.options.hindsight.is_some();
+        let is_derived =
+            |array: &Wanted| array.is_of_run || (relabels && array.field.name == REWARD);
         let needs_next = covered
             .iter()
-            .any(|array| array.is_next_value() || (array.is_of_run && rule.needs_next));
+            .any(|array| array.is_next_value() || (is_derived(array) && rule.needs_next));
         let earlier =
             frame_stack.filter(|_| covered.iter().any(|array| array.is_stacked)).unwrap_or(1) - 1;
         let steps = |offset: i64, more: usize| {

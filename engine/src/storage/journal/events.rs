@@ -187,9 +187,12 @@ impl EventLog {
                             position: (packed >> 1) as u32,
                         })
                     });
-                    let open = open.collect::<Result<_>>()?;
+                    let open: Vec<_> = open.collect::<Result<_>>()?;
                     self.last_restatement = offset;
-                    self.restatements.push_back((head, offset));
+                    // Format 1 has no positions here, so starting at it would shift the strides.
+                    if open.iter().all(|episode| episode.position > 0) {
+                        self.restatements.push_back((head, offset));
+                    }
                     if starts_afresh && offset == record.start {
                         let restatement = Restatement { head, next_episode, next_final_row, open };
                         apply(Event::Restate(&restatement))?;
