@@ -17,6 +17,8 @@ use super::unreadable;
 /// HDF5's own limit on the links within one path, and on virtual arrays of virtual arrays.
 const MOST_HOPS: usize = 16;
 const MOST_LEVELS: usize = 64;
+/// Deeper names count as several.
+const USUAL_LEVELS: usize = 6;
 
 /// An object, by a path that has only hard links. The root's is empty.
 #[derive(Clone, Eq, Hash, PartialEq)]
@@ -82,7 +84,9 @@ impl LinkTree {
         // Listing is slow, and a file may have a group of plain arrays for each episode.
         let has_others = all.len() > arrays.len();
         let groups = if has_others { group.group_names().map_err(unreadable)? } else { Vec::new() };
-        if walk.above.len() == MOST_LEVELS || walk.names_left < all.len() as u64 {
+        // The library's time to find a name grows with the square of its depth.
+        let cost = (all.len() * (walk.above.len().pow(2) / USUAL_LEVELS.pow(2)).max(1)) as u64;
+        if walk.above.len() == MOST_LEVELS || walk.names_left < cost {
             let start: Vec<&str> = name.split('/').take(4).collect();
             bail!(
                 InvalidInput,
@@ -91,7 +95,7 @@ impl LinkTree {
                 start.join("/")
             );
         }
-        walk.names_left -= all.len() as u64;
+        walk.names_left -= cost;
         let plain: HashSet<&String> = arrays.iter().chain(&groups).filter(|_| has_others).collect();
         let mut inner: Vec<_> = groups.iter().map(|g| (joined(name, g), place.member(g))).collect();
         self.names.extend(arrays.iter().map(|array| joined(name, array)));
