@@ -108,11 +108,8 @@ impl Manifest {
     }
 
     pub fn of_table(file: &TableFile) -> Result<Option<Self>> {
-        file.schema()
-            .metadata()
-            .get(METADATA_KEY)
-            .map(|json| Self::parse(json.as_bytes()))
-            .transpose()
+        let schema = file.schema();
+        schema.metadata().get(METADATA_KEY).map(|json| Self::parse(json.as_bytes())).transpose()
     }
 
     pub fn parse(json: &[u8]) -> Result<Self> {

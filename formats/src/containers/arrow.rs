@@ -6,7 +6,7 @@ use std::io::BufReader;
 use std::path::Path;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array as _, ArrayRef, RecordBatch};
+use arrow_array::{Array as _, ArrayRef, RecordBatch, downcast_dictionary_array};
 use arrow_ipc::reader::FileReader;
 use arrow_schema::{DataType, FieldRef, SchemaRef};
 use engine::model::schema::is_within;
@@ -208,15 +208,10 @@ pub(crate) fn string_at(array: &ArrayRef, row: usize) -> Option<&[u8]> {
         DataType::LargeBinary => array.as_binary::<i64>().value(row),
         DataType::BinaryView => array.as_binary_view().value(row),
         DataType::FixedSizeBinary(_) => array.as_fixed_size_binary().value(row),
-        DataType::Dictionary(..) => {
-            let words = array.as_any_dictionary();
-            let key = words.keys().slice(row, 1).to_data();
-            let size = key.data_type().primitive_width()?;
-            let bytes = &key.buffers()[0][key.offset() * size..][..size];
-            let key = cast::Number::read(element_type(key.data_type())?, bytes);
-            return string_at(words.values(), key.to_f64() as usize);
-        }
-        _ => return None,
+        _ => downcast_dictionary_array!(
+            array => string_at(array.values(), array.key(row)?)?,
+            _ => return None
+        ),
     })
 }
 

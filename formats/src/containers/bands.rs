@@ -19,35 +19,27 @@ pub(super) trait Chunked: Send + Sync {
     fn read(&self, start: u64, out: &mut [u8]) -> Result<()>;
 }
 
-struct Bands<A> {
+pub(super) struct BandReader<A> {
     array: A,
     rows: u64,
     row_bytes: usize,
     band: u64,
-}
-
-impl<A: Chunked> Bands<A> {
-    fn read(&self, start: u64, out: &mut [u8]) -> Result<()> {
-        let band_bytes = (self.band as usize).saturating_mul(self.row_bytes);
-        let task_rows = self.band * (TASK_BYTES / band_bytes).max(1) as u64;
-        let tasks = out.par_chunks_mut((task_rows as usize).saturating_mul(self.row_bytes));
-        let read = |(task, out)| self.array.read(start + task as u64 * task_rows, out);
-        tasks.enumerate().try_for_each(read)
-    }
-}
-
-pub(super) struct BandReader<A> {
-    bands: Bands<A>,
-    chunk_bytes: u64,
     /// The band in which the last read ended; in words, to align its elements.
     ahead: Vec<u64>,
     ahead_rows: Range<u64>,
 }
 
-impl<A> BandReader<A> {
-    pub fn new(array: A, rows: u64, row_bytes: usize, chunk_rows: u64, chunk_bytes: u64) -> Self {
-        let bands = Bands { array, rows, row_bytes, band: chunk_rows.min(rows).max(1) };
-        Self { bands, chunk_bytes, ahead: Vec::new(), ahead_rows: 0..0 }
+impl<A: Chunked> BandReader<A> {
+    pub fn new(array: A, rows: u64, row_bytes: usize, chunk_rows: u64) -> Self {
+        let band = chunk_rows.min(rows).max(1);
+        Self { array, rows, row_bytes, band, ahead: Vec::new(), ahead_rows: 0..0 }
+    }
+
+    fn decode(&self, start: u64, out: &mut [u8]) -> Result<()> {
+        let task_rows = self.band * (TASK_BYTES / self.buffer_bytes()).max(1) as u64;
+        let tasks = out.par_chunks_mut((task_rows as usize).saturating_mul(self.row_bytes));
+        let read = |(task, out)| self.array.read(start + task as u64 * task_rows, out);
+        tasks.enumerate().try_for_each(read)
     }
 
     /// Fills as much of `out` as has been decoded already, and returns the rest.
@@ -55,27 +47,23 @@ impl<A> BandReader<A> {
         if !self.ahead_rows.contains(start) {
             return out;
         }
-        let offset = |row: u64| (row - self.ahead_rows.start) as usize * self.bands.row_bytes;
+        let offset = |row: u64| (row - self.ahead_rows.start) as usize * self.row_bytes;
         let ready = &bytemuck::cast_slice(&self.ahead)[offset(*start)..offset(self.ahead_rows.end)];
         let (now, later) = out.split_at_mut(out.len().min(ready.len()));
         now.copy_from_slice(&ready[..now.len()]);
-        *start += (now.len() / self.bands.row_bytes) as u64;
+        *start += (now.len() / self.row_bytes) as u64;
         later
     }
 }
 
 impl<A: Chunked> RowReader for BandReader<A> {
-    fn chunk_bytes(&self) -> u64 {
-        self.chunk_bytes
-    }
-
     fn buffer_bytes(&self) -> usize {
-        (self.bands.band as usize).saturating_mul(self.bands.row_bytes)
+        (self.band as usize).saturating_mul(self.row_bytes)
     }
 
     /// If a whole band does not fit, its chunks are inflated more than once.
     fn limit_buffer(&mut self, bytes: usize) {
-        self.bands.band = self.bands.band.min((bytes / self.bands.row_bytes.max(1)).max(1) as u64);
+        self.band = self.band.min((bytes / self.row_bytes.max(1)).max(1) as u64);
     }
 
     fn read(&mut self, mut start: u64, out: &mut Array, rows: Range<usize>) -> Result<()> {
@@ -84,7 +72,7 @@ impl<A: Chunked> RowReader for BandReader<A> {
         if out.is_empty() {
             return Ok(());
         }
-        let Bands { band, row_bytes, rows, .. } = self.bands;
+        let Self { band, row_bytes, rows, .. } = *self;
         let mut last_band = if end == rows { end } else { start.max(end / band * band) };
         self.ahead_rows = last_band..end.next_multiple_of(band).min(rows);
         let ahead_bytes = (self.ahead_rows.end - last_band) as usize * row_bytes;
@@ -93,10 +81,11 @@ impl<A: Chunked> RowReader for BandReader<A> {
             self.ahead = memory::zeroed(ahead_bytes.div_ceil(8))?;
         }
         let (whole_bands, rest) = out.split_at_mut((last_band - start) as usize * row_bytes);
-        let ahead = &mut cast_slice_mut(&mut self.ahead)[..ahead_bytes];
-        let bands = &self.bands;
+        let mut words = std::mem::take(&mut self.ahead);
+        let ahead = &mut cast_slice_mut(&mut words)[..ahead_bytes];
         let (a, b) =
-            rayon::join(|| bands.read(start, whole_bands), || bands.read(last_band, ahead));
+            rayon::join(|| self.decode(start, whole_bands), || self.decode(last_band, ahead));
+        self.ahead = words;
         a.and(b)?;
         self.copy_ahead(&mut last_band, rest);
         Ok(())

@@ -9,6 +9,7 @@ use engine::model::paths::refuse_special_file;
 use engine::model::{Context, Result, bail};
 use walkdir::{DirEntry, WalkDir};
 
+/// Enough for the longest title of a report.
 const HEAD_BYTES: u64 = 4096;
 
 /// The first bytes of a file that must hold data.

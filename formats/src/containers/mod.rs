@@ -21,26 +21,16 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use engine::model::limits::{MAX_SOURCE_CHUNK_BYTES, check_step_count};
+use engine::model::limits::{MAX_SOURCE_CHUNK_BYTES, MAX_VALUE_BYTES, check_step_count};
 use engine::model::schema::is_within;
 use engine::model::{Array, Attributes, Context, DType, Field, Result, bail, cast, error};
 
-use crate::values::numbers;
+use crate::values::{numbers, zeroed};
 
 /// Reads one array, best from front to back.
 pub(crate) trait RowReader: Send {
     /// Fills `rows` of `out` with the array's rows from `start` on.
     fn read(&mut self, start: u64, out: &mut Array, rows: Range<usize>) -> Result<()>;
-
-    /// For strings, how long one is expected to be.
-    fn string_bytes(&self) -> usize {
-        0
-    }
-
-    /// The most that it decodes at once, however few rows are asked for.
-    fn chunk_bytes(&self) -> u64 {
-        0
-    }
 
     /// What it would keep between reads, so as to decode nothing twice.
     fn buffer_bytes(&self) -> usize {
@@ -50,29 +40,19 @@ pub(crate) trait RowReader: Send {
     fn limit_buffer(&mut self, _bytes: usize) {}
 }
 
+/// An array, or the reason why its elements cannot be read.
+pub(crate) type ArrayEntry = Result<ArrayReader, String>;
+
 /// One array of a container.
-pub(crate) struct ArrayEntry {
-    pub shape: Vec<u64>,
-    pub rows: ArrayRows,
-}
-
-/// The type of an array's elements and their reader, or the reason why they cannot be read.
-pub(crate) type ArrayRows = Result<(DType, Box<dyn RowReader>), String>;
-
-impl ArrayEntry {
-    /// Or a clause that says why the array `name` cannot be read.
-    pub fn readable(self, name: &str) -> Result<ArrayReader, String> {
-        let (dtype, reader) = self.rows.map_err(|reason| format!("{name:?} is {reason}"))?;
-        Ok(ArrayReader { name: name.into(), dtype, shape: self.shape, reader })
-    }
-}
-
-/// An array whose elements can be read.
 pub(crate) struct ArrayReader {
     name: String,
     dtype: DType,
     pub shape: Vec<u64>,
     pub reader: Box<dyn RowReader>,
+    /// For strings, how long one is expected to be.
+    pub string_bytes: usize,
+    /// The most that it decodes at once, however few rows are asked for.
+    pub chunk_bytes: u64,
 }
 
 impl ArrayReader {
@@ -82,28 +62,37 @@ impl ArrayReader {
         Field::new(name, self.dtype, &shape)
     }
 
+    /// Where all its byte strings have the same length, they may be the rows of a matrix.
+    pub fn may_have_byte_strings(&self) -> bool {
+        let is_matrix = matches!(self.shape[..], [_, width] if width <= MAX_VALUE_BYTES as u64);
+        self.dtype == if is_matrix { DType::U8 } else { DType::Bytes }
+    }
+
     pub fn check_chunks(&self) -> Result<()> {
-        let (name, bytes, limit) = (&self.name, self.reader.chunk_bytes(), MAX_SOURCE_CHUNK_BYTES);
+        let (name, bytes, limit) = (&self.name, self.chunk_bytes, MAX_SOURCE_CHUNK_BYTES);
         if bytes > limit {
             bail!(InvalidInput, "{name:?} has chunks of {bytes} bytes; the limit is {limit}");
         }
         Ok(())
     }
 
-    /// As [`RowReader::read`], into an array of any type that the numbers fit.
+    /// As [`RowReader::read`], into an array of any type that the numbers fit, or of byte strings.
     pub fn read(&mut self, start: u64, out: &mut Array, rows: Range<usize>) -> Result<()> {
-        let (count, Self { name, dtype, reader, .. }) = (rows.len(), self);
-        let mut read = || {
-            if *dtype == out.dtype() {
-                return reader.read(start, out, rows.clone());
+        let (count, from, to) = (rows.len(), self.dtype, out.dtype());
+        let read = || {
+            if from == to {
+                return self.reader.read(start, out, rows);
             }
-            let mut stored = Array::try_zeroed_rows(*dtype, count, &out.shape()[1..])?;
-            reader.read(start, &mut stored, 0..count)?;
-            let converted = cast::convert(stored.as_bytes(), *dtype, out.dtype())?;
-            out.rows_mut(rows.clone()).copy_from_slice(&converted);
+            let mut stored = zeroed(&self.field(""), count)?;
+            self.reader.read(start, &mut stored, 0..count)?;
+            if (from, to) == (DType::U8, DType::Bytes) {
+                rows.enumerate().for_each(|(own, row)| out.set_row(row, stored.row(own)));
+            } else {
+                out.rows_mut(rows).copy_from_slice(&cast::convert(stored.as_bytes(), from, to)?);
+            }
             Ok(())
         };
-        read().at(|| format!("{name:?}, rows {start} to {}", start + count as u64))
+        read().at(|| format!("{:?}, rows {start} to {}", self.name, start + count as u64))
     }
 }
 
@@ -143,11 +132,12 @@ impl dyn Container + '_ {
         if self.names().binary_search_by(|known| (**known).cmp(name)).is_err() {
             bail!(InvalidInput, "it has no array {name:?}");
         }
-        self.open(name).at(|| format!("{name:?}"))
+        let entry = self.open(name).at(|| format!("{name:?}"))?;
+        Ok(entry.map_err(|reason| format!("{name:?} is {reason}")))
     }
 
     pub fn reader(&self, name: &str) -> Result<ArrayReader> {
-        self.entry(name)?.readable(name).map_err(|reason| error!(InvalidInput, "{reason}"))
+        self.entry(name)?.map_err(|reason| error!(InvalidInput, "{reason}"))
     }
 
     /// Whether it has an array of this name, with rows that can be read.
@@ -203,7 +193,7 @@ impl dyn Container + '_ {
 
     /// As [`Self::numbers`], for an array that must have so many rows.
     pub fn flags_by(&self, name: &str, rows: u64, is_set: fn(f64) -> bool) -> Result<Vec<bool>> {
-        let found = self.entry(name)?.shape.first().copied().unwrap_or(1);
+        let found = self.reader(name)?.shape.first().copied().unwrap_or(1);
         if found != rows {
             bail!(InvalidInput, "{name:?} has {found} rows, but there should be {rows}");
         }

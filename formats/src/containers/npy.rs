@@ -10,7 +10,7 @@ use engine::model::{Array, DType, Error, Result, bail, error, memory};
 use npyz::{Endianness, NpyHeader, Order, TypeChar, TypeStr};
 
 use super::zip::{MemberStream, ZipMember};
-use super::{ArrayEntry, Container, RowReader, zip};
+use super::{ArrayEntry, ArrayReader, Container, RowReader, zip};
 use crate::errors;
 
 const MAX_HEADER_BYTES: u32 = 1 << 16;
@@ -30,9 +30,9 @@ impl NpzFile {
     }
 
     /// A file for each array, as `numpy.save` writes it through gzip.
-    pub fn of_gzip_files(files: impl Iterator<Item = (String, PathBuf)>) -> Result<Self> {
+    pub fn of_gzip_files(files: Vec<(String, PathBuf)>) -> Result<Self> {
         let member = |(name, path): (String, PathBuf)| Ok((name, ZipMember::gzip_file(&path)?));
-        files.map(member).collect::<Result<_>>().map(Self::of)
+        files.into_iter().map(member).collect::<Result<_>>().map(Self::of)
     }
 
     fn of(mut arrays: Vec<(String, ZipMember)>) -> Self {
@@ -48,7 +48,8 @@ impl Container for NpzFile {
     }
 
     fn open(&self, name: &str) -> Result<ArrayEntry> {
-        entry(self.members[self.names.partition_point(|known| **known < *name)].clone())
+        let number = self.names.partition_point(|known| **known < *name);
+        entry(name.into(), self.members[number].clone())
     }
 }
 
@@ -90,20 +91,19 @@ pub(super) fn number_type(kind: &TypeStr) -> Option<DType> {
     }
 }
 
-fn entry(member: ZipMember) -> Result<ArrayEntry> {
+fn entry(name: String, member: ZipMember) -> Result<ArrayEntry> {
     let (header, _) = open(&member)?;
     // The parser's time is exponential in the depth of the brackets.
     if !is_plain(&header) {
-        return Ok(ArrayEntry { shape: Vec::new(), rows: Err(STRUCTURED.into()) });
+        return Ok(Err(STRUCTURED.into()));
     }
     let header =
         errors::contain("a NumPy array", || NpyHeader::from_reader(&*header).map_err(unreadable))?;
     let shape = header.shape().to_vec();
-    let entry = |rows| Ok(ArrayEntry { shape: shape.clone(), rows });
     if header.uses_pickled_array() {
-        return entry(Err("pickled, and pickles are never loaded".into()));
+        return Ok(Err("pickled, and pickles are never loaded".into()));
     }
-    let npyz::DType::Plain(kind) = header.dtype() else { return entry(Err(STRUCTURED.into())) };
+    let npyz::DType::Plain(kind) = header.dtype() else { return Ok(Err(STRUCTURED.into())) };
     let element_bytes = kind.num_bytes().unwrap_or(usize::MAX);
     let is_short_string = shape.len() <= 1 && element_bytes <= MAX_VALUE_BYTES;
     let dtype = match kind.type_char() {
@@ -113,7 +113,7 @@ fn entry(member: ZipMember) -> Result<ArrayEntry> {
     };
     let Some(dtype) = dtype else {
         let reason = format!("of the type {kind} and shape {shape:?}, which cannot be stored");
-        return entry(Err(reason));
+        return Ok(Err(reason));
     };
     let claimed =
         shape.iter().try_fold(element_bytes as u64, |bytes, &side| bytes.checked_mul(side));
@@ -127,16 +127,10 @@ fn entry(member: ZipMember) -> Result<ArrayEntry> {
         _ => 1,
     };
     let is_fortran = header.order() == Order::Fortran && shape.len() > 1 && claimed != Some(0);
-    let reader = NpyReader {
-        member,
-        shape: shape.clone(),
-        element_bytes,
-        swapped_bytes,
-        is_fortran,
-        input: None,
-        next_row: 0,
-    };
-    entry(Ok((dtype, Box::new(reader))))
+    let (input, string_bytes) = (None, element_bytes);
+    let npy = NpyReader { member, shape, element_bytes, swapped_bytes, is_fortran, input };
+    let (shape, reader) = (npy.shape.clone(), Box::new(npy));
+    Ok(Ok(ArrayReader { name, dtype, shape, reader, string_bytes, chunk_bytes: 0 }))
 }
 
 enum NpyInput {
@@ -152,8 +146,8 @@ struct NpyReader {
     /// The size of the units whose bytes must be reversed.
     swapped_bytes: usize,
     is_fortran: bool,
-    input: Option<NpyInput>,
-    next_row: u64,
+    /// With the row that it has reached.
+    input: Option<(NpyInput, u64)>,
 }
 
 impl NpyReader {
@@ -202,14 +196,10 @@ impl NpyReader {
 }
 
 impl RowReader for NpyReader {
-    fn string_bytes(&self) -> usize {
-        self.element_bytes
-    }
-
     fn read(&mut self, start: u64, out: &mut Array, rows: Range<usize>) -> Result<()> {
-        let input = self.input.take().filter(|_| start == self.next_row);
-        let mut input = input.map_or_else(|| self.open(start), Ok)?;
-        self.next_row = start + rows.len() as u64;
+        let input = self.input.take().filter(|input| input.1 == start);
+        let mut input = input.map_or_else(|| self.open(start), |input| Ok(input.0))?;
+        let (end, all) = (start + rows.len() as u64, self.shape.first().copied().unwrap_or(1));
         if out.dtype().size().is_some() {
             self.read_raw(&mut input, start, out.rows_mut(rows))?;
         } else {
@@ -220,10 +210,8 @@ impl RowReader for NpyReader {
             }
         }
         match &mut input {
-            NpyInput::Rows(stream) if self.next_row == self.shape.first().copied().unwrap_or(1) => {
-                self.member.finish(stream)?
-            }
-            _ => self.input = Some(input),
+            NpyInput::Rows(stream) if end == all => self.member.finish(stream)?,
+            _ => self.input = Some((input, end)),
         }
         Ok(())
     }

@@ -16,7 +16,7 @@ use walkdir::WalkDir;
 use super::bands::{BandReader, Chunked};
 use super::npy::number_type;
 use super::zip::ZipMember;
-use super::{ArrayEntry, ArrayRows, Container, blosc, zip};
+use super::{ArrayEntry, ArrayReader, Container, blosc, zip};
 use crate::errors::unreadable;
 
 const HEADER: &str = "/.zarray";
@@ -160,13 +160,12 @@ impl Container for Zarr {
     }
 
     fn open(&self, name: &str) -> Result<ArrayEntry> {
-        let header = self.header(name)?;
-        Ok(ArrayEntry { shape: header.shape.clone(), rows: self.reader(name, header) })
+        Ok(self.reader(name, self.header(name)?))
     }
 }
 
 impl Zarr {
-    fn reader(&self, name: &str, header: ZarrHeader) -> ArrayRows {
+    fn reader(&self, name: &str, header: ZarrHeader) -> ArrayEntry {
         let kind = header.dtype.as_str().and_then(|text| text.parse::<TypeStr>().ok());
         let Some((dtype, kind)) = kind.and_then(|kind| Some((number_type(&kind)?, kind))) else {
             return Err(format!("of the type {}, which cannot be stored", header.dtype));
@@ -197,15 +196,16 @@ impl Zarr {
         let (row_bytes, chunk_bytes) =
             (bytes_of(&header.shape[1..]) as usize, bytes_of(&header.chunks));
         let is_swapped = kind.endianness() == Endianness::Big;
-        let (store, name) = (self.store.clone(), name.into());
-        let array = ZarrArray { store, name, header, fill, is_swapped, row_bytes, chunk_bytes };
-        Ok((dtype, Box::new(BandReader::new(array, rows, row_bytes, chunk_rows, chunk_bytes))))
+        let (store, folder, shape) = (self.store.clone(), name.into(), header.shape.clone());
+        let array = ZarrArray { store, folder, header, fill, is_swapped, row_bytes, chunk_bytes };
+        let reader = Box::new(BandReader::new(array, rows, row_bytes, chunk_rows));
+        Ok(ArrayReader { name: name.into(), dtype, shape, reader, string_bytes: 0, chunk_bytes })
     }
 }
 
 struct ZarrArray {
     store: Arc<BTreeMap<String, Stored>>,
-    name: String,
+    folder: String,
     header: ZarrHeader,
     /// One element of a chunk that has no file.
     fill: Vec<u8>,
@@ -255,7 +255,7 @@ impl ZarrArray {
     fn chunk(&self, index: &[u64]) -> Result<Vec<u8>> {
         let separator = self.header.dimension_separator.as_deref().unwrap_or(".");
         let key = index.iter().map(u64::to_string).collect::<Vec<_>>().join(separator);
-        let Some(stored) = self.store.get(&format!("{}/{key}", self.name)) else {
+        let Some(stored) = self.store.get(&format!("{}/{key}", self.folder)) else {
             memory::check(self.chunk_bytes as usize)?;
             return Ok(self.fill.repeat(self.chunk_bytes as usize / self.fill.len()));
         };

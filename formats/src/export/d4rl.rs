@@ -7,9 +7,7 @@ use engine::model::{DType, Field, Result};
 
 use super::exported::Exported;
 use super::hdf5::{self, ArrayWriter};
-use super::keys::regroup;
-use super::layout::{OutputLayout, REQUIRED};
-use super::scan::Scan;
+use super::layout::{OutputLayout, REQUIRED, regroup};
 use crate::manifest::ARRAY_KEY;
 
 /// A longer manifest is an array of bytes, since readers limit the length of one string.
@@ -42,7 +40,7 @@ pub(super) fn layout(table: &Exported<'_>) -> OutputLayout {
         }
     }
     layout.complete(["terminals", "timeouts"]);
-    REQUIRED.iter().map(|array| array.0).chain(RESERVED).for_each(|key| layout.keys.reserve(key));
+    layout.taken.extend(REQUIRED.iter().map(|array| array.0).chain(RESERVED).map(Into::into));
     others.into_iter().for_each(|field| layout.add_field(field, &field.name));
     layout.add_priorities(table, "priorities");
     layout
@@ -62,12 +60,10 @@ pub(super) fn write(table: &mut Exported<'_>, path: &Path) -> Result<Vec<String>
         }
         let start = |column| ArrayWriter::new(file, "", column, table.steps());
         let mut writers = columns.iter().map(start).collect::<Result<Vec<_>>>()?;
-        let mut scan = Scan::new(table, columns, 1.0)?;
-        while let Some(block) = scan.next_block(table)? {
-            for (writer, array) in writers.iter_mut().zip(&block.arrays) {
-                writer.push(array, 0..array.shape()[0])?;
-            }
-        }
+        table.scan(columns, 1.0, |_, arrays, _| {
+            let mut pairs = writers.iter_mut().zip(arrays);
+            pairs.try_for_each(|(writer, array)| writer.push(array, 0..array.shape()[0]))
+        })?;
         writers.into_iter().try_for_each(ArrayWriter::finish)
     })?;
     Ok(notes)

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use engine::Table;
 use engine::model::{Attributes, Batch, Context, End, Field, Progress, Result, bail};
-use engine::seam::{Episodes, FrozenTable, Plan};
+use engine::seam::{FrozenTable, Plan};
 
 /// An episode of the table, or consecutive steps of one that has lost some.
 #[derive(Clone, Copy)]
 pub(super) struct OutputEpisode {
-    id: u64,
-    first: u32,
+    pub id: u64,
+    pub first: u32,
     pub len: u32,
     /// With neither flag, it is open or cut.
     pub end: End,
@@ -40,7 +40,16 @@ impl<'a> Exported<'a> {
         let Some(schema) = held.schema().filter(|_| held.episodes.live_steps > 0) else {
             bail!(NothingToSample, "it has no steps to export");
         };
-        let (stored, episodes) = (schema.stored().to_vec(), episodes_of(held.episodes));
+        let mut episodes = Vec::with_capacity(held.episodes.live_episodes as usize);
+        episodes.extend(held.episodes.stretches().map(|stretch| OutputEpisode {
+            id: stretch.episode,
+            first: stretch.first,
+            len: stretch.outline.len,
+            end: stretch.outline.end.unwrap_or_default(),
+            is_clipped: stretch.outline.is_clipped,
+            has_final: stretch.outline.has_next,
+        }));
+        let stored = schema.stored().to_vec();
         let has_finals = episodes.iter().any(|episode| episode.has_final);
         let next =
             stored.iter().filter(|field| field.has_next && has_finals).map(Field::next).collect();
@@ -62,11 +71,6 @@ impl<'a> Exported<'a> {
         !episode.has_final && !self.next.is_empty()
     }
 
-    pub fn step_at(&self, episode: &OutputEpisode, index: u32) -> u64 {
-        let episodes = self.commit.held().episodes;
-        episodes.step_at(episodes.episode(episode.id), episode.first + index)
-    }
-
     pub fn attributes(&self, episode: &OutputEpisode) -> Result<Attributes> {
         self.commit.held().attributes(episode.id).at(|| self.table.place())
     }
@@ -80,17 +84,4 @@ impl<'a> Exported<'a> {
         self.done = (self.done + share).min(1.0);
         self.progress.report(self.done)
     }
-}
-
-fn episodes_of(all: &Episodes) -> Vec<OutputEpisode> {
-    let mut episodes = Vec::with_capacity(all.live_episodes as usize);
-    episodes.extend(all.stretches().map(|stretch| OutputEpisode {
-        id: stretch.episode,
-        first: stretch.first,
-        len: stretch.outline.len,
-        end: stretch.outline.end.unwrap_or_default(),
-        is_clipped: stretch.outline.is_clipped,
-        has_final: stretch.outline.has_next,
-    }));
-    episodes
 }

@@ -1,12 +1,11 @@
 //! The arrays of an export, its manifest, and what the user is told about both.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use engine::model::schema::is_within;
 use engine::model::{DType, End, Field, Result};
 
 use super::exported::{Exported, OutputEpisode};
-use super::keys::Keys;
 use crate::manifest::{FINGERPRINT, Manifest, ManifestEpisode, ManifestField, SOURCE};
 
 const PROVENANCE: [&str; 2] = [SOURCE, FINGERPRINT];
@@ -78,14 +77,38 @@ impl OutputColumn {
 pub(super) struct OutputLayout {
     /// If a field is in two, the manifest names the later.
     pub columns: Vec<OutputColumn>,
-    pub keys: Keys,
+    /// The paths of arrays, and any that later arrays must keep from.
+    pub taken: BTreeSet<String>,
+    /// No path is both an array and a group.
+    groups: BTreeSet<String>,
     pub notes: Vec<String>,
 }
 
 impl OutputLayout {
+    /// `wanted`, with `_` after any part that is taken or that would not be read as a name.
+    pub fn claim(&mut self, wanted: &str) -> String {
+        let (mut key, mut parts) = (String::new(), wanted.split('/').peekable());
+        while let Some(part) = parts.next() {
+            key += &part.replace('\0', "_");
+            if matches!(part, "" | "." | "..") {
+                key.push('_');
+            }
+            let is_group = parts.peek().is_some();
+            while self.taken.contains(&key) || (!is_group && self.groups.contains(&key)) {
+                key.push('_');
+            }
+            if is_group {
+                self.groups.insert(key.clone());
+                key.push('/');
+            }
+        }
+        self.taken.insert(key.clone());
+        key
+    }
+
     /// Puts a field at the path `wanted`, or at the nearest that is free.
     pub fn add_field(&mut self, field: &Field, wanted: &str) {
-        let (key, name) = (self.keys.claim(wanted), &field.name);
+        let (key, name) = (self.claim(wanted), &field.name);
         if key != wanted {
             self.notes.push(format!("field {name:?} is at {key:?}, since {wanted:?} is not free"));
         }
@@ -107,7 +130,7 @@ impl OutputLayout {
 
     /// Adds the priorities, unless they are all 1.
     pub fn add_priorities(&mut self, table: &Exported<'_>, wanted: &str) {
-        let key = table.has_priorities.then(|| self.keys.claim(wanted));
+        let key = table.has_priorities.then(|| self.claim(wanted));
         self.columns.extend(key.map(|key| OutputColumn::scalar(Filling::Priority, key)));
     }
 
@@ -129,7 +152,7 @@ impl OutputLayout {
             steps: table.steps(),
             fields: table.fields().filter_map(describe_field).collect(),
             priority: priority.map(|column| column.key.clone()),
-            episodes: describe_episodes(table, &mut notes)?,
+            episodes: list_episodes(table, &mut notes)?,
         };
         notes.extend_from_slice(&self.notes);
         for Field { name, .. } in table.stored.iter().filter(|field| field.dtype == DType::BF16) {
@@ -139,10 +162,7 @@ impl OutputLayout {
     }
 }
 
-fn describe_episodes(
-    table: &Exported<'_>,
-    notes: &mut Vec<String>,
-) -> Result<Vec<ManifestEpisode>> {
+fn list_episodes(table: &Exported<'_>, notes: &mut Vec<String>) -> Result<Vec<ManifestEpisode>> {
     let (mut described, mut end) = (Vec::new(), 0);
     let (mut has_attributes, mut has_provenance) = (false, false);
     for episode in &table.episodes {
@@ -178,4 +198,9 @@ fn episode_notes(table: &Exported<'_>) -> Vec<String> {
         note(&|e| table.lacks_final(e), has, "no final values, so the last step's are repeated"),
     ];
     notes.into_iter().flatten().collect()
+}
+
+/// `name` with the group `from` replaced by `to`, if it is `from` or lies under it.
+pub(super) fn regroup(name: &str, from: &str, to: &str) -> Option<String> {
+    is_within(name, from).then(|| name.replacen(from, to, 1))
 }

@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use engine::model::schema::{REWARD, is_within};
 use engine::model::{Array, Attribute, Context, Field, Result, memory};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::exported::Exported;
 use super::hdf5::{self, ArrayWriter};
-use super::keys::regroup;
-use super::layout::{OutputColumn, OutputLayout};
-use super::scan::{EpisodeRows, Scan};
+use super::layout::{OutputColumn, OutputLayout, regroup};
+use super::scan::EpisodeRows;
 use super::spaces::{self, Space};
 use crate::manifest::Manifest;
 
@@ -28,17 +28,9 @@ const INFOS: &str = "infos";
 const BYTES_PER_OBJECT: usize = 2 << 10;
 
 #[derive(Serialize)]
-struct Metadata<'a> {
-    dataset_id: String,
-    total_episodes: usize,
-    total_steps: u64,
-    /// In megabytes.
-    dataset_size: f64,
-    data_format: &'a str,
-    jpeg_encoding: bool,
-    minari_version: &'a str,
-    observation_space: String,
-    action_space: String,
+struct Metadata {
+    #[serde(flatten)]
+    about: Value,
     replaydb: Manifest,
 }
 
@@ -67,7 +59,7 @@ pub(super) fn write(
     let mut layout = layout(table);
     let mut members = members(table, &mut layout);
     let dataset_id = dataset_id(dataset, &mut layout.notes);
-    let (manifest, notes) = layout.describe(table)?;
+    let (replaydb, notes) = layout.describe(table)?;
     fs::create_dir(folder)?;
     hdf5::write(&folder.join(DATA_FILE), |file| {
         write_episodes(table, file, &layout.columns, &mut members)
@@ -75,19 +67,19 @@ pub(super) fn write(
 
     let keyed = layout.columns.iter().zip(&members);
     let spaces: Vec<_> = keyed.filter_map(|(c, m)| Some((&*c.key, m.space.as_ref()?))).collect();
-    let metadata = Metadata {
-        dataset_id,
-        total_episodes: table.episodes.len(),
-        total_steps: table.steps(),
-        dataset_size: (folder.join(DATA_FILE).metadata()?.len() as f64 / 1e5).round() / 10.0,
-        data_format: "hdf5",
-        jpeg_encoding: false,
-        minari_version: MINARI_VERSION,
-        observation_space: spaces::describe(OBSERVATIONS, &spaces),
-        action_space: spaces::describe(ACTIONS, &spaces),
-        replaydb: manifest,
-    };
-    let json = serde_json::to_string(&metadata).map_err(io::Error::from)?;
+    let megabytes = (folder.join(DATA_FILE).metadata()?.len() as f64 / 1e5).round() / 10.0;
+    let about = json!({
+        "dataset_id": dataset_id,
+        "total_episodes": table.episodes.len(),
+        "total_steps": table.steps(),
+        "dataset_size": megabytes,
+        "data_format": "hdf5",
+        "jpeg_encoding": false,
+        "minari_version": MINARI_VERSION,
+        "observation_space": spaces::describe(OBSERVATIONS, &spaces),
+        "action_space": spaces::describe(ACTIONS, &spaces),
+    });
+    let json = serde_json::to_string(&Metadata { about, replaydb }).map_err(io::Error::from)?;
     write_ascii(&json, &folder.join(METADATA_FILE))?;
     Ok(notes)
 }
@@ -127,7 +119,7 @@ fn usual_key(field: &Field, layout: &mut OutputLayout) -> Option<String> {
     let (wanted, root) = [("observation", OBSERVATIONS), ("action", ACTIONS)]
         .into_iter()
         .find_map(|(from, to)| Some((regroup(&field.name, from, to)?, to)))?;
-    let key = Space::exists_for(field).then(|| layout.keys.claim(&wanted));
+    let key = Space::exists_for(field).then(|| layout.claim(&wanted));
     let (key, name) = (key.filter(|key| is_within(key, root)), &field.name);
     layout.notes.extend(match &key {
         None => Some(format!("no space can hold field {name:?}, which is under {INFOS:?}")),
@@ -205,16 +197,16 @@ fn write_episodes(
         .map_err(|cause| cause.advise("the other formats need none for each episode"))
         .at(|| format!("Minari's groups for {episodes} episodes"))?;
 
-    let (mut scan, mut writers) = (Scan::new(table, columns, 1.0)?, Vec::new());
-    while let Some(block) = scan.next_block(table)? {
-        for (member, array) in members.iter_mut().zip(&block.arrays) {
+    let mut writers = Vec::new();
+    table.scan(columns, 1.0, |table, arrays, pieces| {
+        for (member, array) in members.iter_mut().zip(arrays) {
             let Some(space) = &mut member.space else { continue };
             space.include(array);
             if let ExtraRow::Final(column) = member.extra_row {
-                space.include(&block.arrays[column]);
+                space.include(&arrays[column]);
             }
         }
-        for piece in &block.pieces {
+        for piece in pieces {
             if piece.begins {
                 let prefix = add_episode(table, file, piece)?;
                 for name in &groups {
@@ -226,16 +218,16 @@ fn write_episodes(
                     writers.push(ArrayWriter::new(file, &prefix, column, rows)?);
                 }
             }
-            for (writer, array) in writers.iter_mut().zip(&block.arrays) {
+            for (writer, array) in writers.iter_mut().zip(arrays) {
                 writer.push(array, piece.rows.clone())?;
             }
             if piece.ends {
-                finish_episode(std::mem::take(&mut writers), members, &block.arrays, piece)?;
+                finish_episode(std::mem::take(&mut writers), members, arrays, piece)?;
                 table.advance(0.0)?;
             }
         }
-    }
-    Ok(())
+        Ok(())
+    })
 }
 
 /// Makes the episode's group, and returns what its members' paths start with.

@@ -1,13 +1,12 @@
 //! Writing a table in formats that other programs read.
 //!
-//! A format names its arrays in a [`layout::OutputLayout`], and fills them from a [`scan::Scan`]
-//! of one [`Exported`] state of the table.
+//! A format names its arrays in a [`layout::OutputLayout`], and fills them from a scan of one
+//! [`Exported`] state of the table.
 
 mod d4rl;
 mod destination;
 mod exported;
 mod hdf5;
-mod keys;
 mod layout;
 mod minari;
 mod npz;

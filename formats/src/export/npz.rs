@@ -4,13 +4,12 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use engine::model::{Context, DType, Result, bail};
+use engine::model::{DType, Result, bail};
 use zip::ZipWriter;
 
 use super::d4rl::{self, MAX_MANIFEST_TEXT_BYTES};
 use super::exported::Exported;
 use super::layout::OutputColumn;
-use super::scan::Scan;
 use crate::manifest::ARRAY_KEY;
 
 /// What finding a row costs, in bytes of copying.
@@ -18,6 +17,7 @@ const WORK_PER_ROW: usize = 64;
 /// Strings are refused if padding makes them both this large, and this many times larger.
 const MAX_PADDED_BYTES: u64 = 1 << 30;
 const MAX_PADDING_FACTOR: u64 = 100;
+const ENDS_IN_NUL: &str = "NumPy cannot hold a string that ends in NUL; the format parquet can";
 
 /// Returns the notes.
 pub(super) fn write(table: &mut Exported<'_>, path: &Path) -> Result<Vec<String>> {
@@ -40,10 +40,9 @@ pub(super) fn write(table: &mut Exported<'_>, path: &Path) -> Result<Vec<String>
             // Strings are mostly padding.
             let is_deflated = column.is_worth_deflating() || column.width().is_none();
             column.dtype.start_npy(&mut zip, &column.key, (&shape, item_bytes), is_deflated)?;
-            let mut scan = Scan::new(table, std::slice::from_ref(column), work(column) / total)?;
-            while let Some(block) = scan.next_block(table)? {
-                block.arrays[0].write_npy_items(&mut zip, item_bytes)?;
-            }
+            table.scan(std::slice::from_ref(column), work(column) / total, |_, arrays, _| {
+                Ok(arrays[0].write_npy_items(&mut zip, item_bytes)?)
+            })?;
         }
         let json = manifest.to_json()?;
         match json.len() {
@@ -62,14 +61,16 @@ pub(super) fn write(table: &mut Exported<'_>, path: &Path) -> Result<Vec<String>
 /// The size that NumPy pads a column's strings to. Fails if they would not come out as they are.
 fn longest_string(table: &mut Exported<'_>, column: &OutputColumn, share: f64) -> Result<usize> {
     let (mut longest, mut bytes, mut row) = (0, 0, 0u64);
-    let mut scan = Scan::new(table, std::slice::from_ref(column), share)?;
-    while let Some(block) = scan.next_block(table)? {
-        longest = block.arrays[0].npy_item_bytes().max(longest);
-        for item in block.arrays[0].items() {
-            check_ending(item).at(|| format!("{}, row {row}", column.place()))?;
+    table.scan(std::slice::from_ref(column), share, |_, arrays, _| {
+        longest = arrays[0].npy_item_bytes().max(longest);
+        for item in arrays[0].items() {
+            if item.ends_with(&[0]) {
+                bail!(InvalidInput, "{}, row {row}: {ENDS_IN_NUL}", column.place());
+            }
             (bytes, row) = (bytes + item.len() as u64, row + 1);
         }
-    }
+        Ok(())
+    })?;
     let padded = row * longest as u64;
     if padded > MAX_PADDED_BYTES.max(MAX_PADDING_FACTOR * bytes) {
         bail!(
@@ -80,11 +81,4 @@ fn longest_string(table: &mut Exported<'_>, column: &OutputColumn, share: f64) -
         );
     }
     Ok(longest)
-}
-
-fn check_ending(item: &[u8]) -> Result<()> {
-    if item.ends_with(&[0]) {
-        bail!(InvalidInput, "NumPy cannot hold a string that ends in NUL; the format parquet can");
-    }
-    Ok(())
 }

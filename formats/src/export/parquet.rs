@@ -19,7 +19,6 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
 use super::exported::Exported;
 use super::layout::{Filling, OutputColumn, OutputLayout};
-use super::scan::Scan;
 use crate::manifest::METADATA_KEY;
 
 /// Before compression. Writers and readers both hold a whole row group.
@@ -46,7 +45,8 @@ fn layout(table: &Exported<'_>) -> OutputLayout {
     if table.has_priorities {
         columns.push(OutputColumn::scalar(Filling::Priority, free_key("priority")));
     }
-    OutputLayout { columns, ..layout }
+    layout.columns = columns;
+    layout
 }
 
 /// Returns the notes.
@@ -61,15 +61,16 @@ pub(super) fn write(table: &mut Exported<'_>, path: &Path) -> Result<Vec<String>
         .build();
     let mut writer =
         ArrowWriter::try_new(File::create_new(path)?, schema, Some(properties)).map_err(failed)?;
-    let (mut scan, mut group_bytes) = (Scan::new(table, columns, 1.0)?, 0);
-    while let Some(block) = scan.next_block(table)? {
-        writer.write(&to_batch(columns, &block.arrays)?).map_err(failed)?;
-        group_bytes += block.arrays.iter().map(Array::size).sum::<usize>();
+    let mut group_bytes = 0;
+    table.scan(columns, 1.0, |_, arrays, _| {
+        writer.write(&to_batch(columns, arrays)?).map_err(failed)?;
+        group_bytes += arrays.iter().map(Array::size).sum::<usize>();
         if group_bytes >= ROW_GROUP_BYTES {
             writer.flush().map_err(failed)?;
             group_bytes = 0;
         }
-    }
+        Ok(())
+    })?;
     let json = manifest.to_json()?;
     let len = json.len();
     if len > MAX_PYARROW_STRING_BYTES {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use engine::model::{Array, Result, error};
-use engine::seam::{HeldTable, Plan};
+use engine::seam::HeldTable;
 
 use super::exported::{Exported, OutputEpisode};
 use super::layout::{Filling, OutputColumn};
@@ -23,63 +23,52 @@ pub(super) struct EpisodeRows {
     pub ends: bool,
 }
 
-pub(super) struct OutputBlock {
-    /// One for each column.
-    pub arrays: Vec<Array>,
-    pub pieces: Vec<EpisodeRows>,
-}
-
-pub(super) struct Scan<'a> {
-    columns: &'a [OutputColumn],
-    plan: Plan,
-    /// Of the whole export's work.
-    share_per_step: f64,
-    /// The next step: its episode's number, and its index there.
-    position: (usize, u32),
-    block_steps: usize,
-}
-
-impl<'a> Scan<'a> {
-    /// `share` is the part of the export's work that this scan is.
-    pub fn new(table: &Exported<'_>, columns: &'a [OutputColumn], share: f64) -> Result<Self> {
+impl Exported<'_> {
+    /// Gives `take` each block, with an array for each column. `share` is the part of the export's
+    /// work that this is.
+    pub fn scan(
+        &mut self,
+        columns: &[OutputColumn],
+        share: f64,
+        mut take: impl FnMut(&mut Self, &[Array], &[EpisodeRows]) -> Result<()>,
+    ) -> Result<()> {
         let names: Vec<&str> = columns.iter().filter_map(OutputColumn::field_name).collect();
-        let (plan, share_per_step) =
-            (table.commit.held().plan(&names)?, share / table.steps() as f64);
-        Ok(Self { columns, plan, share_per_step, position: (0, 0), block_steps: 1 })
-    }
-
-    pub fn next_block(&mut self, table: &mut Exported<'_>) -> Result<Option<OutputBlock>> {
-        let (steps, pieces) = self.next_steps(table);
-        if steps.is_empty() {
-            return Ok(None);
-        }
-        let batch = table.read(&self.plan, &steps)?;
-        let array = |column: &OutputColumn| match column.field_name() {
-            Some(name) => batch.get(name).cloned().ok_or_else(|| error!(NotFound, "no {name:?}")),
-            None => compute(column, &steps, &pieces, &table.commit.held()),
-        };
-        let arrays: Vec<Array> = self.columns.iter().map(array).collect::<Result<_>>()?;
-
-        let bytes = arrays.iter().map(Array::size).sum::<usize>();
-        let has_strings = self.columns.iter().any(|column| column.dtype.size().is_none());
+        let plan = self.commit.held().plan(&names)?;
+        let share_per_step = share / self.steps() as f64;
+        let has_strings = columns.iter().any(|column| column.dtype.size().is_none());
         let most = if has_strings { MAX_BLOCK_STRINGS } else { MAX_BLOCK_STEPS };
-        let fitting = BLOCK_BYTES / (bytes / steps.len()).max(1);
-        self.block_steps = fitting.clamp(1, most.min(4 * steps.len()));
-        table.advance(self.share_per_step * steps.len() as f64)?;
-        Ok(Some(OutputBlock { arrays, pieces }))
+        let (mut position, mut block_steps) = ((0, 0), 1);
+        while position.0 < self.episodes.len() {
+            let (steps, pieces) = self.next_steps(&mut position, block_steps);
+            let batch = self.read(&plan, &steps)?;
+            let array = |column: &OutputColumn| match column.field_name() {
+                Some(name) => {
+                    batch.get(name).cloned().ok_or_else(|| error!(NotFound, "no {name:?}"))
+                }
+                None => compute(column, &steps, &pieces, &self.commit.held()),
+            };
+            let arrays: Vec<Array> = columns.iter().map(array).collect::<Result<_>>()?;
+            drop(batch);
+            let step_bytes = arrays.iter().map(Array::size).sum::<usize>() / steps.len();
+            block_steps = (BLOCK_BYTES / step_bytes.max(1)).clamp(1, most.min(4 * steps.len()));
+            self.advance(share_per_step * steps.len() as f64)?;
+            take(self, &arrays, &pieces)?;
+        }
+        Ok(())
     }
 
-    fn next_steps(&mut self, table: &Exported<'_>) -> (Vec<u64>, Vec<EpisodeRows>) {
-        let (mut steps, mut pieces) = (Vec::with_capacity(self.block_steps), Vec::new());
-        while let Some(&episode) = table.episodes.get(self.position.0)
-            && steps.len() < self.block_steps
-        {
-            let ((number, start), first_row) = (self.position, steps.len());
-            let end = start + (episode.len - start).min((self.block_steps - first_row) as u32);
-            steps.extend((start..end).map(|index| table.step_at(&episode, index)));
+    /// `next` is an episode's number, and the index of a step there.
+    fn next_steps(&self, next: &mut (usize, u32), count: usize) -> (Vec<u64>, Vec<EpisodeRows>) {
+        let (mut steps, mut pieces) = (Vec::with_capacity(count), Vec::new());
+        let all = self.commit.held().episodes;
+        while let Some(&episode) = self.episodes.get(next.0).filter(|_| steps.len() < count) {
+            let ((number, start), first_row) = (*next, steps.len());
+            let end = start + (episode.len - start).min((count - first_row) as u32);
+            let stored = all.episode(episode.id);
+            steps.extend((start..end).map(|index| all.step_at(stored, episode.first + index)));
             let (rows, ends) = (first_row..steps.len(), end == episode.len);
             pieces.push(EpisodeRows { number, episode, rows, begins: start == 0, ends });
-            self.position = if ends { (number + 1, 0) } else { (number, end) };
+            *next = if ends { (number + 1, 0) } else { (number, end) };
         }
         (steps, pieces)
     }

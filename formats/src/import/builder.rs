@@ -50,6 +50,15 @@ impl<'a> Import<'a> {
     engine::setters! {
         /// Reads every source as this format, such as `d4rl` or `csv`, instead of recognising each.
         fn format(name: impl Into<String>) => choices.format = Some(name.into());
+        /// Takes only these fields, and the flags.
+        fn fields(fields: impl IntoIterator<Item = impl Into<String>>)
+            => choices.fields = Some(names(fields));
+        /// Leaves these fields out, without reading them.
+        fn exclude(fields: impl IntoIterator<Item = impl Into<String>>)
+            => choices.exclude = names(fields);
+        /// Takes these splits of RLDS, or `all`; or the demos in these masks of robomimic.
+        fn splits(splits: impl IntoIterator<Item = impl Into<String>>)
+            => choices.splits = Some(names(splits));
         /// Takes this column as each step's priority, and not as a field.
         fn priority(column: impl Into<String>) => choices.priority = Some(column.into());
         /// Stops after the first `count` episodes of all sources, with those that the table has.
@@ -91,18 +100,6 @@ impl<'a> Import<'a> {
             => on_progress = Box::new(report);
     }
 
-    /// Takes only these fields, and the flags.
-    pub fn fields<S: Into<String>>(mut self, fields: impl IntoIterator<Item = S>) -> Self {
-        self.choices.fields = Some(names(fields));
-        self
-    }
-
-    /// Leaves these fields out, without reading them.
-    pub fn exclude<S: Into<String>>(mut self, fields: impl IntoIterator<Item = S>) -> Self {
-        self.choices.exclude = names(fields);
-        self
-    }
-
     /// Gives a field another name. A flag with a new name is a plain field.
     pub fn rename(mut self, old: impl Into<String>, new: impl Into<String>) -> Self {
         self.choices.renames.push((old.into(), new.into()));
@@ -112,12 +109,6 @@ impl<'a> Import<'a> {
     /// Stores a field in another type. Floats are rounded; any other value must fit.
     pub fn cast(mut self, field: impl Into<String>, dtype: DType) -> Self {
         self.choices.casts.push((field.into(), dtype));
-        self
-    }
-
-    /// Takes these splits of RLDS, or `all`; or the demos in these masks of robomimic.
-    pub fn splits<S: Into<String>>(mut self, splits: impl IntoIterator<Item = S>) -> Self {
-        self.choices.splits = Some(names(splits));
         self
     }
 

@@ -1,7 +1,5 @@
 //! What becomes of each column of a source, under the user's options and in the table at hand.
 
-use std::borrow::Cow;
-
 use engine::model::schema::{NEXT_PREFIX, Role, is_within};
 use engine::model::{
     Array, Context, DType, Field, NamedValue, Result, Schema, Value, bail, cast, image,
@@ -22,30 +20,6 @@ pub(super) struct Mapping {
     pub episode: Option<usize>,
     /// Each field whose type changes on the way.
     pub casts: Vec<String>,
-}
-
-/// The column that one of the table's fields comes from.
-pub(super) struct FieldSource<'a> {
-    number: usize,
-    target: &'a Field,
-    stored: &'a Field,
-}
-
-impl FieldSource<'_> {
-    /// A row of a converted block, as it would be read from the table.
-    pub fn value<'b>(&self, block: &'b SourceBlock, row: usize) -> Result<Cow<'b, [u8]>> {
-        let (array, Self { target, stored, .. }) = (&block.arrays[self.number], self);
-        if target.is_encoded {
-            let mut pixels = Array::try_zeroed_rows(target.dtype, 1, &target.shape)?;
-            let file = array.copy_of_rows(row..row + 1)?;
-            image::decode_all([(*target, &file, &mut pixels)].into_iter())?;
-            return Ok(pixels.as_bytes().to_vec().into());
-        }
-        match target.dtype == stored.dtype || stored.width().is_none() {
-            true => Ok(array.row(row).into()),
-            false => cast::convert(array.row(row), target.dtype, stored.dtype).map(Into::into),
-        }
-    }
 }
 
 /// The one column that an option names, or else the source's own choice, which comes second.
@@ -82,10 +56,10 @@ fn target(column: &SourceColumn, mutable: &[String], options: &Options) -> Field
 }
 
 impl Mapping {
-    pub fn new(listing: &Listing, mutable: &[String], options: &Options) -> Result<Self> {
-        let (choices, columns) = (&options.choices, &listing.columns);
-        let priority = special([&choices.priority, &listing.priority_key], listing)?;
-        let episode = special([&choices.episode_column, &listing.episode_key], listing)?;
+    pub fn new(listing: &Listing, mutable: &[String]) -> Result<Self> {
+        let (options, columns) = (&*listing.options, &listing.columns);
+        let priority = special([&options.choices.priority, &listing.priority_key], listing)?;
+        let episode = special([&options.choices.episode_column, &listing.episode_key], listing)?;
         if let Some(text) = priority.map(|n| &columns[n]).filter(|c| !c.field.is_one_number()) {
             bail!(InvalidInput, "{:?} is {}, which is no priority", text.key, text.field);
         }
@@ -163,11 +137,10 @@ impl Mapping {
         Ok(())
     }
 
-    pub fn column_of<'a>(&'a self, stored: &'a Field) -> Option<FieldSource<'a>> {
-        self.targets.iter().enumerate().find_map(|(number, target)| {
-            let target = target.as_ref().filter(|target| target.name == stored.name)?;
-            Some(FieldSource { number, target, stored })
-        })
+    /// The column that one of the table's fields comes from.
+    pub fn column_of(&self, stored: &Field) -> Option<(usize, &Field)> {
+        let mut taken = self.targets.iter().zip(0..).filter_map(|(f, n)| Some((n, f.as_ref()?)));
+        taken.find(|(_, target)| target.name == stored.name)
     }
 
     /// Whether any field is stored as image files.
@@ -182,13 +155,8 @@ impl Mapping {
     }
 
     /// Checks or decodes images, and casts. `first_row` is only for messages.
-    pub fn convert(
-        &self,
-        block: &mut SourceBlock,
-        listing: &Listing,
-        first_row: u64,
-    ) -> Result<()> {
-        let columns = listing.columns.iter().zip(&self.targets).zip(&mut block.arrays);
+    pub fn convert(&self, block: &mut SourceBlock, of: &Listing, first_row: u64) -> Result<()> {
+        let columns = of.columns.iter().zip(&self.targets).zip(&mut block.arrays);
         for ((SourceColumn { key, field, .. }, target), array) in columns {
             let Some(target) = target else { continue };
             let place =
@@ -200,9 +168,7 @@ impl Mapping {
                 }
             }
             if field.is_encoded && !target.is_encoded {
-                let mut pixels = Array::try_zeroed_rows(field.dtype, block.rows, &field.shape)?;
-                image::decode_all([(field, &*array, &mut pixels)].into_iter()).at(place)?;
-                *array = pixels;
+                *array = pixels(field, array).at(place)?;
             }
             if target.dtype != field.dtype {
                 *array = cast_to(array, target).at(place)?;
@@ -236,4 +202,9 @@ fn cast_to(array: &Array, target: &Field) -> Result<Array> {
         bail!(InvalidInput, "{number} does not fit {to}");
     }
     Ok(cast)
+}
+
+pub(super) fn pixels(field: &Field, files: &Array) -> Result<Array> {
+    let mut pixels = Array::try_zeroed_rows(field.dtype, files.shape()[0], &field.shape)?;
+    image::decode_all([(field, files, &mut pixels)].into_iter()).map(|()| pixels)
 }

@@ -19,23 +19,17 @@ mod summary;
 mod waves;
 
 pub use builder::Import;
-
 pub use source::{Done, LastRow};
 pub use summary::{ImportProgress, ImportSummary, SourceSummary};
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use engine::model::{Context, ErrorKind, Result};
 use engine::seam::{BulkWrite, Importer, Workers};
 use engine::{Database, Table};
-use source::Options;
 
 use plan::ImportPlan;
-use planned::Planned;
 use staging::Staging;
-use waves::Waves;
 
 impl Import<'_> {
     /// Checks the sources' headers and says what importing them would do, into `table` or into a
@@ -45,9 +39,31 @@ impl Import<'_> {
     /// `InvalidInput` if a source cannot be read, or does not fit the options or the table.
     pub fn preview(self, table: Option<&Table>) -> Result<ImportSummary> {
         let start = Instant::now();
-        let options = Options::new(self.choices.clone())?;
-        let plan = Workers::new(self.threads)?.run(|| ImportPlan::new(&self, &options, table))?;
+        let plan = Workers::new(self.threads)?.run(|| ImportPlan::new(&self, table))?;
         Ok(plan.summary(start, plan.is_empty().then_some(&[])))
+    }
+
+    fn run(self, db: &Database, table: &str, write: BulkWrite<'_>) -> Result<ImportSummary> {
+        let start = Instant::now();
+        // Threads of its own, because they wait for commits, which need the database's.
+        let workers = Workers::new(self.threads.or(Some(db.threads())))?;
+        let existing = db.find_table(table);
+        let plan = workers.run(|| ImportPlan::new(&self, existing.as_ref()))?;
+        if plan.is_empty() {
+            return Ok(plan.summary(start, Some(&[])));
+        }
+
+        let mut staging = Staging::open(write, table, &plan, &self).at(|| db.path().display())?;
+        let resumed_steps = staging.steps();
+        let staged = workers.run(|| staging.run(&self, db.cache_bytes()));
+        if staged.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidInput) {
+            // The same sources would fail again, so there is nothing to go on from.
+            staging.write.abandon()?;
+        }
+        staged?;
+        let evicted_steps = staging.publish()?;
+        let summary = plan.summary(start, Some(&staging.progress));
+        Ok(ImportSummary { resumed_steps, evicted_steps, ..summary })
     }
 }
 
@@ -56,63 +72,5 @@ impl Importer for Import<'_> {
 
     fn import_into(self, db: &Database, table: &str) -> Result<ImportSummary> {
         db.bulk_write(table, |write| self.run(db, table, write))
-    }
-}
-
-impl Import<'_> {
-    fn run(self, db: &Database, table: &str, write: BulkWrite<'_>) -> Result<ImportSummary> {
-        let start = Instant::now();
-        // Threads of its own, because they wait for commits, which need the database's.
-        let workers = Workers::new(self.threads.or(Some(db.threads())))?;
-        let existing = db.find_table(table);
-        let options = Options::new(self.choices.clone())?;
-        let plan = workers.run(|| ImportPlan::new(&self, &options, existing.as_ref()))?;
-        if plan.is_empty() {
-            return Ok(plan.summary(start, Some(&[])));
-        }
-
-        let mut staging =
-            Staging::open(write, table, &plan, &self.choices).at(|| db.path().display())?;
-        let resumed_steps = staging.steps();
-        let staged = workers.run(|| self.stage((&plan, &options), &mut staging, db.cache_bytes()));
-        if staged.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidInput) {
-            // The same sources would fail again, so there is nothing to go on from.
-            staging.write.abandon()?;
-        }
-        staged?;
-        let evicted_steps = staging.publish()?;
-        let summary = plan.summary(start, Some(staging.progress()));
-        Ok(ImportSummary { resumed_steps, evicted_steps, ..summary })
-    }
-
-    /// Stores rows while the next are decoded.
-    fn stage(
-        &self,
-        (plan, options): (&ImportPlan, &Options),
-        staging: &mut Staging<'_>,
-        cache_bytes: usize,
-    ) -> Result<()> {
-        let total: u64 = plan.to_import().map(Planned::new_steps).sum();
-
-        let sizes = (cache_bytes, self.wave_bytes);
-        let mut waves = Waves::new(plan.to_import().collect(), options, staging.progress(), sizes);
-        let mut blocks = waves.next_until(|| true);
-        while !blocks.is_empty() && !staging.is_full() {
-            let is_stored = AtomicBool::new(false);
-            let store = || {
-                let stored = staging.store(blocks);
-                is_stored.store(true, Relaxed);
-                stored
-            };
-            let (stored, next) =
-                rayon::join(store, || waves.next_until(|| is_stored.load(Relaxed)));
-            blocks = stored.map(|()| next)?;
-            let done = staging.steps();
-            let reported = self.report(ImportProgress::Importing { done, total: total.max(done) });
-            if reported.is_err() {
-                return staging.save().and(reported);
-            }
-        }
-        staging.save()
     }
 }

@@ -1,6 +1,7 @@
 //! Everything that can be known about an import from headers and hashes, before any row is read.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
@@ -64,13 +65,16 @@ pub(super) struct ImportPlan {
 
 impl ImportPlan {
     /// Runs in the current rayon pool.
-    pub fn new(import: &Import<'_>, options: &Options, table: Option<&Table>) -> Result<Self> {
+    pub fn new(import: &Import<'_>, table: Option<&Table>) -> Result<Self> {
+        let options = Arc::new(Options::new(import.choices.clone())?);
         let target = table.map(|table| table.hold(|held| TargetTable::of(held, table.capacity())));
         let mut target = target.transpose()?.unwrap_or_default();
-        let locations = readers::find(&import.sources, options)?;
+        let locations = readers::find(&import.sources, &options)?;
         let open = |(number, location): (usize, &Location)| {
-            Planned::new(location, number < SOURCES_KEPT_OPEN, &target.mutable, options)
-                .at(|| location.path.display())
+            let source = Planned::new(location, &target.mutable, options.clone());
+            let mut source = source.at(|| location.path.display())?;
+            source.dataset.take_if(|_| number >= SOURCES_KEPT_OPEN);
+            Ok(source)
         };
         let mut sources = in_order(locations.par_iter().enumerate().map(open))?;
         options.check_all_used()?;
@@ -108,7 +112,7 @@ impl ImportPlan {
         }
         let may_overlap = has_imports && !import.again && sources.iter().any(|s| !s.is_skipped);
         if let Some(table) = table.filter(|_| may_overlap) {
-            skipped_episodes = overlap::find(table, &mut sources, options, &|| advance(0))?;
+            skipped_episodes = overlap::find(table, &mut sources, &|| advance(0))?;
         }
         let plan =
             Self { schema, sources, max_episodes: limit.map(|most| most - skipped_episodes) };

@@ -16,7 +16,8 @@ use crate::manifest::{FINGERPRINT, SOURCE};
 pub(super) struct Planned {
     pub location: Location,
     pub listing: Listing,
-    dataset: Option<Arc<dyn Dataset>>,
+    /// `None` once it has been closed.
+    pub dataset: Option<Arc<dyn Dataset>>,
     pub mapping: Mapping,
     /// The most that a row takes on its way.
     pub row_bytes: usize,
@@ -30,17 +31,12 @@ pub(super) struct Planned {
 }
 
 impl Planned {
-    pub fn new(
-        location: &Location,
-        keeps_open: bool,
-        mutable: &[String],
-        options: &Options,
-    ) -> Result<Self> {
+    pub fn new(location: &Location, mutable: &[String], options: Arc<Options>) -> Result<Self> {
         let (listing, dataset) = readers::open(location, options)?;
         Ok(Self {
             location: location.clone(),
-            dataset: keeps_open.then_some(dataset),
-            mapping: Mapping::new(&listing, mutable, options)?,
+            dataset: Some(dataset),
+            mapping: Mapping::new(&listing, mutable)?,
             row_bytes: 0,
             fingerprint: String::new(),
             file_bytes: size_of_files(&listing)?,
@@ -51,11 +47,11 @@ impl Planned {
         })
     }
 
-    pub fn open(&self, options: &Options) -> Opened {
+    pub fn open(&self) -> Opened {
         if let Some(dataset) = &self.dataset {
             return Ok(dataset.clone());
         }
-        let (listing, dataset) = readers::open(&self.location, options)?;
+        let (listing, dataset) = readers::open(&self.location, self.listing.options.clone())?;
         if listing != self.listing {
             bail!(InvalidInput, "it changed during the import");
         }

@@ -1,5 +1,7 @@
 //! An import's steps on their way in, and how far it has come in its sources.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use engine::model::limits::{check_step_count, is_valid_priority};
 use engine::model::{Context, Result, bail};
 use engine::seam::{BulkWrite, SourceProgress, Stage};
@@ -8,8 +10,8 @@ use xxhash_rust::xxh3::Xxh3;
 use super::divider::Divider;
 use super::plan::ImportPlan;
 use super::planned::Planned;
-use super::source::Choices;
-use super::waves::Decoded;
+use super::waves::{Decoded, Waves};
+use super::{Import, ImportProgress};
 use crate::values::numbers;
 
 /// Sealed chunks are written once there are this many bytes of them.
@@ -21,7 +23,7 @@ pub(super) struct Staging<'a> {
     max_episodes: Option<u64>,
     stage: Stage,
     has_priorities: bool,
-    progress: Vec<SourceProgress>,
+    pub progress: Vec<SourceProgress>,
     /// The staged steps, and all episodes, of the sources before the last in `progress`.
     earlier: (u64, u64),
 }
@@ -32,10 +34,10 @@ impl<'a> Staging<'a> {
         mut write: BulkWrite<'a>,
         table: &str,
         plan: &'a ImportPlan,
-        choices: &Choices,
+        import: &Import<'_>,
     ) -> Result<Self> {
         let mut identity = Xxh3::new();
-        identity.update(format!("{table:?} {}", choices.identity()).as_bytes());
+        identity.update(format!("{table:?} {}", import.choices.identity()).as_bytes());
         for source in plan.to_import() {
             let Planned { listing, fingerprint, known, .. } = source;
             identity.update(format!(" {} {fingerprint}", listing.format).as_bytes());
@@ -57,10 +59,6 @@ impl<'a> Staging<'a> {
         Ok(staging)
     }
 
-    pub fn progress(&self) -> &[SourceProgress] {
-        &self.progress
-    }
-
     fn begin(&mut self, source: SourceProgress) {
         self.earlier = (self.steps(), self.episodes());
         self.progress.push(source);
@@ -76,11 +74,36 @@ impl<'a> Staging<'a> {
     }
 
     /// Whether it has as many episodes as were asked for.
-    pub fn is_full(&self) -> bool {
+    fn is_full(&self) -> bool {
         Some(self.episodes()) == self.max_episodes
     }
 
-    pub fn store(&mut self, wave: Vec<Result<Decoded>>) -> Result<()> {
+    /// Stores rows while the next are decoded.
+    pub fn run(&mut self, import: &Import<'_>, cache_bytes: usize) -> Result<()> {
+        let (sources, wave_bytes) = (self.sources.clone(), import.wave_bytes);
+        let total: u64 = sources.iter().map(|source| source.new_steps()).sum();
+        let mut waves = Waves::new(sources, &self.progress, cache_bytes, wave_bytes);
+        let mut blocks = waves.next_until(|| true);
+        while !blocks.is_empty() && !self.is_full() {
+            let is_stored = AtomicBool::new(false);
+            let store = || {
+                let stored = self.store(blocks);
+                is_stored.store(true, Relaxed);
+                stored
+            };
+            let (stored, next) =
+                rayon::join(store, || waves.next_until(|| is_stored.load(Relaxed)));
+            blocks = stored.map(|()| next)?;
+            let done = self.steps();
+            let told = import.report(ImportProgress::Importing { done, total: total.max(done) });
+            if told.is_err() {
+                return self.save().and(told);
+            }
+        }
+        self.save()
+    }
+
+    fn store(&mut self, wave: Vec<Result<Decoded>>) -> Result<()> {
         for decoded in wave {
             if self.is_full() {
                 break;
@@ -135,7 +158,7 @@ impl<'a> Staging<'a> {
         check_step_count(self.steps())
     }
 
-    pub fn save(&mut self) -> Result<()> {
+    fn save(&mut self) -> Result<()> {
         self.write.save(&mut self.stage, &self.progress)
     }
 

@@ -99,10 +99,9 @@ pub struct SourceSummary {
 impl SourceSummary {
     /// `read` is how far it was read, unless it is skipped or this is a preview.
     pub(super) fn new(source: &Planned, read: Option<&SourceProgress>) -> Self {
-        let (Planned { location, listing, mapping, known, .. }, nothing) =
-            (source, Default::default());
-        let (done, steps) =
-            (read.unwrap_or(&nothing), read.map_or(listing.steps, |read| read.steps));
+        let Planned { location, listing, mapping, known, .. } = source;
+        let done = read.cloned().unwrap_or_default();
+        let steps = read.map_or(listing.steps, |read| read.steps);
         let (mut left_out, mut notes) = (listing.left_out.clone(), listing.notes.clone());
         left_out.extend(location.remark_on_others(false));
         notes.extend(mapping.keeps_images().then(|| IMAGES_NOTE.into()));

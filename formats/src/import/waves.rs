@@ -9,7 +9,7 @@ use engine::seam::SourceProgress;
 use rayon::prelude::*;
 
 use super::planned::Planned;
-use super::source::{Dataset, OpenedPart, Options, Part, SourceBlock};
+use super::source::{Dataset, OpenedPart, Part, SourceBlock};
 
 pub(super) const WAVE_BYTES: usize = 8 << 20;
 const MAX_WAVES_AHEAD: usize = 4;
@@ -56,7 +56,6 @@ struct OpenPart<'a> {
 
 pub(super) struct Waves<'a> {
     sources: Vec<&'a Planned>,
-    options: &'a Options,
     /// The source, part and row at which the next part starts, and that source if it is open.
     next: (usize, usize, u64),
     dataset: Option<Arc<dyn Dataset>>,
@@ -71,14 +70,13 @@ impl<'a> Waves<'a> {
     /// the cache budget.
     pub fn new(
         sources: Vec<&'a Planned>,
-        options: &'a Options,
         staged: &[SourceProgress],
-        (cache_bytes, wave_bytes): (usize, usize),
+        cache_bytes: usize,
+        wave_bytes: usize,
     ) -> Self {
         let (part, row) = staged.last().map_or((0, 0), |last| (last.part as usize, last.row));
         Self {
             sources,
-            options,
             next: (staged.len().saturating_sub(1), part, row),
             dataset: None,
             parts: VecDeque::new(),
@@ -113,14 +111,13 @@ impl<'a> Waves<'a> {
         let whole_bytes =
             (self.buffer_bytes / 2 / threads).min(MAX_WAVES_IN_A_WHOLE_PART * wave_bytes);
         self.fill(threads, whole_bytes);
-        let (options, buffer_bytes, is_alone) =
-            (self.options, self.buffer_bytes, self.parts.len() == 1);
+        let (buffer_bytes, is_alone) = (self.buffer_bytes, self.parts.len() == 1);
         self.parts.par_iter_mut().with_max_len(1).filter(|p| p.ready.is_none()).for_each(|open| {
             let bytes = match open.bytes_left() {
                 bytes if bytes <= whole_bytes && !is_alone => 2 * bytes.max(wave_bytes / threads),
                 _ => wave_bytes,
             };
-            let decoded = open.decode(bytes, options, buffer_bytes);
+            let decoded = open.decode(bytes, buffer_bytes);
             open.ready = Some(decoded.at(|| open.source.place(open.numbers.1)));
         });
         let mut wave = Vec::new();
@@ -158,7 +155,7 @@ impl<'a> Waves<'a> {
             }
             // A source of one part is opened beside others. Reading it meets a failure again.
             if self.dataset.is_none() && source.listing.parts.len() > 1 {
-                self.dataset = source.open(self.options).ok();
+                self.dataset = source.open().ok();
             }
             let (numbers, dataset) = ((number, part), self.dataset.clone());
             let (part, rest, ready) = (None, None, None);
@@ -176,8 +173,8 @@ impl OpenPart<'_> {
         (rows as usize).saturating_mul(self.source.row_bytes)
     }
 
-    fn open(&mut self, options: &Options, buffer_bytes: usize) -> OpenedPart {
-        let dataset = self.dataset.take().map_or_else(|| self.source.open(options), Ok)?;
+    fn open(&mut self, buffer_bytes: usize) -> OpenedPart {
+        let dataset = self.dataset.take().map_or_else(|| self.source.open(), Ok)?;
         let mut part = dataset.part(self.numbers.1, &self.source.listing, buffer_bytes)?;
         if self.row > 0 && part.skip(self.row) {
             self.rows_read = self.row;
@@ -185,10 +182,10 @@ impl OpenPart<'_> {
         Ok(part)
     }
 
-    fn decode(&mut self, bytes: usize, options: &Options, buffer: usize) -> Result<Decoded> {
+    fn decode(&mut self, bytes: usize, buffer: usize) -> Result<Decoded> {
         let Planned { listing, mapping, row_bytes, .. } = self.source;
         let wanted = (bytes / row_bytes).max(1);
-        let mut part = self.part.take().map_or_else(|| self.open(options, buffer), Ok)?;
+        let mut part = self.part.take().map_or_else(|| self.open(buffer), Ok)?;
         let (given, is_last) = loop {
             if let Some(rest) = self.rest.take() {
                 break rest;

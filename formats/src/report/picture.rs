@@ -80,6 +80,7 @@ impl Geometry {
     /// Averages boxes of pixels. `step` is one step's value.
     pub fn shrink(&self, step: &[u8]) -> Thumbnail {
         let (shrinkage, (width, height)) = (self.shrinkage(), self.size());
+        let area = self.height * self.width;
         let frame = &step[step.len() - step.len() / self.stacked..];
         let mut sums = vec![0.0; width * height * self.values_per_pixel()];
         let (mut counts, mut numbers) = (vec![0.0; sums.len()], Vec::new());
@@ -88,9 +89,7 @@ impl Geometry {
             widen(part, self.dtype, &mut numbers);
             for (index, number) in (first..).zip(&numbers) {
                 let (pixel, channel) = match self.is_channel_first {
-                    true => {
-                        (index % (self.height * self.width), index / (self.height * self.width))
-                    }
+                    true => (index % area, index / area),
                     false => (index / self.channels, index % self.channels),
                 };
                 let at = pixel / self.width / shrinkage * width + pixel % self.width / shrinkage;

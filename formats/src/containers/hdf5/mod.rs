@@ -16,7 +16,7 @@ use rayon::prelude::*;
 use rust_hdf5::{Complex64, DatatypeMessage, H5Attribute, H5Dataset, Hdf5Error};
 
 use super::bands::{BandReader, Chunked, TASK_BYTES};
-use super::{ArrayEntry, ArrayRows, Container, RowReader};
+use super::{ArrayEntry, ArrayReader, Container, RowReader};
 use crate::errors;
 use files::Files;
 use links::LinkTree;
@@ -58,7 +58,7 @@ impl Container for Hdf5 {
         errors::contain("HDF5", || {
             let dataset = self.0.array(name)?;
             let shape = dataset.shape().map_err(unreadable)?;
-            Ok(ArrayEntry { rows: reader(dataset, &shape), shape })
+            Ok(entry(name.into(), dataset, shape))
         })
     }
 
@@ -89,12 +89,6 @@ fn attribute(stored: &H5Attribute) -> Option<Attribute> {
     }
 }
 
-/// The library decodes a whole chunk to read any part of it.
-fn chunk_bytes(dataset: &H5Dataset) -> u64 {
-    let element = dataset.element_size() as u64;
-    dataset.chunk_dims().map_or(0, |chunk| chunk.into_iter().fold(element, u64::saturating_mul))
-}
-
 fn unreadable(cause: Hdf5Error) -> Error {
     match &cause {
         Hdf5Error::Io(cause) => errors::unreadable("HDF5", cause),
@@ -119,10 +113,14 @@ fn dtype(datatype: &DatatypeMessage) -> Option<DType> {
     })
 }
 
-fn reader(dataset: H5Dataset, shape: &[u64]) -> ArrayRows {
+fn entry(name: String, dataset: H5Dataset, shape: Vec<u64>) -> ArrayEntry {
     let datatype = dataset.datatype().map_err(|cause| cause.to_string())?;
     let unsupported = || format!("of the type {datatype}, which cannot be stored");
     let dtype = dtype(&datatype).ok_or_else(unsupported)?;
+    // The library decodes a whole chunk to read any part of it.
+    let (chunk, element) = (dataset.chunk_dims(), dataset.element_size() as u64);
+    let chunk_bytes =
+        chunk.as_ref().map_or(0, |c| c.iter().copied().fold(element, u64::saturating_mul));
     let Some(element_bytes) = dtype.size() else {
         let width = match datatype {
             DatatypeMessage::FixedString { size, .. } => size as usize,
@@ -134,19 +132,18 @@ fn reader(dataset: H5Dataset, shape: &[u64]) -> ArrayRows {
         if width > MAX_VALUE_BYTES {
             return Err(format!("of texts of {width} bytes, over the limit of {MAX_VALUE_BYTES}"));
         }
-        return Ok((
-            dtype,
-            Box::new(StringReader { dataset, width, shape: shape.into(), all: None }),
-        ));
+        let reader = Box::new(StringReader { dataset, width, shape: shape.clone(), all: None });
+        return Ok(ArrayReader { name, dtype, shape, reader, string_bytes: width, chunk_bytes });
     };
     let row_bytes = shape.iter().skip(1).fold(element_bytes as u64, |n, &s| n.saturating_mul(s));
-    let (row_bytes, chunk) = (row_bytes as usize, dataset.chunk_dims().unwrap_or_default());
+    let (row_bytes, chunk) = (row_bytes as usize, chunk.unwrap_or_default());
     let chunk_columns = chunk.get(1).copied().unwrap_or(u64::MAX).max(1);
     let (rows, chunk_rows) =
         (shape.first().copied().unwrap_or(1), chunk.first().copied().unwrap_or(1));
-    let (shape, chunk_bytes) = (shape.to_vec(), chunk_bytes(&dataset));
-    let tensor = TensorReader { dataset, shape, element_bytes, row_bytes, chunk_columns };
-    Ok((dtype, Box::new(BandReader::new(tensor, rows, row_bytes, chunk_rows, chunk_bytes))))
+    let tensor =
+        TensorReader { dataset, shape: shape.clone(), element_bytes, row_bytes, chunk_columns };
+    let reader = Box::new(BandReader::new(tensor, rows, row_bytes, chunk_rows));
+    Ok(ArrayReader { name, dtype, shape, reader, string_bytes: 0, chunk_bytes })
 }
 
 struct StringReader {
@@ -202,14 +199,6 @@ impl RowReader for StringReader {
             out.items_mut()[rows].iter_mut().zip(stored).for_each(|(a, b)| std::mem::swap(a, b));
             Ok(())
         })
-    }
-
-    fn string_bytes(&self) -> usize {
-        self.width
-    }
-
-    fn chunk_bytes(&self) -> u64 {
-        chunk_bytes(&self.dataset)
     }
 }
 

@@ -4,16 +4,16 @@ use std::ops::Range;
 
 use engine::Table;
 use engine::model::schema::is_within;
-use engine::model::{Context, End, ErrorKind, Field, Result, Schema, memory};
+use engine::model::{Context, End, ErrorKind, Field, Result, Schema, cast, memory};
 use engine::seam::SourceProgress;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::import::divider::Divider;
 use crate::import::known::KnownSteps;
-use crate::import::mapping::FieldSource;
+use crate::import::mapping::pixels;
 use crate::import::planned::Planned;
-use crate::import::source::{CUT, Options, SourceBlock};
+use crate::import::source::{CUT, SourceBlock};
 use crate::import::waves::{Decoded, WAVE_BYTES, Waves};
 use crate::values::{STRING_BYTES, guessed_width};
 
@@ -42,10 +42,6 @@ impl StepDigests {
         }))?;
         Ok(Self { digests, episodes })
     }
-
-    pub fn len(&self) -> u64 {
-        self.digests.len() as u64
-    }
 }
 
 pub(super) struct Digester<'a> {
@@ -53,13 +49,12 @@ pub(super) struct Digester<'a> {
     schema: Schema,
     /// Those that cannot have been updated since they were imported, if there are any.
     fields: Vec<Field>,
-    options: &'a Options,
     heed: Heed<'a>,
 }
 
 impl<'a> Digester<'a> {
     /// `None` if the table has no fields yet.
-    pub fn new(table: &'a Table, options: &'a Options, heed: Heed<'a>) -> Result<Option<Self>> {
+    pub fn new(table: &'a Table, heed: Heed<'a>) -> Result<Option<Self>> {
         table.hold(|held| {
             let Some(schema) = held.schema().cloned() else { return Ok(None) };
             let is_fixed =
@@ -67,7 +62,7 @@ impl<'a> Digester<'a> {
             let all = schema.stored();
             let fixed: Vec<Field> = all.iter().filter(is_fixed).cloned().collect();
             let fields = if fixed.is_empty() { all.to_vec() } else { fixed };
-            Ok(Some(Self { table, schema, fields, options, heed }))
+            Ok(Some(Self { table, schema, fields, heed }))
         })
     }
 
@@ -90,28 +85,28 @@ impl<'a> Digester<'a> {
         Ok(digests)
     }
 
-    fn of_block(
-        &self,
-        source: &Planned,
-        block: &SourceBlock,
-        rows: Range<usize>,
-    ) -> Result<Vec<u64>> {
-        let columns: Vec<_> =
-            self.fields.iter().filter_map(|f| source.mapping.column_of(f)).collect();
-        let add = |row, seed, column: &FieldSource<'_>| {
-            Ok(xxh3_64_with_seed(&column.value(block, row)?, seed))
+    /// Of the values as they would be read from the table.
+    fn of_block(&self, of: &Planned, block: &SourceBlock, rows: Range<usize>) -> Result<Vec<u64>> {
+        let columns = self.fields.iter().filter_map(|f| Some((of.mapping.column_of(f)?, f)));
+        let columns: Vec<_> = columns.collect();
+        let digest = |row: usize| {
+            columns.iter().try_fold(0, |seed, &((number, target), stored)| {
+                let (array, hash) = (&block.arrays[number], |v: &[u8]| xxh3_64_with_seed(v, seed));
+                Ok(if target.is_encoded {
+                    hash(pixels(target, &array.copy_of_rows(row..row + 1)?)?.as_bytes())
+                } else if target.dtype == stored.dtype || stored.width().is_none() {
+                    hash(array.row(row))
+                } else {
+                    hash(&cast::convert(array.row(row), target.dtype, stored.dtype)?)
+                })
+            })
         };
-        let digest = |row| columns.iter().try_fold(0, |seed, column| add(row, seed, column));
         rows.into_par_iter().with_min_len(ROWS_PER_TASK).map(digest).collect()
     }
 
-    fn blocks(
-        &self,
-        source: &'a Planned,
-        wave_bytes: usize,
-    ) -> impl Iterator<Item = Result<Decoded>> {
+    fn blocks(&self, source: &Planned, wave_bytes: usize) -> impl Iterator<Item = Result<Decoded>> {
         let cache_bytes = self.table.database().cache_bytes();
-        let mut waves = Waves::new(vec![source], self.options, &[], (cache_bytes, wave_bytes));
+        let mut waves = Waves::new(vec![source], &[], cache_bytes, wave_bytes);
         let waves = std::iter::repeat_with(move || waves.next_until(|| true));
         waves.take_while(|wave| !wave.is_empty()).flatten()
     }

@@ -15,20 +15,14 @@ use engine::model::Result;
 use rayon::prelude::*;
 
 use super::planned::Planned;
-use super::source::Options;
 use digests::{Digester, Heed};
 use earlier::Earlier;
 use matching::Matcher;
 
 /// Notes in each source what `table` has of it, and skips those that have nothing else. Returns
 /// the episodes of the skipped sources. It runs in the current rayon pool.
-pub(super) fn find(
-    table: &Table,
-    sources: &mut [Planned],
-    options: &Options,
-    heed: Heed<'_>,
-) -> Result<u64> {
-    let Some(digester) = Digester::new(table, options, heed)? else { return Ok(0) };
+pub(super) fn find(table: &Table, sources: &mut [Planned], heed: Heed<'_>) -> Result<u64> {
+    let Some(digester) = Digester::new(table, heed)? else { return Ok(0) };
     let mut earlier = Earlier::list(&digester)?;
     let first_steps: HashSet<u64> = earlier.iter().map(|import| import.first_step).collect();
     let labels: HashSet<&str> = earlier.iter().flat_map(Earlier::labels).collect();
@@ -42,7 +36,7 @@ pub(super) fn find(
     let Some(last) = suspects.iter().rposition(|&is_suspect| is_suspect) else { return Ok(0) };
 
     // A limit counts the episodes that are known too, and so those of every source before them.
-    let limit = options.choices.max_episodes;
+    let limit = sources[last].listing.options.choices.max_episodes;
     let (mut room, mut skipped_episodes) = (limit.unwrap_or(u64::MAX), 0);
     for (source, is_suspect) in sources.iter_mut().zip(suspects).take(last + 1) {
         if room == 0 || source.is_skipped || !(is_suspect || limit.is_some()) {
@@ -63,7 +57,8 @@ pub(super) fn find(
             }
         }
         source.known = matcher.known();
-        source.is_skipped = source.known.steps() > 0 && source.known.lacked_of(steps.len()) == 0;
+        let lacked = source.known.lacked_of(steps.digests.len() as u64);
+        source.is_skipped = source.known.steps() > 0 && lacked == 0;
         skipped_episodes += if source.is_skipped { source.known.episodes } else { 0 };
         source.warnings.extend(matcher.doubt());
         if stale_steps > 0 && room > 0 {

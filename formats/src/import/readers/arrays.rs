@@ -11,8 +11,8 @@ use rayon::prelude::*;
 use crate::containers::{ArrayFile, ArrayReader};
 use crate::errors::{in_order, in_part};
 use crate::import::source::{
-    Dataset, ListedPart, Listing, Opened, OpenedPart, Options, Part, SourceBlock, SourceColumn,
-    Span, spans_within,
+    Dataset, ListedPart, Listing, Opened, OpenedPart, Part, SourceBlock, SourceColumn, Span,
+    spans_within,
 };
 use crate::values::{STRING_BYTES, zeroed};
 
@@ -133,11 +133,11 @@ fn header(pick: &Pick, group: &ArrayGroup) -> Result<Result<ArrayHeader, String>
     if group.container.names().binary_search(&path).is_err() {
         return Ok(Err(format!("{path:?} is missing")));
     }
-    let array = match group.container.entry(&path)?.readable(&path) {
+    let array = match group.container.entry(&path)? {
         Ok(array) => array,
         Err(reason) => return Ok(Err(reason)),
     };
-    let (ArrayReader { shape, reader, .. }, (stored, measure)) = (&array, &group.stored_rows);
+    let (shape, (stored, measure)) = (&array.shape, &group.stored_rows);
     let is_short = pick.timing == Timing::Short;
     if shape.first() != Some(&stored.saturating_sub(is_short.into())) {
         let found = shape.first().map_or("is a scalar".into(), |rows| format!("has {rows} rows"));
@@ -145,8 +145,12 @@ fn header(pick: &Pick, group: &ArrayGroup) -> Result<Result<ArrayHeader, String>
         return Ok(Err(format!("{path:?} {found}, but {measure:?} has {stored}{rule}")));
     }
     array.check_chunks()?;
-    let (string_bytes, chunk_bytes) = (reader.string_bytes(), reader.chunk_bytes() as usize);
-    Ok(Ok(ArrayHeader { field: array.field(&pick.name), string_bytes, chunk_bytes }))
+    let field = match pick.declared.as_ref().is_some_and(|field| field.is_encoded) {
+        true if array.may_have_byte_strings() => Field::new(&*pick.name, DType::Bytes, &[]),
+        _ => array.field(&pick.name),
+    };
+    let (string_bytes, chunk_bytes) = (array.string_bytes, array.chunk_bytes as usize);
+    Ok(Ok(ArrayHeader { field, string_bytes, chunk_bytes }))
 }
 
 /// What all groups' arrays have in common. A reward that is an integer in some is a float in all.
@@ -180,15 +184,10 @@ fn common_header(pick: &Pick, groups: &[ArrayGroup]) -> Result<Result<ArrayHeade
 }
 
 /// Checks every group's headers, and completes the listing.
-pub(super) fn assemble(
-    listing: &mut Listing,
-    picks: Vec<Pick>,
-    groups: Vec<ArrayGroup>,
-    options: &Options,
-) -> Opened {
+pub(super) fn assemble(listing: &mut Listing, picks: Vec<Pick>, groups: Vec<ArrayGroup>) -> Opened {
     let mut taken = Vec::new();
     for pick in picks {
-        if !listing.wants(options, &pick.key, &pick.name) {
+        if !listing.wants(&pick.key, &pick.name) {
             continue;
         }
         let header = match common_header(&pick, &groups)? {
@@ -207,8 +206,7 @@ pub(super) fn assemble(
         if !is_alike {
             bail!(InvalidInput, "{:?} is {}, but is declared as {field}", pick.key, header.field);
         }
-        listing
-            .add(SourceColumn::new(&pick.key, field).with_final(pick.timing == Timing::Final))?;
+        listing.add(SourceColumn::new(&pick.key, field))?.has_final = pick.timing == Timing::Final;
         listing.step_bytes += header.string_bytes.saturating_sub(STRING_BYTES);
         listing.chunk_bytes = listing.chunk_bytes.max(header.chunk_bytes);
         taken.push(pick);
@@ -261,13 +259,8 @@ impl Dataset for Arrays {
             let own = open(group)?;
             let rows = group.rows.min(own.shape.first().copied().unwrap_or(0));
             let following = next.filter(|next| next.rows > 0).map(open).transpose()?;
-            Ok(PickReader {
-                field: column.field.clone(),
-                shift: is_shifted.into(),
-                own,
-                rows,
-                following,
-            })
+            let (field, shift) = (column.field.clone(), is_shifted.into());
+            Ok(PickReader { field, shift, own, rows, following })
         };
         let mut readers: Vec<PickReader> =
             self.picks.iter().zip(&listing.columns).map(reader).collect::<Result<_>>()?;

@@ -5,16 +5,16 @@ use engine::model::{Result, bail};
 use super::arrays::Timing::{Final, Following, Own};
 use super::arrays::{ArrayGroup, Pick, assemble, picks, runs};
 use crate::containers::ArrayFile;
-use crate::import::source::{CUT, Listing, Opened, Options, Span, terminated_if};
+use crate::import::source::{CUT, Listing, Opened, Span, terminated_if};
 
 /// What is about the episodes or the file, and so is no field.
 const DESCRIPTIVE: [&str; 4] = ["terminals", "episode_terminals", "discrete_action", "version"];
 const UNVERSIONED: &str = "it has no \"version\", so as before d3rlpy 1.1 a step's reward is in \
     the following row, and an episode's last row is its final observation";
 
-pub(super) fn open(file: &ArrayFile, listing: &mut Listing, options: &Options) -> Opened {
+pub(super) fn open(file: &ArrayFile, listing: &mut Listing) -> Opened {
     if file.has("num_episodes") {
-        return open_episodes(file, listing, options);
+        return open_episodes(file, listing);
     }
     file.require("a d3rlpy dump", &["observations", "actions", "rewards", "terminals"])?;
     let mut group = ArrayGroup::new(file, "", "observations")?;
@@ -34,10 +34,10 @@ pub(super) fn open(file: &ArrayFile, listing: &mut Listing, options: &Options) -
         ("rewards", "reward", if is_old { Following } else { Own }),
     ];
     let other = |key: &str| (!DESCRIPTIVE.contains(&key)).then(|| Pick::extra(key, Own));
-    assemble(listing, picks(file.names(), &known, other), vec![group], options)
+    assemble(listing, picks(file.names(), &known, other), vec![group])
 }
 
-fn open_episodes(file: &ArrayFile, listing: &mut Listing, options: &Options) -> Opened {
+fn open_episodes(file: &ArrayFile, listing: &mut Listing) -> Opened {
     let [count] = file.numbers("num_episodes", |count| count as u64)?[..] else {
         bail!(InvalidInput, "\"num_episodes\" is not one number");
     };
@@ -63,5 +63,5 @@ fn open_episodes(file: &ArrayFile, listing: &mut Listing, options: &Options) -> 
         all.extend((0..members).map(Some).map(pick));
         all.extend((members == 0 && column != "terminated").then(|| pick(None)));
     }
-    assemble(listing, all, groups, options)
+    assemble(listing, all, groups)
 }

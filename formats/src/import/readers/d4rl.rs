@@ -7,7 +7,7 @@ use super::arrays::Timing::Own;
 use super::arrays::{ArrayGroup, Pick, Timing, assemble, picks};
 use super::exported;
 use crate::containers::ArrayFile;
-use crate::import::source::{Listing, Opened, Options, Span};
+use crate::import::source::{Listing, Opened, Span};
 use crate::manifest::Manifest;
 
 const KNOWN: [(&str, &str, Timing); 6] = [
@@ -21,11 +21,11 @@ const KNOWN: [(&str, &str, Timing); 6] = [
 const NO_TIMEOUTS: &str =
     "it has no \"timeouts\", so only \"terminals\" end episodes; --step-limit truncates them";
 
-pub(super) fn open(file: &ArrayFile, listing: &mut Listing, options: &Options) -> Opened {
+pub(super) fn open(file: &ArrayFile, listing: &mut Listing) -> Opened {
     file.require("D4RL's layout", &["observations", "actions", "rewards", "terminals"])?;
     let mut group = ArrayGroup::new(file, "", "observations")?;
-    listing.step_limit = options.step_limit();
-    let has_other_ends = options.episode_column().is_some() || listing.step_limit.is_some();
+    listing.step_limit = listing.options.step_limit();
+    let has_other_ends = listing.options.episode_column().is_some() || listing.step_limit.is_some();
     let manifest = Manifest::of_arrays(&**file)?;
     if let Some(manifest) = exported::unless_edited(manifest, group.rows, listing) {
         let listed = manifest.fields.iter().map(|field| exported::pick(field, Own));
@@ -33,7 +33,7 @@ pub(super) fn open(file: &ArrayFile, listing: &mut Listing, options: &Options) -
         all.extend(KNOWN[3..5].iter().map(|&(key, name, timing)| Pick::new(key, name, timing)));
         all.extend(manifest.priority.iter().map(|key| Pick::new(key, key, Own)));
         group.spans = exported::spans(&manifest)?;
-        return assemble(listing, all, vec![group], options);
+        return assemble(listing, all, vec![group]);
     }
     if file.has("metadata") {
         listing.leave_out("metadata", "not per step");
@@ -45,5 +45,5 @@ pub(super) fn open(file: &ArrayFile, listing: &mut Listing, options: &Options) -
         (!is_within(key, "metadata")).then_some(pick)
     };
     group.spans = vec![Span::open(group.all_rows())];
-    assemble(listing, picks(file.names(), &KNOWN, other), vec![group], options)
+    assemble(listing, picks(file.names(), &KNOWN, other), vec![group])
 }

@@ -10,8 +10,8 @@ use rayon::prelude::*;
 use crate::containers::{ArrayFile, ArrayReader, Container, NpzFile};
 use crate::errors::in_order;
 use crate::import::source::{
-    Dataset, Done, Listing, Opened, OpenedPart, Options, Part, SourceBlock, SourceColumn, Span,
-    TRUNCATED, terminated_if,
+    Dataset, Done, Listing, Opened, OpenedPart, Part, SourceBlock, SourceColumn, Span, TRUNCATED,
+    terminated_if,
 };
 use crate::values::{guessed_width, is_blank, zeroed};
 
@@ -79,17 +79,12 @@ fn add_count(files: &dyn Container, checkpoint: u64) -> Result<u64> {
     }
 }
 
-pub(super) fn open(
-    path: &Path,
-    earlier: Option<&Path>,
-    listing: &mut Listing,
-    options: &Options,
-) -> Opened {
+pub(super) fn open(path: &Path, earlier: Option<&Path>, listing: &mut Listing) -> Opened {
     let (_, number) = parse_name(path)
         .ok_or_else(|| error!(InvalidInput, "its name is not {STORE}<field>_ckpt.<k>.gz"))?;
     let beside = files_beside(path, number)?;
     listing.files = beside.iter().map(|file| file.1.clone()).collect();
-    let files: ArrayFile = Arc::new(NpzFile::of_gzip_files(beside.into_iter())?);
+    let files: ArrayFile = Arc::new(NpzFile::of_gzip_files(beside)?);
     let stored = |key: &str| name_of(&format!("{STORE}{key}"), number);
     for name in REQUIRED.map(stored).into_iter().chain([name_of("add_count", number)]) {
         files.require("a checkpoint", &[&name])?;
@@ -101,8 +96,7 @@ pub(super) fn open(
     let extras = files.names_after(STORE).filter_map(|name| name.strip_suffix(&suffix));
     let mut arrays = Vec::new();
     for key in REQUIRED.into_iter().chain(extras.filter(|key| !REQUIRED.contains(key))) {
-        let (name, is_wanted) =
-            (stored(key), key != "terminal" && listing.wants(options, key, key));
+        let (name, is_wanted) = (stored(key), key != "terminal" && listing.wants(key, key));
         if !is_wanted && !REQUIRED.contains(&key) {
             continue;
         }
@@ -118,7 +112,7 @@ pub(super) fn open(
         }
     }
     // Its length is the stack's plus the update horizon, which is at least 1.
-    let invalid = files.entry(&name_of("invalid_range", number)).ok();
+    let invalid = files.reader(&name_of("invalid_range", number)).ok();
     let most_blanks = invalid.and_then(|entry| entry.shape.first()?.checked_sub(2));
     let rows = added.min(capacity);
     let shared = earlier.and_then(added_at).filter(|&before| before <= added);
@@ -129,14 +123,14 @@ pub(super) fn open(
     let checkpoint = SavedRing {
         has_timeouts: files.has(&name_of("episode_end_indices", number)),
         most_blanks: most_blanks.map_or(USUAL_BLANKS, |most| most as usize),
-        terminates: options.done() != Some(Done::Truncated),
+        terminates: listing.options.done() != Some(Done::Truncated),
         oldest: (added - rows + shared) % capacity.max(1),
         rows: rows - shared,
         files,
         arrays,
         capacity,
     };
-    listing.note_if(options.done().is_none(), TERMINAL);
+    listing.note_if(listing.options.done().is_none(), TERMINAL);
     (listing.steps, listing.is_estimate) = (checkpoint.rows, true);
     listing.add_part("", checkpoint.rows);
     Ok(Arc::new(checkpoint))
@@ -145,8 +139,7 @@ pub(super) fn open(
 /// `None` for a damaged checkpoint, which is reported when it is opened.
 fn added_at(path: &Path) -> Option<u64> {
     let number = parse_name(path)?.1;
-    add_count(&NpzFile::of_gzip_files(files_beside(path, number).ok()?.into_iter()).ok()?, number)
-        .ok()
+    add_count(&NpzFile::of_gzip_files(files_beside(path, number).ok()?).ok()?, number).ok()
 }
 
 impl Dataset for SavedRing {

@@ -8,9 +8,7 @@ use engine::model::{Context, Result, bail};
 use super::arrays::Timing::{Final, Following, Own};
 use super::arrays::{ArrayGroup, Pick, Timing, assemble, picks, runs};
 use crate::containers::{ArrayFile, NpzFile, file_name};
-use crate::import::source::{
-    CUT, Listing, Opened, Options, Span, TRUNCATED, spans_within, terminated_if,
-};
+use crate::import::source::{CUT, Listing, Opened, Span, TRUNCATED, spans_within, terminated_if};
 
 const FLAGS: [&str; 5] = ["is_first", "is_last", "is_terminal", "step_type", "terminals"];
 /// What Dreamer's agent adds to the environment's values.
@@ -46,14 +44,14 @@ fn picks_of(file: &ArrayFile, action: Timing) -> Vec<Pick> {
     all
 }
 
-pub(super) fn open_ogbench(file: &ArrayFile, listing: &mut Listing, options: &Options) -> Opened {
+pub(super) fn open_ogbench(file: &ArrayFile, listing: &mut Listing) -> Opened {
     file.require("OGBench's layout", &["observations", "actions", "terminals"])?;
     let mut group = ArrayGroup::new(file, "", "observations")?;
     for (rows, has_ended) in runs(file.flags("terminals", group.rows)?.into_iter()) {
         group.spans.push(Span::with_final_row(rows, if has_ended { TRUNCATED } else { CUT }));
     }
     listing.notes.push(OGBENCH.into());
-    assemble(listing, picks_of(file, Own), vec![group], options)
+    assemble(listing, picks_of(file, Own), vec![group])
 }
 
 /// Whether each row is a terminal state.
@@ -65,7 +63,7 @@ fn terminals(file: &ArrayFile, rows: u64) -> Result<Vec<bool>> {
     }
 }
 
-pub(super) fn open_episode(file: &ArrayFile, listing: &mut Listing, options: &Options) -> Opened {
+pub(super) fn open_episode(file: &ArrayFile, listing: &mut Listing) -> Opened {
     file.require("an episode's file", &["action", "reward"])?;
     let mut group = ArrayGroup::new(file, "", "reward")?;
     let flags = |name| if file.has(name) { file.flags(name, group.rows) } else { Ok(Vec::new()) };
@@ -81,7 +79,7 @@ pub(super) fn open_episode(file: &ArrayFile, listing: &mut Listing, options: &Op
     };
     group.spans = vec![Span::with_final_row(group.all_rows(), end)];
     listing.notes.push(ARRIVES_LATER.into());
-    assemble(listing, picks_of(file, Following), vec![group], options)
+    assemble(listing, picks_of(file, Following), vec![group])
 }
 
 fn spans_of(firsts: &[bool], lasts: &[bool], terminals: &[bool]) -> Vec<Span> {
@@ -93,7 +91,7 @@ fn spans_of(firsts: &[bool], lasts: &[bool], terminals: &[bool]) -> Vec<Span> {
     runs(ends).into_iter().map(span).collect()
 }
 
-pub(super) fn open_vd4rl(file: &ArrayFile, listing: &mut Listing, options: &Options) -> Opened {
+pub(super) fn open_vd4rl(file: &ArrayFile, listing: &mut Listing) -> Opened {
     file.require("V-D4RL's layout", &["observation", "action", "reward", "step_type"])?;
     let mut group = ArrayGroup::new(file, "", "observation")?;
     let is_unknown =
@@ -105,7 +103,7 @@ pub(super) fn open_vd4rl(file: &ArrayFile, listing: &mut Listing, options: &Opti
     let lasts = file.flags_by("step_type", group.rows, |kind| kind == 2.0)?;
     group.spans = spans_of(&firsts, &lasts, &terminals(file, group.rows)?);
     listing.notes.push(ARRIVES_LATER.into());
-    assemble(listing, picks_of(file, Following), vec![group], options)
+    assemble(listing, picks_of(file, Following), vec![group])
 }
 
 /// The name of a DreamerV3 chunk: `<time>-<id>-<successor's id>-<rows>.npz`.
@@ -125,7 +123,7 @@ impl<'a> ChunkName<'a> {
 }
 
 /// `chain` is a chunk and its successors.
-pub(super) fn open_dreamer(chain: &[PathBuf], listing: &mut Listing, options: &Options) -> Opened {
+pub(super) fn open_dreamer(chain: &[PathBuf], listing: &mut Listing) -> Opened {
     let (mut groups, mut flags) = (Vec::new(), [Vec::new(), Vec::new(), Vec::new()]);
     for path in chain {
         let name = file_name(path);
@@ -157,5 +155,5 @@ pub(super) fn open_dreamer(chain: &[PathBuf], listing: &mut Listing, options: &O
     }
     let all = groups.first().map(|first| picks_of(&first.container, Own)).unwrap_or_default();
     listing.notes.push("a step's reward is in the following row".into());
-    assemble(listing, all, groups, options)
+    assemble(listing, all, groups)
 }

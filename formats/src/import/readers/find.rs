@@ -91,7 +91,7 @@ pub(crate) fn find(sources: &[PathBuf], options: &Options) -> Result<Vec<Locatio
         let (kind, paths) = (alike[0].kind, alike.iter().map(|at| at.path.clone()));
         let sequences = match kind {
             Kind::DreamerV3 => chains(paths.collect()),
-            Kind::Log => logs::sequences(paths.collect(), options)?,
+            Kind::Log => logs::sequences(paths.collect(), options),
             Kind::DqnReplay => {
                 locations.extend(in_order_of_saving(alike.to_vec()));
                 continue;

@@ -8,13 +8,13 @@ use engine::model::bail;
 use super::arrays::Timing::Own;
 use super::arrays::{ArrayGroup, Pick, assemble, picks, runs};
 use crate::containers::{ArrayFile, Zarr};
-use crate::import::source::{Listing, Opened, Options, Span, TRUNCATED};
+use crate::import::source::{Listing, Opened, Span, TRUNCATED};
 
 const ALL_TRUNCATED: &str = "it does not say how episodes ended, so all are truncated";
 const EPISODE_ENDS: &str = "meta/episode_ends";
 
 /// Stable Baselines'.
-pub(super) fn open_expert(file: &ArrayFile, listing: &mut Listing, options: &Options) -> Opened {
+pub(super) fn open_expert(file: &ArrayFile, listing: &mut Listing) -> Opened {
     file.require("an expert file", &["obs", "actions", "episode_starts"])?;
     let mut group = ArrayGroup::new(file, "", "obs")?;
     let starts = file.flags("episode_starts", group.rows)?;
@@ -28,11 +28,11 @@ pub(super) fn open_expert(file: &ArrayFile, listing: &mut Listing, options: &Opt
         [("obs", "observation", Own), ("actions", "action", Own), ("rewards", "reward", Own)];
     let is_field = |key: &str| !["episode_starts", "episode_returns"].contains(&key);
     let other = |key: &str| is_field(key).then(|| Pick::extra(key, Own));
-    assemble(listing, picks(file.names(), &known, other), vec![group], options)
+    assemble(listing, picks(file.names(), &known, other), vec![group])
 }
 
 /// diffusion_policy's.
-pub(super) fn open_zarr(path: &Path, listing: &mut Listing, options: &Options) -> Opened {
+pub(super) fn open_zarr(path: &Path, listing: &mut Listing) -> Opened {
     let zarr = Arc::new(Zarr::open(path)?);
     listing.files.extend(zarr.files());
     let store: &ArrayFile = &(zarr.clone() as _);
@@ -63,7 +63,7 @@ pub(super) fn open_zarr(path: &Path, listing: &mut Listing, options: &Options) -
         if store.names_after("data/").any(|key| key == "obs") { "" } else { "observation/" };
     let other = |key: &str| Some(Pick::new(key, format!("{group_name}{key}"), Own));
     let picks = picks(store.names_after("data/"), &known, other);
-    let dataset = assemble(listing, picks, vec![group], options)?;
+    let dataset = assemble(listing, picks, vec![group])?;
     let arrays = listing.columns.iter().map(|column| format!("data/{}", column.key));
     listing.warnings.extend(arrays.filter_map(|name| zarr.missing_chunks(&name)));
     Ok(dataset)

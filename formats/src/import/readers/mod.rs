@@ -61,13 +61,6 @@ const FORMATS: [(&str, Option<Kind>); 17] = [
     ("csv", Some(Kind::Log)),
 ];
 
-impl Kind {
-    /// The first of its formats.
-    fn usual_format(self) -> &'static str {
-        FORMATS.iter().find(|format| format.1 == Some(self)).map_or("", |format| format.0)
-    }
-}
-
 fn names() -> String {
     FORMATS.map(|format| format.0).join(", ")
 }
@@ -117,46 +110,47 @@ fn layout_of(file: &dyn Container, kind: Kind) -> Option<&'static str> {
 }
 
 /// Reads and checks the headers. It runs in the current rayon pool.
-pub(super) fn open(location: &Location, options: &Options) -> Result<(Listing, Arc<dyn Dataset>)> {
-    let mut listing = Listing { files: location.files.clone(), ..Listing::default() };
-    open_as(location.kind, location, &mut listing, options).map(|dataset| (listing, dataset))
+pub(super) fn open(at: &Location, options: Arc<Options>) -> Result<(Listing, Arc<dyn Dataset>)> {
+    let mut listing = Listing { options, files: at.files.clone(), ..Listing::default() };
+    open_as(at.kind, at, &mut listing).map(|dataset| (listing, dataset))
 }
 
-fn open_as(kind: Kind, location: &Location, listing: &mut Listing, options: &Options) -> Opened {
+fn open_as(kind: Kind, location: &Location, listing: &mut Listing) -> Opened {
     let Location { path, files, earlier, .. } = location;
-    listing.format = kind.usual_format();
+    listing.format =
+        FORMATS.iter().find(|format| format.1 == Some(kind)).map_or("", |first| first.0);
     if matches!(kind, Kind::Minari | Kind::Rlds | Kind::LeRobot | Kind::Zarr) {
         refuse_special_files_in(path)?;
     }
     let file: ArrayFile = match kind {
-        Kind::Hdf5 => Arc::new(Hdf5::open(path, options.follow_links())?),
+        Kind::Hdf5 => Arc::new(Hdf5::open(path, listing.options.follow_links())?),
         Kind::Zip => {
             let npz = NpzFile::open(path)?;
             if npz.names().is_empty() && member_names(path)?.any(|name| name.ends_with(".zarray")) {
-                return open_as(Kind::Zarr, location, listing, options);
+                return open_as(Kind::Zarr, location, listing);
             }
             Arc::new(npz)
         }
-        Kind::Zarr => return flat::open_zarr(path, listing, options),
-        Kind::Minari => return minari::open(path, listing, options),
-        Kind::Rlds => return rlds::open(path, listing, options),
-        Kind::LeRobot => return lerobot::open(path, listing, options),
-        Kind::DqnReplay => return dqn_replay::open(path, earlier.as_deref(), listing, options),
-        Kind::DreamerV3 => return final_rows::open_dreamer(files, listing, options),
-        Kind::Log => return logs::open(files, listing, options),
+        Kind::Zarr => return flat::open_zarr(path, listing),
+        Kind::Minari => return minari::open(path, listing),
+        Kind::Rlds => return rlds::open(path, listing),
+        Kind::LeRobot => return lerobot::open(path, listing),
+        Kind::DqnReplay => return dqn_replay::open(path, earlier.as_deref(), listing),
+        Kind::DreamerV3 => return final_rows::open_dreamer(files, listing),
+        Kind::Log => return logs::open(files, listing),
     };
-    let forced = forced(options)?.map(|format| format.0);
+    let forced = forced(&listing.options)?.map(|format| format.0);
     listing.format = forced.or_else(|| layout_of(&*file, kind)).unwrap_or(listing.format);
     let dataset = match listing.format {
-        "minari" => minari::groups::open(&file, &Json::Null, listing, options),
-        "dreamerv3" => return final_rows::open_dreamer(files, listing, options),
-        "robomimic" => robomimic::open(&file, listing, options),
-        "d3rlpy" => d3rlpy::open(&file, listing, options),
-        "sb-expert" => flat::open_expert(&file, listing, options),
-        "vd4rl" => final_rows::open_vd4rl(&file, listing, options),
-        "episode-npz" => final_rows::open_episode(&file, listing, options),
-        "ogbench" => final_rows::open_ogbench(&file, listing, options),
-        _ => d4rl::open(&file, listing, options),
+        "minari" => minari::groups::open(&file, &Json::Null, listing),
+        "dreamerv3" => return final_rows::open_dreamer(files, listing),
+        "robomimic" => robomimic::open(&file, listing),
+        "d3rlpy" => d3rlpy::open(&file, listing),
+        "sb-expert" => flat::open_expert(&file, listing),
+        "vd4rl" => final_rows::open_vd4rl(&file, listing),
+        "episode-npz" => final_rows::open_episode(&file, listing),
+        "ogbench" => final_rows::open_ogbench(&file, listing),
+        _ => d4rl::open(&file, listing),
     };
     listing.files.extend(file.linked_files());
     dataset

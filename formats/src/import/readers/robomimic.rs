@@ -8,7 +8,7 @@ use engine::model::{Attribute, Attributes, Result, bail};
 use super::arrays::Timing::{Final, Following, Own};
 use super::arrays::{ArrayGroup, Pick, assemble, picks};
 use crate::containers::{ArrayFile, Container};
-use crate::import::source::{Done, Listing, Opened, Options, Span, terminated_if};
+use crate::import::source::{Done, Listing, Opened, Span, terminated_if};
 
 const DONES: &str = "a demo is terminated if its last \"dones\" is set, and earlier ones end \
     nothing; --done truncated truncates all";
@@ -16,20 +16,20 @@ const LIBERO: &str = "LIBERO records each observation after its row's action, so
     the following row's, and the first action is left out; --no-realign takes the rows as they are";
 const PROBLEM: &str = "problem_info";
 
-pub(super) fn open(file: &ArrayFile, listing: &mut Listing, options: &Options) -> Opened {
+pub(super) fn open(file: &ArrayFile, listing: &mut Listing) -> Opened {
     file.require("robomimic's layout", &["data"])?;
-    let demos = chosen_demos(&**file, listing, options)?;
+    let demos = chosen_demos(&**file, listing)?;
     let prefixes: Vec<String> = demos.iter().map(|demo| format!("data/{demo}/")).collect();
     let keys: BTreeSet<&str> =
         prefixes.iter().flat_map(|prefix| file.names_after(prefix)).collect();
     let has = |group: &str| keys.iter().any(|key| is_within(key, group));
-    let (description, done) = (file.attributes("data")?, options.done());
+    let (description, done) = (file.attributes("data")?, listing.options.done());
     let task = task(&description);
     // Its raw demonstrations have no observations, and their states come before their actions.
     let is_libero = description.contains_key(PROBLEM) && has("obs");
-    let realigns = !has("next_obs") && options.realign().unwrap_or(is_libero);
+    let realigns = !has("next_obs") && listing.options.realign().unwrap_or(is_libero);
     listing.note_if(done.is_none() && keys.contains("dones"), DONES);
-    listing.note_if(realigns && options.choices.realign.is_none(), LIBERO);
+    listing.note_if(realigns && listing.options.choices.realign.is_none(), LIBERO);
 
     let mut groups = Vec::new();
     for (demo, prefix) in demos.iter().zip(&prefixes) {
@@ -62,20 +62,16 @@ pub(super) fn open(file: &ArrayFile, listing: &mut Listing, options: &Options) -
     ];
     // LIBERO's simulator state is the one before its row's action.
     let other = |key: &str| Some(Pick::extra(key, if key == "states" { caused } else { Own }));
-    assemble(listing, picks(keys, &known, other), groups, options)
+    assemble(listing, picks(keys, &known, other), groups)
 }
 
-fn chosen_demos<'a>(
-    file: &'a dyn Container,
-    listing: &mut Listing,
-    options: &Options,
-) -> Result<Vec<&'a str>> {
+fn chosen_demos<'a>(file: &'a dyn Container, listing: &mut Listing) -> Result<Vec<&'a str>> {
     let mut demos: Vec<&str> =
         file.names_after("data/").filter_map(|key| Some(key.split_once('/')?.0)).collect();
     demos.dedup();
     alphanumeric_sort::sort_str_slice(&mut demos);
     let masks: Vec<&str> = file.names_after("mask/").collect();
-    let Some(splits) = options.splits().filter(|splits| *splits != ["all"]) else {
+    let Some(splits) = listing.options.splits().filter(|splits| *splits != ["all"]) else {
         let note = format!("all demos are taken; --split takes those of the masks {masks:?}");
         listing.note_if(!masks.is_empty(), &note);
         return Ok(demos);

@@ -40,6 +40,13 @@ pub(crate) trait Part: Send {
     }
 }
 
+/// A part that has been read whole.
+impl Part for SourceBlock {
+    fn read(&mut self, _: usize) -> Result<(SourceBlock, bool)> {
+        Ok((std::mem::take(self), true))
+    }
+}
+
 /// One array of each [`SourceBlock`].
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct SourceColumn {
@@ -56,10 +63,6 @@ impl SourceColumn {
     pub fn new(key: impl Into<String>, field: Field) -> Self {
         Self { key: key.into(), field, has_final: false }
     }
-
-    pub fn with_final(self, has_final: bool) -> Self {
-        Self { has_final, ..self }
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -73,8 +76,9 @@ pub(crate) struct ListedPart {
 }
 
 /// What a dataset holds, of the fields that the options want.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Default, PartialEq)]
 pub(crate) struct Listing {
+    pub options: Arc<Options>,
     pub format: &'static str,
     pub columns: Vec<SourceColumn>,
     pub parts: Vec<ListedPart>,
@@ -103,23 +107,22 @@ pub(crate) struct Listing {
 }
 
 impl Listing {
-    pub fn add(&mut self, column: SourceColumn) -> Result<()> {
+    pub fn add(&mut self, column: SourceColumn) -> Result<&mut SourceColumn> {
         column.field.check()?;
         check_array_count(self.columns.len() + 1)?;
         self.step_bytes += match column.field.width() {
             Some(width) if column.field.is_encoded => width / 8,
             width => width.unwrap_or(STRING_BYTES),
         };
-        self.columns.push(column);
-        Ok(())
+        Ok(self.columns.push_mut(column))
     }
 
     /// Whether the options want what the source calls `key` and we call `name`. A next value is
     /// wanted if its field is.
-    pub fn wants(&self, options: &Options, key: &str, name: &str) -> bool {
+    pub fn wants(&self, key: &str, name: &str) -> bool {
         let is_special = [&self.episode_key, &self.priority_key];
         let is_special = is_special.iter().any(|special| special.as_deref() == Some(key));
-        let current = name.strip_prefix(NEXT_PREFIX);
+        let (options, current) = (&self.options, name.strip_prefix(NEXT_PREFIX));
         match self.columns.iter().find(|column| Some(&*column.field.name) == current) {
             Some(_) => !options.excludes(key, name),
             None if current.is_some_and(|current| options.has_refused(current)) => false,

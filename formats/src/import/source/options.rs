@@ -27,7 +27,7 @@ pub enum Done {
 }
 
 /// The choices that decide what is stored.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Choices {
     pub format: Option<String>,
     pub fields: Option<Vec<String>>,
@@ -66,11 +66,18 @@ enum Use {
 }
 
 /// Asking for a choice here records that it applies.
+#[derive(Default)]
 pub(crate) struct Options {
     pub choices: Choices,
     used: Mutex<BTreeSet<Use>>,
     /// Our names for all that was asked about, and whether it was wanted.
     seen: Mutex<BTreeSet<(String, bool)>>,
+}
+
+impl PartialEq for Options {
+    fn eq(&self, other: &Self) -> bool {
+        self.choices == other.choices
+    }
 }
 
 macro_rules! format_options {
@@ -111,7 +118,7 @@ impl Options {
         if let Some((name, dtype)) = choices.casts.iter().find(|cast| cast.1.size().is_none()) {
             bail!(InvalidInput, "{name:?} cannot be cast to {dtype}, only to a type of number");
         }
-        Ok(Self { choices, used: Mutex::default(), seen: Mutex::default() })
+        Ok(Self { choices, ..Self::default() })
     }
 
     /// Leaving rows as they are fits every source.
@@ -131,13 +138,8 @@ impl Options {
     }
 
     /// Asks about all of them, so that each is recorded.
-    fn any_matches<'g>(
-        &self,
-        given: impl IntoIterator<Item = &'g String>,
-        key: &str,
-        name: &str,
-    ) -> bool {
-        given.into_iter().filter(|given| self.matches(given, key, name).is_some()).count() > 0
+    fn any_matches(&self, given: &[String], key: &str, name: &str) -> bool {
+        given.iter().filter(|given| self.matches(given, key, name).is_some()).count() > 0
     }
 
     pub fn excludes(&self, key: &str, name: &str) -> bool {
@@ -149,7 +151,8 @@ impl Options {
         let is_chosen = fields.as_ref().is_none_or(|fields| self.any_matches(fields, key, name));
         let is_kept = is_chosen || [TERMINATED, TRUNCATED].contains(&name);
         let is_wanted = (!self.excludes(key, name) && is_kept)
-            | self.any_matches(priority.iter().chain(episode_column), key, name);
+            | self.any_matches(priority.as_slice(), key, name)
+            | self.any_matches(episode_column.as_slice(), key, name);
         self.seen.lock().insert((name.into(), is_wanted));
         is_wanted
     }

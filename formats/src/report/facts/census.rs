@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use engine::model::{Attribute, End, Result};
 use engine::seam::{Episodes, HeldTable, decode_attributes};
 
-use super::texts::{TextTally, Texts};
+use super::texts::Texts;
 use super::view::spread;
 use crate::report::distribution::{Distribution, DistributionTally};
 
@@ -17,7 +17,8 @@ pub(crate) struct Census {
     pub steps: u64,
     pub episodes: u64,
     pub streams: usize,
-    pub ends: Ends,
+    /// The episodes that are terminated, truncated, cut and open.
+    pub ends: [u64; 4],
     /// Episodes that have ended and lost no step. If there are any, only they are measured.
     pub whole: u64,
     pub lengths: Distribution,
@@ -25,16 +26,8 @@ pub(crate) struct Census {
     pub longest_span: u64,
     pub priorities: Distribution,
     /// From a sample of the episodes.
-    pub attributes: Vec<(String, Texts)>,
+    pub attributes: BTreeMap<String, Texts>,
     pub has_more_attributes: bool,
-}
-
-#[derive(Default)]
-pub(crate) struct Ends {
-    pub terminated: u64,
-    pub truncated: u64,
-    pub cut: u64,
-    pub open: u64,
 }
 
 pub(super) fn is_whole(episodes: &Episodes, id: u64) -> bool {
@@ -52,14 +45,14 @@ impl Census {
     pub(super) fn take(held: &HeldTable<'_>) -> Result<Self> {
         let episodes = held.episodes;
         let whole = episodes.iter().filter(|(id, _)| is_whole(episodes, *id)).count() as u64;
-        let (mut ends, mut lengths, mut longest_span) =
-            (Ends::default(), DistributionTally::new(), 0);
+        let (mut ends, mut lengths, mut longest_span) = ([0; 4], DistributionTally::new(), 0);
         for (id, episode) in episodes.iter() {
+            let [terminated, truncated, cut, open] = &mut ends;
             *match episodes.end_of(episode) {
-                Some(End { terminated: true, .. }) => &mut ends.terminated,
-                Some(End { truncated: true, .. }) => &mut ends.truncated,
-                Some(_) => &mut ends.cut,
-                None => &mut ends.open,
+                Some(End { terminated: true, .. }) => terminated,
+                Some(End { truncated: true, .. }) => truncated,
+                Some(_) => cut,
+                None => open,
             } += 1;
             if whole == 0 || is_whole(episodes, id) {
                 lengths.push(episodes.live_len(id).into());
@@ -67,7 +60,8 @@ impl Census {
                 longest_span = span.max(longest_span);
             }
         }
-        let lengths = lengths.finish();
+        let (lengths, mut priorities) = (lengths.finish(), DistributionTally::new());
+        episodes.steps().for_each(|step| priorities.push(held.priority(step).into()));
         let (attributes, has_more_attributes) = sample_attributes(episodes)?;
         Ok(Self {
             steps: episodes.live_steps,
@@ -77,24 +71,18 @@ impl Census {
             whole,
             lengths,
             longest_span,
-            priorities: priorities(held),
+            priorities: priorities.finish(),
             attributes,
             has_more_attributes,
         })
     }
 }
 
-fn priorities(held: &HeldTable<'_>) -> Distribution {
-    let mut tally = DistributionTally::new();
-    held.episodes.steps().for_each(|step| tally.push(held.priority(step).into()));
-    tally.finish()
-}
-
 /// Also says whether there were more names.
-fn sample_attributes(episodes: &Episodes) -> Result<(Vec<(String, Texts)>, bool)> {
+fn sample_attributes(episodes: &Episodes) -> Result<(BTreeMap<String, Texts>, bool)> {
     let count = episodes.all_attributes().count() as u64;
     let mut chosen = spread(count, MOST_ATTRIBUTE_SETS).peekable();
-    let (mut tallies, mut has_more, mut bytes) = (BTreeMap::<String, TextTally>::new(), false, 0);
+    let (mut tallies, mut has_more, mut bytes) = (BTreeMap::<_, Texts>::new(), false, 0);
     for (number, encoded) in (0..).zip(episodes.all_attributes()) {
         if chosen.next_if_eq(&number).is_none() || bytes > MOST_ATTRIBUTE_BYTES {
             continue;
@@ -108,7 +96,8 @@ fn sample_attributes(episodes: &Episodes) -> Result<(Vec<(String, Texts)>, bool)
             }
         }
     }
-    Ok((tallies.into_iter().map(|(name, tally)| (name, tally.finish())).collect(), has_more))
+    tallies.values_mut().for_each(Texts::finish);
+    Ok((tallies, has_more))
 }
 
 fn text_of(value: Attribute) -> String {

@@ -1,5 +1,6 @@
 //! What is worth knowing of a tensor field: its range, and what is not finite or never changes.
 
+use std::mem::take;
 use std::ops::Range;
 
 use engine::model::cast::widen;
@@ -11,6 +12,7 @@ use crate::values::is_blank;
 const ELEMENTS_AT_ONCE: usize = 4096;
 const MOST_LISTED_RANGES: usize = 8;
 
+#[derive(Default)]
 pub(crate) struct NumberSummary {
     /// Of all elements together.
     pub moments: Moments,
@@ -18,6 +20,11 @@ pub(crate) struct NumberSummary {
     pub first_not_finite: Option<u64>,
     pub not_finite: ElementSet,
     pub constant: ElementSet,
+    /// Until it is finished: for each element, whether it has been NaN or infinite.
+    was_not_finite: Vec<u8>,
+    first_row: Vec<u8>,
+    /// The bits that have differed from the first row's. Floats would confuse large integers.
+    changed: Vec<u8>,
 }
 
 /// Some of a field's elements, numbered row by row.
@@ -26,18 +33,6 @@ pub(crate) struct ElementSet {
     pub count: usize,
     /// The first few.
     pub ranges: Vec<Range<usize>>,
-}
-
-pub(super) struct NumberTally {
-    dtype: DType,
-    size: usize,
-    moments: Moments,
-    first_not_finite: Option<u64>,
-    /// For each element, whether it has been NaN or infinite.
-    not_finite: Vec<u8>,
-    first_row: Vec<u8>,
-    /// The bits that have differed from the first row's. Floats would confuse large integers.
-    changed: Vec<u8>,
 }
 
 impl ElementSet {
@@ -52,22 +47,15 @@ impl ElementSet {
     }
 }
 
-impl NumberTally {
-    pub fn new(field: &Field) -> Result<Self> {
-        let (size, elements) = (field.dtype.size().unwrap_or(1), field.shape.iter().product());
-        Ok(Self {
-            dtype: field.dtype,
-            size,
-            moments: Moments::default(),
-            first_not_finite: None,
-            not_finite: memory::zeroed(elements)?,
-            first_row: memory::zeroed(elements * size)?,
-            changed: memory::zeroed(elements * size)?,
-        })
+impl NumberSummary {
+    pub(super) fn new(field: &Field, width: usize) -> Result<Self> {
+        let was_not_finite = memory::zeroed(field.shape.iter().product())?;
+        let (first_row, changed) = (memory::zeroed(width)?, memory::zeroed(width)?);
+        Ok(Self { was_not_finite, first_row, changed, ..Self::default() })
     }
 
     /// `rows` are those of the steps `ids`.
-    pub fn add(&mut self, rows: &Array, ids: &[u64]) {
+    pub(super) fn add(&mut self, rows: &Array, ids: &[u64]) {
         if self.moments.count() == 0 {
             self.first_row.copy_from_slice(rows.row(0));
         }
@@ -76,36 +64,33 @@ impl NumberTally {
                 *changed |= first ^ byte;
             }
         }
-        let (elements, mut numbers) = (self.not_finite.len(), Vec::new());
-        let parts = rows.as_bytes().chunks(ELEMENTS_AT_ONCE * self.size);
+        let (elements, mut numbers) = (self.was_not_finite.len(), Vec::new());
+        let parts = rows.as_bytes().chunks(ELEMENTS_AT_ONCE * rows.dtype().size().unwrap_or(1));
         for (part, first) in parts.zip((0..).step_by(ELEMENTS_AT_ONCE)) {
-            widen(part, self.dtype, &mut numbers);
+            widen(part, rows.dtype(), &mut numbers);
             let known = self.moments.not_finite();
             self.moments.add(&numbers);
             if self.moments.not_finite() > known {
                 for (index, _) in (first..).zip(&numbers).filter(|(_, x)| !x.is_finite()) {
                     self.first_not_finite.get_or_insert(ids[index / elements]);
-                    self.not_finite[index % elements] = 1;
+                    self.was_not_finite[index % elements] = 1;
                 }
             }
         }
     }
 
-    pub fn finish(self) -> NumberSummary {
-        let (mut not_finite, mut constant) = (ElementSet::default(), ElementSet::default());
+    pub(super) fn finish(&mut self, dtype: DType) {
+        let work = [&mut self.was_not_finite, &mut self.first_row, &mut self.changed];
+        let ([was_not_finite, row, changed], size) = (work.map(take), dtype.size().unwrap_or(1));
         // Zero is zero, whatever its sign.
         let is_zero = |float: &[u8]| matches!(float, [rest @ .., 0 | 0x80] if is_blank(rest));
-        let elements = self.first_row.chunks(self.size).zip(self.changed.chunks(self.size));
-        for (element, (first, changed)) in elements.enumerate() {
-            if self.not_finite[element] != 0 {
-                not_finite.push(element);
-            } else if is_blank(changed)
-                || (self.dtype.is_float() && is_zero(first) && is_zero(changed))
+        for (element, (first, changed)) in row.chunks(size).zip(changed.chunks(size)).enumerate() {
+            if was_not_finite[element] != 0 {
+                self.not_finite.push(element);
+            } else if is_blank(changed) || (dtype.is_float() && is_zero(first) && is_zero(changed))
             {
-                constant.push(element);
+                self.constant.push(element);
             }
         }
-        let Self { moments, first_not_finite, .. } = self;
-        NumberSummary { moments, first_not_finite, not_finite, constant }
     }
 }

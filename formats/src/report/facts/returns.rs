@@ -32,7 +32,7 @@ pub(crate) struct ReturnSummary {
     pub trend: Vec<TrendPoint>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct TrendPoint {
     /// Which of equal parts of the table its episodes begin in.
     pub part: usize,
@@ -165,15 +165,8 @@ impl Summer {
         }
         let Range { start, end } = self.held;
         let part = ((first_step - start) * TREND_POINTS / (end - start)) as usize;
-        let point = self.trend[part].get_or_insert(TrendPoint {
-            part,
-            first_episode: id,
-            last_episode: id,
-            count: 0,
-            mean: 0.0,
-            min: sum,
-            max: sum,
-        });
+        let new = TrendPoint { part, first_episode: id, min: sum, max: sum, ..Default::default() };
+        let point = self.trend[part].get_or_insert(new);
         point.count += 1;
         point.mean += sum / point.count as f64 - point.mean / point.count as f64;
         (point.min, point.max) = (point.min.min(sum), point.max.max(sum));

@@ -19,18 +19,13 @@ pub(crate) struct Texts {
     pub has_more_distinct: bool,
     /// The beginnings of the commonest, each with its count.
     pub examples: Vec<(String, u64)>,
-}
-
-#[derive(Default)]
-pub(super) struct TextTally {
-    texts: Texts,
-    /// Each value's place among the examples, by its hash.
+    /// Until it is finished, each value's place among the examples, by its hash.
     places: HashMap<u128, usize>,
 }
 
-impl TextTally {
-    pub fn add(&mut self, value: &[u8]) {
-        let Texts { lengths, examples, has_more_distinct, .. } = &mut self.texts;
+impl Texts {
+    pub(super) fn add(&mut self, value: &[u8]) {
+        let Self { lengths, examples, has_more_distinct, .. } = self;
         let (shortest, longest) = lengths.unwrap_or((usize::MAX, 0));
         *lengths = Some((shortest.min(value.len()), longest.max(value.len())));
         let hash = xxh3_128(value);
@@ -45,11 +40,10 @@ impl TextTally {
         }
     }
 
-    pub fn finish(self) -> Texts {
-        let mut texts = Texts { distinct: self.places.len(), ..self.texts };
-        texts.examples.sort_by_key(|example| Reverse(example.1));
-        texts.examples.truncate(MOST_EXAMPLES);
-        texts.examples.shrink_to_fit();
-        texts
+    pub(super) fn finish(&mut self) {
+        self.distinct = std::mem::take(&mut self.places).len();
+        self.examples.sort_by_key(|example| Reverse(example.1));
+        self.examples.truncate(MOST_EXAMPLES);
+        self.examples.shrink_to_fit();
     }
 }

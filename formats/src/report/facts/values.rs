@@ -7,8 +7,8 @@ use engine::model::{Batch, Context, Field, Result};
 use engine::seam::{Footprint, HeldTable, WIDE_ROW_BYTES};
 
 use super::OnShare;
-use super::numbers::{NumberSummary, NumberTally};
-use super::texts::{TextTally, Texts};
+use super::numbers::NumberSummary;
+use super::texts::Texts;
 use super::view::{TableView, block, spread};
 
 /// The decoded bytes that are read of one table, besides final values.
@@ -22,6 +22,8 @@ const BLOCK_BYTES: Range<u64> = 256 << 10..4 << 20;
 const MOST_BLOCK_STEPS: u64 = 1 << 16;
 
 pub(crate) struct FieldValues {
+    /// That of the stored field.
+    number: usize,
     /// Of final values, it is named `next_<field>`.
     pub field: Field,
     pub is_final: bool,
@@ -34,20 +36,6 @@ pub(crate) struct FieldValues {
 pub(crate) enum Summary {
     Numbers(NumberSummary),
     Texts(Texts),
-}
-
-enum ValueTally {
-    Numbers(NumberTally),
-    Texts(TextTally),
-}
-
-struct Counter {
-    /// That of the stored field.
-    number: usize,
-    field: Field,
-    is_final: bool,
-    rows: u64,
-    tally: ValueTally,
 }
 
 /// In the order of the schema, with a field's final values after it.
@@ -76,21 +64,20 @@ pub(super) fn scan(
         }
         let advance = &mut |share| advance((done as f64 + share) / order.len() as f64);
         let values = scan_column(view, column, (step_bytes(column), budget), advance)?;
-        let steps = values.first().map_or(0, |(_, values)| values.rows);
+        let steps = values.first().map_or(0, |values| values.rows);
         bytes_left = bytes_left.saturating_sub(steps * step_bytes(column));
         all.extend(values);
     }
-    all.sort_by_key(|(number, values)| (*number, values.is_final));
-    Ok(all.into_iter().map(|(_, values)| values).collect())
+    all.sort_by_key(|values| (values.number, values.is_final));
+    Ok(all)
 }
 
-/// Each result comes with its field's number.
 fn scan_column(
     view: &TableView<'_>,
     column: usize,
     (step_bytes, budget): (u64, u64),
     advance: OnShare<'_>,
-) -> Result<Vec<(usize, FieldValues)>> {
+) -> Result<Vec<FieldValues>> {
     let (fields, numbers) = (view.schema.stored(), &view.groups[column]);
 
     let start = view.hold(|held| {
@@ -103,9 +90,9 @@ fn scan_column(
         Ok(([held.plan(own)?, held.plan(finals)?], all, held.episodes.held()))
     })?;
     let Some((plans, all, span)) = start else { return Ok(Vec::new()) };
-    let counters = all.into_iter().map(Counter::new).collect::<Result<Vec<_>>>();
-    let mut counters = counters.at(|| view.table.place())?;
-    let has_finals = counters.len() > numbers.len();
+    let all = all.into_iter().map(FieldValues::new).collect::<Result<Vec<_>>>();
+    let mut all = all.at(|| view.table.place())?;
+    let has_finals = all.len() > numbers.len();
 
     let block_bytes = (budget / BLOCKS_PER_SAMPLE).clamp(BLOCK_BYTES.start, BLOCK_BYTES.end);
     let len = (block_bytes / step_bytes).clamp(1, MOST_BLOCK_STEPS);
@@ -125,18 +112,14 @@ fn scan_column(
                 Ok(([held.read(&plans[0], live)?, held.read(&plans[1], last)?], end))
             })?;
             let Some((batches, end)) = read else { break };
-            counters
-                .iter_mut()
-                .for_each(|counter| counter.add(&batches[usize::from(counter.is_final)]));
+            all.iter_mut().for_each(|values| values.add(&batches[usize::from(values.is_final)]));
             steps.start = end;
         }
         advance(number as f64 / blocks as f64)?;
     }
-    counters.retain(|counter| counter.rows > 0);
-    Ok(counters
-        .into_iter()
-        .map(|counter| (counter.number, counter.finish(wanted < blocks)))
-        .collect())
+    all.retain(|values| values.rows > 0);
+    all.iter_mut().for_each(|values| values.finish(wanted < blocks));
+    Ok(all)
 }
 
 /// The steps whose next values are no other step's.
@@ -149,35 +132,29 @@ fn with_finals(held: &HeldTable<'_>, steps: &[u64]) -> Vec<u64> {
     steps.iter().copied().filter(has_final).collect()
 }
 
-impl Counter {
+impl FieldValues {
     fn new((number, field, is_final): (usize, Field, bool)) -> Result<Self> {
-        let tally = match field.width() {
-            Some(_) => ValueTally::Numbers(NumberTally::new(&field)?),
-            None => ValueTally::Texts(TextTally::default()),
+        let summary = match field.width() {
+            Some(width) => Summary::Numbers(NumberSummary::new(&field, width)?),
+            None => Summary::Texts(Texts::default()),
         };
-        Ok(Self { number, field, is_final, rows: 0, tally })
+        Ok(Self { number, field, is_final, rows: 0, is_sample: false, summary })
     }
 
     fn add(&mut self, batch: &Batch) {
         let Some(rows) = batch.get(&self.field.name) else { return };
         self.rows += batch.len() as u64;
-        match &mut self.tally {
-            ValueTally::Numbers(tally) => tally.add(rows, &batch.ids),
-            ValueTally::Texts(tally) => rows.items().iter().for_each(|item| tally.add(item)),
+        match &mut self.summary {
+            Summary::Numbers(numbers) => numbers.add(rows, &batch.ids),
+            Summary::Texts(texts) => rows.items().iter().for_each(|item| texts.add(item)),
         }
     }
 
-    fn finish(self, is_sample: bool) -> FieldValues {
-        let summary = match self.tally {
-            ValueTally::Numbers(tally) => Summary::Numbers(tally.finish()),
-            ValueTally::Texts(tally) => Summary::Texts(tally.finish()),
-        };
-        FieldValues {
-            field: self.field,
-            is_final: self.is_final,
-            rows: self.rows,
-            is_sample,
-            summary,
+    fn finish(&mut self, is_sample: bool) {
+        self.is_sample = is_sample;
+        match &mut self.summary {
+            Summary::Numbers(numbers) => numbers.finish(self.field.dtype),
+            Summary::Texts(texts) => texts.finish(),
         }
     }
 }

@@ -45,12 +45,8 @@ pub(super) fn render(description: &Description) -> Markup {
 }
 
 fn ends(census: &Census) -> Markup {
-    let all = [
-        ("terminated", census.ends.terminated),
-        ("truncated", census.ends.truncated),
-        ("cut", census.ends.cut),
-        ("open", census.ends.open),
-    ];
+    let [terminated, truncated, cut, open] = census.ends;
+    let all = [("terminated", terminated), ("truncated", truncated), ("cut", cut), ("open", open)];
     html! {
         figure.card {
             figcaption { "How episodes ended" }
@@ -64,7 +60,7 @@ fn ends(census: &Census) -> Markup {
                     @if episodes > 0 { dd.share { (percent(episodes, census.episodes)) } }
                 }
             } }
-            @if census.ends.cut > 0 {
+            @if cut > 0 {
                 p.note {
                     "A cut episode ended with neither flag: on request, at a reopen, at the end of \
                      an imported file or at a discontinuity."

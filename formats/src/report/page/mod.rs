@@ -7,22 +7,19 @@ mod findings;
 mod samples;
 mod words;
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use engine::FORMAT_VERSION;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::facts::{Description, Facts, TableContents, TableFacts};
+use crate::containers::head;
 use words::{count, grouped};
 
 const STYLE: &str = include_str!("style.css");
 const POLICY: &str = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; \
                       base-uri 'none'; form-action 'none'";
 const TITLE_ENDING: &str = " · replaydb report";
-/// Enough for the longest title.
-const HEAD_BYTES: u64 = 4096;
 const MOST_LISTED_TABLES: usize = 200;
 const MOST_CHECKPOINTS: usize = 40;
 /// The rows of fields on a whole page.
@@ -30,11 +27,9 @@ const FIELD_ROWS: usize = 600;
 
 /// Whether `file` starts as [`render`]'s pages do.
 pub(super) fn is_at(file: &Path) -> bool {
-    let mut head = Vec::new();
-    let is_read = File::open(file).and_then(|file| file.take(HEAD_BYTES).read_to_end(&mut head));
+    let head = head(file).unwrap_or_default();
     let head = String::from_utf8_lossy(&head);
-    is_read.is_ok()
-        && head.starts_with(DOCTYPE.0)
+    head.starts_with(DOCTYPE.0)
         && head.contains(POLICY)
         && head.contains(&format!("{TITLE_ENDING}</title>"))
 }

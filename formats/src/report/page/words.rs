@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::SystemTime;
 
+use chrono::DateTime;
 use engine::model::visible;
 use maud::{Markup, html};
 
@@ -109,14 +110,5 @@ pub(super) fn ranges(ranges: &[Range<usize>], total: usize) -> String {
 /// As in `2024-02-29 13:05:09`, in UTC.
 pub(super) fn time(time: SystemTime) -> String {
     let seconds = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
-    // Years start in March here, so that a leap day comes last, and eras have 400 of them.
-    let days = seconds / 86_400 + 719_468;
-    let (era, of_era) = (days / 146_097, days % 146_097);
-    let years = (of_era - of_era / 1460 + of_era / 36_524 - of_era / 146_096) / 365;
-    let of_year = of_era - (365 * years + years / 4 - years / 100);
-    let months = (5 * of_year + 2) / 153;
-    let (year, month) = (400 * era + years + u64::from(months >= 10), (months + 2) % 12 + 1);
-    let day = of_year - (153 * months + 2) / 5 + 1;
-    let (hour, minute, second) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
-    format!("{year}-{month:02}-{day:02} {hour:02}:{minute:02}:{second:02}")
+    DateTime::from_timestamp_secs(seconds as i64).unwrap_or_default().naive_utc().to_string()
 }

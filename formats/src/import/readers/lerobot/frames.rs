@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use engine::model::limits::MAX_SOURCE_ATTRIBUTE_BYTES;
 use engine::model::{Array, Attributes, Context, DType, Field, Result, bail, image};
+use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::meta::MetaEpisode;
@@ -26,9 +27,14 @@ const INEXACT: &str = "in an episode, a row has no frame at its timestamp and go
 /// Where a column's values are.
 pub(super) enum ReadFrom {
     Table(String),
-    /// By its number among an episode's videos.
-    Camera(usize),
+    Camera(Camera),
     Task,
+}
+
+pub(super) struct Camera {
+    /// Among an episode's videos.
+    pub number: usize,
+    pub jpeg_quality: Option<u8>,
 }
 
 pub(super) struct LeRobot {
@@ -40,7 +46,6 @@ pub(super) struct LeRobot {
     pub tasks: Option<HashMap<i64, String>>,
     pub terminates: bool,
     pub frame_seconds: f64,
-    pub jpeg_quality: Option<u8>,
 }
 
 impl Dataset for LeRobot {
@@ -82,6 +87,8 @@ struct BatchRows<'a> {
     leaves: Leaves,
     /// Each episode with its rows here.
     episodes: Vec<(&'a MetaEpisode, Range<usize>)>,
+    /// The rows whose frames are not quite at their times.
+    inexact: Mutex<Vec<usize>>,
 }
 
 impl BatchRows<'_> {
@@ -102,20 +109,14 @@ impl BatchRows<'_> {
         Ok(Array::from_items(DType::Text, texts.collect::<Result<_>>()?))
     }
 
-    /// Also returns the rows whose frames are not quite at their times.
-    fn frames(
-        &self,
-        field: &Field,
-        camera: usize,
-        video: &mut Option<Video>,
-    ) -> Result<(Array, Vec<usize>)> {
-        let LeRobot { folder, frame_seconds, jpeg_quality, columns, parts, .. } = self.dataset;
+    fn frames(&self, field: &Field, camera: &Camera, video: &mut Option<Video>) -> Result<Array> {
+        let LeRobot { folder, frame_seconds, columns, parts, .. } = self.dataset;
         let cameras = columns.iter().filter(|c| matches!(c.1, ReadFrom::Camera(_))).count();
         let threads = (rayon::current_num_threads() / (cameras * parts.len())).max(1);
-        let (mut array, mut inexact) = (zeroed(field, self.leaves.len)?, Vec::new());
+        let mut array = zeroed(field, self.leaves.len)?;
         let times: Vec<f64> = self.leaves.numbers("timestamp")?;
         for (episode, rows) in &self.episodes {
-            let (name, start) = &episode.videos[camera];
+            let (name, start) = &episode.videos[camera.number];
             let path = folder.join(name);
             let mut read = |row: usize| {
                 let seconds = start + times[row];
@@ -133,10 +134,12 @@ impl BatchRows<'_> {
                         "it has no frame near {seconds:.3} s, so it may be cut off"
                     );
                 }
-                inexact.extend((distance > EXACT_FRAMES * frame_seconds).then_some(row));
-                match jpeg_quality {
+                if distance > EXACT_FRAMES * frame_seconds {
+                    self.inexact.lock().push(row);
+                }
+                match camera.jpeg_quality {
                     Some(quality) => {
-                        array.items_mut()[row] = image::encode_jpeg(pixels, field, *quality)?
+                        array.items_mut()[row] = image::encode_jpeg(pixels, field, quality)?
                     }
                     None => array.set_row(row, pixels),
                 }
@@ -146,7 +149,7 @@ impl BatchRows<'_> {
                 read(row).at(|| format!("row {}: {name}", self.leaves.first + row as u64))?;
             }
         }
-        Ok((array, inexact))
+        Ok(array)
     }
 }
 
@@ -174,10 +177,10 @@ impl TablePart {
             }
         }
         (leaves.len, self.rows.start) = (len, first + len as u64);
-        Ok(BatchRows { dataset, leaves, episodes })
+        Ok(BatchRows { dataset, leaves, episodes, inexact: Mutex::default() })
     }
 
-    fn spans(&mut self, rows: &BatchRows<'_>, inexact: &[usize]) -> Result<Vec<Span>> {
+    fn spans(&mut self, rows: &BatchRows<'_>) -> Result<Vec<Span>> {
         let values =
             |key, is_needed: bool| is_needed.then(|| rows.leaves.numbers::<i64>(key)).transpose();
         let indexes = values("episode_index", rows.leaves.get("episode_index").is_ok())?;
@@ -202,7 +205,7 @@ impl TablePart {
                 self.open.attributes.insert("episode_index".into(), episode.index.into());
             }
             self.open.rows += own.len() as u64;
-            self.open.is_inexact |= inexact.iter().any(|row| own.contains(row));
+            self.open.is_inexact |= rows.inexact.lock().iter().any(|row| own.contains(row));
             if self.open.rows < episode.length {
                 spans.push(Span::open(own));
                 break;
@@ -225,22 +228,14 @@ impl Part for TablePart {
         let dataset = self.dataset.clone();
         let rows = self.next_rows(&dataset, wanted)?;
         let is_skipped = self.rows.start <= self.skipped_rows;
-        let read =
-            |((column, read_from), video): (&(SourceColumn, ReadFrom), &mut Option<Video>)| {
-                match read_from {
-                    ReadFrom::Table(leaf) => {
-                        Ok((rows.leaves.array(leaf, &column.field)?, Vec::new()))
-                    }
-                    ReadFrom::Task => Ok((rows.tasks()?, Vec::new())),
-                    ReadFrom::Camera(_) if is_skipped => {
-                        Ok((zeroed(&column.field, rows.leaves.len)?, Vec::new()))
-                    }
-                    ReadFrom::Camera(camera) => rows.frames(&column.field, *camera, video),
-                }
-            };
-        let read = in_order(dataset.columns.par_iter().zip(&mut self.videos).map(read))?;
-        let (arrays, inexact): (Vec<Array>, Vec<Vec<usize>>) = read.into_iter().unzip();
-        let spans = self.spans(&rows, &inexact.concat())?;
+        let read = |((column, from), video): (&(SourceColumn, ReadFrom), _)| match from {
+            ReadFrom::Table(leaf) => rows.leaves.array(leaf, &column.field),
+            ReadFrom::Task => rows.tasks(),
+            ReadFrom::Camera(_) if is_skipped => zeroed(&column.field, rows.leaves.len),
+            ReadFrom::Camera(camera) => rows.frames(&column.field, camera, video),
+        };
+        let arrays = in_order(dataset.columns.par_iter().zip(&mut self.videos).map(read))?;
+        let spans = self.spans(&rows)?;
         Ok((SourceBlock { rows: rows.leaves.len, arrays, spans }, self.rows.is_empty()))
     }
 

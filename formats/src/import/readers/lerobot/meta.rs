@@ -148,11 +148,8 @@ impl<'a> Meta<'a> {
             keys.extend(own.map(|key| format!("videos/{camera}/{key}")));
         }
         let path = |template, camera: &str, chunk: f64, file: f64| {
-            self.path(
-                template,
-                camera,
-                &[("chunk_index", chunk as u64), ("file_index", file as u64)],
-            )
+            let numbers = [("chunk_index", chunk as u64), ("file_index", file as u64)];
+            self.path(template, camera, &numbers)
         };
         let mut episodes = Vec::new();
         let keys: Vec<&str> = keys.iter().map(String::as_str).collect();

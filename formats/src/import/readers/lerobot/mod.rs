@@ -16,8 +16,8 @@ use serde_json::Value as Json;
 use super::arrays::rank;
 use crate::containers::arrow::{self, TableFile};
 use crate::errors::in_order;
-use crate::import::source::{Done, Listing, Opened, Options, SourceColumn};
-use frames::{LeRobot, ReadFrom};
+use crate::import::source::{Done, Listing, Opened, SourceColumn};
+use frames::{Camera, LeRobot, ReadFrom};
 use meta::{INFO, Meta, MetaEpisode};
 use video::Video;
 
@@ -33,12 +33,11 @@ fn name_of(key: &str) -> String {
     }
 }
 
-pub(super) fn open(folder: &Path, listing: &mut Listing, options: &Options) -> Opened {
+pub(super) fn open(folder: &Path, listing: &mut Listing) -> Opened {
     let mut meta = Meta::open(folder)?;
     let features = meta.info["features"].as_object().cloned().unwrap_or_default();
-    let is_camera = |key: &&String| {
-        features[*key]["dtype"] == "video" && listing.wants(options, key, &name_of(key))
-    };
+    let is_camera =
+        |key: &&String| features[*key]["dtype"] == "video" && listing.wants(key, &name_of(key));
     let cameras: Vec<&str> = features.keys().filter(is_camera).map(String::as_str).collect();
     let mut episodes = meta.episodes(&cameras)?;
     let found = episodes.len() as u64;
@@ -46,7 +45,7 @@ pub(super) fn open(folder: &Path, listing: &mut Listing, options: &Options) -> O
         listing.warnings.push(format!("{INFO} counts {listed} episodes, but meta lists {found}"));
     }
     // So that the start of a dataset can be imported without the rest of its files.
-    let most = found.min(options.choices.max_episodes.unwrap_or(found)) as usize;
+    let most = found.min(listing.options.choices.max_episodes.unwrap_or(found)) as usize;
     let tables = episodes.chunk_by(|a, b| a.table == b.table).scan(0, |end, table| {
         (*end < most).then(|| (std::mem::replace(end, *end + table.len()), table))
     });
@@ -67,49 +66,39 @@ pub(super) fn open(folder: &Path, listing: &mut Listing, options: &Options) -> O
         listing.files.push(folder.join(name));
     }
     let (mut columns, keys) =
-        table_columns(&folder.join(&first.table), &features, listing, options)
-            .at(|| &first.table)?;
+        table_columns(&folder.join(&first.table), &features, listing).at(|| &first.table)?;
     let has = |key: &str| keys.iter().any(|known| known == key);
     for (number, key) in cameras.iter().enumerate() {
         let mut names: Vec<&str> = episodes.iter().map(|e| &*e.videos[number].0).collect();
         names.dedup();
-        let column = camera_column(folder, &names, (key, &features[*key]), listing, options)?;
-        columns.extend(column.map(|column| (column, ReadFrom::Camera(number))));
+        let column = camera_column(folder, &names, (key, &features[*key]), listing)?;
+        let camera = || Camera { number, jpeg_quality: listing.options.jpeg_quality() };
+        columns.extend(column.map(|column| (column, ReadFrom::Camera(camera()))));
     }
     if tasks.is_none() && has("task_index") && !has("task") {
         listing.warnings.push("meta has no list of tasks, so steps have no \"task\" text".into());
     }
     let tasks = tasks.filter(|_| has("task_index"));
-    if tasks.is_some() && !has("task") && listing.wants(options, "task", "task") {
+    if tasks.is_some() && !has("task") && listing.wants("task", "task") {
         let column = SourceColumn::new("task", Field::new("task", DType::Text, &[]));
         columns.push((column, ReadFrom::Task));
     }
     columns.sort_by_key(|column| rank(&column.0.field.name, [OBSERVATION, ACTION, REWARD]));
-    columns.iter().try_for_each(|column| listing.add(column.0.clone()))?;
+    columns.iter().try_for_each(|column| listing.add(column.0.clone()).map(drop))?;
 
-    let terminates = options.done() == Some(Done::Terminated);
+    let terminates = listing.options.done() == Some(Done::Terminated);
     if terminates && !has("next.done") {
         bail!(InvalidInput, "it has no \"next.done\", which could mean terminated");
     }
-    listing.note_if(options.done().is_none() && has("next.done"), TRUNCATED);
+    listing.note_if(listing.options.done().is_none() && has("next.done"), TRUNCATED);
     let has_videos = columns.iter().any(|column| matches!(column.1, ReadFrom::Camera(_)));
     let fps = meta.info["fps"].as_f64().filter(|&fps| fps > 0.0);
     if has_videos && fps.is_none() {
         bail!(InvalidInput, "{INFO} has no \"fps\"");
     }
-    let jpeg_quality = has_videos.then(|| options.jpeg_quality()).flatten();
-    listing.note_if(has_videos && jpeg_quality.is_none(), PIXELS);
+    listing.note_if(has_videos && listing.options.jpeg_quality().is_none(), PIXELS);
     let (folder, frame_seconds) = (folder.into(), 1.0 / fps.unwrap_or(1.0));
-    let dataset = LeRobot {
-        folder,
-        episodes,
-        parts,
-        columns,
-        tasks,
-        terminates,
-        frame_seconds,
-        jpeg_quality,
-    };
+    let dataset = LeRobot { folder, episodes, parts, columns, tasks, terminates, frame_seconds };
     Ok(Arc::new(dataset))
 }
 
@@ -134,7 +123,6 @@ fn table_columns(
     path: &Path,
     features: &serde_json::Map<String, Json>,
     listing: &mut Listing,
-    options: &Options,
 ) -> Result<(Vec<Sourced>, Vec<String>)> {
     let (file, mut columns) = (TableFile::open(path)?, Vec::new());
     let leaves = file.keys();
@@ -146,7 +134,7 @@ fn table_columns(
     let mut wanted = Vec::new();
     for leaf in leaves.iter().filter(|&leaf| leaf != "episode_index" && !is_beside_image(leaf)) {
         let key = leaf.strip_suffix("/bytes").unwrap_or(leaf);
-        wanted.extend(listing.wants(options, key, &name_of(key)).then_some((&**leaf, key)));
+        wanted.extend(listing.wants(key, &name_of(key)).then_some((&**leaf, key)));
     }
     let row = file.first_row(&wanted.iter().map(|pair| pair.0).collect::<Vec<_>>())?;
     for (leaf, key) in wanted {
@@ -198,7 +186,6 @@ fn camera_column(
     names: &[&str],
     (key, feature): (&str, &Json),
     listing: &mut Listing,
-    options: &Options,
 ) -> Result<Option<SourceColumn>> {
     let advice = format!("--exclude {} leaves the camera out", name_of(key));
     match names.iter().filter(|name| !folder.join(name).is_file()).collect::<Vec<_>>()[..] {
@@ -224,6 +211,6 @@ fn camera_column(
              {advice}, and imports the other fields"
         );
     }
-    let (name, is_encoded) = (name_of(key), options.jpeg_quality().is_some());
+    let (name, is_encoded) = (name_of(key), listing.options.jpeg_quality().is_some());
     Ok(Some(SourceColumn::new(key, Field { name, is_encoded, ..video.field.clone() })))
 }

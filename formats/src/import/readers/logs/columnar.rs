@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use engine::model::cast::Number;
 use engine::model::{Array, ErrorKind, Field, Result};
 
-use super::file::{LogFile, OnMarks, ReadRows, Request};
+use super::file::{LogFile, OnMarks, ReadRows, Scan};
 use super::names::{Cue, Meaning, Named};
 use super::order::Mark;
 use super::survey::LogSurvey;
@@ -42,19 +42,15 @@ struct CheckedField {
 }
 
 /// A gap in a step's own values is an error wherever it is found, so only their first row is read.
-pub(super) fn scan(
-    file: &LogFile,
-    request: Request<'_>,
-    on_marks: OnMarks<'_>,
-) -> Result<LogSurvey> {
+pub(super) fn scan(scan: Scan<'_>, on_marks: OnMarks<'_>) -> Result<LogSurvey> {
+    let (file, choices) = (scan.file, &scan.options.choices);
     let (table, mut survey) = (TableFile::open(&file.path)?, LogSurvey::default());
     let (keys, rows) = (keys_of(&table), table.rows().unwrap_or(0));
     let mut wanted = Vec::new();
     for key in &keys {
-        let (number, named) = (survey.column(key)?, Named::new(key, request.choices));
-        let cue = named.cue(request.choices);
-        if cue.is_some() || (request.wants)(key) {
-            let is_value = named.role(request.choices).is_some_and(Meaning::is_value);
+        let (number, named) = (survey.column(key)?, Named::new(key, choices));
+        if let (cue, true) = scan.cue(&named) {
+            let is_value = named.role(choices).is_some_and(Meaning::is_value);
             wanted.push((key.as_str(), number, cue, is_value));
         }
     }

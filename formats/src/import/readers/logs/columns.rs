@@ -37,19 +37,15 @@ struct LogColumn<'a> {
     profile: &'a Profile,
 }
 
-pub(super) fn of_export(
-    manifest: &Manifest,
-    listing: &mut Listing,
-    options: &Options,
-) -> Result<Vec<LogPick>> {
-    options.episode_column();
+pub(super) fn of_export(manifest: &Manifest, listing: &mut Listing) -> Result<Vec<LogPick>> {
+    listing.options.episode_column();
     let listed = manifest.fields.iter().map(|listed| Ok((&*listed.key, listed.field()?)));
     let flags = [TERMINATED, TRUNCATED].map(|flag| (flag, Field::new(flag, DType::Bool, &[])));
     let priority = manifest.priority.iter().map(|key| (&**key, Field::new(key, DType::F32, &[])));
     let mut picks = Vec::new();
     for column in listed.chain(flags.into_iter().chain(priority).map(Result::<_>::Ok)) {
         let (key, field) = column?;
-        if listing.wants(options, key, &field.name) {
+        if listing.wants(key, &field.name) {
             listing.add(SourceColumn::new(key, field.clone()))?;
             let sources = vec![Field { name: key.into(), ..field.clone() }];
             picks.push(LogPick { field, sources, unless: None });
@@ -59,31 +55,25 @@ pub(super) fn of_export(
 }
 
 /// Adds the columns to the listing.
-pub(super) fn choose(
-    survey: &LogSurvey,
-    listing: &mut Listing,
-    options: &Options,
-) -> Result<Vec<LogPick>> {
-    let choices = &options.choices;
-    let mut candidates = candidates(survey, listing, choices);
+pub(super) fn choose(survey: &LogSurvey, listing: &mut Listing) -> Result<Vec<LogPick>> {
+    let options = &listing.options.clone();
+    let (choices, mut candidates) = (&options.choices, candidates(survey, listing));
     check_steps(&candidates, survey, options)?;
-    for (meaning, spellings) in SPELLINGS {
-        settle_rivals(&mut candidates, (meaning, spellings[0]), choices)?;
-    }
+    SPELLINGS.iter().try_for_each(|known| settle_rivals(&mut candidates, known.0, choices))?;
     let is_episode = |named: &&Named| named.cue(choices) == Some(names::Cue::Episode);
     listing.episode_key =
         candidates.iter().map(|c| &c.named).find(is_episode).map(|n| n.key.clone());
-    let clearing_flag = read_done(&mut candidates, listing, options);
+    let clearing_flag = read_done(&mut candidates, listing);
     candidates.sort_by_key(|candidate| candidate.named.name.starts_with(NEXT_PREFIX));
 
     let (mut picks, mut taken, mut pickled) = (Vec::new(), Vec::new(), Vec::new());
     for candidate in &mut candidates {
-        if !listing.wants(options, &candidate.named.key, &candidate.named.name) {
+        if !listing.wants(&candidate.named.key, &candidate.named.name) {
             continue;
         }
         if candidate.members.iter().any(|member| member.profile.is_pickled) {
             pickled.push(candidate.named.key.clone());
-        } else if let Some(pick) = candidate.pick(listing, options)? {
+        } else if let Some(pick) = candidate.pick(listing)? {
             listing.add(SourceColumn::new(&candidate.named.key, pick.field.clone()))?;
             picks.push(pick);
             taken.push(&*candidate);
@@ -108,11 +98,7 @@ pub(super) fn choose(
     Ok(picks)
 }
 
-fn candidates<'a>(
-    survey: &'a LogSurvey,
-    listing: &mut Listing,
-    choices: &Choices,
-) -> Vec<Candidate<'a>> {
+fn candidates<'a>(survey: &'a LogSurvey, listing: &mut Listing) -> Vec<Candidate<'a>> {
     let (mut candidates, mut vectors) = (Vec::<Candidate>::new(), HashMap::new());
     for (key, profile) in &survey.columns {
         if key.trim().is_empty() || UNNAMED.iter().any(|start| key.starts_with(start)) {
@@ -121,7 +107,7 @@ fn candidates<'a>(
             }
             continue;
         }
-        let (named, new) = (Named::new(key, choices), candidates.len());
+        let (named, new) = (Named::new(key, &listing.options.choices), candidates.len());
         let member = LogColumn { element: named.element, key, profile };
         let vector = named.element.map(|_| *vectors.entry(named.key.to_lowercase()).or_insert(new));
         match vector.and_then(|number| candidates.get_mut(number)) {
@@ -158,7 +144,7 @@ fn check_steps(candidates: &[Candidate<'_>], survey: &LogSurvey, options: &Optio
 /// Of several columns with one meaning, those that the options set aside keep their own names.
 fn settle_rivals(
     candidates: &mut [Candidate<'_>],
-    (meaning, ours): (Meaning, &str),
+    meaning: Meaning,
     choices: &Choices,
 ) -> Result<()> {
     let roots = |candidates: &[Candidate<'_>]| -> BTreeSet<String> {
@@ -178,6 +164,7 @@ fn settle_rivals(
     let rivals = Vec::from_iter(roots(candidates));
     let [first, second, ..] = &rivals[..] else { return Ok(()) };
     // An option that gives our own name would take both.
+    let ours = SPELLINGS[meaning as usize].1[0];
     let other = if second == ours { first } else { second };
     let advice = match meaning {
         Meaning::Episode => "choose one with --episode-column".into(),
@@ -187,11 +174,8 @@ fn settle_rivals(
 }
 
 /// Names a `done` column. If it stands for the one flag that is missing, returns the other.
-fn read_done(
-    candidates: &mut [Candidate<'_>],
-    listing: &mut Listing,
-    options: &Options,
-) -> Option<Meaning> {
+fn read_done(candidates: &mut [Candidate<'_>], listing: &mut Listing) -> Option<Meaning> {
+    let options = &listing.options;
     let find = |role| {
         let is_flag = |named: &Named| named.cue(&options.choices) == Some(names::Cue::End);
         let has_role = |named: &Named| named.role(&options.choices) == Some(role) && is_flag(named);
@@ -220,7 +204,8 @@ fn read_done(
 
 impl Candidate<'_> {
     /// `None` if it is left out.
-    fn pick(&mut self, listing: &mut Listing, options: &Options) -> Result<Option<LogPick>> {
+    fn pick(&mut self, listing: &mut Listing) -> Result<Option<LogPick>> {
+        let options = &listing.options;
         let (key, role) = (self.named.key.clone(), self.named.role(&options.choices));
         let is_priority = options.choices.priority.as_ref() == Some(&key);
         self.members.sort_by_key(|member| member.element);

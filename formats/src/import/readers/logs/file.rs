@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use engine::model::{Array, Error, Field, Result};
 
+use super::names::{Cue, Named};
 use super::order::Mark;
 use super::survey::LogSurvey;
 use super::text::Syntax;
@@ -11,19 +12,31 @@ use super::{columnar, text};
 use crate::containers::arrow::TableFile;
 use crate::containers::{has_ending, head};
 use crate::errors::in_part;
-use crate::import::source::Choices;
+use crate::import::source::Options;
 use crate::manifest::Manifest;
 
-/// What a scan looks at, beside the columns that put the rows in order.
+/// A scan of one file.
 #[derive(Clone, Copy)]
-pub(super) struct Request<'a> {
-    pub choices: &'a Choices,
-    pub wants: &'a (dyn Fn(&str) -> bool + Sync),
+pub(super) struct Scan<'a> {
+    pub file: &'a LogFile,
+    pub options: &'a Options,
+    /// Whether it looks at more than the columns that put the rows in order.
+    pub reads_values: bool,
 }
 
-impl<'a> Request<'a> {
-    pub fn marks_only(choices: &'a Choices) -> Self {
-        Self { choices, wants: &|_| false }
+impl Scan<'_> {
+    /// What a column says about the order, and whether it is looked at.
+    pub fn cue(&self, named: &Named) -> (Option<Cue>, bool) {
+        let cue = named.cue(&self.options.choices);
+        (cue, cue.is_some() || (self.reads_values && named.may_be_wanted(self.options)))
+    }
+
+    pub fn run(self, on_marks: OnMarks<'_>) -> Result<LogSurvey> {
+        match &self.file.syntax {
+            Some(syntax) => text::scan(self, syntax, on_marks),
+            None => columnar::scan(self, on_marks),
+        }
+        .map_err(|error| self.file.blame(error))
     }
 }
 
@@ -56,11 +69,18 @@ impl LogFile {
     }
 
     pub fn format(&self) -> &'static str {
-        self.syntax.as_ref().map_or("parquet", Syntax::format)
+        match self.syntax {
+            Some(Syntax::Csv(_)) => "csv",
+            Some(Syntax::Json(_)) => "jsonl",
+            None => "parquet",
+        }
     }
 
     pub fn note(&self) -> Option<String> {
-        self.syntax.as_ref()?.note()
+        match self.syntax.as_ref()? {
+            Syntax::Csv(dialect) => dialect.note(),
+            Syntax::Json(layout) => layout.note(),
+        }
     }
 
     /// How a message names a line of text, or a row of Parquet.
@@ -89,14 +109,6 @@ impl LogFile {
             Some(syntax) => text::first_keys(self, syntax),
             None => Ok(columnar::keys_of(&TableFile::open(&self.path)?)),
         }
-    }
-
-    pub fn scan(&self, request: Request<'_>, on_marks: OnMarks<'_>) -> Result<LogSurvey> {
-        match &self.syntax {
-            Some(syntax) => text::scan(self, syntax, request, on_marks),
-            None => columnar::scan(self, request, on_marks),
-        }
-        .map_err(|error| self.blame(error))
     }
 
     /// Each of `fields` has the name of the column that it is read from.

@@ -15,6 +15,8 @@ mod regroup;
 mod survey;
 mod text;
 
+pub(super) use pieces::sequences;
+
 use std::path::{Path, PathBuf};
 
 use engine::model::limits::check_step_count;
@@ -24,8 +26,8 @@ use rayon::prelude::*;
 use super::{exported, forced};
 use crate::containers::{folder_of, has_ending, head};
 use crate::errors::in_order;
-use crate::import::source::{Choices, Listing, Opened, Options};
-use file::{LogFile, Request};
+use crate::import::source::{Choices, Listing, Opened};
+use file::{LogFile, Scan};
 use names::Named;
 use order::Order;
 use parts::ScannedLog;
@@ -68,15 +70,8 @@ pub(super) fn choose(files: Vec<PathBuf>) -> Vec<PathBuf> {
     files.into_iter().zip(verdicts).filter_map(chosen).collect()
 }
 
-/// The files of each source: several where episodes run on from one to the next.
-pub(super) fn sequences(files: Vec<PathBuf>, options: &Options) -> Result<Vec<Vec<PathBuf>>> {
-    if options.join() || files.len() == 1 {
-        return Ok(vec![files]);
-    }
-    Ok(pieces::join_consecutive(files, &options.choices))
-}
-
-pub(super) fn open(paths: &[PathBuf], listing: &mut Listing, options: &Options) -> Opened {
+pub(super) fn open(paths: &[PathBuf], listing: &mut Listing) -> Opened {
+    let options = &listing.options.clone();
     let mut files = open_files(paths, forced(options)?.map(|format| format.0))?;
     let Some(first) = files.first() else { bail!(InvalidInput, "it has no file") };
     listing.format = first.format();
@@ -84,7 +79,7 @@ pub(super) fn open(paths: &[PathBuf], listing: &mut Listing, options: &Options) 
     if let ([_], Some((manifest, rows))) = (paths, first.manifest()?)
         && let Some(manifest) = exported::unless_edited(Some(manifest), rows, listing)
     {
-        let picks = columns::of_export(&manifest, listing, options)?;
+        let picks = columns::of_export(&manifest, listing)?;
         files[0].rows = rows;
         let log =
             ScannedLog { files, picks, spans: Some(exported::spans(&manifest)?), order: None };
@@ -92,11 +87,10 @@ pub(super) fn open(paths: &[PathBuf], listing: &mut Listing, options: &Options) 
     }
     listing.notes.extend(first.note());
 
-    let wants = |key: &str| Named::new(key, &options.choices).may_be_wanted(options);
-    let request = Request { choices: &options.choices, wants: &wants };
     let (mut survey, mut order) = (LogSurvey::default(), Order::default());
     for file in &mut files {
-        let found = file.scan(request, &mut |marks| order.check(marks, file))?;
+        let scan = Scan { file, options, reads_values: true };
+        let found = scan.run(&mut |marks| order.check(marks, file))?;
         file.rows = found.rows;
         survey.append(found)?;
         check_step_count(survey.rows)?;
@@ -104,8 +98,8 @@ pub(super) fn open(paths: &[PathBuf], listing: &mut Listing, options: &Options) 
     if survey.rows == 0 {
         bail!(InvalidInput, "it has no rows");
     }
-    let picks = columns::choose(&survey, listing, options)?;
-    let (order, spans) = order.settle(&files, &options.choices, listing)?.unzip();
+    let picks = columns::choose(&survey, listing)?;
+    let (order, spans) = order.settle(&files, listing)?.unzip();
     ScannedLog { files, picks, spans, order }.opened(listing)
 }
 

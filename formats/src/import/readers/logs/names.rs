@@ -17,7 +17,7 @@ pub(super) enum Meaning {
     Episode,
 }
 
-/// Each meaning's spellings. The first is ours, and the last two keep the column's own.
+/// The spellings of each meaning, in order. The first is ours; the last two keep the column's own.
 pub(super) const SPELLINGS: [(Meaning, &[&str]); 8] = [
     (Observation, &["observation", "observations", "obs", "state", "states"]),
     (

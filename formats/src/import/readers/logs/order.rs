@@ -6,9 +6,9 @@ use engine::model::cast::Number;
 use engine::model::{Result, bail, memory};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::file::{LogFile, Request};
+use super::file::{LogFile, Scan};
 use super::names::{Cue, TIME};
-use crate::import::source::{CUT, Choices, Listing, Span};
+use crate::import::source::{CUT, Listing, Options, Span};
 
 /// An episode's id and its stream's, each an integer or the hash of something else.
 pub(super) type Id = (Option<i128>, i128);
@@ -96,14 +96,9 @@ impl Order {
     }
 
     /// Says what it has found, and scans the files again if their rows must move.
-    pub fn settle(
-        self,
-        files: &[LogFile],
-        choices: &Choices,
-        listing: &mut Listing,
-    ) -> Result<Option<Regrouping>> {
+    pub fn settle(self, files: &[LogFile], listing: &mut Listing) -> Result<Option<Regrouping>> {
         if let Some(place) = self.goes_back_at.as_ref().filter(|_| self.has_ids) {
-            let Some(sorted) = regroup(files, choices, true)? else {
+            let Some(sorted) = regroup(files, &listing.options, true)? else {
                 bail!(
                     InvalidInput,
                     "{TIME:?} does not grow at {place}, and its values do not put each episode in \
@@ -133,18 +128,18 @@ impl Order {
             true => listing.notes.push(said),
             false => listing.warnings.push(format!("{said}; an id that was used twice joins two")),
         }
-        regroup(files, choices, false)
+        regroup(files, &listing.options, false)
     }
 }
 
 /// Episodes go in the order of their first rows. `None` if they are to be sorted `by_time`, and
 /// their times do not count their steps.
-fn regroup(files: &[LogFile], choices: &Choices, by_time: bool) -> Result<Option<Regrouping>> {
+fn regroup(files: &[LogFile], options: &Options, by_time: bool) -> Result<Option<Regrouping>> {
     let total = files.iter().map(|file| file.rows as usize).sum();
     let mut rows: Vec<(u32, i64, u32)> = memory::with_capacity(total)?;
     let mut first_rows = HashMap::new();
     for file in files {
-        file.scan(Request::marks_only(choices), &mut |marks| {
+        Scan { file, options, reads_values: false }.run(&mut |marks| {
             for mark in marks {
                 let row = rows.len() as u32;
                 let time = mark.time.filter(|_| by_time).unwrap_or(0);

@@ -64,17 +64,17 @@ impl FileRows {
         let (reader, rows) = (log.files[number].reader(sources)?, log.files[number].rows as usize);
         Ok(Self { log, reader, rows_read: 0, rows })
     }
+}
 
-    /// About `rows` more rows, with an array for each pick, and whether they are the last.
-    pub fn next(&mut self, rows: usize) -> Result<(usize, Vec<Array>, bool)> {
-        let picks = &self.log.picks;
+impl Part for FileRows {
+    fn read(&mut self, rows: usize) -> Result<(SourceBlock, bool)> {
+        let (picks, start) = (&self.log.picks, self.rows_read);
         if self.rows == 0 {
             let none = |pick: &LogPick| Array::zeroed_rows(pick.field.dtype, 0, &pick.field.shape);
-            return Ok((0, picks.iter().map(none).collect(), true));
+            return Ok((self.log.block(start, 0, picks.iter().map(none).collect()), true));
         }
-        let Some((rows, sources)) =
-            (self.reader)(rows)?.filter(|given| self.rows_read + given.0 <= self.rows)
-        else {
+        let given = (self.reader)(rows)?.filter(|given| start + given.0 <= self.rows);
+        let Some((rows, sources)) = given else {
             let rows = self.rows;
             bail!(InvalidInput, "it does not have {rows} rows, so it is damaged or has changed");
         };
@@ -89,7 +89,7 @@ impl FileRows {
                 Number::Int(0).write(pick.field.dtype, arrays[number].rows_mut(row..row + 1));
             }
         }
-        Ok((rows, arrays, self.rows_read == self.rows))
+        Ok((self.log.block(start, rows, arrays), self.rows_read == self.rows))
     }
 }
 
@@ -107,12 +107,4 @@ fn join(pick: &LogPick, rows: usize, sources: impl Iterator<Item = Array>) -> Re
         pairs.for_each(|(place, value)| place.copy_from_slice(value));
     }
     Ok(vectors)
-}
-
-impl Part for FileRows {
-    fn read(&mut self, rows: usize) -> Result<(SourceBlock, bool)> {
-        let start = self.rows_read;
-        let (rows, arrays, is_last) = self.next(rows)?;
-        Ok((self.log.block(start, rows, arrays), is_last))
-    }
 }

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use super::file::{LogFile, Request};
+use super::file::{LogFile, Scan};
 use super::names::{Cue, Named};
 use super::order::Id;
-use crate::import::source::Choices;
+use crate::import::source::Options;
 
 /// The rows of one episode in one or more files.
 struct EpisodeExtent {
@@ -26,14 +26,14 @@ struct LogPiece {
 
 impl LogPiece {
     /// `None` without an episode column. A file that cannot be read is reported when it is opened.
-    fn of(path: &Path, choices: &Choices) -> Option<Self> {
-        let file = LogFile::open(path, None).ok()?;
+    fn of(path: &Path, options: &Options) -> Option<Self> {
+        let (file, choices) = (&LogFile::open(path, None).ok()?, &options.choices);
         let is_episode = |key: &String| Named::new(key, choices).cue(choices) == Some(Cue::Episode);
         if !file.first_keys().ok()?.iter().any(is_episode) {
             return None;
         }
         let mut piece = Self { format: file.format(), ..Self::default() };
-        let scanned = file.scan(Request::marks_only(choices), &mut |marks| {
+        let scanned = Scan { file, options, reads_values: false }.run(&mut |marks| {
             for run in marks.chunk_by(|a, b| a.id == b.id) {
                 let (first, last) = (run[0], run[run.len() - 1]);
                 if piece.episodes.is_empty() {
@@ -67,8 +67,12 @@ impl LogPiece {
     }
 }
 
-pub(super) fn join_consecutive(files: Vec<PathBuf>, choices: &Choices) -> Vec<Vec<PathBuf>> {
-    let pieces: Vec<_> = files.par_iter().map(|path| LogPiece::of(path, choices)).collect();
+/// The files of each source: several where episodes run on from one to the next.
+pub(crate) fn sequences(files: Vec<PathBuf>, options: &Options) -> Vec<Vec<PathBuf>> {
+    if options.join() || files.len() == 1 {
+        return vec![files];
+    }
+    let pieces: Vec<_> = files.par_iter().map(|path| LogPiece::of(path, options)).collect();
     let (mut sequences, mut joined): (Vec<Vec<PathBuf>>, Option<LogPiece>) = (Vec::new(), None);
     for (path, piece) in files.into_iter().zip(pieces) {
         match (sequences.last_mut(), &mut joined, piece) {

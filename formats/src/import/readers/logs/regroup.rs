@@ -27,20 +27,18 @@ impl Regrouped {
     pub fn new(log: Arc<ScannedLog>, step_bytes: usize) -> Result<Self> {
         let mut out = BufWriter::new(tempfile::tempfile().at(|| TEMPORARY)?);
         let mut offsets = memory::with_capacity(log.order.as_ref().map_or(0, Vec::len) + 1)?;
-        let mut end = 0;
+        let (mut end, wanted) = (0, (DECODED_BYTES / step_bytes.max(1)).max(1));
         offsets.push(end);
         for (number, file) in log.files.iter().enumerate() {
             let mut source = FileRows::open(log.clone(), number).map_err(|e| file.blame(e))?;
-            loop {
-                let wanted = (DECODED_BYTES / step_bytes.max(1)).max(1);
-                let (rows, arrays, is_last) = source.next(wanted).map_err(|e| file.blame(e))?;
-                for row in 0..rows {
-                    end += write_row(&mut out, &arrays, row).at(|| TEMPORARY)?;
+            let mut is_done = false;
+            while !is_done {
+                let (block, is_last) = source.read(wanted).map_err(|e| file.blame(e))?;
+                for row in 0..block.rows {
+                    end += write_row(&mut out, &block.arrays, row).at(|| TEMPORARY)?;
                     offsets.push(end);
                 }
-                if is_last {
-                    break;
-                }
+                is_done = is_last;
             }
         }
         let mut file = out.into_inner().map_err(io::Error::from).at(|| TEMPORARY)?;

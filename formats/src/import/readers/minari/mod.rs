@@ -13,7 +13,7 @@ use serde_json::Value as Json;
 
 use super::arrays::{rank, runs};
 use crate::containers::{ArrayFile, Hdf5, head, json};
-use crate::import::source::{CUT, Listing, Opened, Options, Span};
+use crate::import::source::{CUT, Listing, Opened, Span};
 
 pub(super) const METADATA: &str = "metadata.json";
 pub(super) const HDF5_FILE: &str = "main_data.hdf5";
@@ -28,20 +28,21 @@ pub(super) fn is_at(folder: &Path) -> bool {
     has(HDF5_FILE) || (has(METADATA) && (has("0/metadata.json") || is_described()))
 }
 
-pub(super) fn open(folder: &Path, listing: &mut Listing, options: &Options) -> Opened {
+pub(super) fn open(folder: &Path, listing: &mut Listing) -> Opened {
     let (described, hdf5) = (folder.join(METADATA), folder.join(HDF5_FILE));
     // Before 0.5 there is no such file.
     let metadata = if described.exists() { json::read(folder, METADATA)? } else { Json::Null };
     listing.files.extend(described.exists().then_some(described));
     let dataset = if metadata["data_format"].as_str().is_none_or(|format| format == "hdf5") {
         head(&hdf5).at(|| HDF5_FILE)?;
-        let file: ArrayFile = Arc::new(Hdf5::open(&hdf5, options.follow_links()).at(|| HDF5_FILE)?);
-        let dataset = groups::open(&file, &metadata, listing, options).at(|| HDF5_FILE)?;
+        let file: ArrayFile =
+            Arc::new(Hdf5::open(&hdf5, listing.options.follow_links()).at(|| HDF5_FILE)?);
+        let dataset = groups::open(&file, &metadata, listing).at(|| HDF5_FILE)?;
         listing.files.extend([hdf5].into_iter().chain(file.linked_files()));
         listing.parts.iter_mut().for_each(|part| part.name = format!("{HDF5_FILE}: {}", part.name));
         dataset
     } else {
-        tables::open(folder, &metadata, listing, options)?
+        tables::open(folder, &metadata, listing)?
     };
     let found = listing.parts.len() as u64;
     if let Some(listed) = metadata["total_episodes"].as_u64().filter(|&listed| listed > found) {

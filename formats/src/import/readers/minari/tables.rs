@@ -18,9 +18,7 @@ use super::{
 use crate::containers::arrow::TableFile;
 use crate::containers::{arrow, json};
 use crate::errors::in_order;
-use crate::import::source::{
-    Dataset, Listing, Opened, OpenedPart, Options, Part, SourceBlock, SourceColumn,
-};
+use crate::import::source::{Dataset, Listing, Opened, OpenedPart, SourceBlock, SourceColumn};
 use crate::values::zeroed;
 
 const BATCH_ROWS: usize = 1 << 16;
@@ -49,12 +47,7 @@ impl EpisodeTable {
     }
 }
 
-pub(super) fn open(
-    folder: &Path,
-    metadata: &Json,
-    listing: &mut Listing,
-    options: &Options,
-) -> Opened {
+pub(super) fn open(folder: &Path, metadata: &Json, listing: &mut Listing) -> Opened {
     let format = metadata["data_format"].as_str().unwrap_or_default();
     if !["arrow", "parquet"].contains(&format) {
         bail!(InvalidInput, "{METADATA} has the unknown \"data_format\" {format:?}");
@@ -80,7 +73,7 @@ pub(super) fn open(
         add_shapes(key.into(), &space, &mut shapes);
     }
     let place = listing.parts[0].name.clone();
-    add_columns(&first.file, &schemas, &shapes, listing, options).at(|| place)?;
+    add_columns(&first.file, &schemas, &shapes, listing).at(|| place)?;
     Ok(Arc::new(episodes))
 }
 
@@ -107,7 +100,6 @@ fn add_columns(
     schemas: &[SchemaRef],
     shapes: &HashMap<String, Vec<usize>>,
     listing: &mut Listing,
-    options: &Options,
 ) -> Result<()> {
     let mut leaves: Vec<(String, Vec<FieldRef>)> = Vec::new();
     for (key, leaf) in schemas.iter().flat_map(|schema| arrow::leaf_fields(schema.fields())) {
@@ -122,7 +114,7 @@ fn add_columns(
     let row = TableFile::open(first)?.first_row(&keys)?;
     for (key, kinds) in &leaves {
         let name = name_of(key);
-        if !listing.wants(options, key, &name) {
+        if !listing.wants(key, &name) {
             continue;
         }
         let values = row.get(key).ok().filter(|_| is_required(key) || kinds.len() == schemas.len());
@@ -152,7 +144,7 @@ fn add_columns(
             (_, Some(shape)) if field.width().is_some() => Field { shape, ..field },
             _ => field,
         };
-        listing.add(SourceColumn::new(key, field).with_final(has_final(key)))?;
+        listing.add(SourceColumn::new(key, field))?.has_final = has_final(key);
     }
     Ok(())
 }
@@ -160,22 +152,9 @@ fn add_columns(
 impl Dataset for Vec<EpisodeTable> {
     fn part(self: Arc<Self>, number: usize, listing: &Listing, _: usize) -> OpenedPart {
         let flags = FLAGS.map(|flag| SourceColumn::new(flag, Field::new(flag, DType::Bool, &[])));
-        let columns = listing.columns.iter().cloned().chain(flags).collect();
-        Ok(Box::new(EpisodePart { episodes: self, number, columns }))
-    }
-}
-
-struct EpisodePart {
-    episodes: Arc<Vec<EpisodeTable>>,
-    number: usize,
-    /// The listing's, and the flags.
-    columns: Vec<SourceColumn>,
-}
-
-impl Part for EpisodePart {
-    fn read(&mut self, _: usize) -> Result<(SourceBlock, bool)> {
-        let EpisodeTable { file, steps, attributes } = &self.episodes[self.number];
-        let keys: Vec<&str> = self.columns.iter().map(|column| &*column.key).collect();
+        let columns: Vec<_> = listing.columns.iter().chain(&flags).collect();
+        let EpisodeTable { file, steps, attributes } = &self[number];
+        let keys: Vec<&str> = columns.iter().map(|column| &*column.key).collect();
         let (batches, steps) =
             (TableFile::open(file)?.batches(&keys, BATCH_ROWS)?, *steps as usize);
         let batches = batches.collect::<Result<Vec<_>>>()?;
@@ -187,11 +166,10 @@ impl Part for EpisodePart {
             );
         }
         let mut arrays: Vec<Array> =
-            self.columns.iter().map(|column| zeroed(&column.field, rows)).collect::<Result<_>>()?;
+            columns.iter().map(|column| zeroed(&column.field, rows)).collect::<Result<_>>()?;
         for leaves in batches.iter().filter(|batch| batch.len > 0) {
             let start = leaves.first as usize;
-            for (SourceColumn { key, has_final, .. }, array) in self.columns.iter().zip(&mut arrays)
-            {
+            for (SourceColumn { key, has_final, .. }, array) in columns.iter().zip(&mut arrays) {
                 let len = leaves.len.min(steps + usize::from(*has_final) - start);
                 arrow::copy((key, &leaves.get(key)?.slice(0, len)), array, start, leaves.first)?;
             }
@@ -199,6 +177,6 @@ impl Part for EpisodePart {
         let flags = arrays.split_off(arrays.len() - FLAGS.len());
         let (terminations, truncations) = (flags[0].as_slice()?, flags[1].as_slice()?);
         let spans = spans(&terminations[..steps], &truncations[..steps], attributes);
-        Ok((SourceBlock { rows, arrays, spans }, true))
+        Ok(Box::new(SourceBlock { rows, arrays, spans }))
     }
 }

@@ -1,6 +1,7 @@
 //! What the last row of an episode is. RLDS specifies a final observation, but many datasets put a
 //! step there, and some do either, by how the episode ended.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 
@@ -19,20 +20,8 @@ pub(super) struct Judge {
     ends_in_steps: [bool; 2],
 }
 
-/// Of the episodes that time out and of those that terminate, whether any has a last row that is
-/// blank, and whether any has one that is not.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Seen {
-    blank: [bool; 2],
-    filled: [bool; 2],
-}
-
-impl Seen {
-    pub fn and(self, other: Self) -> Self {
-        let either = |a: [bool; 2], b: [bool; 2]| [a[0] || b[0], a[1] || b[1]];
-        Self { blank: either(self.blank, other.blank), filled: either(self.filled, other.filled) }
-    }
-}
+/// The kinds of last row that there are: whether it is blank, and its [`ending`].
+pub(super) type Seen = BTreeSet<(bool, usize)>;
 
 impl Judge {
     pub fn new(features: &[Feature]) -> Result<Self> {
@@ -82,8 +71,7 @@ impl Judge {
             example.last_flag(FLAGS[1]).then_some((is_blank, ending(&example)))
         };
         for (is_blank, ending) in places.iter().filter_map(last_row) {
-            let kind = if is_blank { &mut seen.blank } else { &mut seen.filled };
-            kind[ending] = true;
+            seen.insert((is_blank, ending));
             if is_blank && !self.has_discrete_actions() {
                 break;
             }
@@ -94,9 +82,9 @@ impl Judge {
     /// Takes in what all shards have shown, and returns whether any episode has a final observation.
     pub fn conclude(&mut self, seen: Seen) -> bool {
         if self.has_discrete_actions() {
-            self.ends_in_steps = seen.filled;
+            self.ends_in_steps = [0, 1].map(|ending| seen.contains(&(false, ending)));
         }
-        (0..2).any(|ending| seen.blank[ending] && !self.ends_in_steps[ending])
+        (0..2).any(|ending| seen.contains(&(true, ending)) && !self.ends_in_steps[ending])
     }
 }
 

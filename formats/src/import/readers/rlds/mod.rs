@@ -20,8 +20,8 @@ use super::arrays::rank;
 use crate::containers::{folder_of, json};
 use crate::errors::{in_order, in_part};
 use crate::import::source::{
-    CUT, Dataset, LastRow, Listing, Opened, OpenedPart, Options, Part, SourceBlock, SourceColumn,
-    Span, terminated_if,
+    CUT, Dataset, LastRow, Listing, Opened, OpenedPart, SourceBlock, SourceColumn, Span,
+    terminated_if,
 };
 use crate::values::{attribute, is_blank, zeroed};
 use example::Example;
@@ -54,8 +54,8 @@ pub(super) fn has_shards(folder: &Path) -> bool {
     names.any(|name| name.to_string_lossy().contains(".tfrecord"))
 }
 
-/// How records are read.
-struct RecordFormat {
+struct Rlds {
+    parts: Vec<Records>,
     /// For each column of the listing.
     columns: Vec<Readable>,
     attributes: Vec<Readable>,
@@ -65,16 +65,14 @@ struct RecordFormat {
 }
 
 /// Consecutive records of a shard.
-#[derive(Clone)]
 struct Records {
     path: PathBuf,
     first: usize,
     places: Vec<Range<u64>>,
-    format: Arc<RecordFormat>,
 }
 
 /// `path` is a dataset's folder, or one of its shards.
-pub(super) fn open(path: &Path, listing: &mut Listing, options: &Options) -> Opened {
+pub(super) fn open(path: &Path, listing: &mut Listing) -> Opened {
     let folder = if path.is_dir() { path } else { folder_of(path) };
     if !folder.join(FEATURES).is_file() {
         bail!(InvalidInput, "it has no {FEATURES} with it, which alone has the types and shapes");
@@ -87,7 +85,7 @@ pub(super) fn open(path: &Path, listing: &mut Listing, options: &Options) -> Ope
     let rank = |key: &str| rank(key, ["steps/observation", "steps/action", "steps/reward"]);
     features.sort_by(|a, b| (rank(&a.key), &a.key).cmp(&(rank(&b.key), &b.key)));
     let shards = match path.is_dir() {
-        true => shards::of_splits(folder, listing, options)?,
+        true => shards::of_splits(folder, listing)?,
         false => vec![Shard { name: String::new(), path: path.into(), episodes: None }],
     };
     let indexes = in_order(shards.par_iter().map(|s| index(s).map_err(|e| in_part(&s.name, e))))?;
@@ -96,20 +94,22 @@ pub(super) fn open(path: &Path, listing: &mut Listing, options: &Options) -> Ope
     let (shard, first) = first.ok_or_else(|| error!(InvalidInput, "it has no episodes"))?;
     let rows = count_rows(&shard.path, first, &features)
         .map_err(|e| in_part(&shard.name, e.at("record 0")))?;
-    let (mut last_row, mut judge) = (options.last_row(), Judge::new(&features)?);
+    let (mut last_row, mut judge) = (listing.options.last_row(), Judge::new(&features)?);
     if last_row.is_none() {
         // The table's fields depend on whether any episode has a final observation.
         let survey = |(shard, index): (&Shard, &(Vec<Range<u64>>, u128))| {
             judge.survey(&shard.path, &index.0).map_err(|e| in_part(&shard.name, e))
         };
         let seen: Vec<Seen> = shards.par_iter().zip(&indexes).map(survey).collect::<Result<_>>()?;
-        let has_finals = judge.conclude(seen.into_iter().fold(Seen::default(), Seen::and));
+        let has_finals = judge.conclude(seen.into_iter().flatten().collect());
         listing.notes.push(if has_finals { AS_FINAL } else { AS_STEP }.into());
         last_row = (!has_finals).then_some(LastRow::Step);
     }
-    let format = Arc::new(RecordFormat::new(features, (last_row, judge), listing, options)?);
+    let (parts, columns, attributes) = Default::default();
+    let mut rlds = Rlds { parts, columns, attributes, last_row, judge };
+    rlds.choose(features, listing)?;
 
-    let (mut parts, mut hash, mut bytes) = (Vec::new(), Xxh3::new(), 0);
+    let (mut hash, mut bytes) = (Xxh3::new(), 0);
     let row_bytes = (first.end - first.start).div_ceil(rows.max(1) as u64).max(1);
     listing.step_bytes = listing.step_bytes.max(row_bytes as usize);
     for (shard, (places, digest)) in shards.iter().zip(&indexes) {
@@ -122,13 +122,12 @@ pub(super) fn open(path: &Path, listing: &mut Listing, options: &Options) -> Ope
             listing.add_part(&*shard.name, rows);
             let final_rows = if last_row == Some(LastRow::Step) { 0 } else { places.len() as u64 };
             listing.steps += rows.saturating_sub(final_rows);
-            let (path, format) = (shard.path.clone(), format.clone());
-            parts.push(Records { path, first, places: places.into(), format });
+            rlds.parts.push(Records { path: shard.path.clone(), first, places: places.into() });
             first += places.len();
         }
     }
     (listing.digest, listing.is_estimate) = (Some((hash.digest128(), bytes)), true);
-    Ok(Arc::new(parts))
+    Ok(Arc::new(rlds))
 }
 
 fn index(shard: &Shard) -> Result<(Vec<Range<u64>>, u128)> {
@@ -150,39 +149,33 @@ fn count_rows(path: &Path, place: &Range<u64>, features: &[Feature]) -> Result<u
     Ok(rows_of(&example, readable))
 }
 
-impl RecordFormat {
-    fn new(
-        features: Vec<Feature>,
-        (last_row, judge): (Option<LastRow>, Judge),
-        listing: &mut Listing,
-        options: &Options,
-    ) -> Result<Self> {
-        let mut format = Self { columns: Vec::new(), attributes: Vec::new(), last_row, judge };
+impl Rlds {
+    fn choose(&mut self, features: Vec<Feature>, listing: &mut Listing) -> Result<()> {
         for Feature { key, depth, content } in
             features.into_iter().filter(|f| !FLAGS.contains(&&*f.key))
         {
             let Some(name) = key.strip_prefix("steps/") else {
                 match content {
                     Ok(one) if depth == 0 && one.field.shape.is_empty() => {
-                        format.attributes.push(one)
+                        self.attributes.push(one)
                     }
                     _ => listing.leave_out(&key, "neither per step nor a single value"),
                 }
                 continue;
             };
             match content {
-                _ if !listing.wants(options, &key, name) => {}
+                _ if !listing.wants(&key, name) => {}
                 Err(reason) => listing.leave_out(&key, reason),
                 Ok(readable) => {
-                    let has_final =
-                        last_row != Some(LastRow::Step) && is_within(name, "observation");
+                    let is_observed = is_within(name, "observation");
                     let field = Field { name: name.into(), ..readable.field.clone() };
-                    listing.add(SourceColumn::new(&*key, field).with_final(has_final))?;
-                    format.columns.push(readable);
+                    let column = listing.add(SourceColumn::new(&*key, field))?;
+                    column.has_final = is_observed && self.last_row != Some(LastRow::Step);
+                    self.columns.push(readable);
                 }
             }
         }
-        Ok(format)
+        Ok(())
     }
 
     /// Checks every list's length first, so that no row is allocated on a mere claim.
@@ -191,13 +184,8 @@ impl RecordFormat {
         self.columns.iter().try_for_each(|column| column.check(example, rows)).map(|()| rows)
     }
 
-    fn read(
-        &self,
-        example: &Example<'_>,
-        arrays: &mut [Array],
-        rows: Range<usize>,
-    ) -> Result<Span> {
-        for (column, array) in self.columns.iter().zip(&mut *arrays) {
+    fn read(&self, example: &Example<'_>, out: &mut [Array], rows: Range<usize>) -> Result<Span> {
+        for (column, array) in self.columns.iter().zip(&mut *out) {
             column.read(example, array, rows.clone())?;
         }
         let mut attributes = Attributes::new();
@@ -212,7 +200,7 @@ impl RecordFormat {
         let is_terminal = example.last_flag(FLAGS[2]);
         let has_ended = is_terminal || example.last_flag(FLAGS[1]);
         let end = if has_ended { terminated_if(is_terminal) } else { CUT };
-        let columns = || self.columns.iter().map(|column| &*column.field.name).zip(&*arrays);
+        let columns = || self.columns.iter().map(|column| &*column.field.name).zip(&*out);
         let last = rows.end - 1;
         let last_value = |key: &str| columns().find(|c| c.0 == key).map(|c| c.1.row(last));
         let is_final = match self.last_row {
@@ -229,30 +217,25 @@ impl RecordFormat {
     }
 }
 
-impl Dataset for Vec<Records> {
+impl Dataset for Rlds {
     fn part(self: Arc<Self>, number: usize, _: &Listing, _: usize) -> OpenedPart {
-        Ok(Box::new(self[number].clone()))
-    }
-}
-
-impl Part for Records {
-    fn read(&mut self, _: usize) -> Result<(SourceBlock, bool)> {
-        let (run, format) = (RecordRun::read(&self.path, &self.places)?, &self.format);
-        let place = |index: usize| format!("record {}", self.first + index);
+        let Records { path, first, places } = &self.parts[number];
+        let run = RecordRun::read(path, places)?;
+        let place = |index: usize| format!("record {}", first + index);
         let parse = |(index, record)| {
             let example = run.payload(record).and_then(Example::parse).at(|| place(index))?;
-            Ok((format.measure(&example).at(|| place(index))?, example))
+            Ok((self.measure(&example).at(|| place(index))?, example))
         };
-        let episodes = self.places.iter().enumerate().map(parse).collect::<Result<Vec<_>>>()?;
+        let episodes = places.iter().enumerate().map(parse).collect::<Result<Vec<_>>>()?;
         let rows = episodes.iter().map(|episode| episode.0).sum();
-        let arrays = format.columns.iter().map(|column| zeroed(&column.field, rows));
+        let arrays = self.columns.iter().map(|column| zeroed(&column.field, rows));
         let (mut arrays, mut spans, mut start) =
             (arrays.collect::<Result<Vec<_>>>()?, Vec::new(), 0);
         for (index, (len, example)) in episodes.iter().enumerate().filter(|episode| episode.1.0 > 0)
         {
-            spans.push(format.read(example, &mut arrays, start..start + len).at(|| place(index))?);
+            spans.push(self.read(example, &mut arrays, start..start + len).at(|| place(index))?);
             start += len;
         }
-        Ok((SourceBlock { rows, arrays, spans }, true))
+        Ok(Box::new(SourceBlock { rows, arrays, spans }))
     }
 }

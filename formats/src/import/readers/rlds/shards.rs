@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 
 use super::INFO;
 use crate::containers::{inside, json};
-use crate::import::source::{Listing, Options};
+use crate::import::source::Listing;
 
 const USUAL_TEMPLATE: &str = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}";
 
@@ -18,11 +18,7 @@ pub(super) struct Shard {
     pub episodes: Option<u64>,
 }
 
-pub(super) fn of_splits(
-    folder: &Path,
-    listing: &mut Listing,
-    options: &Options,
-) -> Result<Vec<Shard>> {
+pub(super) fn of_splits(folder: &Path, listing: &mut Listing) -> Result<Vec<Shard>> {
     let info = json::read(folder, INFO)?;
     let format = info["fileFormat"].as_str().unwrap_or("tfrecord");
     if format != "tfrecord" {
@@ -34,7 +30,7 @@ pub(super) fn of_splits(
     let Some(&usual) = names.iter().find(|&&name| name == "train").or(names.first()) else {
         bail!(InvalidInput, "{INFO} lists no splits");
     };
-    let given = options.splits();
+    let given = listing.options.splits();
     let chosen: Vec<&str> = match &given {
         Some(given) if *given == ["all"] => names.clone(),
         Some(given) => given.iter().map(String::as_str).collect(),

@@ -30,7 +30,7 @@ pub(crate) struct Dialect {
     is_spaced: bool,
     /// As it is written, since a log that was appended to may repeat it.
     header: Vec<u8>,
-    keys: Vec<String>,
+    pub keys: Vec<String>,
     /// The columns up to the last that has a name.
     named_columns: usize,
 }
@@ -103,10 +103,6 @@ impl Dialect {
         dialect.is_spaced = cells.iter().skip(1).all(|cell| cell.starts_with(b" "));
         dialect.header = header.trim_ascii().into();
         Ok(dialect)
-    }
-
-    pub fn columns(&self) -> usize {
-        self.keys.len()
     }
 
     pub fn note(&self) -> Option<String> {

@@ -80,20 +80,6 @@ impl Syntax {
         })
     }
 
-    pub fn format(&self) -> &'static str {
-        match self {
-            Self::Csv(_) => "csv",
-            Self::Json(_) => "jsonl",
-        }
-    }
-
-    pub fn note(&self) -> Option<String> {
-        match self {
-            Self::Csv(dialect) => dialect.note(),
-            Self::Json(layout) => layout.note(),
-        }
-    }
-
     fn parse(&self, chunk: &TextChunk, sink: &mut impl Sink) -> Result<()> {
         match self {
             Self::Csv(dialect) => dialect.parse(chunk, sink),
@@ -120,7 +106,7 @@ impl TextChunks {
     /// The next round of chunks, with `records` at most. Empty at the end.
     fn next(&mut self, syntax: &Syntax, mut records: usize) -> Result<Vec<TextChunk>> {
         let chunk_bytes = match syntax {
-            Syntax::Csv(dialect) => CHUNK_BYTES.max(dialect.columns() * CHUNK_BYTES_PER_COLUMN),
+            Syntax::Csv(dialect) => CHUNK_BYTES.max(dialect.keys.len() * CHUNK_BYTES_PER_COLUMN),
             Syntax::Json(_) => CHUNK_BYTES,
         };
         let (mut chunks, mut chunk, mut bytes) = (Vec::new(), TextChunk::default(), 0);

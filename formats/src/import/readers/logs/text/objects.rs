@@ -83,24 +83,14 @@ pub(crate) struct JsonLayout {
     policy: Option<String>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
 enum JsonFailure {
-    Syntax(JiterError),
-    Other(Error),
+    Syntax(#[from] JiterError),
+    Other(#[from] Error),
 }
 
 type Walked = Result<(), JsonFailure>;
-
-impl From<JiterError> for JsonFailure {
-    fn from(error: JiterError) -> Self {
-        Self::Syntax(error)
-    }
-}
-
-impl From<Error> for JsonFailure {
-    fn from(error: Error) -> Self {
-        Self::Other(error)
-    }
-}
 
 impl JsonFailure {
     fn within(self, record: TextRecord, bytes: &[u8]) -> Error {

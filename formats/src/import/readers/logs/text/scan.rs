@@ -5,11 +5,10 @@ use rayon::prelude::*;
 
 use super::{Sink, Syntax, TextChunk, TextChunks};
 use crate::import::readers::logs::cells::LogCell;
-use crate::import::readers::logs::file::{LogFile, OnMarks, Request};
+use crate::import::readers::logs::file::{LogFile, OnMarks, Scan};
 use crate::import::readers::logs::names::{Cue, Named};
 use crate::import::readers::logs::order::Mark;
 use crate::import::readers::logs::survey::LogSurvey;
-use crate::import::source::Choices;
 
 /// A column, within a chunk.
 struct ColumnScan {
@@ -20,22 +19,16 @@ struct ColumnScan {
 }
 
 struct Surveyor<'a> {
-    file: &'a LogFile,
-    request: Request<'a>,
+    scan: Scan<'a>,
     survey: LogSurvey,
-    scans: Vec<ColumnScan>,
+    columns: Vec<ColumnScan>,
     marks: Vec<Mark>,
 }
 
 impl<'a> Surveyor<'a> {
-    fn of(
-        chunk: &TextChunk,
-        file: &'a LogFile,
-        syntax: &Syntax,
-        request: Request<'a>,
-    ) -> Result<Self> {
-        let (survey, scans, marks) = Default::default();
-        let mut surveyor = Self { file, request, survey, scans, marks };
+    fn of(chunk: &TextChunk, scan: Scan<'a>, syntax: &Syntax) -> Result<Self> {
+        let (survey, columns, marks) = Default::default();
+        let mut surveyor = Self { scan, survey, columns, marks };
         syntax.parse(chunk, &mut surveyor).map(|()| surveyor)
     }
 }
@@ -43,20 +36,19 @@ impl<'a> Surveyor<'a> {
 impl Sink for Surveyor<'_> {
     fn column(&mut self, key: &str) -> Result<Option<usize>> {
         let number = self.survey.column(key)?;
-        if number == self.scans.len() {
-            let Request { choices, wants } = self.request;
-            let cue = Named::new(key, choices).cue(choices);
-            self.scans.push(ColumnScan { is_parsed: cue.is_some() || wants(key), cue, values: 0 });
+        if number == self.columns.len() {
+            let (cue, is_parsed) = self.scan.cue(&Named::new(key, &self.scan.options.choices));
+            self.columns.push(ColumnScan { is_parsed, cue, values: 0 });
         }
-        Ok(self.scans[number].is_parsed.then_some(number))
+        Ok(self.columns[number].is_parsed.then_some(number))
     }
 
     fn push(&mut self, column: usize, cell: LogCell<'_>, line: u64) -> Result<()> {
-        self.survey.columns[column].1.see(cell, || self.file.place(line));
-        let scan = &mut self.scans[column];
-        let row = self.survey.rows as usize + scan.values;
-        scan.values += 1;
-        let (cue, number, text) = match (scan.cue, cell) {
+        self.survey.columns[column].1.see(cell, || self.scan.file.place(line));
+        let own = &mut self.columns[column];
+        let row = self.survey.rows as usize + own.values;
+        own.values += 1;
+        let (cue, number, text) = match (own.cue, cell) {
             (Some(cue), LogCell::Numbers(numbers, text)) if numbers.elements.len() == 1 => {
                 (cue, Some(numbers.elements[0]), text)
             }
@@ -69,10 +61,10 @@ impl Sink for Surveyor<'_> {
     }
 
     fn end_record(&mut self, steps: usize, line: u64) -> Result<()> {
-        let place = || self.file.place(line);
-        for (scan, (_, profile)) in self.scans.iter_mut().zip(&mut self.survey.columns) {
-            match std::mem::take(&mut scan.values) {
-                values if values == steps || !scan.is_parsed => {}
+        let place = || self.scan.file.place(line);
+        for (own, (_, profile)) in self.columns.iter_mut().zip(&mut self.survey.columns) {
+            match std::mem::take(&mut own.values) {
+                values if values == steps || !own.is_parsed => {}
                 0 => profile.see(LogCell::Null, place),
                 values => profile.fail(|| {
                     format!("{} has the wrong number of values: {values}, not {steps}", place())
@@ -91,21 +83,17 @@ impl Sink for Surveyor<'_> {
 pub(crate) fn first_keys(file: &LogFile, syntax: &Syntax) -> Result<Vec<String>> {
     let first = TextChunks::open(&file.path, syntax)?.next(syntax, 1)?;
     let Some(chunk) = first.first() else { return Ok(Vec::new()) };
-    let survey =
-        Surveyor::of(chunk, file, syntax, Request::marks_only(&Choices::default()))?.survey;
+    let scan = Scan { file, options: &Default::default(), reads_values: false };
+    let survey = Surveyor::of(chunk, scan, syntax)?.survey;
     Ok(survey.columns.into_iter().map(|column| column.0).collect())
 }
 
-pub(crate) fn scan(
-    file: &LogFile,
-    syntax: &Syntax,
-    request: Request<'_>,
-    on_marks: OnMarks<'_>,
-) -> Result<LogSurvey> {
-    let (mut chunks, mut whole) = (TextChunks::open(&file.path, syntax)?, LogSurvey::default());
+pub(crate) fn scan(scan: Scan<'_>, syntax: &Syntax, on_marks: OnMarks<'_>) -> Result<LogSurvey> {
+    let mut chunks = TextChunks::open(&scan.file.path, syntax)?;
+    let mut whole = LogSurvey::default();
     let mut round = chunks.next(syntax, usize::MAX)?;
     while !round.is_empty() {
-        let survey = |chunk| Surveyor::of(chunk, file, syntax, request);
+        let survey = |chunk| Surveyor::of(chunk, scan, syntax);
         let (next, surveys): (_, Vec<_>) = rayon::join(
             || chunks.next(syntax, usize::MAX),
             || round.par_iter().map(survey).collect(),
