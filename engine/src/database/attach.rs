@@ -7,7 +7,6 @@ use super::engine::Engine;
 use super::session::commit_if_open;
 use crate::model::limits::check_name;
 use crate::model::{Result, bail};
-use crate::storage::Outbox;
 use crate::table::{Freshness, SharedTable, Source, TableState};
 
 impl Engine {
@@ -19,10 +18,8 @@ impl Engine {
         }
         let Some(shared) = self.find_table(name) else {
             self.check_writable()?;
-            let state = TableState::attached_to(
-                &self.storage,
-                Source::open(&self.storage, path, table, None)?,
-            )?;
+            let source = Source::open(&self.storage, path, table, None)?;
+            let state = TableState::attached_to(&self.storage, source)?;
             let shared = self.create_table(&mut self.tables.write(), name, state)?;
             return self.commit().map(|()| shared);
         };
@@ -49,8 +46,7 @@ impl Engine {
         let mut catalog = self.lock_catalog()?;
         self.at_one_moment(|moment| {
             // The priorities go through the file, since the index is built again.
-            let mut outbox = Outbox::default();
-            moment.capture(&mut catalog, &mut outbox);
+            let outbox = moment.capture(&mut catalog);
             self.write(&mut catalog, outbox)?;
             let snapshot = self.storage.snapshot()?;
             let mut tables = moment.states.iter_mut().zip(catalog.tables()?);
@@ -58,7 +54,7 @@ impl Engine {
                 return Ok(());
             };
             state.replace_source(source);
-            state.load(&saved, &snapshot)
+            state.load(saved.within(&self.storage, &snapshot))
         })?;
         self.commit_with(&mut catalog)
     }

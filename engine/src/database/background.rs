@@ -1,59 +1,57 @@
 //! The thread that commits at intervals and writes sealed chunks in between.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::engine::Engine;
-use crate::model::error::Result;
+use crate::model::Result;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
 
+/// A follower's is never started.
 #[derive(Default)]
-struct Requests {
+pub(super) struct Background {
     spill: AtomicBool,
     stop: AtomicBool,
-}
-
-pub(super) struct Background {
-    requests: Arc<Requests>,
-    thread: Thread,
+    thread: OnceLock<Thread>,
     handle: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl Background {
-    pub fn start(engine: Arc<Engine>, interval: Option<Duration>) -> Result<Self> {
-        let requests = Arc::<Requests>::default();
-        let shared = requests.clone();
-        let run = move || serve(&engine, &shared, interval);
-        let handle = thread::Builder::new().name("replaydb-commit".into()).spawn(run)?;
-        Ok(Self { requests, thread: handle.thread().clone(), handle: Some(handle).into() })
+    pub fn start(engine: &Arc<Engine>, interval: Option<Duration>) -> Result<()> {
+        let shared = engine.clone();
+        let builder = thread::Builder::new().name("replaydb-commit".into());
+        let handle = builder.spawn(move || serve(&shared, interval))?;
+        engine.background.thread.get_or_init(|| handle.thread().clone());
+        *engine.background.handle.lock() = Some(handle);
+        Ok(())
     }
 
     pub fn request_spill(&self) {
-        if !self.requests.spill.load(SeqCst) {
-            self.requests.spill.store(true, SeqCst);
-            self.thread.unpark();
+        if !self.spill.load(SeqCst) {
+            self.spill.store(true, SeqCst);
+            self.thread.get().into_iter().for_each(Thread::unpark);
         }
     }
 
     pub fn stop(&self) {
-        self.requests.stop.store(true, SeqCst);
-        self.thread.unpark();
+        self.stop.store(true, SeqCst);
         if let Some(handle) = self.handle.lock().take() {
+            handle.thread().unpark();
             let _ = handle.join();
         }
     }
 }
 
 /// The engine keeps a failure, and the next write meets it.
-fn serve(engine: &Engine, requests: &Requests, interval: Option<Duration>) {
+fn serve(engine: &Engine, interval: Option<Duration>) {
     let interval = interval.map_or(Duration::MAX, |interval| interval.max(SHORTEST_INTERVAL));
-    let mut last_commit = Instant::now();
+    let (requests, mut last_commit) = (&engine.background, Instant::now());
     while !requests.stop.load(SeqCst) {
         let until_commit = interval.saturating_sub(last_commit.elapsed());
         if until_commit.is_zero() {

@@ -4,7 +4,6 @@ use std::path::Path;
 use super::Database;
 use crate::model::paths::refuse_special_file;
 use crate::model::{Context, ErrorKind, Progress, Result, bail};
-use crate::storage::Commit;
 
 /// Settings for [`Database::backup`].
 #[derive(Default)]
@@ -56,7 +55,8 @@ impl Database {
     /// assert_eq!(Database::open(folder.path().join("copy.replay"))?.restore("step-1")?, b"state");
     /// # Ok::<(), replaydb::Error>(())
     /// ```
-    pub fn backup(&self, path: impl AsRef<Path>, mut options: BackupOptions<'_>) -> Result<()> {
+    pub fn backup(&self, path: impl AsRef<Path>, options: BackupOptions<'_>) -> Result<()> {
+        let BackupOptions { checkpoint, overwrite, mut progress } = options;
         let (path, own_path) = (path.as_ref(), self.session.path.display());
         self.commit().map_err(|cause| match cause.kind() {
             ErrorKind::Io => cause.advise("`replaydb backup` can still copy that commit"),
@@ -69,15 +69,9 @@ impl Database {
                 "{own_path}: a backup cannot replace the database itself; name another file"
             );
         }
-        let commit = self.session.storage.snapshot().and_then(Commit::of).at(|| &own_path)?;
-        let report = |share| {
-            options.progress.report(share).at(|| format!("{} is left as it was", path.display()))
-        };
-        commit.back_up(
-            (&self.session.path, path),
-            options.checkpoint.as_deref(),
-            options.overwrite,
-            report,
-        )
+        let commit = self.session.storage.last_commit().at(|| &own_path)?;
+        let place = || format!("{} is left as it was", path.display());
+        let report = |share| progress.report(share).at(place);
+        commit.back_up((self.path(), path), checkpoint.as_deref(), overwrite, report)
     }
 }

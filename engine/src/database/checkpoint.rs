@@ -4,7 +4,7 @@ use super::Database;
 use super::engine::Engine;
 use crate::model::limits::check_name;
 use crate::model::{Context, Result, bail};
-use crate::storage::{Catalog, CheckpointInfo, Commit, NewCheckpoint, Outbox};
+use crate::storage::{Catalog, CheckpointInfo, NewCheckpoint, Outbox};
 
 impl Database {
     /// Commits, and keeps that moment under `name` with the trainer's own `state`. An older
@@ -62,7 +62,7 @@ impl Database {
     /// Only those that any call can have.
     pub fn checkpoints(&self) -> Result<Vec<CheckpointInfo>> {
         self.session.check_usable()?;
-        let commit = self.session.storage.snapshot().and_then(Commit::of);
+        let commit = self.session.storage.last_commit();
         commit.and_then(|commit| commit.checkpoints()).at(|| self.session.path.display())
     }
 
@@ -84,14 +84,14 @@ impl Engine {
         catalog: &mut Catalog,
         new: NewCheckpoint<'_>,
     ) -> Result<()> {
-        let (is_resume_point, mut outbox) = (catalog.make_way_for(&new), Outbox::default());
-        self.at_one_moment(|moment| {
+        let is_resume_point = catalog.make_way_for(&new);
+        let mut outbox = self.at_one_moment(|moment| {
             if is_resume_point {
                 moment.join_run(catalog, new.author, false);
                 moment.states.iter_mut().for_each(|state| state.cut_if_due());
             }
             moment.states.iter_mut().for_each(|state| state.authorship.settle(catalog.run()));
-            moment.capture(catalog, &mut outbox);
+            moment.capture(catalog)
         });
         catalog.add_checkpoint(&self.storage, new, is_resume_point, &mut outbox);
         if !new.is_initial {

@@ -13,12 +13,16 @@ use crate::model::{Author, Error, ErrorKind, Result};
 use crate::storage::{Catalog, Outbox};
 
 impl Engine {
-    /// The right to write to the file.
+    /// The right to write to the file, once any write that has failed has been repeated.
     pub fn lock_catalog(&self) -> Result<MutexGuard<'_, Catalog>> {
         self.check_process()?;
         let mut catalog = self.catalog.lock();
         self.check_writable()?;
-        self.repeat_failed_write(&mut catalog).map(|()| catalog)
+        if let Some(outbox) = catalog.unwritten.take() {
+            self.write(&mut catalog, outbox)?;
+            self.has_unwritten.store(false, SeqCst);
+        }
+        Ok(catalog)
     }
 
     /// Comes before any change, with no lock held. Fails for as long as the disk refuses writes.
@@ -26,14 +30,6 @@ impl Engine {
     pub fn check_disk(&self) -> Result<()> {
         self.check_process()?;
         if self.has_unwritten.load(SeqCst) { self.lock_catalog().map(drop) } else { Ok(()) }
-    }
-
-    fn repeat_failed_write(&self, catalog: &mut Catalog) -> Result<()> {
-        if let Some(outbox) = catalog.unwritten.take() {
-            self.write(catalog, outbox)?;
-            self.has_unwritten.store(false, SeqCst);
-        }
-        Ok(())
     }
 
     /// Comes before the first id is given out, so that a crash after that raises the epoch.
@@ -57,15 +53,13 @@ impl Engine {
 
     /// Tables are held only while their changes are taken, not while those are encoded or written.
     pub fn commit_with(&self, catalog: &mut Catalog) -> Result<()> {
-        let mut outbox = Outbox::default();
-        self.at_one_moment(|moment| moment.capture(catalog, &mut outbox));
+        let outbox = self.at_one_moment(|moment| moment.capture(catalog));
         self.write(catalog, outbox)
     }
 
     /// Unless ids have been given out, marks the file as closed, so that closing writes nothing.
     pub(super) fn commit_so_that_closing_is_free(&self, catalog: &mut Catalog) -> Result<()> {
-        let mut outbox = Outbox::default();
-        self.at_one_moment(|moment| moment.capture(catalog, &mut outbox));
+        let mut outbox = self.at_one_moment(|moment| moment.capture(catalog));
         let written = self.encode_and_write(catalog, &mut outbox, !self.is_announced.load(SeqCst));
         self.conclude(catalog, outbox, written)
     }
@@ -126,6 +120,7 @@ impl Engine {
     }
 
     pub(super) fn close(&self) -> Result<()> {
+        self.background.stop();
         let mut catalog = self.catalog.lock();
         if self.is_closed.swap(true, SeqCst) {
             return Ok(());
@@ -140,7 +135,7 @@ impl Engine {
             if commits {
                 let exit = if std::thread::panicking() { Exit::Failure } else { Exit::Clean };
                 moment.leave_run(&mut catalog, Author::Opener, exit);
-                moment.capture(&mut catalog, &mut outbox);
+                outbox = moment.capture(&mut catalog);
             }
             moment.states.iter_mut().for_each(|state| state.close());
         });

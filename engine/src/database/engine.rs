@@ -9,12 +9,13 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 
+use super::background::Background;
 use super::follow::Follower;
 use super::options::OpenOptions;
 use crate::model::ids::MAX_TABLES;
 use crate::model::limits::check_name;
 use crate::model::{Context, Error, IdSpace, Result, TableOptions, bail};
-use crate::storage::{Catalog, Commit, Outbox, SavedTable, Storage, Workers};
+use crate::storage::{Catalog, Outbox, SavedTable, Storage, Workers};
 use crate::system::process::Origin;
 use crate::table::{Clients, Freshness, SharedTable, TableState};
 
@@ -27,6 +28,7 @@ pub(crate) struct Engine {
     pub importing: Mutex<()>,
     /// `None` for the writer.
     pub(super) follower: Option<Follower>,
+    pub(super) background: Background,
     /// Whether the catalog holds a write that the disk has refused.
     pub(super) has_unwritten: AtomicBool,
     /// Any other failed write. Memory and file may disagree after it, so nothing more is done.
@@ -46,11 +48,12 @@ pub(super) struct Moment<'a> {
 }
 
 impl Moment<'_> {
-    /// Makes this moment the catalog's, and hands over what the file lacks for it.
-    pub fn capture(&mut self, catalog: &mut Catalog, outbox: &mut Outbox) {
+    /// Makes this moment the catalog's, and returns what the file lacks for it.
+    pub fn capture<'a>(&mut self, catalog: &mut Catalog) -> Outbox<'a> {
+        let (mut outbox, run) = (Outbox::default(), catalog.run());
         let tables = self.tables.iter().zip(&mut self.states);
-        let run = catalog.run();
-        catalog.set_tables(tables.map(|(table, state)| state.capture(&table.name, run, outbox)));
+        catalog.set_tables(tables.map(|(t, state)| state.capture(&t.name, run, &mut outbox)));
+        outbox
     }
 
     /// `saved` is that of one of the tables, at any time.
@@ -71,6 +74,7 @@ impl Engine {
             tables: RwLock::default(),
             importing: Mutex::default(),
             follower: options.read_only.then(Follower::default),
+            background: Background::default(),
             has_unwritten: false.into(),
             failure: OnceLock::new(),
             origin: Origin::default(),
@@ -86,9 +90,9 @@ impl Engine {
     }
 
     fn load(&self, keep_open: bool) -> Result<()> {
-        let commit = Commit::of(self.storage.snapshot()?)?;
+        let commit = self.storage.last_commit()?;
         for saved in &commit.tables()? {
-            let state = TableState::loaded(&self.storage, saved, &commit.snapshot);
+            let state = TableState::loaded(saved.within(&self.storage, &commit.snapshot));
             let mut state = state.at(|| table_place(saved))?;
             state.resume_writing(saved);
             state.authorship.set_mark(saved.outside_mark);
@@ -188,22 +192,10 @@ impl Engine {
         self.check_usable()
     }
 
-    pub(super) fn has_failed(&self) -> bool {
-        self.failure.get().is_some()
-    }
-
     pub(super) fn at_one_moment<T>(&self, act: impl FnOnce(&mut Moment<'_>) -> T) -> T {
         let tables = self.tables.read();
         let states = tables.iter().map(|table| table.state.write()).collect();
         act(&mut Moment { tables: &tables, states })
-    }
-
-    pub fn disk_bytes(&self) -> Result<u64> {
-        let metadata = std::fs::metadata(&self.path).at(|| self.path.display())?;
-        #[cfg(unix)]
-        return Ok(std::os::unix::fs::MetadataExt::blocks(&metadata) * 512);
-        #[cfg(not(unix))]
-        return Ok(metadata.len());
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use parking_lot::Mutex;
 
 use super::engine::{Engine, table_place};
-use crate::model::error::{Context, Result};
+use crate::model::{Context, Result};
 use crate::storage::{Commit, SavedTable};
 use crate::table::{Freshness, Poll, TableState};
 
@@ -62,12 +62,12 @@ impl Engine {
             self.at_one_moment(|moment| {
                 let mut states = moment.states.iter_mut().zip(&newest).enumerate();
                 states.try_for_each(|(number, (state, saved))| {
-                    match known.get(number).filter(|_| is_same_epoch) {
-                        Some(known) if known.has_same_steps(saved) => Ok(()),
-                        known => state
-                            .follow(saved, &commit.snapshot, known.is_some())
-                            .at(|| table_place(saved)),
+                    let known = known.get(number).filter(|_| is_same_epoch);
+                    if known.is_some_and(|known| known.has_same_steps(saved)) {
+                        return Ok(());
                     }
+                    let table = saved.within(&self.storage, &commit.snapshot);
+                    state.follow(table, known.is_some()).at(|| table_place(saved))
                 })
             })?;
             *loaded = newest;

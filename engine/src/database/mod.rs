@@ -33,7 +33,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::model::{Author, Result};
+use crate::model::{Author, Context, Result};
 use crate::table::Freshness;
 
 /// One file of tables, priorities, samplers and checkpoints.
@@ -62,10 +62,13 @@ impl Database {
     /// This database, for a tool that works beside the trainer, as the command does. No run
     /// resumes from its checkpoints, and its `keep_last` deletes none of the trainer's.
     pub fn outside_the_run(&self) -> Self {
-        self.on_behalf_of(Author::Outsider)
+        self.for_client(None)
     }
 
-    pub(crate) fn on_behalf_of(&self, author: Author) -> Self {
+    /// This database on a client's behalf, or on that of a program that is none of replaydb's.
+    #[doc(hidden)]
+    pub fn for_client(&self, client: Option<u128>) -> Self {
+        let author = client.map_or(Author::Outsider, Author::Client);
         Self { session: self.session.clone(), author }
     }
 
@@ -115,7 +118,11 @@ impl Database {
     /// # Errors
     /// `MissingFile` if the file has been moved or deleted.
     pub fn disk_bytes(&self) -> Result<u64> {
-        self.session.disk_bytes()
+        let metadata = self.path().metadata().at(|| self.path().display())?;
+        #[cfg(unix)]
+        return Ok(std::os::unix::fs::MetadataExt::blocks(&metadata) * 512);
+        #[cfg(not(unix))]
+        return Ok(metadata.len());
     }
 
     /// Commits and closes. It, its tables and its samplers fail from then on, unless another open

@@ -51,7 +51,7 @@ impl OpenOptions {
         /// How often a background thread commits; every second by default. With `None`, only
         /// [`Database::commit`], checkpoints, restores, imports and closing do.
         fn commit_interval(interval: Option<Duration>) => commit_interval = interval;
-        /// How many threads encode, decode and import; one for each shared by default.
+        /// How many threads encode, decode and import; one for each core by default.
         fn threads(threads: usize) => threads = Some(threads);
         /// Leaves open episodes open. By default a table's are cut at its first write or batch,
         /// since a trainer that starts again has usually reset its environments.

@@ -2,10 +2,9 @@
 
 use std::ops::ControlFlow;
 use std::path::Path;
-use std::sync::Arc;
 
 use crate::model::{Progress, Result};
-use crate::storage::{Findings, SavedTable, Snapshot, Storage, examine};
+use crate::storage::{Findings, TableInFile, examine};
 use crate::table::TableState;
 
 /// Settings for [`verify`] and [`salvage`].
@@ -49,7 +48,7 @@ impl<'a> RecoveryOptions<'a> {
 /// # Ok::<(), replaydb::Error>(())
 /// ```
 pub fn verify(path: impl AsRef<Path>, mut options: RecoveryOptions<'_>) -> Result<Findings> {
-    examine(path.as_ref(), count, &mut options.progress)
+    examine(path.as_ref(), None, count, &mut options.progress)
 }
 
 /// Copies every intact episode to a new database at `out`, with its ids, priorities, samplers and
@@ -62,14 +61,10 @@ pub fn salvage(
     out: impl AsRef<Path>,
     mut options: RecoveryOptions<'_>,
 ) -> Result<Findings> {
-    crate::storage::salvage(path.as_ref(), out.as_ref(), count, &mut options.progress)
+    examine(path.as_ref(), Some(out.as_ref()), count, &mut options.progress)
 }
 
-fn count(
-    storage: &Arc<Storage>,
-    saved: &SavedTable,
-    snapshot: &Snapshot<'_>,
-) -> Result<(u64, u64)> {
-    let state = TableState::loaded(storage, saved, snapshot)?;
+fn count(table: TableInFile<'_>) -> Result<(u64, u64)> {
+    let state = TableState::loaded(table)?;
     Ok((state.episodes().live_steps, state.episodes().live_episodes))
 }

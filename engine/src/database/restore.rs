@@ -241,11 +241,8 @@ fn chosen_tables(
     let Some(chosen) = &options.tables else { return Ok((checkpoint, true)) };
     let names: Vec<_> = checkpoint.tables.iter().map(|table| table.name.clone()).collect();
     if let Some(unknown) = chosen.iter().find(|name| !names.contains(name)) {
-        bail!(
-            NotFound,
-            "checkpoint {:?} has no table {unknown:?}, only {names:?}",
-            checkpoint.name
-        );
+        let name = checkpoint.name;
+        bail!(NotFound, "checkpoint {name:?} has no table {unknown:?}, only {names:?}");
     }
     checkpoint.tables.retain(|table| chosen.contains(&table.name));
     Ok((checkpoint, names.iter().all(|name| chosen.contains(name))))

@@ -76,8 +76,7 @@ impl Engine {
         rewind: &Rewind,
     ) -> Result<Vec<String>> {
         // Committed first, so that the old index can be freed before the new one is built.
-        let mut outbox = Outbox::default();
-        moment.capture(catalog, &mut outbox);
+        let outbox = moment.capture(catalog);
         self.write(catalog, outbox)?;
         // Trying an undo again after an error must not undo the first attempt.
         let is_undo = rewind.purpose == Purpose::Undo;
@@ -99,8 +98,7 @@ impl Engine {
         }
         catalog.set_resume_point(rewind.to.resume_point);
         catalog.touch();
-        let mut outbox = Outbox::default();
-        moment.capture(catalog, &mut outbox);
+        let outbox = moment.capture(catalog);
         if let Err(cause) = self.write(catalog, outbox) {
             if is_undo {
                 catalog.note_refused_undo();
@@ -114,7 +112,8 @@ impl Engine {
     fn put_back(&self, moment: &mut Moment<'_>, rewind: &Rewind, fates: &Fates) -> Result<()> {
         let snapshot = self.storage.snapshot()?;
         let load = |moment: &mut Moment<'_>, saved: &SavedTable| {
-            moment.state_of(saved).load(saved, &snapshot).at(|| table_place(saved))
+            let table = saved.within(&self.storage, &snapshot);
+            moment.state_of(saved).load(table).at(|| table_place(saved))
         };
         let changed = || fates.rewound.iter().filter(|(then, now)| !now.has_same_steps(then));
         if let Err(cause) = changed().try_for_each(|(then, _)| load(moment, then)) {
@@ -164,13 +163,8 @@ impl Engine {
              {name:?}; restore it to have them back, or delete it to free their space",
             self.path.display()
         );
-        let new = NewCheckpoint {
-            name,
-            author: Author::Outsider,
-            is_initial: false,
-            keep_last: None,
-            state: &[],
-        };
+        let author = Author::Outsider;
+        let new = NewCheckpoint { name, author, is_initial: false, keep_last: None, state: &[] };
         catalog.add_checkpoint(&self.storage, new, false, &mut Outbox::default());
         notice
     }

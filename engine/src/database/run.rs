@@ -4,7 +4,7 @@
 //! to resume from. Only one is part of it at a time.
 
 use super::engine::Moment;
-use crate::model::ids::{Author, FIRST_CLIENT_STREAM};
+use crate::model::{Author, FIRST_CLIENT_STREAM};
 use crate::storage::{Catalog, MARK_OF_A_CLOSED_FILE, MARK_OF_A_CRASHED_FILE, SavedTable};
 use crate::table::TableState;
 

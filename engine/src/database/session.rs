@@ -28,16 +28,8 @@ static WRITERS: PerProcess<Mutex<Vec<Writer>>> = PerProcess::new();
 struct Writer {
     file: same_file::Handle,
     engine: Arc<Engine>,
-    background: Arc<Background>,
     options: OpenOptions,
     sessions: usize,
-}
-
-impl Writer {
-    fn close(self) -> Result<()> {
-        self.background.stop();
-        self.engine.close()
-    }
 }
 
 /// Commits the database at `path`, if this process is its writer.
@@ -51,8 +43,6 @@ pub(super) fn commit_if_open(path: &Path) -> Result<()> {
 /// One call of `open`, held by its `Database` and by the tables and samplers that came from it.
 pub(crate) struct Session {
     engine: Arc<Engine>,
-    /// `None` if it is read-only.
-    background: Option<Arc<Background>>,
     is_released: AtomicBool,
 }
 
@@ -65,40 +55,35 @@ impl Session {
         };
         let start =
             || Engine::open(path, options).map(Arc::new).map_err(advise).at(|| path.display());
-        let session =
-            |engine, background| Ok(Self { engine, background, is_released: false.into() });
+        let session = |engine| Ok(Self { engine, is_released: false.into() });
         if options.read_only {
-            return session(start()?, None);
+            return session(start()?);
         }
         if options.create {
             create_if_absent(path).at(|| path.display())?;
         }
         let file = same_file::Handle::from_path(path).at(|| path.display())?;
         let mut writers = WRITERS.get().lock();
-        for failed in writers.extract_if(.., |w| w.file == file && w.engine.has_failed()) {
+        let has_failed = |w: &mut Writer| w.file == file && w.engine.failure.get().is_some();
+        for failed in writers.extract_if(.., has_failed) {
             // Its own sessions go on reporting the failure.
-            let _ = failed.close();
+            let _ = failed.engine.close();
         }
         if let Some(writer) = writers.iter_mut().find(|writer| writer.file == file) {
             options.check_can_share(&writer.options).at(|| path.display())?;
+            let engine = writer.engine.clone();
             if options.keep_open {
-                writer
-                    .engine
+                engine
                     .at_one_moment(|all| all.states.iter_mut().for_each(|s| s.is_cut_due = false));
             }
             writer.sessions += 1;
-            return session(writer.engine.clone(), Some(writer.background.clone()));
+            return session(engine);
         }
         let engine = start()?;
-        let background = Arc::new(Background::start(engine.clone(), options.commit_interval)?);
-        writers.push(Writer {
-            file,
-            engine: engine.clone(),
-            background: background.clone(),
-            options: options.clone(),
-            sessions: 1,
-        });
-        session(engine, Some(background))
+        Background::start(&engine, options.commit_interval)?;
+        let options = options.clone();
+        writers.push(Writer { file, engine: engine.clone(), options, sessions: 1 });
+        session(engine)
     }
 
     /// Comes before steps are added, and keeps those that exist only in memory bounded.
@@ -106,9 +91,9 @@ impl Session {
     pub fn prepare_to_add(&self) -> Result<()> {
         self.check_process()?;
         self.announce()?;
-        match (self.storage.cache.unwritten_bytes(), &self.background) {
-            (MAX_UNWRITTEN_BYTES.., _) => self.spill()?,
-            (START_SPILLING_BYTES.., Some(background)) => background.request_spill(),
+        match self.storage.cache.unwritten_bytes() {
+            MAX_UNWRITTEN_BYTES.. => self.spill()?,
+            START_SPILLING_BYTES.. => self.background.request_spill(),
             _ => {}
         }
         Ok(())
@@ -117,20 +102,20 @@ impl Session {
     /// Commits, and closes the file unless another session shares it.
     pub(super) fn release(&self) -> Result<()> {
         if self.origin.is_ancestor() {
-            std::mem::forget((self.engine.clone(), self.background.clone()));
+            std::mem::forget(self.engine.clone());
             return Ok(());
         }
         if self.is_released.swap(true, SeqCst) {
             return Ok(());
         }
-        if self.background.is_none() {
+        if self.follower.is_some() {
             return self.engine.close();
         }
         let mut writers = WRITERS.get().lock();
         if let Some(position) = writers.iter().position(|w| Arc::ptr_eq(&w.engine, &self.engine)) {
             writers[position].sessions -= 1;
             if writers[position].sessions == 0 {
-                return writers.swap_remove(position).close();
+                return writers.swap_remove(position).engine.close();
             }
         }
         drop(writers);
@@ -141,7 +126,6 @@ impl Session {
 impl Deref for Session {
     type Target = Engine;
 
-    #[inline]
     fn deref(&self) -> &Engine {
         &self.engine
     }

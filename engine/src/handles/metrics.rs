@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::database::Database;
-use crate::model::error::Result;
+use crate::model::Result;
 use crate::table::TableMetrics;
 
 /// The result of [`Database::metrics`]. Counts are since the database was opened.

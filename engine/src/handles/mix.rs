@@ -1,13 +1,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::members::Members;
 use super::prefetch::{Batches, Prefetch};
 use super::sampler::Sampler;
-use crate::model::Batch;
-use crate::model::error::{Result, bail};
-use crate::model::ids::IdSpace;
 use crate::model::limits::check_priorities;
+use crate::model::{Batch, IdSpace, Result, bail};
 
 /// Draws each batch from several samplers, in fixed shares.
 ///
@@ -31,7 +28,11 @@ use crate::model::limits::check_priorities;
 /// # Ok::<(), replaydb::Error>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Mix(Members);
+pub struct Mix {
+    pub(super) samplers: Vec<Sampler>,
+    /// They sum to 1. `None` for a sampler on its own.
+    pub(super) shares: Option<Vec<f64>>,
+}
 
 impl Mix {
     /// Shares are relative to their sum. The samplers' batches must have the same arrays; choose
@@ -55,7 +56,7 @@ impl Mix {
             }
         }
         let shares = shares.iter().map(|share| share / total).collect();
-        Ok(Self(Members { samplers, shares: Some(shares) }))
+        Ok(Self { samplers, shares: Some(shares) })
     }
 
     /// Draws `count` samples. Each keeps the weight and probability that its own sampler gave it.
@@ -63,7 +64,7 @@ impl Mix {
     /// # Errors
     /// As [`Sampler::sample`], and `InvalidInput` if the samplers' arrays differ.
     pub fn sample(&self, count: usize) -> Result<Batch> {
-        self.0.sample_batch(count, None)
+        Ok(self.sample_reserving(count, None, || Ok(()))?.0)
     }
 
     /// As [`Self::sample`], but waits up to `timeout` for every sampler to have a step to draw.
@@ -71,7 +72,7 @@ impl Mix {
     /// # Errors
     /// As [`Self::sample`], and `TimedOut`.
     pub fn sample_within(&self, count: usize, timeout: Duration) -> Result<Batch> {
-        self.0.sample_batch(count, Some(timeout))
+        Ok(self.sample_reserving(count, Some(timeout), || Ok(()))?.0)
     }
 
     /// As [`Sampler::sample_reserving`].
@@ -82,13 +83,13 @@ impl Mix {
         timeout: Option<Duration>,
         reserve: impl Fn() -> Result<R>,
     ) -> Result<(Batch, R)> {
-        let (drawn, reserved) = self.0.sample_reserving(count, timeout, reserve)?;
+        let (drawn, reserved) = self.draw_when_admitted(count, timeout, reserve)?;
         Ok((drawn.batch, reserved))
     }
 
     /// An endless iterator of batches of `count`, which a thread draws ahead of time.
     pub fn batches(&self, count: usize, prefetch: Prefetch) -> Batches {
-        Batches::new(self.0.clone(), count, prefetch)
+        Batches::new(self.clone(), count, prefetch)
     }
 
     /// Sends each priority to its id's table, and returns how many of the ids were live.
@@ -97,14 +98,11 @@ impl Mix {
     /// As [`Table::update_priorities`](crate::Table::update_priorities), and `InvalidInput` if an
     /// id could be of two tables, since ids are unique only within a database.
     pub fn update_priorities(&self, ids: &[u64], priorities: &[f32]) -> Result<usize> {
-        let tables = self.0.tables();
+        let tables = self.tables();
         let spaces: Vec<IdSpace> = tables.iter().map(|table| table.shared.ids).collect();
         let routed: Vec<_> = route(&spaces, ids, priorities)?.collect();
         routed.iter().try_for_each(|(table, ..)| tables[*table].session.check_writable())?;
-        routed
-            .iter()
-            .map(|(table, ids, priorities)| tables[*table].update_priorities(ids, priorities))
-            .sum()
+        routed.iter().map(|(table, ids, new)| tables[*table].update_priorities(ids, new)).sum()
     }
 }
 

@@ -4,9 +4,10 @@
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread::{self, JoinHandle};
 
-use super::members::{Drawn, Members, Unchanged};
-use crate::model::error::{ErrorKind, Result};
-use crate::model::{Batch, memory};
+use super::handover::{Drawn, Unchanged};
+use super::mix::Mix;
+use super::sampler::Sampler;
+use crate::model::{Batch, ErrorKind, Result, memory};
 
 const MAX_DEPTH: usize = 1024;
 
@@ -46,7 +47,7 @@ impl Default for Prefetch {
 
 /// An endless iterator of batches. An error does not end it.
 pub struct Batches {
-    members: Members,
+    mix: Mix,
     count: usize,
     prefetch: Prefetch,
     worker: Option<(Receiver<Drawn>, JoinHandle<()>)>,
@@ -55,20 +56,15 @@ pub struct Batches {
 }
 
 impl Batches {
-    pub(super) fn new(members: Members, count: usize, prefetch: Prefetch) -> Self {
-        Self { members, count, prefetch, worker: None, last: None }
-    }
-
-    fn next_batch(&mut self) -> Result<Batch> {
-        self.members.check_process()?;
-        self.take_prefetched()?.map_or_else(|| self.draw_on_request(), Ok)
+    pub(super) fn new(mix: Mix, count: usize, prefetch: Prefetch) -> Self {
+        Self { mix, count, prefetch, worker: None, last: None }
     }
 
     fn take_prefetched(&mut self) -> Result<Option<Batch>> {
         // The worker stops at an error, which drawing on request then meets and reports.
         let drawn = self.worker.as_ref().and_then(|(queue, _)| queue.recv().ok());
         let Some(mut drawn) = drawn else { return Ok(None) };
-        match self.members.reward_and_accept(&mut drawn, self.prefetch.unchanged) {
+        match self.mix.hand_over(&mut drawn, self.prefetch.unchanged) {
             Err(error) if error.kind() == ErrorKind::TimedOut => Ok(None),
             accepted => Ok(accepted?.then_some(drawn.batch)),
         }
@@ -76,10 +72,12 @@ impl Batches {
 
     fn draw_on_request(&mut self) -> Result<Batch> {
         self.stop_worker();
-        let mut drawn = self.members.sample(self.count, None)?;
+        let (mut drawn, ()) = self.mix.draw_when_admitted(self.count, None, || Ok(()))?;
         // While the table changes between batches, exact speculation would all be thrown away.
         let is_quiet = self.last.as_ref().is_none_or(|last| drawn.continues(last));
-        let can_speculate = self.prefetch.depth > 0 && !self.members.removes_steps();
+        // A batch that removes steps changes what the next can be.
+        let keeps_steps = |sampler: &Sampler| sampler.table().shared.max_times_sampled.is_none();
+        let can_speculate = self.prefetch.depth > 0 && self.mix.samplers.iter().all(keeps_steps);
         if can_speculate && (is_quiet || self.prefetch.unchanged == Unchanged::History) {
             self.start_worker(&drawn);
         }
@@ -95,15 +93,15 @@ impl Batches {
         }
         // The worker holds one more batch while it waits for room.
         let (sender, queue) = sync_channel(self.prefetch.depth - 1);
-        let (members, count) = (self.members.clone(), self.count);
+        let (mix, count) = (self.mix.clone(), self.count);
         let mut positions = after.positions_after();
         let draw_ahead = move || {
-            while let Ok(drawn) = members.draw_at(&positions, count) {
+            while let Ok(drawn) = mix.draw_at(&positions, count) {
                 positions = drawn.positions_after();
                 if sender.send(drawn).is_err() {
                     return;
                 }
-                members.refresh_betas(&mut positions);
+                mix.refresh_betas(&mut positions);
             }
         };
         // Without the thread, batches are drawn on request.
@@ -123,13 +121,14 @@ impl Iterator for Batches {
     type Item = Result<Batch>;
 
     fn next(&mut self) -> Option<Result<Batch>> {
-        Some(self.next_batch())
+        let ahead = self.mix.check_process().and_then(|()| self.take_prefetched());
+        ahead.transpose().or_else(|| Some(self.draw_on_request()))
     }
 }
 
 impl Drop for Batches {
     fn drop(&mut self) {
-        if self.members.check_process().is_err() {
+        if self.mix.check_process().is_err() {
             // The thread stayed in the parent.
             std::mem::forget(self.worker.take());
         }

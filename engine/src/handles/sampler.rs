@@ -5,17 +5,16 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, RwLockWriteGuard};
 
-use super::members::Members;
+use super::mix::Mix;
 use super::prefetch::{Batches, Prefetch};
 use super::table::Table;
 use crate::index::{View, ViewKey};
-use crate::model::Batch;
-use crate::model::error::{Context, Error, ErrorKind, Result, bail, error};
 use crate::model::ids::random_seed;
-use crate::sampling::draw::{Picked, least_mass, pick_in_turn, shortage};
+use crate::model::{Batch, Context, Error, ErrorKind, Result, bail, error};
+use crate::sampling::draw::{Picked, Picker, least_mass, shortage};
 use crate::sampling::{Plan, SamplerOptions, Size};
 use crate::storage::{Position, Rows};
-use crate::table::{Consumer, Freshness, Side, TableState, Versions};
+use crate::table::{Consumer, Freshness, TableState, Versions};
 
 /// Draws batches from one table.
 ///
@@ -53,8 +52,7 @@ struct Inner {
 struct Preparation {
     layout_version: u64,
     plan: Plan,
-    view: ViewKey,
-    _view_lease: Arc<()>,
+    view: Arc<ViewKey>,
 }
 
 /// What a batch was drawn from, and where it leaves its sampler.
@@ -71,15 +69,11 @@ impl Sampler {
     pub(super) fn new(table: Table, options: SamplerOptions) -> Result<Self> {
         options.check().at(|| table.place())?;
         table.read(Freshness::Latest, |state| {
-            options.episodes.iter().try_for_each(|ids| state.episodes().check_known(&ids.0))?;
+            state.episodes().check_known(options.episodes.as_ref())?;
             if table.shared.is_metered {
                 options.check_against(state.settings())?;
             }
-            state
-                .steps()
-                .rows()
-                .iter()
-                .try_for_each(|rows| Plan::for_sampler(rows, &options).map(drop))
+            state.steps().rows().map(|rows| Plan::for_sampler(rows, &options)).transpose()
         })?;
         let start =
             Position::new(options.seed.map_or_else(random_seed, Ok)?, options.initial_beta());
@@ -137,7 +131,7 @@ impl Sampler {
     /// positive mass of a live step. Both are 0 unless it is prioritized.
     #[doc(hidden)]
     pub fn masses(&self) -> Result<(u64, f64, f64)> {
-        let masses = self.with_plan(0, |state, _, _, view| {
+        let masses = self.with_plan(0, |state, _, view| {
             let least = view.key.weighting.map_or(0.0, |w| least_mass(state.index(), w));
             Ok((view.len(), view.total_mass(), least))
         });
@@ -154,7 +148,7 @@ impl Sampler {
     /// over the limits or would wait for ever, or a reward function fails.
     pub fn sample(&self, count: usize) -> Result<Batch> {
         if self.0.table.shared.is_metered {
-            return Members::one(self.clone()).sample_batch(count, None);
+            return self.alone().sample(count);
         }
         let put_back = |[before, after]: [Position; 2]| {
             let mut position = self.0.position.lock();
@@ -162,17 +156,16 @@ impl Sampler {
                 *position = before;
             }
         };
-        let (mut batch, positions) = self.with_plan(count, |state, rows, plan, view| {
+        let SamplerOptions { strategy, turns, .. } = self.0.options;
+        let (mut batch, positions) = self.with_plan(count, |state, plan, view| {
             // The lock is not held while reading, so that threads can share a sampler.
-            let (before, (picked, turn), after) = {
-                let mut position = self.0.position.lock();
-                (
-                    *position,
-                    pick_in_turn(&self.0.options, (view, state.index()), &mut position, count),
-                    *position,
-                )
-            };
-            let batch = self.read(state, rows, plan, picked, &turn);
+            let mut position = self.0.position.lock();
+            let before = *position;
+            let picker = Picker { strategy, view, index: state.index(), count };
+            let (picked, turn) = picker.in_turn(turns, &mut position);
+            let after = *position;
+            drop(position);
+            let batch = self.read(state, plan, picked, &turn);
             Ok((batch.inspect_err(|_| put_back([before, after]))?, [before, after]))
         })?;
         self.set_rewards(&mut batch, 0).inspect_err(|_| put_back(positions))?;
@@ -185,7 +178,7 @@ impl Sampler {
     /// # Errors
     /// As [`Self::sample`], and `TimedOut`.
     pub fn sample_within(&self, count: usize, timeout: Duration) -> Result<Batch> {
-        Members::one(self.clone()).sample_batch(count, Some(timeout))
+        self.alone().sample_within(count, timeout)
     }
 
     /// Calls `reserve` before each try, and does not hold what that gives while it waits.
@@ -199,9 +192,7 @@ impl Sampler {
         if timeout.is_none() && !self.0.table.shared.is_metered {
             return reserve().and_then(|reserved| Ok((self.sample(count)?, reserved)));
         }
-        let (drawn, reserved) =
-            Members::one(self.clone()).sample_reserving(count, timeout, reserve)?;
-        Ok((drawn.batch, reserved))
+        self.alone().sample_reserving(count, timeout, reserve)
     }
 
     /// Runs the caller's code, so it belongs on the caller's thread, with the table not locked.
@@ -211,7 +202,11 @@ impl Sampler {
 
     /// An endless iterator of batches of `count`, which a thread draws ahead of time.
     pub fn batches(&self, count: usize, prefetch: Prefetch) -> Batches {
-        Batches::new(Members::one(self.clone()), count, prefetch)
+        Batches::new(self.alone(), count, prefetch)
+    }
+
+    fn alone(&self) -> Mix {
+        Mix { samplers: vec![self.clone()], shares: None }
     }
 
     pub(super) fn position(&self) -> &Arc<Mutex<Position>> {
@@ -229,41 +224,32 @@ impl Sampler {
     #[doc(hidden)]
     pub fn expected_bytes(&self, count: usize) -> usize {
         let state = self.0.table.shared.state.read();
-        let size = match (self.prepared(&state), state.steps().rows()) {
-            (Some(prepared), _) => Some(prepared.plan.size(count)),
-            (None, rows) => rows
-                .and_then(|rows| Some(Plan::for_sampler(rows, &self.0.options).ok()?.size(count))),
-        };
-        size.map_or(0, |Size { bytes, steps, .. }| {
-            bytes.saturating_add(steps.saturating_mul(8)) as usize
-        })
+        let size = self.prepared(&state).map(|prepared| prepared.plan.size(count)).or_else(|| {
+            Some(Plan::for_sampler(state.steps().rows()?, &self.0.options).ok()?.size(count))
+        });
+        size.map_or(0, |size| size.bytes.saturating_add(size.steps.saturating_mul(8)) as usize)
     }
 
     pub(super) fn size(&self, count: usize) -> Result<Size> {
-        self.with_plan(0, |_, _, plan, _| Ok(plan.size(count)))
+        self.with_plan(0, |_, plan, _| Ok(plan.size(count)))
     }
 
     /// Draws the batch that the sampler would at `before`, without moving it.
     pub(super) fn draw_at(&self, before: Position, count: usize) -> Result<(Batch, Receipt)> {
         if let Some(limit) = self.0.table.shared.max_times_sampled {
-            return self.draw_rationed(limit, before, count);
+            return self.draw_within(limit, before, count);
         }
-        self.with_plan(count, |state, rows, plan, view| {
-            let mut after = before;
-            let (picked, turn) =
-                pick_in_turn(&self.0.options, (view, state.index()), &mut after, count);
+        self.with_plan(count, |state, plan, view| {
+            let (&SamplerOptions { strategy, turns, .. }, mut after) = (&self.0.options, before);
+            let picker = Picker { strategy, view, index: state.index(), count };
+            let (picked, turn) = picker.in_turn(turns, &mut after);
             let (versions, count) = (self.relevant_versions(state), count as u64);
             let receipt = Receipt { versions, before, after, count, spent: Vec::new() };
-            Ok((self.read(state, rows, plan, picked, &turn)?, receipt))
+            Ok((self.read(state, plan, picked, &turn)?, receipt))
         })
     }
 
-    fn draw_rationed(
-        &self,
-        limit: u32,
-        before: Position,
-        count: usize,
-    ) -> Result<(Batch, Receipt)> {
+    fn draw_within(&self, limit: u32, before: Position, count: usize) -> Result<(Batch, Receipt)> {
         let (table, strategy) = (&self.0.table, self.0.options.strategy);
         let most = table.capacity().unwrap_or(u64::MAX).saturating_mul(limit.into());
         if count as u64 > most {
@@ -274,44 +260,30 @@ impl Sampler {
             );
         }
         loop {
-            self.with_plan(count, |_, _, _, _| Ok(()))?;
+            self.with_plan(count, |_, _, _| Ok(()))?;
             let mut state = table.shared.state.write();
             let (Some(prepared), mut after) = (self.prepared(&state), before) else { continue };
             let picked = state.pick_rationed(strategy, &prepared.view, &mut after, count);
             let state = RwLockWriteGuard::downgrade(state);
             let picked =
                 picked.map_err(|cause| self.starved(&state, cause)).at(|| table.place())?;
-            let Some(rows) = state.steps().rows() else { continue };
             let (versions, spent) = (self.relevant_versions(&state), picked.steps.clone());
-            let batch =
-                self.read(&state, rows, &prepared.plan, picked, &before).at(|| table.place())?;
+            let batch = self.read(&state, &prepared.plan, picked, &before).at(|| table.place())?;
             return Ok((batch, Receipt { versions, before, after, count: count as u64, spent }));
         }
     }
 
     /// The table's versions, without those that cannot change this sampler's batches.
     pub(super) fn relevant_versions(&self, state: &TableState) -> Versions {
-        let versions = state.versions();
-        if self.0.options.depends_on_priorities() {
-            versions
-        } else {
-            Versions { priorities: 0, ..versions }
-        }
+        let (versions, depends) = (state.versions(), self.0.options.depends_on_priorities());
+        Versions { priorities: if depends { versions.priorities } else { 0 }, ..versions }
     }
 
-    fn read(
-        &self,
-        state: &TableState,
-        rows: &Rows,
-        plan: &Plan,
-        picked: Picked,
-        position: &Position,
-    ) -> Result<Batch> {
-        let Picked { steps, weights, probabilities } = picked;
-        let mut batch =
-            plan.read((rows, state.episodes(), self.0.table.shared.ids), steps, position)?;
-        (batch.weights, batch.probabilities) = (weights, probabilities);
-        Ok(batch)
+    fn read(&self, state: &TableState, plan: &Plan, drawn: Picked, at: &Position) -> Result<Batch> {
+        let Some(rows) = state.steps().rows() else { return Err(self.nothing_to_sample(state)) };
+        let Picked { steps, weights, probabilities } = drawn;
+        let batch = plan.read((rows, state.episodes(), self.0.table.shared.ids), steps, at)?;
+        Ok(Batch { weights, probabilities, ..batch })
     }
 
     /// Runs `draw` with a current plan and a view that is not empty.
@@ -319,16 +291,16 @@ impl Sampler {
     fn with_plan<T>(
         &self,
         count: usize,
-        draw: impl Fn(&TableState, &Rows, &Plan, &View) -> Result<T>,
+        draw: impl Fn(&TableState, &Plan, &View) -> Result<T>,
     ) -> Result<T> {
         loop {
             let drawn = self.0.table.read(Freshness::Recent, |state| {
                 if self.0.table.shared.is_metered {
-                    state.admission().admit(Side::Samplers, count as u64, state.episodes())?;
+                    state.admit_batch(count as u64)?;
                 }
-                let Some(rows) = state.steps().rows() else {
+                if state.steps().rows().is_none() {
                     return Err(self.nothing_to_sample(state));
-                };
+                }
                 let prepared = self.prepared(state);
                 let view =
                     prepared.as_ref().and_then(|prepared| state.index().view(&prepared.view));
@@ -338,7 +310,7 @@ impl Sampler {
                     let cause = self.nothing_to_sample(state);
                     return Err(if count == 0 { cause } else { self.starved(state, cause) });
                 }
-                draw(state, rows, &prepared.plan, view).map(Some)
+                draw(state, &prepared.plan, view).map(Some)
             })?;
             match drawn {
                 Some(drawn) => return Ok(drawn),
@@ -349,18 +321,15 @@ impl Sampler {
 
     #[inline]
     fn prepared(&self, state: &TableState) -> Option<Arc<Preparation>> {
-        self.0
-            .prepared
-            .lock()
-            .clone()
-            .filter(|known| known.layout_version == state.versions().layout)
+        let prepared = self.0.prepared.lock().clone();
+        prepared.filter(|known| known.layout_version == state.versions().layout)
     }
 
     #[cold]
     fn nothing_to_sample(&self, state: &TableState) -> Error {
         let (prepared, has_windows) =
             (self.0.prepared.lock().clone(), !self.0.options.windows.is_empty());
-        shortage(prepared.as_ref().map(|prepared| &prepared.view), state.episodes(), has_windows)
+        shortage(prepared.as_ref().map(|prepared| &*prepared.view), state.episodes(), has_windows)
     }
 
     /// Turns a lack of steps into a refusal if no write can end it.
@@ -384,10 +353,10 @@ impl Sampler {
         let Some(rows) = state.steps().rows() else { return Ok(()) };
         let mut plan = Plan::for_sampler(rows, options)?;
         let key = options.view_key(plan.rule, state.episodes());
-        let (view, _view_lease) = state.lease_view(key);
+        let view = state.lease_view(key);
         plan.episodes.clone_from(&view.only);
         let layout_version = state.versions().layout;
-        *prepared.lock() = Some(Arc::new(Preparation { layout_version, plan, view, _view_lease }));
+        *prepared.lock() = Some(Arc::new(Preparation { layout_version, plan, view }));
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::database::Database;
 use crate::handles::Table;
-use crate::model::error::Result;
+use crate::model::Result;
 
 /// What [`Database::import`] runs: an `Import`, with the Cargo feature `formats`.
 #[doc(hidden)]

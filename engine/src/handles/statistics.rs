@@ -7,11 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::table::Table;
 use crate::model::cast::widen;
-use crate::model::error::{Context, Result, bail};
-use crate::model::ids::IdSet;
-use crate::model::progress::Progress;
 use crate::model::schema::REWARD;
-use crate::model::{Array, Field};
+use crate::model::{Array, Context, Field, IdSet, Progress, Result, bail};
 use crate::sampling::Plan;
 use crate::storage::Rows;
 use crate::table::{Freshness, TableState};
@@ -62,23 +59,19 @@ impl<'a> StatisticsOptions<'a> {
         Self::default()
     }
 
-    /// Only these. `observation` also takes `observation/...`.
-    pub fn fields<S: Into<String>>(mut self, names: impl IntoIterator<Item = S>) -> Self {
-        self.scope.fields = Some(names.into_iter().map(Into::into).collect());
-        self
-    }
+    crate::setters! {
+        /// Only these. `observation` also takes `observation/...`.
+        fn fields(names: impl IntoIterator<Item = impl Into<String>>)
+            => scope.fields = Some(names.into_iter().map(Into::into).collect());
 
-    /// Only the steps of these episodes.
-    pub fn episodes(mut self, ids: impl IntoIterator<Item = u64>) -> Self {
-        self.scope.episodes = Some(BTreeSet::from_iter(ids).into());
-        self
-    }
+        /// Only the steps of these episodes.
+        fn episodes(ids: impl IntoIterator<Item = u64>)
+            => scope.episodes = Some(BTreeSet::from_iter(ids).into());
 
-    /// Calls `report` after each block with the share that is done, with no lock held. If it
-    /// breaks, the call fails with [`ErrorKind::Interrupted`](crate::ErrorKind::Interrupted).
-    pub fn on_progress(mut self, report: impl FnMut(f64) -> ControlFlow<()> + 'a) -> Self {
-        self.progress = Progress::new(report);
-        self
+        /// Calls `report` after each block with the share that is done, with no lock held. If it
+        /// breaks, the call fails with [`ErrorKind::Interrupted`](crate::ErrorKind::Interrupted).
+        fn on_progress(report: impl FnMut(f64) -> ControlFlow<()> + 'a)
+            => progress = Progress::new(report);
     }
 }
 
@@ -134,11 +127,7 @@ impl Table {
             let Some(rows) = state.steps().rows() else {
                 bail!(NothingToSample, "it has no steps")
             };
-            options
-                .scope
-                .episodes
-                .iter()
-                .try_for_each(|ids| state.episodes().check_known(&ids.0))?;
+            state.episodes().check_known(options.scope.episodes.as_ref())?;
             let plan = numeric(rows, options.scope.fields.as_deref())?;
             Ok((plan, state.versions().layout, state.episodes().held()))
         })?;
@@ -146,7 +135,8 @@ impl Table {
         let elements = plan.fields().map(|field| field.shape.iter().product::<usize>());
         crate::model::memory::check(48 * elements.sum::<usize>()).at(|| self.place())?;
         let mut all: Vec<Statistics> = plan.fields().map(Statistics::new).collect();
-        let (block, mut count, mut numbers) = (block_steps(&plan), 0, Vec::new());
+        let block = (BLOCK_BYTES / plan.bytes_per_sample.max(1)).clamp(1, MAX_BLOCK_STEPS);
+        let (mut count, mut numbers) = (0, Vec::new());
         for start in held.clone().step_by(block as usize) {
             let end = held.end.min(start + block);
             let batch = self.read(Freshness::Recent, |state| {
@@ -158,7 +148,7 @@ impl Table {
                 let is_chosen =
                     |step| chosen.is_none_or(|ids| ids.0.binary_search(&id(step)).is_ok());
                 let steps = (start..end).filter(|&step| episodes.is_live(step) && is_chosen(step));
-                self.read_planned(state, &plan, steps.collect()).map(Some)
+                self.shared.read(state, &plan, steps.collect()).map(Some)
             })?;
             // A restore, an import or a repack has come in between.
             let Some(batch) = batch else { return self.statistics(options) };
@@ -173,6 +163,34 @@ impl Table {
             bail!(NothingToSample, "{}: there are no live steps to count", self.place());
         }
         Ok(all.into_iter().map(|one| one.finish(count)).collect())
+    }
+
+    /// The sum of the live rewards of each of `ids`, which are all the live episodes in order.
+    /// `None` unless the reward is one number.
+    pub(super) fn returns(&self, state: &TableState, ids: &[u64]) -> Result<Option<Vec<f64>>> {
+        let Some(rows) = state.steps().rows() else { return Ok(None) };
+        if !rows.layout.schema.field(REWARD).is_some_and(Field::is_one_number) {
+            return Ok(None);
+        }
+        let plan = Plan::stored(rows, Some(&[REWARD]), false)?;
+        let (episodes, mut sums, mut rewards) =
+            (state.episodes(), vec![0.0; ids.len()], Vec::new());
+        let mut live = episodes.steps().peekable();
+        let mut position = 0;
+        while live.peek().is_some() {
+            let steps: Vec<u64> = live.by_ref().take(MAX_BLOCK_STEPS as usize).collect();
+            let batch = self.shared.read(state, &plan, steps.clone())?;
+            let Some(array) = batch.get(REWARD) else { return Ok(None) };
+            widen(array.as_bytes(), array.dtype(), &mut rewards);
+            for (&step, reward) in steps.iter().zip(&rewards) {
+                let id = episodes.episode_of(step);
+                if ids[position] != id {
+                    position = ids.partition_point(|&other| other < id);
+                }
+                sums[position] += reward;
+            }
+        }
+        Ok(Some(sums))
     }
 }
 
@@ -189,40 +207,4 @@ fn numeric(rows: &Rows, names: Option<&[String]>) -> Result<Plan> {
     }
     let names: Vec<String> = fields.into_iter().filter(is_numeric).map(|f| f.name).collect();
     Plan::stored(rows, Some(&names), rows.next_was_given)
-}
-
-fn block_steps(plan: &Plan) -> u64 {
-    (BLOCK_BYTES / plan.bytes_per_sample.max(1)).clamp(1, MAX_BLOCK_STEPS)
-}
-
-impl Table {
-    /// The sum of the live rewards of each of `ids`, which are all the live episodes in order.
-    /// `None` unless the reward is one number.
-    pub(super) fn returns(&self, state: &TableState, ids: &[u64]) -> Result<Option<Vec<f64>>> {
-        let Some(rows) = state.steps().rows() else { return Ok(None) };
-        if !rows.layout.schema.field(REWARD).is_some_and(Field::is_one_number) {
-            return Ok(None);
-        }
-        let plan = Plan::stored(rows, Some(&[REWARD]), false)?;
-        let (episodes, mut sums, mut rewards) =
-            (state.episodes(), vec![0.0; ids.len()], Vec::new());
-        let mut live = episodes.steps().peekable();
-        let mut position = 0;
-        while live.peek().is_some() {
-            let steps: Vec<u64> = live.by_ref().take(MAX_BLOCK_STEPS as usize).collect();
-            let batch = self.read_planned(state, &plan, steps.clone())?;
-            batch
-                .get(REWARD)
-                .iter()
-                .for_each(|array| widen(array.as_bytes(), array.dtype(), &mut rewards));
-            for (&step, reward) in steps.iter().zip(&rewards) {
-                let id = episodes.episode_of(step);
-                if ids[position] != id {
-                    position = ids.partition_point(|&other| other < id);
-                }
-                sums[position] += reward;
-            }
-        }
-        Ok(Some(sums))
-    }
 }

@@ -8,13 +8,12 @@ use parking_lot::RwLockWriteGuard;
 
 use super::sampler::Sampler;
 use crate::database::Session;
-use crate::model::error::{Context, ErrorKind, Result, bail};
-use crate::model::ids::{Author, IMPORT_STREAM};
 use crate::model::{
-    Attributes, Batch, EndReason, EpisodeInfo, RateLimiter, Remover, Schema, Step, Steps, Value,
+    Attributes, Author, Batch, Context, EndReason, EpisodeInfo, ErrorKind, IMPORT_STREAM,
+    RateLimiter, Remover, Result, Schema, Step, Steps, Value, bail,
 };
 use crate::sampling::{Plan, SamplerOptions};
-use crate::storage::{Input, Position, check_outline};
+use crate::storage::{Input, check_outline};
 use crate::table::{Autoreset, Freshness, SharedTable, Side, TableState, Wait};
 
 /// How often a follower starts a read again because the writer had freed a chunk that it needed.
@@ -111,11 +110,8 @@ impl Table {
         self.read(Freshness::Latest, |state| {
             let all = state.episodes();
             let recorded = all.iter().filter(|(_, episode)| episode.stream != IMPORT_STREAM);
-            Ok(if all.is_frozen {
-                0
-            } else {
-                recorded.map(|(id, _)| u64::from(all.live_len(id))).sum()
-            })
+            let counts = recorded.map(|(id, _)| u64::from(all.live_len(id)));
+            Ok(if all.is_frozen { 0 } else { counts.sum() })
         })
     }
 
@@ -176,7 +172,8 @@ impl Table {
     pub fn add(&self, step: &Step<'_>) -> Result<u64> {
         let input = Input { values: &step.values, has_time_axis: false, splits: false };
         let priority = step.priority.as_ref().map(std::slice::from_ref);
-        Ok(self.add_steps(step.timeout, |state| state.write(input, step.stream, priority))?.start)
+        let write = |state: &mut TableState| state.write(input, step.stream, priority);
+        Ok(self.shared.ids.id(self.change_when_admitted(step.timeout, write)?.start))
     }
 
     /// Writes consecutive steps, all or none, and returns their ids.
@@ -184,8 +181,9 @@ impl Table {
     /// # Errors
     /// As [`Self::add`].
     pub fn extend(&self, steps: &Steps<'_>) -> Result<Range<u64>> {
-        let input = Input::of(steps, true);
-        self.add_steps(steps.timeout, |state| state.write(input, steps.stream, steps.priorities))
+        let (input, stream) = (Input::of(steps, true), steps.stream);
+        let write = |state: &mut TableState| state.write(input, stream, steps.priorities);
+        Ok(self.shared.ids.range(self.change_when_admitted(steps.timeout, write)?))
     }
 
     /// Writes one step of a vector environment: row `i` goes to the `i`th stream from
@@ -203,19 +201,9 @@ impl Table {
         autoreset: Autoreset,
         mask: Option<&[bool]>,
     ) -> Result<Range<u64>> {
-        self.add_steps(steps.timeout, |state| {
-            state.write_vector(steps, steps.stream, autoreset, mask)
-        })
-    }
-
-    #[inline]
-    fn add_steps(
-        &self,
-        timeout: Option<Duration>,
-        add: impl FnMut(&mut TableState) -> Result<Range<u64>>,
-    ) -> Result<Range<u64>> {
-        let steps = self.change_when_admitted(timeout, add)?;
-        Ok(self.shared.ids.id(steps.start)..self.shared.ids.id(steps.end))
+        let write =
+            |state: &mut TableState| state.write_vector(steps, steps.stream, autoreset, mask);
+        Ok(self.shared.ids.range(self.change_when_admitted(steps.timeout, write)?))
     }
 
     /// Runs `change` again for as long as the rate limiter holds it back.
@@ -316,12 +304,12 @@ impl Table {
     /// # Errors
     /// `NotFound` for an id that is not live, and `InvalidInput` for an unknown field.
     pub fn get(&self, ids: &[u64], fields: Option<&[&str]>) -> Result<Batch> {
-        self.read(Freshness::Latest, |state| {
+        self.read_stored(fields, |state| {
             let steps = state.steps_of(ids, self.shared.ids)?;
             if let Some(position) = steps.iter().position(|&s| !state.episodes().is_live(s)) {
                 bail!(NotFound, "id {} at position {position} is not a live step", ids[position]);
             }
-            self.read_stored(state, steps, fields)
+            Ok(steps)
         })
     }
 
@@ -330,35 +318,26 @@ impl Table {
     /// # Errors
     /// `NotFound` if it has no live step, and `InvalidInput` for an unknown field.
     pub fn episode(&self, id: u64, fields: Option<&[&str]>) -> Result<Batch> {
-        self.read(Freshness::Latest, |state| {
+        self.read_stored(fields, |state| {
             let all = state.episodes();
             let Some(number) = all.episode_ids.number_of(id).filter(|&n| all.live_len(n) > 0)
             else {
                 bail!(NotFound, "episode {id} has no live steps");
             };
-            self.read_stored(state, all.steps_of(number).collect(), fields)
+            Ok(all.steps_of(number).collect())
         })
     }
 
     fn read_stored(
         &self,
-        state: &TableState,
-        steps: Vec<u64>,
         only: Option<&[&str]>,
+        find: impl Fn(&TableState) -> Result<Vec<u64>>,
     ) -> Result<Batch> {
-        let Some(rows) = state.steps().rows() else { return Ok(Batch::default()) };
-        self.read_planned(state, &Plan::stored(rows, only, rows.next_was_given)?, steps)
-    }
-
-    pub(crate) fn read_planned(
-        &self,
-        state: &TableState,
-        plan: &Plan,
-        steps: Vec<u64>,
-    ) -> Result<Batch> {
-        let Some(rows) = state.steps().rows() else { return Ok(Batch::default()) };
-        plan.check_size(steps.len())?;
-        plan.read((rows, state.episodes(), self.shared.ids), steps, &Position::default())
+        self.read(Freshness::Latest, |state| {
+            let steps = find(state)?;
+            let Some(rows) = state.steps().rows() else { return Ok(Batch::default()) };
+            self.shared.read(state, &Plan::stored(rows, only, rows.next_was_given)?, steps)
+        })
     }
 
     /// For the bindings, which must copy some values to pass them: fails if a write of values like

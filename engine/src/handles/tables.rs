@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use super::table::Table;
 use crate::database::Database;
-use crate::model::TableOptions;
-use crate::model::error::{Context, Result};
+use crate::model::{Context, Result, TableOptions};
 use crate::table::{Freshness, SharedTable};
 
 impl Database {

@@ -10,7 +10,7 @@ use super::aliases::Aliases;
 use super::bits::Bits;
 use super::paged::{Paged, widen};
 use super::stretch::Removed;
-use crate::model::{End, Result, bail};
+use crate::model::{End, IdSet, Result, bail};
 
 /// A link that is neither of these is the distance to the episode's next step.
 const DEAD: u32 = 0;
@@ -236,14 +236,12 @@ impl Episodes {
         index == 0 && !self.episode(id).outline.is_clipped
     }
 
-    /// `ids` are sorted. Those of episodes that have gone are accepted.
-    pub(crate) fn check_known(&self, ids: &[u64]) -> Result<()> {
-        match ids.last().filter(|&&id| id >= self.next_episode) {
-            Some(id) => {
-                bail!(NotFound, "there is no episode {id}; {} have begun", self.next_episode)
-            }
-            None => Ok(()),
+    /// Ids of episodes that have gone are accepted.
+    pub(crate) fn check_known(&self, ids: Option<&IdSet>) -> Result<()> {
+        if let Some(id) = ids.and_then(|ids| ids.0.last()).filter(|&&id| id >= self.next_episode) {
+            bail!(NotFound, "there is no episode {id}; {} have begun", self.next_episode);
         }
+        Ok(())
     }
 
     /// The row of an ended episode's final values.

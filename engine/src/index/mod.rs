@@ -56,23 +56,21 @@ impl Index {
         self.views.iter().find(|view| view.key == *key)
     }
 
-    /// Builds the view if there is none. It is kept up to date for as long as the lease is held.
-    ///
-    /// The key that is returned shares the view's list of episodes, so comparing them is quick.
-    pub fn lease_view(&mut self, key: ViewKey) -> (ViewKey, Arc<()>) {
-        let lease = |view: &View| (view.key.clone(), view.users.clone());
+    /// Builds the view if there is none. It is kept up to date for as long as the key that is
+    /// returned is held. That shares the view's list of episodes, so comparing them is quick.
+    pub fn lease_view(&mut self, key: ViewKey) -> Arc<ViewKey> {
         if let Some(view) = self.view(&key) {
-            return lease(view);
+            return view.lease.clone();
         }
         self.drop_unused_views();
         if key.weighting.is_some() || key.heap.is_some() {
             self.priorities.track_least(&self.episodes);
         }
-        lease(self.views.push_mut(View::new(key, &self.episodes, &self.priorities)))
+        self.views.push_mut(View::new(key, &self.episodes, &self.priorities)).lease.clone()
     }
 
     pub fn drop_unused_views(&mut self) {
-        self.views.retain(|view| Arc::strong_count(&view.users) > 1);
+        self.views.retain(|view| Arc::strong_count(&view.lease) > 1);
     }
 
     pub fn greatest_priority(&mut self) -> f32 {

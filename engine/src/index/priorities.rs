@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::episodes::Episodes;
 use super::paged::Paged;
-use super::pyramid::{Max, Pyramid};
+use super::pyramid::{MAX, Pyramid};
 
 const GROUP: u64 = 64;
 
@@ -23,7 +23,7 @@ pub(crate) struct Priorities {
 
 /// The least or the greatest positive priority.
 #[derive(Debug, Default)]
-struct Extreme<const LEAST: bool>(Pyramid<Max>);
+struct Extreme<const LEAST: bool>(Pyramid<MAX>);
 
 impl<const LEAST: bool> Extreme<LEAST> {
     fn new(values: &Paged<f32>, held: &Range<u64>) -> Self {

@@ -4,7 +4,6 @@
 //! follows from its number alone. The tree is therefore a pure function of its leaves: it does not
 //! drift, and a restored run draws what the original would have.
 
-use std::marker::PhantomData;
 use std::ops::RangeInclusive;
 
 use super::paged::Paged;
@@ -14,49 +13,37 @@ use crate::system::cpu::vectorised;
 #[repr(align(64))]
 struct Children([f64; 8]);
 
-/// How a parent follows from its children. Zero stands for "nothing".
-pub(crate) trait Combine {
-    fn pair(a: f64, b: f64) -> f64;
-
-    #[inline(always)]
-    fn all([a, b, c, d, e, f, g, h]: [f64; 8]) -> f64 {
-        let pair = Self::pair;
-        pair(pair(pair(a, e), pair(c, g)), pair(pair(b, f), pair(d, h)))
+/// How a parent follows from its children: as their sum, or else as the greatest.
+#[inline(always)]
+fn pair<const SUMS: bool>(a: f64, b: f64) -> f64 {
+    match SUMS {
+        true => a + b,
+        false if a > b => a,
+        false => b,
     }
 }
 
-#[derive(Debug, Default)]
-pub(crate) struct Sum;
-
-impl Combine for Sum {
-    #[inline(always)]
-    fn pair(a: f64, b: f64) -> f64 {
-        a + b
-    }
+#[inline(always)]
+pub(super) fn combine<const SUMS: bool>([a, b, c, d, e, f, g, h]: [f64; 8]) -> f64 {
+    let pair = pair::<SUMS>;
+    pair(pair(pair(a, e), pair(c, g)), pair(pair(b, f), pair(d, h)))
 }
 
-#[derive(Debug, Default)]
-pub(crate) struct Max;
+pub(super) const SUM: bool = true;
+pub(super) const MAX: bool = false;
 
-impl Combine for Max {
-    #[inline(always)]
-    fn pair(a: f64, b: f64) -> f64 {
-        if a > b { a } else { b }
-    }
-}
-
+/// Zero stands for "nothing".
 #[derive(Debug, Default)]
-pub(crate) struct Pyramid<C> {
+pub(crate) struct Pyramid<const SUMS: bool> {
     /// Level 0 has an entry for each group, and level n + 1 for each node of level n.
     levels: Vec<Paged<Children, 512>>,
     /// The lowest level at which two nodes cover the held range, and the first of the two.
     top: (usize, u64),
     /// Groups whose value has changed since the last [`Self::refresh`].
     stale: Vec<u64>,
-    combine: PhantomData<C>,
 }
 
-impl<C: Combine> Pyramid<C> {
+impl<const SUMS: bool> Pyramid<SUMS> {
     #[inline]
     pub fn mark_stale(&mut self, group: u64) {
         if self.stale.last() != Some(&group) {
@@ -105,7 +92,7 @@ impl<C: Combine> Pyramid<C> {
                 self.stale.extend(first..=last);
             }
             for &node in &self.stale {
-                above.get_mut(node / 8).0[node as usize % 8] = C::all(below.value(node).0);
+                above.get_mut(node / 8).0[node as usize % 8] = combine::<SUMS>(below.value(node).0);
             }
         }
         self.stale.clear();
@@ -124,7 +111,7 @@ impl<C: Combine> Pyramid<C> {
         if let Some(below) = self.levels.last() {
             let first = self.top.1 >> (3 * (self.levels.len() - 1 - self.top.0));
             for node in [first, first + 1] {
-                level.get_mut(node / 8).0[node as usize % 8] = C::all(below.value(node).0);
+                level.get_mut(node / 8).0[node as usize % 8] = combine::<SUMS>(below.value(node).0);
             }
         }
         self.levels.push(level);
@@ -132,17 +119,18 @@ impl<C: Combine> Pyramid<C> {
 
     fn halves(&self) -> [f64; 2] {
         let (level, first) = self.top;
-        let half = |node| self.levels.get(level).map_or(0.0, |nodes| C::all(nodes.value(node).0));
+        let half =
+            |node| self.levels.get(level).map_or(0.0, |nodes| combine::<SUMS>(nodes.value(node).0));
         [half(first), half(first + 1)]
     }
 
     pub fn total(&self) -> f64 {
         let [left, right] = self.halves();
-        C::pair(left, right)
+        pair::<SUMS>(left, right)
     }
 }
 
-impl Pyramid<Sum> {
+impl Pyramid<SUM> {
     /// Finds the group in which each target, from 0 to the total, falls, and leaves the remainder
     /// within that group in its place. The total must be positive.
     ///
@@ -238,7 +226,7 @@ mod tests {
     fn a_moving_window_equals_a_tree_built_afresh_and_shares_out_its_total() {
         let mut random = rand::rngs::StdRng::seed_from_u64(3);
         let mut values = vec![0.0; 60_000];
-        let mut tree = Pyramid::<Sum>::default();
+        let mut tree = Pyramid::<SUM>::default();
         let (mut start, mut end) = (0, 1);
         while end < 55_000 {
             let grown = end + random.random_range(1..3000);
@@ -250,7 +238,7 @@ mod tests {
             (start, end) = (shrunk, grown);
             let held = start as u64..=end as u64 - 1;
             tree.refresh(held.clone(), |group| values[group as usize]);
-            let mut fresh = Pyramid::<Sum>::default();
+            let mut fresh = Pyramid::<SUM>::default();
             held.clone().for_each(|group| fresh.mark_stale(group));
             fresh.refresh(held, |group| values[group as usize]);
             assert_eq!((tree.top, tree.total()), (fresh.top, values.iter().sum()));

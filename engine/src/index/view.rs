@@ -10,7 +10,7 @@ use super::heap::{Heap, HeapOrder};
 use super::paged::Paged;
 use super::power::{power, powers};
 use super::priorities::Priorities;
-use super::pyramid::{Combine, Pyramid, Sum, descend_once};
+use super::pyramid::{Pyramid, SUM, combine, descend_once};
 use super::rule::Rule;
 use super::stretch::Stretch;
 
@@ -78,7 +78,7 @@ struct Leaf([f32; LEAF as usize]);
 impl Leaf {
     #[inline(always)]
     fn total(&self) -> f64 {
-        Sum::all(std::array::from_fn(|i| f64::from(self.0[i]) + f64::from(self.0[i + 8])))
+        combine::<SUM>(std::array::from_fn(|i| f64::from(self.0[i]) + f64::from(self.0[i + 8])))
     }
 }
 
@@ -86,20 +86,20 @@ impl Leaf {
 pub(crate) struct View {
     pub key: ViewKey,
     /// Each sampler that uses the view holds a clone.
-    pub(super) users: Arc<()>,
+    pub(super) lease: Arc<ViewKey>,
     members: Bits,
-    counts: Pyramid<Sum>,
+    counts: Pyramid<SUM>,
     /// Empty without a weighting. A step that is not a member has mass 0.
     leaves: Paged<Leaf, 1024>,
-    masses: Pyramid<Sum>,
+    masses: Pyramid<SUM>,
     heap: Option<Heap>,
 }
 
 impl View {
     pub(super) fn new(key: ViewKey, episodes: &Episodes, priorities: &Priorities) -> Self {
-        let (users, members, counts, leaves, masses) = Default::default();
-        let heap = key.heap.map(Heap::new);
-        let mut view = Self { key: key.clone(), users, members, counts, leaves, masses, heap };
+        let (members, counts, leaves, masses) = Default::default();
+        let (heap, lease) = (key.heap.map(Heap::new), Arc::new(key.clone()));
+        let mut view = Self { key: key.clone(), lease, members, counts, leaves, masses, heap };
         for stretch in episodes.stretches().filter(|stretch| key.includes(stretch.episode)) {
             let (episode, members) =
                 (episodes.episode(stretch.episode), key.members_of(&stretch, episodes));

@@ -117,12 +117,8 @@ impl Array {
 
     /// Ends a ration of `bytes`, and returns how many were asked for.
     pub(crate) fn end_ration(&mut self, bytes: usize) -> usize {
-        match &mut self.elements {
-            Elements::Items(_, left) => {
-                left.take().map_or(0, |left| (bytes as i64 - left) as usize)
-            }
-            _ => 0,
-        }
+        let Elements::Items(_, left) = &mut self.elements else { return 0 };
+        left.take().map_or(0, |left| (bytes as i64 - left) as usize)
     }
 
     /// The type of the elements.
@@ -203,21 +199,7 @@ impl Array {
 
 #[doc(hidden)]
 impl Array {
-    /// Zeros, or empty strings. The caller has checked the size against its limit.
-    pub fn zeroed_rows(dtype: DType, rows: usize, row_shape: &[usize]) -> Self {
-        let shape = shape_of(rows, row_shape);
-        let len = shape.iter().product();
-        let elements = match dtype.size() {
-            Some(1) => Elements::One(vec![0; len]),
-            Some(2) => Elements::Two(vec![0; len]),
-            Some(4) => Elements::Four(vec![0; len]),
-            Some(_) => Elements::Eight(vec![0; len]),
-            None => Elements::Items(vec![Vec::new(); len], None),
-        };
-        Self { dtype, shape, elements, home: Weak::new() }
-    }
-
-    /// As [`Self::zeroed_rows`], for a size that the input decides.
+    /// Zeros, or empty strings.
     pub fn try_zeroed_rows(dtype: DType, rows: usize, row_shape: &[usize]) -> Result<Self> {
         let shape = shape_of(rows, row_shape);
         let elements = Elements::zeroed(dtype, shape.iter().product())?;

@@ -2,6 +2,7 @@
 //! number (12), room for a shard number (11), and a zero, so that it also fits a signed integer.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use rand::TryRng;
@@ -59,6 +60,10 @@ impl IdSpace {
     #[inline]
     pub fn id(self, step: u64) -> u64 {
         self.0 | step
+    }
+
+    pub fn range(self, steps: Range<u64>) -> Range<u64> {
+        self.id(steps.start)..self.id(steps.end)
     }
 
     #[inline]

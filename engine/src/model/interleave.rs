@@ -22,11 +22,8 @@ impl Batch {
         let sum = |of: fn(&Self) -> usize| parts.iter().map(|part| of(&part.1)).sum::<usize>();
         let samples = sum(Self::len);
         let bytes = sum(|batch| batch.arrays.iter().map(Array::size).sum());
-        check_batch(
-            samples,
-            samples.max(sum(|batch| batch.step_ids().len())) as u64,
-            bytes as u64,
-        )?;
+        let steps = samples.max(sum(|batch| batch.step_ids().len()));
+        check_batch(samples, steps as u64, bytes as u64)?;
         // Sorting takes as much again as the order.
         memory::check(sum(Self::bytes) + 2 * samples * size_of::<(usize, usize)>())
             .at(|| format!("a batch of {samples}"))?;
@@ -40,28 +37,33 @@ impl Batch {
         order.sort_by(|a, b| middle(a).total_cmp(&middle(b)));
 
         let rows = Interleaving { parts, order };
-        Ok(Self {
+        let step_ids = |_| rows.collect(|part| parts[part].1.step_ids());
+        let mut joined = Self {
             ids: rows.collect(|part| &parts[part].1.ids),
             weights: rows.collect(|part| &parts[part].1.weights),
             probabilities: rows.collect(|part| &parts[part].1.probabilities),
-            step_ids: first
-                .step_ids
-                .as_ref()
-                .map(|_| rows.collect(|part| parts[part].1.step_ids())),
+            step_ids: first.step_ids.as_ref().map(step_ids),
             // A part without a mask has no padding.
             mask: rows.flags(|batch| &batch.mask, |batch| vec![true; batch.step_ids().len()]),
             relabelled: rows.flags(|batch| &batch.relabelled, |batch| vec![false; batch.len()]),
             source: Some(rows.order.iter().map(|&(part, _)| parts[part].0).collect()),
-            masks: (first.masks.iter())
-                .map(|(name, like)| (name.clone(), rows.array(like, |batch| batch.masks.get(name))))
-                .collect(),
-            reward_inputs: (0..parts.len()).flat_map(|part| rows.reward_inputs(part)).collect(),
-            names: first.names.clone(),
-            arrays: first
-                .iter()
-                .map(|(name, like)| rows.array(like, |batch| batch.get(name)))
-                .collect(),
-        })
+            ..Self::new(first.names.clone(), Vec::with_capacity(first.arrays.len()))
+        };
+        for (name, like) in first.iter() {
+            joined.arrays.push(rows.array(like, |part| parts[part].1.get(name))?);
+        }
+        for (name, like) in &first.masks {
+            joined
+                .masks
+                .insert(name.clone(), rows.array(like, |part| parts[part].1.masks.get(name))?);
+        }
+        for (owner, (source, batch)) in parts.iter().enumerate() {
+            for (name, own) in &batch.reward_inputs {
+                let array = rows.array(own, |part| (part == owner).then_some(own))?;
+                joined.reward_inputs.push((name.replacen('0', &source.to_string(), 1), array));
+            }
+        }
+        Ok(joined)
     }
 
     fn step_ids(&self) -> &[u64] {
@@ -115,30 +117,18 @@ impl Interleaving<'_> {
         Some(self.collect(|part| &all[part]))
     }
 
-    /// One part's, under its source's number, with blanks in the rows of the others.
-    fn reward_inputs(&self, part: usize) -> impl Iterator<Item = (String, Array)> {
-        let (source, batch) = &self.parts[part];
-        batch.reward_inputs.iter().map(move |(name, own)| {
-            let mut joined = Array::zeroed_rows(own.dtype(), self.order.len(), &own.shape()[1..]);
-            let each = (own.items().len() / batch.len().max(1)).max(1);
-            for (to, &(_, from)) in self.order.iter().enumerate().filter(|row| row.1.0 == part) {
-                let cell = |n| own.cell(from * each + n, batch.len() * each);
-                (0..each).for_each(|n| joined.set_row(to * each + n, cell(n)));
-            }
-            (name.replacen('0', &source.to_string(), 1), joined)
-        })
-    }
-
-    fn array(&self, like: &Array, find: impl Fn(&Batch) -> Option<&Array>) -> Array {
-        let mut joined = Array::zeroed_rows(like.dtype(), self.order.len(), &like.shape()[1..]);
-        let of = |part: usize| find(&self.parts[part].1).unwrap_or(like);
+    /// The rows of a part that has no such array are blank.
+    fn array<'v>(&self, like: &Array, of: impl Fn(usize) -> Option<&'v Array>) -> Result<Array> {
+        let mut joined =
+            Array::try_zeroed_rows(like.dtype(), self.order.len(), &like.shape()[1..])?;
         if like.dtype().size().is_some() {
-            let rows = self.rows(|part| of(part).as_bytes());
+            let rows = self.rows(|part| of(part).map_or(&[], Array::as_bytes));
             rows.enumerate().for_each(|(row, bytes)| joined.set_row(row, bytes));
         } else {
-            let items = self.rows(|part| of(part).items()).flatten();
-            items.enumerate().for_each(|(index, item)| joined.set_row(index, item));
+            for (row, items) in self.rows(|part| of(part).map_or(&[], Array::items)).enumerate() {
+                joined.items_mut()[row * items.len()..][..items.len()].clone_from_slice(items);
+            }
         }
-        joined
+        Ok(joined)
     }
 }

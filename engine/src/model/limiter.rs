@@ -107,25 +107,7 @@ impl RateLimiter {
         }
         Ok(())
     }
-}
 
-impl Debug for RateLimiter {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { samples_per_insert: ratio, min_size, least_lead, most_lead } = *self;
-        if *self == Self::min_size(min_size) {
-            write!(formatter, "MinSize({min_size})")
-        } else if self.is_queue() {
-            write!(formatter, "Queue({most_lead})")
-        } else {
-            write!(
-                formatter,
-                "SampleToInsertRatio({ratio}, {min_size}, ({least_lead}, {most_lead}))"
-            )
-        }
-    }
-}
-
-impl RateLimiter {
     pub(crate) fn is_queue(&self) -> bool {
         (self.samples_per_insert, self.min_size, self.least_lead) == (1.0, 1, 0.0)
             && self.most_lead.fract() == 0.0
@@ -143,5 +125,19 @@ impl RateLimiter {
 
     pub(crate) fn lead(&self, inserted: u64, sampled: u64) -> f64 {
         inserted as f64 * self.samples_per_insert - sampled as f64
+    }
+}
+
+impl Debug for RateLimiter {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { samples_per_insert: ratio, min_size, least_lead, most_lead } = *self;
+        if *self == Self::min_size(min_size) {
+            write!(formatter, "MinSize({min_size})")
+        } else if self.is_queue() {
+            write!(formatter, "Queue({most_lead})")
+        } else {
+            let range = format!("({least_lead}, {most_lead})");
+            write!(formatter, "SampleToInsertRatio({ratio}, {min_size}, {range})")
+        }
     }
 }

@@ -46,7 +46,7 @@ pub use error::{Context, Error, ErrorKind, Result, bail, error};
 pub(crate) use ids::{Author, IdSet};
 pub use ids::{FIRST_CLIENT_STREAM, IMPORT_STREAM, IdSpace, MAX_STEPS};
 pub use limiter::RateLimiter;
-pub use progress::Progress;
+pub use progress::{Advance, Progress};
 pub use recycler::Recycler;
 pub use schema::{Field, Role, Schema};
 pub(crate) use settings::Settings;

@@ -4,6 +4,9 @@ use std::ops::ControlFlow;
 
 use super::error::{Result, bail};
 
+/// Takes the share that is done, and fails if the caller wants to stop.
+pub type Advance<'a> = &'a mut dyn FnMut(f64) -> Result<()>;
+
 #[derive(Default)]
 pub struct Progress<'a>(Option<Box<dyn FnMut(f64) -> ControlFlow<()> + 'a>>);
 

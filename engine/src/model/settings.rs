@@ -174,28 +174,15 @@ impl TableOptions {
     }
 
     pub(crate) fn check_against(&self, stored: &Settings) -> Result<()> {
-        match (self.capacity, stored.capacity) {
-            (Some(given), None) => bail!(InvalidInput, "it has no capacity, but {given} was given"),
-            (given, Some(stored)) => agree("capacity", given, stored)?,
-            (None, None) => {}
-        }
-        match (self.rate_limiter, stored.limiter) {
-            (Some(given), None) => {
-                bail!(InvalidInput, "it has no rate limiter, but {given:?} was given")
-            }
-            (given, Some(stored)) => agree("rate limiter", given, stored)?,
-            (None, None) => {}
-        }
+        agree_if_set("capacity", self.capacity, stored.capacity)?;
+        agree_if_set("rate limiter", self.rate_limiter, stored.limiter)?;
         let is_kept = |given: &Remover| {
             self.keeps_remover_alpha && discriminant(given) == discriminant(&stored.remover)
         };
         agree("remover", self.remover.filter(|given| !is_kept(given)), stored.remover)?;
         agree("max_times_sampled", self.max_times_sampled, stored.max_times_sampled.unwrap_or(0))?;
-        agree(
-            "mutable",
-            self.mutable.as_ref().map(Vec::from_iter),
-            stored.mutable.iter().collect(),
-        )?;
+        let mutable = self.mutable.as_ref().map(Vec::from_iter);
+        agree("mutable", mutable, stored.mutable.iter().collect())?;
         agree("on_discontinuity", self.on_discontinuity, stored.on_discontinuity)?;
         agree("default_priority", self.default_priority, stored.default_priority)
     }
@@ -205,5 +192,16 @@ fn agree<T: Debug + PartialEq>(setting: &str, given: Option<T>, stored: T) -> Re
     match given.filter(|given| *given != stored) {
         Some(given) => bail!(InvalidInput, "its {setting} is {stored:?}, but {given:?} was given"),
         None => Ok(()),
+    }
+}
+
+fn agree_if_set<T: Debug + PartialEq>(
+    name: &str,
+    given: Option<T>,
+    stored: Option<T>,
+) -> Result<()> {
+    match (given, stored) {
+        (Some(given), None) => bail!(InvalidInput, "it has no {name}, but {given:?} was given"),
+        (given, stored) => stored.map_or(Ok(()), |stored| agree(name, given, stored)),
     }
 }

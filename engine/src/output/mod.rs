@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use crate::model::paths::refuse_special_file;
 use crate::model::{Result, bail};
-use crate::storage::{is_database, sync_folder_of};
+use crate::storage::{draft_in, is_database, sync_folder_of};
 
 pub const HOW_TO_REPLACE: &str = "choose another name, or replace it with --force (overwrite=True)";
 
@@ -55,9 +55,7 @@ impl Output<'_> {
     /// Puts what `write` writes at `path`, by a rename.
     pub fn publish(&self, path: &Path, write: impl FnOnce(&File) -> io::Result<()>) -> Result<()> {
         let target = self.check(path)?;
-        let draft = tempfile::Builder::new()
-            .prefix(".replaydb-")
-            .make_in(target.parent().unwrap_or(&target), |path| File::create_new(path))?;
+        let draft = draft_in(target.parent().unwrap_or(&target))?;
         write(draft.as_file())?;
         draft.as_file().sync_all()?;
         draft.persist(&target).map_err(|failure| failure.error)?;

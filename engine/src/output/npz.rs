@@ -90,11 +90,11 @@ impl Npz<'_> {
         if array.dtype() == DType::Text {
             return Ok(());
         }
-        DType::U64.start_npy(&mut self.0, &format!("{name}.lengths"), (array.shape(), 8), false)?;
-        array
-            .items()
-            .iter()
-            .try_for_each(|item| self.0.write_all(&(item.len() as u64).to_le_bytes()))
+        let lengths = Vec::from_iter(array.items().iter().map(|item| item.len() as u64));
+        self.add_tensor(
+            &format!("{name}.lengths"),
+            &Value::from(&lengths).with_shape(array.shape()),
+        )
     }
 }
 
@@ -116,12 +116,10 @@ impl DType {
             Self::Bytes => format!("|S{item_bytes}"),
             Self::Text => format!("<U{}", item_bytes / 4),
         };
-        let options = match is_deflated {
-            true => SimpleFileOptions::default()
-                .compression_method(CompressionMethod::Deflated)
-                .compression_level(Some(1)),
-            false => SimpleFileOptions::default().compression_method(CompressionMethod::Stored),
-        };
+        let method =
+            if is_deflated { CompressionMethod::Deflated } else { CompressionMethod::Stored };
+        let options = SimpleFileOptions::default().compression_method(method);
+        let options = options.compression_level(is_deflated.then_some(1));
         let bytes = item_bytes * shape.iter().product::<usize>();
         zip.start_file(format!("{name}.npy"), options.large_file(bytes >= 1 << 31))?;
         npyz::WriteOptions::new_header_only()

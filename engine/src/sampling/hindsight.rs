@@ -252,10 +252,9 @@ fn relabelled_transitions(batch: &mut Batch, source: u32) -> Result<(Batch, Vec<
 
     let take = |(_, array): &(&str, &Array)| {
         let mut rows = Array::try_zeroed_rows(array.dtype(), cells.len(), &array.shape()[axes..])?;
-        cells
-            .iter()
-            .enumerate()
-            .for_each(|(row, &cell)| rows.set_row(row, array.cell(cell, ids.len())));
+        for (row, &cell) in cells.iter().enumerate() {
+            rows.set_row(row, array.cell(cell, ids.len()));
+        }
         Ok(rows)
     };
     let transitions = Batch {

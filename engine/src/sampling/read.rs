@@ -51,9 +51,8 @@ impl Plan {
 impl PlannedArray {
     fn field(&self) -> Option<usize> {
         match self.content {
-            Content::Field(field) | Content::Return(field) | Content::IsFirst(Some(field)) => {
-                Some(field)
-            }
+            Content::Field(field) | Content::Return(field) => Some(field),
+            Content::IsFirst(stored) => stored,
             _ => None,
         }
     }

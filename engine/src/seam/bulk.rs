@@ -46,7 +46,7 @@ impl Database {
     }
 
     pub fn cache_bytes(&self) -> usize {
-        self.session.storage.cache.budget()
+        self.session.storage.cache.budget
     }
 }
 

@@ -8,10 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::database::{Database, Exit};
 use crate::handles::Table;
-use crate::model::error::{ErrorKind, Result, bail};
-use crate::model::ids::{Author, FIRST_CLIENT_STREAM, IdSpace};
-use crate::model::{Attributes, NamedValue, Schema, Steps, Value};
-use crate::storage::Input;
+use crate::index::Episodes;
+use crate::model::{
+    Attributes, Author, ErrorKind, FIRST_CLIENT_STREAM, IdSpace, NamedValue, Result, Schema, Steps,
+    Value, bail,
+};
+use crate::storage::{ClientSeat, Input};
 use crate::table::{Autoreset, Freshness, STREAMS_PER_CLIENT, TableState, seat_of, streams_of};
 
 /// One of a client's calls that change a stream. It numbers its streams from 0.
@@ -86,17 +88,12 @@ impl Table {
             state.clients.note_write(client, known);
             if is_timed_out && holds_back { Ok(known) } else { made.map(|_| known) }
         };
-        let known = match self.change_when_admitted(timeout, |state| attempt(state, false)) {
-            Err(error) if error.kind() == ErrorKind::TimedOut => {
-                self.change_steps(|state| attempt(state, true))
-            }
-            other => other,
-        }?;
-        Ok(if known.refused == sequence {
-            Verdict::HeldBack(known.result[0])
-        } else {
-            Verdict::Made(known.result)
-        })
+        let mut made = self.change_when_admitted(timeout, |state| attempt(state, false));
+        if made.as_ref().is_err_and(|error| error.kind() == ErrorKind::TimedOut) {
+            made = self.change_steps(|state| attempt(state, true));
+        }
+        let ClientSeat { refused, result, .. } = made?;
+        Ok(if refused == sequence { Verdict::HeldBack(result[0]) } else { Verdict::Made(result) })
     }
 
     /// Waits until the rate limiter would admit so many steps.
@@ -157,21 +154,13 @@ impl Table {
     /// Its live steps and episodes, and its schema, even if its source is missing.
     pub fn outline(&self) -> (u64, u64, Option<Schema>) {
         let state = self.shared.state.read();
-        (
-            state.episodes().live_steps,
-            state.episodes().live_episodes,
-            state.steps().schema().cloned(),
-        )
+        let Episodes { live_steps, live_episodes, .. } = *state.episodes();
+        (live_steps, live_episodes, state.steps().schema().cloned())
     }
 }
 
 #[doc(hidden)]
 impl Database {
-    /// This database on a client's behalf, or on that of a program that is none of replaydb's.
-    pub fn for_client(&self, client: Option<u128>) -> Self {
-        self.on_behalf_of(client.map_or(Author::Outsider, Author::Client))
-    }
-
     /// A number that it shares with its backups, and whether its last writer crashed.
     pub fn identity(&self) -> Result<(u64, bool)> {
         self.session.lock_catalog().map(|catalog| (catalog.identity(), catalog.is_left_open()))
@@ -184,10 +173,8 @@ impl Database {
 
     /// The numbers of the client's last write and last update that have been made.
     pub fn last_numbers(&self, client: u128) -> Result<[u64; 2]> {
-        let all = self
-            .tables()?
-            .into_iter()
-            .map(|table| table.shared.state.read().clients.last_numbers(client));
+        let tables = self.tables()?;
+        let all = tables.iter().map(|table| table.shared.state.read().clients.last_numbers(client));
         Ok(all.fold([0; 2], |most, own| [0, 1].map(|kind| most[kind].max(own[kind].unwrap_or(0)))))
     }
 
@@ -307,11 +294,9 @@ fn apply(state: &mut TableState, write: &Write<'_>, first_stream: u32) -> Result
     made.map_err(|error| {
         let message = error.to_string();
         let mut numbers = message.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse::<u32>);
-        match numbers.find(|named| named.wrapping_sub(stream) < streams as u32) {
-            Some(named) => {
-                error.advise(&format!("{named} is this client's stream {}", named - first_stream))
-            }
-            None => error,
-        }
+        let Some(named) = numbers.find(|named| named.wrapping_sub(stream) < streams as u32) else {
+            return error;
+        };
+        error.advise(&format!("{named} is this client's stream {}", named - first_stream))
     })
 }

@@ -25,9 +25,9 @@ impl<'a> FrozenTable<'a> {
     /// The file's last commit. A copy of the table goes to `copy_path`, if need be.
     pub fn new(table: &'a Table, copy_path: PathBuf) -> Result<Self> {
         let storage = &table.session.storage;
-        let commit = Commit::of(storage.snapshot()?)?;
+        let commit = storage.last_commit()?;
         let saved = commit.table(table.name())?;
-        let state = TableState::loaded(storage, &saved, &commit.snapshot)?;
+        let state = TableState::loaded(saved.within(storage, &commit.snapshot))?;
         state.steps().check_source(Freshness::Latest)?;
         let commit = saved.source.is_none().then_some((commit, saved));
         Ok(Self { table, state, commit, copy_path })
@@ -60,7 +60,7 @@ impl<'a> FrozenTable<'a> {
         commit.copy_table(saved.clone(), (&engine.path, &self.copy_path), |_| heed())?;
         let storage = engine.storage.open_other(&self.copy_path)?;
         self.state = TableState::new(&storage, saved.settings.clone());
-        self.state.load(&saved, &storage.snapshot()?)?;
+        self.state.load(saved.within(&storage, &storage.snapshot()?))?;
         self.held().read(plan, steps.to_vec()).at(|| self.table.place())
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::handles::Table;
 use crate::index::Episodes;
-use crate::model::{Attributes, Batch, Context, Result, Schema, error};
+use crate::model::{Advance, Attributes, Batch, Context, Result, Schema, error};
 use crate::sampling::Plan;
 use crate::storage::{Footprint, Rows};
 use crate::table::{Freshness, TableState};
@@ -27,7 +27,7 @@ impl Table {
     }
 
     /// What each field takes in the last commit. `advance` gets the share that is done.
-    pub fn footprint(&self, advance: &mut dyn FnMut(f64) -> Result<()>) -> Result<Footprint> {
+    pub fn footprint(&self, advance: Advance<'_>) -> Result<Footprint> {
         let (layout, source) = self.hold(|held| {
             let steps = held.state.steps();
             Ok((steps.rows().map(|rows| rows.layout.clone()), steps.source().cloned()))
@@ -101,7 +101,7 @@ impl HeldTable<'_> {
     pub fn read(&self, plan: &Plan, live_steps: Vec<u64>) -> Result<Batch> {
         match live_steps.is_empty() {
             true => Ok(Batch::default()),
-            false => self.table.read_planned(self.state, plan, live_steps),
+            false => self.table.shared.read(self.state, plan, live_steps),
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use super::clients::cut_seats;
 use crate::database::{Database, RestoreOptions, Resumed};
-use crate::model::error::Result;
+use crate::model::Result;
 use crate::storage::SavedTable;
 use crate::table::{Clients, TableState, seat_of, streams_of};
 
@@ -79,9 +79,8 @@ impl Database {
             if state.versions().steps != *version {
                 cut_seats(state, |_, seat| Some(seat) != own);
             }
-            state
-                .fillers
-                .put_back(fillers, |&stream| seat_of(stream).is_some_and(|seat| Some(seat) != own));
+            let is_anothers = |&stream: &u32| seat_of(stream).is_some_and(|seat| Some(seat) != own);
+            state.fillers.put_back(fillers, is_anothers);
         })?;
         Ok(result)
     }
@@ -93,10 +92,8 @@ impl Database {
         change: impl Fn(&mut TableState, &SavedTable),
     ) -> Result<()> {
         let catalog = self.session.lock_catalog()?;
-        let position = options
-            .name
-            .as_deref()
-            .map_or(catalog.resume_point(), |name| catalog.find(Some(name)).ok());
+        let name = options.name.as_deref();
+        let position = name.map_or(catalog.resume_point(), |_| catalog.find(name).ok());
         let saved =
             position.map(|position| catalog.checkpoint(position)).transpose()?.unwrap_or_default();
         drop(catalog);

@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
+use super::checkpoints::find;
 use super::commit::Commit;
-use super::draft::{Contents, Draft};
+use super::draft::Draft;
 use super::lineage::place_of;
+use super::saved::SavedTable;
 use super::store::Store;
-use super::store::records::{CheckpointRecord, ROOT, RootRecord, TableRecord};
-use crate::model::error::{Context, Result, bail};
+use super::store::records::{CheckpointRecord, LineageRecord, ROOT, RootRecord, TableRecord};
+use crate::model::{Context, Result, bail};
 
 impl Commit<'_> {
     /// Copies the file at `path` to `target`; with `only`, as it was at that checkpoint.
@@ -22,35 +24,38 @@ impl Commit<'_> {
         if !overwrite {
             check_replaceable(target, &self.root).at(|| target.display())?;
         }
-        let contents = self.contents(only).at(|| path.display())?;
-        let own = |(series, record): &(u64, CheckpointRecord)| {
-            (record.run_state.is_some() || record.resume_point == Some(*series)).then_some(*series)
-        };
-        let resume_point = only.map_or(self.root.resume_point, |_| own(&contents.checkpoints[0]));
-        let draft = Draft::new(path, target).at(|| target.display())?;
-        let draft = draft.resuming_at(resume_point).backing_up(&self.root.lineage);
-        draft.publish(contents, |key| self.snapshot.blob(key).at(|| path.display()), report)
+        let mut checkpoints = self.checkpoint_records().at(|| path.display())?;
+        if only.is_some() {
+            let position = find(&checkpoints, only).at(|| path.display())?;
+            checkpoints = vec![checkpoints.swap_remove(position)];
+            self.root.go_back_to(self.root.checkpoints[position], &checkpoints[0]);
+        }
+        let mut draft = Draft::new(path, target).at(|| target.display())?;
+        draft.lineage = LineageRecord { is_backup: true, ..self.root.lineage.clone() };
+        draft.publish(self, &checkpoints, report)
     }
 
-    fn contents(&self, only: Option<&str>) -> Result<Contents> {
-        let (root, records) = (self.root.clone(), self.checkpoint_records()?);
-        let chosen = only.map(|name| super::checkpoints::find(&records, Some(name))).transpose()?;
-        let mut checkpoints: Vec<_> = root.checkpoints.into_iter().zip(records).collect();
-        let mut tables = root.tables;
-        if let Some(position) = chosen {
-            checkpoints = vec![checkpoints.swap_remove(position)];
-            // As with a restore, a source that has moved is looked for where it is now.
-            let then = checkpoints[0].1.tables.iter().zip(tables);
-            tables = then
-                .map(|(then, now)| TableRecord { source: now.source, ..then.clone() })
-                .collect();
-        }
-        Ok(Contents {
-            tables,
-            checkpoints,
-            original_epoch: root.epoch,
-            next_series: root.next_series,
-        })
+    /// Writes a database at `target` that has only `table`. The file is at `path`.
+    pub fn copy_table(
+        mut self,
+        table: SavedTable,
+        (path, target): (&Path, &Path),
+        report: impl FnMut(f64) -> Result<()>,
+    ) -> Result<()> {
+        let root = &mut self.root;
+        (root.tables, root.checkpoints, root.resume_point) = (vec![table.into()], Vec::new(), None);
+        Draft::new(path, target)?.publish(self, &[], report)
+    }
+}
+
+impl RootRecord {
+    fn go_back_to(&mut self, series: u64, checkpoint: &CheckpointRecord) {
+        let is_own = checkpoint.run_state.is_some() || checkpoint.resume_point == Some(series);
+        (self.checkpoints, self.resume_point) = (vec![series], is_own.then_some(series));
+        // As with a restore, a source that has moved is looked for where it is now.
+        let tables = checkpoint.tables.iter().zip(std::mem::take(&mut self.tables));
+        let moved = tables.map(|(then, now)| TableRecord { source: now.source, ..then.clone() });
+        self.tables = moved.collect();
     }
 }
 

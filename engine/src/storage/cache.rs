@@ -15,7 +15,7 @@ use super::chunk::Chunk;
 
 #[derive(Default)]
 pub(crate) struct Cache {
-    budget: usize,
+    pub budget: usize,
     /// Bytes in chunks that can be read again from the file.
     evictable: AtomicUsize,
     /// Bytes in sealed chunks that exist only here.
@@ -38,10 +38,6 @@ struct Clock {
 impl Cache {
     pub fn new(budget: usize) -> Arc<Self> {
         Arc::new(Self { budget, ..Self::default() })
-    }
-
-    pub fn budget(&self) -> usize {
-        self.budget
     }
 
     pub fn unwritten_bytes(&self) -> usize {

@@ -89,7 +89,7 @@ impl Catalog {
 
     /// Keeps the chunks that tables have spilled, until they are next set.
     pub fn keep_spilled(&mut self, outbox: &Outbox<'_>) {
-        self.spilled = outbox.in_use().to_vec();
+        self.spilled = outbox.in_use.clone();
     }
 
     /// Makes the next write happen even if nothing else has changed.

@@ -76,7 +76,6 @@ impl Commit<'_> {
 
 /// A checkpoint's *position* is its place among the others, oldest first. Its *id* never changes.
 impl Catalog {
-    /// See [`find`].
     pub fn find(&self, name: Option<&str>) -> Result<usize> {
         find(&self.checkpoints, name)
     }

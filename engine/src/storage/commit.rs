@@ -1,17 +1,21 @@
 //! Reading the file's last commit.
 
-use std::path::Path;
-
-use super::draft::{Contents, Draft};
 use super::saved::{SavedTable, saved_tables};
+use super::shared::Storage;
 use super::store::Snapshot;
 use super::store::records::{CheckpointRecord, ROOT, RootRecord, record_key};
-use crate::model::error::{Context, Result, bail};
+use crate::model::{Context, Result, bail};
 
 /// Keep it briefly: it stops the reuse of freed space.
 pub(crate) struct Commit<'a> {
     pub snapshot: Snapshot<'a>,
     pub(super) root: RootRecord,
+}
+
+impl Storage {
+    pub fn last_commit(&self) -> Result<Commit<'_>> {
+        Commit::of(self.snapshot()?)
+    }
 }
 
 impl<'a> Commit<'a> {
@@ -40,26 +44,5 @@ impl<'a> Commit<'a> {
         let read =
             |&series| self.snapshot.record(record_key(series)).at(|| "the record of a checkpoint");
         self.root.checkpoints.iter().map(read).collect()
-    }
-
-    /// Writes a database at `target` that has only `table`. The file is at `path`.
-    pub fn copy_table(
-        &self,
-        table: SavedTable,
-        (path, target): (&Path, &Path),
-        report: impl FnMut(f64) -> Result<()>,
-    ) -> Result<()> {
-        let RootRecord { epoch: original_epoch, next_series, .. } = self.root;
-        let contents = Contents {
-            tables: vec![table.into()],
-            checkpoints: Vec::new(),
-            original_epoch,
-            next_series,
-        };
-        Draft::new(path, target)?.publish(
-            contents,
-            |key| self.snapshot.blob(key).at(|| path.display()),
-            report,
-        )
     }
 }

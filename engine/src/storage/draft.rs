@@ -6,31 +6,24 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
 
+use super::commit::Commit;
 use super::store::records::{
-    CheckpointRecord, LineageRecord, ROOT, Record, RootRecord, TableRecord, record_key,
+    CheckpointRecord, LineageRecord, ROOT, Record, RootRecord, record_key,
 };
-use super::store::{Blob, BlobKey, Store, create_if_absent, sync_folder_of};
+use super::store::{Store, create_if_absent, sync_folder_of};
 use crate::model::paths::{refuse_address, refuse_special_file};
 use crate::model::{Context, ErrorKind, Result, bail};
 
 const BYTES_PER_TRANSACTION: usize = 8 << 20;
 
-/// What a copy is to hold.
-pub(crate) struct Contents {
-    pub tables: Vec<TableRecord>,
-    /// Each with the series of its record.
-    pub checkpoints: Vec<(u64, CheckpointRecord)>,
-    pub original_epoch: u64,
-    pub next_series: u64,
-}
-
 /// It is removed unless it is published.
 pub(crate) struct Draft {
     store: Store,
     path: TempPath,
+    original: PathBuf,
     target: PathBuf,
-    resume_point: Option<u64>,
-    lineage: LineageRecord,
+    /// Unless this is replaced, the copy is a database of its own.
+    pub lineage: LineageRecord,
     /// Held open, so that nobody starts to write to the file that is about to go.
     _replaced: Option<Store>,
 }
@@ -70,30 +63,22 @@ impl Draft {
             let _ = fs::set_permissions(&path, fs::Permissions::from_mode(mode));
         }
         let store = Store::open_writer(&path)?;
-        let RootRecord { resume_point, lineage, .. } = store.snapshot()?.record(ROOT)?;
-        Ok(Self { store, path, target: target.into(), resume_point, lineage, _replaced })
+        let RootRecord { lineage, .. } = store.snapshot()?.record(ROOT)?;
+        let (original, target) = (original.into(), target.into());
+        Ok(Self { store, path, original, target, lineage, _replaced })
     }
 
-    /// The series of the checkpoint from which a run goes on in the copy.
-    pub fn resuming_at(self, resume_point: Option<u64>) -> Self {
-        Self { resume_point, ..self }
-    }
-
-    /// Without this, the copy is a database of its own.
-    pub fn backing_up(self, original: &LineageRecord) -> Self {
-        Self { lineage: LineageRecord { is_backup: true, ..original.clone() }, ..self }
-    }
-
-    /// Copies the blobs that `contents` need. `report` gets the share that is done.
+    /// Copies the tables and the resume point of `from`, and the `checkpoints` that it lists.
+    /// `report` gets the share that is done.
     pub fn publish(
         self,
-        contents: Contents,
-        read: impl Fn(BlobKey) -> Result<Blob<'static>>,
+        from: Commit<'_>,
+        checkpoints: &[CheckpointRecord],
         mut report: impl FnMut(f64) -> Result<()>,
     ) -> Result<()> {
-        let Contents { tables, checkpoints, original_epoch, next_series } = contents;
-        let (resume_point, lineage) = (self.resume_point, self.lineage.clone());
-        let saved = || checkpoints.iter().flat_map(|(_, checkpoint)| checkpoint.extents());
+        let RootRecord { tables, next_series, resume_point, .. } = from.root;
+        let lineage = self.lineage;
+        let saved = || checkpoints.iter().flat_map(CheckpointRecord::extents);
         let mut root =
             RootRecord { tables, next_series, resume_point, lineage, ..RootRecord::default() };
         root.held = root.extents().chain(saved()).collect();
@@ -101,7 +86,8 @@ impl Draft {
 
         let (total, mut blobs, mut bytes) = (root.held.len(), Vec::new(), 0);
         for (key, done) in root.held.keys().zip(1..) {
-            bytes += blobs.push_mut(read(key)?).content.len();
+            let blob = from.snapshot.blob(key).at(|| self.original.display())?;
+            bytes += blobs.push_mut(blob).content.len();
             if bytes >= BYTES_PER_TRANSACTION || done == total {
                 let written = self.store.write(|all| blobs.iter().try_for_each(|b| all.put(b)));
                 written.at(|| &target)?;
@@ -111,12 +97,11 @@ impl Draft {
         }
 
         // The original may go on to give out ids that the copy will give out again.
-        root.epoch = original_epoch + 1;
-        root.checkpoints = checkpoints.iter().map(|(series, _)| *series).collect();
+        (root.epoch, root.checkpoints) = (from.root.epoch + 1, from.root.checkpoints);
         root.held = root.extents().chain(saved()).collect();
         let finish = || {
             self.store.write(|transaction| {
-                for (series, checkpoint) in &checkpoints {
+                for (series, checkpoint) in root.checkpoints.iter().zip(checkpoints) {
                     transaction.put(&checkpoint.to_blob(record_key(*series))?)?;
                 }
                 transaction.put_root(&mut root)

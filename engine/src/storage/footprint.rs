@@ -9,7 +9,7 @@ use super::shared::Storage;
 use super::store::records::{ColumnRecord, ROOT, RootRecord, RowsRecord, TableRecord};
 use super::store::{Blob, BlobKey, Snapshot, Store, spared};
 use crate::model::schema::NEXT_PREFIX;
-use crate::model::{Context, Field, Result};
+use crate::model::{Advance, Context, Field, Result};
 
 /// The blobs that are read of one table. The size of the others is estimated from them.
 const BUDGET_BYTES: u64 = 512 << 20;
@@ -17,9 +17,6 @@ const BUDGET_BYTES: u64 = 512 << 20;
 const LEAST_BLOB_BYTES: u64 = 16 << 10;
 /// What a chunk puts before each string.
 const LENGTH_BYTES: u64 = 4;
-
-/// Takes the share that is done, and fails if the caller wants to stop.
-type Advance<'a> = &'a mut dyn FnMut(f64) -> Result<()>;
 
 #[derive(Default)]
 pub struct Footprint {
@@ -59,6 +56,8 @@ struct Weight {
 
 /// Measures columns, and shares the budget among them.
 struct Scales<'a> {
+    layout: &'a Layout,
+    footprint: Footprint,
     columns: usize,
     done: usize,
     bytes_left: u64,
@@ -72,78 +71,29 @@ impl Footprint {
         (name, layout, source): (&str, &Layout, Option<&SourceName>),
         advance: Advance<'_>,
     ) -> Result<Self> {
-        let (own, mut footprint) = (storage.snapshot()?, Self::default());
+        let (own, footprint) = (storage.snapshot()?, Self::default());
         let Some(record) = find(&own, name)? else { return Ok(footprint) };
         let columns = layout.steps.columns.len() + layout.finals.columns.len() + 2;
-        let mut scales = Scales { columns, done: 0, bytes_left: BUDGET_BYTES, advance };
+        let mut scales =
+            Scales { layout, footprint, columns, done: 0, bytes_left: BUDGET_BYTES, advance };
         let size = scales.weigh(&record.priorities.log.bytes, Some(1), &own)?;
-        footprint.parts.push(size.into_part(Holding::PriorityLog));
+        scales.footprint.parts.push(size.into_part(Holding::PriorityLog));
         match source {
-            None => footprint.add_steps(&record, layout, &own, &mut scales)?,
+            None => scales.add_steps(&record, &own)?,
             Some(source) => {
                 let mut measure = || {
                     let store = Store::open_reader(source.path.as_ref())?;
                     let theirs = store.snapshot()?;
                     let Some(record) = find(&theirs, &source.table)? else { return Ok(()) };
-                    footprint.add_steps(&record, layout, &theirs, &mut scales)
+                    scales.add_steps(&record, &theirs)
                 };
                 measure().at(|| format!("its source {}", source.path))?
             }
         }
+        let mut footprint = scales.footprint;
         footprint.parts.retain(|part| part.disk_bytes + part.raw_bytes > 0);
         footprint.parts.sort_by_key(|part| Reverse(part.disk_bytes));
         Ok(footprint)
-    }
-
-    fn add_steps(
-        &mut self,
-        record: &TableRecord,
-        layout: &Layout,
-        snapshot: &Snapshot<'_>,
-        scales: &mut Scales<'_>,
-    ) -> Result<()> {
-        let log = scales.weigh(&record.events.bytes, Some(1), snapshot)?;
-        self.parts.push(log.into_part(Holding::EpisodeLog));
-        // A restore may have come in between.
-        let is_current = |rows: &&RowsRecord| rows.fields == layout.to_records();
-        let Some(rows) = record.rows.as_ref().filter(is_current) else { return Ok(()) };
-        let fields = layout.schema.stored();
-        let members = |numbers: &[usize]| numbers.iter().map(|&n| &fields[n]).collect::<Vec<_>>();
-        for (column, stored) in layout.steps.columns.iter().zip(&rows.steps) {
-            let size = scales.weigh(stored, column.width, snapshot)?;
-            self.holds_removed_steps |= size.rows > record.head.saturating_sub(record.oldest);
-            self.mean_row_bytes.push(size.decoded_bytes / size.rows.max(1));
-            self.share_out(size, &members(&column.fields), |name| Holding::Field(name.into()));
-        }
-        for (column, stored) in layout.finals.columns.iter().zip(&rows.finals) {
-            let size = scales.weigh(stored, column.width, snapshot)?;
-            let holding = |name: &str| Holding::FinalValues(format!("{NEXT_PREFIX}{name}"));
-            self.share_out(size, &members(&column.fields), holding);
-        }
-        for overlay in &rows.overlays {
-            let Some(field) = fields.get(overlay.field as usize) else { continue };
-            let mut size =
-                scales.weigh(&overlay.values, field.width().map(|w| w.max(1)), snapshot)?;
-            size.disk_bytes += scales.weigh(&overlay.owners, Some(1), snapshot)?.disk_bytes;
-            self.share_out(size, &[field], |name| Holding::Overwritten(name.into()));
-        }
-        Ok(())
-    }
-
-    fn share_out(&mut self, size: Weight, fields: &[&Field], holding: impl Fn(&str) -> Holding) {
-        let row_bytes: usize = fields.iter().filter_map(|field| field.width()).sum();
-        for field in fields {
-            let mut part = size.into_part(holding(&field.name));
-            part.raw_bytes = match field.width() {
-                Some(width) => size.rows.saturating_mul(width as u64),
-                None => size.decoded_bytes.saturating_sub(LENGTH_BYTES * size.rows),
-            };
-            if let (Some(width), 2..) = (field.width(), fields.len()) {
-                part.disk_bytes = scaled(size.disk_bytes, width as u64, row_bytes as u64);
-                part.is_shared = true;
-            }
-            self.parts.push(part);
-        }
     }
 }
 
@@ -170,6 +120,52 @@ impl Weight {
 }
 
 impl Scales<'_> {
+    fn add_steps(&mut self, record: &TableRecord, snapshot: &Snapshot<'_>) -> Result<()> {
+        let (log, layout) = (self.weigh(&record.events.bytes, Some(1), snapshot)?, self.layout);
+        self.footprint.parts.push(log.into_part(Holding::EpisodeLog));
+        // A restore may have come in between.
+        let is_current = |rows: &&RowsRecord| rows.fields == layout.to_records();
+        let Some(rows) = record.rows.as_ref().filter(is_current) else { return Ok(()) };
+        let fields = layout.schema.stored();
+        let members = |numbers: &[usize]| numbers.iter().map(|&n| &fields[n]).collect::<Vec<_>>();
+        for (column, stored) in layout.steps.columns.iter().zip(&rows.steps) {
+            let size = self.weigh(stored, column.width, snapshot)?;
+            self.footprint.holds_removed_steps |=
+                size.rows > record.head.saturating_sub(record.oldest);
+            self.footprint.mean_row_bytes.push(size.decoded_bytes / size.rows.max(1));
+            self.share_out(size, &members(&column.fields), |name| Holding::Field(name.into()));
+        }
+        for (column, stored) in layout.finals.columns.iter().zip(&rows.finals) {
+            let size = self.weigh(stored, column.width, snapshot)?;
+            let holding = |name: &str| Holding::FinalValues(format!("{NEXT_PREFIX}{name}"));
+            self.share_out(size, &members(&column.fields), holding);
+        }
+        for overlay in &rows.overlays {
+            let Some(field) = fields.get(overlay.field as usize) else { continue };
+            let mut size =
+                self.weigh(&overlay.values, field.width().map(|w| w.max(1)), snapshot)?;
+            size.disk_bytes += self.weigh(&overlay.owners, Some(1), snapshot)?.disk_bytes;
+            self.share_out(size, &[field], |name| Holding::Overwritten(name.into()));
+        }
+        Ok(())
+    }
+
+    fn share_out(&mut self, size: Weight, fields: &[&Field], holding: impl Fn(&str) -> Holding) {
+        let row_bytes: usize = fields.iter().filter_map(|field| field.width()).sum();
+        for field in fields {
+            let mut part = size.into_part(holding(&field.name));
+            part.raw_bytes = match field.width() {
+                Some(width) => size.rows.saturating_mul(width as u64),
+                None => size.decoded_bytes.saturating_sub(LENGTH_BYTES * size.rows),
+            };
+            if let (Some(width), 2..) = (field.width(), fields.len()) {
+                part.disk_bytes = scaled(size.disk_bytes, width as u64, row_bytes as u64);
+                part.is_shared = true;
+            }
+            self.footprint.parts.push(part);
+        }
+    }
+
     fn weigh(
         &mut self,
         column: &ColumnRecord,

@@ -1,13 +1,15 @@
 //! The plain values that cross the storage seam, and their conversion to and from stored records.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::store::ExtentSet;
+use super::shared::Storage;
 use super::store::records::{
     ClientRecord, FlowRecord, LimiterRecord, LogRecord, MovedRecord, PrioritiesRecord,
     ProgressRecord, RowsRecord, SamplerRecord, SettingsRecord, ShuffleRecord, SourceRecord,
     TableRecord,
 };
+use super::store::{ExtentSet, Snapshot};
 use crate::model::limits::MAX_LIVE_STEPS;
 use crate::model::{
     Context, DefaultPriority, MAX_STEPS, OnDiscontinuity, RateLimiter, Remover, Result, Settings,
@@ -41,6 +43,14 @@ pub(crate) struct SavedTable {
     pub priorities: PrioritiesRecord,
     pub times_sampled: LogRecord,
     pub touches: LogRecord,
+}
+
+/// A saved table, with the file and the commit that have its contents.
+#[derive(Clone, Copy)]
+pub(crate) struct TableInFile<'a> {
+    pub saved: &'a SavedTable,
+    pub storage: &'a Arc<Storage>,
+    pub snapshot: &'a Snapshot<'a>,
 }
 
 /// Defines a value with the same fields as its record, and the conversions between them.
@@ -149,6 +159,14 @@ impl Position {
 }
 
 impl SavedTable {
+    pub fn within<'a>(
+        &'a self,
+        storage: &'a Arc<Storage>,
+        at: &'a Snapshot<'a>,
+    ) -> TableInFile<'a> {
+        TableInFile { saved: self, storage, snapshot: at }
+    }
+
     /// As [`Self::has_same_steps`], but it makes no difference whether open episodes have been cut.
     pub fn has_same_contents(&self, other: &Self) -> bool {
         (self.stamp, &self.priorities, &self.times_sampled)

@@ -86,7 +86,6 @@ impl Storage {
     }
 }
 
-/// A pool of threads.
 #[derive(Clone)]
 pub struct Workers(Arc<ThreadPool>);
 

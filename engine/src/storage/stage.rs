@@ -12,7 +12,7 @@ use super::saved::SourceProgress;
 use super::shared::Storage;
 use super::store::records::{ImportRecord, encode_attributes};
 use crate::index::Event;
-use crate::model::{Attributes, End, IMPORT_STREAM, NamedValue, Result, Schema, memory};
+use crate::model::{Attributes, End, IMPORT_STREAM, NamedValue, Result, memory};
 
 /// Where an episode's final values are.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,24 +52,19 @@ impl StagedEvent {
 }
 
 impl Stage {
-    /// Whether any field has next values.
     pub fn has_next_fields(&self) -> bool {
-        !self.schema().next_fields.is_empty()
-    }
-
-    fn schema(&self) -> &Schema {
-        self.rows.schema()
+        !self.rows.schema().next_fields.is_empty()
     }
 
     /// Checks and casts rows. The leading axis of each value is time.
     pub fn prepare<'a>(&self, values: &'a [NamedValue<'a>]) -> Result<Prepared<'a>> {
-        Prepared::new(self.schema(), Input { values, has_time_axis: true, splits: true })
+        Prepared::new(self.rows.schema(), Input { values, has_time_axis: true, splits: true })
     }
 
     /// Whether `row` repeats the next values at `previous`.
     #[inline]
     pub fn continues(&self, write: &Prepared<'_>, previous: FinalValues, row: usize) -> bool {
-        let mut fields = self.schema().next_fields.iter();
+        let mut fields = self.rows.schema().next_fields.iter();
         match (previous, self.rows.pending.get(IMPORT_STREAM)) {
             (FinalValues::NextOf(before), _) => {
                 fields.all(|&f| write.next[f].row(before) == write.current[f].row(row))

@@ -10,7 +10,7 @@ use super::chunk::Chunk;
 use super::commit::Commit;
 use super::store::records::{ROOT, Record, RootRecord};
 use super::store::{Blob, BlobKey, Extent, Store, Survey};
-use crate::model::error::Result;
+use crate::model::Result;
 
 /// How many blobs the file has that no record needs.
 pub fn unneeded_blobs(path: &Path) -> Result<u64> {

@@ -69,23 +69,25 @@ impl<T: Default> PerProcess<T> {
     }
 }
 
-static DESCRIPTORS: PerProcess<Mutex<Vec<Descriptor>>> = PerProcess::new();
+static DESCRIPTORS: PerProcess<Mutex<Vec<i32>>> = PerProcess::new();
 
-/// The number of an open file that holds locks.
-#[derive(Clone, Copy, PartialEq)]
+/// The number of an open file that holds locks, for [`close_inherited_files`] to close. It must be
+/// dropped before the file is closed, since its number is then reused.
 pub(crate) struct Descriptor(i32);
 
 impl Descriptor {
     pub fn of(file: &File) -> Self {
         #[cfg(unix)]
-        return Self(std::os::fd::AsRawFd::as_raw_fd(file));
+        let number = std::os::fd::AsRawFd::as_raw_fd(file);
         #[cfg(not(unix))]
-        return Self(-1);
+        let number = -1;
+        DESCRIPTORS.get().lock().push(number);
+        Self(number)
     }
 
     /// Has the system start writing the file's changed pages, so that a later sync finds less to
     /// do. It does not wait for the disk, and leaves any error for that sync to report.
-    pub fn start_writeback(self) {
+    pub fn start_writeback(&self) {
         #[cfg(target_os = "linux")]
         #[allow(unsafe_code)]
         // SAFETY: the call takes only numbers, and changes no memory and no contents.
@@ -93,17 +95,9 @@ impl Descriptor {
             nix::libc::sync_file_range(self.0, 0, 0, nix::libc::SYNC_FILE_RANGE_WRITE);
         }
     }
-
-    /// The result must be dropped before the file is closed, since its number is then reused.
-    pub fn close_in_children(self) -> ClosedInChildren {
-        DESCRIPTORS.get().lock().push(self);
-        ClosedInChildren(self)
-    }
 }
 
-pub(crate) struct ClosedInChildren(pub Descriptor);
-
-impl Drop for ClosedInChildren {
+impl Drop for Descriptor {
     fn drop(&mut self) {
         DESCRIPTORS.get().lock().retain(|&descriptor| descriptor != self.0);
     }
@@ -115,7 +109,7 @@ impl Drop for ClosedInChildren {
 /// Otherwise a child that outlives a killed parent keeps the parent's files locked.
 pub fn close_inherited_files() {
     for mut descriptors in DESCRIPTORS.inherited().filter_map(Mutex::try_lock) {
-        for Descriptor(_number) in descriptors.drain(..) {
+        for _number in descriptors.drain(..) {
             // Its `File` is leaked, so nothing uses or closes the number again.
             #[cfg(unix)]
             let _ = nix::unistd::close(_number);

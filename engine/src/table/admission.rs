@@ -11,8 +11,8 @@ use crate::index::{Episodes, Index, Rule, ViewKey, Weighting};
 use crate::model::limits::MAX_LIVE_STEPS;
 use crate::model::{Error, MAX_STEPS, RateLimiter, Remover, Result, Settings, bail, error};
 use crate::sampling::Strategy;
-use crate::sampling::draw::pick;
-use crate::storage::{Flow, Outbox, Position, SavedTable, Snapshot, Storage, TallyLog};
+use crate::sampling::draw::Picker;
+use crate::storage::{Flow, Outbox, Position, SavedTable, Storage, TableInFile, TallyLog};
 
 pub(crate) struct Admission {
     capacity: Option<u64>,
@@ -25,7 +25,7 @@ pub(crate) struct Admission {
     gate: Arc<Gate>,
     consumers: Consumers,
     /// Keeps the view that the remover picks from.
-    remover_lease: Option<Arc<()>>,
+    remover_lease: Option<Arc<ViewKey>>,
     times_sampled_log: TallyLog,
     /// The size of the last write that was put to the rate limiter.
     last_write_len: u64,
@@ -140,8 +140,8 @@ impl Admission {
             );
         }
         let state = format!("it has {size} steps, after {inserted} written and {sampled} sampled");
-        let (other, waiting) =
-            (side.other(), self.gate.smallest_waiting(side.other()).unwrap_or(1));
+        let other = side.other();
+        let waiting = self.gate.smallest_waiting(other).unwrap_or(1);
         if !self.admits(limiter, other, waiting, size) {
             return error!(
                 InvalidInput,
@@ -200,10 +200,10 @@ impl Admission {
         self.flow.sampled += count;
         let live = episodes.live_steps();
         for &step in steps {
-            if !episodes.index().episodes.is_live(step) {
+            if !episodes.index.episodes.is_live(step) {
                 continue;
             }
-            let times = episodes.index_mut().times_sampled.get_mut(step);
+            let times = episodes.index.times_sampled.get_mut(step);
             *times += 1;
             match self.max_times_sampled.is_some_and(|limit| *times >= limit.into()) {
                 true => episodes.remove(step),
@@ -240,7 +240,7 @@ impl Admission {
     pub(super) fn evict_to_fit(&mut self, episodes: &mut LoggedEpisodes, added: u64) {
         match (self.capacity, self.remover) {
             (Some(capacity), Remover::Fifo) => {
-                episodes.index_mut().evict(|all| (all.live_steps + added).saturating_sub(capacity))
+                episodes.index.evict(|all| (all.live_steps + added).saturating_sub(capacity))
             }
             (Some(capacity), _) if added == 0 => self.remove_excess(episodes, capacity),
             _ => {}
@@ -264,13 +264,13 @@ impl Admission {
         let (rule, heap) = (Rule::ANY_STEP, strategy.heap_order());
         let key = ViewKey { rule, one_per_episode: false, weighting, heap, only: None };
         // Each write has a generator of its own, so there is no position to save.
-        let mut position = Position::new(episodes.index().episodes.head, 0.0);
+        let mut position = Position::new(episodes.index.episodes.head, 0.0);
         while episodes.live_steps() > capacity {
-            let index = episodes.index_mut();
+            let index = &mut episodes.index;
             index.refresh();
-            self.remover_lease.get_or_insert_with(|| index.lease_view(key.clone()).1);
+            self.remover_lease.get_or_insert_with(|| index.lease_view(key.clone()));
             let Some(view) = index.view(&key) else { return };
-            let step = pick(strategy, view, index, &mut position, 1).steps[0];
+            let step = Picker { strategy, view, index, count: 1 }.pick(&mut position).steps[0];
             episodes.remove(step);
         }
     }
@@ -292,17 +292,16 @@ impl Admission {
         saved.flow = self.flow;
     }
 
-    pub(super) fn catch_up(
-        &mut self,
-        saved: &SavedTable,
-        snapshot: &Snapshot<'_>,
-        index: &mut Index,
-    ) -> Result<()> {
-        self.times_sampled_log.catch_up(&saved.times_sampled, snapshot, |step, times| {
-            if index.episodes.is_live(step) {
-                *index.times_sampled.get_mut(step) = times.min(u32::MAX.into());
-            }
-        })
+    pub(super) fn catch_up(&mut self, table: TableInFile<'_>, index: &mut Index) -> Result<()> {
+        self.times_sampled_log.catch_up(
+            &table.saved.times_sampled,
+            table.snapshot,
+            |step, times| {
+                if index.episodes.is_live(step) {
+                    *index.times_sampled.get_mut(step) = times.min(u32::MAX.into());
+                }
+            },
+        )
     }
 }
 

@@ -3,7 +3,7 @@
 //! A table has a *mark*, which gets a new value at a change from outside the run. Checkpoints keep
 //! it, so while the two are equal, all that has changed since came from the run.
 
-use crate::model::ids::Author;
+use crate::model::Author;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Authorship {

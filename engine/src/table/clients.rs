@@ -68,21 +68,17 @@ impl Clients {
     pub fn note_update(&mut self, client: u128, sequence: u64) {
         // It needs no streams, and counts as gone so that it is forgotten like any other.
         let vanished_unix_seconds = Some(unix_seconds());
-        self.0.insert(
-            !client,
-            ClientSeat { seat: NO_SEAT, sequence, vanished_unix_seconds, ..Default::default() },
-        );
+        let gone = ClientSeat { vanished_unix_seconds, ..ClientSeat::default() };
+        self.0.insert(!client, ClientSeat { seat: NO_SEAT, sequence, ..gone });
     }
 
     /// Comes before a checkpoint of `client`'s.
     pub fn note_trainer(&mut self, client: u128, has_state: bool) {
         if let Some(seat) = self.seat(client).filter(|_| has_state || self.seat(TRAINER).is_none())
         {
-            let never_due = Some(u64::MAX);
-            self.0.insert(
-                TRAINER,
-                ClientSeat { seat, vanished_unix_seconds: never_due, ..Default::default() },
-            );
+            let never_due =
+                ClientSeat { vanished_unix_seconds: Some(u64::MAX), ..Default::default() };
+            self.0.insert(TRAINER, ClientSeat { seat, ..never_due });
         }
     }
 
@@ -142,10 +138,8 @@ impl Clients {
         is_connected: impl Fn(u128) -> bool,
     ) -> Option<(u32, Option<u128>)> {
         let seat = then.seat(TRAINER)?;
-        let holder = self
-            .all()
-            .find(|(client, known)| *client != TRAINER && known.seat == seat)
-            .map(|c| c.0);
+        let mut clients = self.all().filter(|client| client.0 != TRAINER);
+        let holder = clients.find(|(_, known)| known.seat == seat).map(|client| client.0);
         holder.is_none_or(|holder| !is_connected(holder)).then_some((seat, holder))
     }
 

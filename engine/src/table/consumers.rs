@@ -38,15 +38,15 @@ impl Consumers {
 
     /// Returns how many it has removed.
     pub fn remove_dead_ends(&mut self, episodes: &mut LoggedEpisodes, stored: &StoredSteps) -> u64 {
-        let (verdict, known) = (self.verdict(stored), episodes.index_mut().dead_ends.take());
+        let (verdict, known) = (self.verdict(stored), episodes.index.dead_ends.take());
         if verdict == Verdict::Keep {
             return 0;
         }
-        let all = &episodes.index().episodes;
+        let all = &episodes.index.episodes;
         let search = || all.iter().filter_map(|(id, _)| all.dead_end_of(id)).collect();
         let (mut steps, live) = (known.unwrap_or_else(search), all.live_steps);
         steps.retain(|&step| {
-            let all = &episodes.index().episodes;
+            let all = &episodes.index.episodes;
             if !all.is_live(step) {
                 return false;
             }
@@ -57,7 +57,7 @@ impl Consumers {
             }
             must_wait
         });
-        episodes.index_mut().dead_ends = Some(steps);
+        episodes.index.dead_ends = Some(steps);
         live - episodes.live_steps()
     }
 

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use crate::index::{Aliases, Event, Index};
-use crate::model::error::{Result, bail};
-use crate::storage::{EventLog, MovedIds, Outbox, SavedTable, Snapshot, Storage};
+use crate::model::{Result, bail};
+use crate::storage::{EventLog, MovedIds, Outbox, SavedTable, Storage, TableInFile};
 
 pub(super) struct LoggedEpisodes {
-    index: Index,
+    /// Only what is not logged here changes directly: priorities, views, and the oldest step.
+    pub index: Index,
     log: EventLog,
     moved: MovedIds,
 }
@@ -15,32 +16,10 @@ pub(super) struct LoggedEpisodes {
 impl LoggedEpisodes {
     /// Steps before `oldest` will only be counted. `storage` is that of the file that has the log.
     pub fn new(storage: &Arc<Storage>, oldest: u64) -> Self {
-        Self {
-            index: Index::starting_at(oldest),
-            log: EventLog::new(storage),
-            moved: MovedIds::none(),
-        }
+        let (index, log) = (Index::starting_at(oldest), EventLog::new(storage));
+        Self { index, log, moved: MovedIds::none() }
     }
 
-    /// For a source's steps, to which none will be added.
-    pub fn frozen(storage: &Arc<Storage>, oldest: u64) -> Self {
-        let mut frozen = Self::new(storage, oldest);
-        frozen.index.episodes.is_frozen = true;
-        frozen
-    }
-
-    #[inline]
-    pub fn index(&self) -> &Index {
-        &self.index
-    }
-
-    /// For priorities, views and evicting the oldest, none of which is in the episode log.
-    #[inline]
-    pub fn index_mut(&mut self) -> &mut Index {
-        &mut self.index
-    }
-
-    #[inline]
     pub fn live_steps(&self) -> u64 {
         self.index.episodes.live_steps
     }
@@ -101,9 +80,9 @@ impl LoggedEpisodes {
             && self.log.can_catch_up(&saved.events)
     }
 
-    pub fn catch_up(&mut self, saved: &SavedTable, snapshot: &Snapshot<'_>) -> Result<()> {
-        let Self { index, log, moved } = self;
-        moved.catch_up(saved, snapshot, &mut index.episodes)?;
+    pub fn catch_up(&mut self, table: TableInFile<'_>) -> Result<()> {
+        let (Self { index, log, moved }, TableInFile { saved, snapshot, .. }) = (self, table);
+        moved.catch_up(table, &mut index.episodes)?;
         log.catch_up(&saved.events, snapshot, |event| index.replay(event, saved.held.end))?;
         index.evict(|episodes| saved.held.start.saturating_sub(episodes.oldest));
         if index.episodes.held() != saved.held {

@@ -88,19 +88,16 @@ impl TableState {
         }
     }
 
-    #[inline]
     pub fn settings(&self) -> &Settings {
         &self.settings
     }
 
-    #[inline]
     pub fn steps(&self) -> &StoredSteps {
         &self.steps
     }
 
-    #[inline]
     pub fn index(&self) -> &Index {
-        self.episodes.index()
+        &self.episodes.index
     }
 
     #[inline]
@@ -108,7 +105,6 @@ impl TableState {
         &self.index().episodes
     }
 
-    #[inline]
     pub fn admission(&self) -> &Admission {
         &self.admission
     }
@@ -116,6 +112,12 @@ impl TableState {
     #[inline]
     pub fn versions(&self) -> Versions {
         Versions { priorities: self.priorities.version(), ..self.steps.versions() }
+    }
+
+    /// Fails if a batch of `count` must wait.
+    #[inline]
+    pub fn admit_batch(&self, count: u64) -> Result<()> {
+        self.admission.admit(Side::Samplers, count, self.episodes())
     }
 
     /// Checks `options` against the table's own, and takes a schema that it still lacks.
@@ -151,7 +153,7 @@ impl TableState {
     }
 
     pub fn note_change(&mut self, author: Author) {
-        self.authorship.note_change(author, || self.steps.storage().new_series());
+        self.authorship.note_change(author, || self.steps.storage.new_series());
     }
 
     /// Comes after every change to the steps: evicts, and brings the parts in line.
@@ -160,7 +162,7 @@ impl TableState {
         self.admission.remove_dead_ends(&mut self.episodes, &self.steps);
         self.admission.evict_to_fit(&mut self.episodes, 0);
         let unneeded_finals = self.episodes.settle();
-        self.steps.settle(self.episodes.index().episodes.oldest, unneeded_finals);
+        self.steps.settle(self.episodes.index.episodes.oldest, unneeded_finals);
         self.admission.wake(Side::Samplers);
     }
 
@@ -191,9 +193,8 @@ impl TableState {
         consumer.into_iter().for_each(|consumer| self.admission.add_consumer(consumer));
     }
 
-    /// See [`Index::lease_view`].
-    pub fn lease_view(&mut self, key: ViewKey) -> (ViewKey, Arc<()>) {
-        self.episodes.index_mut().lease_view(key)
+    pub fn lease_view(&mut self, key: ViewKey) -> Arc<ViewKey> {
+        self.episodes.index.lease_view(key)
     }
 
     /// Removes the dead ends that no write has, since they came before the samplers.
@@ -212,7 +213,7 @@ impl TableState {
         count: usize,
     ) -> Result<Picked> {
         let limit = self.settings.max_times_sampled.unwrap_or(u32::MAX);
-        pick_within(limit, strategy, (self.episodes.index_mut(), key), position, count)
+        pick_within(limit, strategy, (&mut self.episodes.index, key), position, count)
     }
 
     /// Counts a batch of `count` that is handed over. `steps` are its own, if the table limits how
@@ -236,7 +237,7 @@ impl TableState {
 
     /// What is known of the client, or else a free seat whose streams are ready for it.
     pub fn seat_client(&mut self, client: u128) -> Result<ClientSeat> {
-        let known = self.clients.admit(client, &self.episodes.index().episodes)?;
+        let known = self.clients.admit(client, &self.episodes.index.episodes)?;
         if self.clients.seat(client).is_none() {
             self.free_streams(streams_of(known.seat));
         }

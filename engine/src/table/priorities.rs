@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::index::Index;
 use crate::model::{Remover, Result, Settings};
-use crate::storage::{Outbox, PriorityLog, SavedTable, Snapshot, Storage, TallyLog};
+use crate::storage::{Outbox, PriorityLog, SavedTable, Storage, TableInFile, TallyLog};
 
 pub(super) struct LoggedPriorities {
     log: PriorityLog,
@@ -23,14 +23,8 @@ impl LoggedPriorities {
     pub fn new(storage: &Arc<Storage>, settings: &Settings) -> Self {
         let needs_touches = matches!(settings.remover, Remover::MinHeap | Remover::MaxHeap);
         let (log, touch_log) = (PriorityLog::new(storage), TallyLog::new(storage));
-        Self {
-            log,
-            touch_log,
-            touch_clock: needs_touches.then_some(0),
-            needs_touches,
-            version: 0,
-            updated: 0,
-        }
+        let touch_clock = needs_touches.then_some(0);
+        Self { log, touch_log, touch_clock, needs_touches, version: 0, updated: 0 }
     }
 
     /// Forgets what has been logged.
@@ -39,7 +33,6 @@ impl LoggedPriorities {
         self.touch_clock = self.needs_touches.then_some(0);
     }
 
-    #[inline]
     pub fn version(&self) -> u64 {
         self.version
     }
@@ -48,7 +41,6 @@ impl LoggedPriorities {
         self.updated
     }
 
-    #[inline]
     pub fn largest_seen(&self) -> f32 {
         self.log.largest_seen
     }
@@ -119,13 +111,9 @@ impl LoggedPriorities {
         (saved.priorities, saved.touch_clock) = (self.log.capture(index, outbox), self.touch_clock);
     }
 
-    /// The index must already have the steps of `saved`.
-    pub fn catch_up(
-        &mut self,
-        saved: &SavedTable,
-        snapshot: &Snapshot<'_>,
-        index: &mut Index,
-    ) -> Result<()> {
+    /// The index must already have the steps of `table`.
+    pub fn catch_up(&mut self, table: TableInFile<'_>, index: &mut Index) -> Result<()> {
+        let TableInFile { saved, snapshot, .. } = table;
         self.log.catch_up(&saved.priorities, snapshot, index)?;
         self.touch_log.catch_up(&saved.touches, snapshot, |step, at| index.set_touch(step, at))?;
         self.touch_clock = saved.touch_clock;
@@ -133,15 +121,10 @@ impl LoggedPriorities {
         Ok(())
     }
 
-    /// Starts with the priorities of a table in another file, which has `storage`.
-    pub fn take_from(
-        &mut self,
-        theirs: &SavedTable,
-        (snapshot, storage): (&Snapshot<'_>, &Arc<Storage>),
-        index: &mut Index,
-    ) -> Result<()> {
-        let mut log = PriorityLog::new(storage);
-        log.catch_up(&theirs.priorities, snapshot, index)?;
+    /// Starts with the priorities of a table in another file.
+    pub fn take_from(&mut self, theirs: TableInFile<'_>, index: &mut Index) -> Result<()> {
+        let mut log = PriorityLog::new(theirs.storage);
+        log.catch_up(&theirs.saved.priorities, theirs.snapshot, index)?;
         self.log.largest_seen = log.largest_seen;
         index.refresh();
         Ok(())

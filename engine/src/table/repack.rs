@@ -13,7 +13,7 @@ use super::TableState;
 use super::admission::check_room;
 use super::episodes::LoggedEpisodes;
 use crate::index::{Aliases, Episodes, Event, Restatement};
-use crate::model::{Context, Field, Result, bail};
+use crate::model::{Context, Field, Result, Schema, bail};
 use crate::storage::{NO_ROW, Storage};
 
 /// With fewer holes, a small table would spend its time building indexes.
@@ -54,12 +54,8 @@ impl TableState {
 
     /// Without strings and image files.
     fn step_bytes(&self) -> usize {
-        self.steps
-            .schema()
-            .iter()
-            .flat_map(|schema| schema.stored())
-            .filter_map(Field::stored_width)
-            .sum()
+        let fields = self.steps.schema().map_or(&[][..], Schema::stored);
+        fields.iter().filter_map(Field::stored_width).sum()
     }
 
     /// Does one part of a repack, and returns whether there was any to do.
@@ -71,10 +67,9 @@ impl TableState {
     /// Copies one block, or finishes.
     #[cold]
     fn go_on_repacking(&mut self) -> Result<()> {
-        let mut repack = self
-            .repack
-            .take()
-            .unwrap_or_else(|| Box::new(Repack::plan(self.episodes(), self.steps.storage())));
+        let planned = self.repack.take();
+        let mut repack =
+            planned.unwrap_or_else(|| Repack::plan(self.episodes(), &self.steps.storage).into());
         if repack.copied == repack.steps.len() + repack.finals.len() {
             self.finish_repack(*repack);
             return Ok(());
@@ -85,7 +80,7 @@ impl TableState {
     }
 
     fn copy_block(&mut self, repack: &mut Repack) -> Result<()> {
-        let (Some(rows), all) = (self.steps.rows_mut(), &self.episodes.index().episodes) else {
+        let (Some(rows), all) = (self.steps.rows_mut(), &self.episodes.index.episodes) else {
             bail!(Corrupt, "it has no fields");
         };
         // Samplers may have removed steps since the plan was made, and their chunks with them.
@@ -115,11 +110,11 @@ impl TableState {
 
     fn finish_repack(&mut self, Repack { steps, finals, episodes, .. }: Repack) {
         let old = std::mem::replace(&mut self.episodes, episodes);
-        let (old, first) = (old.index(), self.episodes().step_ids.first);
+        let (old, first) = (&old.index, self.episodes().step_ids.first);
         let first_final = self.episodes().next_final_row - finals.len() as u64;
         self.steps.rows_mut().into_iter().for_each(|rows| rows.drop_finals_before(first_final));
-        self.priorities.carry_over(old, &steps, self.episodes.index_mut());
-        self.admission.carry_over(old, &steps, self.episodes.index_mut());
+        self.priorities.carry_over(old, &steps, &mut self.episodes.index);
+        self.admission.carry_over(old, &steps, &mut self.episodes.index);
         let removed = steps.iter().zip(first..).filter(|(was, _)| !old.episodes.is_live(**was));
         removed.for_each(|(_, step)| self.episodes.remove(step));
         self.steps.note_new_layout();
@@ -141,13 +136,8 @@ impl Repack {
         let mut repack =
             Self { steps: Vec::new(), finals: Vec::new(), copied: 0, block_rows: 4, episodes: new };
         let Episodes { head, next_episode, next_final_row, .. } = *old;
-        let open = Vec::new();
-        repack.episodes.record(Event::Restate(&Restatement {
-            head,
-            next_episode,
-            next_final_row,
-            open,
-        }));
+        let restatement = Restatement { head, next_episode, next_final_row, open: Vec::new() };
+        repack.episodes.record(Event::Restate(&restatement));
         repack.retell(old, &steps, &episodes);
         repack.describe(old, &episodes);
 
@@ -155,16 +145,14 @@ impl Repack {
             first,
             ids: numbers.iter().map(|&number| earlier.id_of(number)).collect(),
         };
-        repack.episodes.set_aliases(
-            aliases(head, &steps, &old.step_ids),
-            aliases(next_episode, &episodes, &old.episode_ids),
-        );
+        let step_ids = aliases(head, &steps, &old.step_ids);
+        repack.episodes.set_aliases(step_ids, aliases(next_episode, &episodes, &old.episode_ids));
         Self { steps, ..repack }
     }
 
     /// Has the next step on the stream of the episode `id` follow what `old` has before `index`.
     fn keep_position(&mut self, old: &Episodes, id: u64, index: u32) {
-        let (stream, new) = (old.episode(id).stream, &self.episodes.index().episodes);
+        let (stream, new) = (old.episode(id).stream, &self.episodes.index.episodes);
         let told = new
             .open_episode(stream)
             .map_or(0, |id| new.position_at(id, new.episode(id).outline.len));

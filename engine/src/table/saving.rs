@@ -9,7 +9,7 @@ use super::poll::Freshness;
 use super::source::Source;
 use super::steps::Attachment;
 use crate::model::{Author, Context, Result, Settings, bail};
-use crate::storage::{Commit, Outbox, SavedTable, Snapshot, SourceName, Storage};
+use crate::storage::{Outbox, SavedTable, SourceName, Storage, TableInFile};
 
 impl TableState {
     /// Hands over sealed chunks, so that memory stays bounded between commits.
@@ -22,7 +22,7 @@ impl TableState {
 
     /// Hands over all that is not in the file, and describes this moment.
     pub fn capture(&mut self, name: &str, run: Option<Author>, outbox: &mut Outbox) -> SavedTable {
-        self.episodes.index_mut().drop_unused_views();
+        self.episodes.index.drop_unused_views();
         let (source, outside_mark) = (self.steps.source().cloned(), self.authorship.mark(run));
         if let Some(Attachment::Lost { saved, .. }) = &self.steps.attachment {
             return SavedTable { source, outside_mark, ..*saved.clone() };
@@ -38,11 +38,11 @@ impl TableState {
             outside_mark,
             ..SavedTable::default()
         };
-        self.admission.capture(&mut saved, self.episodes.index(), outbox);
-        self.priorities.capture(&mut saved, self.episodes.index(), outbox);
+        self.admission.capture(&mut saved, &self.episodes.index, outbox);
+        self.priorities.capture(&mut saved, &self.episodes.index, outbox);
         if saved.source.is_none() {
             saved.rows = self.steps.rows_mut().map(|rows| rows.capture(outbox));
-            self.episodes.capture(&mut saved, self.steps.storage(), outbox);
+            self.episodes.capture(&mut saved, &self.steps.storage, outbox);
             saved.stamp = self.steps.stamp();
         }
         saved
@@ -50,7 +50,7 @@ impl TableState {
 
     /// Frees the steps and the index. The settings, the attachment, and who uses the table stay.
     fn clear(&mut self) {
-        let storage = &self.steps.storage().clone();
+        let storage = &self.steps.storage.clone();
         self.steps.clear();
         self.priorities.clear(storage);
         self.admission.clear(storage);
@@ -64,59 +64,43 @@ impl TableState {
         self.clear();
     }
 
-    pub fn loaded(
-        storage: &Arc<Storage>,
-        saved: &SavedTable,
-        snapshot: &Snapshot<'_>,
-    ) -> Result<Self> {
-        let mut state = Self::new(storage, saved.settings.clone());
-        state.load(saved, snapshot).map(|()| state)
+    pub fn loaded(table: TableInFile<'_>) -> Result<Self> {
+        let mut state = Self::new(table.storage, table.saved.settings.clone());
+        state.load(table).map(|()| state)
     }
 
-    /// Replaces the steps and priorities by those of `saved`.
-    pub fn load(&mut self, saved: &SavedTable, snapshot: &Snapshot<'_>) -> Result<()> {
+    /// Replaces the steps and priorities by those of `table`.
+    pub fn load(&mut self, table: TableInFile<'_>) -> Result<()> {
         self.clear();
-        if let Some(source) = &saved.source {
-            return self.load_attached(saved, source, snapshot);
+        if let Some(source) = &table.saved.source {
+            return self.load_attached(table, source);
         }
-        self.episodes = LoggedEpisodes::new(self.steps.storage(), saved.held.start);
-        self.catch_up(saved, snapshot).inspect_err(|_| self.clear())
+        self.episodes = LoggedEpisodes::new(table.storage, table.saved.held.start);
+        self.catch_up(table).inspect_err(|_| self.clear())
     }
 
-    /// For a reader. It reads only what is new, if `saved` is of the same history as the table.
-    pub fn follow(
-        &mut self,
-        saved: &SavedTable,
-        snapshot: &Snapshot<'_>,
-        is_same_history: bool,
-    ) -> Result<()> {
+    /// For a reader. It reads only what is new, if `table` is of the same history as this one.
+    pub fn follow(&mut self, table: TableInFile<'_>, is_same_history: bool) -> Result<()> {
         // If a source is unusable, it is looked for wherever the writer now has it.
         let is_usable = self.steps.check_source(Freshness::Latest).is_ok();
         self.steps.attachment.take_if(|_| !is_usable);
         let followed = match self.steps.source() {
-            _ if !(is_same_history && is_usable) => return self.load(saved, snapshot),
-            Some(_) => self.catch_up_priorities(saved, snapshot),
-            None if self.episodes.can_catch_up(saved) => self.catch_up(saved, snapshot),
-            None => return self.load(saved, snapshot),
+            _ if !(is_same_history && is_usable) => return self.load(table),
+            Some(_) => self.catch_up_priorities(table),
+            None if self.episodes.can_catch_up(table.saved) => self.catch_up(table),
+            None => return self.load(table),
         };
         followed.inspect_err(|_| self.clear())
     }
 
-    fn catch_up(&mut self, saved: &SavedTable, snapshot: &Snapshot<'_>) -> Result<()> {
-        self.catch_up_steps(saved, snapshot, &self.steps.storage().clone())?;
-        self.catch_up_priorities(saved, snapshot)
+    fn catch_up(&mut self, table: TableInFile<'_>) -> Result<()> {
+        self.catch_up_steps(table).and_then(|()| self.catch_up_priorities(table))
     }
 
-    /// `storage` is that of the file that `saved` is from.
-    fn catch_up_steps(
-        &mut self,
-        saved: &SavedTable,
-        snapshot: &Snapshot<'_>,
-        storage: &Arc<Storage>,
-    ) -> Result<()> {
+    fn catch_up_steps(&mut self, table: TableInFile<'_>) -> Result<()> {
         let is_first_load = self.episodes().head == 0;
-        self.steps.catch_up(saved, snapshot, storage)?;
-        self.episodes.catch_up(saved, snapshot)?;
+        self.steps.catch_up(table)?;
+        self.episodes.catch_up(table)?;
         match self.steps.rows() {
             Some(rows) => rows.check_against(self.episodes(), is_first_load),
             None if self.episodes().head == 0 => Ok(()),
@@ -124,10 +108,10 @@ impl TableState {
         }
     }
 
-    fn catch_up_priorities(&mut self, saved: &SavedTable, snapshot: &Snapshot<'_>) -> Result<()> {
-        let index = self.episodes.index_mut();
-        self.priorities.catch_up(saved, snapshot, index)?;
-        self.admission.catch_up(saved, snapshot, index).map(|()| index.refresh())
+    fn catch_up_priorities(&mut self, table: TableInFile<'_>) -> Result<()> {
+        let index = &mut self.episodes.index;
+        self.priorities.catch_up(table, index)?;
+        self.admission.catch_up(table, index).map(|()| index.refresh())
     }
 
     /// A table with the source's steps and priorities.
@@ -142,48 +126,35 @@ impl TableState {
     }
 
     fn load_source(&mut self, source: &Arc<Source>, takes_priorities: bool) -> Result<()> {
-        let commit = Commit::of(source.storage.snapshot()?)?;
-        let theirs = source.table_in(&commit)?;
-        self.episodes = LoggedEpisodes::frozen(&source.storage, theirs.held.start);
-        self.catch_up_steps(&theirs, &commit.snapshot, &source.storage)?;
+        let commit = source.storage.last_commit()?;
+        let saved = source.table_in(&commit)?;
+        let theirs = saved.within(&source.storage, &commit.snapshot);
+        self.episodes = LoggedEpisodes::new(&source.storage, saved.held.start);
+        self.episodes.index.episodes.is_frozen = true;
+        self.catch_up_steps(theirs)?;
         if takes_priorities {
-            self.priorities.take_from(
-                &theirs,
-                (&commit.snapshot, &source.storage),
-                self.episodes.index_mut(),
-            )?;
+            self.priorities.take_from(theirs, &mut self.episodes.index)?;
         }
-        *source.loaded.lock() = theirs;
+        *source.loaded.lock() = saved;
         self.replace_source(source.clone());
         Ok(())
     }
 
-    /// Loads an empty table from `saved`. If its source fails, it reports that whenever it is used.
-    fn load_attached(
-        &mut self,
-        saved: &SavedTable,
-        named: &SourceName,
-        snapshot: &Snapshot<'_>,
-    ) -> Result<()> {
+    /// Loads an empty table. If its source fails, it reports that whenever it is used.
+    fn load_attached(&mut self, table: TableInFile<'_>, named: &SourceName) -> Result<()> {
         // A restore does not undo a move.
         let name = self.steps.source().unwrap_or(named).clone();
         let source = match &self.steps.attachment {
             Some(Attachment::Open(source)) => Ok(source.clone()),
-            _ => Source::open(
-                self.steps.storage(),
-                name.path.as_ref(),
-                &name.table,
-                Some(name.stamp),
-            ),
+            _ => Source::open(table.storage, name.path.as_ref(), &name.table, Some(name.stamp)),
         };
         let loaded =
             source.and_then(|source| self.load_source(&source, false).at(|| source.place()));
-        let replayed =
-            if loaded.is_ok() { self.catch_up_priorities(saved, snapshot) } else { Ok(()) };
+        let replayed = if loaded.is_ok() { self.catch_up_priorities(table) } else { Ok(()) };
         if let Err(cause) = loaded.and(replayed.clone()) {
             self.clear();
-            self.steps.attachment =
-                Some(Attachment::Lost { saved: saved.clone().into(), name, cause });
+            let saved = table.saved.clone().into();
+            self.steps.attachment = Some(Attachment::Lost { saved, name, cause });
         }
         replayed
     }

@@ -9,7 +9,9 @@ use parking_lot::{Mutex, RwLock};
 use super::TableState;
 use super::gate::{Gate, Side};
 use super::metrics::{Readings, TableMetrics};
-use crate::model::ids::IdSpace;
+use crate::model::{Batch, IdSpace, Result};
+use crate::sampling::Plan;
+use crate::storage::Position;
 
 pub(crate) struct SharedTable {
     pub name: String,
@@ -44,6 +46,13 @@ impl SharedTable {
             readings: Mutex::default(),
             state: state.into(),
         }
+    }
+
+    /// `state` is this table's, now or at a commit.
+    pub fn read(&self, state: &TableState, plan: &Plan, steps: Vec<u64>) -> Result<Batch> {
+        let Some(rows) = state.steps.rows() else { return Ok(Batch::default()) };
+        plan.check_size(steps.len())?;
+        plan.read((rows, state.episodes(), self.ids), steps, &Position::default())
     }
 
     pub fn metrics(&self) -> TableMetrics {

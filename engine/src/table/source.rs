@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 
 use super::poll::{Freshness, Poll};
-use crate::model::error::{Context, Result, bail};
+use crate::model::{Context, Result, bail};
 use crate::storage::{Commit, SavedTable, SourceName, Storage};
 
 pub(crate) struct Source {
@@ -28,7 +28,7 @@ impl Source {
             let absolute = std::path::absolute(path)?.into_os_string().into_string();
             let Ok(absolute) = absolute else { bail!(InvalidInput, "its path is not UTF-8") };
             let storage = own.open_other(path)?;
-            let stamp = find(&Commit::of(storage.snapshot()?)?, table, stamp)?.stamp;
+            let stamp = find(&storage.last_commit()?, table, stamp)?.stamp;
             let (poll, checked_commit, loaded) = Default::default();
             let name = SourceName { path: absolute, table: table.into(), stamp };
             Ok(Arc::new(Self { name, storage, poll, checked_commit, loaded }))

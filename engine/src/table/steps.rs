@@ -9,7 +9,7 @@ use super::source::Source;
 use crate::index::Event;
 use crate::model::{Context, Error, ErrorKind, Result, Schema, bail};
 use crate::storage::{
-    Discontinuity, Layout, Prepared, Rows, SavedTable, Snapshot, SourceName, Storage,
+    Discontinuity, Layout, Prepared, Rows, SavedTable, SourceName, Storage, TableInFile,
 };
 
 /// Counters that rise with each change and never rewind, to tell whether work done earlier holds.
@@ -22,7 +22,7 @@ pub(crate) struct Versions {
 }
 
 pub(crate) struct StoredSteps {
-    storage: Arc<Storage>,
+    pub(super) storage: Arc<Storage>,
     /// `None` until there is a schema.
     rows: Option<Rows>,
     /// `Some` if the rows and the episode log are another file's.
@@ -47,10 +47,6 @@ impl StoredSteps {
     pub(super) fn new(storage: &Arc<Storage>) -> Self {
         let storage = storage.clone();
         Self { storage, rows: None, attachment: None, layout_version: 0, version: 0, stamp: (0, 0) }
-    }
-
-    pub(super) fn storage(&self) -> &Arc<Storage> {
-        &self.storage
     }
 
     #[inline]
@@ -149,13 +145,8 @@ impl StoredSteps {
         self.stamp = (stamp, self.version);
     }
 
-    /// Moves on to `saved`, which is from the file of `storage`.
-    pub(super) fn catch_up(
-        &mut self,
-        saved: &SavedTable,
-        snapshot: &Snapshot<'_>,
-        storage: &Arc<Storage>,
-    ) -> Result<()> {
+    pub(super) fn catch_up(&mut self, table: TableInFile<'_>) -> Result<()> {
+        let TableInFile { saved, storage, snapshot } = table;
         if let Some(stored) = &saved.rows {
             let had_next = self.rows().map(|rows| rows.next_was_given);
             let rows = self.rows.take().map_or_else(|| Rows::for_record(storage, stored), Ok)?;

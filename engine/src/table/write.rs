@@ -36,7 +36,7 @@ impl TableState {
         }
         let cuts = rows.discontinuities(&write, stream);
         if let Some(cut) = cuts.first() {
-            self.check_cut(input, rows.schema(), *cut, stream)?;
+            check_cut(self.splits(input), rows.schema(), *cut, stream)?;
             write.check_memory(cuts.len())?;
         }
         let (head, default) = self.admit(write.len as u64, priorities.is_none())?;
@@ -61,11 +61,8 @@ impl TableState {
         let write = Prepared::new(rows.schema(), input)?;
         let len = write.len;
         if u64::from(first) + len as u64 > u64::from(IMPORT_STREAM) {
-            bail!(
-                InvalidInput,
-                "{len} streams from {first} on pass the last, {}",
-                IMPORT_STREAM - 1
-            );
+            let last = IMPORT_STREAM - 1;
+            bail!(InvalidInput, "{len} streams from {first} on pass the last, {last}");
         }
         if let Some(mask) = mask.filter(|mask| mask.len() != len) {
             bail!(InvalidInput, "the mask has {} entries for {len} rows", mask.len());
@@ -83,7 +80,7 @@ impl TableState {
             }
             let cuts = rows.discontinuities(&write.row(row), stream);
             if let Some(&cut) = cuts.first() {
-                self.check_cut(input, rows.schema(), Discontinuity { row, ..cut }, stream)?;
+                check_cut(self.splits(input), rows.schema(), Discontinuity { row, ..cut }, stream)?;
             }
             kept.push((row, stream, cuts));
         }
@@ -119,30 +116,11 @@ impl TableState {
         input.splits || self.settings.on_discontinuity == OnDiscontinuity::Split
     }
 
-    fn check_cut(
-        &self,
-        input: Input<'_>,
-        schema: &Schema,
-        cut: Discontinuity,
-        stream: u32,
-    ) -> Result<()> {
-        let (name, row) = (&schema.stored()[cut.field].name, cut.row);
-        if !self.splits(input) {
-            bail!(
-                InvalidInput,
-                "{name:?} in row {row} differs from \"next_{name}\" of the step before it on stream \
-                 {stream}, which has neither flag set; give each environment its own stream, end \
-                 the episode first, or create the table to split at discontinuities"
-            );
-        }
-        Ok(())
-    }
-
     /// Fails if a write of `count` steps must wait. Otherwise returns the first one's number, and
     /// the default priority if that is needed.
     #[inline]
     pub fn admit(&mut self, count: u64, needs_default: bool) -> Result<(u64, f32)> {
-        self.admission.admit_write(count, &self.episodes.index().episodes)?;
+        self.admission.admit_write(count, &self.episodes.index.episodes)?;
         Ok((self.episodes().head, if needs_default { self.default_priority(count) } else { 0.0 }))
     }
 
@@ -153,7 +131,7 @@ impl TableState {
         }
         // Evicting first keeps an outlier from handing its priority to the step that replaces it.
         self.admission.evict_to_fit(&mut self.episodes, added);
-        let index = self.episodes.index_mut();
+        let index = &mut self.episodes.index;
         index.refresh();
         Some(index.greatest_priority()).filter(|&p| p > 0.0).unwrap_or(1.0)
     }
@@ -180,7 +158,7 @@ impl TableState {
     #[inline]
     fn count_new_steps(&mut self, first: u64, given: &[f32]) {
         self.admission.count_new_steps(self.episodes().head - first);
-        self.priorities.note_new_steps(self.episodes.index_mut(), first, given);
+        self.priorities.note_new_steps(&mut self.episodes.index, first, given);
     }
 
     /// Makes a write again that was admitted before a crash. The batches that made room for it have
@@ -249,7 +227,7 @@ impl TableState {
 
     pub fn remove_all(&mut self) {
         self.free_streams(0..IMPORT_STREAM);
-        self.episodes.index_mut().evict(|all| all.live_steps);
+        self.episodes.index.evict(|all| all.live_steps);
         self.priorities.forget_largest();
         self.admission.set_flow(Flow::default());
         self.repack = None;
@@ -272,7 +250,7 @@ impl TableState {
     ) -> Result<usize> {
         check_priorities(priorities, ids.len(), "ids")?;
         let steps = self.steps_of(ids, space)?;
-        Ok(self.priorities.update(self.episodes.index_mut(), &steps, priorities))
+        Ok(self.priorities.update(&mut self.episodes.index, &steps, priorities))
     }
 
     /// Overwrites mutable fields, and returns how many of the ids were live.
@@ -284,12 +262,8 @@ impl TableState {
     ) -> Result<usize> {
         let steps = self.steps_of(&read_ids(ids).at(|| "ids")?, space)?;
         let Some(rows) = self.steps.rows_mut() else { bail!(InvalidInput, "it has no fields yet") };
-        let live = rows.update(
-            (&steps, &ids.shape),
-            values,
-            &self.episodes.index().episodes,
-            &self.settings.mutable,
-        )?;
+        let (all, declared) = (&self.episodes.index.episodes, &self.settings.mutable);
+        let live = rows.update((&steps, &ids.shape), values, all, declared)?;
         self.steps.note_change();
         Ok(live)
     }
@@ -324,7 +298,7 @@ impl TableState {
             self.settle();
         }
         let (evicted, new_mark) =
-            (live + count - self.episodes.live_steps(), || self.steps.storage().new_series());
+            (live + count - self.episodes.live_steps(), || self.steps.storage.new_series());
         match evicted {
             0 => self.authorship.note_borrowed_steps(Author::Opener, new_mark),
             _ => self.authorship.note_evicting_import(new_mark),
@@ -339,6 +313,19 @@ impl TableState {
 fn check_stream(stream: u32) -> Result<()> {
     if stream == IMPORT_STREAM {
         bail!(InvalidInput, "stream {stream} is reserved for imports");
+    }
+    Ok(())
+}
+
+fn check_cut(splits: bool, schema: &Schema, cut: Discontinuity, stream: u32) -> Result<()> {
+    let (name, row) = (&schema.stored()[cut.field].name, cut.row);
+    if !splits {
+        bail!(
+            InvalidInput,
+            "{name:?} in row {row} differs from \"next_{name}\" of the step before it on stream \
+             {stream}, which has neither flag set; give each environment its own stream, end \
+             the episode first, or create the table to split at discontinuities"
+        );
     }
     Ok(())
 }

@@ -53,8 +53,9 @@ fn layout(table: &Exported<'_>) -> OutputLayout {
 pub(super) fn write(table: &mut Exported<'_>, path: &Path) -> Result<Vec<String>> {
     let layout = layout(table);
     let ((manifest, mut notes), columns) = (layout.describe(table)?, &layout.columns);
-    let no_rows = |column: &OutputColumn| Array::zeroed_rows(column.dtype, 0, &column.shape);
-    let schema = to_batch(columns, &columns.iter().map(no_rows).collect::<Vec<_>>())?.schema();
+    let no_rows = |column: &OutputColumn| Array::try_zeroed_rows(column.dtype, 0, &column.shape);
+    let schema =
+        to_batch(columns, &columns.iter().map(no_rows).collect::<Result<Vec<_>>>()?)?.schema();
     let properties = WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_statistics_enabled(EnabledStatistics::Chunk)

@@ -39,13 +39,8 @@ fn open_png(file: &[u8]) -> Result<(png::Reader<Cursor<&[u8]>>, ImageHeader)> {
     let reader = decoder.read_info().map_err(malformed)?;
     let ((width, height), (colours, depth)) = (reader.info().size(), reader.output_color_type());
     let (height, width) = (height as usize, width as usize);
-    let header = ImageHeader {
-        height,
-        width,
-        channels: colours.samples(),
-        channel_bytes: depth as usize / 8,
-    };
-    Ok((reader, header))
+    let (channels, channel_bytes) = (colours.samples(), depth as usize / 8);
+    Ok((reader, ImageHeader { height, width, channels, channel_bytes }))
 }
 
 impl ImageHeader {
@@ -79,12 +74,8 @@ impl ImageHeader {
             _ => wanted == channels,
         };
         if !converts || !field.shape.starts_with(&[height, width]) {
-            let bits = 8 * channel_bytes;
-            bail!(
-                InvalidInput,
-                "an image is uint{bits}{:?}, not {field}",
-                [height, width, channels]
-            );
+            let (bits, shape) = (8 * channel_bytes, [height, width, channels]);
+            bail!(InvalidInput, "an image is uint{bits}{shape:?}, not {field}");
         }
         Ok(wanted)
     }

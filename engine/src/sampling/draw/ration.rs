@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Picked, in_order, pick};
+use super::{Picked, Picker};
 use crate::index::{Index, ViewKey};
-use crate::model::error::{Result, bail, error};
+use crate::model::{Result, bail, error};
 use crate::sampling::options::Strategy;
 use crate::storage::Position;
 
@@ -21,7 +21,7 @@ pub(crate) fn pick_within(
     };
     let view = index.view(key).ok_or_else(|| error!(NothingToSample, "it has no steps"))?;
     if strategy.is_ordered() || view.len() < count as u64 {
-        let firsts = in_order(strategy, view, index, count).into_iter();
+        let firsts = Picker { strategy, view, index, count }.in_order().into_iter();
         let repeated = firsts.flat_map(|step| std::iter::repeat_n(step, left(index, step)));
         let steps: Vec<u64> = repeated.take(count).collect();
         if steps.len() < count {
@@ -42,7 +42,8 @@ pub(crate) fn pick_within(
     let (mut batch, mut times, mut hidden) =
         (Picked::certain(Vec::new()), BTreeMap::new(), Vec::new());
     while let Some(view) = index.view(key) {
-        let round = pick(strategy, view, index, position, count - batch.steps.len());
+        let round =
+            Picker { strategy, view, index, count: count - batch.steps.len() }.pick(position);
         let hidden_before = hidden.len();
         for (row, &step) in round.steps.iter().enumerate() {
             let times: &mut usize = times.entry(step).or_default();

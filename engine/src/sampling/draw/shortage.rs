@@ -1,7 +1,7 @@
 //! Why there is no step to draw, in the user's terms.
 
 use crate::index::{Episodes, ViewKey};
-use crate::model::error::{Error, error};
+use crate::model::{Error, error};
 
 #[cold]
 pub(crate) fn shortage(key: Option<&ViewKey>, episodes: &Episodes, has_windows: bool) -> Error {

@@ -74,26 +74,14 @@ impl<'a> Builder<'a> {
     fn new(options: &'a SamplerOptions, needs_next: bool) -> Self {
         let [span, stride, depth] = [options.slice_length, options.stride, options.frame_stack]
             .map(|n| n.unwrap_or(1) as u32);
-        let (allows_short, is_across_episodes) = (options.pad, options.across_episodes);
-        let behind = depth - 1;
-        let rule = Rule {
-            behind,
-            span,
-            stride,
-            allows_short,
-            needs_next,
-            is_across_episodes,
-            ..Rule::ANY_STEP
-        };
+        let mut rule = Rule { behind: depth - 1, span, stride, needs_next, ..Rule::ANY_STEP };
+        (rule.allows_short, rule.is_across_episodes) = (options.pad, options.across_episodes);
         let routes = vec![(Route::Drawn, Shape::new())];
         let plan = Plan { routes, rule, gamma: options.discount(), ..Plan::default() };
         let mut builder = Self { options, plan, steps: DRAWN };
         if let Some(len) = options.slice_length {
-            let axis = Axis {
-                needs_next,
-                crosses_episodes: is_across_episodes,
-                ..Axis::consecutive(0, len)
-            };
+            let crosses_episodes = options.across_episodes;
+            let axis = Axis { needs_next, crosses_episodes, ..Axis::consecutive(0, len) };
             builder.steps = builder.route(Route::Along(DRAWN, axis));
             builder.plan.slice = Some((builder.steps, options.pad));
         }
@@ -224,16 +212,8 @@ impl<'a> Builder<'a> {
         let bytes = |output: &PlannedArray| {
             product(output.dtype.size().unwrap_or(size_of::<Vec<u8>>()), &output.shape)
         };
-        Plan {
-            steps_per_sample: self
-                .plan
-                .routes
-                .iter()
-                .map(|route| product(1, &route.1))
-                .max()
-                .unwrap_or(1),
-            bytes_per_sample: self.plan.outputs.iter().map(bytes).fold(0, u64::saturating_add),
-            ..self.plan
-        }
+        let steps = self.plan.routes.iter().map(|route| product(1, &route.1));
+        let bytes_per_sample = self.plan.outputs.iter().map(bytes).fold(0, u64::saturating_add);
+        Plan { steps_per_sample: steps.max().unwrap_or(1), bytes_per_sample, ..self.plan }
     }
 }

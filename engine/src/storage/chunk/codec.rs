@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use zstd::bulk::{Compressor, Decompressor};
 
 use super::{Chunk, Form};
-use crate::model::error::{Context, Result, bail, error};
+use crate::model::{Context, Result, bail, error};
 use crate::storage::store::{Blob, BlobKey};
 
 /// The bits of a blob's encoding. With neither set, the content is the chunk's plain bytes.

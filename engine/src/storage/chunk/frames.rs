@@ -6,7 +6,7 @@
 
 use bytemuck::pod_read_unaligned as read;
 
-use crate::model::error::{Result, bail};
+use crate::model::{Result, bail};
 use crate::system::cpu::prefetch_bytes;
 
 /// Interleaved streams may each need a key frame of their own.

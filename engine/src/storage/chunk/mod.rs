@@ -5,7 +5,7 @@ mod frames;
 
 pub(crate) use codec::{decode_bytes, encode_bytes};
 
-use crate::model::error::{Result, bail};
+use crate::model::{Result, bail};
 use crate::system::cpu::prefetch;
 
 /// Narrower rows are not worth a bitmap each.

@@ -1,11 +1,10 @@
 //! From a row number to its sealed chunk.
 
-use crate::model::error::{Result, bail};
+use crate::model::{Result, bail};
 use crate::storage::chunk::Chunk;
 use crate::storage::store::records::{ColumnRecord, Run};
 use crate::storage::store::{BlobKey, Extent};
 
-/// Where a row is.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(super) struct Place {
     pub chunk: u64,

@@ -70,7 +70,6 @@ impl<'a> Group<'a> {
 }
 
 impl Column {
-    /// Fills the targets.
     pub fn gather(&self, targets: &mut [Target<'_>]) -> Result<()> {
         let (mut misses, slots) = (Misses::default(), self.shelf.read());
         match self.width {

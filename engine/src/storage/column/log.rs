@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Column;
 use super::outbox::Outbox;
-use crate::model::error::{Result, bail};
+use crate::model::{Result, bail};
 use crate::storage::shared::Storage;
 use crate::storage::store::Snapshot;
 use crate::storage::store::records::LogRecord;

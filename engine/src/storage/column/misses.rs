@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::directory::{Entry, Place};
 use super::gather::Target;
 use super::{Column, load};
-use crate::model::{Context, Result, error, memory};
+use crate::model::{Context, Error, Result, error, memory};
 use crate::storage::chunk::Chunk;
 
 /// Decoded bytes held outside the budget while misses are served.
@@ -23,24 +23,20 @@ struct Miss {
     index: usize,
 }
 
-/// An error if there was no memory to note them all.
-pub(super) struct Misses(Result<Vec<Miss>>);
-
-impl Default for Misses {
-    fn default() -> Self {
-        Self(Ok(Vec::new()))
-    }
+#[derive(Default)]
+pub(super) struct Misses {
+    all: Vec<Miss>,
+    /// If there was no memory to note them all.
+    failure: Option<Error>,
 }
 
 impl Misses {
     /// Row `index` of `targets` is to come from `place`.
     #[cold]
     pub fn note(&mut self, targets: &Range<usize>, index: usize, place: Place) {
-        if let Ok(misses) = &mut self.0
-            && let Err(cause) =
-                memory::push(misses, Miss { place, targets: targets.clone(), index })
-        {
-            self.0 = Err(cause);
+        if self.failure.is_none() {
+            let miss = Miss { place, targets: targets.clone(), index };
+            self.failure = memory::push(&mut self.all, miss).err();
         }
     }
 }
@@ -53,8 +49,8 @@ impl Column {
 
     #[inline]
     pub(super) fn serve(&self, misses: Misses, targets: &mut [Target<'_>]) -> Result<()> {
-        let misses = misses.0?;
-        if misses.is_empty() { Ok(()) } else { self.load_and_fill(misses, targets) }
+        misses.failure.map_or(Ok(()), Err)?;
+        if misses.all.is_empty() { Ok(()) } else { self.load_and_fill(misses.all, targets) }
     }
 
     #[cold]

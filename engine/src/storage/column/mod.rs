@@ -17,12 +17,13 @@ pub(crate) use outbox::{Outbox, read_bytes};
 use std::sync::Arc;
 
 use self::directory::{Directory, Entry};
+use self::outbox::Sealed;
 use super::cache::{Cache, Charge, Shelf};
 use super::chunk::{Chunk, WIDE_ROW_BYTES, decode_bytes};
 use super::shared::Storage;
 use super::store::records::{ColumnRecord, Run};
 use super::store::{BlobKey, Extent, ONE_PIECE_BYTES, Snapshot, spared};
-use crate::model::error::{Result, bail};
+use crate::model::{Result, bail};
 
 /// Frames shrink more in longer chunks, but a cache miss decodes a whole one.
 const FRAME_CHUNK_BYTES: usize = 2 << 20;
@@ -214,8 +215,8 @@ impl Column {
     fn push_run(&mut self, rows_per_chunk: u32, blobs: Extent) {
         let (first_row, first_chunk) = (self.tail_row, self.tail_chunk);
         self.directory.push(Run { first_row, first_chunk, rows_per_chunk, blobs });
-        self.tail_chunk += blobs.end - blobs.start;
-        self.tail_row += (blobs.end - blobs.start) * u64::from(rows_per_chunk);
+        self.tail_chunk += blobs.len();
+        self.tail_row += blobs.len() * u64::from(rows_per_chunk);
     }
 
     /// Appends a column whose sealed chunks are all in the file, without copying them.
@@ -253,11 +254,12 @@ impl Column {
         let slots = self.shelf.read();
         for entry in self.directory.entries_from(self.first_unwritten) {
             if let Some(chunk) = slots.unwritten(entry.number) {
-                outbox.push_chunk(&self.shelf, entry, chunk, self.is_cached);
+                let (shelf, stays_cached) = (self.shelf.clone(), self.is_cached);
+                outbox.chunks.push(Sealed { shelf, entry, chunk, stays_cached });
             }
         }
         self.first_unwritten = self.tail_chunk;
-        outbox.keep(self.directory.runs().iter().map(|run| run.blobs));
+        outbox.in_use.extend(self.directory.runs().iter().map(|run| run.blobs));
     }
 
     /// Hands over everything that is not in the file yet, and describes the result.
@@ -265,7 +267,7 @@ impl Column {
         self.spill(outbox);
         if self.logged_bytes < self.tail.bytes().len() {
             let key = self.next_log_key;
-            outbox.push_bytes(key, self.tail.bytes()[self.logged_bytes..].to_vec());
+            outbox.bytes.push((key, self.tail.bytes()[self.logged_bytes..].to_vec().into()));
             match self.tail_log.last_mut().filter(|last| last.series == key.series) {
                 Some(last) => last.end += 1,
                 None => self.tail_log.push(key.into()),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::directory::Entry;
-use crate::model::error::Result;
+use crate::model::Result;
 use crate::storage::cache::Shelf;
 use crate::storage::chunk::{Chunk, decode_bytes, encode_bytes};
 use crate::storage::store::{Blob, BlobKey, Extent, Snapshot};
@@ -15,34 +15,20 @@ const BYTES_PER_BLOB: usize = 4 << 20;
 
 #[derive(Default)]
 pub(crate) struct Outbox<'a> {
-    chunks: Vec<Sealed>,
-    bytes: Vec<(BlobKey, Cow<'a, [u8]>)>,
+    pub(super) chunks: Vec<Sealed>,
+    pub(super) bytes: Vec<(BlobKey, Cow<'a, [u8]>)>,
     /// Blobs that tables in memory refer to, whether or not a commit does.
-    in_use: Vec<Extent>,
+    pub(in crate::storage) in_use: Vec<Extent>,
 }
 
-struct Sealed {
-    shelf: Arc<Shelf>,
-    entry: Entry,
-    chunk: Arc<Chunk>,
-    stays_cached: bool,
+pub(super) struct Sealed {
+    pub shelf: Arc<Shelf>,
+    pub entry: Entry,
+    pub chunk: Arc<Chunk>,
+    pub stays_cached: bool,
 }
 
 impl<'a> Outbox<'a> {
-    pub(super) fn push_chunk(
-        &mut self,
-        shelf: &Arc<Shelf>,
-        entry: Entry,
-        chunk: Arc<Chunk>,
-        stays_cached: bool,
-    ) {
-        self.chunks.push(Sealed { shelf: shelf.clone(), entry, chunk, stays_cached });
-    }
-
-    pub(super) fn push_bytes(&mut self, key: BlobKey, bytes: Vec<u8>) {
-        self.bytes.push((key, bytes.into()));
-    }
-
     /// Adds bytes of any length as a series of their own, for [`read_bytes`].
     pub fn push_series(&mut self, series: u64, bytes: Cow<'a, [u8]>) -> Extent {
         let extent = Extent { series, start: 0, end: bytes.len().div_ceil(BYTES_PER_BLOB) as u64 };
@@ -56,14 +42,6 @@ impl<'a> Outbox<'a> {
             }
         }
         extent
-    }
-
-    pub(super) fn keep(&mut self, extents: impl Iterator<Item = Extent>) {
-        self.in_use.extend(extents);
-    }
-
-    pub fn in_use(&self) -> &[Extent] {
-        &self.in_use
     }
 
     pub fn len(&self) -> usize {

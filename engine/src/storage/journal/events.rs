@@ -114,11 +114,10 @@ impl EventLog {
         self.last_restatement = self.log.end();
         self.restatements.push_back((episodes.head, self.log.end()));
         let Episodes { head, next_episode, next_final_row, .. } = *episodes;
-        let describe = |(stream, id)| OpenEpisode {
-            stream,
-            id,
-            has_next: episodes.episode(id).outline.has_next,
-            position: episodes.position_at(id, episodes.episode(id).outline.len),
+        let describe = |(stream, id)| {
+            let outline = episodes.episode(id).outline;
+            let position = episodes.position_at(id, outline.len);
+            OpenEpisode { stream, id, has_next: outline.has_next, position }
         };
         let open = episodes.open_episodes().map(describe).collect();
         self.push(Event::Restate(&Restatement { head, next_episode, next_final_row, open }));
@@ -180,12 +179,8 @@ impl EventLog {
                     let (head, next_episode, next_final_row) = (number()?, number()?, number()?);
                     let open = (0..number()?).map(|_| {
                         let (stream, id, packed) = (number()? as u32, number()?, number()?);
-                        Ok(OpenEpisode {
-                            stream,
-                            id,
-                            has_next: packed & 1 != 0,
-                            position: (packed >> 1) as u32,
-                        })
+                        let (has_next, position) = (packed & 1 != 0, (packed >> 1) as u32);
+                        Ok(OpenEpisode { stream, id, has_next, position })
                     });
                     let open: Vec<_> = open.collect::<Result<_>>()?;
                     self.last_restatement = offset;

@@ -5,7 +5,7 @@ use bytemuck::{cast_slice, pod_collect_to_vec};
 use crate::index::{Aliases, Episodes};
 use crate::model::{MAX_STEPS, Result, bail};
 use crate::storage::column::{Outbox, read_bytes};
-use crate::storage::saved::SavedTable;
+use crate::storage::saved::TableInFile;
 use crate::storage::shared::Storage;
 use crate::storage::store::Snapshot;
 use crate::storage::store::records::MovedRecord;
@@ -42,14 +42,10 @@ impl MovedIds {
         })
     }
 
-    pub fn catch_up(
-        &mut self,
-        table: &SavedTable,
-        snapshot: &Snapshot<'_>,
-        all: &mut Episodes,
-    ) -> Result<()> {
-        if self.0.replace(table.moved) != Some(table.moved) {
-            [all.step_ids, all.episode_ids] = read_aliases(table.moved, table.held.end, snapshot)?;
+    pub fn catch_up(&mut self, table: TableInFile<'_>, all: &mut Episodes) -> Result<()> {
+        let TableInFile { saved, snapshot, .. } = table;
+        if self.0.replace(saved.moved) != Some(saved.moved) {
+            [all.step_ids, all.episode_ids] = read_aliases(saved.moved, saved.held.end, snapshot)?;
         }
         Ok(())
     }

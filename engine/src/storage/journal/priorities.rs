@@ -80,10 +80,8 @@ impl PriorityLog {
                     self.log.push(cast_slice(changes));
                 }
                 self.restate(unlogged, index);
-                self.advance(
-                    RESTATED_PER_COMMIT + RESTATED_PER_CHANGE * changes.len() as u64,
-                    index,
-                );
+                let count = RESTATED_PER_COMMIT + RESTATED_PER_CHANGE * changes.len() as u64;
+                self.advance(count, index);
             }
             None => {
                 (self.pass_start, self.pass) = (self.log.end(), live.clone());

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::index::{Episodes, Paged};
-use crate::model::error::Result;
+use crate::model::Result;
 use crate::storage::column::{Log, Outbox};
 use crate::storage::shared::Storage;
 use crate::storage::store::Snapshot;

@@ -8,12 +8,12 @@ use rayon::prelude::*;
 
 use super::Load;
 use super::findings::merged;
-use crate::model::error::{Error, ErrorKind, Result, bail};
+use crate::model::{Advance, Error, ErrorKind, Result, bail};
 use crate::storage::chunk::{Chunk, decode_bytes, encode_bytes};
 use crate::storage::column::{Outbox, check_record};
-use crate::storage::shared::Storage;
+use crate::storage::shared::{Storage, Workers};
 use crate::storage::store::records::{ColumnRecord, Run};
-use crate::storage::store::{BlobKey, Extent, ExtentSet, Survey};
+use crate::storage::store::{BlobKey, Extent, ExtentSet, Store, Survey};
 
 const CHUNKS_PER_WAVE: usize = 64;
 
@@ -37,11 +37,12 @@ pub(super) struct Examiner<'a> {
     checked: ExtentSet,
     damaged: BTreeMap<BlobKey, Error>,
     /// How many blobs have been read, of how many.
-    done: (u64, u64),
-    report: &'a mut dyn FnMut(f64) -> Result<()>,
+    done: u64,
+    total: u64,
+    report: Advance<'a>,
 }
 
-/// A column that can be loaded, with zeros in its lost rows.
+/// A column that can be loaded.
 pub(super) struct Mended {
     pub record: ColumnRecord,
     pub lost: Vec<Range<u64>>,
@@ -49,34 +50,17 @@ pub(super) struct Mended {
     pub cause: Option<Error>,
 }
 
-/// A column up to its first damage.
-pub(super) struct Prefix {
-    pub record: ColumnRecord,
-    pub cause: Option<Error>,
-}
-
 impl<'a> Examiner<'a> {
-    pub fn new(
-        survey: &'a Survey,
-        storage: Arc<Storage>,
-        load: Load,
-        report: &'a mut dyn FnMut(f64) -> Result<()>,
-    ) -> Self {
-        let (checked, damaged) = Default::default();
-        Self {
-            survey,
-            storage,
-            load,
-            checked,
-            damaged,
-            done: (0, survey.root.held.len().max(1)),
-            report,
-        }
+    pub fn new(survey: &'a Survey, load: Load, report: Advance<'a>) -> Result<Self> {
+        let (root, (checked, damaged)) = (&survey.root, Default::default());
+        let storage = Storage::new(Store::default(), 0, Workers::new(None)?, root.next_series)?;
+        let total = root.held.len().max(1);
+        Ok(Self { survey, storage, load, checked, damaged, done: 0, total, report })
     }
 
     pub fn advance(&mut self, blobs: u64) -> Result<()> {
-        self.done.0 += blobs;
-        (self.report)((self.done.0 as f64 / self.done.1 as f64).min(1.0))
+        self.done += blobs;
+        (self.report)((self.done as f64 / self.total as f64).min(1.0))
     }
 
     /// Adds the blobs of mended records to the survey's.
@@ -99,12 +83,8 @@ impl<'a> Examiner<'a> {
         Ok(None)
     }
 
-    /// Decodes the sealed chunks. Returns the rows of the damaged ones, and the first one's cause.
-    fn check_chunks(
-        &mut self,
-        record: &ColumnRecord,
-        width: Option<usize>,
-    ) -> Result<(Vec<Range<u64>>, Option<Error>)> {
+    /// Decodes the sealed chunks, and leaves the record as it is.
+    fn check_chunks(&mut self, record: &ColumnRecord, width: Option<usize>) -> Result<Mended> {
         check_record(record, width)?;
         let blobs: ExtentSet = record.runs.iter().map(|run| run.blobs).collect();
         if blobs.without(&self.survey.root.held).len() > 0 {
@@ -122,7 +102,7 @@ impl<'a> Examiner<'a> {
             }
         }
         self.checked = self.checked.iter().chain(blobs.iter()).collect();
-        Ok((merged(lost), first_cause))
+        Ok(Mended { record: record.clone(), lost: merged(lost), cause: first_cause })
     }
 
     fn check_run(&mut self, run: &Run, width: Option<usize>) -> Result<()> {
@@ -161,9 +141,9 @@ impl<'a> Examiner<'a> {
         keys.map(|key| split_damage(read(key))).collect()
     }
 
-    pub fn prefix(&mut self, record: &ColumnRecord, width: Option<usize>) -> Result<Prefix> {
-        let (lost, cause) = self.check_chunks(record, width)?;
-        let mut record = record.clone();
+    /// The column up to its first damage.
+    pub fn prefix(&mut self, record: &ColumnRecord, width: Option<usize>) -> Result<Mended> {
+        let Mended { mut record, lost, cause } = self.check_chunks(record, width)?;
         if let Some(first) = lost.first() {
             record.runs.retain(|run| run.first_row <= first.start);
             if let Some(last) = record.runs.last_mut() {
@@ -173,7 +153,7 @@ impl<'a> Examiner<'a> {
             }
             record.runs.retain(|run| run.blobs.len() > 0);
             record.tail_log.clear();
-            return Ok(Prefix { record, cause });
+            return Ok(Mended { record, lost, cause });
         }
         let parts = self.tail(&record, width)?;
         let sound = parts.iter().take_while(|part| part.is_ok()).count();
@@ -181,7 +161,7 @@ impl<'a> Examiner<'a> {
             let keys = record.tail_log.iter().flat_map(|extent| extent.keys());
             record.tail_log = keys.take(sound).map(Extent::from).collect();
         }
-        Ok(Prefix { record, cause: parts.into_iter().find_map(Result::err) })
+        Ok(Mended { record, lost, cause: parts.into_iter().find_map(Result::err) })
     }
 
     /// How many rows a column has, or at least has if its tail is damaged.
@@ -194,14 +174,11 @@ impl<'a> Examiner<'a> {
     fn with_blanks(&self, run: Run, lost: &[Range<u64>], width: Option<usize>) -> Result<Vec<Run>> {
         let (rows, mut runs, mut next) = (u64::from(run.rows_per_chunk), Vec::new(), 0);
         let chunk_of = |row: u64| (row.saturating_sub(run.first_row) / rows).min(run.blobs.len());
+        let first = run.blobs.start;
         let part = |chunks: Range<u64>, series| Run {
             first_row: run.first_row + chunks.start * rows,
             first_chunk: run.first_chunk + chunks.start,
-            blobs: Extent {
-                series,
-                start: run.blobs.start + chunks.start,
-                end: run.blobs.start + chunks.end,
-            },
+            blobs: Extent { series, start: first + chunks.start, end: first + chunks.end },
             ..run
         };
         let gaps = lost.iter().map(|lost| chunk_of(lost.start)..chunk_of(lost.end));
@@ -219,15 +196,16 @@ impl<'a> Examiner<'a> {
         Ok(runs)
     }
 
-    /// The column has `end` rows, or if not `is_exact`, is to be given that many.
+    /// Puts zeros in the lost rows. The column has `end` rows, or if not `is_exact`, is to be
+    /// given that many.
     pub fn mend(
         &mut self,
         record: &ColumnRecord,
         width: Option<usize>,
         (end, is_exact): (u64, bool),
     ) -> Result<Mended> {
-        let (mut lost, mut cause) = self.check_chunks(record, width)?;
-        let (mut record, parts) = (record.clone(), self.tail(record, width)?);
+        let Mended { mut record, mut lost, mut cause } = self.check_chunks(record, width)?;
+        let parts = self.tail(&record, width)?;
         let runs = record.runs.iter().map(|run| self.with_blanks(*run, &lost, width));
         record.runs = runs.collect::<Result<Vec<_>>>()?.concat();
         if let Some(damage) = parts.iter().find_map(|part| part.as_ref().err()) {

@@ -9,65 +9,59 @@ mod table;
 pub use findings::{Damage, Findings};
 
 use std::path::Path;
-use std::sync::Arc;
 
 use self::columns::{Examiner, split_damage};
 use super::column::read_bytes;
-use super::draft::{Contents, Draft};
-use super::saved::SavedTable;
-use super::shared::{Storage, Workers};
+use super::commit::Commit;
+use super::draft::Draft;
+use super::saved::TableInFile;
 use super::store::records::{CheckpointRecord, ImportRecord, Record, record_key};
-use super::store::{Extent, ExtentSet, Snapshot, Store, Survey};
-use crate::model::{Context, Error, IdSpace, Progress, Result, bail};
+use super::store::{Extent, ExtentSet, Survey};
+use crate::model::{Advance, Context, Error, IdSpace, Progress, Result, bail};
 
 /// The share of an examination that goes to finding the blobs.
 const SURVEY_SHARE: f64 = 0.1;
 
 /// Loads a table, and gives its live steps and episodes. That is the last check of a mended one.
-pub(crate) type Load = fn(&Arc<Storage>, &SavedTable, &Snapshot<'_>) -> Result<(u64, u64)>;
+pub(crate) type Load = fn(TableInFile<'_>) -> Result<(u64, u64)>;
 
-pub(crate) fn examine(path: &Path, load: Load, progress: &mut Progress<'_>) -> Result<Findings> {
-    Ok(mend(path, load, &mut |share| progress.report(share)).at(|| path.display())?.0)
-}
-
-pub(crate) fn salvage(
+/// With `out`, it goes on to copy what is intact there.
+pub(crate) fn examine(
     path: &Path,
-    out: &Path,
+    out: Option<&Path>,
     load: Load,
     progress: &mut Progress<'_>,
 ) -> Result<Findings> {
+    let Some(out) = out else {
+        return Ok(mend(path, load, &mut |share| progress.report(share)).at(|| path.display())?.0);
+    };
     path.metadata().at(|| path.display())?;
     if out.metadata().is_ok_and(|file| file.len() > 0) {
-        bail!(
-            InvalidInput,
-            "{}: it exists, and salvage writes only a new file; name another",
-            out.display()
-        );
+        let out = out.display();
+        bail!(InvalidInput, "{out}: it exists, and salvage writes only a new file; name another");
     }
     let draft = Draft::new(path, out).at(|| out.display())?;
     let examined = mend(path, load, &mut |share| progress.report(share / 2.0));
-    let (findings, contents, survey) = examined.at(|| path.display())?;
-    let snapshot = survey.snapshot();
-    let read = |key| snapshot.blob(key).at(|| path.display());
-    let draft = draft.resuming_at(survey.root.resume_point);
-    draft.publish(contents, read, |share| progress.report(0.5 + share / 2.0))?;
+    let (findings, survey, checkpoints) = examined.at(|| path.display())?;
+    let mended = Commit { snapshot: survey.snapshot(), root: survey.root.clone() };
+    draft.publish(mended, &checkpoints, |share| progress.report(0.5 + share / 2.0))?;
     Ok(findings)
 }
 
+/// The survey's root lists what is left, and the records are those of its checkpoints.
 fn mend(
     path: &Path,
     load: Load,
-    report: &mut dyn FnMut(f64) -> Result<()>,
-) -> Result<(Findings, Contents, Survey)> {
+    report: Advance<'_>,
+) -> Result<(Findings, Survey, Vec<CheckpointRecord>)> {
     let mut furthest = 0.0f64;
-    let survey = Survey::new(path, &mut |share| {
+    let mut survey = Survey::new(path, &mut |share| {
         furthest = furthest.max(share);
         report(SURVEY_SHARE * furthest)
     })?;
     let root = &survey.root;
-    let storage = Storage::new(Store::default(), 0, Workers::new(None)?, root.next_series)?;
     let mut report = |share| report(SURVEY_SHARE + (1.0 - SURVEY_SHARE) * share);
-    let mut examiner = Examiner::new(&survey, storage.clone(), load, &mut report);
+    let mut examiner = Examiner::new(&survey, load, &mut report)?;
 
     let mut findings = Findings::default();
     let mut tables = Vec::new();
@@ -93,8 +87,10 @@ fn mend(
     general.extend(import.map(|cause| format!("the unfinished import is lost: {cause}")));
     findings.damage.splice(0..0, general.into_iter().map(|cause| Damage::new(vec![cause])));
 
-    let (original_epoch, next_series) = (root.epoch, storage.next_series());
-    Ok((findings, Contents { tables, checkpoints, original_epoch, next_series }, survey))
+    survey.root.next_series = examiner.storage.next_series();
+    let (series, checkpoints) = checkpoints.into_iter().unzip();
+    (survey.root.tables, survey.root.checkpoints) = (tables, series);
+    Ok((findings, survey, checkpoints))
 }
 
 impl Examiner<'_> {

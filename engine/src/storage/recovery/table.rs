@@ -57,11 +57,11 @@ impl Examiner<'_> {
             .unwrap_or_default();
         for (ranges, aliases) in [&mut damage.steps, &mut damage.episodes].into_iter().zip(aliases)
         {
-            ranges
-                .iter_mut()
-                .for_each(|r| *r = aliases.id_of(r.start)..aliases.id_of(r.end - 1) + 1);
+            for range in ranges {
+                *range = aliases.id_of(range.start)..aliases.id_of(range.end - 1) + 1;
+            }
         }
-        damage.steps.iter_mut().for_each(|steps| *steps = ids.id(steps.start)..ids.id(steps.end));
+        damage.steps.iter_mut().for_each(|steps| *steps = ids.range(steps.clone()));
         damage.table = Some(original.name.clone());
         let damage = Some(damage).filter(|damage| !damage.causes.is_empty());
         Ok(MendedTable { record, damage, steps, episodes })
@@ -101,7 +101,7 @@ impl Examiner<'_> {
         }
         self.mend_steps(table, damage)?;
         self.advance(0)?;
-        (self.load)(&self.storage, &table.to_saved()?, &self.survey.snapshot())
+        (self.load)(table.to_saved()?.within(&self.storage, &self.survey.snapshot()))
     }
 
     fn mend_priorities(&mut self, table: &mut TableRecord, damage: &mut Damage) -> Result<()> {
@@ -160,23 +160,9 @@ impl Examiner<'_> {
                 final_rows = final_rows.max(self.known_end(column, packed.width)?);
             }
         }
-        let causes = &mut damage.causes;
-        let mut lost = Lost {
-            steps: self.mend_all(&mut record.steps, &layout, false, (table.head, true), causes)?,
-            finals: self.mend_all(
-                &mut record.finals,
-                &layout,
-                true,
-                (final_rows, is_whole),
-                causes,
-            )?,
-            values: self.mend_overlays(&mut record, &layout, causes)?,
-            has_pending: false,
-        };
-        if let Err(cause) = split_damage(read_bytes(&self.survey.snapshot(), record.pending))? {
-            causes.push(format!("the next values of its open episodes: {cause}"));
-            lost.has_pending = true;
-        }
+
+        let ends = [(table.head, true), (final_rows, is_whole)];
+        let lost = self.mend_rows(&mut record, &layout, ends, &mut damage.causes)?;
         if lost.has_pending || !is_whole {
             record.pending = Extent::default();
         }
@@ -200,38 +186,35 @@ impl Examiner<'_> {
         Ok(())
     }
 
-    /// Mends the columns of the steps or of the final values, and returns the rows that any lacks.
-    fn mend_all(
-        &mut self,
-        columns: &mut [ColumnRecord],
-        layout: &Layout,
-        are_finals: bool,
-        end: (u64, bool),
-        causes: &mut Vec<String>,
-    ) -> Result<Vec<Range<u64>>> {
-        let (packing, what): (&Packing, _) =
-            if are_finals { (&layout.finals, "the final values of ") } else { (&layout.steps, "") };
-        let mut lost = Vec::new();
-        for (column, packed) in columns.iter_mut().zip(&packing.columns) {
-            let mended = self.mend(column, packed.width, end)?;
-            let names = packed.fields.iter().map(|&field| &layout.schema.stored()[field].name);
-            let names: Vec<_> = names.collect();
-            causes.extend(mended.cause.map(|cause| format!("{what}fields {names:?}: {cause}")));
-            lost.extend(mended.lost);
-            *column = mended.record;
-        }
-        Ok(merged(lost))
-    }
-
-    fn mend_overlays(
+    /// `ends` are those of the steps and of the final values, as [`Self::mend`] takes them.
+    fn mend_rows(
         &mut self,
         rows: &mut RowsRecord,
         layout: &Layout,
+        ends: [(u64, bool); 2],
         causes: &mut Vec<String>,
-    ) -> Result<Vec<Vec<Range<u64>>>> {
-        let mut lost = Vec::new();
+    ) -> Result<Lost> {
+        let fields = layout.schema.stored();
+        let mut mend_all = |columns: &mut [ColumnRecord],
+                            packing: &Packing,
+                            end,
+                            what|
+         -> Result<_> {
+            let mut lost = Vec::new();
+            for (column, packed) in columns.iter_mut().zip(&packing.columns) {
+                let mended = self.mend(column, packed.width, end)?;
+                let names = Vec::from_iter(packed.fields.iter().map(|&field| &fields[field].name));
+                causes.extend(mended.cause.map(|cause| format!("{what}fields {names:?}: {cause}")));
+                lost.extend(mended.lost);
+                *column = mended.record;
+            }
+            Ok(merged(lost))
+        };
+        let steps = mend_all(&mut rows.steps, &layout.steps, ends[0], "")?;
+        let finals = mend_all(&mut rows.finals, &layout.finals, ends[1], "the final values of ")?;
+        let mut values = Vec::new();
         for overlay in &mut rows.overlays {
-            let Some(field) = layout.schema.stored().get(overlay.field as usize) else {
+            let Some(field) = fields.get(overlay.field as usize) else {
                 bail!(Corrupt, "its mutable fields are not among its fields");
             };
             let (name, owner_width) = (&field.name, Some(size_of::<u64>()));
@@ -245,9 +228,13 @@ impl Examiner<'_> {
             let mended = self.mend(&overlay.values, width, (end, true))?;
             causes.extend(mended.cause.map(|cause| format!("updates of field {name:?}: {cause}")));
             overlay.values = mended.record;
-            lost.push(mended.lost);
+            values.push(mended.lost);
         }
-        Ok(lost)
+        let pending = split_damage(read_bytes(&self.survey.snapshot(), rows.pending))?.err();
+        causes.extend(
+            pending.iter().map(|cause| format!("the next values of its open episodes: {cause}")),
+        );
+        Ok(Lost { steps, finals, values, has_pending: pending.is_some() })
     }
 }
 
@@ -262,12 +249,10 @@ impl Lost {
                 || updates.any(|(row, lost)| row != NO_ROW && includes(lost, row))
         };
         let lacks_next = |id: u64| {
-            let episode = episodes.episode(id);
-            match episode.outline.end {
-                None => !is_whole || (episode.outline.has_next && self.has_pending),
-                _ => {
-                    episode.outline.has_next && includes(&self.finals, episodes.final_row(episode))
-                }
+            let (episode, outline) = (episodes.episode(id), episodes.episode(id).outline);
+            match outline.end {
+                None => !is_whole || (outline.has_next && self.has_pending),
+                _ => outline.has_next && includes(&self.finals, episodes.final_row(episode)),
             }
         };
         let last_step = |id: u64| episodes.steps_of(id).last();

@@ -40,10 +40,8 @@ impl Rows {
         self.gather_from(&self.finals, &self.layout.finals, finals).at(|| "final values")?;
         for one in all {
             for &(cell, stream) in one.pending {
-                self.pending
-                    .get(stream)
-                    .iter()
-                    .for_each(|values| one.out.set_row(cell, &values[one.field]));
+                let Some(values) = self.pending.get(stream) else { continue };
+                one.out.set_row(cell, &values[one.field]);
             }
         }
         Ok(())

@@ -171,16 +171,11 @@ impl Overlay {
 }
 
 fn gather(column: &Column, field: &Field, rows: &[u64], out: &mut Array) -> Result<()> {
-    column.gather(&mut [Target {
-        column: 0,
-        rows,
-        offset: 0,
-        width: field.width().unwrap_or(0),
-        out,
-    }])
+    let width = field.width().unwrap_or(0);
+    column.gather(&mut [Target { column: 0, rows, offset: 0, width, out }])
 }
 
 fn read(column: &Column, field: &Field, rows: &[u64]) -> Result<Array> {
-    let mut out = Array::zeroed_rows(field.dtype, rows.len(), &field.shape);
+    let mut out = Array::try_zeroed_rows(field.dtype, rows.len(), &field.shape)?;
     gather(column, field, rows, &mut out).map(|()| out)
 }

@@ -61,10 +61,6 @@ impl<'a> Input<'a> {
         check_rows(len, self.values, usize::from(self.has_time_axis)).map(|()| len)
     }
 
-    fn step_shape<'v>(&self, value: &'v Value<'_>) -> &'v [usize] {
-        &value.shape[usize::from(self.has_time_axis)..]
-    }
-
     /// The schema that these values would give a new table.
     pub fn schema(&self) -> Result<Schema> {
         self.step_count()?;
@@ -197,7 +193,7 @@ impl<'a> Prepared<'a> {
         let mut next = current.clone();
         let mut flags = [Cells::Absent, Cells::Absent];
         for (name, value) in input.values {
-            let shape = input.step_shape(value);
+            let shape = &value.shape[usize::from(input.has_time_axis)..];
             let (slot, cells) = match schema.role(name) {
                 Some(Role::Current(i)) => (&mut current[i], conform(value, shape, &fields[i])),
                 Some(Role::Next(i)) => (&mut next[i], conform(value, shape, &fields[i])),

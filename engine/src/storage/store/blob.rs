@@ -6,7 +6,7 @@ use std::fmt::{self, Display};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::records::ROOT;
-use crate::model::error::{Result, bail, error};
+use crate::model::{Result, bail, error};
 
 pub(super) const HEADER_BYTES: usize = 16;
 const BLOB_VERSION: u8 = 1;

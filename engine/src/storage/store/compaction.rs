@@ -11,7 +11,7 @@ use super::failure::{contain, explain};
 use super::file::{Handle, Store, closed, patiently};
 use super::header::Header;
 use super::structure::visit_pages;
-use crate::model::error::Result;
+use crate::model::Result;
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(50);
 /// redb starts only at a moment when nobody reads.

@@ -34,10 +34,7 @@ pub(crate) fn create_if_absent(path: &Path) -> Result<()> {
         bail!(MissingFile, "the folder {} does not exist; create it first", folder.display());
     }
     // Built under another name, so that a kill cannot leave half a database at `path`.
-    let draft = tempfile::Builder::new()
-        .prefix(".replaydb-")
-        .make_in(folder, |path| File::create_new(path))?
-        .into_temp_path();
+    let draft = draft_in(folder)?.into_temp_path();
     let lineage = LineageRecord { identity: Some(random_seed()?), ..LineageRecord::default() };
     let database = builder().create(&draft).map_err(explain)?;
     Transaction::run(database.begin_write().map_err(explain)?, |transaction| {
@@ -51,6 +48,11 @@ pub(crate) fn create_if_absent(path: &Path) -> Result<()> {
         other => other.map_err(|failure| failure.error)?,
     }
     sync_folder_of(&path)
+}
+
+/// A new, hidden file with the usual permissions. It is removed unless it is renamed.
+pub(crate) fn draft_in(folder: &Path) -> io::Result<tempfile::NamedTempFile> {
+    tempfile::Builder::new().prefix(".replaydb-").make_in(folder, |path| File::create_new(path))
 }
 
 /// Makes a rename to `path` durable.

@@ -19,14 +19,14 @@ use super::header::Header;
 use super::rewrites::Rewrites;
 use crate::model::paths::refuse_special_file;
 use crate::model::{Result, bail};
-use crate::system::process::{ClosedInChildren, Descriptor};
+use crate::system::process::Descriptor;
 
 /// The disk is set to work after each so many bytes, instead of idling until the sync.
 const WRITEBACK_BYTES: u64 = 1 << 20;
 
 pub(super) struct Disk {
     /// Declared first, to be dropped before the file.
-    descriptor: ClosedInChildren,
+    descriptor: Descriptor,
     pub file: Box<dyn StorageBackend>,
     pub is_writable: bool,
     /// Whether a call of the present handle has failed.
@@ -43,7 +43,7 @@ impl Disk {
         }
         refuse_special_file(path)?;
         let file = File::options().read(true).write(is_writable).open(path)?;
-        let descriptor = Descriptor::of(&file).close_in_children();
+        let descriptor = Descriptor::of(&file);
         let file: Box<dyn StorageBackend> = Box::new(FileBackend::new(file));
         #[cfg(feature = "testing")]
         let file = super::intercept::intercepted(path, file);
@@ -89,6 +89,14 @@ impl Access {
     }
 }
 
+macro_rules! forward_locks {
+    ($($name:ident -> $result:ty),*) => {$(
+        fn $name(&self, start: Bound<u64>, end: Bound<u64>) -> IoResult<$result> {
+            self.call(|file| file.$name(start, end))
+        }
+    )*};
+}
+
 impl StorageBackend for Access {
     fn len(&self) -> IoResult<u64> {
         self.call(|file| file.len())
@@ -114,7 +122,7 @@ impl StorageBackend for Access {
     fn write(&self, offset: u64, data: &[u8]) -> IoResult<()> {
         let before = self.disk.written_bytes.fetch_add(data.len() as u64, SeqCst);
         if before % WRITEBACK_BYTES + data.len() as u64 >= WRITEBACK_BYTES {
-            self.disk.descriptor.0.start_writeback();
+            self.disk.descriptor.start_writeback();
         }
         self.call(|file| match self.disk.refuses_writes.load(SeqCst) {
             true => Err(io::Error::other("interrupted").into()),
@@ -127,29 +135,8 @@ impl StorageBackend for Access {
         if self.disk.is_writable { Ok(()) } else { self.disk.file.close() }
     }
 
-    fn try_lock_range(&self, start: Bound<u64>, end: Bound<u64>) -> IoResult<bool> {
-        self.call(|file| file.try_lock_range(start, end))
-    }
-
-    fn try_lock_shared_range(&self, start: Bound<u64>, end: Bound<u64>) -> IoResult<bool> {
-        self.call(|file| file.try_lock_shared_range(start, end))
-    }
-
-    fn lock_range(&self, start: Bound<u64>, end: Bound<u64>) -> IoResult<()> {
-        self.call(|file| file.lock_range(start, end))
-    }
-
-    fn lock_shared_range(&self, start: Bound<u64>, end: Bound<u64>) -> IoResult<()> {
-        self.call(|file| file.lock_shared_range(start, end))
-    }
-
-    fn unlock_range(&self, start: Bound<u64>, end: Bound<u64>) -> IoResult<()> {
-        self.call(|file| file.unlock_range(start, end))
-    }
-
-    fn query_lock_range(&self, start: Bound<u64>, end: Bound<u64>) -> IoResult<bool> {
-        self.call(|file| file.query_lock_range(start, end))
-    }
+    forward_locks!(try_lock_range -> bool, try_lock_shared_range -> bool, query_lock_range -> bool);
+    forward_locks!(lock_range -> (), lock_shared_range -> (), unlock_range -> ());
 }
 
 impl Debug for Access {

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::model::error::{Error, Result, error};
+use crate::model::{Error, Result, error};
 use crate::system::panics;
 
 /// Not a `From`, which would make redb's types part of the public API.

@@ -15,7 +15,7 @@ use super::header::{Header, read_witness, write_witness};
 use super::snapshot::Snapshot;
 use super::structure;
 use super::transaction::{Transaction, check_header};
-use crate::model::error::{Error, ErrorKind, Result, bail, error};
+use crate::model::{Error, ErrorKind, Result, bail, error};
 
 /// Chunks have a cache of their own, so redb's needs to hold little more than branch pages.
 const REDB_CACHE_BYTES: usize = 4 << 20;
@@ -97,13 +97,12 @@ impl Open {
             self.disk.has_failed.store(false, SeqCst);
             open(&self.disk)
         };
-        let refusal = match to_write.then(|| reopen(Handle::writer)) {
-            Some(Ok(writer)) => {
+        let refusal = match to_write.then(|| reopen(Handle::writer)).transpose() {
+            Ok(Some(writer)) => {
                 self.handle = writer;
                 return Ok(());
             }
-            Some(Err(cause)) => Err(cause),
-            None => Ok(()),
+            other => other.map(drop),
         };
         self.handle = reopen(Handle::reader).unwrap_or_else(Handle::Failed);
         refusal

@@ -3,7 +3,7 @@
 use rkyv::{Archive, Deserialize, Serialize};
 
 use super::extents::{Extent, ExtentSet};
-use super::records::{self, CheckpointKind, LineageRecord};
+use super::records::{self, CheckpointKind, LineageRecord, TableRecord};
 
 /// Stands for the checkpoint that `resume` goes on from, which format 1 does not name.
 pub(crate) const UNKNOWN_RESUME_POINT: u64 = u64::MAX;
@@ -18,7 +18,7 @@ pub(super) struct RootRecord {
     writer_is_open: bool,
     next_series: u64,
     held: ExtentSet,
-    tables: Vec<TableRecord>,
+    tables: Vec<TableRecord<()>>,
     checkpoints: Vec<u64>,
     undo: Option<u64>,
     import: Option<u64>,
@@ -29,30 +29,9 @@ pub(super) struct CheckpointRecord {
     name: String,
     created_unix_millis: u64,
     is_initial: bool,
-    tables: Vec<TableRecord>,
+    tables: Vec<TableRecord<()>>,
     state: Extent,
     state_len: u64,
-}
-
-#[derive(Archive, Deserialize, Serialize)]
-struct TableRecord {
-    name: String,
-    settings: records::SettingsRecord,
-    rows: Option<records::RowsRecord>,
-    events: records::LogRecord,
-    priorities: records::PrioritiesRecord,
-    oldest: u64,
-    head: u64,
-    fillers_due: Vec<u32>,
-    stamp: u128,
-    source: Option<records::SourceRecord>,
-    samplers: Vec<(String, records::SamplerRecord)>,
-    moved: records::MovedRecord,
-    flow: records::FlowRecord,
-    times_sampled: records::LogRecord,
-    touches: records::LogRecord,
-    touch_clock: Option<u64>,
-    clients: Vec<(u128, records::ClientRecord)>,
 }
 
 impl From<RootRecord> for records::RootRecord {
@@ -93,9 +72,9 @@ impl From<CheckpointRecord> for records::CheckpointRecord {
     }
 }
 
-impl TableRecord {
-    fn marked(self, outside_mark: u64) -> records::TableRecord {
-        records::TableRecord {
+impl TableRecord<()> {
+    fn marked(self, outside_mark: u64) -> TableRecord {
+        TableRecord {
             name: self.name,
             settings: self.settings,
             rows: self.rows,

@@ -5,7 +5,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::disk::Disk;
 use super::pages::{PAGE_BYTES, Page, REGION_PAGES};
-use crate::model::error::{Result, bail};
+use crate::model::{Result, bail};
 
 const HEADER_BYTES: usize = 320;
 const MAGIC: &[u8] = b"redb\x1a\x0a\xa9\x0d\x0a";

@@ -20,8 +20,8 @@ mod survey;
 mod transaction;
 
 pub(crate) use blob::{Blob, BlobKey, ONE_PIECE_BYTES, spared};
-pub(crate) use create::create_if_absent;
 pub use create::sync_folder_of;
+pub(crate) use create::{create_if_absent, draft_in};
 pub(crate) use extents::{Extent, ExtentSet};
 pub(crate) use file::Store;
 pub(crate) use snapshot::Snapshot;

@@ -7,7 +7,7 @@ use bytemuck::pod_read_unaligned as read;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::disk::Disk;
-use crate::model::error::{Context, Result, bail, error};
+use crate::model::{Context, Result, bail, error};
 
 pub(super) const PAGE_BYTES: usize = 4096;
 pub(super) const REGION_PAGES: u64 = 1 << 20;

@@ -135,8 +135,9 @@ pub(crate) struct CheckpointRecord {
     pub run_state: Option<Extent>,
 }
 
+/// Format 1 has the same layout, with `()` as the mark.
 #[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
-pub(crate) struct TableRecord {
+pub(crate) struct TableRecord<Mark = u64> {
     pub name: String,
     pub settings: SettingsRecord,
     /// `None` until there is a schema.
@@ -157,7 +158,7 @@ pub(crate) struct TableRecord {
     pub touches: LogRecord,
     pub touch_clock: Option<u64>,
     pub clients: Vec<(u128, ClientRecord)>,
-    pub outside_mark: u64,
+    pub outside_mark: Mark,
 }
 
 /// The steps and episodes that the last repack gave new numbers, from these on.
@@ -358,11 +359,9 @@ impl RowsRecord {
 
 impl TableRecord {
     pub fn extents(&self) -> impl Iterator<Item = Extent> + '_ {
-        (self.rows.iter().flat_map(RowsRecord::extents))
-            .chain(self.events.bytes.extents())
-            .chain(self.priorities.log.bytes.extents())
-            .chain([&self.times_sampled, &self.touches].into_iter().flat_map(|l| l.bytes.extents()))
-            .chain([self.moved.ids])
+        let logs = [&self.events, &self.priorities.log, &self.times_sampled, &self.touches];
+        let logs = logs.into_iter().flat_map(|log| log.bytes.extents());
+        self.rows.iter().flat_map(RowsRecord::extents).chain(logs).chain([self.moved.ids])
     }
 }
 
@@ -374,10 +373,8 @@ impl CheckpointRecord {
 
 impl ImportRecord {
     pub fn extents(&self) -> impl Iterator<Item = Extent> + '_ {
-        self.rows
-            .extents()
-            .chain(self.events.bytes.extents())
-            .chain(self.priorities.bytes.extents())
+        let logs = self.events.bytes.extents().chain(self.priorities.bytes.extents());
+        self.rows.extents().chain(logs)
     }
 }
 

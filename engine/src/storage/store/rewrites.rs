@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::model::error::Result;
+use crate::model::Result;
 
 /// Smaller pages are few, and are mostly branches, which do change.
 const SMALLEST_NOTED_BYTES: usize = 16 << 10;

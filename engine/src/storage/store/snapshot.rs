@@ -8,7 +8,7 @@ use super::file::{Handle, Store};
 use super::records::Record;
 use super::survey::Survey;
 use super::transaction::{COMMIT_NUMBER, LARGE_PIECES, SMALL_PIECES, SPARE_PIECES, header_entry};
-use crate::model::error::{Context, ErrorKind, Result, bail, error};
+use crate::model::{Context, ErrorKind, Result, bail, error};
 
 type OpenPieces = ReadOnlyTable<u128, &'static [u8]>;
 

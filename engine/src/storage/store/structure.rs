@@ -7,7 +7,7 @@ use super::disk::Disk;
 use super::header::{Header, Roots};
 use super::pages::{self, BRANCH, LEAF, Node, PAGE_BYTES, Page, Tree, check_within};
 use super::transaction::holds_pieces;
-use crate::model::error::Result;
+use crate::model::Result;
 
 /// Checks what a reader relies on, and what a writer does if the disk is writable.
 pub(super) fn check(disk: &Disk) -> Result<()> {

@@ -6,7 +6,7 @@ use super::blob::{Blob, BlobKey, SMALL_PIECE_BYTES};
 use super::extents::Extent;
 use super::failure::explain;
 use super::records::{ROOT, Record, RootRecord};
-use crate::model::error::{Result, bail, error};
+use crate::model::{Result, bail, error};
 
 /// The version of the file format that this build writes. It also reads every earlier one.
 pub const FORMAT_VERSION: u32 = 2;

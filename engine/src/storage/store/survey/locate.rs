@@ -2,12 +2,11 @@
 
 use redb::TableHandle;
 
-use crate::model::error::{Error, Result, error};
+use crate::model::{Advance, Error, Result, error};
 use crate::storage::store::blob::LARGEST_LEAF;
 use crate::storage::store::disk::Disk;
 use crate::storage::store::header::Header;
-use crate::storage::store::pages;
-use crate::storage::store::pages::{LEAF, Node, PAGE_BYTES, Page, Widths, check_within};
+use crate::storage::store::pages::{self, LEAF, Node, PAGE_BYTES, Page, Widths, check_within};
 use crate::storage::store::structure::{check_free_space, unless_overtaken};
 use crate::storage::store::transaction::{SPARE_PIECES, holds_pieces};
 
@@ -38,11 +37,11 @@ pub(super) struct Locator<'a> {
     len: u64,
     pieces: Vec<Piece>,
     pub faults: Vec<Error>,
-    report: &'a mut dyn FnMut(f64) -> Result<()>,
+    report: Advance<'a>,
 }
 
 impl<'a> Locator<'a> {
-    pub fn new(disk: &'a Disk, report: &'a mut dyn FnMut(f64) -> Result<()>) -> Result<Self> {
+    pub fn new(disk: &'a Disk, report: Advance<'a>) -> Result<Self> {
         Ok(Self { disk, len: disk.len()?, pieces: Vec::new(), faults: Vec::new(), report })
     }
 
@@ -117,12 +116,8 @@ impl<'a> Locator<'a> {
         for (key, value) in pages::entries(start, PIECES) {
             if (1..=LARGEST_LEAF).contains(&value.len()) && value.end <= 4 * LARGEST_LEAF {
                 let (offset, len) = (offset + value.start as u64, value.len() as u32);
-                self.pieces.push(Piece {
-                    key: bytemuck::pod_read_unaligned(key),
-                    origin,
-                    offset,
-                    len,
-                });
+                let key = bytemuck::pod_read_unaligned(key);
+                self.pieces.push(Piece { key, origin, offset, len });
             }
         }
     }

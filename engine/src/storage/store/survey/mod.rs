@@ -2,7 +2,7 @@
 
 mod locate;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use parking_lot::{Mutex, RwLock};
@@ -16,7 +16,7 @@ use super::file::{Handle, Store};
 use super::header::read_witness;
 use super::records::{ROOT, RootRecord};
 use super::snapshot::{Snapshot, decode};
-use crate::model::error::{Error, ErrorKind, Result, error};
+use crate::model::{Advance, Error, ErrorKind, Result, error};
 
 /// Bounds the search among the copies of a blob's pieces.
 const COMBINATIONS_TRIED: usize = 256;
@@ -37,7 +37,7 @@ pub(crate) struct Survey {
 
 impl Survey {
     /// `report` gets the share of the file that has been searched, and can stop the search.
-    pub fn new(path: &Path, report: &mut dyn FnMut(f64) -> Result<()>) -> Result<Self> {
+    pub fn new(path: &Path, report: Advance<'_>) -> Result<Self> {
         let disk = Disk::open(path, false)?;
         let witness = read_witness(&disk);
         let pin = Store::open_reader(path)
@@ -105,13 +105,8 @@ impl Survey {
 
     /// The damage to pages and to single copies that has been met so far.
     pub fn faults(&self) -> Vec<String> {
-        let mut faults: Vec<String> = Vec::new();
-        for fault in self.faults.lock().iter().map(Error::to_string) {
-            if !faults.contains(&fault) {
-                faults.push(fault);
-            }
-        }
-        faults
+        let (faults, mut seen) = (self.faults.lock(), BTreeSet::new());
+        faults.iter().map(Error::to_string).filter(|fault| seen.insert(fault.clone())).collect()
     }
 
     /// The blobs that the last commit's tables list.

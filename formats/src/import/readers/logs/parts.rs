@@ -70,8 +70,9 @@ impl Part for FileRows {
     fn read(&mut self, rows: usize) -> Result<(SourceBlock, bool)> {
         let (picks, start) = (&self.log.picks, self.rows_read);
         if self.rows == 0 {
-            let none = |pick: &LogPick| Array::zeroed_rows(pick.field.dtype, 0, &pick.field.shape);
-            return Ok((self.log.block(start, 0, picks.iter().map(none).collect()), true));
+            let none = |p: &LogPick| Array::try_zeroed_rows(p.field.dtype, 0, &p.field.shape);
+            let arrays = picks.iter().map(none).collect::<Result<_>>()?;
+            return Ok((self.log.block(start, 0, arrays), true));
         }
         let given = (self.reader)(rows)?.filter(|given| start + given.0 <= self.rows);
         let Some((rows, sources)) = given else {

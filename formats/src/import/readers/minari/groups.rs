@@ -96,7 +96,7 @@ fn as_exported(manifest: &Manifest, groups: &mut [ArrayGroup]) -> Result<Vec<Pic
 /// The field, if the array's first row is an image file.
 fn encoded_field(name: &str, mut array: ArrayReader) -> Option<Field> {
     let has_files = array.may_have_byte_strings() && array.shape.first() > Some(&0);
-    let mut first = Array::zeroed_rows(DType::Bytes, 1, &[]);
+    let mut first = Array::try_zeroed_rows(DType::Bytes, 1, &[]).ok()?;
     array.check_chunks().ok().filter(|()| has_files)?;
     array.read(0, &mut first, 0..1).ok()?;
     image_field(name, first.row(0))

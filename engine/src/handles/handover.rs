@@ -6,23 +6,15 @@ use std::time::Duration;
 
 use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
 
+use super::mix::Mix;
 use super::sampler::{Receipt, Sampler};
 use super::table::Table;
 use crate::database::Engine;
-use crate::model::Batch;
-use crate::model::error::{Context, ErrorKind, Result};
+use crate::model::{Batch, Context, ErrorKind, Result};
 use crate::sampling::Size;
 use crate::sampling::draw::Random;
 use crate::storage::Position;
 use crate::table::{Freshness, Side, TableState, Wait};
-
-/// Samplers that move together: those of a mix, or a single one.
-#[derive(Clone, Debug)]
-pub(super) struct Members {
-    pub samplers: Vec<Sampler>,
-    /// They sum to 1. `None` for a single sampler.
-    pub shares: Option<Vec<f64>>,
-}
 
 /// A batch that has not moved its samplers yet.
 pub(super) struct Drawn {
@@ -42,25 +34,20 @@ impl Drawn {
     }
 }
 
-impl Members {
-    pub fn one(sampler: Sampler) -> Self {
-        Self { samplers: vec![sampler], shares: None }
-    }
-
+impl Mix {
     /// Each table once, in the order in which a commit locks them.
-    pub fn tables(&self) -> Vec<&Table> {
+    pub(super) fn tables(&self) -> Vec<&Table> {
         let mut tables: Vec<&Table> = self.samplers.iter().map(Sampler::table).collect();
-        tables
-            .sort_by_key(|table| (std::ptr::from_ref::<Engine>(&table.session), table.shared.ids));
+        tables.sort_by_key(|t| (std::ptr::from_ref::<Engine>(&t.session), t.shared.ids));
         tables.dedup_by_key(|table| Arc::as_ptr(&table.shared));
         tables
     }
 
-    pub fn check_process(&self) -> Result<()> {
+    pub(super) fn check_process(&self) -> Result<()> {
         self.samplers.iter().try_for_each(|sampler| sampler.table().session.check_process())
     }
 
-    /// Comes before [`Self::accept`], so that a reward function that fails uses up nothing.
+    /// Comes before accepting, so that a reward function that fails uses up nothing.
     fn set_rewards(&self, batch: &mut Batch) -> Result<()> {
         let mut samplers = self.samplers.iter().zip(0..);
         samplers.try_for_each(|(sampler, source)| sampler.set_rewards(batch, source))
@@ -70,29 +57,15 @@ impl Members {
         self.samplers.iter().map(|sampler| *sampler.position().lock()).collect()
     }
 
-    /// Whether a batch changes what the next can be, so that none can be drawn ahead.
-    pub fn removes_steps(&self) -> bool {
-        self.samplers.iter().any(|sampler| sampler.table().shared.max_times_sampled.is_some())
-    }
-
-    pub fn sample_batch(&self, count: usize, timeout: Option<Duration>) -> Result<Batch> {
-        self.check_process()?;
-        Ok(self.sample(count, timeout)?.batch)
-    }
-
     /// Without a `timeout`, it waits for ever if a table has a rate limiter, and else not at all.
-    pub fn sample(&self, count: usize, timeout: Option<Duration>) -> Result<Drawn> {
-        Ok(self.sample_reserving(count, timeout, || Ok(()))?.0)
-    }
-
-    /// Calls `reserve` before each try, and does not hold what that gives while it waits.
     #[inline]
-    pub fn sample_reserving<R>(
+    pub(super) fn draw_when_admitted<R>(
         &self,
         count: usize,
         timeout: Option<Duration>,
         reserve: impl Fn() -> Result<R>,
     ) -> Result<(Drawn, R)> {
+        self.check_process()?;
         let try_once = || reserve().and_then(|reserved| Ok((self.sample_now(count)?, reserved)));
         let mut gates = self.samplers.iter().filter_map(|s| s.table().shared.gate.as_deref());
         let (gate, is_alone) = (gates.next(), self.samplers.len() == 1);
@@ -119,13 +92,13 @@ impl Members {
         loop {
             let mut drawn = self.draw_at(&self.positions(), count)?;
             self.set_rewards(&mut drawn.batch)?;
-            if self.accept(&drawn, Unchanged::Position)? {
+            if self.check_or_accept(&drawn, Unchanged::Position, true)? {
                 return Ok(drawn);
             }
         }
     }
 
-    pub fn draw_at(&self, positions: &[Position], count: usize) -> Result<Drawn> {
+    pub(super) fn draw_at(&self, positions: &[Position], count: usize) -> Result<Drawn> {
         let Some(shares) = &self.shares else {
             let (batch, receipt) = self.samplers[0].draw_at(positions[0], count)?;
             return Ok(Drawn { batch, receipts: vec![receipt] });
@@ -153,22 +126,17 @@ impl Members {
         Ok(Drawn { batch: Batch::interleave(&parts)?, receipts })
     }
 
-    /// Moves every sampler past `drawn`, or none if what must be `unchanged` is not. Fails with
-    /// `TimedOut` if a rate limiter does not admit it.
-    fn accept(&self, drawn: &Drawn, unchanged: Unchanged) -> Result<bool> {
-        self.check_or_accept(drawn, unchanged, true)
-    }
-
-    /// As [`Self::accept`], for a batch that was drawn ahead and has no rewards yet. One that has
-    /// been overtaken gets none.
-    pub fn reward_and_accept(&self, drawn: &mut Drawn, unchanged: Unchanged) -> Result<bool> {
+    /// For a batch that was drawn ahead. It gets its rewards now, unless it has been overtaken.
+    pub(super) fn hand_over(&self, drawn: &mut Drawn, unchanged: Unchanged) -> Result<bool> {
         if drawn.batch.relabelled.is_some() && !self.check_or_accept(drawn, unchanged, false)? {
             return Ok(false);
         }
         self.set_rewards(&mut drawn.batch)?;
-        self.accept(drawn, unchanged)
+        self.check_or_accept(drawn, unchanged, true)
     }
 
+    /// Returns whether what must be `unchanged` is, and then, if it `accepts`, moves every sampler
+    /// past `drawn`. Fails with `TimedOut` if a rate limiter does not admit it.
     fn check_or_accept(&self, drawn: &Drawn, unchanged: Unchanged, accepts: bool) -> Result<bool> {
         let tables = self.tables();
         for table in &tables {
@@ -195,26 +163,19 @@ impl Members {
                 return Ok(false);
             }
             let versions = sampler.relevant_versions(state);
+            let (before, then) = (receipt.before, receipt.versions);
             let is_met = match unchanged {
-                Unchanged::Position => {
-                    (**position, versions.layout) == (receipt.before, receipt.versions.layout)
-                }
-                Unchanged::Batch => (**position, versions) == (receipt.before, receipt.versions),
-                Unchanged::History => {
-                    (position.batches, versions.layout)
-                        == (receipt.before.batches, receipt.versions.layout)
-                }
+                Unchanged::Position => **position == before,
+                Unchanged::Batch => (**position, versions) == (before, then),
+                Unchanged::History => position.batches == before.batches,
             };
-            if !is_met {
+            if !is_met || versions.layout != then.layout {
                 return Ok(false);
             }
         }
         for ((state, count), table) in states.iter().zip(counts).zip(&tables) {
             if let Locked::Metered(state) = state {
-                state
-                    .admission()
-                    .admit(Side::Samplers, count, state.episodes())
-                    .at(|| table.place())?;
+                state.admit_batch(count).at(|| table.place())?;
             }
         }
         if !accepts {
@@ -231,7 +192,7 @@ impl Members {
     }
 
     /// Gives `positions` the samplers' current betas.
-    pub fn refresh_betas(&self, positions: &mut [Position]) {
+    pub(super) fn refresh_betas(&self, positions: &mut [Position]) {
         positions.iter_mut().zip(self.positions()).for_each(|(old, new)| old.beta = new.beta);
     }
 }
