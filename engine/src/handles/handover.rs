@@ -13,7 +13,7 @@ use crate::database::Engine;
 use crate::model::{Batch, Context, ErrorKind, Result};
 use crate::sampling::Size;
 use crate::sampling::draw::Random;
-use crate::storage::Position;
+use crate::storage::Cursor;
 use crate::table::{Freshness, Side, TableState, Wait};
 
 /// A batch that has not moved its samplers yet.
@@ -23,7 +23,7 @@ pub(super) struct Drawn {
 }
 
 impl Drawn {
-    pub fn positions_after(&self) -> Vec<Position> {
+    pub fn cursors_after(&self) -> Vec<Cursor> {
         self.receipts.iter().map(|receipt| receipt.after).collect()
     }
 
@@ -53,8 +53,8 @@ impl Mix {
         samplers.try_for_each(|(sampler, source)| sampler.set_rewards(batch, source))
     }
 
-    fn positions(&self) -> Vec<Position> {
-        self.samplers.iter().map(|sampler| *sampler.position().lock()).collect()
+    fn cursors(&self) -> Vec<Cursor> {
+        self.samplers.iter().map(|sampler| *sampler.cursor().lock()).collect()
     }
 
     /// Without a `timeout`, it waits for ever if a table has a rate limiter, and else not at all.
@@ -90,20 +90,20 @@ impl Mix {
         let _turns: Vec<_> = rationed.clone().map(|table| table.shared.drawing.lock()).collect();
         rationed.for_each(|table| table.shared.state.write().prepare_batch());
         loop {
-            let mut drawn = self.draw_at(&self.positions(), count)?;
+            let mut drawn = self.draw_at(&self.cursors(), count)?;
             self.set_rewards(&mut drawn.batch)?;
-            if self.check_or_accept(&drawn, Unchanged::Position, true)? {
+            if self.check_or_accept(&drawn, Unchanged::Cursor, true)? {
                 return Ok(drawn);
             }
         }
     }
 
-    pub(super) fn draw_at(&self, positions: &[Position], count: usize) -> Result<Drawn> {
+    pub(super) fn draw_at(&self, cursors: &[Cursor], count: usize) -> Result<Drawn> {
         let Some(shares) = &self.shares else {
-            let (batch, receipt) = self.samplers[0].draw_at(positions[0], count)?;
+            let (batch, receipt) = self.samplers[0].draw_at(cursors[0], count)?;
             return Ok(Drawn { batch, receipts: vec![receipt] });
         };
-        let counts = apportion(shares, count, &positions[0]);
+        let counts = apportion(shares, count, &cursors[0]);
         let mut total = Size::default();
         for (sampler, &count) in self.samplers.iter().zip(&counts).filter(|(_, n)| **n > 0) {
             total = total.plus(sampler.size(count)?);
@@ -111,11 +111,11 @@ impl Mix {
         // The parts, and the whole that they are joined into.
         total.check(2).at(|| "the mix")?;
         let (mut parts, mut receipts) = (Vec::new(), Vec::new());
-        for (source, (sampler, &before)) in self.samplers.iter().zip(positions).enumerate() {
+        for (source, (sampler, &before)) in self.samplers.iter().zip(cursors).enumerate() {
             // A sampler with no share may have an empty table.
             if shares[source] == 0.0 {
                 let versions = sampler.relevant_versions(&sampler.table().shared.state.read());
-                let after = Position { batches: before.batches + 1, ..before };
+                let after = Cursor { batches: before.batches + 1, ..before };
                 receipts.push(Receipt { versions, before, after, count: 0, spent: Vec::new() });
                 continue;
             }
@@ -150,10 +150,9 @@ impl Mix {
         let mut counts = vec![0; tables.len()];
         tables.iter().try_for_each(|table| table.session.check_usable())?;
         let mut members: Vec<_> = self.samplers.iter().zip(&drawn.receipts).collect();
-        members.sort_by_key(|(sampler, _)| Arc::as_ptr(sampler.position()));
-        let mut positions: Vec<_> =
-            members.iter().map(|member| member.0.position().lock()).collect();
-        for ((sampler, receipt), position) in members.iter().zip(&positions) {
+        members.sort_by_key(|(sampler, _)| Arc::as_ptr(sampler.cursor()));
+        let mut cursors: Vec<_> = members.iter().map(|member| member.0.cursor().lock()).collect();
+        for ((sampler, receipt), cursor) in members.iter().zip(&cursors) {
             counts[table_of(sampler)] += receipt.count;
             let state = states[table_of(sampler)].state();
             // A queue would count a step twice that has been discarded since.
@@ -165,9 +164,9 @@ impl Mix {
             let versions = sampler.relevant_versions(state);
             let (before, then) = (receipt.before, receipt.versions);
             let is_met = match unchanged {
-                Unchanged::Position => **position == before,
-                Unchanged::Batch => (**position, versions) == (before, then),
-                Unchanged::History => position.batches == before.batches,
+                Unchanged::Cursor => **cursor == before,
+                Unchanged::Batch => (**cursor, versions) == (before, then),
+                Unchanged::History => cursor.batches == before.batches,
             };
             if !is_met || versions.layout != then.layout {
                 return Ok(false);
@@ -181,8 +180,8 @@ impl Mix {
         if !accepts {
             return Ok(true);
         }
-        for ((sampler, receipt), position) in members.iter().zip(&mut positions) {
-            **position = Position { beta: position.beta, ..receipt.after };
+        for ((sampler, receipt), cursor) in members.iter().zip(&mut cursors) {
+            **cursor = Cursor { beta: cursor.beta, ..receipt.after };
             sampler.table().shared.sampled.fetch_add(receipt.count, Relaxed);
             if let Locked::Metered(state) = &mut states[table_of(sampler)] {
                 state.count_batch(sampler.table().author, receipt.count, &receipt.spent);
@@ -191,9 +190,9 @@ impl Mix {
         Ok(true)
     }
 
-    /// Gives `positions` the samplers' current betas.
-    pub(super) fn refresh_betas(&self, positions: &mut [Position]) {
-        positions.iter_mut().zip(self.positions()).for_each(|(old, new)| old.beta = new.beta);
+    /// Gives `cursors` the samplers' current betas.
+    pub(super) fn refresh_betas(&self, cursors: &mut [Cursor]) {
+        cursors.iter_mut().zip(self.cursors()).for_each(|(old, new)| old.beta = new.beta);
     }
 }
 
@@ -201,7 +200,7 @@ impl Mix {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Unchanged {
     /// Nothing else has used the samplers, and no restore has rewound the ids.
-    Position,
+    Cursor,
     /// Drawing now would give the same batch.
     Batch,
     /// Nothing else has drawn from the samplers, and no restore has rewound the ids.
@@ -209,7 +208,7 @@ pub(super) enum Unchanged {
 }
 
 /// Rounds the running total of the shares at one random offset, which keeps whole shares exact.
-fn apportion(shares: &[f64], count: usize, first: &Position) -> Vec<usize> {
+fn apportion(shares: &[f64], count: usize, first: &Cursor) -> Vec<usize> {
     let offset = Random::for_batch(!first.seed, first.batches).fraction().clamp(1e-6, 1.0 - 1e-6);
     let (mut running, mut given) = (0.0, 0);
     let rows = |share: &f64| {

@@ -45,7 +45,7 @@ impl Mix {
         let (samplers, shares): (Vec<Sampler>, Vec<f64>) = samplers.into_iter().unzip();
         let total = check_shares(&shares)?;
         for (later, sampler) in samplers.iter().enumerate() {
-            if samplers[..later].iter().any(|s| Arc::ptr_eq(s.position(), sampler.position())) {
+            if samplers[..later].iter().any(|s| Arc::ptr_eq(s.cursor(), sampler.cursor())) {
                 bail!(InvalidInput, "sampler {later} is in the mix twice");
             }
             let shared = &sampler.table().shared;

@@ -94,14 +94,14 @@ impl Batches {
         // The worker holds one more batch while it waits for room.
         let (sender, queue) = sync_channel(self.prefetch.depth - 1);
         let (mix, count) = (self.mix.clone(), self.count);
-        let mut positions = after.positions_after();
+        let mut cursors = after.cursors_after();
         let draw_ahead = move || {
-            while let Ok(drawn) = mix.draw_at(&positions, count) {
-                positions = drawn.positions_after();
+            while let Ok(drawn) = mix.draw_at(&cursors, count) {
+                cursors = drawn.cursors_after();
                 if sender.send(drawn).is_err() {
                     return;
                 }
-                mix.refresh_betas(&mut positions);
+                mix.refresh_betas(&mut cursors);
             }
         };
         // Without the thread, batches are drawn on request.

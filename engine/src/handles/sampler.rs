@@ -13,7 +13,7 @@ use crate::model::ids::random_seed;
 use crate::model::{Batch, Context, Error, ErrorKind, Result, bail, error};
 use crate::sampling::draw::{Picked, Picker, least_mass, shortage};
 use crate::sampling::{Plan, SamplerOptions, Size};
-use crate::storage::{Position, Rows};
+use crate::storage::{Cursor, Rows};
 use crate::table::{Consumer, Freshness, TableState, Versions};
 
 /// Draws batches from one table.
@@ -42,7 +42,7 @@ struct Inner {
     options: SamplerOptions,
 
     /// Locked only after the table, if both are.
-    position: Arc<Mutex<Position>>,
+    cursor: Arc<Mutex<Cursor>>,
     prepared: Mutex<Option<Arc<Preparation>>>,
     /// Tells a queue, for as long as the sampler lives, which steps it can draw.
     _consumer: Option<Arc<Consumer>>,
@@ -58,8 +58,8 @@ struct Preparation {
 /// What a batch was drawn from, and where it leaves its sampler.
 pub(super) struct Receipt {
     pub versions: Versions,
-    pub before: Position,
-    pub after: Position,
+    pub before: Cursor,
+    pub after: Cursor,
     pub count: u64,
     /// The steps, if the table limits how often each is sampled.
     pub spent: Vec<u64>,
@@ -75,9 +75,8 @@ impl Sampler {
             }
             state.steps().rows().map(|rows| Plan::for_sampler(rows, &options)).transpose()
         })?;
-        let start =
-            Position::new(options.seed.map_or_else(random_seed, Ok)?, options.initial_beta());
-        let position = match &options.name {
+        let start = Cursor::new(options.seed.map_or_else(random_seed, Ok)?, options.initial_beta());
+        let cursor = match &options.name {
             Some(name) => table.write(|state| state.take_up_sampler(name, start, options.seed))?,
             None => Arc::new(start.into()),
         };
@@ -91,7 +90,7 @@ impl Sampler {
         if has_heap || _consumer.is_some() {
             table.shared.state.write().welcome_sampler(has_heap, _consumer.as_ref());
         }
-        Ok(Self(Arc::new(Inner { table, options, position, prepared: None.into(), _consumer })))
+        Ok(Self(Arc::new(Inner { table, options, cursor, prepared: None.into(), _consumer })))
     }
 
     /// The table that it draws from.
@@ -105,7 +104,7 @@ impl Sampler {
     /// `Closed` in a forked child.
     pub fn beta(&self) -> Result<f64> {
         self.0.table.session.check_process()?;
-        Ok(self.0.position.lock().beta)
+        Ok(self.0.cursor.lock().beta)
     }
 
     /// Changes the exponent of the importance weights, from the next batch on.
@@ -115,7 +114,7 @@ impl Sampler {
     pub fn set_beta(&self, beta: f64) -> Result<()> {
         self.0.options.check_new_beta(beta).at(|| self.0.table.place())?;
         self.0.table.session.check_process()?;
-        self.0.position.lock().beta = beta;
+        self.0.cursor.lock().beta = beta;
         Ok(())
     }
 
@@ -150,25 +149,25 @@ impl Sampler {
         if self.0.table.shared.is_metered {
             return self.alone().sample(count);
         }
-        let put_back = |[before, after]: [Position; 2]| {
-            let mut position = self.0.position.lock();
-            if *position == after {
-                *position = before;
+        let put_back = |[before, after]: [Cursor; 2]| {
+            let mut cursor = self.0.cursor.lock();
+            if *cursor == after {
+                *cursor = before;
             }
         };
         let SamplerOptions { strategy, turns, .. } = self.0.options;
-        let (mut batch, positions) = self.with_plan(count, |state, plan, view| {
+        let (mut batch, cursors) = self.with_plan(count, |state, plan, view| {
             // The lock is not held while reading, so that threads can share a sampler.
-            let mut position = self.0.position.lock();
-            let before = *position;
+            let mut cursor = self.0.cursor.lock();
+            let before = *cursor;
             let picker = Picker { strategy, view, index: state.index(), count };
-            let (picked, turn) = picker.in_turn(turns, &mut position);
-            let after = *position;
-            drop(position);
+            let (picked, turn) = picker.in_turn(turns, &mut cursor);
+            let after = *cursor;
+            drop(cursor);
             let batch = self.read(state, plan, picked, &turn);
             Ok((batch.inspect_err(|_| put_back([before, after]))?, [before, after]))
         })?;
-        self.set_rewards(&mut batch, 0).inspect_err(|_| put_back(positions))?;
+        self.set_rewards(&mut batch, 0).inspect_err(|_| put_back(cursors))?;
         self.0.table.shared.sampled.fetch_add(count as u64, Relaxed);
         Ok(batch)
     }
@@ -209,15 +208,15 @@ impl Sampler {
         Mix { samplers: vec![self.clone()], shares: None }
     }
 
-    pub(super) fn position(&self) -> &Arc<Mutex<Position>> {
-        &self.0.position
+    pub(super) fn cursor(&self) -> &Arc<Mutex<Cursor>> {
+        &self.0.cursor
     }
 
     /// Has a new sampler go on as one that has drawn so many, though with a new shuffled round.
     #[doc(hidden)]
     pub fn skip_batches(&self, batches: u64) {
-        let mut position = self.0.position.lock();
-        (position.batches, position.shuffle.round) = (batches, batches);
+        let mut cursor = self.0.cursor.lock();
+        (cursor.batches, cursor.shuffle.round) = (batches, batches);
     }
 
     /// The size of a batch and of its steps' numbers, without its strings; 0 while the table has no fields.
@@ -235,7 +234,7 @@ impl Sampler {
     }
 
     /// Draws the batch that the sampler would at `before`, without moving it.
-    pub(super) fn draw_at(&self, before: Position, count: usize) -> Result<(Batch, Receipt)> {
+    pub(super) fn draw_at(&self, before: Cursor, count: usize) -> Result<(Batch, Receipt)> {
         if let Some(limit) = self.0.table.shared.max_times_sampled {
             return self.draw_within(limit, before, count);
         }
@@ -249,7 +248,7 @@ impl Sampler {
         })
     }
 
-    fn draw_within(&self, limit: u32, before: Position, count: usize) -> Result<(Batch, Receipt)> {
+    fn draw_within(&self, limit: u32, before: Cursor, count: usize) -> Result<(Batch, Receipt)> {
         let (table, strategy) = (&self.0.table, self.0.options.strategy);
         let most = table.capacity().unwrap_or(u64::MAX).saturating_mul(limit.into());
         if count as u64 > most {
@@ -279,7 +278,7 @@ impl Sampler {
         Versions { priorities: if depends { versions.priorities } else { 0 }, ..versions }
     }
 
-    fn read(&self, state: &TableState, plan: &Plan, drawn: Picked, at: &Position) -> Result<Batch> {
+    fn read(&self, state: &TableState, plan: &Plan, drawn: Picked, at: &Cursor) -> Result<Batch> {
         let Some(rows) = state.steps().rows() else { return Err(self.nothing_to_sample(state)) };
         let Picked { steps, weights, probabilities } = drawn;
         let batch = plan.read((rows, state.episodes(), self.0.table.shared.ids), steps, at)?;

@@ -12,7 +12,7 @@ use crate::model::error::Cause;
 use crate::model::limits::check_array_name;
 use crate::model::schema::{ACTION, NEXT_PREFIX, OBSERVATION, REWARD};
 use crate::model::{Array, Batch, Error, ErrorKind, IdSpace, Result, Schema, bail, error, memory};
-use crate::storage::{NO_ROW, Position};
+use crate::storage::{Cursor, NO_ROW};
 
 /// Keeps the choice of goals apart from the choice of steps.
 const SEED_SALT: u64 = 0x6869_6e64_7369_6768;
@@ -162,9 +162,9 @@ impl Hindsight {
         (steps, each): (&[u64], usize),
         rule: &Rule,
         episodes: &Episodes,
-        position: &Position,
+        cursor: &Cursor,
     ) -> Result<Vec<u64>> {
-        let mut random = Random::for_batch(position.seed ^ SEED_SALT, position.batches);
+        let mut random = Random::for_batch(cursor.seed ^ SEED_SALT, cursor.batches);
         steps.iter().step_by(each).for_each(|&step| episodes.prefetch_membership(step));
         let mut goals = memory::collect(std::iter::repeat_n(NO_ROW, steps.len()))?;
         for (steps, goals) in steps.chunks(each).zip(goals.chunks_mut(each)) {

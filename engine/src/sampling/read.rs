@@ -11,7 +11,7 @@ use crate::model::limits::check_batch;
 use crate::model::{
     Array, Batch, Context, DType, End, Field, IdSpace, MAX_STEPS, Result, image, memory,
 };
-use crate::storage::{Gather, NO_ROW, Position, Rows};
+use crate::storage::{Cursor, Gather, NO_ROW, Rows};
 
 /// A batch with more bytes of strings is read twice: to measure them, and then to copy them.
 const UNMEASURED_STRING_BYTES: usize = 32 << 20;
@@ -30,18 +30,18 @@ struct Reading<'a> {
 
 impl Plan {
     /// Reads the samples of the `drawn` steps, which fit the plan's rule and the size limit.
-    /// `position` is the sampler's when they were drawn, and decides their goals.
+    /// `cursor` is the sampler's when they were drawn, and decides their goals.
     pub(crate) fn read(
         &self,
         (rows, episodes, ids): (&Rows, &Episodes, IdSpace),
         drawn: Vec<u64>,
-        position: &Position,
+        cursor: &Cursor,
     ) -> Result<Batch> {
         self.recycler.limit_to(self.size(drawn.len()).bytes as usize);
         let mut reading = Reading { plan: self, rows, episodes, ids, located: SmallVec::new() };
         reading.located.push(drawn.into());
         for (id, (route, _)) in self.routes.iter().enumerate().skip(1) {
-            reading.located.push(reading.locate(id, route, position)?);
+            reading.located.push(reading.locate(id, route, cursor)?);
         }
         let arrays = reading.fill_within_limits()?;
         reading.into_batch(arrays)
@@ -63,20 +63,22 @@ impl Reading<'_> {
         self.located[DRAWN].steps.len()
     }
 
-    fn locate(&self, id: RouteId, route: &Route, position: &Position) -> Result<Located> {
+    fn locate(&self, id: RouteId, route: &Route, cursor: &Cursor) -> Result<Located> {
         let Self { plan, episodes, located, .. } = self;
         match (route, &plan.relabelling) {
             (Route::Along(from, axis), _) => {
                 axis.locate(&located[*from].steps, episodes, plan.episodes.as_deref())
             }
-            (&Route::Horizon(runs), _) => located[runs].horizons(plan.last_axis(runs)),
+            (&Route::Horizon(lookaheads), _) => {
+                located[lookaheads].horizons(plan.last_axis(lookaheads))
+            }
             (&Route::Next(from), _) => located[from].next(episodes),
             (&Route::NextStack { stacks, next }, _) => {
                 located[next].after_stacks(&located[stacks].steps, plan.last_axis(id))
             }
             (&Route::Goal(from), Some(Relabelling { hindsight, .. })) => {
                 let steps = (&located[from].steps[..], plan.last_axis(from));
-                hindsight.pick(steps, &plan.rule, episodes, position).map(Located::from)
+                hindsight.pick(steps, &plan.rule, episodes, cursor).map(Located::from)
             }
             _ => Ok(Located::default()),
         }
@@ -137,7 +139,7 @@ impl Reading<'_> {
         let steps = &self.located[output.route].steps[..];
         match (output.content, output.field()) {
             _ if output.is_encoded => Array::try_zeroed_rows(DType::Bytes, steps.len(), &[]),
-            // A return starts out as its run's rewards, and is summed afterwards.
+            // A return starts out as its lookahead's rewards, and is summed afterwards.
             (Content::Return(field), _) => {
                 let Field { dtype, shape, .. } = &self.rows.schema().stored()[field];
                 Array::try_zeroed_rows(*dtype, steps.len(), shape)
@@ -155,7 +157,7 @@ impl Reading<'_> {
     /// Adds what is not stored in rows.
     fn compute(&self, output: &PlannedArray, array: &mut Array) -> Result<()> {
         let (Located { steps, ends, .. }, gamma) = (&self.located[output.route], self.plan.gamma);
-        let runs = || steps.chunks_exact(self.plan.last_axis(output.route));
+        let lookaheads = || steps.chunks_exact(self.plan.last_axis(output.route));
         let mut flag = |is_set: &dyn Fn(End) -> bool| {
             let flags = array.bytes_mut();
             ends.iter().for_each(|&(cell, end)| flags[cell] = is_set(end).into());
@@ -179,11 +181,12 @@ impl Reading<'_> {
                 firsts.for_each(|(cell, _)| Number::Int(1).write(output.dtype, cell));
             }
             Content::Discount => {
-                let discount = |run: &[u64]| {
-                    (0..real_len(run)).fold(f64::from(run[0] != NO_ROW), |all, _| all * gamma)
+                let discount = |lookahead: &[u64]| {
+                    (0..real_len(lookahead))
+                        .fold(f64::from(lookahead[0] != NO_ROW), |all, _| all * gamma)
                 };
-                let mut all: Vec<f64> = memory::collect(runs().map(discount))?;
-                let ends = self.located[self.plan.run_ends].ends.iter();
+                let mut all: Vec<f64> = memory::collect(lookaheads().map(discount))?;
+                let ends = self.located[self.plan.lookahead_ends].ends.iter();
                 ends.filter(|end| end.1.terminated).for_each(|end| all[end.0] = 0.0);
                 write_numbers(array, all.into_iter().map(Number::Float));
             }
@@ -195,8 +198,9 @@ impl Reading<'_> {
                     (dtype.size().unwrap_or(0), rewards.shape()[1..].iter().product());
                 let reward =
                     |index: usize| Number::read(dtype, &bytes[index * size..][..size]).to_f64();
-                let sums = runs().enumerate().flat_map(|(number, run)| {
-                    let rows = number * run.len()..number * run.len() + real_len(run);
+                let sums = lookaheads().enumerate().flat_map(|(number, lookahead)| {
+                    let rows =
+                        number * lookahead.len()..number * lookahead.len() + real_len(lookahead);
                     let each = move |element| {
                         rows.clone().map(move |row| reward(row * elements + element))
                     };

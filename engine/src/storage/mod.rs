@@ -45,7 +45,7 @@ pub use recovery::{Damage, Findings};
 pub(crate) use rows::{Discontinuity, Gather, Layout, Rows};
 pub use rows::{Input, Prepared, check_fits, check_outline};
 pub use saved::SourceProgress;
-pub(crate) use saved::{ClientSeat, Flow, Position, SavedTable, Shuffle, SourceName, TableInFile};
+pub(crate) use saved::{ClientSeat, Cursor, Flow, SavedTable, Shuffle, SourceName, TableInFile};
 pub(crate) use shared::Storage;
 pub use shared::{Workers, is_database};
 pub use stage::{FinalValues, Stage};

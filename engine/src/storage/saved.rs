@@ -29,7 +29,7 @@ pub(crate) struct SavedTable {
     pub source: Option<SourceName>,
     /// Streams whose next row under next-step autoreset is a filler.
     pub fillers_due: Vec<u32>,
-    pub samplers: Vec<(String, Position)>,
+    pub samplers: Vec<(String, Cursor)>,
     pub flow: Flow,
     pub touch_clock: Option<u64>,
     /// A restore leaves these alone.
@@ -84,7 +84,7 @@ macro_rules! stored_as {
 stored_as! {
     /// Where a sampler is in its sequence of batches.
     #[derive(Copy)]
-    pub(crate) struct Position as SamplerRecord {
+    pub(crate) struct Cursor as SamplerRecord {
         seed: u64,
         batches: u64,
         initial_beta: f64,
@@ -148,7 +148,7 @@ stored_as! {
     }
 }
 
-impl Position {
+impl Cursor {
     pub fn new(seed: u64, beta: f64) -> Self {
         Self { seed, initial_beta: beta, beta, ..Self::default() }
     }

@@ -12,7 +12,7 @@ use crate::model::limits::MAX_LIVE_STEPS;
 use crate::model::{Error, MAX_STEPS, RateLimiter, Remover, Result, Settings, bail, error};
 use crate::sampling::Strategy;
 use crate::sampling::draw::Picker;
-use crate::storage::{Flow, Outbox, Position, SavedTable, Storage, TableInFile, TallyLog};
+use crate::storage::{Cursor, Flow, Outbox, SavedTable, Storage, TableInFile, TallyLog};
 
 pub(crate) struct Admission {
     capacity: Option<u64>,
@@ -263,14 +263,14 @@ impl Admission {
         };
         let (rule, heap) = (Rule::ANY_STEP, strategy.heap_order());
         let key = ViewKey { rule, one_per_episode: false, weighting, heap, only: None };
-        // Each write has a generator of its own, so there is no position to save.
-        let mut position = Position::new(episodes.index.episodes.head, 0.0);
+        // Each write has a generator of its own, so there is no cursor to save.
+        let mut cursor = Cursor::new(episodes.index.episodes.head, 0.0);
         while episodes.live_steps() > capacity {
             let index = &mut episodes.index;
             index.refresh();
             self.remover_lease.get_or_insert_with(|| index.lease_view(key.clone()));
             let Some(view) = index.view(&key) else { return };
-            let step = Picker { strategy, view, index, count: 1 }.pick(&mut position).steps[0];
+            let step = Picker { strategy, view, index, count: 1 }.pick(&mut cursor).steps[0];
             episodes.remove(step);
         }
     }

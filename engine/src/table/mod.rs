@@ -53,7 +53,7 @@ use crate::index::{Episodes, Event, Index, ViewKey};
 use crate::model::{Author, End, IMPORT_STREAM, Result, Settings, TableOptions, bail};
 use crate::sampling::Strategy;
 use crate::sampling::draw::{Picked, pick_within};
-use crate::storage::{ClientSeat, Layout, Position, Storage};
+use crate::storage::{ClientSeat, Cursor, Layout, Storage};
 
 pub(crate) struct TableState {
     settings: Settings,
@@ -63,7 +63,7 @@ pub(crate) struct TableState {
     admission: Admission,
     repack: Option<Box<Repack>>,
     /// The named samplers.
-    samplers: BTreeMap<String, Arc<Mutex<Position>>>,
+    samplers: BTreeMap<String, Arc<Mutex<Cursor>>>,
     pub fillers: Fillers,
     pub clients: Clients,
     pub authorship: Authorship,
@@ -166,13 +166,13 @@ impl TableState {
         self.admission.wake(Side::Samplers);
     }
 
-    /// The position of a named sampler, or `start` if it is new.
+    /// The cursor of a named sampler, or `start` if it is new.
     pub fn take_up_sampler(
         &mut self,
         name: &str,
-        start: Position,
+        start: Cursor,
         seed: Option<u64>,
-    ) -> Result<Arc<Mutex<Position>>> {
+    ) -> Result<Arc<Mutex<Cursor>>> {
         let shared = self.samplers.entry(name.into()).or_insert_with(|| Arc::new(start.into()));
         let mut saved = shared.lock();
         if let Some(seed) = seed.filter(|&seed| seed != saved.seed) {
@@ -209,11 +209,11 @@ impl TableState {
         &mut self,
         strategy: Strategy,
         key: &ViewKey,
-        position: &mut Position,
+        cursor: &mut Cursor,
         count: usize,
     ) -> Result<Picked> {
         let limit = self.settings.max_times_sampled.unwrap_or(u32::MAX);
-        pick_within(limit, strategy, (&mut self.episodes.index, key), position, count)
+        pick_within(limit, strategy, (&mut self.episodes.index, key), cursor, count)
     }
 
     /// Counts a batch of `count` that is handed over. `steps` are its own, if the table limits how

@@ -174,11 +174,11 @@ impl TableState {
         if let Some(Attachment::Lost { saved: kept, .. }) = &mut self.steps.attachment {
             kept.samplers.clone_from(&saved.samplers);
         }
-        for mut position in self.samplers.values().map(|position| position.lock()) {
-            *position = position.at_start();
+        for mut cursor in self.samplers.values().map(|cursor| cursor.lock()) {
+            *cursor = cursor.at_start();
         }
-        for (name, position) in &saved.samplers {
-            *self.samplers.entry(name.clone()).or_default().lock() = *position;
+        for (name, cursor) in &saved.samplers {
+            *self.samplers.entry(name.clone()).or_default().lock() = *cursor;
         }
     }
 

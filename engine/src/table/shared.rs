@@ -11,7 +11,7 @@ use super::gate::{Gate, Side};
 use super::metrics::{Readings, TableMetrics};
 use crate::model::{Batch, IdSpace, Result};
 use crate::sampling::Plan;
-use crate::storage::Position;
+use crate::storage::Cursor;
 
 pub(crate) struct SharedTable {
     pub name: String,
@@ -52,7 +52,7 @@ impl SharedTable {
     pub fn read(&self, state: &TableState, plan: &Plan, steps: Vec<u64>) -> Result<Batch> {
         let Some(rows) = state.steps.rows() else { return Ok(Batch::default()) };
         plan.check_size(steps.len())?;
-        plan.read((rows, state.episodes(), self.ids), steps, &Position::default())
+        plan.read((rows, state.episodes(), self.ids), steps, &Cursor::default())
     }
 
     pub fn metrics(&self) -> TableMetrics {

@@ -1,5 +1,5 @@
 //! Draws step numbers from a view. The result depends only on the table's contents and the
-//! sampler's position.
+//! sampler's cursor.
 
 mod random;
 mod ration;
@@ -12,7 +12,7 @@ pub(crate) use shortage::shortage;
 use self::random::Permutation;
 use super::options::{Strategy, Turns};
 use crate::index::{Index, View, Weighting, powers};
-use crate::storage::{Position, Shuffle};
+use crate::storage::{Cursor, Shuffle};
 
 /// Trying random steps beats descending the tree while at least one in this many can be drawn.
 const SPARSEST_FOR_REJECTION: u64 = 4;
@@ -45,35 +45,35 @@ pub(crate) struct Picker<'a> {
 }
 
 impl Picker<'_> {
-    /// Passes over the batches of others. Also returns the position at which its own turn came.
+    /// Passes over the batches of others. Also returns the cursor at which its own turn came.
     #[inline]
-    pub fn in_turn(self, turns: Option<Turns>, position: &mut Position) -> (Picked, Position) {
+    pub fn in_turn(self, turns: Option<Turns>, cursor: &mut Cursor) -> (Picked, Cursor) {
         if let Some(turns) = turns {
-            let others = if position.batches == 0 { turns.first } else { turns.every - 1 };
-            position.batches = position.batches.wrapping_add(others);
+            let others = if cursor.batches == 0 { turns.first } else { turns.every - 1 };
+            cursor.batches = cursor.batches.wrapping_add(others);
             if self.strategy == Strategy::Shuffled {
-                self.shuffle(position, others.saturating_mul(self.count as u64), None);
+                self.shuffle(cursor, others.saturating_mul(self.count as u64), None);
             }
         }
-        let turn = *position;
-        (self.pick(position), turn)
+        let turn = *cursor;
+        (self.pick(cursor), turn)
     }
 
-    /// Moves `position` on.
-    pub fn pick(self, position: &mut Position) -> Picked {
+    /// Moves `cursor` on.
+    pub fn pick(self, cursor: &mut Cursor) -> Picked {
         let Self { strategy, view, index, count } = self;
-        let mut random = Random::for_batch(position.seed, position.batches);
-        position.batches = position.batches.wrapping_add(1);
+        let mut random = Random::for_batch(cursor.seed, cursor.batches);
+        cursor.batches = cursor.batches.wrapping_add(1);
         let steps = match (strategy, view.key.weighting) {
             (_, Some(weighting)) if view.total_mass() > 0.0 => {
-                return self.prioritized(weighting, position.beta, &mut random);
+                return self.prioritized(weighting, cursor.beta, &mut random);
             }
             _ if strategy.is_ordered() => {
                 return Picked::certain(Self { count: 1, ..self }.in_order().repeat(count));
             }
             (Strategy::Shuffled, _) => {
                 let mut steps = Vec::with_capacity(count);
-                self.shuffle(position, count as u64, Some(&mut steps));
+                self.shuffle(cursor, count as u64, Some(&mut steps));
                 steps
             }
             _ => self.uniform(&mut random),
@@ -141,8 +141,8 @@ impl Picker<'_> {
     }
 
     /// Goes on through the rounds by `left` members, and adds them to `steps` if they are wanted.
-    fn shuffle(self, position: &mut Position, mut left: u64, mut steps: Option<&mut Vec<u64>>) {
-        let (shuffle, view, held) = (&mut position.shuffle, self.view, self.index.episodes.held());
+    fn shuffle(self, cursor: &mut Cursor, mut left: u64, mut steps: Option<&mut Vec<u64>>) {
+        let (shuffle, view, held) = (&mut cursor.shuffle, self.view, self.index.episodes.held());
         while left > 0 {
             let len = shuffle.end - shuffle.start;
             if shuffle.visited == len || shuffle.end <= held.start {
@@ -157,7 +157,7 @@ impl Picker<'_> {
                 (shuffle.visited, left) = (shuffle.visited + passed, left - passed);
                 continue;
             }
-            let order = Permutation::new(position.seed, shuffle.round, len);
+            let order = Permutation::new(cursor.seed, shuffle.round, len);
             while left > 0 && shuffle.visited < len {
                 let step = shuffle.start + order.at(shuffle.visited);
                 if view.contains(step) {

@@ -1,7 +1,7 @@
 //! Randomness that a saved run can rely on: xoshiro256++, and our own mappings from its bits.
 //!
 //! Each batch has a generator of its own, made from the seed and the batch's number, so a
-//! sampler's position is one counter. `tests/suite/golden.rs` pins the results.
+//! sampler's cursor is one counter. `tests/suite/golden.rs` pins the results.
 
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;

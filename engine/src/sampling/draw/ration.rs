@@ -6,14 +6,14 @@ use super::{Picked, Picker};
 use crate::index::{Index, ViewKey};
 use crate::model::{Result, bail, error};
 use crate::sampling::options::Strategy;
-use crate::storage::Position;
+use crate::storage::Cursor;
 
 /// Leaves the index as it was. `limit` is the table's `max_times_sampled`.
 pub(crate) fn pick_within(
     limit: u32,
     strategy: Strategy,
     (index, key): (&mut Index, &ViewKey),
-    position: &mut Position,
+    cursor: &mut Cursor,
     count: usize,
 ) -> Result<Picked> {
     let left = |index: &Index, step| {
@@ -33,7 +33,7 @@ pub(crate) fn pick_within(
             );
         }
         if strategy.is_ordered() {
-            position.batches += 1;
+            cursor.batches += 1;
             return Ok(Picked::certain(steps));
         }
     }
@@ -42,8 +42,7 @@ pub(crate) fn pick_within(
     let (mut batch, mut times, mut hidden) =
         (Picked::certain(Vec::new()), BTreeMap::new(), Vec::new());
     while let Some(view) = index.view(key) {
-        let round =
-            Picker { strategy, view, index, count: count - batch.steps.len() }.pick(position);
+        let round = Picker { strategy, view, index, count: count - batch.steps.len() }.pick(cursor);
         let hidden_before = hidden.len();
         for (row, &step) in round.steps.iter().enumerate() {
             let times: &mut usize = times.entry(step).or_default();

@@ -99,7 +99,9 @@ impl<'a> Builder<'a> {
             Route::Along(from, ref axis) => {
                 routes[from].1.iter().copied().chain([axis.len()]).collect()
             }
-            Route::Horizon(runs) => routes[runs].1[..routes[runs].1.len() - 1].into(),
+            Route::Horizon(lookaheads) => {
+                routes[lookaheads].1[..routes[lookaheads].1.len() - 1].into()
+            }
             Route::Goal(from) | Route::Next(from) | Route::NextStack { stacks: from, .. } => {
                 routes[from].1.clone()
             }
@@ -108,7 +110,7 @@ impl<'a> Builder<'a> {
         routes.len() - 1
     }
 
-    fn runs(&mut self, from: RouteId) -> RouteId {
+    fn lookaheads(&mut self, from: RouteId) -> RouteId {
         let Some(len) = self.options.n_step else { return from };
         let axis = Axis { needs_next: self.plan.rule.needs_next, ..Axis::consecutive(0, len) };
         self.route(Route::Along(from, axis))
@@ -118,8 +120,8 @@ impl<'a> Builder<'a> {
         if !array.is_next || self.options.n_step.is_none() {
             return self.steps;
         }
-        let runs = self.runs(self.steps);
-        self.route(Route::Horizon(runs))
+        let lookaheads = self.lookaheads(self.steps);
+        self.route(Route::Horizon(lookaheads))
     }
 
     /// Adds the window's route and mask, and has the rule ask for every step of the episode on it.
@@ -129,7 +131,7 @@ impl<'a> Builder<'a> {
         // Only a transition has a return, or a reward for a new goal.
         let relabels = self.options.hindsight.is_some();
         let is_derived =
-            |array: &Wanted| array.is_of_run || (relabels && array.field.name == REWARD);
+            |array: &Wanted| array.is_of_lookahead || (relabels && array.field.name == REWARD);
         let needs_next = covered
             .iter()
             .any(|array| array.is_next_value() || (is_derived(array) && rule.needs_next));
@@ -155,12 +157,12 @@ impl<'a> Builder<'a> {
 
     /// Adds an array whose anchor, and window if it has one, lead to `place`.
     fn add(&mut self, array: &Wanted, mut place: RouteId) {
-        if array.is_of_run {
-            place = self.runs(place);
+        if array.is_of_lookahead {
+            place = self.lookaheads(place);
         }
         if array.content == Content::Discount {
             let horizons = self.route(Route::Horizon(place));
-            self.plan.run_ends = self.route(Route::Next(horizons));
+            self.plan.lookahead_ends = self.route(Route::Next(horizons));
         }
         let stacks = self.options.frame_stack.filter(|_| array.is_stacked).map(|depth| {
             let pads_with_edge = self.options.frame_pad != Some(FramePad::Zero);

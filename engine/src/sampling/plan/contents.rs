@@ -19,8 +19,8 @@ pub(super) struct Wanted {
     pub content: Content,
     /// Whether it comes from what follows a step: a next value or a flag.
     pub is_next: bool,
-    /// Whether it is made from each step's n-step run.
-    pub is_of_run: bool,
+    /// Whether it is made from each step's lookahead.
+    pub is_of_lookahead: bool,
     pub is_stacked: bool,
 }
 
@@ -31,7 +31,7 @@ impl Wanted {
             field: Field { is_encoded: field.is_encoded, ..named },
             content: Content::Field(number),
             is_next,
-            is_of_run: false,
+            is_of_lookahead: false,
             is_stacked: field.is_observation(),
         }
     }
@@ -41,7 +41,7 @@ impl Wanted {
             field: Field::new(name, dtype, &[]),
             content,
             is_next: matches!(content, Content::Terminated | Content::Truncated { .. }),
-            is_of_run: matches!(content, Content::Discount | Content::IsReal),
+            is_of_lookahead: matches!(content, Content::Discount | Content::IsReal),
             is_stacked: false,
         }
     }
@@ -90,7 +90,7 @@ pub(super) fn of_samples(rows: &Rows, options: &SamplerOptions) -> Result<Vec<Wa
         };
         let (reward, is_summed) = (&mut all[number], options.sum_rewards != Some(false));
         let sum_type = if reward.field.dtype == DType::F64 { DType::F64 } else { DType::F32 };
-        reward.is_of_run = true;
+        reward.is_of_lookahead = true;
         if is_summed {
             (reward.content, reward.field.dtype) = (Content::Return(number), sum_type);
         }
@@ -132,7 +132,7 @@ pub(super) fn choose<S: AsRef<str>>(
             );
         }
         // Once fields are chosen, the name means the computed one.
-        all.retain(|array| array.field.name != name || array.is_of_run);
+        all.retain(|array| array.field.name != name || array.is_of_lookahead);
     }
     Ok(all)
 }

@@ -4,7 +4,7 @@
 //! Every array takes the same way from the drawn step, and leaves out what it does not need:
 //!
 //! ```text
-//! drawn step -> slice -> anchor (itself, horizon or goal) -> window -> n-step run -> stack -> side
+//! drawn step -> slice -> anchor (itself, horizon or goal) -> window -> lookahead -> stack -> side
 //! ```
 
 mod build;
@@ -26,9 +26,9 @@ const BYTES_PER_DRAW: usize = 32;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Content {
     Field(usize),
-    /// A field's discounted sum over each n-step run.
+    /// A field's discounted sum over each lookahead.
     Return(usize),
-    /// Gamma to the power of each run's real length, or 0 if it terminates.
+    /// Gamma to the power of each lookahead's real length, or 0 if it terminates.
     Discount,
     IsReal,
     Id,
@@ -75,8 +75,8 @@ pub struct Plan {
     pub(super) slice: Option<(RouteId, bool)>,
     /// Each window's name and route.
     pub(super) masks: Vec<(String, RouteId)>,
-    /// The route to the flags that end each of [`Content::Discount`]'s runs.
-    pub(super) run_ends: RouteId,
+    /// The route to the flags that end each of [`Content::Discount`]'s lookaheads.
+    pub(super) lookahead_ends: RouteId,
     pub(super) gamma: f64,
     pub(super) relabelling: Option<Relabelling>,
     pub(super) recycler: Arc<Recycler>,

@@ -16,7 +16,7 @@ pub(in crate::sampling) enum Route {
     Drawn,
     /// Each step becomes several.
     Along(RouteId, Axis),
-    /// The last real step of each n-step run.
+    /// The last real step of each lookahead.
     Horizon(RouteId),
     /// The step whose next achieved goal is each step's new goal.
     Goal(RouteId),
@@ -29,7 +29,7 @@ pub(in crate::sampling) enum Route {
     },
 }
 
-/// Offsets from a step. Slices, n-step runs, windows and stacks differ only in this.
+/// Offsets from a step. Slices, lookaheads, windows and stacks differ only in this.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(in crate::sampling) struct Axis {
     /// Consecutive offsets, as the first and how many there are.
@@ -131,16 +131,16 @@ impl Axis {
     }
 }
 
-/// The real steps of an n-step run, which has its padding last.
+/// The real steps of a lookahead, which has its padding last.
 #[inline]
-pub(in crate::sampling) fn real_len(run: &[u64]) -> usize {
-    run.partition_point(|&step| step != NO_ROW)
+pub(in crate::sampling) fn real_len(lookahead: &[u64]) -> usize {
+    lookahead.partition_point(|&step| step != NO_ROW)
 }
 
 impl Located {
-    pub fn horizons(&self, run_len: usize) -> Result<Self> {
-        let last = |run: &[u64]| run[real_len(run).saturating_sub(1)];
-        memory::collect(self.steps.chunks_exact(run_len).map(last)).map(Self::from)
+    pub fn horizons(&self, len: usize) -> Result<Self> {
+        let last = |lookahead: &[u64]| lookahead[real_len(lookahead).saturating_sub(1)];
+        memory::collect(self.steps.chunks_exact(len).map(last)).map(Self::from)
     }
 
     pub fn next(&self, episodes: &Episodes) -> Result<Self> {

@@ -11,7 +11,7 @@ use crate::model::{ErrorKind, IdSpace, Result, bail};
 use crate::storage::column::{NO_ROW, Outbox, read_bytes};
 use crate::storage::journal::{PriorityLog, TallyLog, read_aliases};
 use crate::storage::rows::{Layout, Packing, Rows};
-use crate::storage::saved::Position;
+use crate::storage::saved::Cursor;
 use crate::storage::store::Extent;
 use crate::storage::store::records::{
     ColumnRecord, LogRecord, MovedRecord, OverlayRecord, RowsRecord, SamplerRecord, TableRecord,
@@ -77,7 +77,7 @@ impl Examiner<'_> {
             Some(rows.capture(nothing))
         });
         let restart = |(name, at): &(String, SamplerRecord)| {
-            (name.clone(), Position::from(*at).at_start().into())
+            (name.clone(), Cursor::from(*at).at_start().into())
         };
         TableRecord {
             name,
