@@ -63,7 +63,7 @@ pub use engine::{
 };
 // For the command and the bindings.
 #[doc(hidden)]
-pub use engine::model::{interrupt::with_interrupts, limits, memory, visible};
+pub use engine::model::{Shape, interrupt::with_interrupts, limits, memory, visible};
 #[cfg(feature = "formats")]
 pub use formats::{
     Done, Export, ExportSummary, Import, ImportProgress, ImportSummary, LastRow, ReportOptions,

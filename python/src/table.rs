@@ -98,7 +98,8 @@ impl Table {
         timeout: Option<f64>,
     ) -> PyResult<Option<u64>> {
         let fields = Fields::new(step, &self.inner, Leading::Shape(&[]))?;
-        let all = fields.values().fold(Step::new(), |all, (name, value)| all.with(name, value));
+        let mut all = Step::new();
+        all.values.extend(fields.values());
         let all = set(all, priority, Step::priority).stream(stream.0).timeout(timeout_of(timeout)?);
         call(step.py(), || self.inner.add(&all))
     }

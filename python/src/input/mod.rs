@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyMapping, PyString};
 use replaydb::remote::calls::AnyTable;
-use replaydb::{DType, Steps, Value, limits};
+use replaydb::{DType, Shape, Steps, Value, limits};
 
 pub use array::{dtype_of, to_array, widen_bfloat16};
 pub use nested::Nested;
@@ -58,7 +58,7 @@ impl Name {
 
 enum Data<'py> {
     Scalar(Value<'static>),
-    Tensor { dtype: DType, shape: Vec<usize>, memory: Memory<'py>, is_literal: bool },
+    Tensor { dtype: DType, shape: Shape, memory: Memory<'py>, is_literal: bool },
     Texts(Vec<PyBackedStr>, Vec<usize>),
     ByteStrings(Vec<PyBackedBytes>, Vec<usize>),
     Unconverted { dtype: DType, shape: Vec<usize>, sequence: Box<Sequence<'py>> },
@@ -113,21 +113,23 @@ impl<'py> Fields<'py> {
         self.values().fold(Steps::new(), |all, (name, value)| all.with(name, value))
     }
 
+    #[inline]
     pub fn values(&self) -> impl Iterator<Item = (&str, Value<'_>)> {
         self.entries.iter().map(|(name, data)| (name.as_str(), data.value()))
     }
 
     /// The length of the first field's leading axis.
     pub fn rows(&self) -> usize {
-        match self.entries.first().map(|entry| &entry.1) {
+        let first = match self.entries.first().map(|entry| &entry.1) {
+            Some(Data::Tensor { shape, .. }) => shape.first(),
             Some(
-                Data::Tensor { shape, .. }
-                | Data::Unconverted { shape, .. }
+                Data::Unconverted { shape, .. }
                 | Data::Texts(_, shape)
                 | Data::ByteStrings(_, shape),
-            ) => shape.first().copied().unwrap_or(0),
-            _ => 0,
-        }
+            ) => shape.first(),
+            _ => None,
+        };
+        first.copied().unwrap_or(0)
     }
 
     /// Returns false if `value` is not a mapping.
@@ -269,7 +271,7 @@ impl<'py> Sequence<'py> {
             return strings();
         }
         let dtype = if is_bfloat16 { DType::BF16 } else { dtype_of(&descriptor)? };
-        let shape = array.shape().to_vec();
+        let shape = Shape::from_slice(array.shape());
         let is_small = array.len().saturating_mul(descriptor.itemsize()) <= LARGEST_COPIED_BYTES;
         if descriptor.is_native_byteorder() == Some(false) {
             let native = descriptor.call_method1("newbyteorder", ("=",))?;
