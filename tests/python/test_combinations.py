@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
+from conftest import ROOT
+from numcodecs import Zstd
 from numpy.testing import assert_allclose, assert_array_equal
 
 import replaydb
@@ -318,6 +320,20 @@ def test_a_stride_counts_from_a_beginning_that_the_log_has_forgotten(db):
     db.restore(keep_open=True)
     batch = table.sampler(slice_length=2, stride=7).sample(50)
     assert set(batch["t"][:, 0]) == {2996}
+
+
+def test_a_restore_does_not_shift_the_strides_in_a_file_of_format_1(tmp_path):
+    packed = (ROOT / "tests/fixtures/format-1-runs/ring.zst").read_bytes()
+    (tmp_path / "ring").write_bytes(Zstd().decode(packed))
+    with replaydb.open(tmp_path / "ring", keep_open=True) as db:
+        table, options = db.table(), {"slice_length": 2, "stride": 7, "seed": 0}
+        for t in range(2500, 3300):
+            table.add_vector({"t": [t, t]}, autoreset="disabled")
+        db.checkpoint("here")
+        before = table.sampler(**options).sample(50)["t"]
+        table.clear()
+        db.restore(keep_open=True)
+        assert_array_equal(table.sampler(**options).sample(50)["t"], before)
 
 
 def test_a_queue_takes_only_slices_of_returns_that_empty_it(db):
