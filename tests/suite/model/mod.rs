@@ -300,8 +300,12 @@ impl Run {
 fn a_database_agrees_with_the_model_whatever_its_cache_and_threads() {
     for seed in seeds("REPLAYDB_SEEDS", 18) {
         println!("seed {seed}");
-        let tiny = Run::new(seed, options().cache_bytes(100_000).threads(3)).finish();
-        let large = Run::new(seed, options().cache_bytes(1 << 30).threads(1)).finish();
+        let run = |bytes, threads| Run::new(seed, options().cache_bytes(bytes).threads(threads));
+        let (tiny, large) = std::thread::scope(|scope| {
+            let tiny = scope.spawn(|| run(100_000, 3).finish());
+            let large = run(1 << 30, 1).finish();
+            (tiny.join().unwrap(), large)
+        });
         assert!(tiny == large, "the batches depend on the cache or the threads");
     }
 }
