@@ -2,16 +2,15 @@ import argparse
 import sys
 from pathlib import Path
 
-from . import bounds, studies
+from . import bounds, cache_rows, growth_rows, plots, studies
 from .race import BENCHES, BenchmarkError, Track
 from .report import Report
 from .rows import ROWS, Section
 
 STEPS = 1_000_000
-TARGETS: dict[str, Section] = {str(n): row for n, row in enumerate(ROWS, 1)} | {
-    "bounds": bounds.run
-}
-SECTIONS = TARGETS | {s.__name__: s for s in (studies.scaling, studies.cache, studies.training)}
+_NUMBERED: dict[int, Section] = dict(enumerate(ROWS, 1)) | cache_rows.ROWS | growth_rows.ROWS
+TARGETS = {str(n): row for n, row in _NUMBERED.items()} | {"bounds": bounds.run}
+SECTIONS = TARGETS | {study.__name__: study for study in (studies.scaling, studies.training)}
 
 
 def main() -> int:
@@ -24,7 +23,7 @@ def main() -> int:
         "sections",
         nargs="*",
         metavar="SECTION",
-        help=f"any of {', '.join(SECTIONS)}; by default rows 1 to 10 and bounds",
+        help=f"any of {', '.join(SECTIONS)}; by default the rows and bounds",
     )
     parser.add_argument("--rounds", type=int, default=9, help="how many to take the median of")
     parser.add_argument(
@@ -37,7 +36,7 @@ def main() -> int:
         "--folder",
         type=Path,
         default=BENCHES.parent / "target" / "benchmarks",
-        help="on the disk to measure; it needs 12 GB, and keeps recordings and plots",
+        help="on the disk to measure; it needs 12 GB (row 16: 25), and keeps recordings and plots",
     )
     parser.add_argument(
         "--beside",
@@ -62,6 +61,8 @@ def main() -> int:
     except BenchmarkError as error:
         print(f"benches/run: {error}", file=sys.stderr)
         return 3
+    if report.panels_by_cache:
+        plots.draw(report.panels_by_cache, "cache, in % of the file", track.home / "cache.svg")
     report.summary()
     if arguments.steps != STEPS or arguments.rounds < 5:
         print(f"The targets are meant for {STEPS:,} steps, and five rounds or more.")

@@ -11,7 +11,7 @@ _FINAL_BYTES = 4 * WIDE.observation
 def _report_memory(report: Report, result: Result, steps: int, cache: int = SMALL_CACHE) -> None:
     bound = cache + (64 << 20) + 32 * steps + 64 * result.figures.get("episodes", 0)
     report.results(result)
-    report.ratio("peak memory / its bound", result["memory"] / bound, most=1)
+    report.ratio("peak private memory / its bound", result["memory"] / bound, most=1)
 
 
 def _payload(result: Result, steps: int) -> float:
@@ -42,7 +42,7 @@ def memory_and_disk(track: Track, report: Report) -> None:
     _report_memory(report, ring, track.steps)
     report.ratio("disk / the values", ring["disk"] / _payload(ring, track.steps), most=1.15)
     report.ratio("disk in the last ten turns / in the first ten", ring["disk growth"], most=1.02)
-    report.ratio("memory, likewise", ring["memory growth"], most=1.02)
+    report.ratio("private memory, likewise", ring["memory growth"], most=1.02)
 
 
 def turnover(track: Track, report: Report) -> None:

@@ -6,6 +6,7 @@ and then for each round does the work, checks the result, and yields how long th
 
 import gc
 import os
+import re
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -20,6 +21,7 @@ Rounds = Iterator[float | dict[str, float]]
 
 BATCH = 256
 ALPHA, BETA = 0.6, 0.4
+PAGE = 4096
 
 
 class WrongResultError(Exception):
@@ -74,22 +76,37 @@ def fresh_files(folder: Path) -> Iterator[Path]:
         yield folder / "db"
 
 
-def process_figure(file: str, name: str) -> int:
-    lines = Path("/proc/self", file).read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(f"{name}:"))
+def process_figure(file: str, *names: str, process: int | str = "self") -> int:
+    """The sum of the named lines of a file in /proc."""
+    lines = Path("/proc", str(process), file).read_text().splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.partition(":")[0] in names)
 
 
-def resident_bytes(*, peak: bool = False) -> int:
-    return 1024 * process_figure("status", "VmHWM" if peak else "VmRSS")
+def private_bytes(process: int | str = "self") -> int:
+    """Resident memory without the pages of mapped files, which are shared and can be reclaimed."""
+    return 1024 * process_figure("status", "RssAnon", "RssShmem", process=process)
+
+
+def mapped_bytes(folder: Path) -> int:
+    """The resident pages of a folder's files that this process has mapped."""
+    pattern = rf" {re.escape(str(folder))}/.*\n(?:.*\n)*?Rss: +(\d+)"
+    return 1024 * sum(map(int, re.findall(pattern, Path("/proc/self/smaps").read_text())))
+
+
+def bytes_from_disk() -> int:
+    return process_figure("io", "read_bytes")
+
+
+def evict(folder: Path) -> None:
+    gc.collect()
+    ensure(not mapped_bytes(folder), "setup: a mapped file cannot leave the page cache")
+    flush(folder, evict=True)
 
 
 def once_cold(folder: Path, work: Callable[[], object], least_read: float) -> float:
     """Times work on files that are not in the page cache, which on tmpfs they always are."""
-    gc.collect()
-    flush(folder, evict=True)
-    before = process_figure("io", "read_bytes")
+    evict(folder)
+    before = bytes_from_disk()
     seconds = once(work)
-    ensure(
-        process_figure("io", "read_bytes") - before >= least_read, "setup: the files were cached"
-    )
+    ensure(bytes_from_disk() - before >= least_read, "setup: the files were cached")
     return seconds

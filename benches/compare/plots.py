@@ -2,10 +2,7 @@
 
 from pathlib import Path
 
-from .report import duration
-
-# By panel and then by line, the seconds at each place.
-Panels = dict[str, dict[str, dict[int, float]]]
+from .report import Panels, duration
 
 
 def _short(count: int) -> str:
@@ -19,12 +16,12 @@ def draw(panels: Panels, across: str, path: Path) -> None:
 
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
     figure = Figure(figsize=(2.4 * len(panels), 2.9), layout="constrained")
-    for axes, (title, lines) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
+    [row] = figure.subplots(1, len(panels), squeeze=False)
+    for axes, (title, lines) in zip(row, panels.items(), strict=True):
         for label, points in lines.items():
             style = "o-C0" if label == "replaydb" else "s--C7"
             axes.loglog(list(points), list(points.values()), style, label=label, markersize=4)
-        # 90% is too close to 100% to have a label.
-        places = [place for place in lines["replaydb"] if place != 90]
+        places = list(lines["replaydb"])
         seconds = [value for points in lines.values() for value in points.values()]
         axes.set(title=title, xlabel=across, ylim=(min(seconds) / 3, max(seconds) * 10))
         axes.set_xticks(places, [_short(place) for place in places])

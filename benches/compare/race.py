@@ -2,20 +2,29 @@
 
 import json
 import os
+import select
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .measure import private_bytes
+
 BENCHES = Path(__file__).parent.parent
 # With glibc's defaults, the peers' frame batches spend nine tenths of their time in page faults.
 _FOR_PEERS = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
+# The modules whose work another build can do beside this one.
+_REPLAYDB = ("replaydb", "cache", "dataloader", "growth")
+# Seconds between looks at a contestant's memory. They are rarer while its time counts.
+_WATCH_WARM_UP, _WATCH_TIMED = 0.004, 0.025
+
+Figures = dict[str, float]
 
 
 class BenchmarkError(Exception):
@@ -33,11 +42,43 @@ class Contestant:
 @dataclass(frozen=True)
 class Result:
     label: str
-    figures: dict[str, float]
-    """The median of each over the rounds; of memory and disk, the largest."""
+    figures: Figures
+    """The median of each over the rounds; of private memory and disk, the largest."""
 
     def __getitem__(self, figure: str) -> float:
         return self.figures[figure]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Files that several contestants use. As a setting, it arrives as the path of their folder."""
+
+    folders: dict[Path | None, Path]
+    """Each build has written its own, since their formats may differ."""
+    disk: float
+
+
+class _Worker:
+    """Linux keeps no peak of private memory, so it is sampled from here, free of the GIL."""
+
+    def __init__(self, label: str, process: "subprocess.Popen[str]") -> None:
+        self._label, self._process = label, process
+        self._peak, self._interval = 0, _WATCH_WARM_UP
+
+    def run_round(self) -> Figures:
+        process, has_replied = self._process, False
+        assert process.stdin and process.stdout
+        with suppress(BrokenPipeError):
+            os.write(process.stdin.fileno(), b"\n")
+        while not has_replied:
+            has_replied = bool(select.select([process.stdout], [], [], self._interval)[0])
+            self._peak = max(self._peak, private_bytes(process.pid))
+        self._interval = _WATCH_TIMED
+        if not (reply := process.stdout.readline()):
+            raise BenchmarkError(f"{self._label} stopped with status {process.wait()}")
+        figures: Figures = json.loads(reply)
+        figures["memory"] = self._peak - figures.pop("memory after imports")
+        return figures
 
 
 @dataclass(frozen=True)
@@ -50,43 +91,78 @@ class Track:
     other_build: Path | None = None
     """A folder with another replaydb, which takes its turns beside this one."""
 
-    def race(self, *contestants: Contestant, rounds: int | None = None) -> list[Result]:
-        """One round warms up, and is not counted."""
-        twins = [each for each in contestants if self.other_build and each.module == "replaydb"]
+    def race(
+        self,
+        *contestants: Contestant,
+        rounds: int | None = None,
+        by: str = "seconds",
+        fresh: bool = False,
+    ) -> list[Result]:
+        """One round warms up, and is not counted.
+
+        The builds are compared `by` a figure. If `fresh`, each round has new processes.
+        """
+        twins = [each for each in contestants if self.other_build and each.module in _REPLAYDB]
         field = [*contestants, *twins]
         builds = [None] * len(contestants) + [self.other_build] * len(twins)
         with ExitStack() as stack:
-            workers = [stack.enter_context(each) for each in map(self._start, field, builds)]
+            runners = [
+                stack.enter_context(self._runner(each, build, fresh))
+                for each, build in zip(field, builds, strict=True)
+            ]
             rounds = 1 + (self.rounds if rounds is None else rounds)
-            turns = [list(map(_run_round, field, workers)) for _ in range(rounds)]
+            turns = [[run_round() for run_round in runners] for _ in range(rounds)]
         results = list(map(_summarise, field, zip(*(turns[1:] or turns), strict=True)))
         for twin, theirs in zip(twins, results[len(contestants) :], strict=True):
-            ratio = results[contestants.index(twin)]["seconds"] / theirs["seconds"]
+            ratio = results[contestants.index(twin)][by] / theirs[by]
             print(f"    {twin.label + ' / the other build':<56}{ratio:>8.2f}")
         return results[: len(contestants)]
 
     @contextmanager
-    def _start(
-        self, contestant: Contestant, build: Path | None
-    ) -> Iterator["subprocess.Popen[str]"]:
+    def prepared(self, work: str, **settings: Any) -> Iterator[Prepared]:
+        """What one round of `work` leaves in its folder. It is deleted afterwards."""
+        writer = Contestant(f"preparing {work}", work, **settings)
+        with ExitStack() as stack:
+            builds = dict.fromkeys([None, self.other_build])
+            folders = {build: stack.enter_context(self.scratch()) for build in builds}
+            written = [self._run_once(writer, build, folder) for build, folder in folders.items()]
+            yield Prepared(folders, written[0]["disk"])
+
+    @contextmanager
+    def _runner(
+        self, contestant: Contestant, build: Path | None, fresh: bool
+    ) -> Iterator[Callable[[], Figures]]:
+        with self.scratch() as folder:
+            if fresh:
+                yield lambda: self._run_once(contestant, build, folder)
+            else:
+                with self._start(contestant, build, folder) as worker:
+                    yield worker.run_round
+
+    def _run_once(self, contestant: Contestant, build: Path | None, folder: Path) -> Figures:
+        with self._start(contestant, build, folder) as worker:
+            return worker.run_round()
+
+    @contextmanager
+    def _start(self, contestant: Contestant, build: Path | None, folder: Path) -> Iterator[_Worker]:
         python, environment = sys.executable, dict(os.environ)
         if build:
             environment["PYTHONPATH"] = f"{build}{os.pathsep}{BENCHES}"
         if contestant.module == "reverb":
             python = self._reverb_python()
             environment |= {"PYTHONPATH": str(BENCHES), "TF_CPP_MIN_LOG_LEVEL": "3"}
-        if contestant.module not in ("replaydb", "bounds"):
+        if contestant.module not in (*_REPLAYDB, "bounds"):
             environment |= _FOR_PEERS
-        with self.scratch() as folder:
-            work = [contestant.module, contestant.function, folder, json.dumps(contestant.settings)]
-            with subprocess.Popen(
-                [python, "-m", "compare.worker", *map(str, work)],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env=environment,
-                text=True,
-            ) as worker:
-                yield worker
+        settings = json.dumps(contestant.settings, default=lambda files: str(files.folders[build]))
+        work = [contestant.module, contestant.function, str(folder), settings]
+        with subprocess.Popen(
+            [python, "-m", "compare.worker", *work],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=environment,
+            text=True,
+        ) as process:
+            yield _Worker(contestant.label, process)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -119,17 +195,7 @@ class Track:
         return python
 
 
-def _run_round(contestant: Contestant, worker: "subprocess.Popen[str]") -> dict[str, float]:
-    assert worker.stdin and worker.stdout
-    with suppress(BrokenPipeError):
-        os.write(worker.stdin.fileno(), b"\n")
-    if not (reply := worker.stdout.readline()):
-        raise BenchmarkError(f"{contestant.label} stopped with status {worker.wait()}")
-    figures: dict[str, float] = json.loads(reply)
-    return figures
-
-
-def _summarise(contestant: Contestant, rounds: tuple[dict[str, float], ...]) -> Result:
+def _summarise(contestant: Contestant, rounds: tuple[Figures, ...]) -> Result:
     def summary(name: str) -> float:
         values = [figures[name] for figures in rounds]
         return max(values) if name in ("memory", "disk") else statistics.median(values)

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 
 from .race import Result
 
+# By panel and then by line, the seconds at each place.
+Panels = dict[str, dict[str, dict[int, float]]]
+
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
@@ -23,17 +26,27 @@ def size(count: float) -> str:
 class Report:
     met: int = 0
     missed: list[str] = field(default_factory=list)
+    panels_by_cache: Panels = field(default_factory=dict)
+    """Gathered over several rows, for one plot."""
     _title: str = ""
 
     def heading(self, title: str) -> None:
         self._title = title
         print(f"\n{title}", flush=True)
 
+    def note(self, text: str) -> None:
+        print(f"  {text}", flush=True)
+
+    def unmeasured(self, reason: str) -> None:
+        """Counts as a miss, and lets the other rows run."""
+        self.note(f"not measured: {reason}")
+        self.missed.append(f"{self._title}: not measured")
+
     def results(self, *results: Result) -> None:
         for result in results:
             time = duration(result["seconds"]) if "seconds" in result.figures else ""
             memory, disk = size(result["memory"]), size(result["disk"])
-            print(f"  {result.label:<38}{time:>10}   memory {memory:>12}   disk {disk:>12}")
+            self.note(f"{result.label:<38}{time:>10}   private {memory:>12}   disk {disk:>12}")
 
     def ratio(
         self, what: str, value: float, *, least: float | None = None, most: float | None = None

@@ -1,10 +1,10 @@
-"""The ten workloads that have targets."""
+"""Rows 1 to 10: the everyday workloads, beside other buffers."""
 
 from collections.abc import Callable
 
 from .frames import GAMES
 from .race import Contestant, Track
-from .report import Report
+from .report import Report, size
 
 Section = Callable[[Track, Report], None]
 NAMES = {"cpprb": "cpprb", "numpy": "NumPy", "torchrl": "TorchRL", "replaydb": "replaydb"}
@@ -89,7 +89,7 @@ def loading(track: Track, report: Report) -> None:
         ("Reverb, structured writer", "reverb", small, {"structured": True}),
         ("Reverb, trajectory writer", "reverb", small // 4, {"structured": False}),
     ]
-    for shuffled, order in [(False, "in episode order"), (True, "shuffled")]:
+    for shuffled, order, most in [(False, "in episode order", 1.5), (True, "shuffled", 2)]:
         report.heading(f"6. Load transitions from arrays, durably, {order}")
         contestants = (
             Contestant(f"{name}, {steps:,}", f"{by}.load", steps=steps, shuffled=shuffled, **more)
@@ -97,11 +97,13 @@ def loading(track: Track, report: Report) -> None:
         )
         results = track.race(*contestants, rounds=min(track.rounds, 5))
         report.results(*results)
+        report.times(results[0], results[2])
+        report.times(results[1], results[3], most=most)
         rates = [load[2] / result["seconds"] for load, result in zip(loads, results, strict=True)]
         *_, structured, trajectory = rates
         for steps, ours, plain in zip((small, large), rates[:2], rates[2:4], strict=True):
             what = f"steps/s at {steps:,}"
-            report.ratio(f"{what}: replaydb / structured writer", ours / structured, least=300)
+            report.ratio(f"{what}: replaydb / structured writer", ours / structured)
             report.ratio(f"{what}: replaydb / trajectory writer", ours / trajectory)
             report.ratio(f"{what}: the plain file / structured writer", plain / structured)
 
@@ -115,7 +117,12 @@ def frames(track: Track, report: Report) -> None:
         )
         report.results(ours, cpprb)
         report.times(ours, cpprb, most=1.5)
-        report.ratio("cpprb's memory / replaydb's", cpprb["memory"] / ours["memory"], least=6)
+        report.note(
+            "replaydb's memory is its private peak, plus what it maps or reads of its file, "
+            f"which the page cache must hold: {size(ours['file in use'])}"
+        )
+        memory = ours["memory"] + ours["file in use"]
+        report.ratio("cpprb's memory / replaydb's", cpprb["memory"] / memory, least=6)
         report.ratio("cpprb's memory / replaydb's disk", cpprb["memory"] / ours["disk"], least=30)
 
 

@@ -35,7 +35,7 @@ def _rewards(numbers: Array) -> Array:
     return bits.view(np.float32)
 
 
-def _ensure_same(batch: Mapping[str, Any], expected: Arrays) -> None:
+def ensure_same(batch: Mapping[str, Any], expected: Arrays) -> None:
     for name, values in expected.items():
         given = np.asarray(batch[name])
         ensure(given.dtype == values.dtype and given.tobytes() == values.tobytes(), name)
@@ -83,7 +83,7 @@ class Vectors:
         """Returns the steps' numbers."""
         numbers = numbers_of(batch["reward"])
         ensure(len(numbers) == BATCH and len(np.unique(numbers)) > BATCH // 2, "number of steps")
-        _ensure_same(batch, {name: v for name, v in self.at(numbers).items() if name != but})
+        ensure_same(batch, {name: v for name, v in self.at(numbers).items() if name != but})
         return numbers
 
     def check_newest(self, batch: Mapping[str, Any], last_added: Mapping[str, Any]) -> None:
@@ -157,7 +157,7 @@ class Slices:
     @classmethod
     def check(cls, batch: Mapping[str, Any]) -> None:
         numbers = numbers_of(batch["reward"])
-        _ensure_same(batch, {"action": cls._at(numbers)["action"]})
+        ensure_same(batch, {"action": cls._at(numbers)["action"]})
         slices = numbers.reshape(cls.COUNT, cls.LENGTH)
         ensure(np.all(np.diff(slices) == 1), "order within a slice")
         ensure(np.all(slices[:, 0] // cls.EPISODE == slices[:, -1] // cls.EPISODE), "slice edges")

@@ -10,7 +10,7 @@ import numpy as np
 
 import replaydb
 
-from .measure import BATCH, Rounds, disk_bytes, ensure, once, resident_bytes
+from .measure import BATCH, Rounds, disk_bytes, ensure, once, private_bytes
 from .vectors import WIDE, priority_batches
 from .with_replaydb import SMALL_CACHE, learner, trained
 
@@ -49,7 +49,7 @@ def ring(folder: Path, steps: int) -> Rounds:
             batch = sampler.sample(BATCH)
             table.update_priorities(batch.ids, next(priorities))
             db.commit()
-            sizes.append((disk_bytes(folder), resident_bytes()))
+            sizes.append((disk_bytes(folder), private_bytes()))
         WIDE.check(batch)
         early, late = np.max(sizes[:200], axis=0), np.max(sizes[200:], axis=0)
         disk, memory = (late / early).tolist()

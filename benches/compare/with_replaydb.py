@@ -24,9 +24,11 @@ from .measure import (
     disk_bytes,
     ensure,
     fresh_files,
+    mapped_bytes,
     once,
     once_cold,
     per_call,
+    process_figure,
 )
 from .vectors import (
     BLOCK,
@@ -51,6 +53,14 @@ def filled(folder: Path, steps: int, blocks: Iterable[Arrays], **options: Any) -
         table.extend(block)
     table.database.commit()
     return table
+
+
+def write(folder: Path, blocks: Iterable[Arrays]) -> Rounds:
+    """Leaves a closed file, for `Track.prepared`."""
+    with replaydb.open(folder / "db", cache_bytes=SMALL_CACHE) as db:
+        for block in blocks:
+            db.table().extend(block)
+    yield {}
 
 
 def learner(table: replaydb.Table) -> replaydb.Sampler:
@@ -153,19 +163,21 @@ def load(folder: Path, steps: int, shuffled: bool) -> Rounds:
     yield from _fill_fresh_files(folder, fill, TRANSITIONS, steps)
 
 
-def _check_stacks(data: Frames, batch: replaydb.Batch[Array]) -> None:
+def check_stacks(data: Frames, batch: replaydb.Batch[Array]) -> None:
     data.check(batch["observation"], batch["next_observation"], batch["reward"])
 
 
-def frames(
-    folder: Path, steps: int, recording: str, noise: bool = False, cache_bytes: int | None = None
-) -> Rounds:
-    data = Frames(recording, noise)
+def frames(folder: Path, steps: int, recording: str, cache_bytes: int | None = None) -> Rounds:
+    data, read = Frames(recording), 0
     table = filled(folder, steps, data.pieces(steps), cache_bytes=cache_bytes)
     sampler = table.sampler(frame_stack=DEPTH)
     while True:
-        _check_stacks(data, sampler.sample(STACKS))
-        yield per_call(lambda: sampler.sample(STACKS))
+        check_stacks(data, sampler.sample(STACKS))
+        before = process_figure("io", "rchar")
+        seconds = per_call(lambda: sampler.sample(STACKS))
+        read += process_figure("io", "rchar") - before
+        in_use = min(mapped_bytes(folder) + read, disk_bytes(folder))
+        yield {"seconds": seconds, "file in use": in_use}
 
 
 def cold_frames(folder: Path, steps: int, recording: str) -> Rounds:
@@ -181,7 +193,7 @@ def cold_frames(folder: Path, steps: int, recording: str) -> Rounds:
 
     while True:
         seconds = once_cold(folder, work, disk_bytes(folder) / 10)
-        _check_stacks(data, last.pop())
+        check_stacks(data, last.pop())
         yield seconds
 
 

@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from .measure import disk_bytes, resident_bytes
+from .measure import disk_bytes, private_bytes
 
 
 def serve(module: str, work: str, folder: Path, settings: str) -> None:
@@ -14,11 +14,14 @@ def serve(module: str, work: str, folder: Path, settings: str) -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     contestant = getattr(importlib.import_module(f".with_{module}", __package__), work)
-    idle = resident_bytes()
+    after_imports = private_bytes()
     rounds = contestant(folder, **json.loads(settings))
     for _ in sys.stdin:
         result = next(rounds)
-        figures = {"memory": resident_bytes(peak=True) - idle, "disk": disk_bytes(folder)}
+        figures: dict[str, float] = {
+            "memory after imports": after_imports,
+            "disk": disk_bytes(folder),
+        }
         figures |= result if isinstance(result, dict) else {"seconds": result}
         print(json.dumps(figures), file=replies, flush=True)
     rounds.close()

@@ -1,6 +1,7 @@
 """That the benchmarks run, and that their checks can tell a wrong result. No time is asserted."""
 
 import importlib
+import mmap
 import os
 import re
 import subprocess
@@ -42,8 +43,38 @@ def test_another_build_runs_from_its_own_folder(tmp_path):
 
 
 def test_an_unknown_row_is_refused(tmp_path):
-    done = run(tmp_path, "12")
-    assert done.returncode == 2 and "there is no section '12'" in done.stderr
+    done = run(tmp_path, "99")
+    assert done.returncode == 2 and "there is no section '99'" in done.stderr
+
+
+def test_a_row_that_cannot_run_is_missed_and_says_why(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    done = run(tmp_path, "14", "--steps", "10000")
+    assert done.returncode == 1 and "not measured: fio is not on the PATH" in done.stdout
+
+
+def test_contestants_read_prepared_files_which_are_then_deleted(compare, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(BENCHES), prepend=os.pathsep)
+    race = compare("race")
+    track = race.Track(tmp_path, rounds=0, steps=0)
+    with track.prepared("growth.write_noise", steps=300) as table:
+        [result] = track.race(race.Contestant("", "growth.commit_to_table", source=table))
+    assert table.disk > 300 * 84 * 84 and result["written"] > 84 * 84
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_mapped_file_is_not_private_memory(compare, tmp_path):
+    measure, size = compare("measure"), 16 << 20
+    (tmp_path / "file").write_bytes(bytes(size))
+    with (tmp_path / "file").open("rb") as file:
+        before = measure.private_bytes()
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) as pages:
+            assert pages.find(b"x") == -1 and measure.mapped_bytes(tmp_path) == size
+            # Where the folder is in memory, its pages cannot be reclaimed, and do count.
+            in_memory = 1024 * measure.process_figure("status", "RssShmem")
+            assert measure.private_bytes() - in_memory - before < size / 2
+            pages[::4096] = bytes(size // 4096)
+            assert measure.private_bytes() - before > size / 2
 
 
 def test_a_ratio_on_the_wrong_side_of_its_target_is_missed(compare):
@@ -71,6 +102,16 @@ def test_a_slice_across_episodes_is_noticed(compare):
     slices.check({name: values.reshape(16, 100)[:, -16:] for name, values in within.items()})
     with pytest.raises(compare("measure").WrongResultError, match="slice edges"):
         slices.check(slices.between(0, 256))
+
+
+def test_a_wrong_value_in_a_synthetic_table_is_noticed(compare):
+    synthetic, numbers = compare("synthetic"), np.arange(256) * 333
+    for data, name in [(synthetic.NoiseFrames(), "observation"), (synthetic.Bytes(), "action")]:
+        batch = data.at(numbers)
+        data.check(batch, numbers)
+        batch[name].reshape(-1)[-1] ^= 1
+        with pytest.raises(compare("measure").WrongResultError, match=name):
+            data.check(batch, numbers)
 
 
 def test_a_wrong_frame_is_noticed(compare, tmp_path):
