@@ -16,6 +16,7 @@ mod fuzz;
 mod golden;
 mod hindsight;
 mod import;
+mod index;
 mod layers;
 mod limiters;
 mod mix;

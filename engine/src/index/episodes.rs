@@ -7,23 +7,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use super::aliases::Aliases;
-use super::bits::Bits;
+use super::bits::{Bits, first_set};
 use super::paged::{Paged, widen};
+use super::runs::{Membership, Runs};
 use super::stretch::Removed;
 use crate::model::{End, IdSet, Result, bail};
 
-/// A link that is neither of these is the distance to the episode's next step.
-const DEAD: u32 = 0;
-const LAST: u32 = u32::MAX;
 pub(super) const EPISODES_PER_PAGE: usize = 1024;
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Membership {
-    /// The low bits of the episode's id.
-    episode: u32,
-    /// Counts up along the episode, and may wrap.
-    position: u32,
-}
 
 /// What decides which of an episode's steps a sampler may draw.
 #[derive(Clone, Copy, Debug, Default)]
@@ -89,10 +79,9 @@ pub struct Episodes {
     pub step_ids: Aliases,
     pub episode_ids: Aliases,
     pub(super) removed: Removed,
-    links: Paged<u32>,
-    /// The steps whose link is 1, in few enough bytes to stay in the processor's cache.
-    followed_directly: Bits,
-    memberships: Paged<Membership>,
+    /// Steps that are in no episode: those of a discarded one, and those that were skipped.
+    dead: Bits,
+    runs: Runs,
     episodes: Paged<Episode, EPISODES_PER_PAGE>,
     /// How many episodes each page of `episodes` holds.
     page_counts: BTreeMap<u64, u32>,
@@ -121,37 +110,52 @@ impl Episodes {
 
     #[inline]
     pub fn is_live(&self, step: u64) -> bool {
-        let is_hole = || self.links.value(step) == DEAD || self.removed.steps.contains(step);
+        let is_hole = || self.dead.contains(step) || self.removed.steps.contains(step);
         self.held().contains(&step) && !(self.has_holes() && is_hole())
+    }
+
+    /// The first live steps in a row among `steps`, which are held.
+    pub(super) fn first_live(&self, mut steps: Range<u64>) -> Option<Range<u64>> {
+        if self.has_holes() {
+            let holes = |word| self.dead.word(word) | self.removed.steps.word(word);
+            steps.start = first_set(steps.clone(), |word| !holes(word));
+            steps.end = first_set(steps.clone(), holes);
+        }
+        (!steps.is_empty()).then_some(steps)
     }
 
     #[inline]
     pub(crate) fn is_followed_directly(&self, step: u64) -> bool {
-        self.followed_directly.contains(step)
+        self.runs.is_followed_directly(step)
     }
 
     #[inline]
     pub(crate) fn prefetch_membership(&self, step: u64) {
-        self.memberships.prefetch(step);
+        self.runs.prefetch_membership(step);
     }
 
-    /// The step after a live one in its episode. A number that is no step is returned as it is.
+    /// The step after a live one in its episode. A number past the head is returned as it is.
     #[inline]
     pub fn following(&self, step: u64) -> Option<u64> {
-        let link = self.links.value(step);
-        (link != LAST).then_some(step + u64::from(link))
+        self.runs.following(step)
     }
 
     #[inline]
     pub fn episode_of(&self, step: u64) -> u64 {
-        widen(self.memberships.value(step).episode, self.next_episode.saturating_sub(1 << 32))
+        self.id_in(self.runs.membership(step))
+    }
+
+    #[inline]
+    fn id_in(&self, membership: Membership) -> u64 {
+        widen(membership.episode, self.next_episode.saturating_sub(1 << 32))
     }
 
     /// A live step's episode id, and its index among that episode's steps.
     #[inline]
     pub fn place_of(&self, step: u64) -> (u64, u32) {
-        let (id, position) = (self.episode_of(step), self.memberships.value(step).position);
-        (id, position.wrapping_sub(self.episode(id).first_position))
+        let membership = self.runs.membership(step);
+        let id = self.id_in(membership);
+        (id, membership.position.wrapping_sub(self.episode(id).first_position))
     }
 
     #[inline]
@@ -323,14 +327,11 @@ impl Episodes {
             return;
         }
         match last {
-            Some(last) => {
-                *self.links.get_mut(last) = (start - last) as u32;
-                if last + 1 != start && episode.scattered.is_none() {
-                    let earlier =
-                        (0..episode.outline.len).map(|i| episode.first_step.wrapping_add(i));
-                    episode.scattered = Some(Box::new(earlier.collect()));
-                }
+            Some(last) if last + 1 != start && episode.scattered.is_none() => {
+                let earlier = (0..episode.outline.len).map(|i| episode.first_step.wrapping_add(i));
+                episode.scattered = Some(Box::new(earlier.collect()));
             }
+            Some(_) => {}
             None => (episode.first_step, episode.scattered) = (start as u32, None),
         }
         if let Some(steps) = &mut episode.scattered {
@@ -342,16 +343,7 @@ impl Episodes {
             steps.extend((start..end).map(|step| step as u32));
         }
         let position = episode.first_position.wrapping_add(episode.outline.len);
-        self.memberships.write(start..end, |first, entries| {
-            let position = position.wrapping_add((first - start) as u32);
-            for (offset, entry) in (0..).zip(entries) {
-                *entry = Membership { episode: id as u32, position: position.wrapping_add(offset) };
-            }
-        });
-        let first_linked = last.filter(|last| last + 1 == start).unwrap_or(start);
-        self.followed_directly.set(first_linked..end - 1, true);
-        self.links.write(start..end - 1, |_, links| links.fill(1));
-        *self.links.get_mut(end - 1) = LAST;
+        self.runs.append(start..end, last, Membership { episode: id as u32, position });
         episode.outline.len += (end - start) as u32;
         self.live_steps += end - start;
     }
@@ -373,11 +365,10 @@ impl Episodes {
     /// Removes an open episode and all its steps.
     pub(super) fn discard(&mut self, id: u64) {
         let live = self.live_len(id);
-        for index in 0..self.episode(id).outline.len {
-            let step = self.step_at(self.episode(id), index);
-            *self.links.get_mut(step) = DEAD;
-            self.removed.forget(id, step);
-        }
+        let (mut dead, episode) = (std::mem::take(&mut self.dead), self.episode(id));
+        self.for_each_run(episode, 0..episode.outline.len, |steps| dead.set(steps, true));
+        self.dead = dead;
+        self.removed.forget_episode(id);
         self.live_steps -= u64::from(live);
         self.live_episodes -= u64::from(live > 0);
         self.forget(id);
@@ -395,6 +386,7 @@ impl Episodes {
 
     /// Passes over steps that belong to no episode.
     pub(super) fn skip(&mut self, count: u64) {
+        self.dead.set(self.head.max(self.oldest)..self.head + count, true);
         self.head += count;
         self.skip_dead_steps();
     }
@@ -445,21 +437,18 @@ impl Episodes {
     }
 
     fn skip_dead_steps(&mut self) {
-        while self.oldest < self.head {
-            if self.links.value(self.oldest) == DEAD {
-                self.oldest += 1;
-                continue;
-            }
-            let id = self.episode_of(self.oldest);
-            if !self.removed.forget(id, self.oldest) {
+        while self.oldest < self.head && self.has_holes() {
+            self.oldest = first_set(self.held(), |word| !self.dead.word(word));
+            if !self.removed.steps.contains(self.oldest) {
                 break;
             }
+            let id = self.episode_of(self.oldest);
+            self.removed.forget(id, self.oldest);
             self.clip(id, 1);
         }
         self.removed.steps.release_before(self.oldest);
-        self.links.release_before(self.oldest);
-        self.followed_directly.release_before(self.oldest);
-        self.memberships.release_before(self.oldest);
+        self.dead.release_before(self.oldest);
+        self.runs.release_before(self.oldest);
     }
 
     fn forget(&mut self, id: u64) {

@@ -10,9 +10,11 @@ mod heap;
 mod paged;
 mod power;
 mod priorities;
+mod priority_pages;
 mod pyramid;
 mod review;
 mod rule;
+mod runs;
 mod stretch;
 mod view;
 
@@ -22,6 +24,7 @@ pub(crate) use events::{Event, OpenEpisode, Restatement};
 pub(crate) use heap::HeapOrder;
 pub(crate) use paged::{Paged, widen};
 pub(crate) use power::powers;
+pub(crate) use priority_pages::Piece;
 pub(crate) use rule::Rule;
 pub(crate) use view::{View, ViewKey, Weighting};
 
@@ -93,9 +96,8 @@ impl Index {
         });
         let (before, head) = (self.episodes.episode(id).outline, self.episodes.head);
         self.episodes.append(id, count, has_next);
-        let skipped = self.episodes.oldest.saturating_sub(head).min(count);
-        let priority_at = |offset| priority_at(skipped as usize + offset);
-        self.priorities.insert(head + skipped..head + count, priority_at);
+        let first = self.episodes.oldest.clamp(head, head + count);
+        self.priorities.insert(first..head + count, |step| priority_at((step - head) as usize));
         self.tell_views(id, &before);
     }
 
@@ -227,19 +229,32 @@ impl Index {
         }
     }
 
-    /// Changes the priorities of those of `steps` that are live. `fill` gives them from an offset on.
-    pub fn set_priority_range(&mut self, steps: Range<u64>, fill: impl Fn(usize, &mut [f32])) {
-        let held = steps.start.max(self.episodes.oldest)..steps.end.min(self.episodes.head);
-        let fill = |step: u64, out: &mut [f32]| fill((step - steps.start) as usize, out);
-        if !self.priorities.has_extremes() && !self.episodes.has_holes() {
-            return self.priorities.overwrite_range(held, fill);
+    /// Changes the priorities of those of `steps` that are live. `priority_at` takes an offset.
+    pub fn set_priority_range(&mut self, steps: Range<u64>, priority_at: impl Fn(usize) -> f32) {
+        let mut left = self.held_among(&steps);
+        while let Some(live) = self.episodes.first_live(left.clone()) {
+            left.start = live.end;
+            let priority_of = |step| priority_at((step - steps.start) as usize);
+            self.priorities.set_range(live.clone(), priority_of);
+            self.views.iter_mut().for_each(|view| view.weigh(live.clone(), &self.priorities));
         }
-        for step in held.clone().filter(|&step| self.episodes.is_live(step)) {
-            let mut priority = [0.0];
-            fill(step, &mut priority);
-            self.priorities.set(step, priority[0]);
+    }
+
+    /// The same for one priority. Pages that have it already are passed over, views and all.
+    pub fn fill_priorities(&mut self, steps: Range<u64>, new: f32) {
+        let mut left = self.held_among(&steps);
+        while !left.is_empty() {
+            let piece = self.priorities.leading(&left);
+            let end = left.start + piece.len();
+            if !matches!(piece, Piece::Equal { priority, .. } if priority == new) {
+                self.set_priority_range(left.start..end, |_| new);
+            }
+            left.start = end;
         }
-        self.views.iter_mut().for_each(|view| view.weigh(held.clone(), &self.priorities));
+    }
+
+    fn held_among(&self, steps: &Range<u64>) -> Range<u64> {
+        steps.start.max(self.episodes.oldest)..steps.end.min(self.episodes.head)
     }
 
     pub fn refresh(&mut self) {

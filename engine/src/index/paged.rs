@@ -3,10 +3,13 @@
 use std::ops::Range;
 
 /// Pages of `N` entries. An entry that was never set, or whose page was released, is the default.
+///
+/// Page 0 grows by doubling, so that a small table is small.
 #[derive(Debug)]
 pub(crate) struct Paged<T, const N: usize = 4096> {
     first_page: u64,
-    pages: Vec<Option<Box<[T; N]>>>,
+    /// Empty where there is none.
+    pages: Vec<Box<[T]>>,
     /// Pages before this position in `pages` have been released.
     released: usize,
 }
@@ -20,12 +23,12 @@ impl<T, const N: usize> Default for Paged<T, N> {
 impl<T: Clone + Default, const N: usize> Paged<T, N> {
     #[inline(always)]
     pub fn get(&self, index: u64) -> Option<&T> {
-        Some(&self.page_of(index)?[index as usize % N])
+        self.pages.get(self.position_of(index))?.get(index as usize % N)
     }
 
     #[inline(always)]
-    fn page_of(&self, index: u64) -> Option<&[T; N]> {
-        self.pages.get((index / N as u64).wrapping_sub(self.first_page) as usize)?.as_deref()
+    fn position_of(&self, index: u64) -> usize {
+        (index / N as u64).wrapping_sub(self.first_page) as usize
     }
 
     #[inline(always)]
@@ -42,36 +45,34 @@ impl<T: Clone + Default, const N: usize> Paged<T, N> {
 
     #[inline(always)]
     pub fn get_mut(&mut self, index: u64) -> &mut T {
-        &mut self.page_mut(index / N as u64)[index as usize % N]
-    }
-
-    #[inline(always)]
-    fn page_mut(&mut self, page: u64) -> &mut [T; N] {
-        let mut position = page.wrapping_sub(self.first_page) as usize;
-        if position >= self.pages.len() || position < self.released {
-            position = self.make_room(page);
+        if self.get(index).is_none() {
+            return &mut self.allocate(index)[index as usize % N];
         }
-        self.pages[position].get_or_insert_with(Self::new_page)
+        let position = self.position_of(index);
+        &mut self.pages[position][index as usize % N]
     }
 
+    /// Returns the page of `index`, which now has that entry.
     #[cold]
-    fn new_page() -> Box<[T; N]> {
-        match vec![T::default(); N].try_into() {
-            Ok(page) => page,
-            Err(_) => unreachable!("the vector has N entries"),
-        }
+    fn allocate(&mut self, index: u64) -> &mut [T] {
+        let position = self.make_room(index / N as u64);
+        let len = (index.min(N as u64) as usize + 1).next_power_of_two().min(N);
+        let mut page = vec![T::default(); len].into_boxed_slice();
+        let old = &mut self.pages[position];
+        page[..old.len()].swap_with_slice(old);
+        *old = page;
+        old
     }
 
-    #[cold]
     fn make_room(&mut self, page: u64) -> usize {
         if self.pages.is_empty() {
             self.first_page = page;
         }
         let missing_in_front = self.first_page.saturating_sub(page) as usize;
-        self.pages.splice(0..0, std::iter::repeat_n(None, missing_in_front));
+        self.pages.splice(0..0, std::iter::repeat_n(Box::default(), missing_in_front));
         self.first_page = self.first_page.min(page);
         let position = (page - self.first_page) as usize;
-        self.pages.resize(self.pages.len().max(position + 1), None);
+        self.pages.resize_with(self.pages.len().max(position + 1), Box::default);
         self.released = self.released.min(position);
         position
     }
@@ -83,24 +84,28 @@ impl<T: Clone + Default, const N: usize> Paged<T, N> {
         while index < range.end {
             let start = index as usize % N;
             let len = (N - start).min((range.end - index) as usize);
-            visit(index, &mut self.page_mut(index / N as u64)[start..start + len]);
+            let (last, position) = (index + len as u64 - 1, self.position_of(index));
+            let is_there = self.get(last).is_some();
+            let page = if is_there { &mut self.pages[position] } else { self.allocate(last) };
+            visit(index, &mut page[start..start + len]);
             index += len as u64;
         }
     }
 
-    /// The entries from `index` to the end of its page.
+    /// The entries from `index` to the end of its page, if there are any.
     #[inline]
     pub fn rest_of_page(&self, index: u64) -> Option<&[T]> {
-        Some(&self.page_of(index)?[index as usize % N..])
+        let page = self.pages.get(self.position_of(index))?;
+        (index as usize % N < page.len()).then(|| &page[index as usize % N..])
     }
 
     /// Frees the page that holds `index`.
     pub fn release_page_of(&mut self, index: u64) {
-        let position = (index / N as u64).wrapping_sub(self.first_page) as usize;
+        let position = self.position_of(index);
         if let Some(page) = self.pages.get_mut(position) {
-            *page = None;
+            *page = Box::default();
         }
-        while self.pages.get(self.released).is_some_and(Option::is_none) {
+        while self.pages.get(self.released).is_some_and(|page| page.is_empty()) {
             self.released += 1;
         }
         self.compact();
@@ -112,7 +117,7 @@ impl<T: Clone + Default, const N: usize> Paged<T, N> {
         let end =
             ((index / N as u64).saturating_sub(self.first_page) as usize).min(self.pages.len());
         if end > self.released {
-            self.pages[self.released..end].fill(None);
+            self.pages[self.released..end].fill_with(Box::default);
             self.released = end;
             self.compact();
         }

@@ -4,14 +4,17 @@ use std::ops::Range;
 
 use super::episodes::Episodes;
 use super::paged::Paged;
+use super::priority_pages::{Piece, PriorityPages};
 use super::pyramid::{MAX, Pyramid};
 
 const GROUP: u64 = 64;
+/// From so many steps on, looking at their groups again is cheaper than following each change.
+const MANY_STEPS: u64 = 8;
 
 /// A removed step has priority 0.
 #[derive(Debug, Default)]
 pub(crate) struct Priorities {
-    values: Paged<f32>,
+    values: PriorityPages,
     /// When each was last set, on the table's own clock, if a heap needs that to break ties.
     pub touches: Paged<u64>,
     /// Each is kept only once something has asked for it.
@@ -22,15 +25,12 @@ pub(crate) struct Priorities {
 }
 
 /// The least or the greatest positive priority.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Extreme<const LEAST: bool>(Pyramid<MAX>);
 
 impl<const LEAST: bool> Extreme<LEAST> {
-    fn new(values: &Paged<f32>, held: &Range<u64>) -> Self {
-        let mut extreme = Self::default();
-        (held.start / GROUP..held.end.div_ceil(GROUP)).for_each(|g| extreme.0.mark_stale(g));
-        extreme.refresh(values, held);
-        extreme
+    fn new(values: &PriorityPages, held: &Range<u64>) -> Self {
+        Self(Pyramid::new(held.start / GROUP..=held.end / GROUP, |g| Self::best_in(values, g)))
     }
 
     /// Larger for a more extreme priority, and 0 for 0. It is its own inverse.
@@ -48,12 +48,32 @@ impl<const LEAST: bool> Extreme<LEAST> {
         }
     }
 
-    fn refresh(&mut self, values: &Paged<f32>, held: &Range<u64>) {
-        self.0.refresh(held.start / GROUP..=held.end / GROUP, |group| {
-            let group =
-                values.rest_of_page(group * GROUP).map_or(&[][..], |v| &v[..GROUP as usize]);
-            group.iter().map(|p| Self::rank(p.to_bits()) as i32).max().unwrap_or(0).into()
-        });
+    fn mark_stale(&mut self, steps: &Range<u64>) {
+        (steps.start / GROUP..steps.end.div_ceil(GROUP)).for_each(|group| self.0.mark_stale(group));
+    }
+
+    fn refresh(&mut self, values: &PriorityPages, held: &Range<u64>) {
+        self.0.refresh(
+            held.start / GROUP..=held.end / GROUP,
+            #[inline(always)]
+            |group| Self::best_in(values, group),
+        );
+    }
+
+    #[inline(always)]
+    fn best_in(values: &PriorityPages, group: u64) -> f64 {
+        let steps = group * GROUP..group * GROUP + GROUP;
+        match values.leading(&steps) {
+            // A known length makes for a few vector instructions.
+            Piece::Each(all) if all.len() == GROUP as usize => Self::best_of(all),
+            _ => values.pieces(steps).map(|p| Self::best_of(p.priorities())).fold(0, i32::max),
+        }
+        .into()
+    }
+
+    #[inline(always)]
+    fn best_of(priorities: &[f32]) -> i32 {
+        priorities.iter().map(|p| Self::rank(p.to_bits()) as i32).fold(0, i32::max)
     }
 
     fn get(&self) -> f32 {
@@ -72,14 +92,13 @@ impl Priorities {
 
     #[inline]
     pub fn of(&self, step: u64) -> f32 {
-        self.values.value(step)
+        self.values.of(step)
     }
 
-    /// A first part of the priorities of `steps`.
-    pub fn leading(&self, steps: &Range<u64>) -> &[f32] {
-        let zeros = &[0.0; GROUP as usize][(steps.start % GROUP) as usize..];
-        let values = self.values.rest_of_page(steps.start).unwrap_or(zeros);
-        &values[..values.len().min((steps.end - steps.start) as usize)]
+    /// The priorities of a first part of `steps`, which are not empty.
+    #[inline]
+    pub fn leading(&self, steps: &Range<u64>) -> Piece<'_> {
+        self.values.leading(steps)
     }
 
     /// Every weighted view needs one. Without, as while a table is loaded, nothing depends on the
@@ -93,7 +112,7 @@ impl Priorities {
     pub(super) fn set(&mut self, step: u64, priority: f32) {
         // Adding 0 turns -0 into +0, whose bits sort first.
         let new = priority + 0.0;
-        let old = std::mem::replace(self.values.get_mut(step), new);
+        let old = self.values.replace(step, new);
         if let Some(least) = &mut self.least {
             least.note(step, old, new);
             self.zeros = self.zeros + u64::from(new == 0.0) - u64::from(old == 0.0);
@@ -104,34 +123,41 @@ impl Priorities {
     }
 
     pub(super) fn overwrite(&mut self, steps: &[u64], priorities: &[f32]) {
-        steps.iter().zip(priorities).for_each(|(&step, p)| *self.values.get_mut(step) = p + 0.0);
-    }
-
-    /// `fill` gives the priorities from a step on, with no -0.
-    #[inline]
-    pub(super) fn overwrite_range(&mut self, steps: Range<u64>, fill: impl Fn(u64, &mut [f32])) {
-        self.values.write(steps, fill);
-    }
-
-    /// Changes the priorities of live steps to `priority_at(offset)`.
-    #[inline]
-    fn set_range(&mut self, steps: Range<u64>, priority_at: impl Fn(usize) -> f32) {
-        let start = steps.start;
-        if self.has_extremes() {
-            return steps.for_each(|step| self.set(step, priority_at((step - start) as usize)));
+        for (&step, priority) in steps.iter().zip(priorities) {
+            self.values.replace(step, priority + 0.0);
         }
-        self.overwrite_range(steps, |first, values| {
-            let offsets = (first - start) as usize..;
-            values.iter_mut().zip(offsets).for_each(|(value, i)| *value = priority_at(i) + 0.0);
-        });
+    }
+
+    /// Changes the priorities of live steps.
+    #[inline]
+    pub(super) fn set_range(&mut self, steps: Range<u64>, priority_of: impl Fn(u64) -> f32) {
+        if !self.has_extremes() {
+            return self.values.set_range(steps, |step| priority_of(step) + 0.0);
+        } else if steps.end - steps.start < MANY_STEPS {
+            return steps.for_each(|step| self.set(step, priority_of(step)));
+        }
+        let old_zeros = self.least.as_ref().map_or(0, |_| self.zeros_among(&steps));
+        self.values.set_range(steps.clone(), |step| priority_of(step) + 0.0);
+        self.zeros += self.least.as_ref().map_or(0, |_| self.zeros_among(&steps));
+        self.zeros -= old_zeros;
+        self.least.iter_mut().for_each(|least| least.mark_stale(&steps));
+        self.greatest.iter_mut().for_each(|greatest| greatest.mark_stale(&steps));
+    }
+
+    fn zeros_among(&self, steps: &Range<u64>) -> u64 {
+        let zeros_in = |piece| match piece {
+            Piece::Equal { priority, len } => len * u64::from(priority == 0.0),
+            Piece::Each(all) => all.iter().filter(|&&priority| priority == 0.0).count() as u64,
+        };
+        self.values.pieces(steps.clone()).map(zeros_in).sum()
     }
 
     #[inline]
-    pub(super) fn insert(&mut self, steps: Range<u64>, priority_at: impl Fn(usize) -> f32) {
+    pub(super) fn insert(&mut self, steps: Range<u64>, priority_of: impl Fn(u64) -> f32) {
         if self.least.is_some() {
             self.zeros += steps.end - steps.start;
         }
-        self.set_range(steps, priority_at);
+        self.set_range(steps, priority_of);
     }
 
     pub(super) fn remove(&mut self, steps: Range<u64>) {
@@ -156,15 +182,10 @@ impl Priorities {
         if self.least.is_some() {
             return;
         }
-        let mut steps = episodes.held();
-        self.least = Some(Extreme::new(&self.values, &steps));
-        let mut positive = 0;
-        while !steps.is_empty() {
-            let values = self.leading(&steps);
-            positive += values.iter().filter(|&&priority| priority > 0.0).count() as u64;
-            steps.start += values.len() as u64;
-        }
-        self.zeros = episodes.live_steps - positive;
+        let held = episodes.held();
+        self.least = Some(Extreme::new(&self.values, &held));
+        let holes = held.end - held.start - episodes.live_steps;
+        self.zeros = self.zeros_among(&held) - holes;
     }
 
     /// The least live priority, or the least positive one; 0 if there is none.

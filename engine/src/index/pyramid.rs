@@ -32,18 +32,58 @@ pub(super) fn combine<const SUMS: bool>([a, b, c, d, e, f, g, h]: [f64; 8]) -> f
 pub(super) const SUM: bool = true;
 pub(super) const MAX: bool = false;
 
+type Level = Paged<Children, 512>;
+
+/// The lowest level at which two nodes cover `held`, and the first of the two.
+#[inline]
+fn top_over(held: &RangeInclusive<u64>) -> (usize, u64) {
+    let (mut first, mut last, mut level) = (held.start() / 8, held.end() / 8, 0);
+    while last > first + 1 {
+        (first, last, level) = (first / 8, last / 8, level + 1);
+    }
+    (level, first)
+}
+
+fn level_of(entries: RangeInclusive<u64>, value_of: impl Fn(u64) -> f64) -> Level {
+    let mut level = Level::default();
+    level.write(entries.start() / 8..entries.end() / 8 + 1, |first, nodes| {
+        vectorised(
+            #[inline(always)]
+            || {
+                for (children, node) in nodes.iter_mut().zip(first..) {
+                    for child in 0..8 {
+                        children.0[child] = value_of(node * 8 + child as u64);
+                    }
+                }
+            },
+        );
+    });
+    level
+}
+
 /// Zero stands for "nothing".
 #[derive(Debug, Default)]
 pub(crate) struct Pyramid<const SUMS: bool> {
     /// Level 0 has an entry for each group, and level n + 1 for each node of level n.
-    levels: Vec<Paged<Children, 512>>,
-    /// The lowest level at which two nodes cover the held range, and the first of the two.
+    levels: Vec<Level>,
+    /// What [`top_over`] gives for the held range.
     top: (usize, u64),
     /// Groups whose value has changed since the last [`Self::refresh`].
     stale: Vec<u64>,
 }
 
 impl<const SUMS: bool> Pyramid<SUMS> {
+    /// Every group outside `held` must have the value 0.
+    pub fn new(held: RangeInclusive<u64>, value_of: impl Fn(u64) -> f64) -> Self {
+        let (top, mut levels) = (top_over(&held), vec![level_of(held.clone(), value_of)]);
+        for level in 1..=top.0 {
+            let nodes = held.start() >> (3 * level)..=held.end() >> (3 * level);
+            let below = &levels[level - 1];
+            levels.push(level_of(nodes, |node| combine::<SUMS>(below.value(node).0)));
+        }
+        Self { levels, top, stale: Vec::new() }
+    }
+
     #[inline]
     pub fn mark_stale(&mut self, group: u64) {
         if self.stale.last() != Some(&group) {
@@ -65,14 +105,11 @@ impl<const SUMS: bool> Pyramid<SUMS> {
     /// Recomputes what is stale. Every group outside `held` must have the value 0.
     #[inline]
     pub fn refresh(&mut self, held: RangeInclusive<u64>, value_of: impl Fn(u64) -> f64) {
-        let (mut first, mut last, mut top) = (held.start() / 8, held.end() / 8, 0);
-        while last > first + 1 {
-            (first, last, top) = (first / 8, last / 8, top + 1);
-        }
-        while self.levels.len() <= top {
+        let top = top_over(&held);
+        while self.levels.len() <= top.0 {
             self.add_level();
         }
-        self.top = (top, first);
+        self.top = top;
         vectorised(
             #[inline(always)]
             || {
@@ -107,7 +144,7 @@ impl<const SUMS: bool> Pyramid<SUMS> {
     /// Only the two nodes over the last held range can hold anything.
     #[cold]
     fn add_level(&mut self) {
-        let mut level = Paged::<Children, 512>::default();
+        let mut level = Level::default();
         if let Some(below) = self.levels.last() {
             let first = self.top.1 >> (3 * (self.levels.len() - 1 - self.top.0));
             for node in [first, first + 1] {
@@ -238,17 +275,17 @@ mod tests {
             (start, end) = (shrunk, grown);
             let held = start as u64..=end as u64 - 1;
             tree.refresh(held.clone(), |group| values[group as usize]);
-            let mut fresh = Pyramid::<SUM>::default();
-            held.clone().for_each(|group| fresh.mark_stale(group));
-            fresh.refresh(held, |group| values[group as usize]);
+            let fresh = Pyramid::<SUM>::new(held, |group| values[group as usize]);
             assert_eq!((tree.top, tree.total()), (fresh.top, values.iter().sum()));
 
             // The values are whole, so each group must take as many whole targets as its value.
-            let mut targets: Vec<f64> = (0..tree.total() as u32).map(f64::from).collect();
-            let (mut groups, mut hits) = (vec![0; targets.len()], vec![0.0; values.len()]);
-            tree.descend(&mut targets, &mut groups, |_| {});
-            groups.iter().for_each(|&group| hits[group as usize] += 1.0);
-            assert!(hits == values);
+            for tree in [&tree, &fresh] {
+                let mut targets: Vec<f64> = (0..tree.total() as u32).map(f64::from).collect();
+                let (mut groups, mut hits) = (vec![0; targets.len()], vec![0.0; values.len()]);
+                tree.descend(&mut targets, &mut groups, |_| {});
+                groups.iter().for_each(|&group| hits[group as usize] += 1.0);
+                assert!(hits == values);
+            }
         }
     }
 

@@ -25,16 +25,16 @@ impl Removed {
         *self.counts.get_mut(episode) += 1;
     }
 
-    /// Says whether the step was among them.
-    #[inline]
-    pub fn forget(&mut self, episode: u64, step: u64) -> bool {
-        let was_removed = self.steps.contains(step);
-        if was_removed {
-            self.steps.set(step..step + 1, false);
-            self.by_episode.remove(&(episode, step));
-            *self.counts.get_mut(episode) -= 1;
+    pub fn forget(&mut self, episode: u64, step: u64) {
+        self.steps.set(step..step + 1, false);
+        self.by_episode.remove(&(episode, step));
+        *self.counts.get_mut(episode) -= 1;
+    }
+
+    pub fn forget_episode(&mut self, episode: u64) {
+        while let Some(&(_, step)) = self.by_episode.range((episode, 0)..(episode + 1, 0)).next() {
+            self.forget(episode, step);
         }
-        was_removed
     }
 }
 

@@ -10,6 +10,7 @@ use super::heap::{Heap, HeapOrder};
 use super::paged::Paged;
 use super::power::{power, powers};
 use super::priorities::Priorities;
+use super::priority_pages::Piece;
 use super::pyramid::{Pyramid, SUM, combine, descend_once};
 use super::rule::Rule;
 use super::stretch::Stretch;
@@ -112,8 +113,14 @@ impl View {
             }
         }
         let held = episodes.held();
-        (held.start / 64..held.end.div_ceil(64)).for_each(|word| view.counts.mark_stale(word));
-        view.weigh(held.clone(), priorities);
+        let count = |word| view.members.word(word).count_ones().into();
+        view.counts = Pyramid::new(held.start / 64..=held.end / 64, count);
+        if let Some(weighting) = key.weighting {
+            view.set_masses(held.clone(), weighting, priorities);
+            let total = |leaf| view.leaves.get(leaf).map_or(0.0, Leaf::total);
+            view.masses = Pyramid::new(held.start / LEAF..=held.end / LEAF, total);
+        }
+        view.reorder(held.clone());
         view.refresh(&held, priorities);
         view
     }
@@ -169,28 +176,39 @@ impl View {
     }
 
     /// Recomputes the masses of consecutive steps.
-    pub(super) fn weigh(&mut self, mut steps: Range<u64>, priorities: &Priorities) {
+    pub(super) fn weigh(&mut self, steps: Range<u64>, priorities: &Priorities) {
         self.reorder(steps.clone());
         let Some(weighting) = self.key.weighting else { return };
+        (steps.start / LEAF..steps.end.div_ceil(LEAF))
+            .for_each(|leaf| self.masses.mark_stale(leaf));
+        self.set_masses(steps, weighting, priorities);
+    }
+
+    #[inline]
+    fn set_masses(&mut self, mut steps: Range<u64>, weighting: Weighting, priorities: &Priorities) {
         // Steps that were never updated share a priority, so most need no power.
         let mut last = (f32::NAN, 0.0);
         while !steps.is_empty() {
             let (leaf, start) = (steps.start / LEAF, (steps.start % LEAF) as usize);
             let given = priorities.leading(&(steps.start..steps.end.min((leaf + 1) * LEAF)));
-            let masses = &mut self.leaves.get_mut(leaf).0[start..start + given.len()];
-            if given.iter().all(|&priority| priority == last.0) {
-                masses.fill(last.1);
-            } else {
-                weighting.weigh(given, masses);
-                last = (given[0], masses[0]);
+            let masses = &mut self.leaves.get_mut(leaf).0[start..start + given.len() as usize];
+            match given {
+                Piece::Each(given) if given.iter().any(|&priority| priority != last.0) => {
+                    weighting.weigh(given, masses);
+                    last = (given[0], masses[0]);
+                }
+                Piece::Equal { priority, .. } if priority != last.0 => {
+                    last = (priority, weighting.mass(priority));
+                    masses.fill(last.1);
+                }
+                _ => masses.fill(last.1),
             }
             let members = self.members.word(steps.start / 64) >> (steps.start % 64);
             if (members.trailing_ones() as usize) < masses.len() {
                 let outside = masses.iter_mut().enumerate().filter(|(i, _)| members >> i & 1 == 0);
                 outside.for_each(|(_, mass)| *mass = 0.0);
             }
-            self.masses.mark_stale(leaf);
-            steps.start += given.len() as u64;
+            steps.start += given.len();
         }
     }
 

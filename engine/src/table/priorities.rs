@@ -94,10 +94,8 @@ impl LoggedPriorities {
     /// Follows a repack, after which the `moved` steps of `old` are the first of `new`.
     pub fn carry_over(&mut self, old: &Index, moved: &[u64], new: &mut Index) {
         let first = new.episodes.step_ids.first;
-        let fill = |from: usize, out: &mut [f32]| {
-            out.iter_mut().zip(&moved[from..]).for_each(|(p, &step)| *p = old.priorities.of(step));
-        };
-        new.set_priority_range(first..first + moved.len() as u64, fill);
+        let priority_at = |offset: usize| old.priorities.of(moved[offset]);
+        new.set_priority_range(first..first + moved.len() as u64, priority_at);
         if self.touch_clock.is_some() {
             let live = moved.iter().zip(first..).filter(|(was, _)| old.episodes.is_live(**was));
             live.for_each(|(&was, step)| new.set_touch(step, old.priorities.touches.value(was)));

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bytemuck::{cast, cast_slice, pod_read_unaligned};
 
-use crate::index::Index;
+use crate::index::{Index, Piece};
 use crate::model::limits::{first_invalid, is_valid_priority};
 use crate::model::{Result, bail};
 use crate::storage::column::{Log, Outbox};
@@ -28,6 +28,8 @@ const CHANGES_PER_ENTRY: usize = 4096;
 /// With more, commits write more; with fewer, the log that each checkpoint keeps is longer.
 const RESTATED_PER_CHANGE: u64 = 4;
 const RESTATED_PER_COMMIT: u64 = 256;
+/// An entry for equal priorities takes about as many bytes as so many that differ.
+const COST_OF_EQUAL: u64 = 4;
 
 pub(crate) struct PriorityLog {
     log: Log,
@@ -79,13 +81,13 @@ impl PriorityLog {
                     self.log.push_numbers([SCATTERED, base, changes.len() as u64]);
                     self.log.push(cast_slice(changes));
                 }
-                self.restate(unlogged, index);
-                let count = RESTATED_PER_COMMIT + RESTATED_PER_CHANGE * changes.len() as u64;
-                self.advance(count, index);
+                self.restate(unlogged, u64::MAX, index);
+                let budget = RESTATED_PER_COMMIT + RESTATED_PER_CHANGE * changes.len() as u64;
+                self.advance(budget, index);
             }
             None => {
-                (self.pass_start, self.pass) = (self.log.end(), live.clone());
-                self.advance(live.end, index);
+                (self.pass_start, self.pass) = (self.log.end(), live);
+                self.advance(u64::MAX, index);
             }
         }
         PrioritiesRecord {
@@ -97,25 +99,48 @@ impl PriorityLog {
         }
     }
 
-    fn advance(&mut self, count: u64, index: &Index) {
-        let start = self.pass.start.max(index.episodes.oldest);
-        self.pass.start = self.pass.end.min(start + count);
-        self.restate(start..self.pass.start, index);
+    fn advance(&mut self, budget: u64, index: &Index) {
+        let start = self.pass.start.max(index.episodes.oldest).min(self.pass.end);
+        self.pass.start = self.restate(start..self.pass.end, budget, index);
         if self.pass.is_empty() {
             self.log.start_at(self.pass_start);
             (self.pass_start, self.pass) = (self.log.end(), index.episodes.held());
         }
     }
 
-    fn restate(&mut self, mut steps: Range<u64>, index: &Index) {
-        while !steps.is_empty() {
-            let values = index.priorities.leading(&steps);
+    /// Logs the first of `steps`, for about the bytes of `budget` priorities. Returns the next.
+    fn restate(&mut self, mut steps: Range<u64>, mut budget: u64, index: &Index) -> u64 {
+        // The steps from the first of these on share the second, and are still to be logged.
+        let mut equal = (steps.start, 0.0);
+        while !steps.is_empty() && budget > 0 {
+            let (piece, cost) = match index.priorities.leading(&steps) {
+                Piece::Each(all) => {
+                    let len = budget.min(all.len() as u64);
+                    (Piece::Each(&all[..len as usize]), len)
+                }
+                piece => (piece, COST_OF_EQUAL),
+            };
+            let values = piece.priorities();
             let are_equal = values.iter().fold(true, |equal, &value| equal & (value == values[0]));
-            let (tag, stored) =
-                if are_equal { (EQUAL, &values[..1]) } else { (CONSECUTIVE, values) };
-            self.log.push_numbers([tag, steps.start, values.len() as u64]);
-            self.log.push(cast_slice(stored));
-            steps.start += values.len() as u64;
+            if !are_equal || values[0] != equal.1 {
+                self.push_equal(equal.0..steps.start, equal.1);
+                equal = (steps.start, values[0]);
+            }
+            if !are_equal {
+                self.log.push_numbers([CONSECUTIVE, steps.start, piece.len()]);
+                self.log.push(cast_slice(values));
+                equal.0 += piece.len();
+            }
+            (steps.start, budget) = (steps.start + piece.len(), budget.saturating_sub(cost));
+        }
+        self.push_equal(equal.0..steps.start, equal.1);
+        steps.start
+    }
+
+    fn push_equal(&mut self, steps: Range<u64>, priority: f32) {
+        if !steps.is_empty() {
+            self.log.push_numbers([EQUAL, steps.start, steps.end - steps.start]);
+            self.log.push(&priority.to_le_bytes());
         }
     }
 
@@ -151,16 +176,13 @@ impl PriorityLog {
             match tag {
                 EQUAL => {
                     let priority = checked(pod_read_unaligned(reader.take(4)?))?;
-                    index.set_priority_range(range, |_, out| out.fill(priority));
+                    index.fill_priorities(range, priority);
                 }
                 CONSECUTIVE => {
                     let values = reader.take(count.saturating_mul(4) as usize)?.as_chunks().0;
-                    priorities.extend(values.iter().map(|value| f32::from_le_bytes(*value) + 0.0));
+                    priorities.extend(values.iter().map(|value| f32::from_le_bytes(*value)));
                     check_all(&priorities)?;
-                    let fill = |from, out: &mut [f32]| {
-                        out.copy_from_slice(&priorities[from..][..out.len()]);
-                    };
-                    index.set_priority_range(range, fill);
+                    index.set_priority_range(range, |offset| priorities[offset]);
                 }
                 SCATTERED => {
                     let changes = reader.take(count.saturating_mul(8) as usize)?.as_chunks::<8>().0;
