@@ -125,19 +125,20 @@ impl Episodes {
     }
 
     #[inline]
-    pub(crate) fn is_followed_directly(&self, step: u64) -> bool {
-        self.runs.is_followed_directly(step)
-    }
-
-    #[inline]
     pub(crate) fn prefetch_membership(&self, step: u64) {
         self.runs.prefetch_membership(step);
     }
 
-    /// The step after a live one in its episode. A number past the head is returned as it is.
+    /// The step after a live one in its episode.
     #[inline]
     pub fn following(&self, step: u64) -> Option<u64> {
         self.runs.following(step)
+    }
+
+    /// The same for many, with the places of those that have none. These and padding stay as they are.
+    #[inline]
+    pub(crate) fn following_each(&self, steps: &[u64]) -> Result<(Vec<u64>, Vec<usize>)> {
+        self.runs.following_each(steps)
     }
 
     #[inline]
@@ -151,7 +152,7 @@ impl Episodes {
     }
 
     /// A live step's episode id, and its index among that episode's steps.
-    #[inline]
+    #[inline(always)]
     pub fn place_of(&self, step: u64) -> (u64, u32) {
         let membership = self.runs.membership(step);
         let id = self.id_in(membership);

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use super::bits::Bits;
 use super::paged::{Paged, widen};
+use crate::model::{Result, memory};
 
 /// The link of a run that no step follows yet.
 const LAST: u32 = u32::MAX;
@@ -49,17 +50,48 @@ impl Runs {
         widen(low, self.next_run.saturating_sub(1 << 32))
     }
 
-    #[inline]
-    pub fn is_followed_directly(&self, step: u64) -> bool {
-        self.followed_directly.contains(step)
+    #[inline(always)]
+    fn is_followed_directly(&self, step: u64) -> bool {
+        step < self.single_from && self.followed_directly.contains(step)
     }
 
-    /// A number past the last step is returned as it is.
     #[inline]
     pub fn following(&self, step: u64) -> Option<u64> {
-        let is_direct = step < self.single_from && self.is_followed_directly(step);
-        let link = if is_direct { 1 } else { self.links.value(self.run_of(step)) };
+        let link =
+            if self.is_followed_directly(step) { 1 } else { self.links.value(self.run_of(step)) };
         (link != LAST).then(|| step + u64::from(link))
+    }
+
+    /// The step after each, and the places of those that have none. They stay as they are, and so
+    /// does a number past the last step.
+    #[inline]
+    pub fn following_each(&self, steps: &[u64]) -> Result<(Vec<u64>, Vec<usize>)> {
+        // Marks a run in place of a step, while its link is on its way from memory.
+        const RUN: u64 = 1 << 63;
+        let (mut following, mut lasts) = (memory::zeroed(steps.len())?, Vec::new());
+        for (next, &step) in following.iter_mut().zip(steps) {
+            *next = if self.is_followed_directly(step) {
+                step + 1
+            } else {
+                let run = self.run_of(step);
+                self.links.prefetch(run);
+                run | RUN
+            };
+        }
+        for (place, (next, &step)) in following.iter_mut().zip(steps).enumerate() {
+            if *next & RUN == 0 {
+                continue;
+            }
+            let run = std::mem::replace(next, step) & !RUN;
+            match self.links.value(run) {
+                LAST => {
+                    self.memberships.prefetch(run);
+                    memory::push(&mut lasts, place)?;
+                }
+                link => *next += u64::from(link),
+            }
+        }
+        Ok((following, lasts))
     }
 
     #[inline]
@@ -172,10 +204,11 @@ mod tests {
                 let count = if round % 500 == 0 { plain.len() } else { 8 };
                 for (&step, &expected) in plain.iter().rev().take(count) {
                     assert_eq!((runs.membership(step), runs.following(step)), expected, "{seed}");
-                    assert_eq!(runs.is_followed_directly(step), expected.1 == Some(step + 1));
+                    let next = vec![expected.1.unwrap_or(step), u64::MAX];
+                    let lasts = Vec::from_iter(expected.1.is_none().then_some(0));
+                    assert_eq!(runs.following_each(&[step, u64::MAX]).unwrap(), (next, lasts));
                 }
             }
-            assert_eq!([head, u64::MAX].map(|s| runs.following(s)), [Some(head), Some(u64::MAX)]);
         }
     }
 }

@@ -145,20 +145,7 @@ impl Located {
 
     pub fn next(&self, episodes: &Episodes) -> Result<Self> {
         let steps = &self.steps;
-        let directly = |&step: &u64| step + u64::from(episodes.is_followed_directly(step));
-        let (mut following, mut lasts) = (memory::collect(steps.iter().map(directly))?, Vec::new());
-        for (cell, (next, &step)) in following.iter_mut().zip(steps).enumerate() {
-            if *next != step {
-                continue;
-            }
-            match episodes.following(step) {
-                Some(later) => *next = later,
-                None => {
-                    episodes.prefetch_membership(step);
-                    memory::push(&mut lasts, cell)?;
-                }
-            }
-        }
+        let (following, lasts) = episodes.following_each(steps)?;
         let mut found = Self::from(following);
         for cell in lasts {
             let episode = episodes.episode(episodes.episode_of(steps[cell]));
