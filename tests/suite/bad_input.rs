@@ -173,34 +173,14 @@ fn an_empty_file_becomes_a_database() {
     assert_eq!(ring(&scratch.open(), 10).len().unwrap(), 2);
 }
 
-fn set_header_entry(scratch: &Scratch, entry: u8, value: u64) {
-    let file = redb::Database::open(scratch.path()).unwrap();
-    let transaction = file.begin_write().unwrap();
-    let header = redb::TableDefinition::<u8, u64>::new("replaydb");
-    transaction.open_table(header).unwrap().insert(entry, value).unwrap();
-    transaction.commit().unwrap();
-    file.close().unwrap();
-}
-
-#[test]
-fn a_damaged_header_of_an_earlier_commit_is_not_taken_for_a_newer_format() {
-    let scratch = Scratch::new();
-    write_episode(&ring(&scratch.open(), 10), 0, 2, None);
-    set_header_entry(&scratch, 1, 1 << 40);
-    set_header_entry(&scratch, 2, 0);
-    assert_fails(options().open(scratch.path()), Corrupt, &["leads to commit 0"]);
-    let saved = replaydb::salvage(scratch.path(), scratch.file("out"), Default::default());
-    assert_eq!(saved.unwrap().steps, 2);
-}
-
 #[test]
 fn a_newer_format_or_feature_is_refused() {
-    for (entry, value, cause) in
-        [(0, 99, "format version 99"), (1, 1 << 40, "features (0x10000000000)")]
+    for (version, features, cause) in
+        [(99, 0, "format version 99"), (2, 1 << 20, "features (0x100000)")]
     {
         let scratch = Scratch::new();
         scratch.open().close().unwrap();
-        set_header_entry(&scratch, entry, value);
+        replaydb::testing::forge_format(&scratch.path(), version, features).unwrap();
         for read_only in [false, true] {
             let opened = options().read_only(read_only).open(scratch.path());
             assert_fails(opened, Unsupported, &[cause, "newer replaydb"]);

@@ -36,9 +36,9 @@ impl Database {
     /// Commits, and copies that commit to `path` while work goes on. A run resumes from the copy
     /// as it would from this file. A read-only database copies the writer's last commit.
     ///
-    /// Everything that is copied is checked. The copy appears by a rename once it is durable, and
-    /// until then what was at `path` stays. Without [`BackupOptions::overwrite`] it replaces only
-    /// an earlier backup of this database, to which nothing has been written.
+    /// Everything that is copied is checked, and until the copy is durable, what was at `path`
+    /// stays. Without [`BackupOptions::overwrite`] it replaces only an earlier backup of this
+    /// database, to which nothing has been written, and copies only what that lacks.
     ///
     /// # Errors
     /// `InvalidInput` if another file is at `path`, `Locked` if that is in use, `NotFound` for an
@@ -69,7 +69,7 @@ impl Database {
                 "{own_path}: a backup cannot replace the database itself; name another file"
             );
         }
-        let commit = self.session.storage.last_commit().at(|| &own_path)?;
+        let commit = self.session.storage.lasting_commit().at(|| &own_path)?;
         let place = || format!("{} is left as it was", path.display());
         let report = |share| progress.report(share).at(place);
         commit.back_up((self.path(), path), checkpoint.as_deref(), overwrite, report)

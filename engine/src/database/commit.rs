@@ -60,7 +60,7 @@ impl Engine {
     /// Unless ids have been given out, marks the file as closed, so that closing writes nothing.
     pub(super) fn commit_so_that_closing_is_free(&self, catalog: &mut Catalog) -> Result<()> {
         let mut outbox = self.at_one_moment(|moment| moment.capture(catalog));
-        let written = self.encode_and_write(catalog, &mut outbox, !self.is_announced.load(SeqCst));
+        let written = catalog.write(&self.storage, &mut outbox, !self.is_announced.load(SeqCst));
         self.conclude(catalog, outbox, written)
     }
 
@@ -74,21 +74,8 @@ impl Engine {
     }
 
     pub fn write(&self, catalog: &mut Catalog, mut outbox: Outbox<'_>) -> Result<()> {
-        let written = self.encode_and_write(catalog, &mut outbox, false);
+        let written = catalog.write(&self.storage, &mut outbox, false);
         self.conclude(catalog, outbox, written)
-    }
-
-    fn encode_and_write(
-        &self,
-        catalog: &mut Catalog,
-        outbox: &mut Outbox<'_>,
-        is_closing: bool,
-    ) -> Result<()> {
-        let blobs = match outbox.len() {
-            0 => Vec::new(),
-            _ => self.storage.workers.run(|| outbox.encode())?,
-        };
-        catalog.write(&self.storage, &blobs, is_closing)
     }
 
     /// Comes after the catalog has `written` the contents of `outbox`, or has failed to.
@@ -126,7 +113,7 @@ impl Engine {
             return Ok(());
         }
         let mut written = match catalog.unwritten.take() {
-            Some(mut outbox) => self.encode_and_write(&mut catalog, &mut outbox, false),
+            Some(mut outbox) => catalog.write(&self.storage, &mut outbox, false),
             None => Ok(()),
         };
         let commits = written.is_ok() && self.follower.is_none() && self.failure.get().is_none();
@@ -140,15 +127,16 @@ impl Engine {
             moment.states.iter_mut().for_each(|state| state.close());
         });
         if commits {
-            written = self.encode_and_write(&mut catalog, &mut outbox, true);
+            written = catalog.write(&self.storage, &mut outbox, true);
         }
-        let (closed, path) = (self.storage.close(), self.path.display());
+        self.storage.close();
         drop(outbox);
         #[cfg(target_os = "linux")]
         crate::system::allocator::release_free_segments();
         self.failure.get().cloned().map_or(Ok(()), Err)?;
         let lost = "it has been closed without what was written since its last commit";
-        written.map_err(|cause| cause.at(format!("{path}: cannot write")).advise(lost))?;
-        closed.map_err(|cause| cause.at(format!("{path}: all is committed, but closing failed")))
+        written.map_err(|cause| {
+            cause.at(format!("{}: cannot write", self.path.display())).advise(lost)
+        })
     }
 }

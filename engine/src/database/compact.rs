@@ -26,9 +26,10 @@ impl<'a> CompactOptions<'a> {
 
 impl Database {
     /// Commits, frees what an unfinished import has staged, and returns the file's free space to
-    /// the file system. It works in place, and a kill loses nothing.
+    /// the file system. No value of a removed step stays, unless a checkpoint or the undo state
+    /// has that step. It works in place, and a kill loses nothing.
     ///
-    /// Commits and reads of the file wait meanwhile, in every process.
+    /// Commits wait meanwhile. Reads go on, in every process.
     ///
     /// # Errors
     /// `Locked` if one long read, such as a backup, is under way, and `Interrupted`.
@@ -54,8 +55,11 @@ impl Database {
         catalog.drop_stage(&engine.storage);
         // What a killed writer had spilled goes at any write.
         catalog.touch();
+        engine.at_one_moment(|all| {
+            all.states.iter_mut().for_each(|state| state.prepare_to_compact())
+        });
         engine.commit_so_that_closing_is_free(&mut catalog)?;
-        let compacted = engine.storage.compact(|share| options.progress.report(share));
+        let compacted = catalog.compact(&engine.storage, |share| options.progress.report(share));
         compacted.at(|| engine.path.display())
     }
 }

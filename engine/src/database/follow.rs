@@ -43,38 +43,44 @@ impl Engine {
 
     pub(super) fn follow(&self, follower: &Follower) -> Result<()> {
         let mut loaded = follower.loaded.lock();
-        let snapshot = self.storage.snapshot()?;
-        let commit_number = snapshot.commit_number()?;
-        if commit_number != follower.commit_number.load(Relaxed) {
-            let commit = Commit::of(snapshot)?;
-            let (newest, is_same_epoch) =
-                (commit.tables()?, commit.epoch() == self.epoch.load(SeqCst));
-            // If this attempt fails midway, the next one must reload everything.
-            follower.poll.hasten();
-            follower.commit_number.store(0, Relaxed);
-            let known = std::mem::take(&mut *loaded);
-            let mut tables = self.tables.write();
-            for saved in newest.iter().skip(tables.len()) {
-                let state = TableState::new(&self.storage, saved.settings.clone());
-                self.create_table(&mut tables, &saved.name, state)?;
-            }
-            drop(tables);
-            self.at_one_moment(|moment| {
-                let mut states = moment.states.iter_mut().zip(&newest).enumerate();
-                states.try_for_each(|(number, (state, saved))| {
-                    let known = known.get(number).filter(|_| is_same_epoch);
-                    if known.is_some_and(|known| known.has_same_steps(saved)) {
-                        return Ok(());
-                    }
-                    let table = saved.within(&self.storage, &commit.snapshot);
-                    state.follow(table, known.is_some()).at(|| table_place(saved))
-                })
-            })?;
-            *loaded = newest;
-            self.epoch.store(commit.epoch(), SeqCst);
-            follower.commit_number.store(commit_number, Relaxed);
+        if self.storage.snapshot()?.commit_number() != follower.commit_number.load(Relaxed) {
+            self.storage.with_last_commit(|commit| self.move_to(&commit, follower, &mut loaded))?;
         }
         follower.poll.postpone();
+        Ok(())
+    }
+
+    fn move_to(
+        &self,
+        commit: &Commit<'_>,
+        follower: &Follower,
+        loaded: &mut Vec<SavedTable>,
+    ) -> Result<()> {
+        let (newest, is_same_epoch) = (commit.tables()?, commit.epoch() == self.epoch.load(SeqCst));
+        // If this attempt fails midway, the next one must reload everything.
+        follower.poll.hasten();
+        follower.commit_number.store(0, Relaxed);
+        let known = std::mem::take(loaded);
+        let mut tables = self.tables.write();
+        for saved in newest.iter().skip(tables.len()) {
+            let state = TableState::new(&self.storage, saved.settings.clone());
+            self.create_table(&mut tables, &saved.name, state)?;
+        }
+        drop(tables);
+        self.at_one_moment(|moment| {
+            let mut states = moment.states.iter_mut().zip(&newest).enumerate();
+            states.try_for_each(|(number, (state, saved))| {
+                let known = known.get(number).filter(|_| is_same_epoch);
+                if known.is_some_and(|known| known.has_same_steps(saved)) {
+                    return Ok(());
+                }
+                let table = saved.within(&self.storage, &commit.snapshot);
+                state.follow(table, known.is_some()).at(|| table_place(saved))
+            })
+        })?;
+        *loaded = newest;
+        self.epoch.store(commit.epoch(), SeqCst);
+        follower.commit_number.store(commit.snapshot.commit_number(), Relaxed);
         Ok(())
     }
 }

@@ -113,7 +113,7 @@ impl Database {
         Ok(self.session.epoch.load(SeqCst))
     }
 
-    /// The bytes that the file takes on disk. Its length is larger, because its end is sparse.
+    /// The bytes that the file takes on disk. Its length may be larger, since parts are sparse.
     ///
     /// # Errors
     /// `MissingFile` if the file has been moved or deleted.

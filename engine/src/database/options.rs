@@ -1,9 +1,15 @@
 use std::path::Path;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use super::Database;
 use super::session::Session;
 use crate::model::{Author, Result, bail};
+use crate::system::container::memory_limit;
+
+/// A container's limit is for the trainer and the page cache too.
+static CACHE_BYTES: LazyLock<usize> =
+    LazyLock::new(|| memory_limit().map_or(u64::MAX, |limit| limit / 4).min(2 << 30) as usize);
 
 /// Settings for opening a [`Database`].
 ///
@@ -32,7 +38,7 @@ impl Default for OpenOptions {
         Self {
             read_only: false,
             create: true,
-            cache_bytes: 2 << 30,
+            cache_bytes: *CACHE_BYTES,
             commit_interval: Some(Duration::from_secs(1)),
             threads: None,
             keep_open: false,
@@ -42,21 +48,22 @@ impl Default for OpenOptions {
 
 impl OpenOptions {
     crate::setters! {
-        /// Only reads, and follows the commits of the file's writer, if it has one.
-        fn read_only(read_only: bool) => read_only = read_only;
-        /// Whether a writer makes the database if there is none, which it does by default.
-        fn create(create: bool) => create = create;
-        /// The most memory to spend on decoded steps; 2 GiB by default. It is taken only as needed.
-        fn cache_bytes(bytes: usize) => cache_bytes = bytes;
-        /// How often a background thread commits; every second by default. With `None`, only
-        /// [`Database::commit`], checkpoints, restores, imports and closing do.
-        fn commit_interval(interval: Option<Duration>) => commit_interval = interval;
-        /// How many threads encode, decode and import; one for each core by default.
-        fn threads(threads: usize) => threads = Some(threads);
-        /// Leaves open episodes open. By default a table's are cut at its first write or batch,
-        /// since a trainer that starts again has usually reset its environments.
-        fn keep_open(keep_open: bool) => keep_open = keep_open;
-    }
+            /// Only reads, and follows the commits of the file's writer, if it has one.
+            fn read_only(read_only: bool) => read_only = read_only;
+            /// Whether a writer makes the database if there is none, which it does by default.
+            fn create(create: bool) => create = create;
+            /// The most private memory to spend on steps. It is taken only as needed. The default is
+    /// 2 GiB, or a quarter of a container's limit if that is less.
+            fn cache_bytes(bytes: usize) => cache_bytes = bytes;
+            /// How often a background thread commits; every second by default. With `None`, only
+            /// [`Database::commit`], checkpoints, restores, imports and closing do.
+            fn commit_interval(interval: Option<Duration>) => commit_interval = interval;
+            /// How many threads encode, decode and import; one for each core by default.
+            fn threads(threads: usize) => threads = Some(threads);
+            /// Leaves open episodes open. By default a table's are cut at its first write or batch,
+            /// since a trainer that starts again has usually reset its environments.
+            fn keep_open(keep_open: bool) => keep_open = keep_open;
+        }
 
     /// Opens the database. After a crash it opens at its last commit.
     ///

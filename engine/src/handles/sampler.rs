@@ -12,7 +12,7 @@ use crate::index::{View, ViewKey};
 use crate::model::ids::random_seed;
 use crate::model::{Batch, Context, Error, ErrorKind, Result, bail, error};
 use crate::sampling::draw::{Picked, Picker, least_mass, shortage};
-use crate::sampling::{Plan, SamplerOptions, Size};
+use crate::sampling::{Plan, SamplerOptions, Size, Unfinished};
 use crate::storage::{Cursor, Rows};
 use crate::table::{Consumer, Freshness, TableState, Versions};
 
@@ -53,6 +53,16 @@ struct Preparation {
     layout_version: u64,
     plan: Plan,
     view: Arc<ViewKey>,
+}
+
+/// A batch whose reading has begun, with its weights and probabilities.
+struct Started(Unfinished, Picked);
+
+impl Started {
+    fn finish(self, plan: &Plan) -> Result<Batch> {
+        let Self(unfinished, Picked { weights, probabilities, .. }) = self;
+        Ok(Batch { weights, probabilities, ..unfinished.finish(plan)? })
+    }
 }
 
 /// What a batch was drawn from, and where it leaves its sampler.
@@ -156,7 +166,7 @@ impl Sampler {
             }
         };
         let SamplerOptions { strategy, turns, .. } = self.0.options;
-        let (mut batch, cursors) = self.with_plan(count, |state, plan, view| {
+        let start = |state: &TableState, plan: &Plan, view: &View| {
             // The lock is not held while reading, so that threads can share a sampler.
             let mut cursor = self.0.cursor.lock();
             let before = *cursor;
@@ -164,9 +174,13 @@ impl Sampler {
             let (picked, turn) = picker.in_turn(turns, &mut cursor);
             let after = *cursor;
             drop(cursor);
-            let batch = self.read(state, plan, picked, &turn);
-            Ok((batch.inspect_err(|_| put_back([before, after]))?, [before, after]))
-        })?;
+            let started = self.start(state, plan, picked, &turn);
+            Ok((started.inspect_err(|_| put_back([before, after]))?, [before, after]))
+        };
+        let (mut batch, cursors) =
+            self.with_plan_then(count, start, |plan, (started, cursors)| {
+                Ok((started.finish(plan).inspect_err(|_| put_back(cursors))?, cursors))
+            })?;
         self.set_rewards(&mut batch, 0).inspect_err(|_| put_back(cursors))?;
         self.0.table.shared.sampled.fetch_add(count as u64, Relaxed);
         Ok(batch)
@@ -238,13 +252,16 @@ impl Sampler {
         if let Some(limit) = self.0.table.shared.max_times_sampled {
             return self.draw_within(limit, before, count);
         }
-        self.with_plan(count, |state, plan, view| {
+        let start = |state: &TableState, plan: &Plan, view: &View| {
             let (&SamplerOptions { strategy, turns, .. }, mut after) = (&self.0.options, before);
             let picker = Picker { strategy, view, index: state.index(), count };
             let (picked, turn) = picker.in_turn(turns, &mut after);
             let (versions, count) = (self.relevant_versions(state), count as u64);
             let receipt = Receipt { versions, before, after, count, spent: Vec::new() };
-            Ok((self.read(state, plan, picked, &turn)?, receipt))
+            Ok((self.start(state, plan, picked, &turn)?, receipt))
+        };
+        self.with_plan_then(count, start, |plan, (started, receipt)| {
+            Ok((started.finish(plan)?, receipt))
         })
     }
 
@@ -267,7 +284,10 @@ impl Sampler {
             let picked =
                 picked.map_err(|cause| self.starved(&state, cause)).at(|| table.place())?;
             let (versions, spent) = (self.relevant_versions(&state), picked.steps.clone());
-            let batch = self.read(&state, &prepared.plan, picked, &before).at(|| table.place())?;
+            let started = self.start(&state, &prepared.plan, picked, &before);
+            drop(state);
+            let batch =
+                started.and_then(|started| started.finish(&prepared.plan)).at(|| table.place())?;
             return Ok((batch, Receipt { versions, before, after, count: count as u64, spent }));
         }
     }
@@ -278,11 +298,19 @@ impl Sampler {
         Versions { priorities: if depends { versions.priorities } else { 0 }, ..versions }
     }
 
-    fn read(&self, state: &TableState, plan: &Plan, drawn: Picked, at: &Cursor) -> Result<Batch> {
+    fn start(
+        &self,
+        state: &TableState,
+        plan: &Plan,
+        mut drawn: Picked,
+        at: &Cursor,
+    ) -> Result<Started> {
         let Some(rows) = state.steps().rows() else { return Err(self.nothing_to_sample(state)) };
-        let Picked { steps, weights, probabilities } = drawn;
-        let batch = plan.read((rows, state.episodes(), self.0.table.shared.ids), steps, at)?;
-        Ok(Batch { weights, probabilities, ..batch })
+        let steps = std::mem::take(&mut drawn.steps);
+        Ok(Started(
+            plan.start((rows, state.episodes(), self.0.table.shared.ids), steps, at)?,
+            drawn,
+        ))
     }
 
     /// Runs `draw` with a current plan and a view that is not empty.
@@ -292,8 +320,19 @@ impl Sampler {
         count: usize,
         draw: impl Fn(&TableState, &Plan, &View) -> Result<T>,
     ) -> Result<T> {
+        self.with_plan_then(count, draw, |_, drawn| Ok(drawn))
+    }
+
+    /// As [`Self::with_plan`], where `finish` goes on without the table's lock.
+    #[inline]
+    fn with_plan_then<S, T>(
+        &self,
+        count: usize,
+        draw: impl Fn(&TableState, &Plan, &View) -> Result<S>,
+        finish: impl Fn(&Plan, S) -> Result<T>,
+    ) -> Result<T> {
         loop {
-            let drawn = self.0.table.read(Freshness::Recent, |state| {
+            let start = |state: &TableState| {
                 if self.0.table.shared.is_metered {
                     state.admit_batch(count as u64)?;
                 }
@@ -309,7 +348,10 @@ impl Sampler {
                     let cause = self.nothing_to_sample(state);
                     return Err(if count == 0 { cause } else { self.starved(state, cause) });
                 }
-                draw(state, &prepared.plan, view).map(Some)
+                Ok(Some((draw(state, &prepared.plan, view)?, prepared)))
+            };
+            let drawn = self.0.table.read_then(Freshness::Recent, start, |drawn| {
+                drawn.map(|(drawn, prepared)| finish(&prepared.plan, drawn)).transpose()
             })?;
             match drawn {
                 Some(drawn) => return Ok(drawn),

@@ -9,7 +9,7 @@ use super::table::Table;
 use crate::model::cast::widen;
 use crate::model::schema::REWARD;
 use crate::model::{Array, Context, Field, IdSet, Progress, Result, bail};
-use crate::sampling::Plan;
+use crate::sampling::{Plan, Unfinished};
 use crate::storage::Rows;
 use crate::table::{Freshness, TableState};
 
@@ -139,7 +139,7 @@ impl Table {
         let (mut count, mut numbers) = (0, Vec::new());
         for start in held.clone().step_by(block as usize) {
             let end = held.end.min(start + block);
-            let batch = self.read(Freshness::Recent, |state| {
+            let start_block = |state: &TableState| {
                 if state.versions().layout != version {
                     return Ok(None);
                 }
@@ -148,8 +148,10 @@ impl Table {
                 let is_chosen =
                     |step| chosen.is_none_or(|ids| ids.0.binary_search(&id(step)).is_ok());
                 let steps = (start..end).filter(|&step| episodes.is_live(step) && is_chosen(step));
-                self.shared.read(state, &plan, steps.collect()).map(Some)
-            })?;
+                self.shared.start_reading(state, &plan, steps.collect())
+            };
+            let finish = |started: Option<Unfinished>| started.map(|s| s.finish(&plan)).transpose();
+            let batch = self.read_then(Freshness::Recent, start_block, finish)?;
             // A restore, an import or a repack has come in between.
             let Some(batch) = batch else { return self.statistics(options) };
             count += batch.len() as u64;

@@ -333,10 +333,14 @@ impl Table {
         only: Option<&[&str]>,
         find: impl Fn(&TableState) -> Result<Vec<u64>>,
     ) -> Result<Batch> {
-        self.read(Freshness::Latest, |state| {
+        let start = |state: &TableState| {
             let steps = find(state)?;
-            let Some(rows) = state.steps().rows() else { return Ok(Batch::default()) };
-            self.shared.read(state, &Plan::stored(rows, only, rows.next_was_given)?, steps)
+            let Some(rows) = state.steps().rows() else { return Ok(None) };
+            let plan = Plan::stored(rows, only, rows.next_was_given)?;
+            Ok(self.shared.start_reading(state, &plan, steps)?.map(|started| (started, plan)))
+        };
+        self.read_then(Freshness::Latest, start, |started| {
+            started.map_or(Ok(Batch::default()), |(started, plan)| started.finish(&plan))
         })
     }
 
@@ -370,18 +374,29 @@ impl Table {
     pub(crate) fn read<T>(
         &self,
         freshness: Freshness,
-        mut read: impl FnMut(&TableState) -> Result<T>,
+        read: impl FnMut(&TableState) -> Result<T>,
+    ) -> Result<T> {
+        self.read_then(freshness, read, Ok)
+    }
+
+    /// As [`Self::read`], where `finish` goes on without the table's lock.
+    #[inline]
+    pub(crate) fn read_then<S, T>(
+        &self,
+        freshness: Freshness,
+        mut start: impl FnMut(&TableState) -> Result<S>,
+        mut finish: impl FnMut(S) -> Result<T>,
     ) -> Result<T> {
         let (mut commit, mut retries) = (self.session.catch_up(freshness)?, 0);
         loop {
             let state = self.shared.state.read();
             self.session.check_usable()?;
-            let error = match state.steps().check_source(freshness).and_then(|()| read(&state)) {
-                Ok(result) => return Ok(result),
-                Err(error) => error,
-            };
-            let error = state.steps().explain(error);
+            let started = state.steps().check_source(freshness).and_then(|()| start(&state));
             drop(state);
+            let error = match started.and_then(&mut finish) {
+                Ok(result) => return Ok(result),
+                Err(error) => self.shared.state.read().steps().explain(error),
+            };
             let before = std::mem::replace(&mut commit, self.session.catch_up(Freshness::Latest)?);
             if commit == before || retries == FOLLOWER_RETRIES {
                 return Err(error.at(self.place()));

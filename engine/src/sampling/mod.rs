@@ -12,3 +12,5 @@ pub use hindsight::{GoalFrom, Hindsight};
 pub use options::{FramePad, SamplerOptions, SliceBy, Strategy, WindowPad};
 pub use plan::Plan;
 pub(crate) use plan::Size;
+
+pub(crate) use read::Unfinished;

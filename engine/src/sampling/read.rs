@@ -1,4 +1,5 @@
-//! The one reader: it follows a plan's routes, and fills the arrays.
+//! The one reader: it follows a plan's routes, and fills the arrays. It starts with what needs the
+//! table, and finishes without it, since the rows that are not in memory may wait for the disk.
 
 use smallvec::SmallVec;
 
@@ -11,40 +12,81 @@ use crate::model::limits::check_batch;
 use crate::model::{
     Array, Batch, Context, DType, End, Field, IdSpace, MAX_STEPS, Result, image, memory,
 };
-use crate::storage::{Cursor, Gather, NO_ROW, Rows};
+use crate::storage::{Cursor, Fetch, Gather, NO_ROW, Rows, Workers};
 
 /// A batch with more bytes of strings is read twice: to measure them, and then to copy them.
 const UNMEASURED_STRING_BYTES: usize = 32 << 20;
 /// What a string takes in a language such as Python, besides its contents.
 const STRING_OBJECT_BYTES: usize = 64;
 
-/// One batch on its way.
+/// A batch that has all that it needs of its table.
+pub(crate) struct Unfinished {
+    /// One for each of the plan's routes. Those that give the batch's ids have ids for steps.
+    located: SmallVec<[Located; 2]>,
+    arrays: Vec<Array>,
+    fetch: Fetch,
+    /// The bytes of the strings that have been copied.
+    string_bytes: usize,
+    /// The array and the cell of each step that begins an episode, where a field has that name.
+    firsts: Vec<(usize, usize)>,
+    /// The fields of the arrays that hold image files, and the threads to decode them.
+    images: Option<(Vec<Field>, Workers)>,
+    padding_id: u64,
+}
+
+/// One batch on its way, while the table is held.
 struct Reading<'a> {
     plan: &'a Plan,
     rows: &'a Rows,
     episodes: &'a Episodes,
     ids: IdSpace,
-    /// One for each of the plan's routes.
     located: SmallVec<[Located; 2]>,
 }
 
 impl Plan {
-    /// Reads the samples of the `drawn` steps, which fit the plan's rule and the size limit.
+    /// Starts reading the samples of the `drawn` steps, which fit the plan's rule and the size limit.
     /// `cursor` is the sampler's when they were drawn, and decides their goals.
-    pub(crate) fn read(
+    pub(crate) fn start(
         &self,
         (rows, episodes, ids): (&Rows, &Episodes, IdSpace),
         drawn: Vec<u64>,
         cursor: &Cursor,
-    ) -> Result<Batch> {
+    ) -> Result<Unfinished> {
         self.recycler.limit_to(self.size(drawn.len()).bytes as usize);
         let mut reading = Reading { plan: self, rows, episodes, ids, located: SmallVec::new() };
         reading.located.push(drawn.into());
         for (id, (route, _)) in self.routes.iter().enumerate().skip(1) {
             reading.located.push(reading.locate(id, route, cursor)?);
         }
-        let arrays = reading.fill_within_limits()?;
-        reading.into_batch(arrays)
+        reading.start()
+    }
+
+    /// Has `fill` copy values, and returns the bytes of strings with those that were `copied`
+    /// before. Many strings are only measured the first time.
+    #[inline]
+    fn fill_within_limits(
+        &self,
+        (samples, copied): (usize, usize),
+        arrays: &mut [Array],
+        mut fill: impl FnMut(&mut [Array]) -> Result<()>,
+    ) -> Result<usize> {
+        let string_arrays = self.outputs.iter().filter(|o| o.dtype.size().is_none()).count();
+        let Some(ration) = UNMEASURED_STRING_BYTES.checked_div(string_arrays) else {
+            return fill(arrays).map(|()| 0);
+        };
+        let strings =
+            arrays.iter_mut().zip(&self.outputs).filter(|(_, o)| o.dtype.size().is_none());
+        strings.for_each(|(array, _)| array.ration(ration));
+        fill(arrays)?;
+        let asked = arrays.iter_mut().map(|array| array.end_ration(ration));
+        let (added, most) = asked.fold((0, 0), |(total, most), one| (total + one, one.max(most)));
+        let (size, total) = (self.size(samples), copied + added);
+        check_batch(samples, size.steps, size.bytes + total as u64)?;
+        // A caller copies strings into its own, when it is too late to put the sampler back.
+        let count: usize = arrays.iter().map(|array| array.items().len()).sum();
+        let needed = total + count * STRING_OBJECT_BYTES + if most <= ration { 0 } else { added };
+        memory::check(needed).at(|| format!("a batch of {samples}"))?;
+        if most <= ration { Ok(total) } else { fill(arrays).map(|()| total) }
     }
 }
 
@@ -84,53 +126,54 @@ impl Reading<'_> {
         }
     }
 
-    fn fill_within_limits(&self) -> Result<Vec<Array>> {
-        let string_arrays = self.plan.outputs.iter().filter(|o| o.dtype.size().is_none()).count();
-        let Some(ration) = UNMEASURED_STRING_BYTES.checked_div(string_arrays) else {
-            return self.fill(None);
-        };
-        let (samples, size) = (self.samples(), self.plan.size(self.samples()));
-        let place = || format!("a batch of {samples}");
-        let mut arrays = self.fill(Some(ration))?;
-        let asked = arrays.iter_mut().map(|array| array.end_ration(ration));
-        let (total, most) = asked.fold((0, 0), |(total, most), one| (total + one, one.max(most)));
-        check_batch(samples, size.steps, size.bytes + total as u64)?;
-        // A caller copies strings into its own, when it is too late to put the sampler back.
-        let strings: usize = arrays.iter().map(|array| array.items().len()).sum();
-        let copied = total + strings * STRING_OBJECT_BYTES;
-        if most <= ration {
-            return memory::check(copied).at(place).map(|()| arrays);
+    fn start(mut self) -> Result<Unfinished> {
+        let (plan, rows, mut fetch, mut firsts) =
+            (self.plan, self.rows, Fetch::default(), Vec::new());
+        let mut arrays = Vec::with_capacity(plan.outputs.len());
+        for output in &plan.outputs {
+            arrays.push(self.blank(output)?);
         }
-        drop(arrays);
-        memory::check(size.bytes as usize + total + copied).at(place)?;
-        self.fill(None)
-    }
-
-    fn fill(&self, ration: Option<usize>) -> Result<Vec<Array>> {
-        let outputs = &self.plan.outputs;
-        let mut arrays = Vec::with_capacity(outputs.len());
-        for output in outputs {
-            let array = arrays.push_mut(self.blank(output)?);
-            if let (Some(bytes), None) = (ration, output.dtype.size()) {
-                array.ration(bytes);
+        let string_bytes = plan.fill_within_limits((self.samples(), 0), &mut arrays, |arrays| {
+            let mut stored = SmallVec::<[Gather; 8]>::new();
+            for (array, (output, out)) in plan.outputs.iter().zip(arrays).enumerate() {
+                let Located { steps, finals, pending, .. } = &self.located[output.route];
+                if let Some(field) = output.field() {
+                    stored.push(Gather { field, array, steps, finals, pending, out });
+                }
+            }
+            rows.gather(&mut stored).map(|left| fetch = left)
+        })?;
+        for (number, (output, array)) in plan.outputs.iter().zip(&mut arrays).enumerate() {
+            let steps = self.located[output.route].steps.iter();
+            match output.content {
+                Content::Id => {
+                    write_numbers(array, steps.map(|&step| Number::Int(self.id_of(step).into())))
+                }
+                Content::IsFirst(_) => {
+                    let is_first = |(_, step): &(usize, &u64)| {
+                        **step != NO_ROW && self.episodes.is_first(**step)
+                    };
+                    let mut cells = steps.enumerate().filter(is_first);
+                    cells.try_for_each(|(cell, _)| memory::push(&mut firsts, (number, cell)))?;
+                }
+                _ => {}
             }
         }
-        let mut stored = SmallVec::<[Gather; 8]>::new();
-        for (output, out) in outputs.iter().zip(&mut arrays) {
-            let Located { steps, finals, pending, .. } = &self.located[output.route];
-            if let Some(field) = output.field() {
-                stored.push(Gather { field, steps, finals, pending, out });
-            }
+        for route in [DRAWN].into_iter().chain(plan.slice.map(|slice| slice.0)) {
+            let mut steps = std::mem::take(&mut self.located[route].steps);
+            steps
+                .iter_mut()
+                .filter(|step| **step != NO_ROW)
+                .for_each(|step| *step = self.id_of(*step));
+            self.located[route].steps = steps;
         }
-        self.rows.gather(&mut stored)?;
-        drop(stored);
-        for (output, array) in outputs.iter().zip(&mut arrays) {
-            self.compute(output, array)?;
-        }
-        if outputs.iter().any(|output| output.is_encoded) {
-            self.rows.storage.workers.run(|| self.decode_images(&mut arrays))?;
-        }
-        Ok(arrays)
+        let encoded =
+            plan.outputs.iter().filter(|output| output.is_encoded).filter_map(PlannedArray::field);
+        let fields: Vec<Field> =
+            encoded.map(|field| rows.schema().stored()[field].clone()).collect();
+        let images = (!fields.is_empty()).then(|| (fields, rows.storage.workers.clone()));
+        let (padding_id, located) = (self.id_of(NO_ROW), self.located);
+        Ok(Unfinished { located, arrays, fetch, string_bytes, firsts, images, padding_id })
     }
 
     /// An array that is zero wherever the stored rows will not fill it.
@@ -154,16 +197,47 @@ impl Reading<'_> {
         }
     }
 
-    /// Adds what is not stored in rows.
-    fn compute(&self, output: &PlannedArray, array: &mut Array) -> Result<()> {
-        let (Located { steps, ends, .. }, gamma) = (&self.located[output.route], self.plan.gamma);
-        let lookaheads = || steps.chunks_exact(self.plan.last_axis(output.route));
+    #[inline]
+    fn id_of(&self, step: u64) -> u64 {
+        self.ids.id(self.episodes.step_ids.id_of(step).min(MAX_STEPS))
+    }
+}
+
+impl Unfinished {
+    fn samples(&self) -> usize {
+        self.located[DRAWN].steps.len()
+    }
+
+    /// `plan` is the one that has started it.
+    pub fn finish(mut self, plan: &Plan) -> Result<Batch> {
+        let (mut arrays, so_far) =
+            (std::mem::take(&mut self.arrays), (self.samples(), self.string_bytes));
+        plan.fill_within_limits(so_far, &mut arrays, |arrays| self.fetch.finish(arrays))?;
+        self.fetch = Fetch::default();
+        for (output, array) in plan.outputs.iter().zip(&mut arrays) {
+            self.compute(plan, output, array)?;
+        }
+        for &(number, cell) in &self.firsts {
+            let dtype = plan.outputs[number].dtype;
+            let size = dtype.size().unwrap_or(1);
+            Number::Int(1).write(dtype, &mut arrays[number].bytes_mut()[cell * size..][..size]);
+        }
+        if let Some((fields, workers)) = &self.images {
+            workers.run(|| self.decode_images(plan, fields, &mut arrays))?;
+        }
+        self.into_batch(plan, arrays)
+    }
+
+    /// Adds what follows from the routes and from the stored values.
+    fn compute(&self, plan: &Plan, output: &PlannedArray, array: &mut Array) -> Result<()> {
+        let (Located { steps, ends, .. }, gamma) = (&self.located[output.route], plan.gamma);
+        let lookaheads = || steps.chunks_exact(plan.last_axis(output.route));
         let mut flag = |is_set: &dyn Fn(End) -> bool| {
             let flags = array.bytes_mut();
             ends.iter().for_each(|&(cell, end)| flags[cell] = is_set(end).into());
         };
         match output.content {
-            Content::Field(_) => {}
+            Content::Field(_) | Content::Id | Content::IsFirst(_) => {}
             Content::Terminated => flag(&|end| end.terminated),
             Content::Truncated { is_as_written } => {
                 flag(&|end| end.truncated || !(is_as_written || end.terminated))
@@ -171,22 +245,14 @@ impl Reading<'_> {
             Content::IsReal => {
                 write_numbers(array, steps.iter().map(|&step| Number::Int((step != NO_ROW).into())))
             }
-            Content::Id => {
-                write_numbers(array, steps.iter().map(|&step| Number::Int(self.id_of(step).into())))
-            }
-            Content::IsFirst(_) => {
-                let cells = array.bytes_mut().chunks_exact_mut(output.dtype.size().unwrap_or(1));
-                let is_first = |step| step != NO_ROW && self.episodes.is_first(step);
-                let firsts = cells.zip(steps).filter(|(_, step)| is_first(**step));
-                firsts.for_each(|(cell, _)| Number::Int(1).write(output.dtype, cell));
-            }
+
             Content::Discount => {
                 let discount = |lookahead: &[u64]| {
                     (0..real_len(lookahead))
                         .fold(f64::from(lookahead[0] != NO_ROW), |all, _| all * gamma)
                 };
                 let mut all: Vec<f64> = memory::collect(lookaheads().map(discount))?;
-                let ends = self.located[self.plan.lookahead_ends].ends.iter();
+                let ends = self.located[plan.lookahead_ends].ends.iter();
                 ends.filter(|end| end.1.terminated).for_each(|end| all[end.0] = 0.0);
                 write_numbers(array, all.into_iter().map(Number::Float));
             }
@@ -215,15 +281,14 @@ impl Reading<'_> {
 
     /// Replaces each array of image files by its pixels.
     #[cold]
-    fn decode_images(&self, arrays: &mut [Array]) -> Result<()> {
+    fn decode_images(&self, plan: &Plan, fields: &[Field], arrays: &mut [Array]) -> Result<()> {
         let mut encoded = Vec::new();
-        for (output, array) in self.plan.outputs.iter().zip(arrays) {
-            if let Some(field) = output.field().filter(|_| output.is_encoded) {
-                let outline = (output.dtype, self.samples(), &output.shape[..]);
-                let pixels = Array::reusing(&self.plan.recycler, outline, (1, std::iter::empty()))?;
-                let files = std::mem::replace(array, pixels);
-                encoded.push((&self.rows.schema().stored()[field], files, array));
-            }
+        let outputs =
+            plan.outputs.iter().zip(arrays).filter(|(o, _)| o.is_encoded && o.field().is_some());
+        for ((output, array), field) in outputs.zip(fields) {
+            let outline = (output.dtype, self.samples(), &output.shape[..]);
+            let pixels = Array::reusing(&plan.recycler, outline, (1, std::iter::empty()))?;
+            encoded.push((field, std::mem::replace(array, pixels), array));
         }
         image::decode_all(
             encoded.iter_mut().map(|(field, files, out)| (*field, &*files, &mut **out)),
@@ -231,18 +296,23 @@ impl Reading<'_> {
     }
 
     /// Writes the new goals over the desired ones, and returns which samples have got any.
-    fn relabel(&self, relabelling: &Relabelling, arrays: &mut Vec<Array>) -> Result<Vec<bool>> {
+    fn relabel(
+        &self,
+        plan: &Plan,
+        relabelling: &Relabelling,
+        arrays: &mut Vec<Array>,
+    ) -> Result<Vec<bool>> {
         let (goal_steps, Some(goals)) = (&self.located[relabelling.goal_steps].steps, arrays.pop())
         else {
             return Ok(Vec::new());
         };
-        let outputs = self.plan.outputs.iter().zip(arrays);
+        let outputs = plan.outputs.iter().zip(arrays);
         for (output, array) in
             outputs.filter(|(o, _)| o.content == Content::Field(relabelling.desired))
         {
             let steps = &self.located[output.route].steps;
             // A next value that has no step is padding only if the step before it is.
-            let before = match self.plan.routes[output.route].0 {
+            let before = match plan.routes[output.route].0 {
                 Route::Next(from) | Route::NextStack { stacks: from, .. } => {
                     &self.located[from].steps
                 }
@@ -256,25 +326,14 @@ impl Reading<'_> {
                 }
             }
         }
-        let firsts = goal_steps.iter().step_by(self.plan.last_axis(relabelling.goal_steps));
+        let firsts = goal_steps.iter().step_by(plan.last_axis(relabelling.goal_steps));
         Ok(firsts.map(|&goal| goal != NO_ROW).collect())
     }
 
-    #[inline]
-    fn id_of(&self, step: u64) -> u64 {
-        self.ids.id(self.episodes.step_ids.id_of(step).min(MAX_STEPS))
-    }
-
-    fn take_ids(&mut self, route: RouteId) -> Vec<u64> {
-        let mut steps = std::mem::take(&mut self.located[route].steps);
-        steps.iter_mut().for_each(|step| *step = self.id_of(*step));
-        steps
-    }
-
-    fn into_batch(mut self, arrays: Vec<Array>) -> Result<Batch> {
-        let (plan, mut batch) = (self.plan, Batch::new(self.plan.names.clone(), arrays));
+    fn into_batch(mut self, plan: &Plan, arrays: Vec<Array>) -> Result<Batch> {
+        let mut batch = Batch::new(plan.names.clone(), arrays);
         if let Some(relabelling) = &plan.relabelling {
-            batch.relabelled = Some(self.relabel(relabelling, &mut batch.arrays)?);
+            batch.relabelled = Some(self.relabel(plan, relabelling, &mut batch.arrays)?);
             let inputs = batch.arrays.drain(plan.names.len()..);
             batch.reward_inputs = relabelling.reward_inputs.iter().cloned().zip(inputs).collect();
             // Setting the rewards copies the rows.
@@ -289,9 +348,10 @@ impl Reading<'_> {
         if let Some((route, is_padded)) = plan.slice {
             let is_real = self.located[route].steps.iter().map(|&step| step != NO_ROW);
             batch.mask = is_padded.then(|| memory::collect(is_real)).transpose()?;
-            batch.step_ids = Some(self.take_ids(route));
+            let ids = batch.step_ids.insert(std::mem::take(&mut self.located[route].steps));
+            ids.iter_mut().filter(|id| **id == NO_ROW).for_each(|id| *id = self.padding_id);
         }
-        batch.ids = self.take_ids(DRAWN);
+        batch.ids = std::mem::take(&mut self.located[DRAWN].steps);
         Ok(batch)
     }
 }

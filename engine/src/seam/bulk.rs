@@ -69,11 +69,10 @@ impl BulkWrite<'_> {
     pub fn save(&self, stage: &mut Stage, progress: &[SourceProgress]) -> Result<()> {
         let (engine, mut outbox) = (&self.db.session, Outbox::default());
         let enter_journal = stage.capture(self.identity, progress, &mut outbox);
-        let blobs = outbox.encode()?;
+        outbox.encode()?;
         let mut catalog = engine.lock_catalog()?;
         enter_journal(&mut catalog);
-        let written = catalog.write(&engine.storage, &blobs, false);
-        drop(blobs);
+        let written = catalog.write(&engine.storage, &mut outbox, false);
         engine.conclude(&mut catalog, outbox, written)
     }
 
@@ -101,6 +100,9 @@ impl BulkWrite<'_> {
         drop(state);
         catalog.drop_stage(&engine.storage);
         engine.commit_with(&mut catalog)?;
+        *stage = Stage::new(&engine.storage, stage.rows.layout.clone());
+        // The import is durable, and this only matters if the file is ever cut off.
+        let _ = catalog.bring_forward(&engine.storage, name);
         drop(catalog);
         // Otherwise only a write would free what the remover has taken.
         if table.state.read().needs_repack() {

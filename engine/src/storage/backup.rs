@@ -1,4 +1,4 @@
-//! Copying one commit into a new file, blob by blob, while work goes on.
+//! Copying one commit into another file, blob by blob, while work goes on.
 
 use std::path::Path;
 
@@ -6,9 +6,9 @@ use super::checkpoints::find;
 use super::commit::Commit;
 use super::draft::Draft;
 use super::lineage::place_of;
-use super::saved::SavedTable;
+
 use super::store::Store;
-use super::store::records::{CheckpointRecord, LineageRecord, ROOT, RootRecord, TableRecord};
+use super::store::records::{CheckpointRecord, LineageRecord, RootRecord, TableRecord};
 use crate::model::{Context, Result, bail};
 
 impl Commit<'_> {
@@ -21,30 +21,22 @@ impl Commit<'_> {
         report: impl FnMut(f64) -> Result<()>,
     ) -> Result<()> {
         self.root.identify(place_of(path));
-        if !overwrite {
-            check_replaceable(target, &self.root).at(|| target.display())?;
-        }
+        let is_earlier =
+            !overwrite && check_replaceable(target, &self.root).at(|| target.display())?;
+        // Another name for the file may be someone's way to keep that backup.
+        #[cfg(unix)]
+        let is_earlier =
+            is_earlier && std::os::unix::fs::MetadataExt::nlink(&target.metadata()?) == 1;
         let mut checkpoints = self.checkpoint_records().at(|| path.display())?;
         if only.is_some() {
             let position = find(&checkpoints, only).at(|| path.display())?;
             checkpoints = vec![checkpoints.swap_remove(position)];
             self.root.go_back_to(self.root.checkpoints[position], &checkpoints[0]);
         }
-        let mut draft = Draft::new(path, target).at(|| target.display())?;
+        let mut draft =
+            Draft::new(path, target, is_earlier && only.is_none()).at(|| target.display())?;
         draft.lineage = LineageRecord { is_backup: true, ..self.root.lineage.clone() };
         draft.publish(self, &checkpoints, report)
-    }
-
-    /// Writes a database at `target` that has only `table`. The file is at `path`.
-    pub fn copy_table(
-        mut self,
-        table: SavedTable,
-        (path, target): (&Path, &Path),
-        report: impl FnMut(f64) -> Result<()>,
-    ) -> Result<()> {
-        let root = &mut self.root;
-        (root.tables, root.checkpoints, root.resume_point) = (vec![table.into()], Vec::new(), None);
-        Draft::new(path, target)?.publish(self, &[], report)
     }
 }
 
@@ -59,10 +51,11 @@ impl RootRecord {
     }
 }
 
-/// Looks through a reader, since a writer's open changes bytes of a file that may have to stay.
-fn check_replaceable(target: &Path, original: &RootRecord) -> Result<()> {
+/// Returns whether there is an earlier backup. It looks through a reader, since a writer would
+/// upgrade a file that may have to stay.
+fn check_replaceable(target: &Path, original: &RootRecord) -> Result<bool> {
     let is_taken = target.metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
-    let found = || Store::open_reader(target)?.snapshot()?.record::<RootRecord>(ROOT);
+    let found = || Store::open_reader(target)?.snapshot()?.root();
     if is_taken && !found().is_ok_and(|found| found.is_earlier_backup_of(original)) {
         bail!(
             InvalidInput,
@@ -70,5 +63,5 @@ fn check_replaceable(target: &Path, original: &RootRecord) -> Result<()> {
              path, or replace it with --force (overwrite=True)"
         );
     }
-    Ok(())
+    Ok(is_taken)
 }

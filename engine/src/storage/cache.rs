@@ -2,6 +2,10 @@
 //!
 //! Each column has a [`Shelf`] indexed by chunk number, so a lookup needs no hashing. A clock hand
 //! sweeps the shelves to evict.
+//!
+//! The system's page cache has the rows of the file for every process. So this one is for chunks
+//! that are *dear*, since they have to be decompressed whole, and for *copies* of a column that is
+//! small enough to be checked once.
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,10 +16,13 @@ use bytes::Bytes;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use super::chunk::Chunk;
+use super::store::Location;
 
 #[derive(Default)]
 pub(crate) struct Cache {
     pub budget: usize,
+    /// The part of it that copies may fill.
+    budget_for_copies: usize,
     /// Bytes in chunks that can be read again from the file.
     evictable: AtomicUsize,
     /// Bytes in sealed chunks that exist only here.
@@ -36,8 +43,8 @@ struct Clock {
 }
 
 impl Cache {
-    pub fn new(budget: usize) -> Arc<Self> {
-        Arc::new(Self { budget, ..Self::default() })
+    pub fn new(budget: usize, budget_for_copies: usize) -> Arc<Self> {
+        Arc::new(Self { budget, budget_for_copies, ..Self::default() })
     }
 
     pub fn unwritten_bytes(&self) -> usize {
@@ -53,13 +60,9 @@ impl Cache {
         (self.lookups.load(Relaxed).saturating_sub(misses), misses)
     }
 
-    pub fn has_room_for(&self, bytes: usize) -> bool {
-        self.used_bytes() + bytes <= self.budget
-    }
-
     /// Evicts until the budget holds. The caller must not be reading a shelf.
     pub fn trim(&self) {
-        let is_settled = || self.has_room_for(0) || self.evictable.load(Relaxed) == 0;
+        let is_settled = || self.used_bytes() <= self.budget || self.evictable.load(Relaxed) == 0;
         if is_settled() {
             return;
         }
@@ -88,7 +91,8 @@ impl Cache {
         let memory = |slot: &Slot| slot.chunk.as_ref().map_or(0, |chunk| chunk.memory());
         self.counter(slot).fetch_sub(memory(slot), Relaxed);
         let bytes = chunk.clone().map(ChunkBytes).map(Bytes::from_owner).unwrap_or_default();
-        *slot = Slot { chunk, bytes, is_unwritten, was_used: AtomicBool::new(false) };
+        let (location, was_used) = (slot.location, AtomicBool::new(false));
+        *slot = Slot { chunk, bytes, location, is_unwritten, was_used };
         self.counter(slot).fetch_add(memory(slot), Relaxed);
     }
 }
@@ -124,6 +128,7 @@ struct Slot {
     chunk: Option<Arc<Chunk>>,
     /// The chunk's bytes. Going through the chunk would cost each row another cache miss.
     bytes: Bytes,
+    location: Location,
     is_unwritten: bool,
     was_used: AtomicBool,
 }
@@ -169,6 +174,11 @@ impl Slots {
     }
 
     #[inline]
+    pub fn location(&self, number: u64) -> Location {
+        self.slot(number).map_or(Location::UNKNOWN, |slot| slot.location)
+    }
+
+    #[inline]
     fn used(&self, number: u64) -> Option<&Slot> {
         let slot = self.slot(number)?;
         // Reading first keeps the line shared between sampling threads.
@@ -192,12 +202,22 @@ pub(crate) struct Shelf {
     pub cache: Arc<Cache>,
     slots: RwLock<Slots>,
     pub is_filling: AtomicBool,
+    /// About what one of its chunks takes, by the last that has been seen.
+    chunk_bytes: AtomicUsize,
+    /// Whether it may hold copies that were kept when they were written.
+    has_written_copies: AtomicBool,
 }
 
 impl Shelf {
     pub fn new(cache: &Arc<Cache>) -> Arc<Self> {
-        let (slots, is_filling) = Default::default();
-        let shelf = Arc::new(Self { cache: cache.clone(), slots, is_filling });
+        let (slots, is_filling, chunk_bytes, has_written_copies) = Default::default();
+        let shelf = Arc::new(Self {
+            cache: cache.clone(),
+            slots,
+            is_filling,
+            chunk_bytes,
+            has_written_copies,
+        });
         let shelves = &mut cache.clock.lock().shelves;
         if shelves.len() == shelves.capacity() {
             shelves.retain(|shelf| shelf.strong_count() > 0);
@@ -228,6 +248,46 @@ impl Shelf {
         }
         drop(slots);
         self.cache.trim();
+    }
+
+    /// As [`Self::settle`], for a new chunk of a column of `chunks`. A column that has outgrown the
+    /// cache gives up its copies, which would only take memory from the page cache.
+    pub fn settle_written(
+        &self,
+        (number, chunk): (u64, Option<Arc<Chunk>>),
+        chunks: u64,
+        is_dear: bool,
+    ) {
+        chunk.iter().for_each(|chunk| self.chunk_bytes.store(chunk.memory(), Relaxed));
+        let stays = is_dear || self.is_worth_copying(chunks);
+        self.settle([(number, chunk.filter(|_| stays))]);
+        if !is_dear && self.has_written_copies.swap(stays, Relaxed) && !stays {
+            let mut slots = self.slots.write();
+            let written = slots.slots.iter_mut().filter(|slot| !slot.is_unwritten);
+            written.for_each(|slot| self.cache.replace(slot, None, false));
+        }
+    }
+
+    pub fn is_worth_copying(&self, chunks: u64) -> bool {
+        self.chunk_bytes.load(Relaxed).saturating_mul(chunks as usize)
+            <= self.cache.budget_for_copies
+    }
+
+    /// Whether one more chunk fits without evicting any.
+    pub fn has_room_for_one(&self, is_dear: bool) -> bool {
+        let budget = if is_dear { self.cache.budget } else { self.cache.budget_for_copies };
+        self.cache.used_bytes() + 2 * self.chunk_bytes.load(Relaxed).max(1) <= budget
+    }
+
+    /// Each chunk comes with where it is in the file, and its size if that is known.
+    pub fn note_locations(&self, chunks: impl IntoIterator<Item = (u64, (Location, usize))>) {
+        let mut slots = self.slots.write();
+        for (number, (location, bytes)) in chunks {
+            slots.slot_mut(number).into_iter().for_each(|slot| slot.location = location);
+            if bytes > 0 {
+                self.chunk_bytes.store(bytes, Relaxed);
+            }
+        }
     }
 
     pub fn drop_before(&self, number: u64) {

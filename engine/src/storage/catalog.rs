@@ -1,16 +1,18 @@
 //! What the file holds as of its last transaction, and the freeing of blobs that nothing needs.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use super::column::Outbox;
 use super::commit::Commit;
 use super::lineage::place_of;
 use super::saved::{SavedTable, saved_tables};
+use super::scrub::Scrubber;
 use super::shared::Storage;
 use super::store::records::{
     CheckpointRecord, ImportRecord, Record, RootRecord, TableRecord, record_key,
 };
-use super::store::{Blob, Extent, ExtentSet};
+use super::store::{Extent, ExtentSet, Transaction};
 use crate::model::{Author, Context, Result};
 
 /// Whoever holds this may write to the file. Changes to it reach the file at [`Self::write`].
@@ -23,6 +25,8 @@ pub(crate) struct Catalog {
     pub(super) import: Option<ImportRecord>,
     /// The blobs that the checkpoints and the undo state need; `None` if they have changed.
     pub(super) saved: Option<ExtentSet>,
+    /// Every blob that the last write has needed.
+    needed: ExtentSet,
     /// Chunks that tables have spilled and that no commit may refer to yet.
     spilled: Vec<Extent>,
     /// What a write that failed was to store. Nothing else may change until it has been repeated.
@@ -41,7 +45,7 @@ impl Catalog {
     /// For the writer of the file at `path`.
     pub fn load(commit: Commit<'_>, path: &Path) -> Result<Self> {
         let (checkpoints, Commit { snapshot, mut root }) = (commit.checkpoint_records()?, commit);
-        let undo = root.undo.map(|series| snapshot.record(record_key(series)));
+        let undo = root.undo.map(|series| snapshot.checkpoint(series));
         let import = root.import.map(|series| snapshot.record(record_key(series)));
         // The last writer crashed, so ids that it gave out may be given out again.
         root.epoch += u64::from(root.writer_is_open);
@@ -126,50 +130,77 @@ impl Catalog {
         self.import = import;
     }
 
-    /// Writes `blobs` and the new records in one transaction, unless nothing has changed. If that
+    /// Writes `outbox` and the new records in one transaction, unless nothing has changed. If that
     /// fails, it can be repeated, whether or not it has reached the file.
-    pub fn write(&mut self, storage: &Storage, blobs: &[Blob<'_>], is_closing: bool) -> Result<()> {
-        self.is_changed |= !blobs.is_empty() || (is_closing && self.root.writer_is_open);
+    pub fn write(
+        &mut self,
+        storage: &Storage,
+        outbox: &mut Outbox,
+        is_closing: bool,
+    ) -> Result<()> {
+        self.is_changed |= !outbox.is_empty() || (is_closing && self.root.writer_is_open);
         if !self.is_changed {
             return Ok(());
         }
-        let records = self.new_records()?;
-        let blobs = || blobs.iter().chain(&records);
-        let written = blobs().map(|blob| blob.key().into());
-        let present: ExtentSet = self.root.held.iter().chain(written).collect();
-        let garbage = present.without(&self.needed());
-        let held_before = std::mem::replace(&mut self.root.held, present.without(&garbage));
         self.root.branch_if_copy(self.place, storage.nonce);
         self.root.next_series = storage.next_series();
         self.root.writer_is_open = !is_closing;
         let written = storage.store.write(|transaction| {
-            blobs().try_for_each(|blob| transaction.put(blob))?;
-            garbage.iter().try_for_each(|extent| transaction.delete(extent))?;
-            transaction.put_root(&mut self.root)
+            self.put_records(transaction)?;
+            outbox.write_to(transaction, &storage.workers)
         });
-        match written {
-            Ok(()) => self.is_changed = false,
-            Err(_) => self.root.held = held_before,
-        }
+        self.is_changed = written.is_err();
+        self.saved.take_if(|_| written.is_err());
         written
     }
 
-    fn new_records(&self) -> Result<Vec<Blob<'static>>> {
-        let RootRecord { held, checkpoints, undo, import, .. } = &self.root;
-        let if_new = |series: &u64| Some(record_key(*series)).filter(|&key| !held.contains(key));
-        let saved = checkpoints.iter().zip(&self.checkpoints).chain(undo.iter().zip(&self.undo));
-        let saved = saved.filter_map(|(series, record)| Some(record.to_blob(if_new(series)?)));
-        let journal = import.as_ref().and_then(if_new).zip(self.import.as_ref());
-        saved.chain(journal.map(|(key, record)| record.to_blob(key))).collect()
+    fn put_records(&mut self, transaction: &mut Transaction) -> Result<()> {
+        let RootRecord { checkpoints, undo, import, .. } = &self.root;
+        let all = checkpoints.iter().zip(&self.checkpoints).chain(undo.iter().zip(&self.undo));
+        let saved = self.saved.take().map_or_else(|| transaction.put_checkpoints(all), Ok)?;
+        let mut others =
+            [Vec::from_iter(self.saved.insert(saved).iter()), self.spilled.clone()].concat();
+        if let Some((key, journal)) = import.map(record_key).zip(self.import.as_ref()) {
+            transaction.put_record(&journal.to_blob(key)?)?;
+            others.extend(journal.extents().chain([key.into()]));
+        }
+        self.needed = transaction.put_root(&mut self.root, others.into_iter())?;
+        Ok(())
     }
 
-    pub(super) fn needed(&mut self) -> ExtentSet {
-        let saved = self.saved.get_or_insert_with(|| {
-            self.checkpoints.iter().chain(&self.undo).flat_map(CheckpointRecord::extents).collect()
-        });
-        (saved.iter().chain(self.root.extents()))
-            .chain(self.import.iter().flat_map(ImportRecord::extents))
-            .chain(self.spilled.iter().copied())
-            .collect()
+    /// Follows the commit in which a table has adopted a stage. What that has written last goes
+    /// where the stage had its own logs and tails, which is before the steps that they describe.
+    pub fn bring_forward(&self, storage: &Storage, table: &str) -> Result<()> {
+        let Some(table) = self.root.tables.iter().find(|own| own.name == table) else {
+            return Ok(());
+        };
+        let columns = || table.rows.iter().flat_map(|rows| rows.finals.iter().chain(&rows.steps));
+        let chunks: u64 =
+            columns().flat_map(|column| &column.runs).map(|run| run.blobs.len()).sum();
+        let tails = columns().flat_map(|column| column.tail_log.iter().copied());
+        match chunks {
+            0 => Ok(()),
+            _ => storage.store.bring_forward(table.events.bytes.extents().chain(tails)),
+        }
+    }
+
+    /// Leaves in the file only what the last write needs, and gives the rest back. `report` gets
+    /// the share that is done.
+    pub fn compact(
+        &self,
+        storage: &Arc<Storage>,
+        mut report: impl FnMut(f64) -> Result<()>,
+    ) -> Result<()> {
+        let (snapshot, mut scrubber) = (storage.snapshot()?, Scrubber::default());
+        let saved = self.checkpoints.iter().chain(&self.undo).flat_map(|saved| &saved.tables);
+        for table in self.root.tables.iter().chain(saved) {
+            report(0.0)?;
+            scrubber
+                .note_table(table, storage, &snapshot)
+                .at(|| format!("table {:?}", table.name))?;
+        }
+        let stale = scrubber.stale_blobs(&snapshot)?;
+        drop(snapshot);
+        storage.store.compact(&self.needed, (&stale, &|blob| scrubber.scrub(blob)), report)
     }
 }

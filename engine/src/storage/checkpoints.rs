@@ -194,6 +194,7 @@ impl Catalog {
             state,
             state_len: new.state.len() as u64,
             run_state,
+            ..CheckpointRecord::default()
         });
         self.root.checkpoints.push(id);
         (self.saved, self.is_changed) = (None, true);

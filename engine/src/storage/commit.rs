@@ -3,10 +3,13 @@
 use super::saved::{SavedTable, saved_tables};
 use super::shared::Storage;
 use super::store::Snapshot;
-use super::store::records::{CheckpointRecord, ROOT, RootRecord, record_key};
-use crate::model::{Context, Result, bail};
+use super::store::records::{CheckpointRecord, RootRecord};
+use crate::model::{Context, ErrorKind, Result, bail};
 
-/// Keep it briefly: it stops the reuse of freed space.
+/// The second holds its commit, so only a process that is suspended again and again needs more.
+const ATTEMPTS: usize = 4;
+
+/// Keep it briefly: it may stop the reuse of freed space.
 pub(crate) struct Commit<'a> {
     pub snapshot: Snapshot<'a>,
     pub(super) root: RootRecord,
@@ -16,11 +19,34 @@ impl Storage {
     pub fn last_commit(&self) -> Result<Commit<'_>> {
         Commit::of(self.snapshot()?)
     }
+
+    /// For a long read: a writer in another process keeps its blobs too.
+    pub fn lasting_commit(&self) -> Result<Commit<'_>> {
+        Commit::of(self.store.lasting_snapshot()?)
+    }
+
+    /// Has `read` load from the last commit. That asks nothing of the file's writer unless the
+    /// writer has overtaken it once.
+    pub fn with_last_commit<T>(&self, mut read: impl FnMut(Commit<'_>) -> Result<T>) -> Result<T> {
+        let (mut commit, mut attempts) = (self.last_commit()?, 1);
+        loop {
+            let number = commit.snapshot.commit_number();
+            let cause = match read(commit) {
+                Err(cause) if matches!(cause.kind(), ErrorKind::Corrupt | ErrorKind::Io) => cause,
+                other => return other,
+            };
+            commit = self.lasting_commit().map_err(|_| cause.clone())?;
+            if commit.snapshot.commit_number() == number || attempts == ATTEMPTS {
+                return Err(cause);
+            }
+            attempts += 1;
+        }
+    }
 }
 
 impl<'a> Commit<'a> {
     pub fn of(snapshot: Snapshot<'a>) -> Result<Self> {
-        Ok(Self { root: snapshot.record(ROOT)?, snapshot })
+        Ok(Self { root: snapshot.root()?, snapshot })
     }
 
     pub fn epoch(&self) -> u64 {
@@ -41,8 +67,7 @@ impl<'a> Commit<'a> {
     }
 
     pub(super) fn checkpoint_records(&self) -> Result<Vec<CheckpointRecord>> {
-        let read =
-            |&series| self.snapshot.record(record_key(series)).at(|| "the record of a checkpoint");
+        let read = |&series| self.snapshot.checkpoint(series).at(|| "the record of a checkpoint");
         self.root.checkpoints.iter().map(read).collect()
     }
 }

@@ -1,115 +1,130 @@
-//! A new database that is filled under another name, and appears once it is whole and durable.
+//! Copying a commit into another file: a new one that appears once it is whole and durable, or an
+//! earlier backup, which gets only what it lacks.
 
 use std::ffi::OsString;
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
 
 use super::commit::Commit;
-use super::store::records::{
-    CheckpointRecord, LineageRecord, ROOT, Record, RootRecord, record_key,
-};
-use super::store::{Store, create_if_absent, sync_folder_of};
+use super::store::format1::Recoder;
+use super::store::records::{CheckpointRecord, LineageRecord, RootRecord};
+use super::store::{Store, WriterLock, sync_folder_of};
+use crate::model::ids::random_seed;
 use crate::model::paths::{refuse_address, refuse_special_file};
-use crate::model::{Context, ErrorKind, Result, bail};
+use crate::model::{Context, Result, bail};
 
-const BYTES_PER_TRANSACTION: usize = 8 << 20;
+const BYTES_BETWEEN_REPORTS: usize = 8 << 20;
 
-/// It is removed unless it is published.
+/// Unless it is published, the target stays as it was.
 pub(crate) struct Draft {
     store: Store,
-    path: TempPath,
+    /// A new file, and the lock that keeps anyone from starting to write to the one it replaces.
+    new_file: Option<(TempPath, Option<WriterLock>)>,
     original: PathBuf,
     target: PathBuf,
     /// Unless this is replaced, the copy is a database of its own.
     pub lineage: LineageRecord,
-    /// Held open, so that nobody starts to write to the file that is about to go.
-    _replaced: Option<Store>,
 }
 
 impl Draft {
     /// The copy gets the permissions of `original`, and where `target` is a link, goes where it leads.
-    /// It will replace any file there, except a database that is being written to.
-    pub fn new(original: &Path, target: &Path) -> Result<Self> {
+    /// It will replace any file there, except a database that is being written to. If it `reuses`
+    /// that file, it keeps the blobs that are in it.
+    pub fn new(original: &Path, target: &Path, reuses: bool) -> Result<Self> {
         refuse_address(target).and_then(|()| refuse_special_file(target))?;
         if target.is_dir() {
             bail!(InvalidInput, "it is a folder; name the file to write");
         }
-        let target = &fs::canonicalize(target).unwrap_or(target.into());
-        let mut _replaced = None;
-        if fs::metadata(target).is_ok_and(|file| file.len() > 0) {
-            _replaced = match Store::open_writer(target) {
-                Err(cause) if cause.kind() != ErrorKind::Io && !Store::is_in_use(target)? => None,
-                opened => Some(opened.at(|| "it exists and cannot be replaced")?),
-            };
-        }
+        let target = fs::canonicalize(target).unwrap_or(target.into());
+        let is_taken = fs::metadata(&target).is_ok_and(|file| file.len() > 0);
+        let place = || "it exists and cannot be replaced";
+        let replaced =
+            (is_taken && !reuses).then(|| WriterLock::take(&target)).transpose().at(place)?;
+        let reused = reuses.then(|| Store::open_writer(&target)).transpose().at(place)?;
+
         // One name for each target, so that what a killed copy left is removed by the next.
         let name = [".".as_ref(), target.file_name().unwrap_or_default(), ".partial".as_ref()];
-        let path = std::path::absolute(target)?.with_file_name(OsString::from_iter(name));
+        let path = std::path::absolute(&target)?.with_file_name(OsString::from_iter(name));
         if path.exists() {
-            if Store::open_writer(&path).is_err_and(|error| error.kind() == ErrorKind::Locked) {
-                bail!(Locked, "another copy to it is under way; try again when that is done");
-            }
+            let advice = "another copy to it is under way; try again when that is done";
+            let _left = WriterLock::take(&path).at(|| advice)?;
             fs::remove_file(&path)?;
         }
-        create_if_absent(&path)?;
-        let path = TempPath::try_from_path(path)?;
+        let (store, new_file) = match reused {
+            Some(store) => (store, None),
+            None => {
+                File::create_new(&path)?;
+                let path = TempPath::try_from_path(path)?;
+                (Store::create(&path)?, Some((path, replaced)))
+            }
+        };
         #[cfg(unix)]
         if let Ok(original) = fs::metadata(original) {
             use std::os::unix::fs::PermissionsExt;
             let mode = original.permissions().mode() & 0o777 | 0o600;
             // Some network file systems have no permissions.
-            let _ = fs::set_permissions(&path, fs::Permissions::from_mode(mode));
+            let path = new_file.as_ref().map_or(&*target, |new| &new.0);
+            let _ = fs::set_permissions(path, fs::Permissions::from_mode(mode));
         }
-        let store = Store::open_writer(&path)?;
-        let RootRecord { lineage, .. } = store.snapshot()?.record(ROOT)?;
-        let (original, target) = (original.into(), target.into());
-        Ok(Self { store, path, original, target, lineage, _replaced })
+        let lineage = LineageRecord { identity: Some(random_seed()?), ..LineageRecord::default() };
+        Ok(Self { store, new_file, original: original.into(), target, lineage })
     }
 
-    /// Copies the tables and the resume point of `from`, and the `checkpoints` that it lists.
-    /// `report` gets the share that is done.
+    /// Copies the tables and the resume point of `from`, and the `checkpoints` that it lists, in one
+    /// transaction. `report` gets the share that is done.
     pub fn publish(
         self,
-        from: Commit<'_>,
+        Commit { snapshot, root: from }: Commit<'_>,
         checkpoints: &[CheckpointRecord],
         mut report: impl FnMut(f64) -> Result<()>,
     ) -> Result<()> {
-        let RootRecord { tables, next_series, resume_point, .. } = from.root;
-        let lineage = self.lineage;
-        let saved = || checkpoints.iter().flat_map(CheckpointRecord::extents);
-        let mut root =
-            RootRecord { tables, next_series, resume_point, lineage, ..RootRecord::default() };
-        root.held = root.extents().chain(saved()).collect();
-        let target = self.target.display();
-
-        let (total, mut blobs, mut bytes) = (root.held.len(), Vec::new(), 0);
-        for (key, done) in root.held.keys().zip(1..) {
-            let blob = from.snapshot.blob(key).at(|| self.original.display())?;
-            bytes += blobs.push_mut(blob).content.len();
-            if bytes >= BYTES_PER_TRANSACTION || done == total {
-                let written = self.store.write(|all| blobs.iter().try_for_each(|b| all.put(b)));
-                written.at(|| &target)?;
-                (blobs, bytes) = (Vec::new(), 0);
-                report(done as f64 / total as f64)?;
-            }
-        }
-
+        let RootRecord { tables, next_series, resume_point, checkpoints: series, .. } = from;
         // The original may go on to give out ids that the copy will give out again.
-        (root.epoch, root.checkpoints) = (from.root.epoch + 1, from.root.checkpoints);
-        root.held = root.extents().chain(saved()).collect();
-        let finish = || {
-            self.store.write(|transaction| {
-                for (series, checkpoint) in root.checkpoints.iter().zip(checkpoints) {
-                    transaction.put(&checkpoint.to_blob(record_key(*series))?)?;
-                }
-                transaction.put_root(&mut root)
-            })?;
-            self.store.close()?;
-            self.path.persist(&self.target).map_err(|failure| failure.error)?;
-            sync_folder_of(&self.target)
+        let (epoch, lineage) = (from.epoch + 1, self.lineage);
+        let mut root = RootRecord {
+            tables,
+            next_series,
+            resume_point,
+            lineage,
+            epoch,
+            ..RootRecord::default()
         };
-        finish().at(|| &target)
+        root.checkpoints = series;
+        let tables = root.tables.iter().chain(checkpoints.iter().flat_map(|saved| &saved.tables));
+        let rows = tables.filter(|_| snapshot.has_format_1()).flat_map(|table| &table.rows);
+        let recoder = Recoder::new(rows).at(|| self.original.display())?;
+
+        // A failure of the original, or of `report`, is not the target's.
+        let (target, mut stopped) = (self.target.display(), Ok(()));
+        let written = self.store.write(|transaction| {
+            let saved = transaction.put_checkpoints(root.checkpoints.iter().zip(checkpoints))?;
+            let needed = transaction.put_root(&mut root, saved.iter())?;
+            let (total, mut bytes) = (needed.len(), 0);
+            for (key, done) in needed.in_step().zip(1..) {
+                if !transaction.has(key) {
+                    let blob = snapshot.blob(key).and_then(|blob| recoder.recode(blob));
+                    let blob = blob.at(|| self.original.display());
+                    let blob = blob.inspect_err(|cause| stopped = Err(cause.clone()))?;
+                    bytes += blob.content.len();
+                    transaction.put(&blob)?;
+                }
+                if bytes >= BYTES_BETWEEN_REPORTS || done == total {
+                    (bytes, stopped) = (0, report(done as f64 / total as f64));
+                    stopped.clone()?;
+                }
+            }
+            Ok(())
+        });
+        stopped.and(written.at(|| &target))?;
+        let Some((path, _replaced)) = self.new_file else {
+            // The copy is whole already. Someone who still reads the earlier one keeps its space.
+            let _ = self.store.trim(|| Ok(()));
+            return Ok(());
+        };
+        self.store.close();
+        path.persist(&self.target).map_err(|failure| failure.error).at(|| &target)?;
+        sync_folder_of(&self.target).at(|| &target)
     }
 }

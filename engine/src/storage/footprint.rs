@@ -6,8 +6,8 @@ use super::chunk::{Chunk, decode_bytes};
 use super::rows::Layout;
 use super::saved::SourceName;
 use super::shared::Storage;
-use super::store::records::{ColumnRecord, ROOT, RootRecord, RowsRecord, TableRecord};
-use super::store::{Blob, BlobKey, Snapshot, Store, spared};
+use super::store::records::{ColumnRecord, RowsRecord, TableRecord};
+use super::store::{Blob, BlobKey, Snapshot, Store};
 use crate::model::schema::NEXT_PREFIX;
 use crate::model::{Advance, Context, Field, Result};
 
@@ -71,7 +71,7 @@ impl Footprint {
         (name, layout, source): (&str, &Layout, Option<&SourceName>),
         advance: Advance<'_>,
     ) -> Result<Self> {
-        let (own, footprint) = (storage.snapshot()?, Self::default());
+        let (own, footprint) = (storage.store.lasting_snapshot()?, Self::default());
         let Some(record) = find(&own, name)? else { return Ok(footprint) };
         let columns = layout.steps.columns.len() + layout.finals.columns.len() + 2;
         let mut scales =
@@ -83,7 +83,7 @@ impl Footprint {
             Some(source) => {
                 let mut measure = || {
                     let store = Store::open_reader(source.path.as_ref())?;
-                    let theirs = store.snapshot()?;
+                    let theirs = store.lasting_snapshot()?;
                     let Some(record) = find(&theirs, &source.table)? else { return Ok(()) };
                     scales.add_steps(&record, &theirs)
                 };
@@ -98,8 +98,7 @@ impl Footprint {
 }
 
 fn find(snapshot: &Snapshot<'_>, name: &str) -> Result<Option<TableRecord>> {
-    let root: RootRecord = snapshot.record(ROOT)?;
-    Ok(root.tables.into_iter().find(|table| table.name == name))
+    Ok(snapshot.root()?.tables.into_iter().find(|table| table.name == name))
 }
 
 fn scaled(bytes: u64, times: u64, over: u64) -> u64 {
@@ -108,8 +107,7 @@ fn scaled(bytes: u64, times: u64, over: u64) -> u64 {
 
 impl Weight {
     fn add(&mut self, blob: &Blob<'_>) {
-        let is_stored_twice = spared(blob.key().series, true) == blob.key().series;
-        self.disk_bytes += (blob.content.len() as u64) << u8::from(is_stored_twice);
+        self.disk_bytes += (blob.content.len() as u64) << u8::from(blob.key().has_spare());
         self.decoded_bytes += u64::from(blob.decoded_len);
     }
 

@@ -21,6 +21,7 @@ mod recovery;
 mod rows;
 #[doc(hidden)]
 mod saved;
+mod scrub;
 #[doc(hidden)]
 mod shared;
 #[doc(hidden)]
@@ -35,7 +36,7 @@ pub(crate) use catalog::Catalog;
 pub use checkpoints::CheckpointInfo;
 pub(crate) use checkpoints::{Checkpoint, NewCheckpoint};
 pub use chunk::WIDE_ROW_BYTES;
-pub(crate) use column::{NO_ROW, Outbox};
+pub(crate) use column::{Fetch, NO_ROW, Outbox};
 pub(crate) use commit::Commit;
 pub use footprint::{FieldFootprint, Footprint, Holding};
 pub(crate) use journal::{EventLog, MovedIds, PriorityLog, TallyLog};

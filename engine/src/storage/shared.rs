@@ -7,13 +7,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::cache::Cache;
-use super::store::records::{FIRST_DATA_SERIES, ROOT, RootRecord};
+use super::store::records::FIRST_DATA_SERIES;
 use super::store::{Snapshot, Store, spared};
 use crate::model::ids::random_seed;
 use crate::model::{ErrorKind, Result, error};
 
 /// Half of what a key has room for.
-const MAX_SERIES: u64 = 1 << 47;
+const MAX_SERIES: u64 = 1 << 61;
+/// Readers are often many, and share the page cache. So each copies only very small columns.
+const READERS_BUDGET_PER_COPY: usize = 32;
 
 pub(crate) struct Storage {
     pub(super) store: Store,
@@ -32,19 +34,21 @@ impl Storage {
         workers: Workers,
     ) -> Result<Arc<Self>> {
         let store = if read_only { Store::open_reader(path) } else { Store::open_writer(path) }?;
-        let next_series = store.snapshot()?.record::<RootRecord>(ROOT)?.next_series;
-        Self::new(store, cache_bytes, workers, next_series)
+        let next_series = store.snapshot()?.next_series()?;
+        let for_copies = cache_bytes / if read_only { READERS_BUDGET_PER_COPY } else { 1 };
+        Self::new(store, Cache::new(cache_bytes, for_copies), workers, next_series)
     }
 
     pub(super) fn new(
         store: Store,
-        cache_bytes: usize,
+        cache: Arc<Cache>,
         workers: Workers,
         next_series: u64,
     ) -> Result<Arc<Self>> {
-        let (cache, nonce) = (Cache::new(cache_bytes), random_seed()?);
-        // A transaction that a crash cut short has left blobs in free pages, where `salvage` looks.
-        let skipped = 2 * (nonce % (1 << 20));
+        let nonce = random_seed()?;
+        // A crash leaves blobs in free space, where `salvage` looks, and a backup may have those of a
+        // history that the file has been put back from. Neither must share a key with a new one.
+        let skipped = 2 * (nonce % (1 << 32));
         if next_series > MAX_SERIES {
             return Err(error!(Corrupt, "its keys are used up"));
         }
@@ -54,21 +58,25 @@ impl Storage {
 
     /// For reading another file with the same cache and threads.
     pub fn open_other(&self, path: &Path) -> Result<Arc<Self>> {
-        let (store, cache, workers) =
-            (Store::open_reader(path)?, self.cache.clone(), self.workers.clone());
-        Ok(Arc::new(Self { store, cache, workers, nonce: self.nonce, next_series: 0.into() }))
+        Ok(self.with_store(Store::open_reader(path)?))
+    }
+
+    /// For reading rows as one commit has them, for as long as `snapshot` is kept.
+    pub fn frozen_at(&self, snapshot: &Snapshot<'_>) -> Arc<Self> {
+        self.with_store(snapshot.freeze())
+    }
+
+    fn with_store(&self, store: Store) -> Arc<Self> {
+        let (cache, workers) = (self.cache.clone(), self.workers.clone());
+        Arc::new(Self { store, cache, workers, nonce: self.nonce, next_series: 0.into() })
     }
 
     pub fn snapshot(&self) -> Result<Snapshot<'_>> {
         self.store.snapshot()
     }
 
-    pub fn compact(&self, report: impl FnMut(f64) -> Result<()>) -> Result<()> {
-        self.store.compact(report)
-    }
-
-    pub fn close(&self) -> Result<()> {
-        self.store.close()
+    pub fn close(&self) {
+        self.store.close();
     }
 
     /// A number that this file has never given out.

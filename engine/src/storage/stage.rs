@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::catalog::Catalog;
-use super::column::{Column, Log, Outbox};
+use super::column::{Column, Log, Outbox, Purpose};
 use super::journal::EventLog;
 use super::rows::{Input, Layout, Prepared, Rows, push};
 use super::saved::SourceProgress;
@@ -140,7 +140,7 @@ impl Stage {
     }
 
     pub(crate) fn new(storage: &Arc<Storage>, layout: Layout) -> Self {
-        let rows = Rows::new(storage, layout, false);
+        let rows = Rows::with_purpose(storage, layout, Purpose::Stage);
         Self { rows, events: EventLog::new(storage), priorities: Log::new(storage) }
     }
 
@@ -176,6 +176,7 @@ impl Stage {
             priorities: self.priorities.capture(outbox),
             sources: sources.iter().cloned().map(Into::into).collect(),
         };
+        outbox.end_table();
         let storage = self.rows.storage.clone();
         move |catalog| catalog.set_import(&storage, Some(journal))
     }

@@ -85,6 +85,20 @@ impl Descriptor {
         Self(number)
     }
 
+    /// Frees these bytes of the file, which become zeros. Returns whether the system could.
+    pub fn punch_hole(&self, _bytes: &std::ops::Range<u64>) -> bool {
+        #[cfg(target_os = "linux")]
+        #[allow(unsafe_code)]
+        // SAFETY: the call takes only numbers, and changes no memory.
+        return unsafe {
+            let mode = nix::libc::FALLOC_FL_PUNCH_HOLE | nix::libc::FALLOC_FL_KEEP_SIZE;
+            nix::libc::fallocate(self.0, mode, _bytes.start as _, (_bytes.end - _bytes.start) as _)
+                == 0
+        };
+        #[cfg(not(target_os = "linux"))]
+        false
+    }
+
     /// Has the system start writing the file's changed pages, so that a later sync finds less to
     /// do. It does not wait for the disk, and leaves any error for that sync to report.
     pub fn start_writeback(&self) {

@@ -9,7 +9,7 @@ use super::poll::Freshness;
 use super::source::Source;
 use super::steps::Attachment;
 use crate::model::{Author, Context, Result, Settings, bail};
-use crate::storage::{Outbox, SavedTable, SourceName, Storage, TableInFile};
+use crate::storage::{Outbox, Rows, SavedTable, SourceName, Storage, TableInFile};
 
 impl TableState {
     /// Hands over sealed chunks, so that memory stays bounded between commits.
@@ -17,6 +17,7 @@ impl TableState {
         if self.steps.source().is_none() {
             self.steps.rows_mut().into_iter().for_each(|rows| rows.spill(outbox));
             self.episodes.spill(outbox);
+            outbox.end_table();
         }
     }
 
@@ -45,7 +46,16 @@ impl TableState {
             self.episodes.capture(&mut saved, &self.steps.storage, outbox);
             saved.stamp = self.steps.stamp();
         }
+        outbox.end_table();
         saved
+    }
+
+    /// Has the next commit hold any removed rows where a compaction can blank them for good.
+    pub fn prepare_to_compact(&mut self) {
+        let has_lost_steps = self.episodes().live_steps != self.episodes().head;
+        if has_lost_steps && self.steps.source().is_none() {
+            self.steps.rows_mut().into_iter().for_each(Rows::start_afresh);
+        }
     }
 
     /// Frees the steps and the index. The settings, the attachment, and who uses the table stay.
@@ -126,16 +136,18 @@ impl TableState {
     }
 
     fn load_source(&mut self, source: &Arc<Source>, takes_priorities: bool) -> Result<()> {
-        let commit = source.storage.last_commit()?;
-        let saved = source.table_in(&commit)?;
-        let theirs = saved.within(&source.storage, &commit.snapshot);
-        self.episodes = LoggedEpisodes::new(&source.storage, saved.held.start);
-        self.episodes.index.episodes.is_frozen = true;
-        self.catch_up_steps(theirs)?;
-        if takes_priorities {
-            self.priorities.take_from(theirs, &mut self.episodes.index)?;
-        }
-        *source.loaded.lock() = saved;
+        *source.loaded.lock() = source.storage.with_last_commit(|commit| {
+            let saved = source.table_in(&commit)?;
+            let theirs = saved.within(&source.storage, &commit.snapshot);
+            self.steps.clear();
+            self.episodes = LoggedEpisodes::new(&source.storage, saved.held.start);
+            self.episodes.index.episodes.is_frozen = true;
+            self.catch_up_steps(theirs)?;
+            if takes_priorities {
+                self.priorities.take_from(theirs, &mut self.episodes.index)?;
+            }
+            Ok(saved)
+        })?;
         self.replace_source(source.clone());
         Ok(())
     }

@@ -10,7 +10,7 @@ use super::TableState;
 use super::gate::{Gate, Side};
 use super::metrics::{Readings, TableMetrics};
 use crate::model::{Batch, IdSpace, Result};
-use crate::sampling::Plan;
+use crate::sampling::{Plan, Unfinished};
 use crate::storage::Cursor;
 
 pub(crate) struct SharedTable {
@@ -48,11 +48,22 @@ impl SharedTable {
         }
     }
 
-    /// `state` is this table's, now or at a commit.
+    /// `state` is this table's, now or at a commit. It may wait for the disk.
     pub fn read(&self, state: &TableState, plan: &Plan, steps: Vec<u64>) -> Result<Batch> {
-        let Some(rows) = state.steps.rows() else { return Ok(Batch::default()) };
+        self.start_reading(state, plan, steps)?
+            .map_or(Ok(Batch::default()), |read| read.finish(plan))
+    }
+
+    /// As [`Self::read`], up to where the table is no longer needed. `None` if it has no fields.
+    pub fn start_reading(
+        &self,
+        state: &TableState,
+        plan: &Plan,
+        steps: Vec<u64>,
+    ) -> Result<Option<Unfinished>> {
+        let Some(rows) = state.steps.rows() else { return Ok(None) };
         plan.check_size(steps.len())?;
-        plan.read((rows, state.episodes(), self.ids), steps, &Cursor::default())
+        plan.start((rows, state.episodes(), self.ids), steps, &Cursor::default()).map(Some)
     }
 
     pub fn metrics(&self) -> TableMetrics {

@@ -48,7 +48,7 @@ impl Source {
     pub(super) fn check(&self, freshness: Freshness) -> Result<()> {
         if self.poll.is_due(freshness) {
             let snapshot = self.storage.snapshot()?;
-            let number = snapshot.commit_number()?;
+            let number = snapshot.commit_number();
             if number != self.checked_commit.load(Relaxed) {
                 self.poll.hasten();
                 if !self.table_in(&Commit::of(snapshot)?)?.keeps_rows_of(&self.loaded.lock()) {

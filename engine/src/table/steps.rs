@@ -79,7 +79,7 @@ impl StoredSteps {
 
     pub(super) fn set_layout(&mut self, layout: Layout, mutable: &[String]) -> Result<()> {
         let mutable = layout.schema.mutable_fields(mutable)?;
-        self.rows.insert(Rows::new(&self.storage, layout, true)).make_mutable(mutable);
+        self.rows.insert(Rows::new(&self.storage, layout)).make_mutable(mutable);
         self.note_new_layout();
         Ok(())
     }

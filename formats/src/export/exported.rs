@@ -1,7 +1,5 @@
 //! The table as an export sees it: the episodes of one commit.
 
-use std::path::PathBuf;
-
 use engine::Table;
 use engine::model::{Attributes, Batch, Context, End, Field, Progress, Result, bail};
 use engine::seam::{FrozenTable, Plan};
@@ -33,9 +31,9 @@ pub(super) struct Exported<'a> {
 }
 
 impl<'a> Exported<'a> {
-    /// The file's last commit. A copy of it goes to `copy_path`, if need be.
-    pub fn new(table: &'a Table, copy_path: PathBuf, progress: Progress<'a>) -> Result<Self> {
-        let commit = FrozenTable::new(table, copy_path)?;
+    /// The file's last commit.
+    pub fn new(table: &'a Table, progress: Progress<'a>) -> Result<Self> {
+        let commit = FrozenTable::new(table)?;
         let held = commit.held();
         let Some(schema) = held.schema().filter(|_| held.episodes.live_steps > 0) else {
             bail!(NothingToSample, "it has no steps to export");
@@ -76,7 +74,7 @@ impl<'a> Exported<'a> {
     }
 
     pub fn read(&mut self, plan: &Plan, steps: &[u64]) -> Result<Batch> {
-        self.commit.read(plan, steps, || self.progress.report(self.done))
+        self.commit.read(plan, steps)
     }
 
     /// Counts a further `share` of the export as done. Fails if the caller wants to stop.

@@ -132,7 +132,7 @@ impl Exporter for Export<'_> {
         let format = Format::choose(format.as_deref(), &path).at(|| path.display())?;
         source.database().commit()?;
         let destination = Destination::new(&path, format, overwrite).at(|| path.display())?;
-        let table = Exported::new(source, destination.scratch_path(), progress);
+        let table = Exported::new(source, progress);
         let mut table = table.at(|| source.place())?;
         let draft = destination.draft_path();
         let written = match format {

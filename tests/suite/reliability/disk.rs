@@ -42,7 +42,7 @@ fn parts(
 
 impl Image {
     pub fn of(bytes: Vec<u8>) -> Self {
-        let mut image = Self { len: bytes.len(), ..Self::default() };
+        let mut image = Self::default();
         image.apply(&Change::Write(0, bytes));
         image.blocks.retain(|_, block| **block != [0; BLOCK]);
         image
@@ -51,14 +51,17 @@ impl Image {
     fn apply(&mut self, change: &Change) {
         match change {
             Change::Write(offset, bytes) => {
-                let within = bytes.len().min(self.len.saturating_sub(*offset));
-                for (block, start, part) in parts(*offset, within) {
+                self.len = self.len.max(if bytes.is_empty() { 0 } else { offset + bytes.len() });
+                for (block, start, part) in parts(*offset, bytes.len()) {
                     let block = self.blocks.entry(block).or_insert_with(|| [0; BLOCK].into());
                     Arc::make_mut(block)[start..][..part.len()].copy_from_slice(&bytes[part]);
                 }
             }
             Change::SetLen(len) => {
                 self.blocks.split_off(&len.div_ceil(BLOCK));
+                if let Some(last) = self.blocks.get_mut(&(len / BLOCK)) {
+                    Arc::make_mut(last)[len % BLOCK..].fill(0);
+                }
                 self.len = *len;
             }
         }
@@ -151,30 +154,24 @@ impl Disk {
         let state = State { visible: image.clone(), durable: image, ..State::default() };
         let state = Arc::new(Mutex::new(state));
         let shared = state.clone();
-        let wrap = move |file| Box::new(Backend(shared.clone(), Some(file))) as Box<_>;
+        let wrap = move |file| Box::new(Backend(shared.clone(), file)) as Box<_>;
         Self { state, _interception: intercept(path, wrap) }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock()
     }
-
-    /// Whether redb finds its record of free pages right, so that none has leaked.
-    pub fn has_no_leaked_pages(&self) -> bool {
-        let backend = Backend(self.state.clone(), None);
-        redb::Builder::new().create_with_backend(backend).unwrap().check_integrity().unwrap()
-    }
 }
 
 #[derive(Debug)]
-struct Backend(Arc<Mutex<State>>, Option<Box<dyn StorageBackend>>);
+struct Backend(Arc<Mutex<State>>, Box<dyn StorageBackend>);
 
 type Outcome<T> = Result<T, BackendError>;
 
 macro_rules! lock_the_real_file {
     ($($method:ident -> $result:ty),*) => {$(
         fn $method(&self, start: Bound<u64>, end: Bound<u64>) -> Outcome<$result> {
-            self.1.as_ref().ok_or(BackendError::Unsupported)?.$method(start, end)
+            self.1.$method(start, end)
         }
     )*};
 }
@@ -236,7 +233,7 @@ impl StorageBackend for Backend {
     }
 
     fn close(&self) -> Outcome<()> {
-        self.1.as_ref().map_or(Ok(()), |file| file.close())
+        self.1.close()
     }
 
     lock_the_real_file!(

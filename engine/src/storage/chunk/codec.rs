@@ -5,13 +5,15 @@ use std::cell::RefCell;
 
 use zstd::bulk::{Compressor, Decompressor};
 
-use super::{Chunk, Form};
+use super::{Blocks, Chunk, Form, WIDE_ROW_BYTES, entry_of};
 use crate::model::{Context, Result, bail, error};
 use crate::storage::store::{Blob, BlobKey};
 
-/// The bits of a blob's encoding. With neither set, the content is the chunk's plain bytes.
+/// The bits of a blob's encoding. With none set, the content is the chunk's plain bytes.
 const ZSTD: u8 = 1;
 const FRAMES: u8 = 2;
+const BLOCKS: u8 = 4;
+const LISTED: u8 = 8;
 
 const ZSTD_LEVEL: i32 = 3;
 const PROBE_BYTES: usize = 4096;
@@ -22,15 +24,37 @@ thread_local! {
     static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
 }
 
-/// Compresses if that saves a quarter. Less, as with most floats, is not worth decoding.
-fn compress(bytes: &[u8]) -> Result<Option<Vec<u8>>> {
+/// How the rows of a blob can be read.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum StoredForm {
+    /// Only all together.
+    Whole,
+    /// Rows of this width.
+    Blocks(usize),
+    Listed,
+}
+
+impl StoredForm {
+    #[inline]
+    pub fn of(encoding: u8, width: Option<usize>) -> Self {
+        match (encoding, width) {
+            (BLOCKS, Some(width)) => Self::Blocks(width),
+            (LISTED, None) => Self::Listed,
+            (_, Some(WIDE_ROW_BYTES..)) if encoding == LISTED | FRAMES => Self::Listed,
+            _ => Self::Whole,
+        }
+    }
+}
+
+/// Compresses if that leaves less than so many `quarters`.
+fn compress(bytes: &[u8], quarters: usize) -> Result<Option<Vec<u8>>> {
     let worthwhile = |bytes: &[u8]| -> Result<Option<Vec<u8>>> {
         let compressed = COMPRESSOR.with_borrow_mut(|compressor| {
             compressor.set_compression_level(ZSTD_LEVEL)?;
             compressor.compress(bytes)
         });
         let compressed = compressed.map_err(|cause| error!(OutOfMemory, "zstd failed: {cause}"))?;
-        Ok((compressed.len() < bytes.len() / 4 * 3).then_some(compressed))
+        Ok((compressed.len() < bytes.len() / 4 * quarters).then_some(compressed))
     };
     // The probe grows with the content, since repeats in wide rows lie far apart.
     let probe_len = PROBE_BYTES.max(bytes.len() / 16);
@@ -41,14 +65,12 @@ fn compress(bytes: &[u8]) -> Result<Option<Vec<u8>>> {
     worthwhile(bytes)
 }
 
-fn encode(key: BlobKey, form: u8, bytes: &[u8]) -> Result<Blob<'_>> {
-    match compress(bytes)? {
-        Some(mut compressed) => {
-            compressed.shrink_to_fit();
-            Blob::new(key, form | ZSTD, bytes.len(), Cow::Owned(compressed))
-        }
-        None => Blob::new(key, form, bytes.len(), Cow::Borrowed(bytes)),
-    }
+fn compressed(key: BlobKey, bytes: &[u8], quarters: usize) -> Result<Option<Blob<'static>>> {
+    let blob = |mut content: Vec<u8>| {
+        content.shrink_to_fit();
+        Blob::new(key, ZSTD, bytes.len(), Cow::Owned(content))
+    };
+    compress(bytes, quarters)?.map(blob).transpose()
 }
 
 fn decode(blob: Blob<'_>, allowed: u8) -> Result<Vec<u8>> {
@@ -66,8 +88,9 @@ fn decode(blob: Blob<'_>, allowed: u8) -> Result<Vec<u8>> {
         })
 }
 
+/// For what is always read whole. Saving less than a quarter is not worth decoding.
 pub(crate) fn encode_bytes(key: BlobKey, bytes: &[u8]) -> Result<Blob<'_>> {
-    encode(key, 0, bytes)
+    compressed(key, bytes, 3)?.map_or_else(|| Blob::new(key, 0, bytes.len(), bytes.into()), Ok)
 }
 
 pub(crate) fn decode_bytes(blob: Blob<'_>) -> Result<Vec<u8>> {
@@ -76,20 +99,40 @@ pub(crate) fn decode_bytes(blob: Blob<'_>) -> Result<Vec<u8>> {
 }
 
 impl Chunk {
-    pub fn encode(&self, key: BlobKey) -> Result<Blob<'_>> {
-        encode(key, if matches!(self.form, Form::Frames(_)) { FRAMES } else { 0 }, &self.bytes)
+    /// In a compressed chunk a sample costs all of its rows. That is worth it only for wide ones
+    /// that shrink a lot.
+    pub fn encode(&self, key: BlobKey) -> Result<Blob<'static>> {
+        let may_compress = matches!(self.form, Form::Items | Form::Plain(WIDE_ROW_BYTES..));
+        if let Some(blob) =
+            may_compress.then(|| compressed(key, &self.bytes, 1)).transpose()?.flatten()
+        {
+            return Ok(blob);
+        }
+        let (encoding, content) = match self.form {
+            Form::Plain(width) => (BLOCKS, Blocks::of(width).encode(key, &self.bytes)),
+            Form::Frames(_) => (LISTED | FRAMES, self.with_listing(key)),
+            Form::Items => (LISTED, self.with_listing(key)),
+        };
+        Blob::new(key, encoding, self.bytes.len(), content.into())
     }
 
     /// Decodes a chunk that must have `rows` rows of `width`.
     pub fn decode(blob: Blob<'_>, width: Option<usize>, rows: usize) -> Result<Self> {
         let key = blob.key();
         let (form, allowed) = match width {
-            Some(width @ super::WIDE_ROW_BYTES..) if blob.encoding & FRAMES != 0 => {
+            Some(width @ WIDE_ROW_BYTES..) if blob.encoding & FRAMES != 0 => {
                 (Form::Frames(width), ZSTD | FRAMES)
             }
             _ => (Self::new(width).form, ZSTD),
         };
-        let mut chunk = Self { bytes: decode(blob, allowed).at(|| key)?, offsets: vec![], form };
+        let bytes = match StoredForm::of(blob.encoding, width) {
+            StoredForm::Whole => decode(blob, allowed).at(|| key)?,
+            StoredForm::Blocks(width) => Blocks::of(width).strip(&blob.content),
+            StoredForm::Listed => {
+                blob.content.get(entry_of(rows, width).start..).unwrap_or_default().into()
+            }
+        };
+        let mut chunk = Self { bytes, offsets: vec![], form };
         chunk.index_from(0).at(|| key)?;
         if chunk.rows() != rows {
             bail!(Corrupt, "{key}: it has {} rows instead of {rows}", chunk.rows());

@@ -131,12 +131,36 @@ pub(super) fn key_of<'a>(bytes: &'a [u8], offsets: &[u32], row: usize) -> &'a [u
 
 /// Rebuilds one frame in `out`, which has the frame's width.
 pub(super) fn copy(bytes: &[u8], offsets: &[u32], row: usize, out: &mut [u8]) {
-    let frame = &bytes[offsets[row] as usize..];
-    let (key_row, count) = header(frame);
     let key = &key_of(bytes, offsets, row)[..out.len()];
-    if key_row == row {
-        return out.copy_from_slice(key);
+    let frame = &bytes[offsets[row] as usize..];
+    if header(frame).0 == row { out.copy_from_slice(key) } else { apply(frame, key, out) }
+}
+
+/// The row of a frame's key frame.
+pub(super) fn key_row(frame: &[u8]) -> Option<usize> {
+    (frame.len() >= 8).then(|| header(frame).0)
+}
+
+/// As [`copy`], from a frame and a key frame that [`index`] has not seen. Returns whether they fit.
+pub(crate) fn rebuild(frame: &[u8], key_frame: &[u8], out: &mut [u8]) -> bool {
+    let words = out.len().div_ceil(8);
+    if key_frame.len() != 8 + 8 * words || key_row(frame) != key_row(key_frame) {
+        return false;
     }
+    let (key, (_, count)) = (&key_frame[8..][..out.len()], header(frame));
+    if frame.len() == 8 + 8 * (words.div_ceil(64) + count) {
+        apply(frame, key, out);
+    } else if frame == key_frame {
+        out.copy_from_slice(key);
+    } else {
+        return false;
+    }
+    true
+}
+
+#[inline]
+fn apply(frame: &[u8], key: &[u8], out: &mut [u8]) {
+    let (_, count) = header(frame);
     let (bitmap, changed) = frame[8..].as_chunks::<8>().0.split_at(out.len().div_ceil(8 * 64));
     prefetch_bytes(changed[..count].as_flattened());
     out.copy_from_slice(key);

@@ -1,9 +1,15 @@
 //! A run of one column's rows, in a form with random access.
 
+mod blocks;
 mod codec;
 mod frames;
+mod listing;
+mod remains;
 
-pub(crate) use codec::{decode_bytes, encode_bytes};
+pub(crate) use blocks::Blocks;
+pub(crate) use codec::{StoredForm, decode_bytes, encode_bytes};
+pub(crate) use frames::rebuild as rebuild_frame;
+pub(crate) use listing::{Part, entry_of, parts_in};
 
 use crate::model::{Result, bail};
 use crate::system::cpu::prefetch;
@@ -42,11 +48,36 @@ impl Chunk {
     /// Rows of zeros, or empty ones.
     pub fn blank(width: Option<usize>, rows: usize) -> Self {
         let mut chunk = Self::new(width);
-        match width {
-            Some(width) => chunk.bytes = vec![0; rows * width],
-            None => (0..rows).for_each(|_| chunk.push_item(&[])),
+        (0..rows).for_each(|_| chunk.push_value(None));
+        chunk
+    }
+
+    /// The same rows, plain, with blanks for those that `keeps` turns down.
+    pub fn with_only(&self, keeps: impl Fn(usize) -> bool) -> Self {
+        let (mut chunk, mut value) = (Self::new(self.width()), vec![0; self.width().unwrap_or(0)]);
+        for row in 0..self.rows() {
+            self.copy_row(row, 0, &mut value);
+            let value = if self.form == Form::Items { self.item(row) } else { &value };
+            chunk.push_value(keeps(row).then_some(value));
         }
         chunk
+    }
+
+    /// Adds a row, or a blank.
+    fn push_value(&mut self, value: Option<&[u8]>) {
+        match (self.width(), value) {
+            (None, item) => self.push_item(item.unwrap_or_default()),
+            (Some(_), Some(row)) => self.push_bytes(row),
+            (Some(width), None) => self.bytes.resize(self.bytes.len() + width, 0),
+        }
+    }
+
+    /// `None` for rows of any length.
+    pub fn width(&self) -> Option<usize> {
+        match self.form {
+            Form::Plain(width) | Form::Frames(width) => Some(width),
+            Form::Items => None,
+        }
     }
 
     /// Whether any column would make a chunk this long.
@@ -117,8 +148,13 @@ impl Chunk {
     }
 
     pub fn item(&self, row: usize) -> &[u8] {
+        &self.stored_row(row)[4..]
+    }
+
+    /// An item with its length, or a frame as it is encoded.
+    fn stored_row(&self, row: usize) -> &[u8] {
         let end = self.offsets.get(row + 1).map_or(self.bytes.len(), |&end| end as usize);
-        &self.bytes[self.offsets[row] as usize + 4..end]
+        &self.bytes[self.offsets[row] as usize..end]
     }
 
     /// Fills `out` from byte `offset` of a fixed-width row. Frames are only ever read whole.

@@ -1,5 +1,9 @@
 //! From a row number to its sealed chunk.
 
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
 use crate::model::{Result, bail};
 use crate::storage::chunk::Chunk;
 use crate::storage::store::records::{ColumnRecord, Run};
@@ -32,8 +36,9 @@ struct EvenChunks {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Directory {
-    runs: Vec<Run>,
-    evens: Vec<EvenChunks>,
+    /// Shared with any read that goes on outside the table's lock.
+    runs: Arc<Vec<Run>>,
+    evens: SmallVec<[EvenChunks; 1]>,
 }
 
 /// Refuses a record whose runs do not follow one another up to its tail.
@@ -67,7 +72,8 @@ impl Directory {
     /// Adds chunks that start where the last run ends.
     pub fn push(&mut self, run: Run) {
         let rows_per_chunk = u64::from(run.rows_per_chunk.max(1));
-        match self.runs.last_mut().filter(|last| last.rows_per_chunk == run.rows_per_chunk) {
+        let runs = Arc::make_mut(&mut self.runs);
+        match runs.last_mut().filter(|last| last.rows_per_chunk == run.rows_per_chunk) {
             Some(Run { blobs: Extent { series, end, .. }, .. })
                 if (*series, *end) == (run.blobs.series, run.blobs.start) =>
             {
@@ -82,7 +88,7 @@ impl Directory {
                 reciprocal: (1 << 63) / rows_per_chunk + 1,
             }),
         }
-        self.runs.push(run);
+        runs.push(run);
     }
 
     /// `row` must be in a sealed chunk.
@@ -98,27 +104,41 @@ impl Directory {
         Place { chunk: even.first_chunk + chunks, row }
     }
 
+    #[inline]
+    pub fn entry(&self, number: u64) -> Option<Entry> {
+        let run = self
+            .runs
+            .get(self.runs.partition_point(|run| run.first_chunk + run.blobs.len() <= number))?;
+        let index = number.checked_sub(run.first_chunk)?;
+        Some(Entry {
+            number,
+            key: BlobKey { series: run.blobs.series, index: run.blobs.start + index },
+            first_row: run.first_row + index * u64::from(run.rows_per_chunk),
+            rows: run.rows_per_chunk as usize,
+        })
+    }
+
     /// The chunks from number `first` on.
     pub fn entries_from(&self, first: u64) -> impl Iterator<Item = Entry> + '_ {
-        let start = self.runs.partition_point(|run| run.first_chunk + run.blobs.len() <= first);
-        self.runs[start..].iter().flat_map(move |run| {
-            (first.saturating_sub(run.first_chunk)..run.blobs.len()).map(move |index| Entry {
-                number: run.first_chunk + index,
-                key: BlobKey { series: run.blobs.series, index: run.blobs.start + index },
-                first_row: run.first_row + index * u64::from(run.rows_per_chunk),
-                rows: run.rows_per_chunk as usize,
-            })
-        })
+        let first = first.max(self.runs.first().map_or(0, |run| run.first_chunk));
+        (first..).map_while(|number| self.entry(number))
+    }
+
+    pub fn chunks(&self) -> u64 {
+        let ends = self.runs.first().zip(self.runs.last());
+        ends.map_or(0, |(first, last)| last.first_chunk + last.blobs.len() - first.first_chunk)
     }
 
     /// Forgets the chunks that end at or before `row`, and says whether there were any.
     #[inline]
     pub fn drop_before(&mut self, row: u64) -> bool {
         let mut dropped = false;
-        while let Some(run) = self.runs.first_mut() {
-            if row < run.first_row + u64::from(run.rows_per_chunk) {
-                break;
-            }
+        while self
+            .runs
+            .first()
+            .is_some_and(|run| row >= run.first_row + u64::from(run.rows_per_chunk))
+        {
+            let run = &mut Arc::make_mut(&mut self.runs)[0];
             dropped = true;
             run.first_row += u64::from(run.rows_per_chunk);
             run.first_chunk += 1;

@@ -8,7 +8,7 @@ use smallvec::{SmallVec, smallvec};
 use super::Column;
 use super::cells::CellCopier;
 use super::directory::Place;
-use super::misses::Misses;
+use super::fetch::{Fetch, Miss, Misses};
 use crate::model::{Array, Result};
 use crate::storage::cache::Slots;
 use crate::storage::chunk::{Chunk, WIDE_ROW_BYTES};
@@ -27,6 +27,8 @@ const WIDE_STRIDE: usize = 64;
 pub(crate) struct Target<'a> {
     /// The caller's number for the column.
     pub column: usize,
+    /// The place of `out` among the arrays that [`Fetch::finish`] will get.
+    pub array: usize,
     pub rows: &'a [u64],
     /// Where the field lies within a row.
     pub offset: usize,
@@ -35,7 +37,7 @@ pub(crate) struct Target<'a> {
 }
 
 impl Target<'_> {
-    pub(super) fn fill(&mut self, index: usize, chunk: &Chunk, row: usize) {
+    fn fill(&mut self, index: usize, chunk: &Chunk, row: usize) {
         if self.out.dtype().size().is_none() {
             self.out.set_row(index, chunk.item(row));
         } else {
@@ -70,7 +72,20 @@ impl<'a> Group<'a> {
 }
 
 impl Column {
-    pub fn gather(&self, targets: &mut [Target<'_>]) -> Result<()> {
+    /// One field of `rows`, at once.
+    pub fn read(
+        &self,
+        rows: &[u64],
+        (offset, width): (usize, usize),
+        out: &mut Array,
+    ) -> Result<()> {
+        let mut fetch = Fetch::default();
+        self.gather(&mut [Target { column: 0, array: 0, rows, offset, width, out }], &mut fetch)?;
+        fetch.finish(std::slice::from_mut(out))
+    }
+
+    /// Copies the rows that are in memory, and leaves the others to `fetch`.
+    pub fn gather(&self, targets: &mut [Target<'_>], fetch: &mut Fetch) -> Result<()> {
         let (mut misses, slots) = (Misses::default(), self.shelf.read());
         match self.width {
             Some(width @ ..WIDE_ROW_BYTES) => {
@@ -81,7 +96,7 @@ impl Column {
         drop(slots);
         let values = targets.iter().map(|target| target.rows.len() as u64).sum();
         self.storage.cache.lookups.fetch_add(values, Relaxed);
-        self.serve(misses, targets)
+        fetch.add(self, misses, targets)
     }
 
     #[inline(always)]
@@ -118,10 +133,12 @@ impl Column {
                 self.prefetch_wide(slots, targets[0].rows.get(index..).unwrap_or_default());
             }
             for (position, target) in targets.iter_mut().enumerate() {
-                let row = target.rows.get(index).filter(|&&row| row != NO_ROW);
-                match row.map(|&row| self.find(slots, row)) {
+                let row = target.rows.get(index).copied().unwrap_or(NO_ROW);
+                match (row != NO_ROW).then(|| self.find(slots, row)) {
                     Some(Ok((chunk, row))) => target.fill(index, chunk, row),
-                    Some(Err(place)) => misses.note(&(position..position + 1), index, place),
+                    Some(Err(place)) => {
+                        misses.note(miss(slots, (row, place), index, &(position..position + 1)))
+                    }
                     None => {}
                 }
             }
@@ -184,7 +201,7 @@ impl Column {
                     *source = match (row != NO_ROW).then(|| self.find_bytes(slots, row, width)) {
                         Some(Ok(bytes)) => &bytes[span.clone()],
                         Some(Err(place)) => {
-                            misses.note(&group.targets, index, place);
+                            misses.note(miss(slots, (row, place), index, &group.targets));
                             &[]
                         }
                         None => &[],
@@ -207,19 +224,38 @@ impl Column {
             let mut count = 1;
             match (row != NO_ROW).then(|| self.find_bytes(slots, row, width)) {
                 Some(Ok(bytes)) => {
-                    let most = (bytes.len() / width).min(LONGEST_RUN);
-                    let run = rows[index..].iter().zip(row..).take(most);
-                    count = run.take_while(|(row, expected)| *row == expected).count();
+                    count = run_len(&rows[index..], (bytes.len() / width).min(LONGEST_RUN));
                     prefetch_bytes(&bytes[..count * width]);
                     copy(std::mem::replace(&mut waiting, (index, &bytes[..count * width])));
                 }
-                Some(Err(place)) => misses.note(&targets, index, place),
+                Some(Err(place)) => {
+                    let most =
+                        self.directory.entry(place.chunk).map_or(1, |entry| entry.rows - place.row);
+                    count = run_len(&rows[index..], most);
+                    misses.note(Miss {
+                        count: count as u32,
+                        ..miss(slots, (row, place), index, &targets)
+                    });
+                }
                 None => {}
             }
             index += count;
         }
         copy(waiting);
     }
+}
+
+#[inline(always)]
+fn miss(slots: &Slots, (row, place): (u64, Place), index: usize, targets: &Range<usize>) -> Miss {
+    let (location, outputs) =
+        (slots.location(place.chunk), targets.start as u16..targets.end as u16);
+    Miss { row, count: 1, location, index, outputs }
+}
+
+/// How many of the first `rows` are consecutive, up to `most`.
+#[inline(always)]
+fn run_len(rows: &[u64], most: usize) -> usize {
+    rows.iter().zip(rows[0]..).take(most).take_while(|(row, expected)| *row == expected).count()
 }
 
 /// A guess from a few places, which changes only the speed.

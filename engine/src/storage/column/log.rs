@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::Column;
 use super::outbox::Outbox;
+use super::{Column, Purpose};
 use crate::model::{Result, bail};
 use crate::storage::shared::Storage;
 use crate::storage::store::Snapshot;
@@ -16,7 +16,7 @@ pub(crate) struct Log {
 
 impl Log {
     pub fn new(storage: &Arc<Storage>) -> Self {
-        Self { bytes: Column::new(storage, Some(1), false), start: 0 }
+        Self { bytes: Column::new(storage, Some(1), Purpose::Log), start: 0 }
     }
 
     pub fn with_spare(self) -> Self {

@@ -4,12 +4,14 @@
 
 mod cells;
 mod directory;
+mod fetch;
 mod gather;
 mod log;
-mod misses;
 mod outbox;
+mod whole;
 
 pub(crate) use directory::check_record;
+pub(crate) use fetch::Fetch;
 pub(crate) use gather::{NO_ROW, Target};
 pub(crate) use log::Log;
 pub(crate) use outbox::{Outbox, read_bytes};
@@ -17,33 +19,48 @@ pub(crate) use outbox::{Outbox, read_bytes};
 use std::sync::Arc;
 
 use self::directory::{Directory, Entry};
-use self::outbox::Sealed;
+use self::outbox::{Content, Sealed};
 use super::cache::{Cache, Charge, Shelf};
 use super::chunk::{Chunk, WIDE_ROW_BYTES, decode_bytes};
 use super::shared::Storage;
 use super::store::records::{ColumnRecord, Run};
-use super::store::{BlobKey, Extent, ONE_PIECE_BYTES, Snapshot, spared};
+use super::store::{BlobKey, Extent, Snapshot, Upcoming, spared};
 use crate::model::{Result, bail};
 
-/// Frames shrink more in longer chunks, but a cache miss decodes a whole one.
+const PLAIN_CHUNK_BYTES: usize = (64 << 10) - 80;
+/// Frames shrink more in longer chunks.
 const FRAME_CHUNK_BYTES: usize = 2 << 20;
 const FRAME_CHUNK_ROWS: usize = 128;
 const ROWS_TO_JUDGE_FRAMES: usize = 4;
 const ITEM_CHUNK_BYTES: usize = 256 << 10;
 const ITEM_CHUNK_ROWS: usize = 4096;
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    /// Rows that are sampled, and may stay in the cache.
+    Table,
+    /// Rows that will be sampled once a table has adopted them.
+    Stage,
+    /// Bytes that are only ever read in order.
+    Log,
+}
+
 pub(crate) struct Column {
     storage: Arc<Storage>,
     /// `None` for rows of any length.
     width: Option<usize>,
-    /// Whether chunks stay in memory once they are written.
-    is_cached: bool,
+    purpose: Purpose,
+    /// How an error names it.
+    name: Arc<str>,
+    /// The file keeps room for its next blobs for as long as this lives.
+    presence: Arc<()>,
     directory: Directory,
     shelf: Arc<Shelf>,
     /// 0 until the first rows have shown what suits them.
     rows_per_chunk: usize,
     tail: Chunk,
     tail_rows: usize,
+    reserved_rows: usize,
     tail_row: u64,
     tail_chunk: u64,
     tail_charge: Charge,
@@ -57,18 +74,21 @@ pub(crate) struct Column {
 }
 
 impl Column {
-    pub fn new(storage: &Arc<Storage>, width: Option<usize>, is_cached: bool) -> Self {
+    pub fn new(storage: &Arc<Storage>, width: Option<usize>, purpose: Purpose) -> Self {
         // An import's chunks must not make writers wait for a spill that cannot write them.
-        let cache = if is_cached { &storage.cache } else { &Cache::new(0) };
+        let cache = if purpose == Purpose::Table { &storage.cache } else { &Cache::new(0, 0) };
         Self {
             storage: storage.clone(),
             width,
-            is_cached,
+            purpose,
+            name: Arc::default(),
+            presence: Arc::default(),
             directory: Directory::default(),
             shelf: Shelf::new(cache),
             rows_per_chunk: 0,
             tail: Chunk::new(width),
             tail_rows: 0,
+            reserved_rows: 0,
             tail_row: 0,
             tail_chunk: 0,
             tail_charge: Charge::new(cache),
@@ -78,6 +98,10 @@ impl Column {
             next_log_key: BlobKey { series: storage.new_series(), index: 0 },
             first_unwritten: 0,
         }
+    }
+
+    pub fn named(self, name: String) -> Self {
+        Self { name: name.into(), ..self }
     }
 
     /// Has the file hold all its rows twice.
@@ -102,7 +126,7 @@ impl Column {
     pub fn chunk_end(&self, row: u64) -> Option<u64> {
         let is_sealed = (self.rows().start..self.tail_row).contains(&row);
         let chunk = is_sealed.then(|| self.directory.locate(row).chunk)?;
-        self.directory.entries_from(chunk).next().map(|entry| entry.first_row + entry.rows as u64)
+        self.directory.entry(chunk).map(|entry| entry.first_row + entry.rows as u64)
     }
 
     /// The unwritten bytes of a column that is not cached.
@@ -113,7 +137,7 @@ impl Column {
     /// Adds a fixed-width row that is made of `parts`.
     #[inline]
     pub fn push_row<'a>(&mut self, parts: impl Iterator<Item = &'a [u8]>) {
-        self.make_room();
+        self.make_room(1);
         parts.for_each(|part| self.tail.push_bytes(part));
         self.count_rows(1);
     }
@@ -122,7 +146,7 @@ impl Column {
     pub fn push_rows(&mut self, mut bytes: &[u8]) {
         let width = self.width.unwrap_or(1);
         while !bytes.is_empty() {
-            self.make_room();
+            self.make_room(bytes.len() / width);
             let room = self.full_rows().saturating_sub(self.tail_rows).max(1);
             let (now, later) = bytes.split_at(bytes.len().min(room * width));
             self.tail.push_bytes(now);
@@ -149,22 +173,25 @@ impl Column {
     }
 
     #[inline]
-    fn make_room(&mut self) {
-        if self.tail_rows == 0 {
-            self.reserve_tail();
+    fn make_room(&mut self, rows: usize) {
+        if self.tail_rows + rows > self.reserved_rows {
+            self.reserve_tail(rows);
         }
     }
 
-    fn reserve_tail(&mut self) {
+    /// A column's first tail grows by doubling, so that many small tables take little memory.
+    fn reserve_tail(&mut self, added: usize) {
         if self.rows_per_chunk == 0 && self.width.is_some_and(|width| width < WIDE_ROW_BYTES) {
             self.rows_per_chunk = self.plain_rows();
         }
-        self.tail.reserve(self.full_rows() * self.width.unwrap_or(0));
+        let doubled = if self.tail_chunk == 0 { 2 * (self.tail_rows + added) } else { usize::MAX };
+        self.reserved_rows = doubled.min(self.full_rows());
+        self.tail.reserve(self.reserved_rows * self.width.unwrap_or(0));
         self.tail_charge.set(self.tail.memory());
     }
 
     fn plain_rows(&self) -> usize {
-        (ONE_PIECE_BYTES / self.width.unwrap_or(1)).max(1)
+        (PLAIN_CHUNK_BYTES / self.width.unwrap_or(1)).max(1)
     }
 
     /// How many rows the tail takes before it is sealed or judged.
@@ -195,10 +222,17 @@ impl Column {
                 _ => self.plain_rows(),
             };
             if self.tail_rows < self.rows_per_chunk {
-                return self.reserve_tail();
+                return;
             }
         }
         self.seal();
+    }
+
+    /// Makes a short chunk of the tail, if that has rows.
+    pub fn seal_early(&mut self) {
+        if self.tail_rows > 0 {
+            self.seal();
+        }
     }
 
     fn seal(&mut self) {
@@ -209,7 +243,7 @@ impl Column {
         let key = BlobKey { series: self.chunk_series, index: self.tail_chunk };
         self.push_run(self.tail_rows as u32, key.into());
         self.tail_log.clear();
-        (self.tail_rows, self.logged_bytes) = (0, 0);
+        (self.tail_rows, self.reserved_rows, self.logged_bytes) = (0, 0, 0);
     }
 
     fn push_run(&mut self, rows_per_chunk: u32, blobs: Extent) {
@@ -222,9 +256,7 @@ impl Column {
     /// Appends a column whose sealed chunks are all in the file, without copying them.
     pub fn adopt(&mut self, staged: &Self) {
         if !staged.directory.runs().is_empty() {
-            if self.tail_rows > 0 {
-                self.seal();
-            }
+            self.seal_early();
             for run in staged.directory.runs() {
                 self.push_run(run.rows_per_chunk, run.blobs);
             }
@@ -249,25 +281,50 @@ impl Column {
         self.shelf.drop_before(first.map_or(self.tail_chunk, |run| run.first_chunk));
     }
 
-    /// Hands over the sealed chunks that are not in the file yet.
+    /// Hands over the sealed chunks that are not in the file yet, and asks for room for the tail.
     pub fn spill(&mut self, outbox: &mut Outbox) {
-        let slots = self.shelf.read();
-        for entry in self.directory.entries_from(self.first_unwritten) {
+        let (share, logged) = (self.hand_over_chunks(outbox), self.logged_bytes);
+        self.ask_for_room(self.next_log_key, logged, share, outbox);
+        outbox.in_use.extend(self.directory.runs().iter().map(|run| run.blobs));
+    }
+
+    /// Returns the tail's share, as [`Outbox`] orders by it.
+    fn hand_over_chunks(&mut self, outbox: &mut Outbox) -> f32 {
+        let (slots, column_chunks) = (self.shelf.read(), self.directory.chunks());
+        let first = std::mem::replace(&mut self.first_unwritten, self.tail_chunk);
+        let share = |number: u64| (number - first) as f32 / (self.tail_chunk - first + 1) as f32;
+        for entry in self.directory.entries_from(first) {
             if let Some(chunk) = slots.unwritten(entry.number) {
-                let (shelf, stays_cached) = (self.shelf.clone(), self.is_cached);
-                outbox.chunks.push(Sealed { shelf, entry, chunk, stays_cached });
+                let (shelf, purpose) = (self.shelf.clone(), self.purpose);
+                let sealed = Sealed { shelf, entry, chunk, purpose, column_chunks, is_dear: true };
+                outbox.push(share(entry.number), Content::Chunk(sealed));
             }
         }
-        self.first_unwritten = self.tail_chunk;
-        outbox.in_use.extend(self.directory.runs().iter().map(|run| run.blobs));
+        let key = BlobKey { series: self.chunk_series, index: self.tail_chunk };
+        self.ask_for_room(key, 0, share(self.tail_chunk), outbox);
+        share(self.tail_chunk)
+    }
+
+    /// For a blob that will have the tail from byte `start` on, once it is full.
+    fn ask_for_room(&self, key: BlobKey, start: usize, share: f32, outbox: &mut Outbox) {
+        // An episode can do without the logs that have no spare.
+        if self.tail_rows > 0 && (self.purpose != Purpose::Log || key.has_spare()) {
+            let full = self.width.map_or(ITEM_CHUNK_BYTES, |width| width * self.full_rows());
+            let bytes = (full + full / 16).saturating_sub(start) as u64;
+            let column = Arc::downgrade(&self.presence);
+            outbox.push(share, Content::Upcoming(Upcoming { key, bytes, column }));
+        }
     }
 
     /// Hands over everything that is not in the file yet, and describes the result.
     pub fn capture(&mut self, outbox: &mut Outbox) -> ColumnRecord {
-        self.spill(outbox);
+        self.hand_over_chunks(outbox);
         if self.logged_bytes < self.tail.bytes().len() {
             let key = self.next_log_key;
-            outbox.bytes.push((key, self.tail.bytes()[self.logged_bytes..].to_vec().into()));
+            outbox.push(
+                -1.0,
+                Content::Bytes(key, self.tail.bytes()[self.logged_bytes..].to_vec().into()),
+            );
             match self.tail_log.last_mut().filter(|last| last.series == key.series) {
                 Some(last) => last.end += 1,
                 None => self.tail_log.push(key.into()),
@@ -294,7 +351,10 @@ impl Column {
             return Ok(self.tail.bytes()[row as usize * width..].to_vec());
         }
         let place = self.directory.locate(row);
-        let chunk = load(snapshot, &self.entry(place.chunk)?, self.width)?;
+        let Some(entry) = self.directory.entry(place.chunk) else {
+            bail!(Corrupt, "chunk {} is not in its column's directory", place.chunk);
+        };
+        let chunk = load(snapshot, &entry, self.width)?;
         Ok(chunk.bytes()[place.row * width..].to_vec())
     }
 
@@ -310,16 +370,15 @@ impl Column {
         self.first_unwritten = record.tail_chunk;
         self.rows_per_chunk = record.rows_per_chunk as usize;
         self.drop_unlisted_chunks();
-        // That may choose a chunk length, and a column that is only loaded must keep its record.
-        if !record.tail_log.is_empty() {
-            self.reserve_tail();
-        }
+
         let known: u64 = self.tail_log.iter().map(|extent| extent.end - extent.start).sum();
         for key in record.tail_log.iter().flat_map(|extent| extent.keys()).skip(known as usize) {
             self.tail.push_stored(&decode_bytes(snapshot.blob(key)?)?)?;
         }
         self.tail_log.clone_from(&record.tail_log);
         (self.tail_rows, self.logged_bytes) = (self.tail.rows(), self.tail.bytes().len());
+        self.reserved_rows = 0;
+        self.tail_charge.set(self.tail.memory());
         Ok(())
     }
 }

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::Load;
-use super::findings::merged;
+use super::findings::{merged, ranges_of};
 use crate::model::{Advance, Error, ErrorKind, Result, bail};
+use crate::storage::cache::Cache;
 use crate::storage::chunk::{Chunk, decode_bytes, encode_bytes};
 use crate::storage::column::{Outbox, check_record};
 use crate::storage::shared::{Storage, Workers};
@@ -35,7 +36,10 @@ pub(super) struct Examiner<'a> {
     pub load: Load,
     /// Tables and checkpoints share most of their chunks, and each is read once.
     checked: ExtentSet,
-    damaged: BTreeMap<BlobKey, Error>,
+    /// Other blobs whose checksums are known to be right.
+    sound: ExtentSet,
+    /// Each with the rows that it has lost. The survey has a chunk in its place.
+    damaged: BTreeMap<BlobKey, (Error, Vec<Range<u64>>)>,
     /// How many blobs have been read, of how many.
     done: u64,
     total: u64,
@@ -52,10 +56,15 @@ pub(super) struct Mended {
 
 impl<'a> Examiner<'a> {
     pub fn new(survey: &'a Survey, load: Load, report: Advance<'a>) -> Result<Self> {
-        let (root, (checked, damaged)) = (&survey.root, Default::default());
-        let storage = Storage::new(Store::default(), 0, Workers::new(None)?, root.next_series)?;
-        let total = root.held.len().max(1);
-        Ok(Self { survey, storage, load, checked, damaged, done: 0, total, report })
+        let (root, (checked, sound, damaged)) = (&survey.root, Default::default());
+        let storage = Storage::new(
+            Store::default(),
+            Cache::new(0, 0),
+            Workers::new(None)?,
+            root.next_series,
+        )?;
+        let total = root.blob_count.max(1);
+        Ok(Self { survey, storage, load, checked, sound, damaged, done: 0, total, report })
     }
 
     pub fn advance(&mut self, blobs: u64) -> Result<()> {
@@ -64,22 +73,23 @@ impl<'a> Examiner<'a> {
     }
 
     /// Adds the blobs of mended records to the survey's.
-    pub fn keep(&self, mut outbox: Outbox<'_>) -> Result<()> {
-        let blobs = self.storage.workers.run(|| outbox.encode())?;
-        blobs.into_iter().for_each(|blob| self.survey.add(blob));
+    pub fn keep(&self, outbox: Outbox<'_>) -> Result<()> {
+        outbox.into_blobs()?.into_iter().for_each(|blob| self.survey.add(blob));
         Ok(())
     }
 
     pub fn first_damage(&mut self, blobs: &ExtentSet) -> Result<Option<Error>> {
-        if let Some((_, cause)) = self.damaged.iter().find(|(key, _)| blobs.contains(**key)) {
+        if let Some((_, (cause, _))) = self.damaged.iter().find(|(key, _)| blobs.contains(**key)) {
             return Ok(Some(cause.clone()));
         }
-        for key in blobs.without(&self.checked).keys() {
+        let unread = blobs.without(&self.checked).without(&self.sound);
+        for key in unread.keys() {
             self.advance(1)?;
             if let Err(cause) = self.survey.snapshot().blob(key) {
                 return Ok(Some(cause));
             }
         }
+        self.sound.add(&unread);
         Ok(None)
     }
 
@@ -87,21 +97,23 @@ impl<'a> Examiner<'a> {
     fn check_chunks(&mut self, record: &ColumnRecord, width: Option<usize>) -> Result<Mended> {
         check_record(record, width)?;
         let blobs: ExtentSet = record.runs.iter().map(|run| run.blobs).collect();
-        if blobs.without(&self.survey.root.held).len() > 0 {
+        if blobs.len() > self.survey.root.blob_count {
             bail!(Corrupt, "it needs chunks that the file does not keep");
         }
         let (mut lost, mut first_cause) = (Vec::new(), None);
         for run in &record.runs {
             self.check_run(run, width)?;
             let key = |index| BlobKey { series: run.blobs.series, index };
-            for (key, cause) in self.damaged.range(key(run.blobs.start)..key(run.blobs.end)) {
+            for (key, (cause, within)) in
+                self.damaged.range(key(run.blobs.start)..key(run.blobs.end))
+            {
                 let rows = u64::from(run.rows_per_chunk);
                 let first = run.first_row + (key.index - run.blobs.start) * rows;
-                lost.push(first..first + rows);
+                lost.extend(within.iter().map(|rows| first + rows.start..first + rows.end));
                 first_cause.get_or_insert_with(|| cause.clone());
             }
         }
-        self.checked = self.checked.iter().chain(blobs.iter()).collect();
+        self.checked.add(&blobs);
         Ok(Mended { record: record.clone(), lost: merged(lost), cause: first_cause })
     }
 
@@ -118,7 +130,15 @@ impl<'a> Examiner<'a> {
                 self.storage.workers.run(|| wave.par_iter().map(decode).collect());
             for (&key, result) in wave.iter().zip(results) {
                 if let Err(cause) = split_damage(result)? {
-                    self.damaged.insert(key, cause);
+                    let (left, lost) = Chunk::of_remains(key, &survey.remains(key), (width, rows));
+                    // Blanks take no room once they are compressed.
+                    survey.add(if lost.len() == rows {
+                        encode_bytes(key, left.bytes())?
+                    } else {
+                        left.encode(key)?
+                    });
+                    self.damaged
+                        .insert(key, (cause, ranges_of(lost.into_iter().map(|row| row as u64))));
                 }
             }
             self.advance(wave.len() as u64)?;
@@ -129,7 +149,7 @@ impl<'a> Examiner<'a> {
     /// The blobs of the tail log, each of which has whole rows.
     fn tail(&mut self, record: &ColumnRecord, width: Option<usize>) -> Result<Vec<Result<Chunk>>> {
         let blobs: ExtentSet = record.tail_log.iter().copied().collect();
-        if blobs.without(&self.survey.root.held).len() > 0 {
+        if blobs.len() > self.survey.root.blob_count {
             bail!(Corrupt, "it needs rows that the file does not keep");
         }
         self.advance(blobs.without(&self.checked).len())?;
@@ -149,7 +169,8 @@ impl<'a> Examiner<'a> {
             if let Some(last) = record.runs.last_mut() {
                 let chunks = (first.start - last.first_row) / u64::from(last.rows_per_chunk);
                 last.blobs.end = last.blobs.start + chunks;
-                (record.tail_row, record.tail_chunk) = (first.start, last.first_chunk + chunks);
+                record.tail_row = last.first_row + chunks * u64::from(last.rows_per_chunk);
+                record.tail_chunk = last.first_chunk + chunks;
             }
             record.runs.retain(|run| run.blobs.len() > 0);
             record.tail_log.clear();
@@ -161,39 +182,13 @@ impl<'a> Examiner<'a> {
             let keys = record.tail_log.iter().flat_map(|extent| extent.keys());
             record.tail_log = keys.take(sound).map(Extent::from).collect();
         }
-        Ok(Mended { record, lost, cause: parts.into_iter().find_map(Result::err) })
+        Ok(Mended { record, lost, cause: cause.or(parts.into_iter().find_map(Result::err)) })
     }
 
     /// How many rows a column has, or at least has if its tail is damaged.
     pub fn known_end(&mut self, record: &ColumnRecord, width: Option<usize>) -> Result<u64> {
         let sound = self.tail(record, width)?.into_iter().map_while(Result::ok);
         Ok(record.tail_row.saturating_add(sound.map(|part| part.rows() as u64).sum()))
-    }
-
-    /// Splits a run around the `lost` rows, and gives those blank chunks under new keys.
-    fn with_blanks(&self, run: Run, lost: &[Range<u64>], width: Option<usize>) -> Result<Vec<Run>> {
-        let (rows, mut runs, mut next) = (u64::from(run.rows_per_chunk), Vec::new(), 0);
-        let chunk_of = |row: u64| (row.saturating_sub(run.first_row) / rows).min(run.blobs.len());
-        let first = run.blobs.start;
-        let part = |chunks: Range<u64>, series| Run {
-            first_row: run.first_row + chunks.start * rows,
-            first_chunk: run.first_chunk + chunks.start,
-            blobs: Extent { series, start: first + chunks.start, end: first + chunks.end },
-            ..run
-        };
-        let gaps = lost.iter().map(|lost| chunk_of(lost.start)..chunk_of(lost.end));
-        for gap in gaps.filter(|gap| !gap.is_empty()) {
-            let blanks = part(gap.clone(), self.storage.new_series());
-            let chunk = Chunk::blank(width, rows as usize);
-            for key in blanks.blobs.keys() {
-                self.survey.add(chunk.encode(key)?);
-            }
-            runs.extend([part(next..gap.start, run.blobs.series), blanks]);
-            next = gap.end;
-        }
-        runs.push(part(next..run.blobs.len(), run.blobs.series));
-        runs.retain(|run| run.blobs.len() > 0);
-        Ok(runs)
     }
 
     /// Puts zeros in the lost rows. The column has `end` rows, or if not `is_exact`, is to be
@@ -206,8 +201,7 @@ impl<'a> Examiner<'a> {
     ) -> Result<Mended> {
         let Mended { mut record, mut lost, mut cause } = self.check_chunks(record, width)?;
         let parts = self.tail(&record, width)?;
-        let runs = record.runs.iter().map(|run| self.with_blanks(*run, &lost, width));
-        record.runs = runs.collect::<Result<Vec<_>>>()?.concat();
+
         if let Some(damage) = parts.iter().find_map(|part| part.as_ref().err()) {
             cause.get_or_insert_with(|| damage.clone());
             let front: Vec<&Chunk> = parts.iter().map_while(|part| part.as_ref().ok()).collect();

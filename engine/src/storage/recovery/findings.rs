@@ -39,7 +39,7 @@ impl Damage {
 }
 
 /// The same numbers as sorted ranges that do not touch.
-pub(super) fn merged(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
+pub(in crate::storage) fn merged(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
     ranges.retain(|range| !range.is_empty());
     ranges.sort_unstable_by_key(|range| range.start);
     ranges.dedup_by(|later, earlier| {
@@ -53,7 +53,18 @@ pub(super) fn merged(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
 }
 
 /// `ranges` are as [`merged`] returns them.
-pub(super) fn includes(ranges: &[Range<u64>], number: u64) -> bool {
+pub(in crate::storage) fn includes(ranges: &[Range<u64>], number: u64) -> bool {
     let next = ranges.partition_point(|range| range.end <= number);
     ranges.get(next).is_some_and(|range| range.contains(&number))
+}
+
+pub(in crate::storage) fn ranges_of(numbers: impl Iterator<Item = u64>) -> Vec<Range<u64>> {
+    let mut ranges: Vec<Range<u64>> = Vec::new();
+    for number in numbers {
+        match ranges.last_mut().filter(|last| (last.start..=last.end).contains(&number)) {
+            Some(last) => last.end = last.end.max(number + 1),
+            None => ranges.push(number..number + 1),
+        }
+    }
+    merged(ranges)
 }

@@ -7,6 +7,7 @@ mod rewrite;
 mod table;
 
 pub use findings::{Damage, Findings};
+pub(super) use findings::{includes, merged, ranges_of};
 
 use std::path::Path;
 
@@ -15,8 +16,8 @@ use super::column::read_bytes;
 use super::commit::Commit;
 use super::draft::Draft;
 use super::saved::TableInFile;
-use super::store::records::{CheckpointRecord, ImportRecord, Record, record_key};
-use super::store::{Extent, ExtentSet, Survey};
+use super::store::records::{CheckpointRecord, ImportRecord, record_key};
+use super::store::{ExtentSet, Survey};
 use crate::model::{Advance, Context, Error, IdSpace, Progress, Result, bail};
 
 /// The share of an examination that goes to finding the blobs.
@@ -40,7 +41,7 @@ pub(crate) fn examine(
         let out = out.display();
         bail!(InvalidInput, "{out}: it exists, and salvage writes only a new file; name another");
     }
-    let draft = Draft::new(path, out).at(|| out.display())?;
+    let draft = Draft::new(path, out, false).at(|| out.display())?;
     let examined = mend(path, load, &mut |share| progress.report(share / 2.0));
     let (findings, survey, checkpoints) = examined.at(|| path.display())?;
     let mended = Commit { snapshot: survey.snapshot(), root: survey.root.clone() };
@@ -79,14 +80,21 @@ fn mend(
         checkpoints.extend(mended.map(|checkpoint| (series, checkpoint)));
     }
 
-    let undo = examiner.leftover(root.undo, |undo: CheckpointRecord| undo.extents().collect())?;
-    let import =
-        examiner.leftover(root.import, |import: ImportRecord| import.extents().collect())?;
+    let snapshot = survey.snapshot();
+    let undo = examiner
+        .leftover(root.undo, |series| Ok(snapshot.checkpoint(series)?.extents().collect()))?;
+    let journal =
+        |series| Ok(snapshot.record::<ImportRecord>(record_key(series))?.extents().collect());
+    let import = examiner.leftover(root.import, journal)?;
+    drop(snapshot);
     let mut general = survey.faults();
     general.extend(undo.map(|cause| format!("the last restore cannot be undone: {cause}")));
     general.extend(import.map(|cause| format!("the unfinished import is lost: {cause}")));
     findings.damage.splice(0..0, general.into_iter().map(|cause| Damage::new(vec![cause])));
 
+    if !findings.damage.is_empty() {
+        survey.check_not_overtaken()?;
+    }
     survey.root.next_series = examiner.storage.next_series();
     let (series, checkpoints) = checkpoints.into_iter().unzip();
     (survey.root.tables, survey.root.checkpoints) = (tables, series);
@@ -102,8 +110,7 @@ impl Examiner<'_> {
         damage: &mut Vec<Damage>,
     ) -> Result<Option<CheckpointRecord>> {
         let snapshot = self.survey.snapshot();
-        let read = snapshot.record::<CheckpointRecord>(record_key(series));
-        let mut record = match split_damage(read)? {
+        let mut record = match split_damage(snapshot.checkpoint(series))? {
             Ok(record) => record,
             Err(cause) => {
                 let cause = format!("checkpoint number {} is lost: {cause}", position + 1);
@@ -122,6 +129,10 @@ impl Examiner<'_> {
             }
         }
         for (number, table) in record.tables.iter_mut().enumerate() {
+            // Loading each checkpoint's tables would read what they share once for each of them.
+            if damage.is_empty() && self.first_damage(&table.extents().collect())?.is_none() {
+                continue;
+            }
             let mended = self.table(table, IdSpace::of_table(number))?;
             damage.extend(mended.damage.map(|d| Damage { checkpoint: checkpoint.clone(), ..d }));
             *table = mended.record;
@@ -129,16 +140,16 @@ impl Examiner<'_> {
         Ok(Some(record))
     }
 
-    /// Checks a record that no copy keeps, and its blobs. Returns the first damage.
-    fn leftover<R: Record>(
+    /// Checks a record that no copy keeps, and the `blobs` that it needs. Returns the first damage.
+    fn leftover(
         &mut self,
         series: Option<u64>,
-        extents: impl Fn(R) -> Vec<Extent>,
+        blobs: impl Fn(u64) -> Result<ExtentSet>,
     ) -> Result<Option<Error>> {
-        let Some(series) = series else { return Ok(None) };
-        match split_damage(self.survey.snapshot().record(record_key(series)))? {
-            Ok(record) => self.first_damage(&ExtentSet::from_iter(extents(record))),
-            Err(cause) => Ok(Some(cause)),
+        match series.map(blobs).map(split_damage).transpose()? {
+            Some(Ok(blobs)) => self.first_damage(&blobs),
+            Some(Err(cause)) => Ok(Some(cause)),
+            None => Ok(None),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::columns::{Examiner, split_damage};
-use super::findings::{Damage, includes, merged};
+use super::findings::{Damage, includes, merged, ranges_of};
 use crate::index::{Episodes, Index};
 use crate::model::{ErrorKind, IdSpace, Result, bail};
 use crate::storage::column::{NO_ROW, Outbox, read_bytes};
@@ -167,7 +167,7 @@ impl Examiner<'_> {
             record.pending = Extent::default();
         }
         if !damage.causes.is_empty() {
-            let mut rows = Rows::new(&self.storage, layout, false);
+            let mut rows = Rows::new(&self.storage, layout);
             rows.catch_up(&record, table.oldest..table.head, &self.survey.snapshot())?;
             lost.count(episodes, &rows, is_whole, damage);
             if !is_whole {
@@ -266,15 +266,4 @@ impl Lost {
         let ids = damage.episodes.iter().cloned().flatten();
         damage.lost_steps = ids.map(|id| u64::from(episodes.live_len(id))).sum();
     }
-}
-
-fn ranges_of(numbers: impl Iterator<Item = u64>) -> Vec<Range<u64>> {
-    let mut ranges: Vec<Range<u64>> = Vec::new();
-    for number in numbers {
-        match ranges.last_mut().filter(|last| (last.start..=last.end).contains(&number)) {
-            Some(last) => last.end = last.end.max(number + 1),
-            None => ranges.push(number..number + 1),
-        }
-    }
-    merged(ranges)
 }

@@ -4,7 +4,7 @@ use super::layout::Packing;
 use super::prepare::Cells;
 use super::{Rows, push};
 use crate::model::{Array, DType, Field, Result};
-use crate::storage::column::{Column, Target};
+use crate::storage::column::{Column, Fetch};
 
 impl Rows {
     /// Fields that have next values come from `held`, and the others from `live`, as they are after
@@ -15,7 +15,9 @@ impl Rows {
         let mut arrays = read(&self.steps, packing, fields, rows_of)?;
         for overlay in &self.overlays {
             if let Some(array) = &mut arrays[overlay.number] {
-                overlay.gather(live, array)?;
+                let mut fetch = Fetch::default();
+                overlay.gather(live, (0, array), &mut fetch)?;
+                fetch.finish(std::slice::from_mut(array))?;
             }
         }
         Ok(append(&mut self.steps, packing, &arrays, held.len()))
@@ -43,9 +45,7 @@ fn read<'a>(
             Some(width) => Array::try_zeroed_rows(DType::U8, rows.len(), &[width])?,
             None => Array::try_zeroed_rows(DType::Bytes, rows.len(), &[])?,
         };
-        let width = width.unwrap_or(0);
-        columns[column].gather(&mut [Target { column, rows, offset, width, out: &mut out }])?;
-        Ok(Some(out))
+        columns[column].read(rows, (offset, width.unwrap_or(0)), &mut out).map(|()| Some(out))
     };
     fields.iter().zip(&packing.cells).map(read).collect()
 }

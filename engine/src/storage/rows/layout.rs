@@ -2,7 +2,7 @@
 
 use crate::model::{DType, Field, Result, Schema, bail, error};
 use crate::storage::chunk::WIDE_ROW_BYTES;
-use crate::storage::store::records::FieldRecord;
+use crate::storage::store::records::{ColumnRecord, FieldRecord, RowsRecord};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Cell {
@@ -81,6 +81,20 @@ impl Layout {
         let steps = Packing::new(fields, &groups, |_| true);
         let finals = Packing::new(fields, &groups, |field| field.has_next);
         Self { schema, steps, finals, groups }
+    }
+
+    /// Each column of `rows`, which have this layout, with its width.
+    pub(in crate::storage) fn columns_of<'a>(
+        &self,
+        rows: &'a RowsRecord,
+    ) -> impl Iterator<Item = (&'a ColumnRecord, Option<usize>)> + use<'a> {
+        let packed =
+            self.steps.columns.iter().chain(&self.finals.columns).map(|column| column.width);
+        let overlays = rows.overlays.iter().flat_map(|overlay| {
+            let width = self.schema.stored().get(overlay.field as usize).and_then(Field::width);
+            [width.map(|width| width.max(1)), Some(size_of::<u64>())]
+        });
+        rows.columns().zip(Vec::from_iter(packed.chain(overlays)))
     }
 
     pub(in crate::storage) fn to_records(&self) -> Vec<FieldRecord> {

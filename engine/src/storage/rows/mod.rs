@@ -18,10 +18,11 @@ pub use prepare::{Input, Prepared, check_fits, check_outline};
 use std::ops::Range;
 use std::sync::Arc;
 
+use self::layout::ColumnLayout;
 use self::overlay::Overlay;
 use self::pending::Pending;
 use self::prepare::{Cells, conform};
-use super::column::{Column, Outbox};
+use super::column::{Column, Outbox, Purpose};
 use super::shared::Storage;
 use super::store::Snapshot;
 use super::store::records::RowsRecord;
@@ -53,14 +54,23 @@ pub(crate) struct Rows {
 }
 
 impl Rows {
-    pub fn new(storage: &Arc<Storage>, layout: Layout, is_cached: bool) -> Self {
-        let columns = |packing: &Packing| {
-            packing.columns.iter().map(|c| Column::new(storage, c.width, is_cached)).collect()
+    pub fn new(storage: &Arc<Storage>, layout: Layout) -> Self {
+        Self::with_purpose(storage, layout, Purpose::Table)
+    }
+
+    pub(super) fn with_purpose(storage: &Arc<Storage>, layout: Layout, purpose: Purpose) -> Self {
+        let columns = |packing: &Packing, what: &str| {
+            let column = |ColumnLayout { width, fields }: &ColumnLayout| {
+                let names =
+                    Vec::from_iter(fields.iter().map(|&field| &layout.schema.stored()[field].name));
+                Column::new(storage, *width, purpose).named(format!("{what}fields {names:?}"))
+            };
+            packing.columns.iter().map(column).collect()
         };
         Self {
             storage: storage.clone(),
-            steps: columns(&layout.steps),
-            finals: columns(&layout.finals),
+            steps: columns(&layout.steps, ""),
+            finals: columns(&layout.finals, "final values: "),
             pending: Pending::new(storage, layout.schema.stored().len()),
             overlays: Vec::new(),
             next_was_given: false,
@@ -70,7 +80,7 @@ impl Rows {
 
     /// Empty rows that can catch up with `record`.
     pub fn for_record(storage: &Arc<Storage>, record: &RowsRecord) -> Result<Self> {
-        Ok(Self::new(storage, Layout::from_records(&record.fields)?, true))
+        Ok(Self::new(storage, Layout::from_records(&record.fields)?))
     }
 
     pub fn schema(&self) -> &Schema {
@@ -256,6 +266,13 @@ impl Rows {
             bail!(Corrupt, "its columns do not match its episodes");
         }
         Ok(())
+    }
+
+    /// Comes before a compaction, after which no later commit may bring removed rows back.
+    pub fn start_afresh(&mut self) {
+        self.columns().for_each(Column::seal_early);
+        self.overlays.iter_mut().for_each(Overlay::seal_early);
+        self.pending.fold();
     }
 
     pub fn spill(&mut self, outbox: &mut Outbox) {

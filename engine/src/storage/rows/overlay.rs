@@ -8,8 +8,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::index::{Episodes, Paged};
-use crate::model::{Array, Context, DType, Field, Result, bail};
-use crate::storage::column::{Column, NO_ROW, Outbox, Target};
+use crate::model::{Array, DType, Field, Result, bail};
+use crate::storage::column::{Column, Fetch, NO_ROW, Outbox, Purpose, Target};
 use crate::storage::shared::Storage;
 use crate::storage::store::Snapshot;
 use crate::storage::store::records::OverlayRecord;
@@ -37,11 +37,15 @@ pub(crate) struct Overlay {
 
 impl Overlay {
     pub fn new(storage: &Arc<Storage>, number: usize, field: &Field) -> Self {
+        let name = format!("field {:?}", field.name);
         Self {
             number,
             field: field.clone(),
-            values: Column::new(storage, field.width().map(|width| width.max(1)), true),
-            owners: Column::new(storage, Some(size_of::<u64>()), true).with_spare(),
+            values: Column::new(storage, field.width().map(|width| width.max(1)), Purpose::Table)
+                .named(name.clone()),
+            owners: Column::new(storage, Some(size_of::<u64>()), Purpose::Table)
+                .named(name)
+                .with_spare(),
             start: 0,
             pointers: Paged::default(),
             untouched: 0,
@@ -70,10 +74,18 @@ impl Overlay {
     }
 
     /// Fills in the steps that have been overwritten, and returns the others in their places.
-    pub fn gather(&self, steps: &[u64], out: &mut Array) -> Result<Vec<u64>> {
+    pub fn gather(
+        &self,
+        steps: &[u64],
+        (array, out): (usize, &mut Array),
+        fetch: &mut Fetch,
+    ) -> Result<Vec<u64>> {
         let mut rows: Vec<u64> = steps.iter().map(|&step| self.row_of(step)).collect();
-        gather(&self.values, &self.field, &rows, out)
-            .at(|| format!("field {:?}", self.field.name))?;
+        let width = self.field.width().unwrap_or(0);
+        self.values.gather(
+            &mut [Target { column: 0, array, rows: &rows, offset: 0, width, out }],
+            fetch,
+        )?;
         for (row, &step) in rows.iter_mut().zip(steps) {
             *row = if *row == NO_ROW { step } else { NO_ROW };
         }
@@ -129,6 +141,10 @@ impl Overlay {
         }
     }
 
+    pub fn seal_early(&mut self) {
+        self.values.seal_early();
+    }
+
     pub fn spill(&mut self, outbox: &mut Outbox) {
         self.values.spill(outbox);
         self.owners.spill(outbox);
@@ -170,12 +186,7 @@ impl Overlay {
     }
 }
 
-fn gather(column: &Column, field: &Field, rows: &[u64], out: &mut Array) -> Result<()> {
-    let width = field.width().unwrap_or(0);
-    column.gather(&mut [Target { column: 0, rows, offset: 0, width, out }])
-}
-
 fn read(column: &Column, field: &Field, rows: &[u64]) -> Result<Array> {
     let mut out = Array::try_zeroed_rows(field.dtype, rows.len(), &field.shape)?;
-    gather(column, field, rows, &mut out).map(|()| out)
+    column.read(rows, (0, field.width().unwrap_or(0)), &mut out).map(|()| out)
 }

@@ -4,12 +4,22 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
-use super::failure::explain;
-use super::file::builder;
+use super::contents::Contents;
+
+use super::file::{Store, WriterLock};
+use super::head::{FirstPage, Head, MAGIC};
 use super::records::{LineageRecord, RootRecord};
-use super::transaction::Transaction;
 use crate::model::ids::random_seed;
 use crate::model::{Result, bail};
+
+impl Store {
+    /// For an empty file, which is a database after its first write.
+    pub fn create(path: &Path) -> Result<Self> {
+        let WriterLock(disk) = WriterLock::take(path)?;
+        disk.write(0, MAGIC)?;
+        Ok(Self::of_writer(Contents::empty(&disk, Head::default()), &FirstPage::default()))
+    }
+}
 
 /// Makes an empty database unless there is a file with something in it.
 pub(crate) fn create_if_absent(path: &Path) -> Result<()> {
@@ -35,12 +45,11 @@ pub(crate) fn create_if_absent(path: &Path) -> Result<()> {
     }
     // Built under another name, so that a kill cannot leave half a database at `path`.
     let draft = draft_in(folder)?.into_temp_path();
-    let lineage = LineageRecord { identity: Some(random_seed()?), ..LineageRecord::default() };
-    let database = builder().create(&draft).map_err(explain)?;
-    Transaction::run(database.begin_write().map_err(explain)?, |transaction| {
-        transaction.put_root(&mut RootRecord { lineage, ..RootRecord::default() })
+    Store::create(&draft)?.write(|transaction| {
+        let lineage = LineageRecord { identity: Some(random_seed()?), ..LineageRecord::default() };
+        let root = &mut RootRecord { lineage, ..RootRecord::default() };
+        transaction.put_root(root, std::iter::empty()).map(drop)
     })?;
-    database.close().map_err(explain)?;
     let published =
         if is_empty_file { draft.persist(&path) } else { draft.persist_noclobber(&path) };
     match published {

@@ -1,39 +1,32 @@
-//! The open file. redb refuses all work after one failed call, so its handle may be replaced many
-//! times while this stays, with the writer's locks.
+//! The open file.
 
-use std::fmt::{self, Debug};
 use std::fs::File;
 use std::io;
-use std::ops::Bound;
-use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::ops::{Bound, Range};
+use std::path::{Path, PathBuf};
 
-use parking_lot::Mutex;
+use redb::StorageBackend;
 use redb::backends::FileBackend;
-use redb::{BackendError, StorageBackend};
 
-use super::failure::explain_io;
-use super::header::Header;
-use super::rewrites::Rewrites;
+use super::scattered::Scattered;
 use crate::model::paths::refuse_special_file;
-use crate::model::{Result, bail};
+use crate::model::{Error, Result, bail, error, memory};
 use crate::system::process::Descriptor;
 
-/// The disk is set to work after each so many bytes, instead of idling until the sync.
-const WRITEBACK_BYTES: u64 = 1 << 20;
+/// The bytes that a writer locks. They are those that redb locks in a file of format 1.
+const WRITER_BYTES: Range<u64> = 1 << 62..(1 << 62) + 896;
+const ZEROS_PER_WRITE: u64 = 1 << 20;
 
 pub(super) struct Disk {
     /// Declared first, to be dropped before the file.
-    descriptor: Descriptor,
-    pub file: Box<dyn StorageBackend>,
-    pub is_writable: bool,
-    /// Whether a call of the present handle has failed.
-    pub has_failed: AtomicBool,
-    pub written_bytes: AtomicU64,
-    /// Makes writes fail, which is the only way to stop redb's compaction.
-    pub refuses_writes: AtomicBool,
+    pub descriptor: Descriptor,
+    /// redb's portable calls, of which tests have a version of their own.
+    file: Box<dyn StorageBackend>,
+    /// `None` if a test stands in for the file.
+    pub scattered: Option<Scattered>,
+    path: PathBuf,
+    /// The file, opened again. It holds no lock, since a map would keep that alive in a fork.
+    identity: same_file::Handle,
 }
 
 impl Disk {
@@ -42,105 +35,117 @@ impl Disk {
             bail!(InvalidInput, "it is a folder, and a database is one file; name a file in it");
         }
         refuse_special_file(path)?;
+        let identity = same_file::Handle::from_path(path)?;
         let file = File::options().read(true).write(is_writable).open(path)?;
+        if same_file::Handle::from_file(file.try_clone()?)? != identity {
+            return Self::open(path, is_writable);
+        }
         let descriptor = Descriptor::of(&file);
         let file: Box<dyn StorageBackend> = Box::new(FileBackend::new(file));
+        let scattered = Some(Scattered::new(identity.as_file().try_clone()?));
         #[cfg(feature = "testing")]
-        let file = super::intercept::intercepted(path, file);
-        let (has_failed, written_bytes, refuses_writes) = Default::default();
-        Ok(Self { descriptor, file, is_writable, has_failed, written_bytes, refuses_writes })
+        let (file, scattered) = match super::intercept::of(path) {
+            Some(wrap) => (wrap(file), None),
+            None => (file, scattered),
+        };
+        Ok(Self { descriptor, file, scattered, path: std::path::absolute(path)?, identity })
+    }
+
+    /// The same file with locks of its own, unless it has been moved.
+    pub fn reopen(&self) -> Option<FileBackend> {
+        let file = File::open(&self.path).ok()?;
+        let is_same = same_file::Handle::from_file(file.try_clone().ok()?).ok()? == self.identity;
+        is_same.then(|| FileBackend::new(file))
     }
 
     pub fn len(&self) -> Result<u64> {
-        self.file.len().map_err(explain_io)
+        self.file.len().map_err(explain)
     }
 
     pub fn read(&self, offset: u64, len: usize) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; len];
-        self.file.read(offset, &mut bytes).map_err(explain_io).map(|()| bytes)
+        let mut bytes = memory::zeroed(len)?;
+        self.read_into(offset, &mut bytes).map(|()| bytes)
+    }
+
+    pub fn read_into(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        self.file.read(offset, out).map_err(explain)
+    }
+
+    /// As much of `bytes` as the file has, with zeros for each page that cannot be read.
+    pub fn read_leniently(&self, bytes: Range<u64>) -> Result<Vec<u8>> {
+        let mut all =
+            memory::zeroed(bytes.end.min(self.len()?).saturating_sub(bytes.start) as usize)?;
+        if self.read_into(bytes.start, &mut all).is_err() {
+            let to_boundary = (4096 - bytes.start as usize % 4096).min(all.len());
+            let (first, rest) = all.split_at_mut(to_boundary);
+            let mut offset = bytes.start;
+            for page in [first].into_iter().chain(rest.chunks_mut(4096)) {
+                let _ = self.read_into(offset, page).inspect_err(|_| page.fill(0));
+                offset += page.len() as u64;
+            }
+        }
+        Ok(all)
+    }
+
+    pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.file.write(offset, bytes).map_err(explain)
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.file.sync_data().map_err(explain)
+    }
+
+    pub fn set_len(&self, len: u64) -> Result<()> {
+        self.file.set_len(len).map_err(explain)
+    }
+
+    /// Makes those of `bytes` that the file has zeros, which take no room if the system allows.
+    pub fn erase(&self, bytes: Range<u64>) -> Result<()> {
+        let bytes = bytes.start..bytes.end.min(self.len()?);
+        if bytes.is_empty() || (self.scattered.is_some() && self.descriptor.punch_hole(&bytes)) {
+            return Ok(());
+        }
+        for start in bytes.clone().step_by(ZEROS_PER_WRITE as usize) {
+            let present = self.read(start, ZEROS_PER_WRITE.min(bytes.end - start) as usize)?;
+            if present.iter().any(|&byte| byte != 0) {
+                self.write(start, &vec![0; present.len()])?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn try_lock_for_writing(&self) -> Result<bool> {
+        let (start, end) = bounds(WRITER_BYTES);
+        self.file.try_lock_range(start, end).map_err(explain)
+    }
+
+    /// Whether another opening of the file has locked any of `bytes`.
+    pub fn is_locked(&self, bytes: Range<u64>) -> Result<bool> {
+        let (start, end) = bounds(bytes);
+        self.file.query_lock_range(start, end).map_err(explain)
+    }
+
+    /// A forked child may share the descriptor, so closing that would not be enough.
+    pub fn unlock(&self) {
+        let _ = self.file.close();
     }
 }
 
 impl Drop for Disk {
     fn drop(&mut self) {
-        // A forked child may share the descriptor, so closing that would not be enough to unlock.
-        let _ = self.file.close();
+        self.unlock();
     }
 }
 
-/// One redb handle's way to the disk.
-pub(super) struct Access {
-    disk: Arc<Disk>,
-    /// A header that a dead writer left. It reads as if that writer had closed the file.
-    abandoned: Option<Header>,
-    /// Not kept across handles, since after a failed sync any earlier write may be lost.
-    rewrites: Mutex<Rewrites>,
+pub(super) fn bounds(bytes: Range<u64>) -> (Bound<u64>, Bound<u64>) {
+    (Bound::Included(bytes.start), Bound::Excluded(bytes.end))
 }
 
-type IoResult<T> = Result<T, BackendError>;
-
-impl Access {
-    pub fn new(disk: &Arc<Disk>, abandoned: Option<Header>) -> Self {
-        Self { disk: disk.clone(), abandoned, rewrites: Mutex::default() }
-    }
-
-    fn call<T>(&self, call: impl FnOnce(&dyn StorageBackend) -> IoResult<T>) -> IoResult<T> {
-        call(&*self.disk.file).inspect_err(|_| self.disk.has_failed.store(true, SeqCst))
-    }
-}
-
-macro_rules! forward_locks {
-    ($($name:ident -> $result:ty),*) => {$(
-        fn $name(&self, start: Bound<u64>, end: Bound<u64>) -> IoResult<$result> {
-            self.call(|file| file.$name(start, end))
+fn explain(error: impl Into<io::Error>) -> Error {
+    match error.into() {
+        error if error.kind() == io::ErrorKind::UnexpectedEof => {
+            error!(Corrupt, "the file is cut off")
         }
-    )*};
-}
-
-impl StorageBackend for Access {
-    fn len(&self) -> IoResult<u64> {
-        self.call(|file| file.len())
-    }
-
-    fn read(&self, offset: u64, out: &mut [u8]) -> IoResult<()> {
-        self.call(|file| file.read(offset, out))?;
-        if let Some(header) = self.abandoned.as_ref().filter(|h| offset == 0 && h.0 == *out) {
-            out.copy_from_slice(&header.as_if_closed().0);
-        }
-        Ok(())
-    }
-
-    fn set_len(&self, len: u64) -> IoResult<()> {
-        self.rewrites.lock().forget(len..u64::MAX);
-        self.call(|file| file.set_len(len))
-    }
-
-    fn sync_data(&self) -> IoResult<()> {
-        self.call(|file| file.sync_data())
-    }
-
-    fn write(&self, offset: u64, data: &[u8]) -> IoResult<()> {
-        let before = self.disk.written_bytes.fetch_add(data.len() as u64, SeqCst);
-        if before % WRITEBACK_BYTES + data.len() as u64 >= WRITEBACK_BYTES {
-            self.disk.descriptor.start_writeback();
-        }
-        self.call(|file| match self.disk.refuses_writes.load(SeqCst) {
-            true => Err(io::Error::other("interrupted").into()),
-            false => self.rewrites.lock().write(offset, data, || file.write(offset, data)),
-        })
-    }
-
-    fn close(&self) -> IoResult<()> {
-        // No other writer may get in between two of this one's handles.
-        if self.disk.is_writable { Ok(()) } else { self.disk.file.close() }
-    }
-
-    forward_locks!(try_lock_range -> bool, try_lock_shared_range -> bool, query_lock_range -> bool);
-    forward_locks!(lock_range -> (), lock_shared_range -> (), unlock_range -> ());
-}
-
-impl Debug for Access {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.disk.file.fmt(formatter)
+        error => error.into(),
     }
 }

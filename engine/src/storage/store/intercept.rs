@@ -30,10 +30,6 @@ impl Drop for Interception {
     }
 }
 
-pub(crate) fn intercepted(path: &Path, file: Backend) -> Backend {
-    let wrap = WRAPS.lock().get(path).cloned();
-    match wrap {
-        Some(wrap) => wrap(file),
-        None => file,
-    }
+pub(super) fn of(path: &Path) -> Option<Wrap> {
+    WRAPS.lock().get(path).cloned()
 }

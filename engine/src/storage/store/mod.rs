@@ -1,29 +1,45 @@
-//! The file: checksummed blobs in redb. Nothing outside this module names redb or rkyv.
+//! The file: checksummed blobs in segments, and a redb tree that lists those and has the records.
+//! Nothing outside this module names redb or rkyv.
+//!
+//! Only the writer runs redb. Everyone reads its tree through `pages.rs`, which takes no lock and
+//! verifies each page.
 
 mod blob;
 mod compaction;
+mod contents;
 mod create;
 mod disk;
 mod extents;
-mod failure;
 mod file;
 pub(crate) mod format1;
-mod header;
+mod head;
 #[cfg(feature = "testing")]
 pub(super) mod intercept;
+mod lease;
 mod pages;
 pub(crate) mod records;
-mod rewrites;
+mod region;
+mod scattered;
+mod segment;
 mod snapshot;
-mod structure;
+mod space;
 mod survey;
+mod table_list;
+#[cfg(feature = "testing")]
+mod testing;
 mod transaction;
+mod writer;
 
-pub(crate) use blob::{Blob, BlobKey, ONE_PIECE_BYTES, spared};
+pub(crate) use blob::{Blob, BlobKey, spared};
 pub use create::sync_folder_of;
 pub(crate) use create::{create_if_absent, draft_in};
 pub(crate) use extents::{Extent, ExtentSet};
-pub(crate) use file::Store;
-pub(crate) use snapshot::Snapshot;
+pub(crate) use file::{Store, WriterLock};
+pub use head::FORMAT_VERSION;
+#[cfg(feature = "testing")]
+pub use head::forge_format;
+pub(crate) use scattered::Span;
+pub(crate) use segment::Location;
+pub(crate) use snapshot::{Pin, Snapshot};
 pub(crate) use survey::Survey;
-pub use transaction::FORMAT_VERSION;
+pub(crate) use transaction::{Transaction, Upcoming};

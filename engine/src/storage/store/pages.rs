@@ -1,21 +1,26 @@
-//! Reading redb's B-tree pages without redb, which verifies their checksums only all at once and
-//! trusts them otherwise. The layouts are those of its design document.
+//! Reading redb's trees without redb, whose readers take locks that its writer waits for, and
+//! trust every page. The layouts are those of its design document, in version 3 of its format.
 
 use std::ops::Range;
 
 use bytemuck::pod_read_unaligned as read;
+use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::disk::Disk;
-use crate::model::{Context, Result, bail, error};
+use crate::model::{Context, Result, bail};
 
+pub(super) const REDB_HEADER_BYTES: usize = 320;
 pub(super) const PAGE_BYTES: usize = 4096;
-pub(super) const REGION_PAGES: u64 = 1 << 20;
 pub(super) const LEAF: u8 = 1;
 pub(super) const BRANCH: u8 = 2;
+/// Those of our tables: `u128` keys, and bytes.
+pub(super) const BYTES_BY_NUMBER: Widths = Widths { key: Some(size_of::<u128>()), value: None };
+const REGION_PAGES: u64 = 1 << 20;
+const FLAGS: usize = 9;
+const SECOND_SLOT_IS_PRIMARY: u8 = 1;
 
 /// Where a page is, and the checksum that its parent has for it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub(super) struct Page {
     pub offset: u64,
     pub len: usize,
@@ -29,15 +34,28 @@ pub(super) struct Widths {
     pub value: Option<usize>,
 }
 
-pub(super) enum Node {
-    Branch(Vec<Page>),
-    Leaf(Vec<u8>),
+/// The trees that list the tables of a commit: ours, and redb's own.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Roots {
+    pub user: Option<Page>,
+    system: Option<Page>,
 }
 
-pub(super) struct Tree {
-    pub name: Vec<u8>,
-    pub root: Option<Page>,
-    pub widths: Widths,
+impl Roots {
+    pub fn in_header(header: &[u8; REDB_HEADER_BYTES]) -> Result<Self> {
+        let slot = &header[64 + 128 * usize::from(header[FLAGS] & SECOND_SLOT_IS_PRIMARY)..][..128];
+        if read::<u128>(&slot[112..]) != xxh3_128(&slot[..112]) {
+            bail!(Corrupt, "the file's header is damaged");
+        }
+        let root = |flag: usize, at: usize| (slot[flag] != 0).then(|| Page::of_root(&slot[at..]));
+        Ok(Self { user: root(1, 8), system: root(2, 40) })
+    }
+
+    /// Reads every page of redb's own tables, so that a writer follows no damaged pointer.
+    pub fn check_system(&self, fetch: &mut Fetch<'_>) -> Result<()> {
+        let trees = tables(self.system, fetch)?;
+        trees.iter().try_for_each(|tree| read_tree(tree.root, tree.widths, fetch, |_, _| Ok(())))
+    }
 }
 
 impl Page {
@@ -49,48 +67,43 @@ impl Page {
         Self { offset, len: PAGE_BYTES << order, checksum: read(checksum) }
     }
 
-    pub fn of_root(bytes: &[u8]) -> Self {
+    fn of_root(bytes: &[u8]) -> Self {
         Self::new(&bytes[..8], &bytes[8..24])
     }
 
-    /// The pages of a list that starts with their count.
-    pub fn listed(list: &[u8]) -> impl Iterator<Item = Self> {
-        let (count, numbers) = list.split_first_chunk().unwrap_or((&[0; 2], &[]));
-        let numbers = numbers.chunks_exact(8).take(u16::from_le_bytes(*count).into());
-        numbers.map(|number| Self::new(number, &[0; 16]))
-    }
-
-    pub fn end(self) -> u64 {
-        self.offset + self.len as u64
+    pub fn bytes(self) -> Range<u64> {
+        self.offset..self.offset + self.len as u64
     }
 
     pub fn place(self) -> String {
         format!("the page at byte {}", self.offset)
     }
 
-    /// The page must lie within the file, since its length decides an allocation.
-    pub fn read(self, disk: &Disk, widths: Widths) -> Result<Node> {
-        let bytes = disk.read(self.offset, self.len).at(|| self.place())?;
+    /// Returns `bytes` if they are this page's.
+    pub fn verify(self, bytes: Vec<u8>, widths: Widths) -> Result<Bytes> {
         let count = usize::from(read::<u16>(&bytes[2..4]));
         let used = match (bytes[0], count.checked_sub(1)) {
             (LEAF, Some(last)) => entry(&bytes, widths, last).map(|(_, value)| value.end),
             (BRANCH, Some(last)) => {
                 let keys = 8 + 24 * (count + 1);
-                let used = item_end(&bytes, widths.key, (keys, keys), last);
-                used.filter(|&used| used >= keys)
+                item_end(&bytes, widths.key, (keys, keys), last).filter(|&used| used >= keys)
             }
             _ => None,
         };
         if used.and_then(|used| bytes.get(..used)).map(xxh3_128) != Some(self.checksum) {
-            bail!(Corrupt, "{} is damaged: its checksum does not match", self.place());
+            bail!(Corrupt, "its checksum does not match, so the file is damaged");
         }
-        if bytes[0] == LEAF {
-            return Ok(Node::Leaf(bytes));
-        }
-        let (checksums, numbers) = bytes[8..].split_at(16 * (count + 1));
-        let children = numbers.chunks(8).zip(checksums.chunks(16));
-        Ok(Node::Branch(children.map(|(number, checksum)| Self::new(number, checksum)).collect()))
+        Ok(bytes.into())
     }
+}
+
+/// The children of a verified branch, and the bytes after them, which start with the keys that
+/// part them if those have a fixed width.
+pub(super) fn children(branch: &[u8]) -> (Vec<Page>, &[u8]) {
+    let count = usize::from(read::<u16>(&branch[2..4])) + 1;
+    let (checksums, rest) = branch[8..].split_at(16 * count);
+    let (numbers, keys) = rest.split_at(8 * count);
+    (numbers.chunks(8).zip(checksums.chunks(16)).map(|(n, sum)| Page::new(n, sum)).collect(), keys)
 }
 
 /// Items have a fixed `width` and follow one another from `start`, or have their ends listed at `ends`.
@@ -127,53 +140,45 @@ pub(super) fn entries(leaf: &[u8], widths: Widths) -> impl Iterator<Item = (&[u8
     all.filter_map(|(key, value)| Some((leaf.get(key)?, value)))
 }
 
-/// Visits pages from `root` down, and goes on to those that `visit` returns.
-pub(super) fn walk(
-    disk: &Disk,
+/// Gives a page, verified.
+pub(super) type Fetch<'a> = dyn FnMut(Page, Widths) -> Result<Bytes> + 'a;
+
+/// Passes a tree's entries to `visit`, in order.
+pub(super) fn read_tree(
     root: Option<Page>,
-    mut visit: impl FnMut(Page) -> Result<Vec<Page>>,
+    widths: Widths,
+    fetch: &mut Fetch<'_>,
+    mut visit: impl FnMut(&[u8], Bytes) -> Result<()>,
 ) -> Result<()> {
-    let (mut waiting, mut unvisited) = (Vec::from_iter(root), 2 * disk.len()?.max(1 << 20));
+    let (mut waiting, mut seen) = (Vec::from_iter(root), std::collections::HashSet::new());
     while let Some(page) = waiting.pop() {
         // Branches that share their children could make the walk endless.
-        unvisited = (unvisited.checked_sub(1024))
-            .ok_or_else(|| error!(Corrupt, "the file lists more pages than it has"))?;
-        waiting.extend(visit(page)?.into_iter().rev());
-    }
-    Ok(())
-}
-
-pub(super) fn check_within(page: Page, len: u64) -> Result<()> {
-    if page.end() > len {
-        bail!(Corrupt, "the file is cut off: it has {len} bytes, and needs {}", page.place());
-    }
-    Ok(())
-}
-
-/// Verifies every page of a tree, and passes its entries to `visit`.
-pub(super) fn read_tree(
-    disk: &Disk,
-    (root, widths): (Option<Page>, Widths),
-    mut visit: impl FnMut(&[u8], &[u8]),
-) -> Result<()> {
-    let len = disk.len()?;
-    walk(disk, root, |page| {
-        match check_within(page, len).and_then(|()| page.read(disk, widths))? {
-            Node::Branch(children) => Ok(children),
-            Node::Leaf(leaf) => {
-                entries(&leaf, widths)
-                    .for_each(|(key, at)| visit(key, leaf.get(at).unwrap_or(&[])));
-                Ok(Vec::new())
-            }
+        if !seen.insert(page.offset) {
+            bail!(Corrupt, "{} is listed twice", page.place());
         }
-    })
+        let node = fetch(page, widths).at(|| page.place())?;
+        if node[0] == BRANCH {
+            waiting.extend(children(&node).0.into_iter().rev());
+            continue;
+        }
+        for (key, value) in entries(&node, widths).filter(|(_, value)| value.end <= node.len()) {
+            visit(key, node.slice(value))?;
+        }
+    }
+    Ok(())
 }
 
-/// The tables that a root of the header lists.
-pub(super) fn tables(disk: &Disk, root: Option<Page>) -> Result<Vec<Tree>> {
+pub(super) struct Tree {
+    pub name: Vec<u8>,
+    pub root: Option<Page>,
+    pub widths: Widths,
+}
+
+/// The tables that one of the [`Roots`] lists.
+pub(super) fn tables(root: Option<Page>, fetch: &mut Fetch<'_>) -> Result<Vec<Tree>> {
     let mut trees = Vec::new();
-    read_tree(disk, (root, Widths::default()), |name, definition| {
-        let Some(definition) = definition.first_chunk::<52>() else { return };
+    read_tree(root, Widths::default(), fetch, |name, definition| {
+        let Some(definition) = definition.first_chunk::<52>() else { return Ok(()) };
         let width = |at: usize| {
             (definition[at] != 0).then(|| read::<u32>(&definition[at + 1..at + 5]) as usize)
         };
@@ -182,6 +187,7 @@ pub(super) fn tables(disk: &Disk, root: Option<Page>) -> Result<Vec<Tree>> {
             root: (definition[9] != 0).then(|| Page::of_root(&definition[10..])),
             widths: Widths { key: width(42), value: width(47) },
         });
+        Ok(())
     })?;
     Ok(trees)
 }

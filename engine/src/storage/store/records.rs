@@ -4,17 +4,24 @@
 
 use rkyv::rancor::Error as RkyvError;
 use rkyv::util::AlignedVec;
+use rkyv::with::Skip;
 use rkyv::{Archive, Deserialize, Serialize};
 
 use super::blob::{Blob, BlobKey};
-use super::extents::{Extent, ExtentSet};
+use super::extents::Extent;
 use super::format1;
+use super::table_list::TableList;
 use crate::model::{Attribute, Attributes, Result, error};
 
-pub(crate) const ROOT: BlobKey = record_key(1);
+pub(super) const ROOT_SERIES: u64 = 1;
 pub(crate) const FIRST_DATA_SERIES: u64 = 16;
 
-/// A record has a series to itself.
+/// Each commit's root has a key of its own, which tells the newest from those left in free space.
+pub(super) const fn root_key(commit: u64) -> BlobKey {
+    BlobKey { series: ROOT_SERIES, index: commit }
+}
+
+/// The record of a checkpoint or of an import has a series to itself.
 pub(crate) const fn record_key(series: u64) -> BlobKey {
     BlobKey { series, index: 0 }
 }
@@ -25,11 +32,6 @@ pub(crate) trait Record: Sized {
     fn to_bytes(&self) -> Result<Vec<u8>>;
     fn from_bytes(bytes: &[u8]) -> Result<Self>;
 
-    /// Reads the layout of another version, if this build knows it.
-    fn from_other_version(_version: u8, _bytes: &[u8]) -> Option<Result<Self>> {
-        None
-    }
-
     fn to_blob(&self, key: BlobKey) -> Result<Blob<'static>> {
         let bytes = self.to_bytes()?;
         Blob::new(key, Self::VERSION, bytes.len(), bytes.into())
@@ -37,15 +39,9 @@ pub(crate) trait Record: Sized {
 }
 
 macro_rules! records {
-    ($($record:ty $(: version 2 after $earlier:ty)?),*) => {$(
+    ($($record:ty $(: version $version:literal)?),*) => {$(
         impl Record for $record {
-            $(
-                const VERSION: u8 = 2;
-
-                fn from_other_version(version: u8, bytes: &[u8]) -> Option<Result<Self>> {
-                    (version == 1).then(|| <$earlier>::from_bytes(bytes).map(Self::from))
-                }
-            )?
+            $(const VERSION: u8 = $version;)?
 
             fn to_bytes(&self) -> Result<Vec<u8>> {
                 let bytes = rkyv::to_bytes::<RkyvError>(self);
@@ -64,8 +60,10 @@ macro_rules! records {
 }
 
 records!(
-    RootRecord: version 2 after format1::RootRecord,
-    CheckpointRecord: version 2 after format1::CheckpointRecord,
+    RootRecord: version 2,
+    CheckpointRecord: version 2,
+    TableRecord,
+    Vec<u64>,
     format1::RootRecord,
     format1::CheckpointRecord,
     ImportRecord,
@@ -74,16 +72,17 @@ records!(
 
 #[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub(crate) struct RootRecord {
-    /// Tells the newest from those that are left in free pages.
-    pub commit: u64,
     pub epoch: u64,
     /// True from a writer's first transaction until its clean close.
     pub writer_is_open: bool,
     pub next_series: u64,
-    /// Every other blob in the file.
-    pub held: ExtentSet,
+    /// How many other blobs the commit needs.
+    pub blob_count: u64,
     /// A table's position is its number in step ids.
+    #[rkyv(with = Skip)]
     pub tables: Vec<TableRecord>,
+    /// What the file has in place of `tables`.
+    pub table_list: TableList,
     /// The series of their records, oldest first.
     pub checkpoints: Vec<u64>,
     /// That of the tables as they were before the last restore.
@@ -128,7 +127,10 @@ pub(crate) struct CheckpointRecord {
     pub is_rotated: bool,
     /// The root's, once this was made.
     pub resume_point: Option<u64>,
+    #[rkyv(with = Skip)]
     pub tables: Vec<TableRecord>,
+    /// What the file has in place of `tables`.
+    pub table_list: TableList,
     pub state: Extent,
     pub state_len: u64,
     /// What `resume` gives if it goes on from here: `state`, or that of the resume point of the time.
@@ -221,7 +223,7 @@ pub(crate) struct RowsRecord {
     pub(in crate::storage) next_was_given: bool,
     pub(in crate::storage) steps: Vec<ColumnRecord>,
     pub(in crate::storage) finals: Vec<ColumnRecord>,
-    /// The next values of each open episode's last step.
+    /// The log of the next values of each open episode's last step.
     pub(in crate::storage) pending: Extent,
     pub(in crate::storage) overlays: Vec<OverlayRecord>,
 }
@@ -329,15 +331,6 @@ pub(crate) struct ProgressRecord {
     pub open_steps: u64,
     pub open_key: Vec<u8>,
     pub warnings: Vec<(String, u64)>,
-}
-
-impl RootRecord {
-    /// The blobs of the tables, and the other records without what they list.
-    pub fn extents(&self) -> impl Iterator<Item = Extent> + '_ {
-        let records = self.checkpoints.iter().chain(&self.undo).chain(&self.import);
-        (self.tables.iter().flat_map(TableRecord::extents))
-            .chain(records.map(|&series| record_key(series).into()))
-    }
 }
 
 impl ColumnRecord {

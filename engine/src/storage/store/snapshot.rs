@@ -1,73 +1,149 @@
 //! Reading the blobs and records of one commit.
 
-use redb::{ReadOnlyTable, ReadTransaction};
+use std::sync::Arc;
 
 use super::blob::{Blob, BlobKey};
-use super::failure::{contain, explain};
-use super::file::{Handle, Store};
-use super::records::Record;
+use super::contents::Contents;
+use super::file::{Role, Store};
+use super::format1;
+use super::lease::Lease;
+use super::records::{CheckpointRecord, Record, RootRecord, record_key, root_key};
+use super::scattered::Span;
+use super::segment::{Location, SLOT_BYTES};
 use super::survey::Survey;
-use super::transaction::{COMMIT_NUMBER, LARGE_PIECES, SMALL_PIECES, SPARE_PIECES, header_entry};
-use crate::model::{Context, ErrorKind, Result, bail, error};
+use crate::model::{Context, Error, ErrorKind, Result, bail, error};
 
-type OpenPieces = ReadOnlyTable<u128, &'static [u8]>;
+/// One committed state of the file. Keep it briefly: it may stop the reuse of freed space.
+pub(crate) struct Snapshot<'a> {
+    pub(super) contents: Arc<Contents>,
+    backing: Backing<'a>,
+}
 
-/// One committed state of the file. Keep it briefly: it stops the reuse of freed pages.
-pub(crate) struct Snapshot<'a>(Backing<'a>);
-
-#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 enum Backing<'a> {
-    Store { tables: [OpenPieces; 2], transaction: ReadTransaction, store: &'a Store },
+    Store(&'a Store, Option<Lease>),
     Survey(&'a Survey),
 }
 
+/// What a [`Snapshot`] holds, for a read that goes on where no store can be borrowed.
+pub(crate) struct Pin(Arc<Contents>);
+
+impl Store {
+    /// The commit that this process has seen last.
+    pub fn pin(&self) -> Result<Pin> {
+        self.known().map(Pin)
+    }
+}
+
+impl Pin {
+    pub fn within<'a>(&self, store: &'a Store) -> Snapshot<'a> {
+        Snapshot::new(store, self.0.clone(), None)
+    }
+}
+
 impl<'a> Snapshot<'a> {
-    /// `handle` is the store's.
-    pub(super) fn new(store: &'a Store, handle: &Handle) -> Result<Self> {
-        contain(|| {
-            let transaction = handle.begin_read()?;
-            let open = |table| transaction.open_table(table).map_err(explain);
-            let tables = [open(SMALL_PIECES)?, open(LARGE_PIECES)?];
-            Ok(Self(Backing::Store { tables, transaction, store }))
-        })
+    pub(super) fn new(store: &'a Store, contents: Arc<Contents>, lease: Option<Lease>) -> Self {
+        Self { contents, backing: Backing::Store(store, lease) }
     }
 
-    pub(super) fn of_survey(survey: &'a Survey) -> Self {
-        Self(Backing::Survey(survey))
+    pub(super) fn of_survey(survey: &'a Survey, contents: Arc<Contents>) -> Self {
+        Self { contents, backing: Backing::Survey(survey) }
+    }
+
+    /// A store that stays at this commit, and can be read for as long as the snapshot can.
+    pub fn freeze(&self) -> Store {
+        Store { latest: Some(self.contents.clone()).into(), role: Role::Frozen }
     }
 
     /// Rises with every transaction.
-    pub fn commit_number(&self) -> Result<u64> {
-        match &self.0 {
-            Backing::Store { transaction, .. } => {
-                contain(|| header_entry(transaction, COMMIT_NUMBER))
-            }
-            Backing::Survey(survey) => Ok(survey.root.commit),
-        }
+    pub fn commit_number(&self) -> u64 {
+        self.contents.head.commit
+    }
+
+    /// Whether any of its blobs are still as format 1 has them.
+    pub fn has_format_1(&self) -> bool {
+        self.contents.format_1.is_some()
     }
 
     pub fn blob(&self, key: BlobKey) -> Result<Blob<'static>> {
-        let read = self.read(key).or_else(|cause| match &self.0 {
-            // Any thread's failure spoils every snapshot. A key means the same in a new one.
-            Backing::Store { store, .. } if cause.kind() == ErrorKind::Io => {
-                let again = store.reading(|handle| Snapshot::new(store, handle)?.read(key));
-                again.map_err(|_| cause)
-            }
-            _ => Err(cause),
-        });
-        read.at(|| key)
+        let store = match self.backing {
+            Backing::Store(store, _) => store,
+            Backing::Survey(survey) => return survey.blob(key).at(|| key),
+        };
+        let (mut read, mut tried) = (self.contents.blob(key), self.commit_number());
+        // It may have been moved, and a key means the same in every commit.
+        while read.as_ref().is_err_and(|cause| cause.kind() == ErrorKind::Corrupt)
+            && let Ok(newest) = store.newest()
+            && std::mem::replace(&mut tried, newest.head.commit) != tried
+            && newest.has(key)
+        {
+            read = newest.blob(key);
+        }
+        read.map_err(|cause| self.explain(cause))
     }
 
-    fn read(&self, key: BlobKey) -> Result<Blob<'static>> {
-        let (tables, transaction) = match &self.0 {
-            Backing::Store { tables, transaction, .. } => (tables, transaction),
-            Backing::Survey(survey) => return survey.blob(key),
-        };
-        contain(|| read_from(tables, key)).or_else(|cause| {
-            if cause.kind() != ErrorKind::Corrupt || !key.has_spare() {
-                return Err(cause);
+    /// Tells a read that has lost its commit from one that has met damage.
+    pub fn explain(&self, cause: Error) -> Error {
+        match &self.backing {
+            Backing::Store(store, Some(lease))
+                if cause.kind() == ErrorKind::Corrupt
+                    && lease.has_lapsed()
+                    && store.newest().is_ok_and(|now| now.head.commit != self.commit_number()) =>
+            {
+                overtaken()
             }
-            contain(|| read_from(&[transaction.open_table(SPARE_PIECES).map_err(explain)?], key))
+            _ => cause,
+        }
+    }
+
+    /// Where each blob is, and about how large those around it are.
+    pub fn locate(&self, keys: &[BlobKey]) -> Vec<(Location, usize)> {
+        let (mut found, mut spans) = (vec![(Location::ELSEWHERE, 0); keys.len()], Vec::new());
+        let mut positions = Vec::new();
+        for (position, &key) in keys.iter().enumerate() {
+            if let Some((segment, slot)) = self.contents.segments.find(key, false) {
+                found[position].1 = (segment.len / u64::from(segment.blobs)) as usize;
+                spans.push(Span { offset: segment.slot_offset(slot), len: SLOT_BYTES as usize });
+                positions.push(position);
+            }
+        }
+        self.read_spans(&spans, |index, slot| found[positions[index]].0 = Location::of_slot(slot));
+        found
+    }
+
+    /// Whether a span that unchecked numbers have led to is worth reading.
+    #[inline]
+    pub fn has_span(&self, span: Span) -> bool {
+        span.offset + span.len as u64 <= self.contents.head.len
+    }
+
+    /// Passes a copy of each span to `visit`, in order, unchecked.
+    #[inline]
+    pub fn read_spans(&self, spans: &[Span], visit: impl FnMut(usize, &[u8])) {
+        self.contents.disk.read_spans(spans, self.contents.head.len, visit);
+    }
+
+    pub fn root(&self) -> Result<RootRecord> {
+        self.root_in(&self.blob(root_key(self.contents.head.root))?)
+    }
+
+    /// As the root has it, without reading the tables.
+    pub fn next_series(&self) -> Result<u64> {
+        let blob = self.blob(root_key(self.contents.head.root))?;
+        Ok(format1::root(&blob).unwrap_or_else(|| decode(&blob))?.next_series)
+    }
+
+    pub(super) fn root_in(&self, blob: &Blob<'_>) -> Result<RootRecord> {
+        format1::root(blob).unwrap_or_else(|| {
+            let root: RootRecord = decode(blob)?;
+            Ok(RootRecord { tables: root.table_list.read(self)?, ..root })
+        })
+    }
+
+    pub fn checkpoint(&self, series: u64) -> Result<CheckpointRecord> {
+        let blob = self.blob(record_key(series))?;
+        format1::checkpoint(&blob).unwrap_or_else(|| {
+            let record: CheckpointRecord = decode(&blob)?;
+            Ok(CheckpointRecord { tables: record.table_list.read(self)?, ..record })
         })
     }
 
@@ -76,26 +152,17 @@ impl<'a> Snapshot<'a> {
     }
 }
 
-fn read_from(tables: &[OpenPieces], key: BlobKey) -> Result<Blob<'static>> {
-    let piece = |number| {
-        let mut found = tables.iter().map(|table| table.get_owned(key.of_piece(number)));
-        let found = found.find_map(Result::transpose);
-        found.ok_or_else(|| error!(Corrupt, "it is missing from the file"))?.map_err(explain)
-    };
-    let first = piece(0)?;
-    let count = Blob::piece_count(first.value())?;
-    let rest = (1..count).map(piece).collect::<Result<Vec<_>>>()?;
-    let rest: Vec<&[u8]> = rest.iter().map(|piece| piece.value()).collect();
-    Blob::join(key, first.value(), &rest)
+pub(super) fn overtaken() -> Error {
+    error!(
+        Io,
+        "this process was suspended while it read a commit, and the writer has reused that \
+         commit's space; run it again"
+    )
 }
 
 pub(super) fn decode<R: Record>(blob: &Blob<'_>) -> Result<R> {
-    let key = blob.key();
-    if blob.encoding == R::VERSION {
-        return R::from_bytes(&blob.content).at(|| key);
+    if blob.encoding != R::VERSION {
+        bail!(Unsupported, "{} has layout {}, from a newer replaydb", blob.key(), blob.encoding);
     }
-    let Some(converted) = R::from_other_version(blob.encoding, &blob.content) else {
-        bail!(Unsupported, "{key} has layout {}, from a newer replaydb", blob.encoding);
-    };
-    converted.at(|| key)
+    R::from_bytes(&blob.content).at(|| blob.key())
 }

@@ -1,133 +1,295 @@
-//! Our tables in redb, and writing to them.
+//! The changes of one atomic, durable write. Blobs go straight into free space, and count once the
+//! head names contents that list them.
 
-use redb::{ReadTransaction, Table, TableDefinition, TableError, TableHandle, WriteTransaction};
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Arc, Weak};
 
-use super::blob::{Blob, BlobKey, SMALL_PIECE_BYTES};
-use super::extents::Extent;
-use super::failure::explain;
-use super::records::{ROOT, Record, RootRecord};
-use crate::model::{Result, bail, error};
+use super::blob::{Blob, BlobKey, HEADER_BYTES};
+use super::contents::Contents;
+use super::extents::ExtentSet;
+use super::records::root_key;
+use super::segment::{Location, SLOT_BYTES, Segment, SegmentKey};
+use super::space::Holes;
+use crate::model::Result;
 
-/// The version of the file format that this build writes. It also reads every earlier one.
-pub const FORMAT_VERSION: u32 = 2;
-/// The optional features of that format that this build knows, one bit each.
-const KNOWN_FEATURES: u64 = 0;
+/// A series' segments double in size up to this, and from then on each is a share of the series.
+/// So there are few of them, and those that are partly free or partly dead waste little.
+const SMALL_SEGMENT_BYTES: u64 = 256 << 10;
+const SEGMENTS_PER_SERIES: u64 = 32;
+const LARGEST_SEGMENT_BYTES: u64 = 256 << 20;
+/// Writes are joined up to this size.
+const BUFFER_BYTES: usize = 512 << 10;
+/// The disk is set to work after each so many bytes, instead of idling until the sync.
+const WRITEBACK_BYTES: u64 = 1 << 20;
 
-/// Plain integers, so that every version can read them.
-const HEADER: TableDefinition<u8, u64> = TableDefinition::new("replaydb");
-const VERSION: u8 = 0;
-const REQUIRED_FEATURES: u8 = 1;
-pub(super) const COMMIT_NUMBER: u8 = 2;
-
-type Pieces = TableDefinition<'static, u128, &'static [u8]>;
-/// Kept apart, because redb gives a small value that lands beside a large one a page of its own.
-pub(super) const SMALL_PIECES: Pieces = TableDefinition::new("small");
-pub(super) const LARGE_PIECES: Pieces = TableDefinition::new("large");
-/// In a table of their own, so that they share no page with the first copies.
-pub(super) const SPARE_PIECES: Pieces = TableDefinition::new("spare");
-
-pub(super) fn holds_pieces(table: &[u8]) -> bool {
-    [SMALL_PIECES, LARGE_PIECES, SPARE_PIECES].iter().any(|ours| ours.name().as_bytes() == table)
+/// A blob that a column is still filling. Placing it now puts it before the steps that it belongs
+/// to, so that a file that is cut off after those has it too.
+#[derive(Clone)]
+pub(crate) struct Upcoming {
+    pub key: BlobKey,
+    pub bytes: u64,
+    /// The room is given up when this has gone.
+    pub column: Weak<()>,
 }
 
-pub(super) fn header_entry(transaction: &ReadTransaction, entry: u8) -> Result<u64> {
-    let header = match transaction.open_table(HEADER) {
-        Err(TableError::TableDoesNotExist(_) | TableError::TableTypeMismatch { .. }) => {
-            bail!(InvalidInput, "not a replaydb database, but another program's redb file")
+/// The last segment of one copy of a series, with the space after it that is kept for it.
+#[derive(Clone)]
+struct Room {
+    first: u64,
+    segment: Segment,
+    end: u64,
+    column: Option<Weak<()>>,
+    /// What has not been written to its table yet.
+    new_slots: Vec<Location>,
+}
+
+/// By series, and by whether it is for the spare copy. Only the writer's memory has them.
+#[derive(Clone, Default)]
+pub(super) struct Rooms(BTreeMap<(u64, bool), Room>);
+
+impl Rooms {
+    pub fn bytes(&self) -> impl Iterator<Item = Range<u64>> {
+        self.0.values().map(|room| room.segment.offset..room.end)
+    }
+
+    pub fn drop_abandoned(&mut self) {
+        self.0
+            .retain(|_, room| room.column.as_ref().is_none_or(|column| column.strong_count() > 0));
+    }
+}
+
+impl Room {
+    fn unused(&self) -> Range<u64> {
+        self.segment.bytes().end..self.end
+    }
+
+    fn takes(&self, index: u64, bytes: u64) -> bool {
+        let Segment { blobs, slots, .. } = self.segment;
+        index == self.first + u64::from(blobs)
+            && blobs < slots
+            && self.unused().start + bytes <= self.end
+    }
+}
+
+pub(crate) struct Transaction {
+    pub(super) before: Arc<Contents>,
+    pub(super) contents: Contents,
+    pub(super) holes: Holes,
+    rooms: Rooms,
+    /// Whether segments take the first hole that has room for a blob, however small it is.
+    pub(super) fills_small_holes: bool,
+    /// Whether redb's tree is written anew, in other space.
+    pub(super) renews_region: bool,
+    /// Bytes that are to be written at an offset.
+    buffer: (u64, Vec<u8>),
+    written_bytes: u64,
+}
+
+impl Transaction {
+    pub(super) fn new(before: &Arc<Contents>, holes: Holes, rooms: Rooms) -> Self {
+        let (before, mut contents) = (before.clone(), Contents::clone(before));
+        contents.head.commit += 1;
+        let (fills_small_holes, renews_region, buffer, written_bytes) = Default::default();
+        Self {
+            before,
+            contents,
+            holes,
+            rooms,
+            fills_small_holes,
+            renews_region,
+            buffer,
+            written_bytes,
         }
-        header => header.map_err(explain)?,
-    };
-    let value = header.get_owned(entry).map_err(explain)?.map(|value| value.value());
-    value.ok_or_else(|| error!(Corrupt, "the file's header is damaged"))
-}
-
-/// Refuses a file that has fallen behind its `witness`, or that this build would misread.
-pub(super) fn check_header(transaction: &ReadTransaction, witness: u64) -> Result<()> {
-    // First, since an earlier commit's pages are unchecked, and damage could pass for a newer format.
-    let commit = header_entry(transaction, COMMIT_NUMBER)?;
-    if commit < witness {
-        bail!(Corrupt, "the file's header is damaged: it leads to commit {commit} of {witness}");
-    }
-    let version = header_entry(transaction, VERSION)?;
-    if !(1..=u64::from(FORMAT_VERSION)).contains(&version) {
-        bail!(
-            Unsupported,
-            "the file has format version {version} and this build reads up to version \
-             {FORMAT_VERSION}; it needs a newer replaydb"
-        );
-    }
-    let unknown = header_entry(transaction, REQUIRED_FEATURES)? & !KNOWN_FEATURES;
-    if unknown != 0 {
-        bail!(Unsupported, "the file uses features ({unknown:#x}) that need a newer replaydb");
-    }
-    Ok(())
-}
-
-/// The changes of one atomic, durable write.
-pub(crate) struct Transaction<'a> {
-    small: Table<'a, u128, &'static [u8]>,
-    large: Table<'a, u128, &'static [u8]>,
-    spare: Table<'a, u128, &'static [u8]>,
-    commit: u64,
-}
-
-impl Transaction<'_> {
-    /// Returns the commit's number.
-    pub(super) fn run(
-        mut transaction: WriteTransaction,
-        change: impl FnOnce(&mut Transaction<'_>) -> Result<()>,
-    ) -> Result<u64> {
-        // Without this, opening after a crash would walk the whole file.
-        transaction.set_quick_repair(true);
-        let mut header = transaction.open_table(HEADER).map_err(explain)?;
-        let last = redb::ReadableTable::get(&header, COMMIT_NUMBER)
-            .map_err(explain)?
-            .map(|number| number.value());
-        header.insert(VERSION, u64::from(FORMAT_VERSION)).map_err(explain)?;
-        if last.is_none() {
-            header.insert(REQUIRED_FEATURES, 0).map_err(explain)?;
-        }
-        let commit = last.unwrap_or(0).wrapping_add(1);
-        header.insert(COMMIT_NUMBER, commit).map_err(explain)?;
-        drop(header);
-        let open = |table| transaction.open_table(table).map_err(explain);
-        change(&mut Transaction {
-            small: open(SMALL_PIECES)?,
-            large: open(LARGE_PIECES)?,
-            spare: open(SPARE_PIECES)?,
-            commit,
-        })?;
-        transaction.commit().map_err(explain).map(|()| commit)
     }
 
+    pub fn has(&self, key: BlobKey) -> bool {
+        self.contents.has(key)
+    }
+
+    /// Does nothing if the file has the blob already.
     pub fn put(&mut self, blob: &Blob<'_>) -> Result<()> {
-        let (header, pieces) = blob.split();
-        let first = [&header, pieces[0]].concat();
-        for (number, piece) in (0..).zip([&first[..]].iter().chain(&pieces[1..])) {
-            let (key, is_small) = (blob.key().of_piece(number), piece.len() <= SMALL_PIECE_BYTES);
-            let table = if is_small { &mut self.small } else { &mut self.large };
-            table.insert(key, piece).map_err(explain)?;
-            if blob.key().has_spare() {
-                self.spare.insert(key, piece).map_err(explain)?;
+        if !self.has(blob.key()) {
+            copies_of(blob.key()).try_for_each(|is_spare| self.append(blob, is_spare))?;
+        }
+        Ok(())
+    }
+
+    /// As [`Self::put`], but the first copy goes into the contents.
+    pub fn put_record(&mut self, blob: &Blob<'_>) -> Result<()> {
+        if !self.has(blob.key()) {
+            self.contents
+                .records
+                .insert(blob.key(), [&blob.header(0), &*blob.content].concat().into());
+            self.append(blob, true)?;
+            self.close_room(blob.key().series, true)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn replace_root(
+        &mut self,
+        blob: impl FnOnce(BlobKey) -> Result<Blob<'static>>,
+    ) -> Result<()> {
+        self.contents.head.root = self.contents.head.commit;
+        self.put_record(&blob(root_key(self.contents.head.root))?)
+    }
+
+    /// Frees the records and the segments that have nothing that is `needed`.
+    pub(super) fn keep_only(&mut self, needed: &ExtentSet) {
+        let Contents { records, segments, .. } = &mut self.contents;
+        records.retain(|&key, _| needed.contains(key));
+        segments.0.retain(|key, segment| needed.overlaps(key.blobs(segment)));
+        self.rooms.0.retain(|&(series, is_spare), Room { first, segment, .. }| {
+            let key = SegmentKey { series, is_spare, first: *first };
+            segment.blobs == 0 || segments.0.contains_key(&key)
+        });
+    }
+
+    pub fn make_room(&mut self, upcoming: &Upcoming) -> Result<()> {
+        for is_spare in copies_of(upcoming.key) {
+            let bytes = upcoming.bytes + HEADER_BYTES as u64;
+            self.room_for(upcoming.key, is_spare, bytes)?.column = Some(upcoming.column.clone());
+        }
+        Ok(())
+    }
+
+    pub(super) fn append(&mut self, blob: &Blob<'_>, is_spare: bool) -> Result<()> {
+        let (key, len) = (blob.key(), blob.stored_len());
+        let room = self.room_for(key, is_spare, len)?;
+        let (offset, is_first) = (room.unused().start, room.segment.blobs == 0);
+        room.new_slots.push(Location::new(offset, blob.encoding));
+        (room.segment.len, room.segment.blobs) = (room.segment.len + len, room.segment.blobs + 1);
+        let (first, segment) = (room.first, room.segment);
+        self.contents
+            .segments
+            .0
+            .insert(SegmentKey { series: key.series, is_spare, first }, segment);
+        if is_first {
+            // What was removed there would otherwise outlast a compaction.
+            self.write(segment.offset, &vec![0; (offset - segment.offset) as usize])?;
+        }
+        let end = offset + (HEADER_BYTES + blob.content.len()) as u64;
+        self.write(offset, &blob.header(offset))?;
+        self.write(offset + HEADER_BYTES as u64, &blob.content)?;
+        self.write(end, &[0; 8][..(offset + len - end) as usize])
+    }
+
+    fn room_for(&mut self, key: BlobKey, is_spare: bool, bytes: u64) -> Result<&mut Room> {
+        let name = (key.series, is_spare);
+        let room = match self.rooms.0.get(&name).is_some_and(|room| room.takes(key.index, bytes)) {
+            true => self.rooms.0.remove(&name),
+            false => None,
+        };
+        let room = room.map_or_else(|| self.new_room(key, is_spare, bytes), Ok)?;
+        Ok(self.rooms.0.entry(name).or_insert(room))
+    }
+
+    fn new_room(&mut self, key: BlobKey, is_spare: bool, bytes: u64) -> Result<Room> {
+        let column = self.close_room(key.series, is_spare)?;
+        let (held, blobs) = match self.contents.records.contains_key(&key) {
+            true => (0, 0),
+            false => self.contents.segments.size_of(key.series, is_spare),
+        };
+        let share = (held / SEGMENTS_PER_SERIES).min(LARGEST_SEGMENT_BYTES);
+        let planned = held.min(SMALL_SEGMENT_BYTES).max(share).max(bytes);
+        let slots = 2 * planned / held.checked_div(blobs).unwrap_or(bytes).max(1);
+        let slots = u32::try_from(slots).unwrap_or(u32::MAX).max(1);
+        let table = SLOT_BYTES * u64::from(slots);
+        self.shorten_last_room(held);
+        // Damage to one page must not reach both copies.
+        let other_copy = self.rooms.0.get(&(key.series, !is_spare));
+        let shun = other_copy.map_or(0..0, |room| room.segment.offset..room.end);
+        let least = if self.fills_small_holes { bytes } else { bytes.max(planned / 4) };
+        let taken = self.holes.take((table + least, table + planned), &shun);
+        let segment = Segment { offset: taken.start, len: table, blobs: 0, slots };
+        Ok(Room { first: key.index, segment, end: taken.end, column, new_slots: Vec::new() })
+    }
+
+    /// A much larger series at the end of the file gives up its room, so that a series of `held`
+    /// bytes comes before the steps that are still to be written.
+    fn shorten_last_room(&mut self, held: u64) {
+        let end = self.holes.end();
+        let last =
+            self.rooms.0.iter_mut().find(|(_, room)| room.end == end && room.segment.blobs > 0);
+        if let Some((&(series, is_spare), room)) = last
+            && self.contents.segments.size_of(series, is_spare).0
+                > SMALL_SEGMENT_BYTES.max(2 * held)
+        {
+            self.holes.give_back(room.unused());
+            room.end = room.unused().start;
+        }
+    }
+
+    /// Returns the column that it was kept for.
+    pub(super) fn close_room(&mut self, series: u64, is_spare: bool) -> Result<Option<Weak<()>>> {
+        let Some(mut room) = self.rooms.0.remove(&(series, is_spare)) else { return Ok(None) };
+        self.write_slots(&mut room)?;
+        let is_unused = room.segment.blobs == 0;
+        self.holes.give_back(if is_unused { room.segment.offset..room.end } else { room.unused() });
+        Ok(room.column)
+    }
+
+    fn write_slots(&mut self, room: &mut Room) -> Result<()> {
+        let slots = std::mem::take(&mut room.new_slots);
+        let offset = room.segment.slot_offset(room.segment.blobs - slots.len() as u32);
+        self.write(offset, bytemuck::cast_slice(&slots))
+    }
+
+    fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        let (start, buffer) = &mut self.buffer;
+        match offset.checked_sub(*start).map(|at| at as usize) {
+            Some(at) if at + bytes.len() <= buffer.len() => {
+                buffer[at..][..bytes.len()].copy_from_slice(bytes)
+            }
+            Some(at) if at == buffer.len() && at + bytes.len() <= BUFFER_BYTES => {
+                buffer.extend_from_slice(bytes)
+            }
+            _ => {
+                self.flush()?;
+                if bytes.len() >= BUFFER_BYTES {
+                    return self.write_through(offset, bytes);
+                }
+                self.buffer.0 = offset;
+                self.buffer.1.extend_from_slice(bytes);
             }
         }
         Ok(())
     }
 
-    /// Replaces the one blob that ever changes, and gives it this commit's number.
-    pub fn put_root(&mut self, root: &mut RootRecord) -> Result<()> {
-        root.commit = self.commit;
-        self.delete(ROOT.into())?;
-        self.put(&root.to_blob(ROOT)?)
+    fn flush(&mut self) -> Result<()> {
+        let mut buffer = std::mem::take(&mut self.buffer.1);
+        if !buffer.is_empty() {
+            self.write_through(self.buffer.0, &buffer)?;
+        }
+        buffer.clear();
+        self.buffer.1 = buffer;
+        Ok(())
     }
 
-    pub fn delete(&mut self, extent: Extent) -> Result<()> {
-        let bound = |index| BlobKey { series: extent.series, index };
-        let keys = bound(extent.start).of_piece(0)..bound(extent.end).of_piece(0);
-        let spare = bound(0).has_spare().then_some(&mut self.spare);
-        for table in [&mut self.small, &mut self.large].into_iter().chain(spare) {
-            table.retain_in(keys.clone(), |_, _| false).map_err(explain)?;
+    fn write_through(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
+        let Contents { disk, head, .. } = &mut self.contents;
+        disk.write(offset, bytes)?;
+        head.len = head.len.max(offset + bytes.len() as u64);
+        self.written_bytes += bytes.len() as u64;
+        if self.written_bytes >= WRITEBACK_BYTES {
+            self.written_bytes = 0;
+            disk.descriptor.start_writeback();
         }
         Ok(())
     }
+
+    pub(super) fn finish(mut self) -> Result<(Contents, Holes, Rooms)> {
+        let mut rooms = std::mem::take(&mut self.rooms);
+        rooms.0.values_mut().try_for_each(|room| self.write_slots(room))?;
+        self.flush().map(|()| (self.contents, self.holes, rooms))
+    }
+}
+
+/// For each copy that the file has of a blob, whether it is the spare.
+fn copies_of(key: BlobKey) -> impl Iterator<Item = bool> {
+    [false, true].into_iter().take(1 + usize::from(key.has_spare()))
 }

@@ -2,8 +2,11 @@
 
 use rkyv::{Archive, Deserialize, Serialize};
 
-use super::extents::{Extent, ExtentSet};
-use super::records::{self, CheckpointKind, LineageRecord, TableRecord};
+use crate::model::Result;
+use crate::storage::store::blob::Blob;
+use crate::storage::store::extents::{Extent, ExtentSet};
+use crate::storage::store::records::{self, CheckpointKind, LineageRecord, Record, TableRecord};
+use crate::storage::store::snapshot::decode;
 
 /// Stands for the checkpoint that `resume` goes on from, which format 1 does not name.
 pub(crate) const UNKNOWN_RESUME_POINT: u64 = u64::MAX;
@@ -12,8 +15,8 @@ pub(crate) const MARK_OF_A_CLOSED_FILE: u64 = u64::MAX;
 pub(crate) const MARK_OF_A_CRASHED_FILE: u64 = u64::MAX - 1;
 
 #[derive(Archive, Deserialize, Serialize)]
-pub(super) struct RootRecord {
-    commit: u64,
+pub(in crate::storage::store) struct RootRecord {
+    pub(super) commit: u64,
     epoch: u64,
     writer_is_open: bool,
     next_series: u64,
@@ -25,7 +28,7 @@ pub(super) struct RootRecord {
 }
 
 #[derive(Archive, Deserialize, Serialize)]
-pub(super) struct CheckpointRecord {
+pub(in crate::storage::store) struct CheckpointRecord {
     name: String,
     created_unix_millis: u64,
     is_initial: bool,
@@ -34,15 +37,28 @@ pub(super) struct CheckpointRecord {
     state_len: u64,
 }
 
+/// `None` unless the blob has the layout of format 1.
+pub(in crate::storage::store) fn root(blob: &Blob<'_>) -> Option<Result<records::RootRecord>> {
+    (blob.encoding == RootRecord::VERSION).then(|| decode::<RootRecord>(blob).map(Into::into))
+}
+
+/// `None` unless the blob has the layout of format 1.
+pub(in crate::storage::store) fn checkpoint(
+    blob: &Blob<'_>,
+) -> Option<Result<records::CheckpointRecord>> {
+    let is_old = blob.encoding == CheckpointRecord::VERSION;
+    is_old.then(|| decode::<CheckpointRecord>(blob).map(Into::into))
+}
+
 impl From<RootRecord> for records::RootRecord {
     fn from(old: RootRecord) -> Self {
         let mark = if old.writer_is_open { MARK_OF_A_CRASHED_FILE } else { MARK_OF_A_CLOSED_FILE };
         Self {
-            commit: old.commit,
             epoch: old.epoch,
             writer_is_open: old.writer_is_open,
             next_series: old.next_series,
-            held: old.held,
+            blob_count: old.held.len(),
+            table_list: Default::default(),
             tables: old.tables.into_iter().map(|table| table.marked(mark)).collect(),
             checkpoints: old.checkpoints,
             undo: old.undo,
@@ -65,6 +81,7 @@ impl From<CheckpointRecord> for records::CheckpointRecord {
             is_rotated: false,
             resume_point: Some(UNKNOWN_RESUME_POINT),
             tables: old.tables.into_iter().map(|table| table.marked(mark)).collect(),
+            table_list: Default::default(),
             state: old.state,
             state_len: old.state_len,
             run_state: (!old.is_initial).then_some(old.state),

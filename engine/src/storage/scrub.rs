@@ -1,0 +1,168 @@
+//! Blanking the rows that no table or checkpoint needs, in blobs that also have rows that one does.
+//! Such a blob keeps its key, so no record changes.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::chunk::{Chunk, decode_bytes, encode_bytes};
+use super::column::NO_ROW;
+use super::journal::EventLog;
+use super::recovery::{includes, merged, ranges_of};
+use super::rows::Rows;
+use super::shared::Storage;
+use super::store::records::{ColumnRecord, TableRecord};
+use super::store::{Blob, BlobKey, Extent, ExtentSet, Snapshot};
+use crate::index::{Episodes, Index};
+use crate::model::Result;
+
+struct Suspect {
+    first_row: u64,
+    width: Option<usize>,
+    /// `None` for a part of a tail.
+    rows: Option<usize>,
+}
+
+#[derive(Default)]
+pub(super) struct Scrubber {
+    /// For each series, the rows that are needed of it.
+    needed: BTreeMap<u64, Vec<Range<u64>>>,
+    /// The blobs that have a row which some record does not need.
+    suspects: BTreeMap<BlobKey, Suspect>,
+    /// How many rows each part of a tail has.
+    part_rows: BTreeMap<BlobKey, u64>,
+}
+
+impl Scrubber {
+    pub fn note_table(
+        &mut self,
+        table: &TableRecord,
+        storage: &Arc<Storage>,
+        at: &Snapshot<'_>,
+    ) -> Result<()> {
+        let Some(record) = &table.rows else { return Ok(()) };
+        let (mut index, mut rows) =
+            (Index::starting_at(table.oldest), Rows::for_record(storage, record)?);
+        EventLog::new(storage)
+            .catch_up(&table.events, at, |event| index.replay(event, table.head))?;
+        index.evict(|all| table.oldest.saturating_sub(all.oldest));
+        rows.catch_up(record, table.oldest..table.head, at)?;
+
+        let all = &index.episodes;
+        let (steps, finals) = (needed_steps(all), needed_finals(all));
+        let mut needed =
+            [vec![steps; record.steps.len()], vec![finals; record.finals.len()]].concat();
+        for overlay in &rows.overlays {
+            let mut newest: Vec<u64> = all.steps().map(|step| overlay.row_of(step)).collect();
+            newest.sort_unstable();
+            let newest = ranges_of(newest.into_iter().take_while(|&row| row != NO_ROW));
+            // Which step each row is for must stay, since it is read at every open.
+            needed.extend([newest, Vec::from_iter(std::iter::once(0..u64::MAX))]);
+        }
+        let mut columns = rows.layout.columns_of(record).zip(&needed);
+        columns
+            .try_for_each(|((column, width), needed)| self.note_column(column, width, needed, at))
+    }
+
+    fn note_column(
+        &mut self,
+        column: &ColumnRecord,
+        width: Option<usize>,
+        needed: &[Range<u64>],
+        snapshot: &Snapshot<'_>,
+    ) -> Result<()> {
+        for run in &column.runs {
+            let rows = u64::from(run.rows_per_chunk);
+            let all = run.first_row..run.first_row + rows * run.blobs.len();
+            for gap in self.note_rows(run.blobs.series, all, needed) {
+                for chunk in
+                    (gap.start - run.first_row) / rows..(gap.end - run.first_row).div_ceil(rows)
+                {
+                    let key = BlobKey { series: run.blobs.series, index: run.blobs.start + chunk };
+                    let first_row = run.first_row + chunk * rows;
+                    self.suspects
+                        .insert(key, Suspect { first_row, width, rows: Some(rows as usize) });
+                }
+            }
+        }
+        let mut first_row = column.tail_row;
+        for key in column.tail_log.iter().flat_map(|extent| extent.keys()) {
+            let count = || Ok(tail_part(snapshot.blob(key)?, width)?.rows() as u64);
+            let rows: Result<u64> = self.part_rows.get(&key).copied().map_or_else(count, Ok);
+            let end = first_row + *self.part_rows.entry(key).or_insert(rows?);
+            if !self.note_rows(key.series, first_row..end, needed).is_empty() {
+                self.suspects.insert(key, Suspect { first_row, width, rows: None });
+            }
+            first_row = end;
+        }
+        Ok(())
+    }
+
+    /// Notes which of `rows` are `needed`, and returns the others.
+    fn note_rows(
+        &mut self,
+        series: u64,
+        rows: Range<u64>,
+        needed: &[Range<u64>],
+    ) -> Vec<Range<u64>> {
+        let later = needed[needed.partition_point(|range| range.end <= rows.start)..].iter();
+        let (mut gaps, mut start) = (Vec::new(), rows.start);
+        for range in later.take_while(|range| range.start < rows.end) {
+            let within = range.start.max(rows.start)..range.end.min(rows.end);
+            gaps.push(std::mem::replace(&mut start, within.end)..within.start);
+            self.needed.entry(series).or_default().push(within);
+        }
+        gaps.push(start..rows.end);
+        merged(gaps)
+    }
+
+    /// The blobs that [`Self::scrub`] would change. It comes after all tables have been noted.
+    pub fn stale_blobs(&mut self, snapshot: &Snapshot<'_>) -> Result<ExtentSet> {
+        self.needed.values_mut().for_each(|rows| *rows = merged(std::mem::take(rows)));
+        let mut stale = Vec::new();
+        for &key in self.suspects.keys() {
+            let blob = snapshot.blob(key)?;
+            stale.extend(
+                (self.scrub(blob.clone())?.content != blob.content).then_some(Extent::from(key)),
+            );
+        }
+        Ok(stale.into_iter().collect())
+    }
+
+    pub fn scrub(&self, blob: Blob<'static>) -> Result<Blob<'static>> {
+        let key = blob.key();
+        let Some(&Suspect { first_row, width, rows }) = self.suspects.get(&key) else {
+            return Ok(blob);
+        };
+        let needed = self.needed.get(&key.series).map_or(&[][..], Vec::as_slice);
+        let is_needed = |row: usize| includes(needed, first_row + row as u64);
+        match rows {
+            Some(rows) => {
+                let chunk = Chunk::decode(blob, width, rows)?.with_only(is_needed);
+                chunk.to_frames().unwrap_or(chunk).encode(key)
+            }
+            None => Ok(encode_bytes(key, tail_part(blob, width)?.with_only(is_needed).bytes())?
+                .into_owned()),
+        }
+    }
+}
+
+fn tail_part(blob: Blob<'_>, width: Option<usize>) -> Result<Chunk> {
+    let mut part = Chunk::new(width);
+    part.push_stored(&decode_bytes(blob)?).map(|()| part)
+}
+
+/// The live steps, and the removed ones that have the next values of those.
+fn needed_steps(all: &Episodes) -> Vec<Range<u64>> {
+    if !all.has_holes() {
+        return merged(Vec::from_iter([all.held()]));
+    }
+    let broken_off = all.stretches().filter(|stretch| stretch.is_broken_off);
+    let following = broken_off.map(|s| all.step_at(all.episode(s.episode), s.indexes().end));
+    ranges_of(all.steps().chain(following))
+}
+
+fn needed_finals(all: &Episodes) -> Vec<Range<u64>> {
+    let ended = all.stretches().filter(|s| s.outline.has_next && s.outline.end.is_some());
+    ranges_of(ended.map(|stretch| all.final_row(all.episode(stretch.episode))))
+}
