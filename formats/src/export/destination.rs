@@ -52,10 +52,7 @@ impl Destination {
         self.workspace.draft().join(MINARI_DATA)
     }
 
-    /// For a file that is not published.
-    pub fn scratch_path(&self) -> PathBuf {
-        self.workspace.path.join("scratch")
-    }
+
 
     /// Returns the size of the files.
     pub fn publish(&self) -> Result<u64> {
