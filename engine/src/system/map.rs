@@ -77,11 +77,8 @@ impl Drop for Map {
 
 impl Guarded<'_> {
     #[inline(always)]
-    pub fn prefetch(&self, offset: u64, len: usize) {
-        let start = self.0.as_ptr().wrapping_add(offset as usize);
-        for at in (0..len + start.addr() % 64).step_by(64) {
-            super::cpu::prefetch_address(start.wrapping_add(at));
-        }
+    pub fn prefetch(&self, offset: u64) {
+        super::cpu::prefetch_address(self.0.as_ptr().wrapping_add(offset as usize));
     }
 
     /// Leaves `out` as it is if the map ends before those bytes do.

@@ -52,8 +52,6 @@ impl Destination {
         self.workspace.draft().join(MINARI_DATA)
     }
 
-
-
     /// Returns the size of the files.
     pub fn publish(&self) -> Result<u64> {
         let is_new_folder = self.format == Format::Minari && self.target == self.path;

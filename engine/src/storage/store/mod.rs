@@ -16,6 +16,7 @@ mod head;
 #[cfg(feature = "testing")]
 pub(super) mod intercept;
 mod lease;
+mod output;
 mod pages;
 pub(crate) mod records;
 mod region;

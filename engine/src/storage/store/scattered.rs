@@ -22,9 +22,9 @@ const WAVE_BYTES: u64 = 4 << 20;
 const LONG_SPAN_BYTES: u64 = 32 << 10;
 /// Spans this near to each other are read in one call.
 const JOINED_GAP_BYTES: u64 = 2048;
-/// Spans are prefetched so far ahead of their copying.
-const SPANS_AHEAD: usize = 16;
-const PREFETCHED_BYTES: usize = 512;
+/// A prefetch waits for its page's address, and those waits overlap only within a short loop. So
+/// spans are prefetched so many at a time, while the ones before are copied.
+const STRIDE: usize = 32;
 /// So many waves must need no disk before the map is used again.
 const WAVES_TO_WARM: u8 = 4;
 
@@ -144,11 +144,20 @@ impl Disk {
 #[inline]
 fn read_from_map(map: &Map, wave: &[Span], mut visit: impl FnMut(usize, &[u8])) {
     let map = map.guarded();
-    let prefetch = |span: &Span| map.prefetch(span.offset, span.len.min(PREFETCHED_BYTES));
-    wave.iter().take(SPANS_AHEAD).for_each(prefetch);
+    let prefetch = |spans: &[Span]| {
+        spans.iter().for_each(|span| map.prefetch(span.offset));
+        for span in spans {
+            map.prefetch(span.offset + span.len as u64 / 2);
+            map.prefetch(span.end().saturating_sub(1));
+        }
+    };
     let mut buffer = vec![0; wave.iter().map(|span| span.len).max().unwrap_or(0)];
+    let mut later = wave.chunks(STRIDE);
+    later.next().into_iter().for_each(prefetch);
     for (index, span) in wave.iter().enumerate() {
-        wave.get(index + SPANS_AHEAD).into_iter().for_each(prefetch);
+        if index % STRIDE == 0 {
+            later.next().into_iter().for_each(prefetch);
+        }
         let copy = &mut buffer[..span.len];
         map.copy(span.offset, copy);
         visit(index, copy);

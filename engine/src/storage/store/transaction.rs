@@ -8,6 +8,7 @@ use std::sync::{Arc, Weak};
 use super::blob::{Blob, BlobKey, HEADER_BYTES};
 use super::contents::Contents;
 use super::extents::ExtentSet;
+use super::output::Output;
 use super::records::root_key;
 use super::segment::{Location, SLOT_BYTES, Segment, SegmentKey};
 use super::space::Holes;
@@ -18,10 +19,6 @@ use crate::model::Result;
 const SMALL_SEGMENT_BYTES: u64 = 256 << 10;
 const SEGMENTS_PER_SERIES: u64 = 32;
 const LARGEST_SEGMENT_BYTES: u64 = 256 << 20;
-/// Writes are joined up to this size.
-const BUFFER_BYTES: usize = 512 << 10;
-/// The disk is set to work after each so many bytes, instead of idling until the sync.
-const WRITEBACK_BYTES: u64 = 1 << 20;
 
 /// A blob that a column is still filling. Placing it now puts it before the steps that it belongs
 /// to, so that a file that is cut off after those has it too.
@@ -40,8 +37,6 @@ struct Room {
     segment: Segment,
     end: u64,
     column: Option<Weak<()>>,
-    /// What has not been written to its table yet.
-    new_slots: Vec<Location>,
 }
 
 /// By series, and by whether it is for the spare copy. Only the writer's memory has them.
@@ -81,26 +76,18 @@ pub(crate) struct Transaction {
     pub(super) fills_small_holes: bool,
     /// Whether redb's tree is written anew, in other space.
     pub(super) renews_region: bool,
-    /// Bytes that are to be written at an offset.
-    buffer: (u64, Vec<u8>),
-    written_bytes: u64,
+    output: Output,
+    /// Parts of segments' tables. They are written last, so as not to break up the other writes.
+    slots: BTreeMap<u64, Vec<Location>>,
 }
 
 impl Transaction {
     pub(super) fn new(before: &Arc<Contents>, holes: Holes, rooms: Rooms) -> Self {
         let (before, mut contents) = (before.clone(), Contents::clone(before));
         contents.head.commit += 1;
-        let (fills_small_holes, renews_region, buffer, written_bytes) = Default::default();
-        Self {
-            before,
-            contents,
-            holes,
-            rooms,
-            fills_small_holes,
-            renews_region,
-            buffer,
-            written_bytes,
-        }
+        let (fills_small_holes, renews_region, slots) = Default::default();
+        let output = Output::new(&before.disk);
+        Self { before, contents, holes, rooms, fills_small_holes, renews_region, output, slots }
     }
 
     pub fn has(&self, key: BlobKey) -> bool {
@@ -158,21 +145,26 @@ impl Transaction {
         let (key, len) = (blob.key(), blob.stored_len());
         let room = self.room_for(key, is_spare, len)?;
         let (offset, is_first) = (room.unused().start, room.segment.blobs == 0);
-        room.new_slots.push(Location::new(offset, blob.encoding));
+        let slot = room.segment.slot_offset(room.segment.blobs);
         (room.segment.len, room.segment.blobs) = (room.segment.len + len, room.segment.blobs + 1);
         let (first, segment) = (room.first, room.segment);
         self.contents
             .segments
             .0
             .insert(SegmentKey { series: key.series, is_spare, first }, segment);
+        let earlier = self.slots.range_mut(segment.offset..slot).next_back().map(|part| part.1);
+        match earlier {
+            Some(part) => part.push(Location::new(offset, blob.encoding)),
+            None => _ = self.slots.insert(slot, vec![Location::new(offset, blob.encoding)]),
+        }
         if is_first {
             // What was removed there would otherwise outlast a compaction.
-            self.write(segment.offset, &vec![0; (offset - segment.offset) as usize])?;
+            self.output.write(segment.offset, &vec![0; (offset - segment.offset) as usize])?;
         }
         let end = offset + (HEADER_BYTES + blob.content.len()) as u64;
-        self.write(offset, &blob.header(offset))?;
-        self.write(offset + HEADER_BYTES as u64, &blob.content)?;
-        self.write(end, &[0; 8][..(offset + len - end) as usize])
+        self.output.write(offset, &blob.header(offset))?;
+        self.output.write(offset + HEADER_BYTES as u64, &blob.content)?;
+        self.output.write(end, &[0; 8][..(offset + len - end) as usize])
     }
 
     fn room_for(&mut self, key: BlobKey, is_spare: bool, bytes: u64) -> Result<&mut Room> {
@@ -203,7 +195,7 @@ impl Transaction {
         let least = if self.fills_small_holes { bytes } else { bytes.max(planned / 4) };
         let taken = self.holes.take((table + least, table + planned), &shun);
         let segment = Segment { offset: taken.start, len: table, blobs: 0, slots };
-        Ok(Room { first: key.index, segment, end: taken.end, column, new_slots: Vec::new() })
+        Ok(Room { first: key.index, segment, end: taken.end, column })
     }
 
     /// A much larger series at the end of the file gives up its room, so that a series of `held`
@@ -223,69 +215,18 @@ impl Transaction {
 
     /// Returns the column that it was kept for.
     pub(super) fn close_room(&mut self, series: u64, is_spare: bool) -> Result<Option<Weak<()>>> {
-        let Some(mut room) = self.rooms.0.remove(&(series, is_spare)) else { return Ok(None) };
-        self.write_slots(&mut room)?;
+        let Some(room) = self.rooms.0.remove(&(series, is_spare)) else { return Ok(None) };
         let is_unused = room.segment.blobs == 0;
         self.holes.give_back(if is_unused { room.segment.offset..room.end } else { room.unused() });
         Ok(room.column)
     }
 
-    fn write_slots(&mut self, room: &mut Room) -> Result<()> {
-        let slots = std::mem::take(&mut room.new_slots);
-        let offset = room.segment.slot_offset(room.segment.blobs - slots.len() as u32);
-        self.write(offset, bytemuck::cast_slice(&slots))
-    }
-
-    fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
-        if bytes.is_empty() {
-            return Ok(());
-        }
-        let (start, buffer) = &mut self.buffer;
-        match offset.checked_sub(*start).map(|at| at as usize) {
-            Some(at) if at + bytes.len() <= buffer.len() => {
-                buffer[at..][..bytes.len()].copy_from_slice(bytes)
-            }
-            Some(at) if at == buffer.len() && at + bytes.len() <= BUFFER_BYTES => {
-                buffer.extend_from_slice(bytes)
-            }
-            _ => {
-                self.flush()?;
-                if bytes.len() >= BUFFER_BYTES {
-                    return self.write_through(offset, bytes);
-                }
-                self.buffer.0 = offset;
-                self.buffer.1.extend_from_slice(bytes);
-            }
-        }
-        Ok(())
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        let mut buffer = std::mem::take(&mut self.buffer.1);
-        if !buffer.is_empty() {
-            self.write_through(self.buffer.0, &buffer)?;
-        }
-        buffer.clear();
-        self.buffer.1 = buffer;
-        Ok(())
-    }
-
-    fn write_through(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
-        let Contents { disk, head, .. } = &mut self.contents;
-        disk.write(offset, bytes)?;
-        head.len = head.len.max(offset + bytes.len() as u64);
-        self.written_bytes += bytes.len() as u64;
-        if self.written_bytes >= WRITEBACK_BYTES {
-            self.written_bytes = 0;
-            disk.descriptor.start_writeback();
-        }
-        Ok(())
-    }
-
     pub(super) fn finish(mut self) -> Result<(Contents, Holes, Rooms)> {
-        let mut rooms = std::mem::take(&mut self.rooms);
-        rooms.0.values_mut().try_for_each(|room| self.write_slots(room))?;
-        self.flush().map(|()| (self.contents, self.holes, rooms))
+        for (&offset, slots) in &self.slots {
+            self.output.write(offset, bytemuck::cast_slice(slots))?;
+        }
+        self.contents.head.len = self.contents.head.len.max(self.output.finish()?);
+        Ok((self.contents, self.holes, self.rooms))
     }
 }
 
