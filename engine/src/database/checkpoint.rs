@@ -3,7 +3,7 @@
 use super::Database;
 use super::engine::Engine;
 use crate::model::limits::check_name;
-use crate::model::{Context, Result, bail};
+use crate::model::{Author, Context, Result, bail};
 use crate::storage::{Catalog, CheckpointInfo, NewCheckpoint, Outbox};
 
 impl Database {
@@ -84,6 +84,10 @@ impl Engine {
         catalog: &mut Catalog,
         new: NewCheckpoint<'_>,
     ) -> Result<()> {
+        if new.author != Author::Outsider {
+            // Their open episodes may have to be cut.
+            self.at_one_moment(|moment| moment.load(|_| true)).at(|| self.path.display())?;
+        }
         let is_resume_point = catalog.make_way_for(&new);
         let mut outbox = self.at_one_moment(|moment| {
             if is_resume_point {

@@ -56,6 +56,15 @@ impl Moment<'_> {
         outbox
     }
 
+    /// Loads those of the tables that are chosen by their names, if that is due.
+    pub fn load(&mut self, is_chosen: impl Fn(&str) -> bool) -> Result<()> {
+        let mut chosen =
+            self.tables.iter().zip(&mut self.states).filter(|all| is_chosen(&all.0.name));
+        chosen.try_for_each(|(table, state)| {
+            state.load_if_due().at(|| format!("table {:?}", table.name))
+        })
+    }
+
     /// `saved` is that of one of the tables, at any time.
     pub fn state_of(&mut self, saved: &SavedTable) -> &mut TableState {
         let number = self.tables.iter().take_while(|table| table.name != saved.name).count();
@@ -92,9 +101,9 @@ impl Engine {
     fn load(&self, keep_open: bool) -> Result<()> {
         let commit = self.storage.last_commit()?;
         for saved in &commit.tables()? {
-            let state = TableState::loaded(saved.within(&self.storage, &commit.snapshot));
+            let state = TableState::opened(saved.within(&self.storage, &commit.snapshot));
             let mut state = state.at(|| table_place(saved))?;
-            state.resume_writing(saved);
+
             state.authorship.set_mark(saved.outside_mark);
             (state.is_cut_due, state.authorship.inherited_head) = (!keep_open, saved.held.end);
             state.clients = Clients::saved_in(saved);

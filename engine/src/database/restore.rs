@@ -157,12 +157,14 @@ impl Database {
         let catalog = self.session.lock_catalog()?;
         let saved = catalog.checkpoint(catalog.find(Some(checkpoint))?)?;
         let then = saved.tables.iter().find(|then| then.name == table);
-        Ok(then.zip(self.session.find_table(table)).is_some_and(|(then, table)| {
-            let state = table.state.read();
-            let (all, inherited) = (state.episodes(), state.authorship.inherited_head);
-            let mut imported = all.iter().filter(|(_, episode)| episode.stream == IMPORT_STREAM);
-            imported.any(|(id, _)| all.reaches(id, then.held.end) && !all.reaches(id, inherited))
-        }))
+        let Some((then, table)) = then.zip(self.session.find_table(table)) else {
+            return Ok(false);
+        };
+        table.load_if_due().at(|| self.session.place_of_table(&table.name))?;
+        let state = table.state.read();
+        let (all, inherited) = (state.episodes(), state.authorship.inherited_head);
+        let mut imported = all.iter().filter(|(_, episode)| episode.stream == IMPORT_STREAM);
+        Ok(imported.any(|(id, _)| all.reaches(id, then.held.end) && !all.reaches(id, inherited)))
     }
 
     /// `is_connected` tells which clients of a server are still at work.

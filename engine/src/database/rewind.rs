@@ -1,9 +1,10 @@
 //! Putting tables back as a checkpoint has them, and keeping what that displaces.
 
+use std::collections::HashSet;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::engine::{Engine, Moment, table_place};
-use super::run::{Owner, owner_of_changes};
+use super::run::{Owner, needs_steps_to_judge, owner_of_changes};
 use crate::model::{Author, Context, Result};
 use crate::storage::{Catalog, Checkpoint, NewCheckpoint, Outbox, SavedTable};
 
@@ -83,7 +84,11 @@ impl Engine {
         if catalog.take_refused_undo() && is_undo {
             return Ok(Vec::new());
         }
-        let fates = rewind.fates(moment, &catalog.tables()?);
+        let present = catalog.tables()?;
+        let unclear: HashSet<&str> =
+            present.iter().filter(|now| needs_steps_to_judge(now)).map(|now| &*now.name).collect();
+        moment.load(|name| unclear.contains(name)).at(|| self.path.display())?;
+        let fates = rewind.fates(moment, &present);
         self.put_back(moment, rewind, &fates).at(|| self.path.display())?;
 
         let mut notices: Vec<_> = fates.left.iter().map(|t| self.left_notice(rewind, t)).collect();
@@ -110,6 +115,10 @@ impl Engine {
 
     /// Changes the tables in memory: all of them or none.
     fn put_back(&self, moment: &mut Moment<'_>, rewind: &Rewind, fates: &Fates) -> Result<()> {
+        let unchanged = fates.rewound.iter().filter(|(then, now)| now.has_same_steps(then));
+        let staying: HashSet<&str> =
+            unchanged.map(|both| &both.0).chain(&fates.left).map(|t| &*t.name).collect();
+        moment.load(|name| staying.contains(name))?;
         let snapshot = self.storage.snapshot()?;
         let load = |moment: &mut Moment<'_>, saved: &SavedTable| {
             let table = saved.within(&self.storage, &snapshot);

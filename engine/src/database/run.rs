@@ -57,6 +57,11 @@ pub(super) enum Owner {
     Outside,
 }
 
+/// Whether [`owner_of_changes`] may look at the table's episodes.
+pub(super) fn needs_steps_to_judge(now: &SavedTable) -> bool {
+    now.outside_mark == MARK_OF_A_CRASHED_FILE
+}
+
 pub(super) fn owner_of_changes(then: &SavedTable, now: &SavedTable, state: &TableState) -> Owner {
     // Those that were imported, or written through a server.
     let has_others_steps = || {

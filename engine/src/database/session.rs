@@ -12,7 +12,7 @@ use super::background::Background;
 use super::engine::Engine;
 use super::options::OpenOptions;
 use crate::model::paths::{refuse_address, refuse_special_file};
-use crate::model::{Context, Error, ErrorKind, Result};
+use crate::model::{Context, Error, Result};
 use crate::storage::create_if_absent;
 use crate::system::process::PerProcess;
 
@@ -49,12 +49,13 @@ pub(crate) struct Session {
 impl Session {
     pub(super) fn open(path: &Path, options: &OpenOptions) -> Result<Self> {
         refuse_address(path).and_then(|()| refuse_special_file(path)).at(|| path.display())?;
-        let advise = |error: Error| match error.kind() {
-            ErrorKind::Corrupt => error.advise("`replaydb salvage` copies what is intact"),
-            _ => error,
+
+        let start = || {
+            Engine::open(path, options)
+                .map(Arc::new)
+                .map_err(Error::with_salvage_advice)
+                .at(|| path.display())
         };
-        let start =
-            || Engine::open(path, options).map(Arc::new).map_err(advise).at(|| path.display());
         let session = |engine| Ok(Self { engine, is_released: false.into() });
         if options.read_only {
             return session(start()?);

@@ -88,7 +88,10 @@ impl Mix {
     fn sample_now(&self, count: usize) -> Result<Drawn> {
         let rationed = self.tables().into_iter().filter(|t| t.shared.max_times_sampled.is_some());
         let _turns: Vec<_> = rationed.clone().map(|table| table.shared.drawing.lock()).collect();
-        rationed.for_each(|table| table.shared.state.write().prepare_batch());
+        for table in rationed {
+            table.shared.load_if_due().at(|| table.place())?;
+            table.shared.state.write().prepare_batch();
+        }
         loop {
             let mut drawn = self.draw_at(&self.cursors(), count)?;
             self.set_rewards(&mut drawn.batch)?;

@@ -78,8 +78,10 @@ pub(super) struct Receipt {
 impl Sampler {
     pub(super) fn new(table: Table, options: SamplerOptions) -> Result<Self> {
         options.check().at(|| table.place())?;
-        table.read(Freshness::Latest, |state| {
-            state.episodes().check_known(options.episodes.as_ref())?;
+        if let Some(ids) = &options.episodes {
+            table.read(Freshness::Latest, |state| state.episodes().check_known(Some(ids)))?;
+        }
+        table.read_outline(|state| {
             if table.shared.is_metered {
                 options.check_against(state.settings())?;
             }
@@ -87,7 +89,10 @@ impl Sampler {
         })?;
         let start = Cursor::new(options.seed.map_or_else(random_seed, Ok)?, options.initial_beta());
         let cursor = match &options.name {
-            Some(name) => table.write(|state| state.take_up_sampler(name, start, options.seed))?,
+            Some(name) => table
+                .lock_outline()?
+                .take_up_sampler(name, start, options.seed)
+                .at(|| table.place())?,
             None => Arc::new(start.into()),
         };
         let _consumer = table.shared.max_times_sampled.map(|_| {

@@ -76,7 +76,7 @@ impl Table {
     /// # Errors
     /// As [`Self::len`].
     pub fn schema(&self) -> Result<Option<Schema>> {
-        self.read(Freshness::Latest, |state| Ok(state.steps().schema().cloned()))
+        self.read_outline(|state| Ok(state.steps().schema().cloned()))
     }
 
     /// The number of live steps.
@@ -379,6 +379,18 @@ impl Table {
         self.read_then(freshness, read, Ok)
     }
 
+    /// As [`Self::read`], for what needs only the settings and the fields.
+    pub(crate) fn read_outline<T>(&self, read: impl FnOnce(&TableState) -> Result<T>) -> Result<T> {
+        self.session.catch_up(Freshness::Latest)?;
+        let state = self.shared.state.read();
+        self.session.check_usable()?;
+        state
+            .steps()
+            .check_source(Freshness::Latest)
+            .and_then(|()| read(&state))
+            .at(|| self.place())
+    }
+
     /// As [`Self::read`], where `finish` goes on without the table's lock.
     #[inline]
     pub(crate) fn read_then<S, T>(
@@ -391,6 +403,11 @@ impl Table {
         loop {
             let state = self.shared.state.read();
             self.session.check_usable()?;
+            if !state.is_loaded() {
+                drop(state);
+                self.shared.load_if_due().at(|| self.place())?;
+                continue;
+            }
             let started = state.steps().check_source(freshness).and_then(|()| start(&state));
             drop(state);
             let error = match started.and_then(&mut finish) {
@@ -412,6 +429,13 @@ impl Table {
 
     #[inline]
     fn lock(&self) -> Result<RwLockWriteGuard<'_, TableState>> {
+        let mut state = self.lock_outline()?;
+        state.load_if_due().at(|| self.place()).map(|()| state)
+    }
+
+    /// Locks a table whose steps may not have been loaded.
+    #[inline]
+    pub(super) fn lock_outline(&self) -> Result<RwLockWriteGuard<'_, TableState>> {
         self.session.check_disk()?;
         let state = self.shared.state.write();
         // Checked under the lock, so that a write that succeeds is in the commit that closes.

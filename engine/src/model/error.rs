@@ -91,6 +91,13 @@ impl Error {
         self
     }
 
+    pub(crate) fn with_salvage_advice(self) -> Self {
+        match self.kind() {
+            ErrorKind::Corrupt => self.advise("`replaydb salvage` copies what is intact"),
+            _ => self,
+        }
+    }
+
     /// Puts `advice` after the message.
     #[cold]
     pub fn advise(mut self, advice: &str) -> Self {

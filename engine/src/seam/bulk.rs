@@ -92,6 +92,7 @@ impl BulkWrite<'_> {
         let mut catalog = engine.lock_catalog()?;
         let table = engine.table(name, TableOptions::new())?;
         let mut state = table.state.write();
+        state.load_if_due().at(|| engine.place_of_table(name))?;
         if state.steps().rows().is_some_and(|rows| rows.layout != stage.rows.layout) {
             bail!(InvalidInput, "table {name:?} got other fields during the import; run it again");
         }

@@ -153,6 +153,8 @@ impl Table {
 
     /// Its live steps and episodes, and its schema, even if its source is missing.
     pub fn outline(&self) -> (u64, u64, Option<Schema>) {
+        // A table that cannot be loaded says so wherever it is used.
+        let _ = self.shared.load_if_due();
         let state = self.shared.state.read();
         let Episodes { live_steps, live_episodes, .. } = *state.episodes();
         (live_steps, live_episodes, state.steps().schema().cloned())

@@ -53,7 +53,7 @@ use crate::index::{Episodes, Event, Index, ViewKey};
 use crate::model::{Author, End, IMPORT_STREAM, Result, Settings, TableOptions, bail};
 use crate::sampling::Strategy;
 use crate::sampling::draw::{Picked, pick_within};
-use crate::storage::{ClientSeat, Cursor, Layout, Storage};
+use crate::storage::{ClientSeat, Cursor, Layout, SavedTable, Storage};
 
 pub(crate) struct TableState {
     settings: Settings,
@@ -62,6 +62,8 @@ pub(crate) struct TableState {
     priorities: LoggedPriorities,
     admission: Admission,
     repack: Option<Box<Repack>>,
+    /// The table as the file has it, for as long as only its fields have been loaded.
+    unloaded: Option<Box<SavedTable>>,
     /// The named samplers.
     samplers: BTreeMap<String, Arc<Mutex<Cursor>>>,
     pub fillers: Fillers,
@@ -79,6 +81,7 @@ impl TableState {
             priorities: LoggedPriorities::new(storage, &settings),
             admission: Admission::new(storage, &settings),
             repack: None,
+            unloaded: None,
             samplers: BTreeMap::new(),
             fillers: Fillers::default(),
             clients: Clients::default(),

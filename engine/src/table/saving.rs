@@ -28,14 +28,19 @@ impl TableState {
         if let Some(Attachment::Lost { saved, .. }) = &self.steps.attachment {
             return SavedTable { source, outside_mark, ..*saved.clone() };
         }
+        let samplers = self.samplers.iter().map(|(name, at)| (name.clone(), *at.lock())).collect();
+        let clients = self.clients.all().collect();
+        if let Some(saved) = &self.unloaded {
+            return SavedTable { samplers, clients, outside_mark, ..*saved.clone() };
+        }
         let mut saved = SavedTable {
             name: name.into(),
             settings: self.settings.clone(),
             held: self.episodes().held(),
             source,
             fillers_due: self.fillers.due(),
-            samplers: self.samplers.iter().map(|(name, at)| (name.clone(), *at.lock())).collect(),
-            clients: self.clients.all().collect(),
+            samplers,
+            clients,
             outside_mark,
             ..SavedTable::default()
         };
@@ -64,6 +69,7 @@ impl TableState {
         self.steps.clear();
         self.priorities.clear(storage);
         self.admission.clear(storage);
+        self.unloaded = None;
         (self.episodes, self.repack, self.fillers) =
             (LoggedEpisodes::new(storage, 0), None, Fillers::default());
     }
@@ -77,6 +83,46 @@ impl TableState {
     pub fn loaded(table: TableInFile<'_>) -> Result<Self> {
         let mut state = Self::new(table.storage, table.saved.settings.clone());
         state.load(table).map(|()| state)
+    }
+
+    /// For a writer. The steps and the index are loaded only by [`Self::load_if_due`], since a
+    /// resume may replace them before anyone has looked.
+    pub fn opened(table: TableInFile<'_>) -> Result<Self> {
+        let (saved, mut state) =
+            (table.saved, Self::new(table.storage, table.saved.settings.clone()));
+        // An attached table has its fields from its source, and one without fields can still change.
+        if saved.source.is_some() || saved.rows.is_none() {
+            state.load(table)?;
+            state.resume_writing(saved);
+        } else {
+            state.steps.outline(saved)?;
+            state.put_samplers_back(saved);
+            state.unloaded = Some(saved.clone().into());
+        }
+        Ok(state)
+    }
+
+    #[inline]
+    pub fn is_loaded(&self) -> bool {
+        self.unloaded.is_none()
+    }
+
+    #[inline]
+    pub fn load_if_due(&mut self) -> Result<()> {
+        self.unloaded.take().map_or(Ok(()), |saved| self.load_late(saved))
+    }
+
+    #[cold]
+    fn load_late(&mut self, saved: Box<SavedTable>) -> Result<()> {
+        let storage = self.steps.storage.clone();
+        let loaded = storage.snapshot().and_then(|at| self.load(saved.within(&storage, &at)));
+        let Err(cause) = loaded else {
+            self.resume_counting(&saved);
+            return Ok(());
+        };
+        let outlined = self.steps.outline(&saved);
+        self.unloaded = Some(saved);
+        outlined.and(Err(cause.with_salvage_advice()))
     }
 
     /// Replaces the steps and priorities by those of `table`.
@@ -173,12 +219,16 @@ impl TableState {
 
     /// For a writer: takes up what `saved` has besides the steps and priorities that it has loaded.
     pub fn resume_writing(&mut self, saved: &SavedTable) {
+        self.resume_counting(saved);
+        self.put_samplers_back(saved);
+    }
+
+    fn resume_counting(&mut self, saved: &SavedTable) {
         self.admission.set_flow(saved.flow);
         // Salvage may have left steps out.
         self.admission.forget_lost_steps(self.episodes.live_steps());
         self.priorities.resume_writing();
         (self.repack, self.fillers) = (None, Fillers::due_on(&saved.fillers_due));
-        self.put_samplers_back(saved);
     }
 
     /// Named samplers go where `saved` has them, or else to their start.

@@ -48,6 +48,12 @@ impl SharedTable {
         }
     }
 
+    /// Comes before anything but the settings and the fields is looked at.
+    pub fn load_if_due(&self) -> Result<()> {
+        let is_loaded = self.state.read().is_loaded();
+        if is_loaded { Ok(()) } else { self.state.write().load_if_due() }
+    }
+
     /// `state` is this table's, now or at a commit. It may wait for the disk.
     pub fn read(&self, state: &TableState, plan: &Plan, steps: Vec<u64>) -> Result<Batch> {
         self.start_reading(state, plan, steps)?
@@ -67,6 +73,8 @@ impl SharedTable {
     }
 
     pub fn metrics(&self) -> TableMetrics {
+        // A table that cannot be loaded says so wherever it is used.
+        let _ = self.load_if_due();
         let state = self.state.read();
         let (inserted, sampled) = (state.admission.inserted(), self.sampled.load(Relaxed));
         let [inserted_per_second, sampled_per_second] =

@@ -145,6 +145,14 @@ impl StoredSteps {
         self.stamp = (stamp, self.version);
     }
 
+    /// Takes only the fields and the stamp of `saved`.
+    pub(super) fn outline(&mut self, saved: &SavedTable) -> Result<()> {
+        self.rows =
+            saved.rows.as_ref().map(|rows| Rows::for_record(&self.storage, rows)).transpose()?;
+        self.keep_stamp(saved.stamp);
+        Ok(())
+    }
+
     pub(super) fn catch_up(&mut self, table: TableInFile<'_>) -> Result<()> {
         let TableInFile { saved, storage, snapshot } = table;
         if let Some(stored) = &saved.rows {

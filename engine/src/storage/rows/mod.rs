@@ -80,7 +80,8 @@ impl Rows {
 
     /// Empty rows that can catch up with `record`.
     pub fn for_record(storage: &Arc<Storage>, record: &RowsRecord) -> Result<Self> {
-        Ok(Self::new(storage, Layout::from_records(&record.fields)?))
+        let rows = Self::new(storage, Layout::from_records(&record.fields)?);
+        Ok(Self { next_was_given: record.next_was_given, ..rows })
     }
 
     pub fn schema(&self) -> &Schema {

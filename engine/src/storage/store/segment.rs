@@ -29,6 +29,8 @@ pub(super) struct Segment {
     pub blobs: u32,
     /// How many the table has room for.
     pub slots: u32,
+    /// That of its first blob, if all have one size and one encoding. Its table need not be read then.
+    pub even: Location,
 }
 
 /// A slot of a segment's table: a blob's offset in the file, and its encoding. Nothing checks it
@@ -72,8 +74,36 @@ impl Segment {
         self.offset + SLOT_BYTES * u64::from(slot)
     }
 
+    /// Takes one more blob.
+    pub fn push(&mut self, encoding: u8, len: u64) -> Location {
+        let location = Location::new(self.bytes().end, encoding);
+        let is_alike = self.even.encoding() == encoding && self.even_size() == Some(len);
+        self.even = match self.blobs {
+            0 => location,
+            _ if is_alike => self.even,
+            _ => Location::UNKNOWN,
+        };
+        (self.len, self.blobs) = (self.len + len, self.blobs + 1);
+        location
+    }
+
+    fn even_size(&self) -> Option<u64> {
+        let bytes = self.bytes().end.checked_sub(self.even.offset());
+        bytes.filter(|_| self.even != Location::UNKNOWN)?.checked_div(self.blobs.into())
+    }
+
+    /// As [`Self::locate`], if that takes no read.
+    pub fn locate_evenly(&self, slot: u32) -> Option<(Location, u64)> {
+        let size = self.even_size()?;
+        let offset = self.even.offset() + size * u64::from(slot);
+        Some((Location::new(offset, self.even.encoding()), offset + size))
+    }
+
     /// A blob's location, and where the next one starts.
     pub fn locate(&self, disk: &Disk, slot: u32) -> Result<(Location, u64)> {
+        if let Some(found) = self.locate_evenly(slot) {
+            return Ok(found);
+        }
         let is_last = slot + 1 == self.blobs;
         let slots =
             disk.read(self.slot_offset(slot), SLOT_BYTES as usize * (2 - usize::from(is_last)))?;

@@ -102,6 +102,10 @@ impl<'a> Snapshot<'a> {
         for (position, &key) in keys.iter().enumerate() {
             if let Some((segment, slot)) = self.contents.segments.find(key, false) {
                 found[position].1 = (segment.len / u64::from(segment.blobs)) as usize;
+                if let Some((location, _)) = segment.locate_evenly(slot) {
+                    found[position].0 = location;
+                    continue;
+                }
                 spans.push(Span { offset: segment.slot_offset(slot), len: SLOT_BYTES as usize });
                 positions.push(position);
             }

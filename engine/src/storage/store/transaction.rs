@@ -146,7 +146,7 @@ impl Transaction {
         let room = self.room_for(key, is_spare, len)?;
         let (offset, is_first) = (room.unused().start, room.segment.blobs == 0);
         let slot = room.segment.slot_offset(room.segment.blobs);
-        (room.segment.len, room.segment.blobs) = (room.segment.len + len, room.segment.blobs + 1);
+        let location = room.segment.push(blob.encoding, len);
         let (first, segment) = (room.first, room.segment);
         self.contents
             .segments
@@ -154,8 +154,8 @@ impl Transaction {
             .insert(SegmentKey { series: key.series, is_spare, first }, segment);
         let earlier = self.slots.range_mut(segment.offset..slot).next_back().map(|part| part.1);
         match earlier {
-            Some(part) => part.push(Location::new(offset, blob.encoding)),
-            None => _ = self.slots.insert(slot, vec![Location::new(offset, blob.encoding)]),
+            Some(part) => part.push(location),
+            None => _ = self.slots.insert(slot, vec![location]),
         }
         if is_first {
             // What was removed there would otherwise outlast a compaction.
@@ -194,7 +194,8 @@ impl Transaction {
         let shun = other_copy.map_or(0..0, |room| room.segment.offset..room.end);
         let least = if self.fills_small_holes { bytes } else { bytes.max(planned / 4) };
         let taken = self.holes.take((table + least, table + planned), &shun);
-        let segment = Segment { offset: taken.start, len: table, blobs: 0, slots };
+        let segment =
+            Segment { offset: taken.start, len: table, blobs: 0, slots, even: Location::UNKNOWN };
         Ok(Room { first: key.index, segment, end: taken.end, column })
     }
 
