@@ -36,7 +36,7 @@ def fill(path, episodes, width=1000, first=0, **settings):
 
 
 def flip(path, value):
-    """Every copy, since free pages may hold older ones."""
+    """Every copy, since free space may hold older ones."""
     content = path.read_bytes()
     assert value.tobytes() in content
     path.write_bytes(content.replace(value.tobytes(), bytes([value[0] ^ 1]) + value[1:].tobytes()))
@@ -67,10 +67,10 @@ def test_damage_is_named_and_salvage_keeps_the_other_episodes(cli):
 
     done = cli.run("verify", status=1)
     assert 'test.replay: table "default": fields ["observation"]' in done.stderr
-    assert "damaged steps: 325 to 389\n  lost episodes: 3\n  lost in all: 100 steps" in done.stdout
+    assert "damaged steps: 350\n  lost episodes: 3\n  lost in all: 100 steps" in done.stdout
     report = json.loads(cli.run("verify", "--json", status=1).stdout)
     places = [(d["checkpoint"], d["table"], d["steps"], d["episodes"]) for d in report["damage"]]
-    assert places == [(name, "default", [[325, 390]], [[3, 4]]) for name in (None, "last")]
+    assert places == [(name, "default", [[350, 351]], [[3, 4]]) for name in (None, "last")]
 
     assert cli.json("salvage", "saved.replay") == report
     assert cli.db.read_bytes() == before
@@ -95,7 +95,7 @@ def test_the_final_values_of_long_episodes_survive_in_a_second_copy(cli):
 def test_salvage_finds_everything_without_the_files_header(cli):
     fill(cli.db, 10)
     with cli.db.open("r+b") as file:
-        file.write(bytes(512))
+        file.write(bytes(4096))
     assert "header is damaged" in cli.run("verify", status=1).stderr
     cli.run("salvage", "saved.replay")
     assert_has(cli.folder / "saved.replay", range(10))

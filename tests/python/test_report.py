@@ -215,8 +215,11 @@ def test_storage_is_per_column_and_shared_by_width(db, table, report):
     expected = {name: values.nbytes for name, values in fields.items()} | {"task": 13 * 3000}
     assert raw == expected | {"Total": sum(expected.values())}
     disk = {name: size(row[0]) for name, row in rows.items()}
-    assert (disk["noise"], disk["wider†"], disk["narrower†"]) == (3_000_000, 270_000, 90_000)
-    assert disk["blank"] < 60_000
+    # Each row that has been sealed has a checksum of 4 bytes.
+    assert 3_000_000 < disk["noise"] <= 3000 * 1004
+    assert 360_000 < disk["wider†"] + disk["narrower†"] <= 3000 * 124
+    assert disk["wider†"] == 3 * disk["narrower†"]
+    assert disk["blank"] < fields["blank"].nbytes / 20
 
 
 def test_frames_of_each_layout_show_the_same_picture(table, report):
