@@ -30,7 +30,8 @@ class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
     """Whole batches from a table, for `DataLoader(dataset, batch_size=None)`.
 
     `source` is a table, or the path of a database that has one named `table` or "default". Each
-    worker opens the file read-only, with a cache of `cache_bytes`, and follows its commits.
+    worker opens the file read-only, and follows its commits. They share the steps through the
+    system's page cache, and each has a cache of `cache_bytes` for what is stored compressed.
 
     An epoch has `batches` batches over all the workers of one rank, or no end. Each worker, epoch
     and rank has its own stream, which depends only on `seed`; with `strategy="shuffled"`, all the

@@ -24,7 +24,8 @@ const SHOWN_TABLES: usize = 10;
 
 /// Opens a database, or creates it. After a crash it opens at its last commit.
 ///
-/// `cache_bytes` is the most memory to spend on decoded steps, 2 GiB by default. A thread commits
+/// `cache_bytes` is the most private memory to spend on steps: 2 GiB by default, or a quarter of a
+/// container's limit if that is less. Other steps are read where they lie. A thread commits
 /// every `commit_interval` seconds; with `None`, only `commit`, checkpoints and closing do. A
 /// table's open episodes are cut at its first write or batch, unless `keep_open` is set.
 ///
@@ -345,7 +346,8 @@ impl Database {
     /// other threads go on. A run resumes from the copy as it would from this file.
     ///
     /// The copy appears once it is whole. Without `overwrite` it replaces only an earlier backup of
-    /// this database, and never a database that is being written to.
+    /// this database, and copies only what that lacks. It never replaces a database that is being
+    /// written to.
     #[pyo3(signature = (path, *, checkpoint = None, overwrite = false))]
     fn backup(
         &self,
@@ -379,7 +381,7 @@ impl Database {
     }
 
     /// Commits, frees what an unfinished import has staged, and returns the file's free space to the
-    /// file system. Commits and reads of the file wait meanwhile, in every process.
+    /// file system, with the values of removed steps. Commits wait meanwhile, and reads go on.
     fn compact(&self, py: Python<'_>) -> PyResult<()> {
         if let Some(client) = self.client() {
             return call(py, || client.compact());

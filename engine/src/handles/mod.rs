@@ -5,6 +5,7 @@ mod handover;
 mod metrics;
 mod mix;
 mod prefetch;
+mod returns;
 mod sampler;
 mod services;
 mod statistics;

@@ -7,14 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::table::Table;
 use crate::model::cast::widen;
-use crate::model::schema::REWARD;
 use crate::model::{Array, Context, Field, IdSet, Progress, Result, bail};
 use crate::sampling::{Plan, Unfinished};
 use crate::storage::Rows;
 use crate::table::{Freshness, TableState};
 
 const BLOCK_BYTES: u64 = 4 << 20;
-const MAX_BLOCK_STEPS: u64 = 1 << 16;
+pub(super) const MAX_BLOCK_STEPS: u64 = 1 << 16;
 
 /// What one field's elements are like over the live steps. Each vector has the field's shape, row
 /// by row. An element that is ever NaN has NaN in all four, and one that is ever
@@ -165,34 +164,6 @@ impl Table {
             bail!(NothingToSample, "{}: there are no live steps to count", self.place());
         }
         Ok(all.into_iter().map(|one| one.finish(count)).collect())
-    }
-
-    /// The sum of the live rewards of each of `ids`, which are all the live episodes in order.
-    /// `None` unless the reward is one number.
-    pub(super) fn returns(&self, state: &TableState, ids: &[u64]) -> Result<Option<Vec<f64>>> {
-        let Some(rows) = state.steps().rows() else { return Ok(None) };
-        if !rows.layout.schema.field(REWARD).is_some_and(Field::is_one_number) {
-            return Ok(None);
-        }
-        let plan = Plan::stored(rows, Some(&[REWARD]), false)?;
-        let (episodes, mut sums, mut rewards) =
-            (state.episodes(), vec![0.0; ids.len()], Vec::new());
-        let mut live = episodes.steps().peekable();
-        let mut position = 0;
-        while live.peek().is_some() {
-            let steps: Vec<u64> = live.by_ref().take(MAX_BLOCK_STEPS as usize).collect();
-            let batch = self.shared.read(state, &plan, steps.clone())?;
-            let Some(array) = batch.get(REWARD) else { return Ok(None) };
-            widen(array.as_bytes(), array.dtype(), &mut rewards);
-            for (&step, reward) in steps.iter().zip(&rewards) {
-                let id = episodes.episode_of(step);
-                if ids[position] != id {
-                    position = ids.partition_point(|&other| other < id);
-                }
-                sums[position] += reward;
-            }
-        }
-        Ok(Some(sums))
     }
 }
 

@@ -132,9 +132,10 @@ impl Table {
     /// # Errors
     /// As [`Self::len`].
     pub fn episodes(&self) -> Result<Vec<EpisodeInfo>> {
+        let earlier = self.read_returns()?;
         self.read(Freshness::Latest, |state| {
             let ids: Vec<u64> = state.episodes().iter().map(|(id, _)| id).collect();
-            let returns = self.returns(state, &ids)?;
+            let returns = self.current_returns(state, &earlier)?;
             let info = |(position, id): (usize, u64)| {
                 let episode = state.episodes().episode(id);
                 Ok(EpisodeInfo {
