@@ -77,6 +77,8 @@ pub(crate) struct Transaction {
     /// Whether redb's tree is written anew, in other space.
     pub(super) renews_region: bool,
     output: Output,
+    /// The room that has the end of the file, if any has.
+    last_room: Option<(u64, bool)>,
     /// Parts of segments' tables. They are written last, so as not to break up the other writes.
     slots: BTreeMap<u64, Vec<Location>>,
 }
@@ -87,7 +89,18 @@ impl Transaction {
         contents.head.commit += 1;
         let (fills_small_holes, renews_region, slots) = Default::default();
         let output = Output::new(&before.disk);
-        Self { before, contents, holes, rooms, fills_small_holes, renews_region, output, slots }
+        let last_room = rooms.0.iter().max_by_key(|(_, room)| room.end).map(|(name, _)| *name);
+        Self {
+            before,
+            contents,
+            holes,
+            rooms,
+            fills_small_holes,
+            renews_region,
+            output,
+            last_room,
+            slots,
+        }
     }
 
     pub fn has(&self, key: BlobKey) -> bool {
@@ -194,6 +207,9 @@ impl Transaction {
         let shun = other_copy.map_or(0..0, |room| room.segment.offset..room.end);
         let least = if self.fills_small_holes { bytes } else { bytes.max(planned / 4) };
         let taken = self.holes.take((table + least, table + planned), &shun);
+        if taken.end == self.holes.end() {
+            self.last_room = Some((key.series, is_spare));
+        }
         let segment =
             Segment { offset: taken.start, len: table, blobs: 0, slots, even: Location::UNKNOWN };
         Ok(Room { first: key.index, segment, end: taken.end, column })
@@ -202,10 +218,9 @@ impl Transaction {
     /// A much larger series at the end of the file gives up its room, so that a series of `held`
     /// bytes comes before the steps that are still to be written.
     fn shorten_last_room(&mut self, held: u64) {
-        let end = self.holes.end();
-        let last =
-            self.rooms.0.iter_mut().find(|(_, room)| room.end == end && room.segment.blobs > 0);
-        if let Some((&(series, is_spare), room)) = last
+        if let Some(name @ (series, is_spare)) = self.last_room
+            && let Some(room) = self.rooms.0.get_mut(&name)
+            && (room.end == self.holes.end() && room.segment.blobs > 0)
             && self.contents.segments.size_of(series, is_spare).0
                 > SMALL_SEGMENT_BYTES.max(2 * held)
         {
