@@ -55,9 +55,10 @@ impl Database {
         catalog.drop_stage(&engine.storage);
         // What a killed writer had spilled goes at any write.
         catalog.touch();
-        engine.at_one_moment(|all| {
-            all.states.iter_mut().for_each(|state| state.prepare_to_compact())
+        let prepared = engine.at_one_moment(|all| {
+            all.states.iter_mut().try_for_each(|state| state.prepare_to_compact())
         });
+        prepared.at(|| engine.path.display())?;
         engine.commit_so_that_closing_is_free(&mut catalog)?;
         let compacted = catalog.compact(&engine.storage, |share| options.progress.report(share));
         compacted.at(|| engine.path.display())

@@ -56,11 +56,13 @@ impl TableState {
     }
 
     /// Has the next commit hold any removed rows where a compaction can blank them for good.
-    pub fn prepare_to_compact(&mut self) {
+    pub fn prepare_to_compact(&mut self) -> Result<()> {
+        self.load_if_due()?;
         let has_lost_steps = self.episodes().live_steps != self.episodes().head;
-        if has_lost_steps && self.steps.source().is_none() {
+        if (has_lost_steps || !self.settings.mutable.is_empty()) && self.steps.source().is_none() {
             self.steps.rows_mut().into_iter().for_each(Rows::start_afresh);
         }
+        Ok(())
     }
 
     /// Frees the steps and the index. The settings, the attachment, and who uses the table stay.
