@@ -1,7 +1,7 @@
 //! Blanking the rows that no table or checkpoint needs, in blobs that also have rows that one does.
 //! Such a blob keeps its key, so no record changes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -23,10 +23,19 @@ struct Suspect {
     rows: Option<usize>,
 }
 
+/// The same bytes of each of some rows.
+#[derive(Default)]
+struct Parts {
+    rows: Vec<Range<u64>>,
+    bytes: Vec<Range<usize>>,
+}
+
 #[derive(Default)]
 pub(super) struct Scrubber {
     /// For each series, the rows that are needed of it.
     needed: BTreeMap<u64, Vec<Range<u64>>>,
+    /// For each series, the removed rows of which only the next values of live steps are needed.
+    partly_needed: BTreeMap<u64, Parts>,
     /// The blobs that have a row which some record does not need.
     suspects: BTreeMap<BlobKey, Suspect>,
     /// How many rows each part of a tail has.
@@ -49,9 +58,29 @@ impl Scrubber {
         rows.catch_up(record, table.oldest..table.head, at)?;
 
         let all = &index.episodes;
-        let (steps, finals) = (needed_steps(all), needed_finals(all));
-        let mut needed =
-            [vec![steps; record.steps.len()], vec![finals; record.finals.len()]].concat();
+        let (live, following) = (live_steps(all), following_steps(all));
+        let (fields, packing) = (rows.layout.schema.stored(), &rows.layout.steps);
+        let mut needed = Vec::new();
+        for (column, packed) in record.steps.iter().zip(&packing.columns) {
+            let with_next = Vec::from_iter(packed.fields.iter().filter(|&&f| fields[f].has_next));
+            if with_next.len() == packed.fields.len() {
+                needed.push(merged([&live[..], &following].concat()));
+                continue;
+            }
+            needed.push(live.clone());
+            let bytes = |&field: &usize| {
+                let start = packing.cells[field]?.offset;
+                Some(start..start + fields[field].stored_width()?)
+            };
+            let bytes = Vec::from_iter(with_next.into_iter().filter_map(bytes));
+            let series = BTreeSet::from_iter(column.extents().map(|extent| extent.series));
+            for series in series.into_iter().filter(|_| !bytes.is_empty()) {
+                let parts = self.partly_needed.entry(series).or_default();
+                parts.rows = merged([&parts.rows[..], &following].concat());
+                parts.bytes.clone_from(&bytes);
+            }
+        }
+        needed.extend(vec![needed_finals(all); record.finals.len()]);
         for overlay in &rows.overlays {
             let mut newest: Vec<u64> = all.steps().map(|step| overlay.row_of(step)).collect();
             newest.sort_unstable();
@@ -134,16 +163,32 @@ impl Scrubber {
         let Some(&Suspect { first_row, width, rows }) = self.suspects.get(&key) else {
             return Ok(blob);
         };
-        let needed = self.needed.get(&key.series).map_or(&[][..], Vec::as_slice);
-        let is_needed = |row: usize| includes(needed, first_row + row as u64);
+        let blank = |chunk| self.blank(chunk, key.series, first_row);
         match rows {
             Some(rows) => {
-                let chunk = Chunk::decode(blob, width, rows)?.with_only(is_needed);
+                let chunk = blank(Chunk::decode(blob, width, rows)?)?;
                 chunk.to_frames().unwrap_or(chunk).encode(key)
             }
-            None => Ok(encode_bytes(key, tail_part(blob, width)?.with_only(is_needed).bytes())?
-                .into_owned()),
+            None => Ok(encode_bytes(key, blank(tail_part(blob, width)?)?.bytes())?.into_owned()),
         }
+    }
+
+    /// The same rows, plain, with only what is needed of them.
+    fn blank(&self, chunk: Chunk, series: u64, first_row: u64) -> Result<Chunk> {
+        let needed = self.needed.get(&series).map_or(&[][..], Vec::as_slice);
+        let whole_rows = chunk.with_only(|row| includes(needed, first_row + row as u64));
+        let Some((parts, width)) = self.partly_needed.get(&series).zip(chunk.width()) else {
+            return Ok(whole_rows);
+        };
+        let mut bytes = whole_rows.bytes().to_vec();
+        let partly = chunk.with_only(|row| includes(&parts.rows, first_row + row as u64));
+        for (kept, row) in bytes.chunks_mut(width).zip(partly.bytes().chunks(width)) {
+            for at in parts.bytes.iter().cloned().flatten().filter(|&at| at < width) {
+                kept[at] |= row[at];
+            }
+        }
+        let mut blanked = Chunk::new(Some(width));
+        blanked.push_stored(&bytes).map(|()| blanked)
     }
 }
 
@@ -152,14 +197,14 @@ fn tail_part(blob: Blob<'_>, width: Option<usize>) -> Result<Chunk> {
     part.push_stored(&decode_bytes(blob)?).map(|()| part)
 }
 
-/// The live steps, and the removed ones that have the next values of those.
-fn needed_steps(all: &Episodes) -> Vec<Range<u64>> {
-    if !all.has_holes() {
-        return merged(Vec::from_iter([all.held()]));
-    }
+fn live_steps(all: &Episodes) -> Vec<Range<u64>> {
+    if all.has_holes() { ranges_of(all.steps()) } else { merged(Vec::from_iter([all.held()])) }
+}
+
+/// The removed steps that have the next values of live ones.
+fn following_steps(all: &Episodes) -> Vec<Range<u64>> {
     let broken_off = all.stretches().filter(|stretch| stretch.is_broken_off);
-    let following = broken_off.map(|s| all.step_at(all.episode(s.episode), s.indexes().end));
-    ranges_of(all.steps().chain(following))
+    ranges_of(broken_off.map(|s| all.step_at(all.episode(s.episode), s.indexes().end)))
 }
 
 fn needed_finals(all: &Episodes) -> Vec<Range<u64>> {
