@@ -32,6 +32,9 @@ impl<'a> FrozenTable<'a> {
     pub fn read(&self, plan: &Plan, steps: &[u64]) -> Result<Batch> {
         self.table.session.check_usable()?;
         let explain = |cause| self.commit.snapshot.explain(self.state.steps().explain(cause));
-        self.held().read(plan, steps.to_vec()).map_err(explain).at(|| self.table.place())
+        let read = self.held().read(plan, steps.to_vec()).map_err(explain);
+        let checked =
+            read.and_then(|batch| self.commit.snapshot.check_not_blanked().map(|()| batch));
+        checked.at(|| self.table.place())
     }
 }

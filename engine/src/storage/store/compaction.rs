@@ -1,6 +1,7 @@
 //! Moving segments towards the start of the file. Each move is a transaction like any other, so a
 //! kill loses nothing, and readers find the blobs again by their keys.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
@@ -65,7 +66,9 @@ impl Store {
             let all = contents.segments.0.iter();
             all.filter(move |(key, segment)| extent.overlaps(key.blobs(segment))).map(|all| *all.0)
         };
-        let keys: Vec<SegmentKey> = blobs.flat_map(segments_of).collect();
+        // What a transaction has moved, it cannot read.
+        let mut seen = BTreeSet::new();
+        let keys = Vec::from_iter(blobs.flat_map(segments_of).filter(|&key| seen.insert(key)));
         drop(contents);
         self.write(|transaction| keys.iter().try_for_each(|&key| transaction.lower(key).map(drop)))
     }
@@ -93,8 +96,13 @@ impl Store {
         self.in_transactions(
             dirty,
             |share| report(0.2 * share),
-            |transaction, segment| {
-                transaction.rewrite(segment, |key| needed.contains(key), scrub).map(|()| true)
+            |transaction, (key, segment)| {
+                if stale.overlaps(key.blobs(&segment)) {
+                    transaction.contents.head.scrubbed = transaction.contents.head.commit;
+                }
+                transaction
+                    .rewrite((key, segment), |key| needed.contains(key), scrub)
+                    .map(|()| true)
             },
         )?;
         self.shorten(|share| report(0.2 + 0.8 * share))
@@ -102,8 +110,10 @@ impl Store {
 
     /// Moves everything towards the start of the file, and gives the free space back.
     pub(super) fn shorten(&self, mut report: impl FnMut(f64) -> Result<()>) -> Result<()> {
-        // The second region takes the place of the first, which has records that were removed.
-        for (start, end) in [(0.0, 0.9), (0.9, 1.0)] {
+        // The region has records that were removed. Its successor must end up at the front.
+        let is_in_front = self.known()?.head.region_parts[0] == 0;
+        for &(start, end) in if is_in_front { &[(0.0, 0.9), (0.9, 1.0)][..] } else { &[(0.0, 1.0)] }
+        {
             self.alone(|| report(start))?.release_rooms();
             self.write(|transaction| {
                 transaction.renews_region = true;
@@ -148,14 +158,11 @@ impl Store {
     pub fn trim(&self, report: impl FnMut() -> Result<()>) -> Result<()> {
         let mut writer = self.alone(report)?;
         writer.release_rooms();
-        let mut contents = (*self.known()?).clone();
-        let holes = writer.holes(&contents);
+        let before = self.known()?;
+        let holes = writer.holes(&before);
         let mut inner = holes.iter().filter(|hole| hole.end <= holes.end());
-        inner.try_for_each(|hole| contents.disk.erase(hole))?;
-        writer.shorten_to(holes.end(), |head| {
-            contents.head = head;
-            *self.latest.write() = Some(contents.into());
-        })
+        inner.try_for_each(|hole| before.disk.erase(hole))?;
+        writer.shorten_to(holes.end(), &before, |after| *self.latest.write() = Some(after))
     }
 
     /// The writer, once nobody reads an earlier commit. `heed` is called meanwhile.

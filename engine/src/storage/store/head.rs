@@ -28,6 +28,8 @@ pub(super) struct Head {
     pub commit: u64,
     /// The commit that wrote the root, which is the index of its key.
     pub root: u64,
+    /// The last commit that blanked rows, in blobs that kept their keys.
+    pub scrubbed: u64,
     /// A file that is shorter has been cut off.
     pub len: u64,
     /// Until an upgrade is finished, so many bytes at the start are a file of format 1.

@@ -6,6 +6,7 @@ use super::blob::{Blob, BlobKey};
 use super::contents::Contents;
 use super::file::{Role, Store};
 use super::format1;
+use super::head::FirstPage;
 use super::lease::Lease;
 use super::records::{CheckpointRecord, Record, RootRecord, record_key, root_key};
 use super::scattered::Span;
@@ -93,6 +94,22 @@ impl<'a> Snapshot<'a> {
             }
             _ => cause,
         }
+    }
+
+    /// Comes after a long read. A compaction that it has slept through may have blanked rows of its
+    /// commit, and those pass their checks.
+    pub fn check_not_blanked(&self) -> Result<()> {
+        let lease = match &self.backing {
+            Backing::Store(_, lease) => lease,
+            Backing::Survey(survey) => &survey.lease,
+        };
+        if lease.as_ref().is_some_and(Lease::has_lapsed)
+            && let Ok(newest) = FirstPage::read(&self.contents.disk)?.head()
+            && newest.scrubbed > self.commit_number()
+        {
+            return Err(overtaken());
+        }
+        Ok(())
     }
 
     /// Where each blob is, and about how large those around it are.

@@ -33,7 +33,7 @@ pub(crate) struct Survey {
     faults: Mutex<Vec<Error>>,
     /// The new blobs of mended records, and those that stand in for damaged ones.
     added: RwLock<BTreeMap<BlobKey, Blob<'static>>>,
-    lease: Option<Lease>,
+    pub(super) lease: Option<Lease>,
 }
 
 #[derive(Default)]

@@ -150,12 +150,20 @@ impl Writer {
     }
 
     /// Cuts off the file's end, which must be free.
-    pub fn shorten_to(&mut self, len: u64, show: impl FnOnce(Head)) -> Result<()> {
+    pub fn shorten_to(
+        &mut self,
+        len: u64,
+        before: &Arc<Contents>,
+        show: impl FnOnce(Arc<Contents>),
+    ) -> Result<()> {
         self.reset_redb(|published| published);
         let state = &mut *self.region.state.lock();
         state.working.len = len.min(state.working.len);
         let published = state.publisher.publish(self.disk(), state.working);
-        show(state.publisher.head);
+        // Whoever holds `before` needs what the next commits free.
+        let (commit, contents) = (before.head.commit, Arc::downgrade(before));
+        self.freed.push_back(Freed { commit, bytes: Vec::new(), contents });
+        show(Contents { head: state.publisher.head, ..Contents::clone(before) }.into());
         published?;
         self.disk().set_len(len.min(self.disk().len()?))?;
         self.disk().sync()
