@@ -10,7 +10,7 @@ use tempfile::TempPath;
 use super::commit::Commit;
 use super::store::format1::Recoder;
 use super::store::records::{CheckpointRecord, LineageRecord, RootRecord};
-use super::store::{Store, WriterLock, sync_folder_of};
+use super::store::{Store, WriterLock, in_order_of_steps, sync_folder_of};
 use crate::model::ids::random_seed;
 use crate::model::paths::{refuse_address, refuse_special_file};
 use crate::model::{Context, Result, bail};
@@ -102,7 +102,7 @@ impl Draft {
             let saved = transaction.put_checkpoints(root.checkpoints.iter().zip(checkpoints))?;
             let needed = transaction.put_root(&mut root, saved.iter())?;
             let (total, mut bytes) = (needed.len(), 0);
-            for (key, done) in needed.in_step().zip(1..) {
+            for (key, done) in in_order_of_steps(&root.tables, &needed).zip(1..) {
                 if !transaction.has(key) {
                     let blob = snapshot.blob(key).and_then(|blob| recoder.recode(blob));
                     let blob = blob.at(|| self.original.display());
@@ -115,7 +115,8 @@ impl Draft {
                     stopped.clone()?;
                 }
             }
-            Ok(())
+            stopped = snapshot.check_not_blanked().at(|| self.original.display());
+            stopped.clone()
         });
         stopped.and(written.at(|| &target))?;
         let Some((path, _replaced)) = self.new_file else {

@@ -44,20 +44,6 @@ impl ExtentSet {
         self.iter().flat_map(Extent::keys)
     }
 
-    /// The keys in an order in which all extents advance together, the shorter ones ahead. Any
-    /// beginning of it then has whole episodes.
-    pub fn in_step(&self) -> impl Iterator<Item = BlobKey> + use<> {
-        const ROUNDS: u64 = 256;
-        let mut extents = self.0.clone();
-        extents.sort_by_key(|extent| extent.len());
-        let part = |extent: Extent, round: u64| {
-            let until = |round| extent.start + extent.len().saturating_mul(round).div_ceil(ROUNDS);
-            Extent { start: until(round), end: until(round + 1), ..extent }
-        };
-        let in_round = move |round| Vec::from_iter(extents.iter().map(|&e| part(e, round)));
-        (0..ROUNDS).flat_map(in_round).flat_map(Extent::keys)
-    }
-
     /// The number of blobs.
     pub fn len(&self) -> u64 {
         self.iter().map(Extent::len).fold(0, u64::saturating_add)

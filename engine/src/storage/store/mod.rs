@@ -16,6 +16,7 @@ mod head;
 #[cfg(feature = "testing")]
 pub(super) mod intercept;
 mod lease;
+mod order;
 mod output;
 mod pages;
 pub(crate) mod records;
@@ -39,6 +40,7 @@ pub(crate) use file::{Store, WriterLock};
 pub use head::FORMAT_VERSION;
 #[cfg(feature = "testing")]
 pub use head::forge_format;
+pub(crate) use order::in_order_of_steps;
 pub(crate) use scattered::Span;
 pub(crate) use segment::Location;
 pub(crate) use snapshot::{Pin, Snapshot};

@@ -13,6 +13,8 @@ use crate::storage::store::blob::{Blob, BlobKey};
 use crate::storage::store::extents::{Extent, ExtentSet};
 use crate::storage::store::file::Store;
 use crate::storage::store::head::MAGIC;
+use crate::storage::store::lease::is_leased_before;
+use crate::storage::store::order::in_order_of_steps;
 use crate::storage::store::records::{
     CheckpointRecord, ImportRecord, Record, RootRecord, RowsRecord, record_key,
 };
@@ -69,7 +71,7 @@ pub(in crate::storage::store) fn upgrade(store: &Store) -> Result<()> {
 
 fn carry_out(store: &Store) -> Result<()> {
     let snapshot = store.snapshot()?;
-    let (mut root, is_new) = (snapshot.root()?, snapshot.contents.head.sequence == 0);
+    let mut root = snapshot.root()?;
     let series: Vec<u64> = root.checkpoints.iter().chain(&root.undo).copied().collect();
     let read = |&series| snapshot.checkpoint(series).at(|| "the record of a checkpoint");
     let saved: Vec<CheckpointRecord> = series.iter().map(read).collect::<Result<_>>()?;
@@ -88,31 +90,40 @@ fn carry_out(store: &Store) -> Result<()> {
         needed = transaction.put_root(&mut root, others.into_iter())?;
         Ok(())
     })?;
-    if is_new {
-        // Until this, the head counts for nothing.
-        let disk = &store.known()?.disk;
-        disk.sync().and_then(|()| disk.write(0, MAGIC)).and_then(|()| disk.sync())?;
-    }
+    // Until this is durable, the head counts for nothing. An earlier writer's may not have been.
+    let disk = store.known()?.disk.clone();
+    disk.sync().and_then(|()| disk.write(0, MAGIC)).and_then(|()| disk.sync())?;
 
     let RootRecord { tables, .. } = &root;
     let tables = tables.iter().chain(saved.iter().flat_map(|checkpoint| &checkpoint.tables));
     let rows = tables.flat_map(|table| &table.rows).chain(import.iter().map(|import| &import.rows));
     // What is damaged stays where `salvage` can search for it, and the rest works as before.
-    if move_blobs(store, &needed, &Recoder::new(rows)?)? {
+    if move_blobs(store, in_order_of_steps(&root.tables, &needed), &Recoder::new(rows)?)? {
         store.write(|transaction| {
             (transaction.contents.format_1, transaction.contents.head.format_1_len) = (None, 0);
             Ok(())
         })?;
         // A long read only keeps the file from getting shorter.
-        let shortened = store.shorten(|_| interrupt::check()).err();
-        shortened.filter(|cause| cause.kind() != ErrorKind::Locked).map_or(Ok(()), Err)?;
+        if !is_still_read(store)? {
+            let shortened = store.shorten(|_| interrupt::check()).err();
+            shortened.filter(|cause| cause.kind() != ErrorKind::Locked).map_or(Ok(()), Err)?;
+        }
     }
     Ok(())
 }
 
+/// Whether a long read of an earlier commit is under way.
+fn is_still_read(store: &Store) -> Result<bool> {
+    store.known().map(|contents| is_leased_before(&contents.disk, contents.head.commit))
+}
+
 /// Returns whether all have been moved.
-fn move_blobs(store: &Store, needed: &ExtentSet, recoder: &Recoder) -> Result<bool> {
-    let (mut keys, mut is_whole) = (needed.in_step().peekable(), true);
+fn move_blobs(
+    store: &Store,
+    keys: impl Iterator<Item = BlobKey>,
+    recoder: &Recoder,
+) -> Result<bool> {
+    let (mut keys, mut is_whole) = (keys.peekable(), true);
     while keys.peek().is_some() {
         interrupt::check()?;
         let mut emptied = Vec::new();
@@ -137,8 +148,10 @@ fn move_blobs(store: &Store, needed: &ExtentSet, recoder: &Recoder) -> Result<bo
             }
             Ok(())
         })?;
-        let disk = &store.known()?.disk;
-        emptied.into_iter().try_for_each(|leaf| disk.erase(leaf))?;
+        if !is_still_read(store)? {
+            let disk = &store.known()?.disk;
+            emptied.into_iter().try_for_each(|leaf| disk.erase(leaf))?;
+        }
     }
     Ok(is_whole)
 }
