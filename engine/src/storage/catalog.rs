@@ -29,6 +29,10 @@ pub(crate) struct Catalog {
     needed: ExtentSet,
     /// Chunks that tables have spilled and that no commit may refer to yet.
     spilled: Vec<Extent>,
+    /// Chunks of episode logs that an earlier opening began, and that so lie after its steps.
+    late_chunks: Vec<Extent>,
+    /// Earlier series are other openings'.
+    first_own_series: u64,
     /// What a write that failed was to store. Nothing else may change until it has been repeated.
     pub unwritten: Option<Outbox<'static>>,
     /// The tables after an undo that gave an error, though it has taken effect.
@@ -55,6 +59,7 @@ impl Catalog {
             checkpoints,
             undo: undo.transpose().at(|| "the undo state")?,
             import: import.transpose().at(|| "the import journal")?,
+            first_own_series: root.next_series,
             root,
             place,
             ..Self::default()
@@ -104,6 +109,13 @@ impl Catalog {
     pub fn set_tables(&mut self, tables: impl Iterator<Item = SavedTable>) {
         let tables: Vec<TableRecord> = tables.map(Into::into).collect();
         self.is_changed |= tables != self.root.tables;
+        for (old, new) in self.root.tables.iter().zip(&tables) {
+            let (old, new) = (&old.events.bytes, &new.events.bytes);
+            if old.tail_log.first().is_some_and(|first| first.series < self.first_own_series) {
+                let sealed = new.runs.iter().find(|run| run.first_chunk == old.tail_chunk);
+                self.late_chunks.extend(sealed.map(|run| run.blobs));
+            }
+        }
         self.root.tables = tables;
         self.spilled.clear();
     }
@@ -151,6 +163,10 @@ impl Catalog {
         });
         self.is_changed = written.is_err();
         self.saved.take_if(|_| written.is_err());
+        if written.is_ok() && !self.late_chunks.is_empty() {
+            // This only matters if the file is ever cut off.
+            let _ = storage.store.bring_forward(std::mem::take(&mut self.late_chunks).into_iter());
+        }
         written
     }
 
