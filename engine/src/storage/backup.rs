@@ -9,7 +9,7 @@ use super::lineage::place_of;
 
 use super::store::Store;
 use super::store::records::{CheckpointRecord, LineageRecord, RootRecord, TableRecord};
-use crate::model::{Context, Result, bail};
+use crate::model::{Context, ErrorKind, Result, bail};
 
 impl Commit<'_> {
     /// Copies the file at `path` to `target`; with `only`, as it was at that checkpoint.
@@ -56,7 +56,11 @@ impl RootRecord {
 fn check_replaceable(target: &Path, original: &RootRecord) -> Result<bool> {
     let is_taken = target.metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
     let found = || Store::open_reader(target)?.snapshot()?.root();
-    if is_taken && !found().is_ok_and(|found| found.is_earlier_backup_of(original)) {
+    let is_earlier = || match found() {
+        Err(cause) if cause.kind() == ErrorKind::Io => Err(cause),
+        found => Ok(found.is_ok_and(|found| found.is_earlier_backup_of(original))),
+    };
+    if is_taken && !is_earlier()? {
         bail!(
             InvalidInput,
             "it exists, and is not an unchanged, earlier backup of this database; choose another \
