@@ -15,51 +15,71 @@ pub type Outcome = Result<(), Box<dyn Error>>;
 
 const PAGE: usize = 4096;
 
-static FIXTURE: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    zstd::decode_all(&include_bytes!("../../tests/fixtures/format-1.zst")[..]).unwrap_or_default()
+/// One of each format.
+static FIXTURES: LazyLock<[Vec<u8>; 2]> = LazyLock::new(|| {
+    let packed: [&[u8]; 2] = [
+        include_bytes!("../../tests/fixtures/format-1.zst"),
+        include_bytes!("../../tests/fixtures/format-2.zst"),
+    ];
+    packed.map(|bytes| zstd::decode_all(bytes).unwrap_or_default())
 });
 
 fn options() -> OpenOptions {
     Database::options().commit_interval(None).threads(1)
 }
 
-/// A chunk's bytes, after four that give its encoding, width and length.
-pub fn chunk(input: &[u8]) -> Outcome {
-    let [encoding, kind, extra, rows, content @ ..] = input else { return Err("short".into()) };
-    let width = [None, Some(1), Some(512)][usize::from(kind % 3)].map(|w| w + usize::from(*extra));
-    Ok(testing::read_chunk(encoding % 4, content, width, usize::from(*rows))?)
+/// Each edit is a place in two bytes, and what to put there. One at the end shortens `content`.
+fn edit(content: &mut Vec<u8>, edits: &[u8]) {
+    for &[low, high, byte] in edits.as_chunks().0 {
+        let at = usize::from(u16::from_le_bytes([low, high])) % (content.len() + 1);
+        match content.get_mut(at) {
+            Some(old) => *old = byte,
+            None => content.truncate(at.saturating_sub(byte.into())),
+        }
+    }
 }
 
-/// Edits, of three bytes each, to the blob of the fixture that the first byte chooses. Its checksum
-/// is made right, so they reach the decoders of records, logs and chunks.
+/// Four bytes give a chunk's encoding, width and length. The rest are its content or, if the first
+/// is large, edits to a sound chunk, which has blocks or a listing.
+pub fn chunk(input: &[u8]) -> Outcome {
+    let [encoding, kind, extra, rows, rest @ ..] = input else { return Err("short".into()) };
+    let width = [None, Some(1), Some(512)][usize::from(kind % 3)].map(|w| w + usize::from(*extra));
+    if *encoding < 128 {
+        return Ok(testing::read_chunk(encoding % 16, rest, width, usize::from(*rows))?);
+    }
+    let rows = usize::from(rows % 8);
+    let (encoding, mut content) = testing::sound_chunk(width, rows)?;
+    edit(&mut content, rest);
+    Ok(testing::read_chunk(encoding, &content, width, rows)?)
+}
+
+/// Edits to the blob of the newest fixture that the first byte chooses. Its checksum is made right,
+/// so they reach the decoders of records, logs and chunks.
 pub fn blob(input: &[u8]) -> Outcome {
     let (folder, [position, edits @ ..]) = (tempfile::tempdir()?, input) else {
         return Err("short".into());
     };
     let path = folder.path().join("db");
-    write_sparse(&path, &FIXTURE)?;
-    testing::forge_blob(&path, usize::from(*position), |content| {
-        for &[low, high, byte] in edits.as_chunks().0 {
-            let at = usize::from(u16::from_le_bytes([low, high])) % (content.len() + 1);
-            match content.get_mut(at) {
-                Some(old) => *old = byte,
-                None => content.truncate(at.saturating_sub(byte.into())),
-            }
-        }
-    })?;
+    write_sparse(&path, &FIXTURES[1])?;
+    testing::forge_blob(&path, usize::from(*position), |content| edit(content, edits))?;
     recover(&path).and(use_all(&path))
 }
 
-/// Edits, of four bytes each, to the pages of the fixture.
+/// Edits, of four bytes each, to the used pages of the fixture that the first byte chooses.
 pub fn pages(input: &[u8]) -> Outcome {
-    let (folder, mut file) = (tempfile::tempdir()?, FIXTURE.clone());
-    for &[page, low, high, byte] in input.as_chunks().0 {
-        let at = usize::from(page) * PAGE + usize::from(u16::from_le_bytes([low, high])) % PAGE;
-        file.get_mut(at).into_iter().for_each(|old| *old = byte);
+    let (folder, [format, edits @ ..]) = (tempfile::tempdir()?, input) else {
+        return Err("short".into());
+    };
+    let mut file = FIXTURES[usize::from(*format) % FIXTURES.len()].clone();
+    let mut used = Vec::from_iter(file.chunks_mut(PAGE).filter(|page| **page != [0; PAGE]));
+    for &[page, low, high, byte] in edits.as_chunks().0 {
+        let page = usize::from(page) % used.len();
+        let at = usize::from(u16::from_le_bytes([low, high])) % used[page].len();
+        used[page][at] = byte;
     }
     let path = folder.path().join("db");
     write_sparse(&path, &file)?;
-    recover(&path)
+    recover(&path).and(use_all(&path))
 }
 
 /// A file to import.

@@ -62,7 +62,7 @@ fn an_interrupted_compaction_leaves_the_database_usable() {
 }
 
 #[test]
-fn compaction_waits_for_a_backup_and_leaves_its_pages_alone() {
+fn compaction_waits_for_a_backup_and_leaves_its_space_alone() {
     let scratch = Scratch::new();
     let db = with_free_space(&scratch);
     let follower = options().read_only(true).open(scratch.path()).unwrap();

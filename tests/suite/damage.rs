@@ -15,7 +15,7 @@ fn filled(scratch: &Scratch) -> Vec<u8> {
 }
 
 fn flip_step(scratch: &Scratch, mut file: Vec<u8>, id: u64) {
-    // Freed pages may hold older copies.
+    // Free space may hold older copies.
     let step = noise(id, WIDTH);
     while let Some(position) = file.windows(WIDTH).position(|window| window == step) {
         file[position + 7] ^= 0x10;
@@ -30,10 +30,10 @@ fn a_flipped_bit_names_its_steps_and_spares_the_others() {
     let table = ring(&scratch.open(), 5000);
     let place = ["test.replay", "table \"default\"", "[\"noise\"]", "rows 163 to 325", "checksum"];
     assert_fails(table.get(&[200], None), ErrorKind::Corrupt, &place);
-    assert_is_noise(&table.get(&[0, 162, 326, 999], None).unwrap(), WIDTH);
+    assert_is_noise(&table.get(&[0, 199, 201, 999], None).unwrap(), WIDTH);
 
     let sampler = table.sampler(SamplerOptions::named("learner").seed(0)).unwrap();
-    assert_fails(sampler.sample(500), ErrorKind::Corrupt, &["checksum"]);
+    assert_fails(sampler.sample(20_000), ErrorKind::Corrupt, &["checksum"]);
     let ids_only =
         |options: SamplerOptions| table.sampler(options.fields([""; 0])).unwrap().sample(5);
     assert_eq!(ids_only(SamplerOptions::named("learner")).unwrap(), ids_only(seeded()).unwrap());
@@ -72,16 +72,28 @@ fn a_cut_off_database_is_refused_and_left_as_it_is() {
 }
 
 #[test]
-fn the_bit_that_chooses_the_last_commit_cannot_silently_undo_it() {
+fn damage_to_the_head_neither_loses_a_commit_nor_silently_undoes_one() {
+    const COPIES: [usize; 2] = [1024, 2560];
     let scratch = Scratch::new();
     let db = options().open(scratch.file("live")).unwrap();
     for first in [0, 10] {
         write_noise(&ring(&db, 100), first, 10, WIDTH);
         db.commit().unwrap();
     }
-    let mut file = fs::read(scratch.file("live")).unwrap();
-    file[9] ^= 1;
-    fs::write(scratch.path(), file).unwrap();
+    let damage = |places: &[usize]| {
+        let mut file = fs::read(scratch.file("live")).unwrap();
+        places.iter().for_each(|&place| file[place] ^= 1);
+        fs::write(scratch.path(), file).unwrap();
+    };
+    // The version, the sequence, the commit and redb's header.
+    for place in COPIES.into_iter().flat_map(|copy| [0, 8, 16, 400].map(|at| copy + at)) {
+        damage(&[place]);
+        for read_only in [true, false] {
+            let db = options().read_only(read_only).open(scratch.path()).unwrap();
+            assert_eq!(db.table("default").unwrap().len().unwrap(), 20, "byte {place}");
+        }
+    }
+    damage(&COPIES);
     let opened = options().read_only(true).open(scratch.path());
     assert_fails(opened, ErrorKind::Corrupt, &["test.replay", "header", "salvage"]);
     let findings = replaydb::salvage(scratch.path(), scratch.file("saved"), RecoveryOptions::new());
@@ -89,14 +101,14 @@ fn the_bit_that_chooses_the_last_commit_cannot_silently_undo_it() {
 }
 
 #[test]
-fn salvage_finds_the_last_commit_among_many_old_ones_in_free_pages() {
+fn salvage_finds_the_last_commit_among_many_old_ones_in_free_space() {
     let scratch = Scratch::new();
     let db = scratch.open();
     let names: Vec<String> = (0..200).map(|number| format!("field number {number}")).collect();
     let step = names.iter().fold(Step::new(), |step, name| step.with(name, &[0u8; 600]));
     let commit = || db.table("t").unwrap().add(&step).and_then(|_| db.commit()).unwrap();
     commit();
-    // No page is reused during a backup.
+    // No space is reused during a backup.
     let many_commits = |_| {
         (0..60).for_each(|_| commit());
         ControlFlow::Break(())
@@ -104,7 +116,7 @@ fn salvage_finds_the_last_commit_among_many_old_ones_in_free_pages() {
     db.backup(scratch.file("copy"), BackupOptions::new().on_progress(many_commits)).unwrap_err();
     db.close().unwrap();
     let mut file = fs::read(scratch.path()).unwrap();
-    file[..512].fill(0);
+    file[..4096].fill(0);
     fs::write(scratch.path(), file).unwrap();
     assert_eq!(replaydb::verify(scratch.path(), RecoveryOptions::new()).unwrap().steps, 61);
 }

@@ -26,26 +26,33 @@ fn bytes(random: &mut StdRng, len: usize) -> Vec<u8> {
 
 #[test]
 fn no_chunk_causes_a_panic() {
-    run(targets::chunk, 20_000, |random| {
-        let len = random.random_range(0..9);
+    run(targets::chunk, 10_000, |random| {
+        let len = random.random_range(0..30);
         bytes(random, 4 + len)
     });
+    let encoding = |width| replaydb::testing::sound_chunk(width, 7).unwrap().0;
+    assert_eq!([Some(1), None, Some(512)].map(encoding), [4, 8, 10], "edits reach each encoding");
 }
 
 #[test]
 fn no_blob_with_a_right_checksum_causes_a_panic() {
     run(targets::blob, 100, |random| {
-        let position = if random.random_bool(0.4) { 0 } else { random.random() };
+        // The root comes first, and then the other records.
+        let position = [0, random.random_range(0..32), random.random()][random.random_range(0..3)];
         vec![position, random.random(), random.random(), bytes(random, 1)[0]]
     });
 }
 
 #[test]
 fn no_page_causes_a_panic() {
-    run(targets::pages, 40, |random| {
-        let count = random.random_range(1..=3);
-        let edit = |_| [random.random_range(0..80), random.random_range(0..64), 0, random.random()];
-        (0..count).flat_map(edit).collect()
+    run(targets::pages, 24, |random| {
+        let mut input = vec![random.random()];
+        for _ in 0..random.random_range(1..=3) {
+            let [low, high] =
+                [[random.random_range(0..64), 0], random.random()][random.random_range(0..2)];
+            input.extend([random.random(), low, high, random.random()]);
+        }
+        input
     });
 }
 

@@ -7,7 +7,10 @@ mod bad_input;
 mod boundaries;
 mod checkpoints;
 mod compact;
+mod costs;
+mod cuts;
 mod damage;
+mod erasure;
 mod export;
 mod fields;
 mod format;
@@ -25,13 +28,16 @@ mod other;
 mod prefetch;
 mod priorities;
 mod processes;
+mod readers;
 mod reliability;
 mod removal;
 mod resumed_imports;
 mod space;
 mod speed;
 mod support;
+mod tags;
 mod threads;
+mod usage;
 
 #[global_allocator]
 static ALLOCATOR: replaydb::Allocator = replaydb::Allocator;

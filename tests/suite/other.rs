@@ -51,6 +51,20 @@ impl Other {
         }
     }
 
+    /// As [`Self::wait_for`], for a line that has not been printed yet.
+    pub fn wait_for_new(&mut self, marker: &str) -> String {
+        self.1.try_iter().for_each(drop);
+        self.wait_for(marker)
+    }
+
+    pub fn suspend(&self) {
+        signal("STOP", self.0.id());
+    }
+
+    pub fn resume(&self) {
+        signal("CONT", self.0.id());
+    }
+
     pub fn tell(&mut self, line: &str) {
         writeln!(self.0.stdin.as_mut().unwrap(), "{line}").unwrap();
     }
@@ -78,4 +92,13 @@ pub fn role() -> Option<std::path::PathBuf> {
 /// Returns only if the test has died without killing this process.
 pub fn wait_to_be_killed() {
     std::io::stdin().read_line(&mut String::new()).unwrap();
+}
+
+pub fn suspend_this_process() {
+    signal("STOP", std::process::id());
+}
+
+fn signal(name: &str, process: u32) {
+    let command = format!("kill -{name} {process}");
+    assert!(Command::new("sh").args(["-c", &command]).status().unwrap().success());
 }

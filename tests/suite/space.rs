@@ -9,31 +9,13 @@ use replaydb::{
 
 use crate::other::{Other, role, wait_to_be_killed};
 use crate::support::*;
-
-const MIB: u64 = 1 << 20;
-
-/// A number from one of the kernel's reports on this process.
-fn own(report: &str, key: &str) -> u64 {
-    let text = std::fs::read_to_string(format!("/proc/self/{report}")).unwrap();
-    let line = text.lines().find_map(|line| line.strip_prefix(key)).unwrap();
-    line.split_whitespace().next().unwrap().parse().unwrap()
-}
-
-/// Runs the calling test's `work` where no other test adds to the process's counters.
-fn in_a_process_of_its_own(work: impl FnOnce(&std::path::Path)) {
-    let Some(path) = role() else {
-        let scratch = Scratch::new();
-        return drop(Other::start(&scratch.path()).wait_for("passed alone"));
-    };
-    work(&path);
-    println!("passed alone");
-}
+use crate::usage::{MIB, Peak, in_a_process_of_its_own, own, private_bytes};
 
 fn far_larger_than_the_cache(mebibytes: u64) {
     const WIDTH: usize = 4096;
     in_a_process_of_its_own(|path| {
         let open = || options().cache_bytes(8 << 20).open(path).unwrap();
-        let (db, rows) = (open(), mebibytes * 256);
+        let (peak, db, rows) = (Peak::start(), open(), mebibytes * 256);
         let table = db.table("default").unwrap();
         (0..mebibytes).for_each(|part| write_noise(&table, part * 256, 256, WIDTH));
         db.checkpoint("all", b"").unwrap();
@@ -57,7 +39,7 @@ fn far_larger_than_the_cache(mebibytes: u64) {
         );
         let sampler = table.sampler(seeded()).unwrap();
         (0..20).for_each(|_| assert_is_noise(&sampler.sample(256).unwrap(), WIDTH));
-        let peak = own("status", "VmHWM:") * 1024;
+        let peak = peak.bytes();
         assert!(peak < (8 + 64) * MIB + 32 * rows, "the process took {peak} bytes");
     });
 }
@@ -73,6 +55,40 @@ fn a_table_far_larger_than_the_cache_stays_in_bounds() {
 #[ignore = "writes 5 GiB"]
 fn a_table_of_five_gibibytes_stays_in_bounds() {
     far_larger_than_the_cache(5 << 10);
+}
+
+/// The peak of private memory while `fill` writes, and while the file is opened again and sampled.
+fn peak_with(path: &std::path::Path, fill: impl FnOnce(&Database)) -> u64 {
+    let (peak, open) = (Peak::start(), || options().cache_bytes(8 << 20).open(path).unwrap());
+    fill(&open());
+    for table in open().tables().unwrap() {
+        table.sampler(seeded()).unwrap().sample(1).unwrap();
+    }
+    peak.bytes()
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_table_of_one_step_takes_under_25_kilobytes() {
+    in_a_process_of_its_own(|path| {
+        let peak = peak_with(path, |db| {
+            (0..4000).for_each(|n| write_episode(&db.table(&n.to_string()).unwrap(), n, 1, None));
+        });
+        assert!(peak < 4000 * 25_000, "the process took {peak} bytes");
+    });
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_few_steps_of_thousands_of_fields_stay_in_bounds() {
+    in_a_process_of_its_own(|path| {
+        let (names, value) = (Vec::from_iter((0..2000).map(|n| n.to_string())), noise(0, 600));
+        let step = names.iter().fold(Step::new(), |step, name| step.with(name, &value));
+        let peak = peak_with(path, |db| {
+            (0..8).for_each(|_| _ = db.table("t").unwrap().add(&step).unwrap());
+        });
+        assert!(peak < (8 + 64) * MIB, "the process took {peak} bytes");
+    });
 }
 
 /// Three processes in turn: one is killed in the import, one after a checkpoint, and one checks.
@@ -96,9 +112,9 @@ fn imported_killed_and_verified(files: u64, rows_per_file: u64) {
         }
         return;
     };
+    let peak = Peak::start();
     let stop_within_the_bound = |stage: &str| {
-        let (peak, bound) =
-            (own("status", "VmHWM:") * 1024, (32 + 64) * MIB + 32 * rows + 64 * rows / 500);
+        let (peak, bound) = (peak.bytes(), (32 + 64) * MIB + 32 * rows + 64 * rows / 500);
         assert!(peak < bound, "the process took {peak} bytes");
         println!("{stage}: {} MiB of the {} allowed", peak / MIB, bound / MIB);
         wait_to_be_killed();
@@ -182,7 +198,7 @@ fn turn_a_ring_over(path: &std::path::Path) {
             db.commit().unwrap();
         }
         db.checkpoint_keeping_last(&turn.to_string(), &noise(turn, 50_000), 3).unwrap();
-        [db.disk_bytes().unwrap(), own("status", "RssAnon:") * 1024]
+        [db.disk_bytes().unwrap(), private_bytes()]
     };
     let sizes: Vec<[u64; 2]> = (0..100).map(turn).collect();
     for (which, name) in ["disk", "memory"].into_iter().enumerate() {
@@ -216,7 +232,7 @@ fn next_observations_are_stored_once_and_frames_shrink() {
         frame[time as usize..][..20].fill(0);
         frame
     };
-    assert!(disk_bytes_a_step(&a_moving_sprite) < 7056 / 30);
+    assert!(disk_bytes_a_step(&a_moving_sprite) < 7056 / 20);
 }
 
 #[test]

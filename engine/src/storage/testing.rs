@@ -6,6 +6,8 @@ pub use crate::system::cpu::IS_PORTABLE;
 
 use std::path::Path;
 
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
 use super::chunk::Chunk;
 use super::store::{Blob, BlobKey, Store};
 use crate::model::Result;
@@ -28,9 +30,28 @@ pub fn forge_blob(path: &Path, position: usize, edit: impl FnOnce(&mut Vec<u8>))
     })
 }
 
+const CHUNK_KEY: BlobKey = BlobKey { series: 0, index: 0 };
+
+/// The encoding and the content of a chunk of noise. Rows of one width differ little.
+pub fn sound_chunk(width: Option<usize>, rows: usize) -> Result<(u8, Vec<u8>)> {
+    let noise =
+        |seed, len| (0..len).map(move |at: usize| xxh3_64_with_seed(&at.to_le_bytes(), seed) as u8);
+    let mut chunk = Chunk::new(width);
+    for row in 0..rows {
+        match width {
+            Some(width) => {
+                chunk.push_bytes(&Vec::from_iter(noise(0, width - 1).chain([row as u8])))
+            }
+            None => chunk.push_item(&Vec::from_iter(noise(row as u64, 5 * row))),
+        }
+    }
+    let blob = chunk.to_frames().unwrap_or(chunk).encode(CHUNK_KEY)?;
+    Ok((blob.encoding, blob.content.into()))
+}
+
 /// Decodes a chunk and reads each of its rows.
 pub fn read_chunk(encoding: u8, content: &[u8], width: Option<usize>, rows: usize) -> Result<()> {
-    let (key, decoded_len) = (BlobKey { series: 0, index: 0 }, width.unwrap_or(1 << 10) * rows);
+    let (key, decoded_len) = (CHUNK_KEY, width.unwrap_or(1 << 10) * rows);
     let blob = Blob::new(key, encoding, decoded_len, content.into())?;
     Chunk::of_remains(key, &[(encoding, content.into())], (width, rows));
     let (chunk, mut out) = (Chunk::decode(blob, width, rows)?, vec![0; width.unwrap_or(0)]);

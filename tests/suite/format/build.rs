@@ -1,4 +1,4 @@
-//! The calls that made the fixture. Between them they use everything that format 1 can store.
+//! The calls that made the fixtures. Between them they use everything that a file can store.
 
 use std::fs;
 use std::ops::ControlFlow;

@@ -1,21 +1,62 @@
-//! A committed database of format 1, which every later build must read as this one does.
+//! A committed database of each format, which every later build must read as this one does.
 //!
 //! If this fails, a change has broken old files: do not write the fixture again. A new stored
 //! feature gets a new fixture beside it, which `REPLAYDB_WRITE_FIXTURE=<folder>` helps to make.
 
 mod build;
 mod runs;
+mod upgrade;
 
 use std::fmt::Write;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use replaydb::{Batch, Database, RecoveryOptions, RestoreOptions, Step, Table};
+use replaydb::{Batch, Database, FORMAT_VERSION, RecoveryOptions, RestoreOptions, Step, Table};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::support::*;
 
-const FILES: [&str; 2] = ["format-1", "format-1-source"];
+pub fn fixture_bytes(name: &str) -> Vec<u8> {
+    zstd::decode_all(&*fs::read(format!("tests/fixtures/{name}.zst")).unwrap()).unwrap()
+}
+
+/// A database that [`build::build`] has made, and the one whose table it attaches.
+pub struct Fixture {
+    pub scratch: Scratch,
+    format: u32,
+}
+
+impl Fixture {
+    pub fn of_format(format: u32) -> Self {
+        let fixture = Self { scratch: Scratch::new(), format };
+        for (name, path) in fixture.files() {
+            fs::write(path, fixture_bytes(&name)).unwrap();
+        }
+        fixture
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.scratch.path()
+    }
+
+    fn source(&self) -> PathBuf {
+        self.scratch.file("source")
+    }
+
+    fn files(&self) -> [(String, PathBuf); 2] {
+        let name = format!("format-{}", self.format);
+        [(format!("{name}-source"), self.source()), (name, self.path())]
+    }
+
+    /// Every format has the same contents. This changes them.
+    pub fn assert_is_as_written(&self) {
+        let expected = fs::read_to_string("tests/fixtures/format-1.txt").unwrap();
+        match self.format {
+            1 => assert_eq!(describe(self), expected),
+            _ => assert_eq!(without_fingerprint(&describe(self)), without_fingerprint(&expected)),
+        }
+    }
+}
 
 fn describe_batch(text: &mut String, batch: &Batch) {
     let (ids, weights) = (bytemuck::cast_slice(&batch.ids), bytemuck::cast_slice(&batch.weights));
@@ -31,7 +72,7 @@ fn describe_batch(text: &mut String, batch: &Batch) {
     writeln!(text, ", values {:016x}", xxh3_64(&all)).unwrap();
 }
 
-fn describe_table(text: &mut String, table: &Table) {
+fn describe_contents(text: &mut String, table: &Table) {
     let (name, capacity) = (table.name(), table.capacity());
     let schema = table.schema().unwrap().map(|schema| schema.to_string()).unwrap_or_default();
     write!(text, "table {name}, capacity {capacity:?}: {schema}\n  steps: ").unwrap();
@@ -48,18 +89,35 @@ fn describe_table(text: &mut String, table: &Table) {
         episodes.last().map_or("", |e| e)
     )
     .unwrap();
+}
+
+fn describe_table(text: &mut String, table: &Table) {
+    describe_contents(text, table);
     for sampler in build::samplers(table).iter().flat_map(|sampler| [sampler; 2]) {
         text.push_str("  next batch: ");
         describe_batch(text, &sampler.sample(32).unwrap());
     }
 }
 
+/// What a reader can learn of the database's own tables, without changing them.
+pub fn glance(db: &Database) -> String {
+    let mut text = String::new();
+    for table in db.tables().unwrap().iter().filter(|table| table.name() != "attached") {
+        describe_contents(&mut text, table);
+        if !table.is_empty().unwrap() && table.max_times_sampled().is_none() {
+            text.push_str("  a batch: ");
+            describe_batch(&mut text, &table.sampler(prioritized()).unwrap().sample(8).unwrap());
+        }
+    }
+    text
+}
+
 /// All that a program can learn of the database, and of how it goes on.
-fn describe(folder: &Path) -> String {
-    let path = folder.join(FILES[0]);
+fn describe(fixture: &Fixture) -> String {
+    let (path, folder) = (fixture.path(), &fixture.scratch.file(""));
     assert_eq!(replaydb::verify(&path, RecoveryOptions::new()).unwrap().damage, []);
     let db: Database = options().create(false).keep_open(true).open(path).unwrap();
-    db.attach(folder.join(FILES[1]), "default", "attached").unwrap();
+    db.attach(fixture.source(), "default", "attached").unwrap();
     let mut text = String::new();
     let mut describe_all = |title: String| {
         writeln!(text, "\n== {title}, epoch {}", db.epoch().unwrap()).unwrap();
@@ -85,34 +143,21 @@ fn describe(folder: &Path) -> String {
 }
 
 #[test]
-fn a_file_of_format_1_has_its_contents_and_its_next_batches() {
-    let (scratch, fixtures) = (Scratch::new(), Path::new("tests/fixtures"));
-    for name in FILES {
-        let packed = fs::read(fixtures.join(format!("{name}.zst"))).unwrap();
-        fs::write(scratch.file(name), zstd::decode_all(&*packed).unwrap()).unwrap();
-    }
-    assert_eq!(
-        describe(&scratch.file("")),
-        fs::read_to_string(fixtures.join("format-1.txt")).unwrap()
-    );
+fn a_file_of_each_format_has_its_contents_and_its_next_batches() {
+    (1..=FORMAT_VERSION).for_each(|format| Fixture::of_format(format).assert_is_as_written());
 }
 
 #[test]
-fn the_calls_that_made_the_fixture_still_give_the_same() {
-    let scratch = Scratch::new();
-    build::build(&scratch.file(FILES[0]), &scratch.file(FILES[1]));
-    let pack = |name| zstd::encode_all(&*fs::read(scratch.file(name)).unwrap(), 3).unwrap();
-    let (packed, text) = (FILES.map(pack), describe(&scratch.file("")));
+fn the_calls_that_made_the_fixtures_still_give_the_same() {
+    let fixture = Fixture { scratch: Scratch::new(), format: FORMAT_VERSION };
+    build::build(&fixture.path(), &fixture.source());
     if let Some(folder) = std::env::var_os("REPLAYDB_WRITE_FIXTURE") {
-        let write = |name: String, bytes: &[u8]| fs::write(Path::new(&folder).join(name), bytes);
-        FILES
-            .iter()
-            .zip(&packed)
-            .for_each(|(name, bytes)| write(format!("{name}.zst"), bytes).unwrap());
-        write("format-1.txt".into(), text.as_bytes()).unwrap();
+        for (name, path) in fixture.files() {
+            let packed = zstd::encode_all(&*fs::read(path).unwrap(), 19).unwrap();
+            fs::write(Path::new(&folder).join(format!("{name}.zst")), packed).unwrap();
+        }
     }
-    let expected = fs::read_to_string("tests/fixtures/format-1.txt").unwrap();
-    assert_eq!(without_fingerprint(&text), without_fingerprint(&expected));
+    fixture.assert_is_as_written();
 }
 
 /// `images` is an import with a limit, whose `source_fingerprint` format 1 spelled otherwise.

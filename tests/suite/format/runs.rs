@@ -10,8 +10,8 @@ use replaydb::{BackupOptions, Database, ErrorKind, RestoreOptions};
 use crate::support::*;
 
 fn unpacked(name: &str) -> Scratch {
-    let (scratch, path) = (Scratch::new(), format!("tests/fixtures/format-1-runs/{name}.zst"));
-    fs::write(scratch.path(), zstd::decode_all(&*fs::read(path).unwrap()).unwrap()).unwrap();
+    let scratch = Scratch::new();
+    fs::write(scratch.path(), super::fixture_bytes(&format!("format-1-runs/{name}"))).unwrap();
     scratch
 }
 

@@ -6,13 +6,11 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
+use rand::SeedableRng;
 use rand::rngs::StdRng;
-use rand::seq::IndexedRandom;
-use rand::{Rng, RngExt, SeedableRng};
-use replaydb::{
-    EndReason, ErrorKind, Findings, OpenOptions, RecoveryOptions, RestoreOptions, Result,
-};
+use replaydb::{EndReason, Findings, OpenOptions, RecoveryOptions, RestoreOptions};
 
+use super::harm::{Target, is_deep, unless_damaged};
 use super::steps;
 use super::workload::{History, Operation, Workload};
 use super::world::{Episode, Open, Seen, TABLES, Tables, World, are};
@@ -20,14 +18,13 @@ use crate::other::{Other, role};
 use crate::support::*;
 
 const CASES_PER_FILE: u64 = 20;
-const PAGE: usize = 4096;
 /// Only for telling a hang from slow progress.
 const PATIENCE: Duration = Duration::from_secs(120);
 
 struct Original {
     scratch: Scratch,
     workload: Workload,
-    bytes: Vec<u8>,
+    target: Target,
     /// What the file has held, and last what it holds.
     commits: Vec<World>,
 }
@@ -52,55 +49,12 @@ impl Original {
         if seed.is_multiple_of(2) {
             open.db.close().unwrap();
         }
-        Self { bytes: fs::read(&path).unwrap(), scratch, workload, commits }
+        Self { target: Target::new(fs::read(&path).unwrap()), scratch, workload, commits }
     }
 
     fn world(&self) -> &World {
         self.commits.last().unwrap()
     }
-
-    fn damage(&self, random: &mut StdRng) -> (&'static str, Vec<u8>) {
-        let mut bytes = self.bytes.clone();
-        let pages = (0..).step_by(PAGE).zip(self.bytes.chunks(PAGE));
-        let used: Vec<_> = pages.filter(|(_, page)| page.iter().any(|&byte| byte != 0)).collect();
-        // Left to chance, nearly every hit would be in the middle of a chunk.
-        let starts: Vec<_> =
-            used.iter().filter(|(_, page)| matches!(page, [1 | 2, 0, ..])).collect();
-        let place = |random: &mut StdRng| match random.random_range(0..10) {
-            0 => [9, random.random_range(0..32), random.random_range(0..576)]
-                [random.random_range(0..3)],
-            1..4 => starts.choose(random).unwrap().0 + random.random_range(0..48),
-            4..7 => starts.choose(random).unwrap().0 + random.random_range(0..600),
-            _ => used.choose(random).unwrap().0 + random.random_range(0..PAGE),
-        };
-        let at = place(random);
-        let kind = *["bit", "bit", "bit", "bits", "zeros", "noise", "cut"].choose(random).unwrap();
-        let span = *[512, PAGE, 16 * PAGE].choose(random).unwrap();
-        let span = at / span * span..bytes.len().min(at / span * span + span);
-        match kind {
-            "bit" => bytes[at] ^= 1 << random.random_range(0..8),
-            "bits" => (0..20).for_each(|_| bytes[place(random)] ^= 1 << random.random_range(0..8)),
-            "zeros" => bytes[span].fill(0),
-            "noise" => random.fill_bytes(&mut bytes[span]),
-            _ => bytes.truncate(
-                [at, span.start, random.random_range(at..bytes.len()) / PAGE * PAGE]
-                    [random.random_range(0..3)],
-            ),
-        }
-        (kind, bytes)
-    }
-}
-
-/// The result, unless it is an error that says that the file is damaged.
-fn unless_damaged<T>(result: Result<T>) -> Option<T> {
-    let error = match result {
-        Ok(result) => return Some(result),
-        Err(error) => error,
-    };
-    let is_foreign = error.to_string().contains("not a replaydb database");
-    assert!(error.kind() == ErrorKind::Corrupt || is_foreign, "{:?}: {error}", error.kind());
-    assert!(error.to_string().contains("damaged.replay"), "{error}");
-    None
 }
 
 /// The episodes that an ordinary reader can still read, by table, and whether that is all of them.
@@ -136,10 +90,6 @@ fn work(path: &Path, world: &World, workload: &mut Workload) -> bool {
         Ok(())
     };
     unless_damaged(attempt()).is_some()
-}
-
-fn says(findings: &Findings, words: &str) -> bool {
-    findings.damage.iter().flat_map(|damage| &damage.causes).any(|cause| cause.contains(words))
 }
 
 /// `tables` without what the findings list as lost from them.
@@ -185,10 +135,7 @@ fn check_salvage(original: &mut Original, kind: &str, findings: &Findings) -> &'
     assert_eq!(after.damage, []);
     assert_eq!((after.steps, &after.checkpoints), (findings.steps, &findings.checkpoints));
 
-    // These need both copies of something to be gone.
-    let is_deep =
-        ["only commit", "episode log", "first written", "all its steps", "checkpoint number"];
-    if is_deep.iter().any(|words| says(findings, words)) {
+    if is_deep(findings) {
         assert_ne!(kind, "bit", "{findings:#?}");
         let open = Open::writer(&out, &settings()).unwrap();
         for checkpoint in [None].into_iter().chain(findings.checkpoints.iter().map(Some)) {
@@ -223,7 +170,7 @@ fn check_salvage(original: &mut Original, kind: &str, findings: &Findings) -> &'
 }
 
 fn check(original: &mut Original, case: u64) -> &'static str {
-    let (kind, bytes) = original.damage(&mut StdRng::seed_from_u64(case));
+    let (kind, bytes) = original.target.damage(&mut StdRng::seed_from_u64(case));
     let path = original.scratch.file("damaged.replay");
     fs::write(&path, &bytes).unwrap();
     let (readable, is_all_readable) = read(&path, &original.world().tables);

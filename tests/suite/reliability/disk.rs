@@ -41,7 +41,7 @@ fn parts(
 }
 
 impl Image {
-    pub fn of(bytes: Vec<u8>) -> Self {
+    fn of(bytes: Vec<u8>) -> Self {
         let mut image = Self::default();
         image.apply(&Change::Write(0, bytes));
         image.blocks.retain(|_, block| **block != [0; BLOCK]);
@@ -92,11 +92,21 @@ pub struct State {
     /// A fault, and how many calls succeed before it.
     pub fault: Option<(Fault, u64)>,
     pub failed_calls: u64,
+    pub calls: u64,
+    pub reads: u64,
+    /// How many calls came before each sync.
+    pub syncs: Vec<u64>,
     pub read_bytes: usize,
+    pub written_bytes: usize,
 }
 
 impl State {
+    fn at(image: Image) -> Self {
+        Self { visible: image.clone(), durable: image, ..Self::default() }
+    }
+
     fn attempt(&mut self, is_read: bool, changes_the_file: bool) -> io::Result<()> {
+        (self.calls, self.reads) = (self.calls + 1, self.reads + u64::from(is_read));
         let Some((fault, wait)) = &mut self.fault else { return Ok(()) };
         if matches!(fault, Fault::OneRead | Fault::Unreadable) && !is_read {
             return Ok(());
@@ -151,11 +161,19 @@ pub struct Disk {
 
 impl Disk {
     pub fn at(path: &Path, image: Image) -> Self {
-        let state = State { visible: image.clone(), durable: image, ..State::default() };
-        let state = Arc::new(Mutex::new(state));
+        let state = Arc::new(Mutex::new(State::at(image)));
         let shared = state.clone();
         let wrap = move |file| Box::new(Backend(shared.clone(), file)) as Box<_>;
         Self { state, _interception: intercept(path, wrap) }
+    }
+
+    /// Starts with what the real file has.
+    pub fn over(path: &Path) -> Self {
+        Self::at(path, Image::of(std::fs::read(path).unwrap()))
+    }
+
+    pub fn reset_to(&self, image: Image) {
+        *self.state() = State::at(image);
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -206,6 +224,7 @@ impl StorageBackend for Backend {
 
     fn sync_data(&self) -> Outcome<()> {
         let state = &mut *self.0.lock();
+        state.syncs.push(state.calls);
         if let Err(failure) = state.attempt(false, true) {
             // As on Linux, pages that could not be written stay readable and are not tried again.
             if state.fault.is_none() {
@@ -225,6 +244,7 @@ impl StorageBackend for Backend {
         let refused = parts.find(|part| is_full && !state.visible.blocks.contains_key(&part.0));
         let fitting = refused.map_or(data.len(), |part| part.2.start);
         state.change(Change::Write(offset as usize, data[..fitting].into()));
+        state.written_bytes += fitting;
         if fitting < data.len() {
             state.failed_calls += 1;
             return Err(io::Error::from(io::ErrorKind::StorageFull).into());

@@ -1,10 +1,13 @@
 //! Crashes, kills and damage, against a plain model. `scripts/soak` runs them at full size.
 
+mod backups;
 mod damaged;
-mod disk;
+pub mod disk;
+mod harm;
 mod kills;
 mod repacks;
 mod simulation;
 mod steps;
+mod upgrades;
 mod workload;
 mod world;

@@ -1,13 +1,12 @@
 //! Faults and crashes in a table that is repacked again and again, so that its ids jump.
 
 use std::collections::BTreeMap;
-use std::fs;
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use replaydb::{Database, ErrorKind, RecoveryOptions, Remover, Result, Step, TableOptions};
 
-use super::disk::{Disk, Fault, Image};
+use super::disk::{Disk, Fault};
 use crate::support::*;
 
 const CAPACITY: usize = 100;
@@ -59,7 +58,7 @@ fn simulate(seed: u64) -> usize {
     let settings = TableOptions::new().capacity(CAPACITY as u64).remover(Remover::MinHeap);
     db.table_with("default", settings).unwrap();
     memory.add(&db).and_then(|()| db.close()).unwrap();
-    let disk = Disk::at(&scratch.path(), Image::of(fs::read(scratch.path()).unwrap()));
+    let disk = Disk::over(&scratch.path());
     let open = || options().threads(1).cache_bytes(0).keep_open(true).open(scratch.path()).unwrap();
     let (mut db, mut durable, mut crashes, mut in_repacks) = (open(), memory.clone(), 0, 0);
     while crashes < CRASHES_PER_SEED {
@@ -99,9 +98,7 @@ fn simulate(seed: u64) -> usize {
             durable = memory.clone();
         }
         assert!(durable.is_in(&db), "seed {seed}: it is not at its last commit");
-        // What has just been read would come from redb's cache, and meet no fault.
-        drop(db);
-        (db, memory) = (open(), durable.clone());
+        memory = durable.clone();
     }
     in_repacks
 }

@@ -6,14 +6,24 @@ use std::fs;
 use parking_lot::Mutex;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
-use replaydb::{ErrorKind, OpenOptions, RecoveryOptions, testing};
+use replaydb::{ErrorKind, OpenOptions, RecoveryOptions, Result, testing};
 
-use super::disk::{Disk, Fault, Image};
+use super::disk::{Disk, Fault};
 use super::workload::{History, Operation, Workload};
 use super::world::{Open, World, are};
 use crate::support::*;
 
 const CRASHES_PER_SEED: u64 = 20;
+
+/// A fault comes within so many calls, which nearly every run of the operation stays below.
+fn horizon(operation: &str) -> u64 {
+    match operation {
+        "compact" => 1000,
+        "restore" | "open" => 320,
+        "import" => 180,
+        _ => 80,
+    }
+}
 
 struct Simulation {
     scratch: Scratch,
@@ -36,7 +46,7 @@ impl Simulation {
         let options = options().threads(1).cache_bytes(0);
         let history = History::at(Open::create(&scratch.path(), &options, workload.capacities));
         fs::copy(scratch.path(), scratch.file("twin")).unwrap();
-        let disk = Disk::at(&scratch.path(), Image::of(fs::read(scratch.path()).unwrap()));
+        let disk = Disk::over(&scratch.path());
         let open = Some(Open::writer(&scratch.path(), &options).unwrap());
         Self {
             scratch,
@@ -54,24 +64,42 @@ impl Simulation {
         *self.counts.entry(what).or_default() += 1;
     }
 
-    fn arm(&mut self, horizon: u64) -> Fault {
+    fn arm(&mut self, operation: &str) -> Fault {
         use Fault::*;
         let random = &mut self.workload.random;
         let fault =
             *[Once, Once, OneRead, Full, ReadOnly, Dead, Dead, Dead].choose(random).unwrap();
-        let horizon = if matches!(fault, OneRead | Full) { horizon / 4 } else { horizon };
+        let horizon = horizon(operation) / if fault == OneRead { 2 } else { 1 };
+        // Most runs of an operation are far shorter than the longest.
+        let horizon = horizon >> random.random_range(0..3);
         let mut state = self.disk.state();
         (state.fault, state.failed_calls) = (Some((fault, random.random_range(0..horizon))), 0);
         fault
+    }
+
+    /// Runs an operation, and notes whether it has made calls that no fault can meet.
+    fn measure<T>(
+        &mut self,
+        operation: &str,
+        run: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let before = self.disk.state().calls;
+        let outcome = run(self)?;
+        let calls = self.disk.state().calls - before;
+        self.count(format!("runs of {operation}"));
+        if calls > horizon(operation) {
+            self.count(format!("overruns of {operation}"));
+        }
+        Ok(outcome)
     }
 
     /// Works until an operation fails, and returns it.
     fn work_until_failure(&mut self) -> (Fault, Operation) {
         loop {
             let operation = self.workload.next(&self.history.memory);
-            let horizon = if operation.name() == "compact" { 400 } else { 70 };
-            let fault = self.workload.random.random_bool(0.5).then(|| self.arm(horizon));
-            let outcome = self.history.run(&operation, self.open.as_ref().unwrap());
+            let fault = self.workload.random.random_bool(0.5).then(|| self.arm(operation.name()));
+            let run = |own: &mut Self| own.history.run(&operation, own.open.as_ref().unwrap());
+            let outcome = self.measure(operation.name(), run);
             let Err(error) = outcome else {
                 self.disk.state().fault = None;
                 continue;
@@ -149,9 +177,9 @@ impl Simulation {
             // The next crash may come while it is being opened.
             self.disk.state().fault = None;
             if self.workload.random.random_bool(0.15) {
-                self.arm(60);
+                self.arm("open");
             }
-            let opened = Open::writer(&path, &self.options);
+            let opened = self.measure("open", |own| Open::writer(&path, &own.options));
             self.disk.state().fault = None;
             match opened {
                 Ok(open) => return (self.open, self.history) = (Some(open), History::at(world)),
@@ -180,7 +208,7 @@ impl Simulation {
             1 => {
                 let change = self.workload.change(&self.history.memory);
                 self.history.run(&change, self.open.as_ref().unwrap()).unwrap();
-                self.arm(90);
+                self.arm("commit");
                 let is_closed = self.open.as_ref().unwrap().db.close().is_ok();
                 let candidates = self.history.candidates(&Operation::Commit);
                 self.crash(candidates[usize::from(is_closed)..].into());
@@ -225,14 +253,19 @@ fn no_fault_or_crash_loses_what_was_acknowledged() {
         (0..std::thread::available_parallelism().unwrap().get())
             .for_each(|_| _ = scope.spawn(work));
     });
-    println!("{:#?}", counts.lock());
+    let counts = counts.into_inner();
+    println!("{counts:#?}");
+    for (what, runs) in counts.iter().filter(|(what, _)| what.starts_with("runs of")) {
+        let overruns = counts.get(&format!("over{what}")).unwrap_or(&0);
+        assert!(*overruns <= 1 + runs / 10, "the horizon is too near for {overruns} {what}");
+    }
 }
 
 #[test]
 fn opening_after_a_crash_reads_a_small_part_of_the_file() {
     let scratch = Scratch::new();
     drop(scratch.open());
-    let disk = Disk::at(&scratch.path(), Image::of(fs::read(scratch.path()).unwrap()));
+    let disk = Disk::over(&scratch.path());
     let db = scratch.open();
     write_noise(&ring(&db, 100_000), 0, 16_000, 4000);
     for compacts in [false, true] {
@@ -255,7 +288,7 @@ fn opening_after_a_crash_reads_a_small_part_of_the_file() {
 fn threads_go_on_sampling_while_one_commit_after_another_fails() {
     let scratch = Scratch::new();
     drop(scratch.open());
-    let disk = Disk::at(&scratch.path(), Image::of(fs::read(scratch.path()).unwrap()));
+    let disk = Disk::over(&scratch.path());
     let db = options().cache_bytes(0).open(scratch.path()).unwrap();
     let table = ring(&db, 10_000);
     write_noise(&table, 0, 2000, 1000);

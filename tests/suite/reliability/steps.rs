@@ -6,7 +6,7 @@ use std::path::Path;
 use replaydb::{Batch, DType, Field, Schema, Steps, Value};
 
 use crate::model::plain::Step;
-use crate::support::{noise, values, write_npz};
+use crate::support::{values, write_npz};
 
 const FRAME: usize = 520;
 const ACTION: usize = 300;
@@ -25,9 +25,13 @@ pub fn schema() -> Schema {
 }
 
 fn value(tag: u64, width: usize) -> Vec<u8> {
-    let mut bytes = noise(if width == FRAME { tag % 2 } else { tag }, width);
-    bytes[..8].copy_from_slice(&tag.to_le_bytes());
-    bytes
+    // `noise` would take a tenth of a simulation's time.
+    let (mut word, mut words) = (if width == FRAME { tag % 2 } else { tag }, [tag; FRAME / 8]);
+    for later in &mut words[1..width.div_ceil(8)] {
+        word = (word ^ word >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9).wrapping_add(1 << 40 | 1);
+        *later = word;
+    }
+    bytemuck::cast_slice(&words)[..width].to_vec()
 }
 
 pub fn rows(tags: impl IntoIterator<Item = u64>, width: usize) -> Vec<u8> {
