@@ -27,7 +27,8 @@ fn now() -> u64 {
 }
 
 fn byte(tick: u64, commit: u64) -> u64 {
-    LOCKED_BYTES.start + (tick << COMMIT_BITS | commit % (1 << COMMIT_BITS)) % LOCKED_BYTES.start
+    LOCKED_BYTES.start
+        + ((tick << COMMIT_BITS) | (commit % (1 << COMMIT_BITS))) % LOCKED_BYTES.start
 }
 
 /// Whether another process is reading a commit before this one.
