@@ -20,7 +20,7 @@ fn horizon(operation: &str) -> u64 {
     match operation {
         "compact" => 1000,
         "restore" | "open" => 320,
-        "import" => 180,
+        "import" | "checkpoint" => 180,
         _ => 80,
     }
 }
