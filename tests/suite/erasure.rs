@@ -162,3 +162,19 @@ fn remove_and_compact(reopens: bool) {
     db.restore_with(&RestoreOptions::named("kept").keep_open(true)).unwrap();
     assert!(everything(&db.table("evicted").unwrap()) == saved);
 }
+
+#[test]
+fn a_backup_after_a_compaction_has_no_removed_step_either() {
+    let scratch = Scratch::new();
+    let (db, copy) = (scratch.open(), scratch.file("copy"));
+    let first = noise(0, 100);
+    let has_the_first_step = || {
+        db.backup(&copy, replaydb::BackupOptions::new()).unwrap();
+        fs::read(&copy).unwrap().windows(100).any(|bytes| bytes == first)
+    };
+    write_noise(&ring(&db, 1000), 0, 1000, 100);
+    assert!(has_the_first_step());
+    write_noise(&ring(&db, 1000), 1000, 10, 100);
+    db.compact(CompactOptions::new()).unwrap();
+    assert!(!has_the_first_step());
+}

@@ -80,12 +80,12 @@ fn a_table_of_one_step_takes_under_25_kilobytes() {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn a_few_steps_of_thousands_of_fields_stay_in_bounds() {
+fn steps_of_thousands_of_fields_stay_in_bounds() {
     in_a_process_of_its_own(|path| {
         let (names, value) = (Vec::from_iter((0..2000).map(|n| n.to_string())), noise(0, 600));
         let step = names.iter().fold(Step::new(), |step, name| step.with(name, &value));
         let peak = peak_with(path, |db| {
-            (0..8).for_each(|_| _ = db.table("t").unwrap().add(&step).unwrap());
+            (0..100).for_each(|_| _ = db.table("t").unwrap().add(&step).unwrap());
         });
         assert!(peak < (8 + 64) * MIB, "the process took {peak} bytes");
     });

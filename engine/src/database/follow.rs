@@ -79,6 +79,7 @@ impl Engine {
             })
         })?;
         *loaded = newest;
+        self.storage.vouch_for(&commit.snapshot);
         self.epoch.store(commit.epoch(), SeqCst);
         follower.commit_number.store(commit.snapshot.commit_number(), Relaxed);
         Ok(())

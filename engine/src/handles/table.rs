@@ -416,7 +416,10 @@ impl Table {
                 Err(error) => self.shared.state.read().steps().explain(error),
             };
             let before = std::mem::replace(&mut commit, self.session.catch_up(Freshness::Latest)?);
-            if commit == before || retries == FOLLOWER_RETRIES {
+            // A compaction of an attached table's source moves no commit of this database.
+            if (commit == before && error.kind() != ErrorKind::Locked)
+                || retries == FOLLOWER_RETRIES
+            {
                 return Err(error.at(self.place()));
             }
             retries += 1;

@@ -21,8 +21,11 @@ impl Commit<'_> {
         report: impl FnMut(f64) -> Result<()>,
     ) -> Result<()> {
         self.root.identify(place_of(path));
-        let is_earlier =
-            !overwrite && check_replaceable(target, &self.root).at(|| target.display())?;
+        let earlier = (!overwrite).then(|| earlier_backup(target, &self.root)).transpose();
+        // Blanking rows changes blobs under their keys.
+        let originals_scrub = self.snapshot.last_scrub();
+        let earlier = earlier.at(|| target.display())?.flatten();
+        let is_earlier = earlier.is_some_and(|earlier| earlier.originals_scrub == originals_scrub);
         // Another name for the file may be someone's way to keep that backup.
         #[cfg(unix)]
         let is_earlier =
@@ -35,7 +38,8 @@ impl Commit<'_> {
         }
         let mut draft =
             Draft::new(path, target, is_earlier && only.is_none()).at(|| target.display())?;
-        draft.lineage = LineageRecord { is_backup: true, ..self.root.lineage.clone() };
+        draft.lineage =
+            LineageRecord { is_backup: true, originals_scrub, ..self.root.lineage.clone() };
         draft.publish(self, &checkpoints, report)
     }
 }
@@ -51,21 +55,19 @@ impl RootRecord {
     }
 }
 
-/// Returns whether there is an earlier backup. It looks through a reader, since a writer would
-/// upgrade a file that may have to stay.
-fn check_replaceable(target: &Path, original: &RootRecord) -> Result<bool> {
-    let is_taken = target.metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
-    let found = || Store::open_reader(target)?.snapshot()?.root();
-    let is_earlier = || match found() {
+/// The lineage of the earlier backup at `target`, if there is a file. It looks through a reader,
+/// since a writer would upgrade one that may have to stay.
+fn earlier_backup(target: &Path, original: &RootRecord) -> Result<Option<LineageRecord>> {
+    if !target.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) {
+        return Ok(None);
+    }
+    match Store::open_reader(target).and_then(|store| store.snapshot()?.root()) {
+        Ok(found) if found.is_earlier_backup_of(original) => Ok(Some(found.lineage)),
         Err(cause) if cause.kind() == ErrorKind::Io => Err(cause),
-        found => Ok(found.is_ok_and(|found| found.is_earlier_backup_of(original))),
-    };
-    if is_taken && !is_earlier()? {
-        bail!(
+        _ => bail!(
             InvalidInput,
             "it exists, and is not an unchanged, earlier backup of this database; choose another \
              path, or replace it with --force (overwrite=True)"
-        );
+        ),
     }
-    Ok(is_taken)
 }

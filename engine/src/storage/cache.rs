@@ -18,6 +18,9 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use super::chunk::Chunk;
 use super::store::Location;
 
+const LEAST_BYTES_FOR_TAILS: usize = 8 << 20;
+const SHORTEST_TAIL_BYTES: usize = 2 << 10;
+
 #[derive(Default)]
 pub(crate) struct Cache {
     pub budget: usize,
@@ -53,6 +56,12 @@ impl Cache {
 
     pub fn used_bytes(&self) -> usize {
         self.evictable.load(Relaxed) + self.unwritten_bytes() + self.charged.load(Relaxed)
+    }
+
+    /// What one column's tail may take. Tails cannot be evicted, so many columns get short chunks.
+    pub fn tail_bytes(&self) -> usize {
+        let columns = self.clock.lock().shelves.len().max(1);
+        ((self.budget / 2).max(LEAST_BYTES_FOR_TAILS) / columns).max(SHORTEST_TAIL_BYTES)
     }
 
     pub fn hits_and_misses(&self) -> (u64, u64) {
@@ -335,14 +344,14 @@ mod tests {
 
     #[test]
     fn the_budget_spans_shelves_and_spares_unwritten_and_used_chunks() {
-        let cache = Cache::new(4 * chunk().memory());
+        let cache = Cache::new(4 * chunk().memory(), 0);
         let (a, b) = (Shelf::new(&cache), Shelf::new(&cache));
         a.pin(0, chunk());
         a.settle([(1, Some(Arc::new(chunk())))]);
         for number in 0..20 {
             assert!(a.read().get(1).is_some());
             b.settle([(number, Some(Arc::new(chunk())))]);
-            assert!(cache.has_room_for(0));
+            assert!(cache.used_bytes() <= cache.budget);
         }
         assert!(a.read().unwritten(0).is_some());
         drop((a, b));

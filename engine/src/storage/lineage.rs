@@ -21,7 +21,7 @@ impl RootRecord {
 
     /// Comes before a change, which makes a backup or any other copy a database of its own.
     pub(super) fn branch_if_copy(&mut self, here: u64, new_identity: u64) {
-        let LineageRecord { identity, place, is_backup, ancestors } = &mut self.lineage;
+        let LineageRecord { identity, place, is_backup, ancestors, .. } = &mut self.lineage;
         if std::mem::take(is_backup) | (std::mem::replace(place, here) != here) {
             ancestors.extend(identity.replace(new_identity).map(|old| (old, self.next_series)));
             ancestors.drain(..ancestors.len().saturating_sub(MAX_ANCESTORS));

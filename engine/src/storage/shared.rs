@@ -24,6 +24,8 @@ pub(crate) struct Storage {
     /// Random, and different for each open.
     pub nonce: u64,
     next_series: AtomicU64,
+    /// For a reader, a commit whose live steps include all that its tables have.
+    vouched: AtomicU64,
 }
 
 impl Storage {
@@ -53,7 +55,7 @@ impl Storage {
             return Err(error!(Corrupt, "its keys are used up"));
         }
         let next_series = (next_series.max(FIRST_DATA_SERIES).next_multiple_of(2) + skipped).into();
-        Ok(Arc::new(Self { store, cache, workers, nonce, next_series }))
+        Ok(Arc::new(Self { store, cache, workers, nonce, next_series, vouched: 0.into() }))
     }
 
     /// For reading another file with the same cache and threads.
@@ -68,11 +70,30 @@ impl Storage {
 
     fn with_store(&self, store: Store) -> Arc<Self> {
         let (cache, workers) = (self.cache.clone(), self.workers.clone());
-        Arc::new(Self { store, cache, workers, nonce: self.nonce, next_series: 0.into() })
+        let (next_series, vouched) = Default::default();
+        Arc::new(Self { store, cache, workers, nonce: self.nonce, next_series, vouched })
     }
 
     pub fn snapshot(&self) -> Result<Snapshot<'_>> {
         self.store.snapshot()
+    }
+
+    /// Says that the tables which read through this are up to date with `snapshot`.
+    pub fn vouch_for(&self, snapshot: &Snapshot<'_>) {
+        self.vouched.store(snapshot.commit_number(), Ordering::SeqCst);
+    }
+
+    pub(super) fn vouched(&self) -> u64 {
+        self.vouched.load(Ordering::SeqCst)
+    }
+
+    /// Comes after a reader has read rows that were live at `commit`. If a compaction has blanked
+    /// them since, they have passed their checks all the same.
+    pub(super) fn check_not_blanked_since(&self, commit: u64) -> Result<()> {
+        if self.store.is_reader() && self.snapshot()?.last_scrub() > commit {
+            return Err(error!(Locked, "a compaction has overtaken this read; try again"));
+        }
+        Ok(())
     }
 
     pub fn close(&self) {

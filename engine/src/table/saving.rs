@@ -194,6 +194,7 @@ impl TableState {
             if takes_priorities {
                 self.priorities.take_from(theirs, &mut self.episodes.index)?;
             }
+            source.storage.vouch_for(&commit.snapshot);
             Ok(saved)
         })?;
         self.replace_source(source.clone());

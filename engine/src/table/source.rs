@@ -51,9 +51,11 @@ impl Source {
             let number = snapshot.commit_number();
             if number != self.checked_commit.load(Relaxed) {
                 self.poll.hasten();
-                if !self.table_in(&Commit::of(snapshot)?)?.keeps_rows_of(&self.loaded.lock()) {
+                let commit = Commit::of(snapshot)?;
+                if !self.table_in(&commit)?.keeps_rows_of(&self.loaded.lock()) {
                     bail!(InvalidInput, "the same steps have been written anew; attach it again");
                 }
+                self.storage.vouch_for(&commit.snapshot);
                 self.checked_commit.store(number, Relaxed);
             }
             self.poll.postpone();

@@ -84,8 +84,18 @@ pub enum Fault {
     Dead,
 }
 
+/// What happens during the next read of a segment.
+pub struct Meanwhile(pub Box<dyn FnOnce() + Send>);
+
+impl std::fmt::Debug for Meanwhile {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("Meanwhile")
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct State {
+    pub meanwhile: Option<Meanwhile>,
     pub visible: Image,
     durable: Image,
     unsynced: Vec<Change>,
@@ -202,6 +212,8 @@ impl StorageBackend for Backend {
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Outcome<()> {
+        let meanwhile = self.0.lock().meanwhile.take_if(|_| offset >= 256 << 10);
+        meanwhile.into_iter().for_each(|meanwhile| meanwhile.0());
         let mut state = self.0.lock();
         state.attempt(true, false)?;
         if offset as usize + out.len() > state.visible.len {

@@ -7,6 +7,7 @@ mod harm;
 mod kills;
 mod repacks;
 mod simulation;
+mod slow_reads;
 mod steps;
 mod upgrades;
 mod workload;

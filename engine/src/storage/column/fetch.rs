@@ -80,6 +80,8 @@ struct Unread {
     storage: Arc<Storage>,
     /// Keeps this process from reusing the chunks' space meanwhile.
     pin: Pin,
+    /// A commit at which the rows were live.
+    commit: u64,
     columns: Vec<Wanted>,
 }
 
@@ -116,7 +118,7 @@ impl Fetch {
         });
         // A chunk leaves the cache only once it is in the file, so the last pin has them all.
         let (storage, pin) = (column.storage.clone(), column.storage.store.pin()?);
-        self.0 = Some(Unread { storage, pin, columns }.into());
+        self.0 = Some(Unread { commit: storage.vouched(), storage, pin, columns }.into());
         Ok(())
     }
 
@@ -174,11 +176,12 @@ impl Unread {
         for requests in rounds.unserved.chunk_by(|a, b| a.column == b.column) {
             self.columns[requests[0].column].load_whole(
                 requests,
-                (&self.storage, snapshot),
+                (&self.storage, snapshot, self.commit),
                 arrays,
             )?;
         }
-        self.columns.iter().for_each(|column| column.fill_cache(&self.storage));
+        self.storage.check_not_blanked_since(self.commit)?;
+        self.columns.iter().for_each(|column| column.fill_cache(&self.storage, self.commit));
         Ok(())
     }
 }

@@ -61,6 +61,8 @@ pub(crate) struct Column {
     tail: Chunk,
     tail_rows: usize,
     reserved_rows: usize,
+    /// The most that the tail is to take, as of its first row.
+    tail_bytes: usize,
     tail_row: u64,
     tail_chunk: u64,
     tail_charge: Charge,
@@ -89,6 +91,7 @@ impl Column {
             tail: Chunk::new(width),
             tail_rows: 0,
             reserved_rows: 0,
+            tail_bytes: usize::MAX,
             tail_row: 0,
             tail_chunk: 0,
             tail_charge: Charge::new(cache),
@@ -181,6 +184,9 @@ impl Column {
 
     /// A column's first tail grows by doubling, so that many small tables take little memory.
     fn reserve_tail(&mut self, added: usize) {
+        if self.rows_per_chunk == 0 && self.tail_rows == 0 {
+            self.tail_bytes = self.storage.cache.tail_bytes();
+        }
         if self.rows_per_chunk == 0 && self.width.is_some_and(|width| width < WIDE_ROW_BYTES) {
             self.rows_per_chunk = self.plain_rows();
         }
@@ -191,7 +197,7 @@ impl Column {
     }
 
     fn plain_rows(&self) -> usize {
-        (PLAIN_CHUNK_BYTES / self.width.unwrap_or(1)).max(1)
+        (PLAIN_CHUNK_BYTES.min(self.tail_bytes) / self.width.unwrap_or(1)).max(1)
     }
 
     /// How many rows the tail takes before it is sealed or judged.
@@ -216,9 +222,8 @@ impl Column {
     fn close_full_tail(&mut self) {
         if self.rows_per_chunk == 0 {
             self.rows_per_chunk = match (self.tail.to_frames(), self.width) {
-                (Some(_), Some(width)) => {
-                    (FRAME_CHUNK_BYTES / width).clamp(ROWS_TO_JUDGE_FRAMES, FRAME_CHUNK_ROWS)
-                }
+                (Some(_), Some(width)) => (FRAME_CHUNK_BYTES.min(self.tail_bytes) / width)
+                    .clamp(ROWS_TO_JUDGE_FRAMES, FRAME_CHUNK_ROWS),
                 _ => self.plain_rows(),
             };
             if self.tail_rows < self.rows_per_chunk {

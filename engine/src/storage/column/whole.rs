@@ -23,7 +23,7 @@ impl Wanted {
     pub(super) fn load_whole(
         &self,
         requests: &[Request],
-        (storage, snapshot): (&Storage, &Snapshot<'_>),
+        (storage, snapshot, commit): (&Storage, &Snapshot<'_>, u64),
         arrays: &mut [Array],
     ) -> Result<()> {
         let first_miss = |request: &Request| &self.misses[request.misses.start];
@@ -42,6 +42,7 @@ impl Wanted {
                 [only] => vec![fetch(only)?],
                 _ => storage.workers.run(|| wave.par_iter().map(fetch).collect::<Result<_>>())?,
             };
+            storage.check_not_blanked_since(commit)?;
             for (requests, chunk) in wave.iter().zip(chunks) {
                 for request in *requests {
                     let row = place(request).row;
@@ -76,7 +77,7 @@ impl Wanted {
     }
 
     /// Has a thread load the other chunks for as long as they fit without evicting any.
-    pub(super) fn fill_cache(&self, storage: &Arc<Storage>) {
+    pub(super) fn fill_cache(&self, storage: &Arc<Storage>, commit: u64) {
         let is_dear = self.is_dear(self.misses[0].location);
         let is_worthwhile = is_dear || self.shelf.is_worth_copying(self.directory.chunks());
         if self.misses.len() < MISSES_TO_START_FILLING
@@ -99,6 +100,9 @@ impl Wanted {
                 let Ok(pin) = storage.store.pin() else { break };
                 // The chunk may have been evicted since. If it is damaged, whoever needs it is told.
                 if let Ok(chunk) = load(&pin.within(&storage.store), &entry, width) {
+                    if storage.check_not_blanked_since(commit).is_err() {
+                        break;
+                    }
                     shelf.settle([(entry.number, Some(Arc::new(chunk)))]);
                 }
             }

@@ -104,6 +104,8 @@ pub(crate) struct LineageRecord {
     pub place: u64,
     /// True until the first change, which makes it a database of its own.
     pub is_backup: bool,
+    /// For a backup, the last commit in which the original had blanked rows.
+    pub originals_scrub: u64,
     /// The backups and copies that it has grown from: each one's identity, and its root's `next_series`.
     pub ancestors: Vec<(u64, u64)>,
 }

@@ -29,6 +29,10 @@ enum Backing<'a> {
 pub(crate) struct Pin(Arc<Contents>);
 
 impl Store {
+    pub fn is_reader(&self) -> bool {
+        matches!(self.role, Role::Reader(_))
+    }
+
     /// The commit that this process has seen last.
     pub fn pin(&self) -> Result<Pin> {
         self.known().map(Pin)
@@ -58,6 +62,11 @@ impl<'a> Snapshot<'a> {
     /// Rises with every transaction.
     pub fn commit_number(&self) -> u64 {
         self.contents.head.commit
+    }
+
+    /// The last commit that has blanked rows.
+    pub fn last_scrub(&self) -> u64 {
+        self.contents.head.scrubbed
     }
 
     /// Whether any of its blobs are still as format 1 has them.

@@ -1,0 +1,64 @@
+//! What a writer does while a read waits for the disk.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use replaydb::{CompactOptions, Database, ErrorKind, StatisticsOptions, Step, Steps, Table};
+
+use super::disk::{Disk, Meanwhile};
+use crate::support::*;
+
+const WIDTH: usize = 100;
+/// Only for telling a deadlock from slow progress.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+fn on_a_simulated_disk(scratch: &Scratch) -> (Disk, Database) {
+    drop(scratch.open());
+    (Disk::over(&scratch.path()), options().cache_bytes(0).open(scratch.path()).unwrap())
+}
+
+#[test]
+fn a_write_and_a_commit_go_ahead_while_a_read_waits_for_the_disk() {
+    let scratch = Scratch::new();
+    let (disk, db) = on_a_simulated_disk(&scratch);
+    let table = db.table("t").unwrap();
+    table.extend(&Steps::new().with("reward", &vec![1.0f32; 50_000])).unwrap();
+    db.commit().unwrap();
+    let reads: [fn(&Table); 4] = [
+        |table| drop(table.sampler(seeded()).unwrap().sample(64).unwrap()),
+        |table| drop(table.get(&[0], None).unwrap()),
+        |table| drop(table.statistics(StatisticsOptions::new()).unwrap()),
+        |table| {
+            let episode = &table.episodes().unwrap()[0];
+            assert_eq!(episode.total_reward, Some(episode.len as f64));
+        },
+    ];
+    for (read, len) in reads.into_iter().zip(50_001..) {
+        let (writer, db) = (table.clone(), db.outside_the_run());
+        disk.state().meanwhile = Some(Meanwhile(Box::new(move || {
+            let (done, wait) = mpsc::channel();
+            let write =
+                move || writer.add(&Step::new().with("reward", 1.0f32)).and_then(|_| db.commit());
+            std::thread::spawn(move || done.send(write()));
+            wait.recv_timeout(PATIENCE).expect("the writer waits for the read").unwrap();
+        })));
+        read(&table);
+        assert_eq!(table.len().unwrap(), len);
+    }
+}
+
+#[test]
+fn a_follower_gets_no_row_that_a_compaction_blanks_while_it_reads() {
+    let scratch = Scratch::new();
+    let (disk, db) = on_a_simulated_disk(&scratch);
+    write_noise(&ring(&db, 2000), 0, 2000, WIDTH);
+    db.commit().unwrap();
+    let follower = options().read_only(true).cache_bytes(0).open(scratch.path()).unwrap();
+    let followed = follower.table("default").unwrap();
+    disk.state().meanwhile = Some(Meanwhile(Box::new(move || {
+        write_noise(&ring(&db, 2000), 2000, 10, WIDTH);
+        db.compact(CompactOptions::new()).unwrap();
+    })));
+    assert_fails(followed.get(&[0], None), ErrorKind::NotFound, &["not a live step"]);
+    assert_is_noise(&everything(&followed), WIDTH);
+}
