@@ -109,6 +109,8 @@ fn a_backup_that_sleeps_through_a_compaction_does_not_copy_blanked_steps() {
             if !std::mem::replace(&mut has_slept, true) {
                 println!("suspending");
                 suspend_this_process();
+                // The signal takes a moment to stop every thread.
+                std::io::stdin().read_line(&mut String::new()).unwrap();
             }
             ControlFlow::Continue(())
         };
@@ -129,5 +131,6 @@ fn a_backup_that_sleeps_through_a_compaction_does_not_copy_blanked_steps() {
     table.discard_episode(1).unwrap();
     db.compact(CompactOptions::new()).unwrap();
     backup.resume();
+    backup.tell("go on");
     assert_eq!(backup.wait_for("it is "), "overtaken");
 }
