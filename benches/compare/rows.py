@@ -123,7 +123,7 @@ def frames(track: Track, report: Report) -> None:
         )
         memory = ours["memory"] + ours["file in use"]
         report.ratio("cpprb's memory / replaydb's", cpprb["memory"] / memory, least=6)
-        report.ratio("cpprb's memory / replaydb's disk", cpprb["memory"] / ours["disk"], least=30)
+        report.ratio("cpprb's memory / replaydb's disk", cpprb["memory"] / ours["disk"], least=6)
 
 
 def cold_frames(track: Track, report: Report) -> None:

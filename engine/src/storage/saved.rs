@@ -158,6 +158,16 @@ impl Cursor {
     }
 }
 
+impl TableInFile<'_> {
+    /// Starts reading the tails, which are many small blobs.
+    pub fn ask_for_tails(&self) {
+        let SavedTable { rows, events, priorities, .. } = self.saved;
+        let columns =
+            rows.iter().flat_map(RowsRecord::columns).chain([&events.bytes, &priorities.log.bytes]);
+        self.snapshot.ask_for(columns.flat_map(|column| column.tail_log.iter().copied()));
+    }
+}
+
 impl SavedTable {
     pub fn within<'a>(
         &'a self,

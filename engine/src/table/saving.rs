@@ -130,6 +130,7 @@ impl TableState {
     /// Replaces the steps and priorities by those of `table`.
     pub fn load(&mut self, table: TableInFile<'_>) -> Result<()> {
         self.clear();
+        table.ask_for_tails();
         if let Some(source) = &table.saved.source {
             return self.load_attached(table, source);
         }

@@ -2,6 +2,7 @@
 //! read whole, so that nothing depends on redb's pages afterwards.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -50,6 +51,9 @@ impl Contents {
             return format1::contents(disk, first_page);
         }
         let mut contents = Self::empty(disk, first_page.head()?);
+        if known.is_empty() {
+            contents.head.region().for_each(|part| disk.ask_for(part));
+        }
         let (head, mut used) = (contents.head, KnownPages::new());
         let fetch = &mut |page: Page, widths| {
             let read = || page.verify(head.read_region(disk, page.bytes())?, widths);
@@ -95,14 +99,33 @@ impl Contents {
         // With this every transaction changes the tree, which is how the region knows its sync.
         let mut changes =
             vec![(tree_key(COMMIT, 0, 0), Some(bytemuck::bytes_of(&self.head.commit)))];
-        for (key, record) in differences(&earlier.records, &self.records) {
+        for (key, _, record) in differences(&earlier.records, &self.records) {
             changes.push((tree_key(RECORD, key.series, key.index), record.map(|bytes| &bytes[..])));
         }
-        for (key, segment) in differences(&earlier.segments.0, &self.segments.0) {
+        for (key, _, segment) in differences(&earlier.segments.0, &self.segments.0) {
             let kind = if key.is_spare { SPARE_SEGMENT } else { SEGMENT };
             changes.push((tree_key(kind, key.series, key.first), segment.map(bytemuck::bytes_of)));
         }
         changes
+    }
+
+    /// The bytes of the file that it uses.
+    pub fn used(&self) -> impl Iterator<Item = Range<u64>> {
+        self.segments.0.values().map(Segment::bytes).chain(self.used_besides_segments())
+    }
+
+    fn used_besides_segments(&self) -> impl Iterator<Item = Range<u64>> {
+        self.head.region().chain(Some(0..self.head.format_1_len).filter(|bytes| !bytes.is_empty()))
+    }
+
+    /// Those that `earlier` has used, and it does not.
+    pub fn freed_since(&self, earlier: &Self) -> Vec<Range<u64>> {
+        let segments =
+            differences(&earlier.segments.0, &self.segments.0).filter_map(|(_, old, new)| {
+                old.filter(|old| new.is_none_or(|new| new.offset != old.offset)).map(Segment::bytes)
+            });
+        let is_freed = |bytes: &Range<u64>| self.used_besides_segments().all(|own| own != *bytes);
+        segments.chain(earlier.used_besides_segments().filter(is_freed)).collect()
     }
 
     pub fn check_length(&self) -> Result<()> {
@@ -139,11 +162,16 @@ impl Contents {
     }
 }
 
+/// Each key whose value is not the same in both, with its old and its new one.
 fn differences<'a, K: Copy + Ord, V: PartialEq>(
     old: &'a BTreeMap<K, V>,
     new: &'a BTreeMap<K, V>,
-) -> impl Iterator<Item = (K, Option<&'a V>)> {
-    let gone = old.keys().filter(|key| !new.contains_key(key)).map(|key| (*key, None));
-    let changed = new.iter().filter(|(key, value)| old.get(key) != Some(value));
-    gone.chain(changed.map(|(key, value)| (*key, Some(value))))
+) -> impl Iterator<Item = (K, Option<&'a V>, Option<&'a V>)> {
+    let (mut old, mut new) = (old.iter().peekable(), new.iter().peekable());
+    let all = std::iter::from_fn(move || {
+        let key = old.peek().into_iter().chain(new.peek()).map(|entry| *entry.0).min()?;
+        let [old, new] = [&mut old, &mut new].map(|side| Some(side.next_if(|e| *e.0 == key)?.1));
+        Some((key, old, new))
+    });
+    all.filter(|(_, old, new)| old != new)
 }

@@ -64,6 +64,13 @@ impl Scattered {
 }
 
 impl Disk {
+    /// Starts reading bytes that will be needed, so that they do not each wait for the disk.
+    pub fn ask_for(&self, bytes: std::ops::Range<u64>) {
+        if let Some(own) = &self.scattered {
+            page_cache::ask_for(&own.file, bytes.start, (bytes.end - bytes.start) as usize);
+        }
+    }
+
     /// Passes a copy of each span to `visit`, in order. One that cannot be read is empty or wrong,
     /// so the caller must check it. None lies beyond `len`.
     pub fn read_spans(&self, spans: &[Span], len: u64, mut visit: impl FnMut(usize, &[u8])) {
@@ -125,10 +132,8 @@ impl Disk {
         let Ok(mut buffer) = crate::model::memory::zeroed(total) else {
             return (0..wave.len()).for_each(|index| visit(index, &[]));
         };
-        if let (Some(own), 2..) = (&self.scattered, calls.len()) {
-            calls
-                .iter()
-                .for_each(|(call, _)| page_cache::ask_for(&own.file, call.offset, call.len));
+        if calls.len() > 1 {
+            calls.iter().for_each(|(call, _)| self.ask_for(call.offset..call.end()));
         }
         for (call, start) in &calls {
             let _ = self.read_into(call.offset, &mut buffer[*start..][..call.len]);

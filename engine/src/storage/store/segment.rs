@@ -143,6 +143,14 @@ impl Segments {
             .then_some((*segment, slot))
     }
 
+    /// Those that have the first copies of `blobs`.
+    pub fn with(&self, blobs: Extent) -> impl Iterator<Item = &Segment> {
+        let [start, end] =
+            [0, blobs.end].map(|first| SegmentKey { series: blobs.series, is_spare: false, first });
+        let earlier = self.0.range(start..end).rev();
+        earlier.take_while(move |(key, own)| key.blobs(own).end > blobs.start).map(|(_, own)| own)
+    }
+
     /// The bytes and the blobs of one copy of a series.
     pub fn size_of(&self, series: u64, is_spare: bool) -> (u64, u64) {
         let [start, end] = [0, u64::MAX].map(|first| SegmentKey { series, is_spare, first });

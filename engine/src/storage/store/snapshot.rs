@@ -121,6 +121,14 @@ impl<'a> Snapshot<'a> {
         Ok(())
     }
 
+    /// Starts reading blobs that will all be needed soon.
+    pub fn ask_for(&self, blobs: impl Iterator<Item = super::Extent>) {
+        let Contents { segments, disk, .. } = &*self.contents;
+        blobs
+            .flat_map(|blobs| segments.with(blobs))
+            .for_each(|segment| disk.ask_for(segment.bytes()));
+    }
+
     /// Where each blob is, and about how large those around it are.
     pub fn locate(&self, keys: &[BlobKey]) -> Vec<(Location, usize)> {
         let (mut found, mut spans) = (vec![(Location::ELSEWHERE, 0); keys.len()], Vec::new());

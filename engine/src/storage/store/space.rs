@@ -37,6 +37,11 @@ impl Holes {
         self.all.last().map_or(FIRST_PART_BYTES, |last| last.start)
     }
 
+    /// Whether any but the last has so many bytes.
+    pub fn has_inner(&self, bytes: u64) -> bool {
+        self.all.iter().any(|hole| hole.end - hole.start >= bytes && hole.end < u64::MAX)
+    }
+
     /// How many things of `size` fit before `offset`.
     pub fn count_before(&self, offset: u64, size: u64) -> u64 {
         let before = self.all.iter().take_while(|hole| hole.end <= offset);

@@ -201,11 +201,14 @@ impl Transaction {
         let slots = 2 * planned / held.checked_div(blobs).unwrap_or(bytes).max(1);
         let slots = u32::try_from(slots).unwrap_or(u32::MAX).max(1);
         let table = SLOT_BYTES * u64::from(slots);
-        self.shorten_last_room(held);
+
         // Damage to one page must not reach both copies.
         let other_copy = self.rooms.0.get(&(key.series, !is_spare));
         let shun = other_copy.map_or(0..0, |room| room.segment.offset..room.end);
         let least = if self.fills_small_holes { bytes } else { bytes.max(planned / 4) };
+        if !self.holes.has_inner(table + least) {
+            self.shorten_last_room(held);
+        }
         let taken = self.holes.take((table + least, table + planned), &shun);
         if taken.end == self.holes.end() {
             self.last_room = Some((key.series, is_spare));

@@ -1,6 +1,6 @@
 //! What the file's writer keeps between transactions, and how it commits one.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
@@ -69,7 +69,7 @@ impl Writer {
         let freed = self.freed.iter().flat_map(|freed| freed.bytes.iter().cloned());
         let working = self.region.state.lock().working;
         Holes::between(
-            used_by(contents).chain(working.region()).chain(self.rooms.bytes()).chain(freed),
+            contents.used().chain(working.region()).chain(self.rooms.bytes()).chain(freed),
         )
     }
 
@@ -110,8 +110,7 @@ impl Writer {
         let published = self.region.state.lock().publisher.head;
         if published.commit == after.head.commit {
             after.head = published;
-            let kept: HashSet<u64> = used_by(&after).map(|bytes| bytes.start).collect();
-            let bytes = used_by(before).filter(|bytes| !kept.contains(&bytes.start)).collect();
+            let bytes = after.freed_since(before);
             let (commit, contents) = (published.commit, Arc::downgrade(before));
             self.freed.push_back(Freed { commit, bytes, contents });
             self.rooms = rooms;
@@ -176,10 +175,4 @@ impl Writer {
         // Snapshots may outlive this, and with them the disk.
         self.disk().unlock();
     }
-}
-
-fn used_by(contents: &Contents) -> impl Iterator<Item = Range<u64>> {
-    let segments = contents.segments.0.values().map(|segment| segment.bytes());
-    let format_1 = Some(0..contents.head.format_1_len).filter(|bytes| !bytes.is_empty());
-    segments.chain(contents.head.region()).chain(format_1)
 }
