@@ -116,6 +116,14 @@ impl Segment {
         Ok((own, end))
     }
 
+    /// As [`Self::locate`], with an end that errs on the far side, since the next slot may be damaged.
+    pub fn locate_loosely(&self, disk: &Disk, slot: u32) -> Result<(Location, u64)> {
+        let alone = |_| Self { blobs: slot + 1, ..*self }.locate(disk, slot).map(|own| (own.0, 0));
+        let (own, end) = self.locate(disk, slot).or_else(alone)?;
+        let ample = (4 * self.len / u64::from(self.blobs)).max(1 << 20);
+        Ok((own, end.max(own.offset() + ample).min(self.bytes().end)))
+    }
+
     pub fn read(&self, disk: &Disk, slot: u32, key: BlobKey) -> Result<Blob<'static>> {
         let (location, end) = self.locate(disk, slot)?;
         let offset = location.offset();

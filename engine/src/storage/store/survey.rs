@@ -205,7 +205,7 @@ impl Survey {
         let Contents { segments, disk, .. } = &*self.contents;
         let listed = [false, true].into_iter().filter_map(|is_spare| {
             let (segment, slot) = segments.find(key, is_spare)?;
-            let (location, end) = segment.locate(disk, slot).ok()?;
+            let (location, end) = segment.locate_loosely(disk, slot).ok()?;
             Some((location.encoding(), location.content_offset()..end))
         });
         let found = self.headers(key).into_iter().map(|(offset, header)| {
