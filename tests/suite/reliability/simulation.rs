@@ -306,3 +306,23 @@ fn threads_go_on_sampling_while_one_commit_after_another_fails() {
         }
     });
 }
+
+#[test]
+fn the_commit_that_a_writer_finds_after_a_kill_survives_a_power_loss() {
+    for (calls, seed) in (0..20).flat_map(|calls| (0..3).map(move |seed| (calls, seed))) {
+        let scratch = Scratch::new();
+        drop(scratch.open());
+        let (disk, db) = (Disk::over(&scratch.path()), scratch.open());
+        write_noise(&ring(&db, 100), 0, 10, 100);
+        disk.state().fault = Some((Fault::Dead, calls));
+        drop(db);
+        disk.state().fault = None;
+        let db = scratch.open();
+        let found = ring(&db, 100).len().unwrap();
+        disk.state().fault = Some((Fault::Dead, 0));
+        drop(db);
+        disk.state().lose_power(&mut rand::SeedableRng::seed_from_u64(seed));
+        disk.state().fault = None;
+        assert_eq!(ring(&scratch.open(), 100).len().unwrap(), found, "after {calls} calls");
+    }
+}

@@ -104,6 +104,10 @@ impl Store {
         let (WriterLock(disk), mut watch) = (WriterLock::take(path)?, Watch::default());
         let contents = watch.look(&disk, true)?.ok_or_else(closed)?;
         let store = Self::of_writer(contents, &watch.first_page);
+        if let Role::Writer(writer) = &store.role {
+            // The last writer may have died before its sync, and this one goes on from its commit.
+            writer.lock().make_durable()?;
+        }
         format1::upgrade(&store).map(|()| store)
     }
 

@@ -53,6 +53,10 @@ impl Writer {
         &self.region.disk
     }
 
+    pub fn make_durable(&mut self) -> Result<()> {
+        self.region.state.lock().publisher.make_durable(self.disk())
+    }
+
     /// Whether anyone still reads a commit before the last, and so holds space.
     pub fn is_held_back(&mut self) -> bool {
         let disk = &self.region.disk;
@@ -85,7 +89,7 @@ impl Writer {
         change: impl FnOnce(&mut Transaction) -> Result<()>,
         show: impl FnOnce(Arc<Contents>),
     ) -> Result<()> {
-        self.region.state.lock().publisher.make_durable(&self.region.disk)?;
+        self.make_durable()?;
         self.rooms.drop_abandoned();
         let mut transaction = Transaction::new(before, self.holes(before), self.rooms.clone());
 
