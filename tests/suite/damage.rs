@@ -3,9 +3,12 @@
 use std::fs;
 use std::ops::ControlFlow;
 
-use replaydb::{BackupOptions, ErrorKind, RecoveryOptions, SamplerOptions, Step};
+use replaydb::{
+    BackupOptions, CompactOptions, ErrorKind, RecoveryOptions, SamplerOptions, Step, Value,
+};
 
 use crate::support::*;
+use crate::tags::tag_of;
 
 const WIDTH: usize = 400;
 
@@ -119,4 +122,40 @@ fn salvage_finds_the_last_commit_among_many_old_ones_in_free_space() {
     file[..4096].fill(0);
     fs::write(scratch.path(), file).unwrap();
     assert_eq!(replaydb::verify(scratch.path(), RecoveryOptions::new()).unwrap().steps, 61);
+}
+
+#[test]
+fn salvage_keeps_the_rows_of_a_chunk_whose_own_header_and_whose_neighbours_slot_are_damaged() {
+    const HEADER_BYTES: usize = 40;
+    let scratch = Scratch::new();
+    let db = scratch.open();
+    // Rows of many lengths make chunks of many sizes, which only a segment's table can tell apart.
+    let rows = Vec::from_iter((0..6000).map(|id| noise(id, 8000 + id as usize % 977)));
+    for row in &rows {
+        let step = Step::new().with("row", Value::bytes(row)).with("terminated", true);
+        db.table("t").unwrap().add(&step).unwrap();
+    }
+    db.compact(CompactOptions::new()).unwrap();
+    db.close().unwrap();
+
+    let mut file = fs::read(scratch.path()).unwrap();
+    let word = |file: &[u8], at: usize| tag_of(&file[at..]) as usize;
+    let leads_to_a_listing = |at: usize| {
+        let (offset, encoding) = (word(&file, at) >> 8, file[at]);
+        encoding == 8 && file.get(offset..).is_some_and(|blob| blob.starts_with(b"\xb1ob\x08"))
+    };
+    let mut slots = (0..file.len() - 16).step_by(8).rev();
+    let slot = slots.find(|&at| leads_to_a_listing(at) && leads_to_a_listing(at + 8)).unwrap();
+    let header = word(&file, slot) >> 8;
+    file[header..header + HEADER_BYTES].fill(0);
+    file[slot + 8..slot + 16].fill(0);
+    fs::write(scratch.path(), file).unwrap();
+
+    let saved = scratch.file("saved");
+    assert_eq!(
+        replaydb::salvage(scratch.path(), &saved, RecoveryOptions::new()).unwrap().steps,
+        6000
+    );
+    let batch = everything(&options().open(saved).unwrap().table("t").unwrap());
+    assert!(batch.get("row").unwrap().items() == rows);
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use replaydb::{
-    Batch, CompactOptions, Database, Remover, RestoreOptions, Step, Steps, Table, TableOptions,
-    Value,
+    Attribute, Batch, CompactOptions, Database, Remover, ReportOptions, RestoreOptions, Step,
+    Steps, Table, TableOptions, Value,
 };
 
 use crate::support::*;
@@ -177,4 +177,41 @@ fn a_backup_after_a_compaction_has_no_removed_step_either() {
     write_noise(&ring(&db, 1000), 1000, 10, 100);
     db.compact(CompactOptions::new()).unwrap();
     assert!(!has_the_first_step());
+}
+
+#[test]
+fn compaction_leaves_no_attribute_of_a_removed_episode_and_none_that_was_replaced() {
+    let (scratch, mut author) = (Scratch::new(), Author::default());
+    let db = scratch.open();
+    let table = db.table_with("t", TableOptions::new().capacity(40).remover(Remover::MinHeap));
+    let table = table.unwrap();
+    let mut record = |priority: f32| {
+        table.add(&Step::new().with("x", 0).priority(priority)).unwrap();
+        for _ in 0..2 {
+            let note = Attribute::Bytes(author.value(&table, "attribute", 200));
+            table.end_episode(0, Some(&[("note".into(), note)].into())).unwrap();
+        }
+    };
+    // The first stays, so that the others are removed from the middle.
+    (0..60u8).for_each(|number| record(if number == 0 { 100.0 } else { number.into() }));
+    db.commit().unwrap();
+    let (episodes, mut removed) = (table.episodes().unwrap(), author.tags.clone());
+    for episode in &episodes {
+        let Attribute::Bytes(note) = &episode.attributes["note"] else { panic!("no note") };
+        removed.remove(&tag_of(note)).unwrap();
+    }
+    assert_eq!(found(&scratch, &removed).values().sum::<usize>(), 80);
+    db.compact(CompactOptions::new()).unwrap();
+    assert_eq!(found(&scratch, &removed), BTreeMap::new());
+    let reader = options().read_only(true).open(scratch.path()).unwrap();
+    assert_eq!(reader.table("t").unwrap().episodes().unwrap(), episodes);
+
+    // Enough to seal the log.
+    let filler = Attribute::Bytes(noise(0, 40_000));
+    for _ in 0..2 {
+        table.end_episode(0, Some(&[("filler".into(), filler.clone())].into())).unwrap();
+    }
+    db.commit().unwrap();
+    assert_eq!(found(&scratch, &removed), BTreeMap::new(), "after later commits");
+    db.report(scratch.file("report.html"), ReportOptions::new()).unwrap();
 }

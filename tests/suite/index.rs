@@ -8,13 +8,8 @@ use replaydb::{Sampler, Step, Steps};
 
 use crate::other::{Other, role};
 use crate::support::*;
-
 #[cfg(target_os = "linux")]
-fn private_bytes() -> u64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
-    line.split_whitespace().next().unwrap().parse::<u64>().unwrap() * 1024
-}
+use crate::usage::private_bytes;
 
 #[test]
 #[cfg(target_os = "linux")]

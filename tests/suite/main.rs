@@ -20,6 +20,7 @@ mod golden;
 mod hindsight;
 mod import;
 mod index;
+mod large_writes;
 mod layers;
 mod limiters;
 mod mix;

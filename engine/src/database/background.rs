@@ -1,9 +1,9 @@
 //! The thread that commits at intervals and writes sealed chunks in between.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, OnceLock};
-use std::thread::{self, JoinHandle, Thread};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -16,9 +16,7 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
 /// A follower's is never started.
 #[derive(Default)]
 pub(super) struct Background {
-    spill: AtomicBool,
     stop: AtomicBool,
-    thread: OnceLock<Thread>,
     handle: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -27,16 +25,9 @@ impl Background {
         let shared = engine.clone();
         let builder = thread::Builder::new().name("replaydb-commit".into());
         let handle = builder.spawn(move || serve(&shared, interval))?;
-        engine.background.thread.get_or_init(|| handle.thread().clone());
+        engine.storage.spills.writer.get_or_init(|| handle.thread().clone());
         *engine.background.handle.lock() = Some(handle);
         Ok(())
-    }
-
-    pub fn request_spill(&self) {
-        if !self.spill.load(SeqCst) {
-            self.spill.store(true, SeqCst);
-            self.thread.get().into_iter().for_each(Thread::unpark);
-        }
     }
 
     pub fn stop(&self) {
@@ -51,8 +42,8 @@ impl Background {
 /// The engine keeps a failure, and the next write meets it.
 fn serve(engine: &Engine, interval: Option<Duration>) {
     let interval = interval.map_or(Duration::MAX, |interval| interval.max(SHORTEST_INTERVAL));
-    let (requests, mut last_commit) = (&engine.background, Instant::now());
-    while !requests.stop.load(SeqCst) {
+    let (spills, mut last_commit) = (&engine.storage.spills, Instant::now());
+    while !engine.background.stop.load(SeqCst) {
         let until_commit = interval.saturating_sub(last_commit.elapsed());
         if until_commit.is_zero() {
             last_commit = Instant::now();
@@ -60,9 +51,11 @@ fn serve(engine: &Engine, interval: Option<Duration>) {
                 // Attempts that follow each other at once would keep every other call waiting.
                 last_commit = Instant::now();
             }
-        } else if requests.spill.load(SeqCst) {
-            let _ = engine.spill();
-            requests.spill.store(false, SeqCst);
+        } else if spills.is_requested() {
+            let written = if spills.are_waiting() { engine.write_spills() } else { engine.spill() };
+            if written.is_err() || !spills.are_waiting() {
+                spills.end_request();
+            }
         } else {
             thread::park_timeout(until_commit);
         }

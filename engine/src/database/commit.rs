@@ -67,8 +67,17 @@ impl Engine {
     /// Writes sealed chunks without committing the steps in them.
     pub fn spill(&self) -> Result<()> {
         let mut catalog = self.lock_catalog()?;
-        let mut outbox = Outbox::default();
-        self.tables.read().iter().for_each(|table| table.state.write().spill(&mut outbox));
+        self.tables.read().iter().for_each(|table| table.state.write().spill());
+        let outbox = self.storage.spills.take();
+        catalog.forget_spilled();
+        catalog.keep_spilled(&outbox);
+        self.write(&mut catalog, outbox)
+    }
+
+    /// Writes only the chunks that tables have already handed over, and so waits for no table.
+    pub(super) fn write_spills(&self) -> Result<()> {
+        let mut catalog = self.lock_catalog()?;
+        let outbox = self.storage.spills.take();
         catalog.keep_spilled(&outbox);
         self.write(&mut catalog, outbox)
     }

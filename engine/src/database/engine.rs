@@ -43,6 +43,7 @@ pub(crate) struct Engine {
 
 /// Every table, held still.
 pub(super) struct Moment<'a> {
+    storage: &'a Storage,
     pub tables: &'a [Arc<SharedTable>],
     pub states: Vec<RwLockWriteGuard<'a, TableState>>,
 }
@@ -50,7 +51,7 @@ pub(super) struct Moment<'a> {
 impl Moment<'_> {
     /// Makes this moment the catalog's, and returns what the file lacks for it.
     pub fn capture<'a>(&mut self, catalog: &mut Catalog) -> Outbox<'a> {
-        let (mut outbox, run) = (Outbox::default(), catalog.run());
+        let (mut outbox, run) = (self.storage.spills.take(), catalog.run());
         let tables = self.tables.iter().zip(&mut self.states);
         catalog.set_tables(tables.map(|(t, state)| state.capture(&t.name, run, &mut outbox)));
         outbox
@@ -204,7 +205,7 @@ impl Engine {
     pub(super) fn at_one_moment<T>(&self, act: impl FnOnce(&mut Moment<'_>) -> T) -> T {
         let tables = self.tables.read();
         let states = tables.iter().map(|table| table.state.write()).collect();
-        act(&mut Moment { tables: &tables, states })
+        act(&mut Moment { storage: &self.storage, tables: &tables, states })
     }
 }
 

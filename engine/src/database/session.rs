@@ -94,7 +94,7 @@ impl Session {
         self.announce()?;
         match self.storage.cache.unwritten_bytes() {
             MAX_UNWRITTEN_BYTES.. => self.spill()?,
-            START_SPILLING_BYTES.. => self.background.request_spill(),
+            START_SPILLING_BYTES.. => self.storage.spills.request(),
             _ => {}
         }
         Ok(())

@@ -85,9 +85,9 @@ impl Table {
             let (mut steps, mut sum) = (all.steps_of(id).peekable(), 0.0);
             while steps.peek().is_some() {
                 let block = steps.by_ref().take(MAX_BLOCK_STEPS as usize).collect();
-                sum = rewards_in(&self.shared.read(state, &plan, block)?)
-                    .iter()
-                    .fold(sum, |a, b| a + b);
+                if let Some(started) = self.shared.start_reading(state, &plan, block)? {
+                    sum = rewards_in(&started.finish(&plan)?).iter().fold(sum, |a, b| a + b);
+                }
             }
             Ok(sum)
         };

@@ -1,6 +1,6 @@
 //! One commit of a table, which stays readable whatever its writer does next.
 
-use super::held::HeldTable;
+use super::held::{HeldTable, Reading};
 use crate::handles::Table;
 use crate::model::{Batch, Context, Result};
 use crate::sampling::Plan;
@@ -32,7 +32,8 @@ impl<'a> FrozenTable<'a> {
     pub fn read(&self, plan: &Plan, steps: &[u64]) -> Result<Batch> {
         self.table.session.check_usable()?;
         let explain = |cause| self.commit.snapshot.explain(self.state.steps().explain(cause));
-        let read = self.held().read(plan, steps.to_vec()).map_err(explain);
+        let read = self.held().start_reading(plan, steps.to_vec());
+        let read = read.and_then(Reading::finish).map_err(explain);
         let checked =
             read.and_then(|batch| self.commit.snapshot.check_not_blanked().map(|()| batch));
         checked.at(|| self.table.place())

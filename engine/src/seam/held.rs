@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::handles::Table;
 use crate::index::Episodes;
 use crate::model::{Advance, Attributes, Batch, Context, Result, Schema, error};
-use crate::sampling::Plan;
+use crate::sampling::{Plan, Unfinished};
 use crate::storage::{Footprint, Rows};
 use crate::table::{Freshness, TableState};
 
@@ -20,10 +20,20 @@ pub struct HeldTable<'a> {
 impl Table {
     /// `look` runs again if it fails, and the file's writer may have been the cause. It may be a
     /// few milliseconds behind that writer.
-    pub fn hold<T>(&self, mut look: impl FnMut(&HeldTable<'_>) -> Result<T>) -> Result<T> {
-        self.read(Freshness::Recent, |state| {
+    pub fn hold<T>(&self, look: impl FnMut(&HeldTable<'_>) -> Result<T>) -> Result<T> {
+        self.hold_then(look, Ok)
+    }
+
+    /// As [`Self::hold`], where `finish` goes on without the table's lock.
+    pub fn hold_then<S, T>(
+        &self,
+        mut look: impl FnMut(&HeldTable<'_>) -> Result<S>,
+        finish: impl FnMut(S) -> Result<T>,
+    ) -> Result<T> {
+        let start = |state: &TableState| {
             look(&HeldTable { episodes: state.episodes(), table: self, state })
-        })
+        };
+        self.read_then(Freshness::Recent, start, finish)
     }
 
     /// What each field takes in the last commit. `advance` gets the share that is done.
@@ -98,10 +108,24 @@ impl HeldTable<'_> {
         Plan::stored(rows, Some(names), true)
     }
 
-    pub fn read(&self, plan: &Plan, live_steps: Vec<u64>) -> Result<Batch> {
-        match live_steps.is_empty() {
-            true => Ok(Batch::default()),
-            false => self.table.shared.read(self.state, plan, live_steps),
-        }
+    /// Copies what is in memory. The rest needs no table, and so is best read once that is let go.
+    pub fn start_reading<'p>(&self, plan: &'p Plan, live_steps: Vec<u64>) -> Result<Reading<'p>> {
+        let started = match live_steps.is_empty() {
+            true => None,
+            false => self.table.shared.start_reading(self.state, plan, live_steps)?,
+        };
+        Ok(Reading { plan, started })
+    }
+}
+
+pub struct Reading<'a> {
+    plan: &'a Plan,
+    started: Option<Unfinished>,
+}
+
+impl Reading<'_> {
+    /// It may wait for the disk.
+    pub fn finish(self) -> Result<Batch> {
+        self.started.map_or(Ok(Batch::default()), |started| started.finish(self.plan))
     }
 }

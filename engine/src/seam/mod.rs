@@ -19,7 +19,7 @@ mod rewinds;
 pub use bulk::BulkWrite;
 pub use clients::{Verdict, Write, WriteKind};
 pub use frozen::FrozenTable;
-pub use held::HeldTable;
+pub use held::{HeldTable, Reading};
 
 pub use crate::handles::{Exporter, Importer, Reporter, StatisticsScope, check_shares, route};
 pub use crate::index::Episodes;

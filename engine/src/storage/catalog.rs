@@ -98,7 +98,13 @@ impl Catalog {
 
     /// Keeps the chunks that tables have spilled, until they are next set.
     pub fn keep_spilled(&mut self, outbox: &Outbox<'_>) {
-        self.spilled = outbox.in_use.clone();
+        let all: ExtentSet = self.spilled.iter().chain(&outbox.in_use).copied().collect();
+        self.spilled = all.iter().collect();
+    }
+
+    /// Comes when every table is about to say again which chunks it uses.
+    pub fn forget_spilled(&mut self) {
+        self.spilled.clear();
     }
 
     /// Makes the next write happen even if nothing else has changed.
@@ -107,17 +113,22 @@ impl Catalog {
     }
 
     pub fn set_tables(&mut self, tables: impl Iterator<Item = SavedTable>) {
-        let tables: Vec<TableRecord> = tables.map(Into::into).collect();
-        self.is_changed |= tables != self.root.tables;
-        for (old, new) in self.root.tables.iter().zip(&tables) {
-            let (old, new) = (&old.events.bytes, &new.events.bytes);
-            if old.tail_log.first().is_some_and(|first| first.series < self.first_own_series) {
-                let sealed = new.runs.iter().find(|run| run.first_chunk == old.tail_chunk);
+        for (number, new) in tables.map(TableRecord::from).enumerate() {
+            let Some(old) = self.root.tables.get_mut(number) else {
+                self.root.tables.push(new);
+                self.is_changed = true;
+                continue;
+            };
+            let (was, now) = (&old.events.bytes, &new.events.bytes);
+            if was.tail_log.first().is_some_and(|first| first.series < self.first_own_series) {
+                let sealed = now.runs.iter().find(|run| run.first_chunk == was.tail_chunk);
                 self.late_chunks.extend(sealed.map(|run| run.blobs));
             }
+            if *old != new {
+                (*old, self.is_changed) = (new, true);
+            }
         }
-        self.root.tables = tables;
-        self.spilled.clear();
+        self.forget_spilled();
     }
 
     pub fn run(&self) -> Option<Author> {

@@ -24,6 +24,7 @@ mod saved;
 mod scrub;
 #[doc(hidden)]
 mod shared;
+mod spills;
 #[doc(hidden)]
 mod stage;
 #[doc(hidden)]

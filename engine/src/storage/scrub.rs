@@ -1,5 +1,6 @@
 //! Blanking the rows that no table or checkpoint needs, in blobs that also have rows that one does.
-//! Such a blob keeps its key, so no record changes.
+//! Such a blob keeps its key, so no record changes. The rows of an episode log are its bytes, and
+//! attributes that are all zeros read as none.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -13,13 +14,20 @@ use super::rows::Rows;
 use super::shared::Storage;
 use super::store::records::{ColumnRecord, TableRecord};
 use super::store::{Blob, BlobKey, Extent, ExtentSet, Snapshot};
-use crate::index::{Episodes, Index};
+use crate::index::{Episodes, Event, Index};
 use crate::model::Result;
+
+#[derive(Clone, Copy)]
+enum Kind {
+    /// Of this width.
+    Rows(Option<usize>),
+    Log,
+}
 
 struct Suspect {
     first_row: u64,
     width: Option<usize>,
-    /// `None` for a part of a tail.
+    /// `None` for what is stored as bytes: a part of a tail, or a chunk of a log.
     rows: Option<usize>,
 }
 
@@ -52,12 +60,24 @@ impl Scrubber {
         let Some(record) = &table.rows else { return Ok(()) };
         let (mut index, mut rows) =
             (Index::starting_at(table.oldest), Rows::for_record(storage, record)?);
+        let (mut described, mut places) = (Vec::new(), Vec::new());
+        let replay = |event: Event<'_>| {
+            index.replay(event, table.head)?;
+            if let Event::Describe { age, count, .. } = event {
+                let first = index.episodes.next_episode - age;
+                described.push(first..first + count);
+            }
+            Ok(())
+        };
         EventLog::new(storage)
-            .catch_up(&table.events, at, |event| index.replay(event, table.head))?;
+            .catch_up_locating(&table.events, at, replay, |bytes| places.push(bytes))?;
         index.evict(|all| table.oldest.saturating_sub(all.oldest));
         rows.catch_up(record, table.oldest..table.head, at)?;
 
         let all = &index.episodes;
+        let needed = needed_of_log(all, table.events.start, described.into_iter().zip(places));
+        self.note_column(&table.events.bytes, Kind::Log, &needed, at)?;
+
         let (live, following) = (live_steps(all), following_steps(all));
         let (fields, packing) = (rows.layout.schema.stored(), &rows.layout.steps);
         let mut needed = Vec::new();
@@ -89,17 +109,19 @@ impl Scrubber {
             needed.extend([newest, Vec::from_iter(std::iter::once(0..u64::MAX))]);
         }
         let mut columns = rows.layout.columns_of(record).zip(&needed);
-        columns
-            .try_for_each(|((column, width), needed)| self.note_column(column, width, needed, at))
+        columns.try_for_each(|((column, width), needed)| {
+            self.note_column(column, Kind::Rows(width), needed, at)
+        })
     }
 
     fn note_column(
         &mut self,
         column: &ColumnRecord,
-        width: Option<usize>,
+        kind: Kind,
         needed: &[Range<u64>],
         snapshot: &Snapshot<'_>,
     ) -> Result<()> {
+        let width = if let Kind::Rows(width) = kind { width } else { Some(1) };
         for run in &column.runs {
             let rows = u64::from(run.rows_per_chunk);
             let all = run.first_row..run.first_row + rows * run.blobs.len();
@@ -109,8 +131,8 @@ impl Scrubber {
                 {
                     let key = BlobKey { series: run.blobs.series, index: run.blobs.start + chunk };
                     let first_row = run.first_row + chunk * rows;
-                    self.suspects
-                        .insert(key, Suspect { first_row, width, rows: Some(rows as usize) });
+                    let rows = matches!(kind, Kind::Rows(_)).then_some(rows as usize);
+                    self.suspects.insert(key, Suspect { first_row, width, rows });
                 }
             }
         }
@@ -195,6 +217,25 @@ impl Scrubber {
 fn tail_part(blob: Blob<'_>, width: Option<usize>) -> Result<Chunk> {
     let mut part = Chunk::new(width);
     part.push_stored(&decode_bytes(blob)?).map(|()| part)
+}
+
+/// All of an episode log from `start` on, but for attributes that have been replaced, or whose
+/// episodes have gone. `described` has the episodes and the bytes of each entry for attributes.
+fn needed_of_log(
+    all: &Episodes,
+    start: u64,
+    described: impl Iterator<Item = (Range<u64>, Range<u64>)>,
+) -> Vec<Range<u64>> {
+    let described = Vec::from_iter(described);
+    let newest = BTreeMap::from_iter(described.iter().map(|(ids, bytes)| (ids.end, bytes.start)));
+    let (mut needed, mut from) = (Vec::new(), start);
+    for (ids, bytes) in &described {
+        if newest[&ids.end] != bytes.start || !ids.clone().any(|id| all.live_len(id) > 0) {
+            needed.push(std::mem::replace(&mut from, bytes.end)..bytes.start);
+        }
+    }
+    needed.push(from..u64::MAX);
+    needed
 }
 
 fn live_steps(all: &Episodes) -> Vec<Range<u64>> {

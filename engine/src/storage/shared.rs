@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::cache::Cache;
+use super::spills::Spills;
 use super::store::records::FIRST_DATA_SERIES;
 use super::store::{Snapshot, Store, spared};
 use crate::model::ids::random_seed;
@@ -21,6 +22,7 @@ pub(crate) struct Storage {
     pub(super) store: Store,
     pub cache: Arc<Cache>,
     pub workers: Workers,
+    pub spills: Spills,
     /// Random, and different for each open.
     pub nonce: u64,
     next_series: AtomicU64,
@@ -55,7 +57,8 @@ impl Storage {
             return Err(error!(Corrupt, "its keys are used up"));
         }
         let next_series = (next_series.max(FIRST_DATA_SERIES).next_multiple_of(2) + skipped).into();
-        Ok(Arc::new(Self { store, cache, workers, nonce, next_series, vouched: 0.into() }))
+        let (spills, vouched) = Default::default();
+        Ok(Arc::new(Self { store, cache, workers, spills, nonce, next_series, vouched }))
     }
 
     /// For reading another file with the same cache and threads.
@@ -70,8 +73,8 @@ impl Storage {
 
     fn with_store(&self, store: Store) -> Arc<Self> {
         let (cache, workers) = (self.cache.clone(), self.workers.clone());
-        let (next_series, vouched) = Default::default();
-        Arc::new(Self { store, cache, workers, nonce: self.nonce, next_series, vouched })
+        let (spills, next_series, vouched) = Default::default();
+        Arc::new(Self { store, cache, workers, spills, nonce: self.nonce, next_series, vouched })
     }
 
     pub fn snapshot(&self) -> Result<Snapshot<'_>> {

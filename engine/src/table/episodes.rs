@@ -64,6 +64,11 @@ impl LoggedEpisodes {
         self.index.newly_unneeded_finals()
     }
 
+    /// Comes before a compaction, after which no later commit may bring removed attributes back.
+    pub fn start_afresh(&mut self) {
+        self.log.seal_early();
+    }
+
     pub fn spill(&mut self, outbox: &mut Outbox) {
         self.log.spill(outbox);
     }

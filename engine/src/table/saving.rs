@@ -13,11 +13,13 @@ use crate::storage::{Outbox, Rows, SavedTable, SourceName, Storage, TableInFile}
 
 impl TableState {
     /// Hands over sealed chunks, so that memory stays bounded between commits.
-    pub fn spill(&mut self, outbox: &mut Outbox) {
+    pub fn spill(&mut self) {
         if self.steps.source().is_none() {
-            self.steps.rows_mut().into_iter().for_each(|rows| rows.spill(outbox));
-            self.episodes.spill(outbox);
-            outbox.end_table();
+            self.steps.storage.clone().spills.add(|outbox| {
+                self.steps.rows_mut().into_iter().for_each(|rows| rows.spill(outbox));
+                self.episodes.spill(outbox);
+                outbox.end_table();
+            });
         }
     }
 
@@ -59,8 +61,11 @@ impl TableState {
     pub fn prepare_to_compact(&mut self) -> Result<()> {
         self.load_if_due()?;
         let has_lost_steps = self.episodes().live_steps != self.episodes().head;
-        if (has_lost_steps || !self.settings.mutable.is_empty()) && self.steps.source().is_none() {
+        let may_have_overwritten =
+            !self.settings.mutable.is_empty() || self.episodes().all_attributes().next().is_some();
+        if (has_lost_steps || may_have_overwritten) && self.steps.source().is_none() {
             self.steps.rows_mut().into_iter().for_each(Rows::start_afresh);
+            self.episodes.start_afresh();
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use parking_lot::{Mutex, RwLock};
 use super::TableState;
 use super::gate::{Gate, Side};
 use super::metrics::{Readings, TableMetrics};
-use crate::model::{Batch, IdSpace, Result};
+use crate::model::{IdSpace, Result};
 use crate::sampling::{Plan, Unfinished};
 use crate::storage::Cursor;
 
@@ -54,13 +54,8 @@ impl SharedTable {
         if is_loaded { Ok(()) } else { self.state.write().load_if_due() }
     }
 
-    /// `state` is this table's, now or at a commit. It may wait for the disk.
-    pub fn read(&self, state: &TableState, plan: &Plan, steps: Vec<u64>) -> Result<Batch> {
-        self.start_reading(state, plan, steps)?
-            .map_or(Ok(Batch::default()), |read| read.finish(plan))
-    }
-
-    /// As [`Self::read`], up to where the table is no longer needed. `None` if it has no fields.
+    /// Reads up to where `state`, which is this table's, is no longer needed. `None` if it has no
+    /// fields.
     pub fn start_reading(
         &self,
         state: &TableState,

@@ -18,6 +18,9 @@ use crate::storage::{
     Discontinuity, Flow, Input, Layout, Prepared, Rows, decode_attributes, encode_attributes,
 };
 
+/// A larger write is stored in pieces.
+const PIECE_BYTES: usize = 8 << 20;
+
 impl TableState {
     /// Returns the numbers of the new steps.
     pub fn write(
@@ -40,7 +43,10 @@ impl TableState {
             write.check_memory(cuts.len())?;
         }
         let (head, default) = self.admit(write.len as u64, priorities.is_none())?;
-        self.append(&write, stream, &cuts, priorities, default);
+        match write.len > 1 && write.rows_in(PIECE_BYTES) < write.len {
+            true => self.append_in_pieces(&write, stream, &cuts, priorities, default),
+            false => self.append(&write, stream, &cuts, priorities, default),
+        }
         self.settle();
         Ok(head..head + write.len as u64)
     }
@@ -78,7 +84,7 @@ impl TableState {
                 self.fillers.check((&write, rows.schema()), row, stream, self.splits(input))?;
                 continue;
             }
-            let cuts = rows.discontinuities(&write.row(row), stream);
+            let cuts = rows.discontinuities(&write.rows(row..row + 1), stream);
             if let Some(&cut) = cuts.first() {
                 check_cut(self.splits(input), rows.schema(), Discontinuity { row, ..cut }, stream)?;
             }
@@ -87,7 +93,7 @@ impl TableState {
         let (head, default) = self.admit(kept.len() as u64, steps.priorities.is_none())?;
         for (row, stream, cuts) in kept {
             let priority = steps.priorities.map(|all| &all[row..=row]);
-            self.append(&write.row(row), stream, &cuts, priority, default);
+            self.append(&write.rows(row..row + 1), stream, &cuts, priority, default);
         }
         self.settle();
         for (row, stream) in (first..).take(len).enumerate() {
@@ -153,6 +159,31 @@ impl TableState {
         });
         self.fillers.cancel(stream);
         self.count_new_steps(head, priorities.unwrap_or_default());
+    }
+
+    /// As [`Self::append`], while the disk takes the pieces that are done.
+    fn append_in_pieces(
+        &mut self,
+        write: &Prepared<'_>,
+        stream: u32,
+        mut cuts: &[Discontinuity],
+        priorities: Option<&[f32]>,
+        default: f32,
+    ) {
+        let stays = self.settings.capacity.is_none_or(|capacity| write.len as u64 <= capacity);
+        let len = write.rows_in(PIECE_BYTES);
+        for start in (0..write.len).step_by(len) {
+            let rows = start..write.len.min(start + len);
+            let own = cuts.split_off(..cuts.partition_point(|cut| cut.row < rows.end));
+            let moved = |cut: &Discontinuity| Discontinuity { row: cut.row - start, ..*cut };
+            let own = Vec::from_iter(own.into_iter().flatten().map(moved));
+            let given = priorities.map(|all| &all[rows.clone()]);
+            self.append(&write.rows(rows), stream, &own, given, default);
+            if stays {
+                self.spill();
+                self.steps.storage.spills.request();
+            }
+        }
     }
 
     #[inline]

@@ -3,7 +3,9 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use replaydb::{CompactOptions, Database, ErrorKind, StatisticsOptions, Step, Steps, Table};
+use replaydb::{
+    CompactOptions, Database, ErrorKind, ReportOptions, StatisticsOptions, Step, Steps, Table,
+};
 
 use super::disk::{Disk, Meanwhile};
 use crate::support::*;
@@ -24,11 +26,12 @@ fn a_write_and_a_commit_go_ahead_while_a_read_waits_for_the_disk() {
     let table = db.table("t").unwrap();
     table.extend(&Steps::new().with("reward", &vec![1.0f32; 50_000])).unwrap();
     db.commit().unwrap();
-    let reads: [fn(&Table); 4] = [
-        |table| drop(table.sampler(seeded()).unwrap().sample(64).unwrap()),
-        |table| drop(table.get(&[0], None).unwrap()),
-        |table| drop(table.statistics(StatisticsOptions::new()).unwrap()),
-        |table| {
+    let reads: [&dyn Fn(&Table); 5] = [
+        &|_| db.report(scratch.file("report.html"), ReportOptions::new()).unwrap(),
+        &|table| drop(table.sampler(seeded()).unwrap().sample(64).unwrap()),
+        &|table| drop(table.get(&[0], None).unwrap()),
+        &|table| drop(table.statistics(StatisticsOptions::new()).unwrap()),
+        &|table| {
             let episode = &table.episodes().unwrap()[0];
             assert_eq!(episode.total_reward, Some(episode.len as f64));
         },

@@ -115,6 +115,13 @@ impl Chunk {
         self.bytes.extend_from_slice(bytes);
     }
 
+    /// Adds bytes to plain rows, for the caller to fill in.
+    pub fn push_zeros(&mut self, len: usize) -> &mut [u8] {
+        let start = self.bytes.len();
+        self.bytes.resize(start + len, 0);
+        &mut self.bytes[start..]
+    }
+
     pub fn push_item(&mut self, item: &[u8]) {
         self.offsets.push(self.bytes.len() as u32);
         self.bytes.extend_from_slice(&(item.len() as u32).to_le_bytes());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::model::{Result, bail};
+use crate::model::{Result, bail, error};
 use crate::storage::chunk::Chunk;
 use crate::storage::store::records::{ColumnRecord, Run};
 use crate::storage::store::{BlobKey, Extent};
@@ -116,6 +116,13 @@ impl Directory {
             first_row: run.first_row + index * u64::from(run.rows_per_chunk),
             rows: run.rows_per_chunk as usize,
         })
+    }
+
+    /// As [`Self::entry`], for a chunk that must be there.
+    #[inline]
+    pub fn listed(&self, number: u64) -> Result<Entry> {
+        let entry = self.entry(number);
+        entry.ok_or_else(|| error!(Corrupt, "chunk {number} is not in its column's directory"))
     }
 
     /// The chunks from number `first` on.

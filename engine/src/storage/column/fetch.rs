@@ -7,9 +7,9 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::Column;
-use super::directory::{Directory, Entry};
+use super::directory::Directory;
 use super::gather::Target;
-use crate::model::{Array, Error, Result, error, memory};
+use crate::model::{Array, Error, Result, memory};
 use crate::storage::cache::Shelf;
 use crate::storage::chunk::{
     Blocks, Part, StoredForm, WIDE_ROW_BYTES, entry_of, parts_in, rebuild_frame,
@@ -198,7 +198,8 @@ fn locate(columns: &mut [Wanted], snapshot: &Snapshot<'_>) -> Result<()> {
     }
     unknown.sort_unstable();
     unknown.dedup();
-    let keys = unknown.iter().map(|&(column, chunk)| Ok(columns[column].entry(chunk)?.key));
+    let keys =
+        unknown.iter().map(|&(column, chunk)| Ok(columns[column].directory.listed(chunk)?.key));
     let found = snapshot.locate(&keys.collect::<Result<Vec<_>>>()?);
     for (number, column) in columns.iter_mut().enumerate() {
         let own = unknown.iter().zip(&found).filter(|(place, _)| place.0 == number);
@@ -215,12 +216,6 @@ fn locate(columns: &mut [Wanted], snapshot: &Snapshot<'_>) -> Result<()> {
 impl Wanted {
     fn is_wide(&self) -> bool {
         self.width.is_none_or(|width| width >= WIDE_ROW_BYTES)
-    }
-
-    #[inline]
-    pub(super) fn entry(&self, chunk: u64) -> Result<Entry> {
-        let entry = self.directory.entry(chunk);
-        entry.ok_or_else(|| error!(Corrupt, "chunk {chunk} is not in its column's directory"))
     }
 
     /// Calls `fill` with each array that wants the row `later` rows into `misses`, and its cell.
@@ -266,7 +261,7 @@ impl Rounds<'_> {
         let mut start = first;
         for same in wave.chunk_by(|a, b| (a.row, a.count) == (b.row, b.count)) {
             let (place, misses) = (column.directory.locate(same[0].row), start..start + same.len());
-            let entry = column.entry(place.chunk)?;
+            let entry = column.directory.listed(place.chunk)?;
             let request = Request { column: number, misses, key: entry.key, row: place.row };
             start += same.len();
             let rows = place.row..place.row + same[0].count as usize;

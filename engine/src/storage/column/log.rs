@@ -58,6 +58,10 @@ impl Log {
         self.bytes.drop_before(offset);
     }
 
+    pub fn seal_early(&mut self) {
+        self.bytes.seal_early();
+    }
+
     pub fn spill(&mut self, outbox: &mut Outbox) {
         self.bytes.spill(outbox);
     }

@@ -18,6 +18,7 @@ pub(crate) use outbox::{Outbox, read_bytes};
 
 use std::sync::Arc;
 
+use self::cells::scatter;
 use self::directory::{Directory, Entry};
 use self::outbox::{Content, Sealed};
 use super::cache::{Cache, Charge, Shelf};
@@ -155,6 +156,26 @@ impl Column {
             self.tail.push_bytes(now);
             self.count_rows(now.len() / width);
             bytes = later;
+        }
+    }
+
+    /// Adds `rows` narrow rows. Each of the `fields` has its values one after another, and their width.
+    pub fn push_fields<'a>(
+        &mut self,
+        rows: usize,
+        fields: impl Iterator<Item = (&'a [u8], usize)> + Clone,
+    ) {
+        let (row_width, mut done) = (self.width.unwrap_or(1), 0);
+        while done < rows {
+            self.make_room(rows - done);
+            let count = self.full_rows().saturating_sub(self.tail_rows).clamp(1, rows - done);
+            let (packed, mut offset) = (self.tail.push_zeros(count * row_width), 0);
+            for (values, width) in fields.clone() {
+                scatter(&values[done * width..], width, (&mut packed[offset..], row_width));
+                offset += width;
+            }
+            self.count_rows(count);
+            done += count;
         }
     }
 
@@ -356,10 +377,7 @@ impl Column {
             return Ok(self.tail.bytes()[row as usize * width..].to_vec());
         }
         let place = self.directory.locate(row);
-        let Some(entry) = self.directory.entry(place.chunk) else {
-            bail!(Corrupt, "chunk {} is not in its column's directory", place.chunk);
-        };
-        let chunk = load(snapshot, &entry, self.width)?;
+        let chunk = load(snapshot, &self.directory.listed(place.chunk)?, self.width)?;
         Ok(chunk.bytes()[place.row * width..].to_vec())
     }
 

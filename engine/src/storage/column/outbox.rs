@@ -25,6 +25,8 @@ pub(crate) struct Outbox<'a> {
     pub(super) parcels: Vec<Parcel<'a>>,
     /// How many of them belong to the tables before the present one.
     earlier_tables: usize,
+    /// What [`Self::end_table`] has added to the shares of later chunks.
+    share_offset: f32,
     /// Blobs that tables in memory refer to, whether or not a commit does.
     pub(in crate::storage) in_use: Vec<Extent>,
 }
@@ -95,6 +97,7 @@ impl Parcel<'_> {
 
 impl<'a> Outbox<'a> {
     pub(super) fn push(&mut self, share: f32, content: Content<'a>) {
+        let share = if share < 0.0 { share } else { share + self.share_offset };
         self.parcels.push(Parcel { share, content, blob: None });
     }
 
@@ -114,13 +117,14 @@ impl<'a> Outbox<'a> {
         self.push_blobs(BlobKey { series, index: 0 }, bytes)
     }
 
-    /// Comes after all the columns of a table.
+    /// Comes after all the columns of a table. Chunks that come later are written later.
     pub fn end_table(&mut self) {
         let mut own = self.parcels.split_off(self.earlier_tables);
         let is_large = |parcel: &Parcel| matches!(&parcel.content, Content::Chunk(sealed) if sealed.column_chunks >= CHUNKS_WORTH_ROOM);
         if !own.iter().any(is_large) {
             own.retain(|parcel| !matches!(parcel.content, Content::Upcoming(_)));
         }
+        self.share_offset += if own.is_empty() { 0.0 } else { 2.0 };
         self.parcels.append(&mut own);
         self.earlier_tables = self.parcels.len();
     }
@@ -188,8 +192,9 @@ impl<'a> Outbox<'a> {
             };
             Parcel { share, content, blob }
         };
-        let Self { parcels, earlier_tables, in_use } = self;
-        Outbox { parcels: parcels.into_iter().map(owned).collect(), earlier_tables, in_use }
+        let Self { parcels, earlier_tables, share_offset, in_use } = self;
+        let parcels = parcels.into_iter().map(owned).collect();
+        Outbox { parcels, earlier_tables, share_offset, in_use }
     }
 
     /// Tells the cache that the chunks are in the file.

@@ -30,12 +30,12 @@ impl Wanted {
         let place = |request: &Request| self.directory.locate(first_miss(request).row);
         let by_chunk: Vec<_> = requests.chunk_by(|a, b| place(a).chunk == place(b).chunk).collect();
         let fetch = |requests: &&[Request]| {
-            let entry = self.entry(place(&requests[0]).chunk)?;
+            let entry = self.directory.listed(place(&requests[0]).chunk)?;
             let (first, last) = (entry.first_row, entry.first_row + entry.rows as u64 - 1);
             load(snapshot, &entry, self.width)
                 .at(|| format!("{}: rows {first} to {last}", self.name))
         };
-        let rows = self.entry(place(&requests[0]).chunk)?.rows;
+        let rows = self.directory.listed(place(&requests[0]).chunk)?.rows;
         let chunk_bytes = self.width.map_or(super::ITEM_CHUNK_BYTES, |width| width * rows);
         for wave in by_chunk.chunks((WAVE_BYTES / chunk_bytes).max(storage.workers.count())) {
             let chunks: Vec<Chunk> = match wave {

@@ -5,6 +5,7 @@
 //! has been evicted, the log starts there.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::index::{Episodes, Event, OpenEpisode, Restatement};
@@ -123,6 +124,11 @@ impl EventLog {
         self.push(Event::Restate(&Restatement { head, next_episode, next_final_row, open }));
     }
 
+    pub fn seal_early(&mut self) {
+        self.close_run();
+        self.log.seal_early();
+    }
+
     pub fn spill(&mut self, outbox: &mut Outbox) {
         self.log.spill(outbox);
     }
@@ -142,7 +148,19 @@ impl EventLog {
         &mut self,
         record: &LogRecord,
         snapshot: &Snapshot<'_>,
+        apply: impl FnMut(Event<'_>) -> Result<()>,
+    ) -> Result<()> {
+        self.catch_up_locating(record, snapshot, apply, |_| ())
+    }
+
+    /// As [`Self::catch_up`]. Before each [`Event::Describe`], `locate` gets the bytes of the log
+    /// that have its attributes.
+    pub(in crate::storage) fn catch_up_locating(
+        &mut self,
+        record: &LogRecord,
+        snapshot: &Snapshot<'_>,
         mut apply: impl FnMut(Event<'_>) -> Result<()>,
+        mut locate: impl FnMut(Range<u64>),
     ) -> Result<()> {
         let starts_afresh = self.log.end() == 0;
         let mut reader = self.log.catch_up(record, snapshot)?;
@@ -172,6 +190,7 @@ impl EventLog {
                 }
                 DESCRIBE => {
                     let (age, count, len) = (reader.number()?, reader.number()?, reader.number()?);
+                    locate(reader.position()..reader.position().saturating_add(len));
                     apply(Event::Describe { age, count, attributes: reader.take(len as usize)? })?;
                 }
                 RESTATE => {

@@ -31,6 +31,7 @@ use crate::model::{Context, End, NamedValue, Result, Role, Schema, bail, memory}
 
 /// In longer episodes final values take little room, and one chunk of them serves very many steps.
 const STEPS_PER_FINAL_FOR_A_SPARE: u64 = 32;
+const ROWS_TO_PACK_BY_FIELD: usize = 8;
 
 /// A place where a next value differs from the following step's, though no flag is set.
 #[derive(Clone, Copy, Debug)]
@@ -106,9 +107,18 @@ impl Rows {
             let differs = fields.iter().find(|&&f| pending[f] != write.current[f].row(0));
             found.extend(differs.map(|&field| Discontinuity { row: 0, field }));
         }
-        let mut ends = write.ends.iter().peekable();
-        for row in (1..write.len).take_while(|_| write.has_next) {
-            if ends.next_if(|end| end.0 == row).is_none() {
+        let stops = write.ends.iter().map(|end| end.0).chain([write.len]);
+        let mut start = 0;
+        for stop in stops.take_while(|_| write.has_next && write.len > 1) {
+            let rows = std::mem::replace(&mut start, stop) + 1..stop;
+            let differs = |field: usize, rows: Range<usize>| {
+                write.next[field].rows(rows.start - 1..rows.end - 1)
+                    != write.current[field].rows(rows)
+            };
+            if rows.is_empty() || !fields.iter().any(|&field| differs(field, rows.clone())) {
+                continue;
+            }
+            for row in rows {
                 let differs =
                     |f: &&usize| write.next[**f].row(row - 1) != write.current[**f].row(row);
                 found
@@ -335,6 +345,13 @@ pub(super) fn push(
             }
             (Cells::Fixed(bytes, width), 1) => {
                 column.push_rows(&bytes[rows.start * width..rows.end * width]);
+            }
+            _ if rows.len() >= ROWS_TO_PACK_BY_FIELD => {
+                let fields = layout.fields.iter().filter_map(|&field| match &cells[field] {
+                    &Cells::Fixed(ref bytes, width) => Some((&bytes[rows.start * width..], width)),
+                    _ => None,
+                });
+                column.push_fields(rows.len(), fields);
             }
             _ => {
                 for row in rows.clone() {

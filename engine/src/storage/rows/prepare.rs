@@ -1,6 +1,7 @@
 //! Checks and casts a write before anything is changed, so that it is all or nothing.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -20,6 +21,8 @@ const BYTES_PER_EPISODE: usize = 160;
 /// An open episode's, beyond that: for its stream, and for each of its fields.
 const BYTES_PER_STREAM: usize = 256;
 const BYTES_PER_OPEN_FIELD: usize = 64;
+/// Few flags are set, so many are looked at together.
+const FLAGS_PER_GLANCE: usize = 64;
 
 /// The values of one write.
 #[derive(Clone, Copy)]
@@ -134,7 +137,7 @@ fn unknown(name: &str, schema: &Schema) -> Error {
 }
 
 /// One field's values, in the field's type.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) enum Cells<'a> {
     Absent,
     Fixed(Cow<'a, [u8]>, usize),
@@ -151,11 +154,13 @@ impl Cells<'_> {
         }
     }
 
-    fn only(&self, row: usize) -> Cells<'_> {
+    pub fn rows(&self, rows: Range<usize>) -> Cells<'_> {
         match self {
             Self::Absent => Cells::Absent,
-            Self::Fixed(_, width) => Cells::Fixed(self.row(row).into(), *width),
-            Self::Items(items) => Cells::Items(&items[row..=row]),
+            &Self::Fixed(ref bytes, width) => {
+                Cells::Fixed(bytes[rows.start * width..rows.end * width].into(), width)
+            }
+            Self::Items(items) => Cells::Items(&items[rows]),
         }
     }
 
@@ -214,13 +219,8 @@ impl<'a> Prepared<'a> {
             let name = format!("{NEXT_PREFIX}{}", fields[i].name);
             bail!(InvalidInput, "field {name:?} is missing; give all next values or none");
         }
-        let end_at = |row| {
-            let [terminated, truncated] =
-                flags.each_ref().map(|f| matches!(f.row(row), [1..=u8::MAX]));
-            (terminated || truncated).then_some((row + 1, End { terminated, truncated }))
-        };
         memory::check(len * BYTES_PER_STEP)?;
-        let ends = (0..len).filter_map(end_at).collect();
+        let ends = ends_among(len, &flags);
         let write = Self { len, current, next, has_next, ends };
         write.check_memory(0).map(|()| write)
     }
@@ -271,16 +271,47 @@ impl<'a> Prepared<'a> {
         later.iter().map(|&(stop, end)| (stop - 1, end))
     }
 
-    /// One row as a write of its own.
-    pub(crate) fn row(&self, row: usize) -> Prepared<'_> {
+    /// How many of its rows have about so many bytes.
+    pub(crate) fn rows_in(&self, bytes: usize) -> usize {
+        let all: usize = self.current.iter().map(Cells::bytes).sum();
+        (bytes / all.div_ceil(self.len).max(1)).max(1)
+    }
+
+    /// Some rows as a write of their own.
+    pub(crate) fn rows(&self, rows: Range<usize>) -> Prepared<'_> {
+        let flagged = self.flags_from(rows.start).take_while(|flag| flag.0 < rows.end);
         Prepared {
-            len: 1,
-            current: self.current.iter().map(|cells| cells.only(row)).collect(),
-            next: self.next.iter().map(|cells| cells.only(row)).collect(),
+            len: rows.len(),
+            current: self.current.iter().map(|cells| cells.rows(rows.clone())).collect(),
+            next: self.next.iter().map(|cells| cells.rows(rows.clone())).collect(),
             has_next: self.has_next,
-            ends: self.end_at(row).map(|end| (1, end)).into_iter().collect(),
+            ends: flagged.map(|(row, end)| (row + 1 - rows.start, end)).collect(),
         }
     }
+}
+
+/// `flags` are the terminated and the truncated ones, of a byte each.
+#[inline]
+fn ends_among(len: usize, flags: &[Cells<'_>; 2]) -> SmallVec<[(usize, End); 2]> {
+    let flags = flags.each_ref().map(|flag| match flag {
+        Cells::Fixed(bytes, _) => &bytes[..],
+        _ => &[],
+    });
+    let mut ends = SmallVec::new();
+    for start in (0..len).step_by(FLAGS_PER_GLANCE) {
+        let rows = start..len.min(start + FLAGS_PER_GLANCE);
+        let any = |flag: &[u8]| flag.get(rows.clone()).into_iter().flatten().fold(0, |a, b| a | b);
+        if any(flags[0]) | any(flags[1]) == 0 {
+            continue;
+        }
+        for row in rows {
+            let [terminated, truncated] = flags.map(|flag| flag.get(row).is_some_and(|&f| f != 0));
+            ends.extend(
+                (terminated || truncated).then_some((row + 1, End { terminated, truncated })),
+            );
+        }
+    }
+    ends
 }
 
 fn hash_of_row(cells: &[Cells<'_>], schema: &Schema, row: usize) -> u64 {

@@ -30,18 +30,23 @@ fn blob_of<R: Record>(record: &R) -> Result<Blob<'static>> {
 }
 
 impl TableList {
-    /// Returns the blobs that it needs too.
-    pub(super) fn of(tables: &[TableRecord]) -> Result<(Self, Vec<Blob<'static>>)> {
-        let mut blobs = tables.iter().map(blob_of).collect::<Result<Vec<_>>>()?;
-        let indexes = |blobs: &[Blob]| Vec::from_iter(blobs.iter().map(|blob| blob.key().index));
-        let mut list = Self { entries: indexes(&blobs), has_lists: tables.len() > LONGEST_LIST };
-        if list.has_lists {
-            for entries in list.entries.chunks(LONGEST_LIST) {
-                blobs.push(blob_of(&entries.to_vec())?);
-            }
-            list.entries = indexes(&blobs[tables.len()..]);
+    /// `put` gets the blobs that it needs, one at a time, since there may be thousands.
+    pub(super) fn of(
+        tables: &[TableRecord],
+        mut put: impl FnMut(Blob<'static>) -> Result<()>,
+    ) -> Result<Self> {
+        let mut index_of = |blob: Blob<'static>| {
+            let index = blob.key().index;
+            put(blob).map(|()| index)
+        };
+        let mut entries: Vec<u64> =
+            tables.iter().map(|table| index_of(blob_of(table)?)).collect::<Result<_>>()?;
+        let has_lists = tables.len() > LONGEST_LIST;
+        if has_lists {
+            let lists = entries.chunks(LONGEST_LIST).map(|list| index_of(blob_of(&list.to_vec())?));
+            entries = lists.collect::<Result<_>>()?;
         }
-        Ok((list, blobs))
+        Ok(Self { entries, has_lists })
     }
 
     pub(super) fn read(&self, snapshot: &Snapshot<'_>) -> Result<Vec<TableRecord>> {
@@ -61,10 +66,12 @@ impl TableList {
 impl Transaction {
     /// Stores those of `tables` that the file lacks. Also returns the blobs that the list needs.
     fn put_tables(&mut self, tables: &[TableRecord]) -> Result<(TableList, Vec<Extent>)> {
-        let (list, blobs) = TableList::of(tables)?;
-        blobs.iter().try_for_each(|blob| self.put_record(blob))?;
-        let records = blobs.iter().map(|blob| blob.key().into());
-        Ok((list, records.chain(tables.iter().flat_map(TableRecord::extents)).collect()))
+        let mut needed = Vec::from_iter(tables.iter().flat_map(TableRecord::extents));
+        let list = TableList::of(tables, |blob| {
+            needed.push(blob.key().into());
+            self.put_record(&blob)
+        })?;
+        Ok((list, needed))
     }
 
     /// Stores those of the records that the file lacks, and returns all the blobs that they need.

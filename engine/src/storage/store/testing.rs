@@ -24,7 +24,10 @@ impl Store {
         }
         for tables in lists {
             needed.extend(tables.iter().flat_map(|table| table.extents()));
-            needed.extend(TableList::of(&tables)?.1.iter().map(|blob| Extent::from(blob.key())));
+            TableList::of(&tables, |blob| {
+                needed.push(Extent::from(blob.key()));
+                Ok(())
+            })?;
         }
         let needed = ExtentSet::from_iter(needed);
         let segments = contents.segments.0.iter().map(|(key, segment)| key.blobs(segment));

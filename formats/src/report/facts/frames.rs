@@ -68,17 +68,19 @@ impl Galleries {
 impl Gallery {
     fn new(view: &TableView<'_>, field: &Field, geometry: Geometry, steps: &[u64]) -> Result<Self> {
         let mut thumbnails = Vec::new();
-        for &step in steps {
-            let read = view.hold(|held| {
+        let plan = view.hold(|held| held.plan(&[field.name()]))?;
+        for (&step, plan) in steps.iter().zip(plan.iter().cycle()) {
+            let read = view.read(|held| {
                 // In a full table, the oldest step is about to go.
                 let step = step.max(held.episodes.oldest);
                 let live = held.live(step..step + 1);
                 let place = live.first().map(|&step| held.episodes.place_of(step));
                 let place = place.map(|(id, index)| (held.episodes.episode_ids.id_of(id), index));
-                Ok((place, held.read(&held.plan(&[field.name()])?, live)?))
+                Ok((place, vec![held.start_reading(plan, live)?]))
             })?;
-            if let Some((Some(place), batch)) = read {
-                let thumbnail = batch.get(field.name()).map(|rows| geometry.shrink(rows.row(0)));
+            if let Some((Some(place), batches)) = read {
+                let thumbnail =
+                    batches[0].get(field.name()).map(|rows| geometry.shrink(rows.row(0)));
                 thumbnails.extend(thumbnail.map(|thumbnail| (place, thumbnail)));
             }
         }

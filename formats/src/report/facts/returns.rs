@@ -100,16 +100,21 @@ impl ReturnSummary {
             if !may_begin && summer.unfinished.is_empty() {
                 continue;
             }
-            view.hold(|held| {
+            let read = view.read(|held| {
                 let live = held.live(steps.clone());
-                if let Some(array) = held.read(&plan, live.clone())?.get(REWARD) {
-                    widen(array.as_bytes(), array.dtype(), &mut rewards);
-                    for (&step, &reward) in live.iter().zip(&rewards) {
+                Ok((live.clone(), vec![held.start_reading(&plan, live)?]))
+            })?;
+            let Some((live, batches)) = read else { break };
+            if let Some(array) = batches[0].get(REWARD) {
+                widen(array.as_bytes(), array.dtype(), &mut rewards);
+                view.hold(|held| {
+                    let read = live.iter().zip(&rewards);
+                    for (&step, &reward) in read.filter(|read| held.episodes.is_live(*read.0)) {
                         summer.add(held.episodes, step, reward, may_begin);
                     }
-                }
-                Ok(())
-            })?;
+                    Ok(())
+                })?;
+            }
             advance(number as f64 / blocks as f64)?;
         }
         Ok(Some(Self {

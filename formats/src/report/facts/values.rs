@@ -102,16 +102,17 @@ fn scan_column(
     for number in spread(blocks, wanted) {
         let mut steps = block(&span, len, number);
         while !steps.is_empty() {
-            let read = view.hold(|held| {
+            let read = view.read(|held| {
                 let start = steps.start.max(held.episodes.oldest).min(steps.end);
                 // Strings may be of any size, but a chunk of them is small.
                 let end = held.end_of_block(column, start).filter(|_| are_strings);
                 let end = end.map_or(steps.end, |end| end.min(steps.end));
                 let live = held.live(start..end);
                 let last = if has_finals { with_finals(held, &live) } else { Vec::new() };
-                Ok(([held.read(&plans[0], live)?, held.read(&plans[1], last)?], end))
+                let own = held.start_reading(&plans[0], live)?;
+                Ok((end, vec![own, held.start_reading(&plans[1], last)?]))
             })?;
-            let Some((batches, end)) = read else { break };
+            let Some((end, batches)) = read else { break };
             all.iter_mut().for_each(|values| values.add(&batches[usize::from(values.is_final)]));
             steps.start = end;
         }

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use engine::Table;
-use engine::model::{Result, Schema};
-use engine::seam::HeldTable;
+use engine::model::{Batch, Result, Schema};
+use engine::seam::{HeldTable, Reading};
 
 pub(super) struct TableView<'a> {
     pub table: &'a Table,
@@ -22,6 +22,20 @@ impl TableView<'_> {
     /// all its steps between two commits.
     pub fn hold<T>(&self, mut look: impl FnMut(&HeldTable<'_>) -> Result<T>) -> Result<Option<T>> {
         self.table.hold(|held| (held.schema() == Some(self.schema)).then(|| look(held)).transpose())
+    }
+
+    /// As [`Self::hold`]. What `start` has begun to read is finished once the table is let go.
+    pub fn read<'p, T>(
+        &self,
+        mut start: impl FnMut(&HeldTable<'_>) -> Result<(T, Vec<Reading<'p>>)>,
+    ) -> Result<Option<(T, Vec<Batch>)>> {
+        let finish = |(seen, readings): (T, Vec<Reading<'p>>)| {
+            Ok((seen, readings.into_iter().map(Reading::finish).collect::<Result<_>>()?))
+        };
+        self.table.hold_then(
+            |held| (held.schema() == Some(self.schema)).then(|| start(held)).transpose(),
+            |started| started.map(finish).transpose(),
+        )
     }
 }
 
