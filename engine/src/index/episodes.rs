@@ -308,7 +308,11 @@ impl Episodes {
         self.episodes.get_mut(id - u64::from(previous)).next = previous;
         *self.episodes.get_mut(id) =
             Episode { outline, stream, previous, first_position, ..Episode::default() };
-        *self.page_counts.entry(id / EPISODES_PER_PAGE as u64).or_default() += 1;
+        let page = id / EPISODES_PER_PAGE as u64;
+        match self.page_counts.last_entry().filter(|last| *last.key() == page) {
+            Some(last) => *last.into_mut() += 1,
+            None => *self.page_counts.entry(page).or_default() += 1,
+        }
         self.streams.insert(stream, Stream { last_episode: id, is_open: true });
         self.next_episode = self.next_episode.max(id + 1);
     }

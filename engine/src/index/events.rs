@@ -126,7 +126,7 @@ impl Index {
     }
 
     /// `priority_at` gives the priority of each step of an [`Event::Steps`].
-    #[inline]
+    #[inline(always)]
     pub fn apply(&mut self, event: Event<'_>, priority_at: impl Fn(usize) -> f32) {
         match event {
             Event::Steps { stream, count, has_next } => {

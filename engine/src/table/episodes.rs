@@ -29,7 +29,7 @@ impl LoggedEpisodes {
     }
 
     /// `priority_at` gives the priority of each new step, by its distance from the step `first`.
-    #[inline]
+    #[inline(always)]
     pub fn record_from(
         &mut self,
         first: u64,

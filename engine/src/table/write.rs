@@ -154,9 +154,13 @@ impl TableState {
     ) {
         let (head, priority_at) =
             (self.episodes().head, |row| priorities.map_or(default, |all| all[row]));
-        self.steps.append(write, stream, cuts, |event| {
-            self.episodes.record_from(head, event, priority_at)
-        });
+        self.steps.append(
+            write,
+            stream,
+            cuts,
+            #[inline(always)]
+            |event| self.episodes.record_from(head, event, priority_at),
+        );
         self.fillers.cancel(stream);
         self.count_new_steps(head, priorities.unwrap_or_default());
     }

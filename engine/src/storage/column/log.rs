@@ -32,8 +32,9 @@ impl Log {
         self.end() - self.start
     }
 
+    #[inline]
     pub fn push(&mut self, bytes: &[u8]) {
-        self.bytes.push_rows(bytes);
+        self.bytes.push_rows(bytes.len(), bytes);
     }
 
     /// Adds numbers in LEB128.

@@ -146,8 +146,18 @@ impl Column {
         self.count_rows(1);
     }
 
-    /// Adds whole fixed-width rows.
-    pub fn push_rows(&mut self, mut bytes: &[u8]) {
+    /// Adds `rows` fixed-width rows.
+    #[inline]
+    pub fn push_rows(&mut self, rows: usize, bytes: &[u8]) {
+        if self.tail_rows + rows < self.reserved_rows {
+            self.tail.push_bytes(bytes);
+            self.tail_rows += rows;
+        } else {
+            self.push_rows_into_new_room(bytes);
+        }
+    }
+
+    fn push_rows_into_new_room(&mut self, mut bytes: &[u8]) {
         let width = self.width.unwrap_or(1);
         while !bytes.is_empty() {
             self.make_room(bytes.len() / width);
@@ -289,7 +299,7 @@ impl Column {
             self.rows_per_chunk = staged.rows_per_chunk;
         }
         match self.width {
-            Some(_) => self.push_rows(staged.tail.bytes()),
+            Some(_) => self.push_rows(staged.tail_rows, staged.tail.bytes()),
             None => (0..staged.tail_rows).for_each(|row| self.push_item(staged.tail.item(row))),
         }
     }

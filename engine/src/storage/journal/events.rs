@@ -47,7 +47,7 @@ impl EventLog {
         Self { log: Log::new(storage).with_spare(), run: None, restatements, last_restatement: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, event: Event<'_>) {
         if let (Event::Steps { stream, count, has_next }, Some(run)) = (event, &mut self.run)
             && run.0 == stream

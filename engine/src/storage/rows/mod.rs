@@ -344,7 +344,7 @@ pub(super) fn push(
                 rows.clone().for_each(|row| column.push_item(cells.row(row)));
             }
             (Cells::Fixed(bytes, width), 1) => {
-                column.push_rows(&bytes[rows.start * width..rows.end * width]);
+                column.push_rows(rows.len(), &bytes[rows.start * width..rows.end * width]);
             }
             _ if rows.len() >= ROWS_TO_PACK_BY_FIELD => {
                 let fields = layout.fields.iter().filter_map(|&field| match &cells[field] {

@@ -95,11 +95,11 @@ impl Overlay {
     pub fn push(&mut self, step: u64, value: &[u8]) {
         match self.field.width() {
             Some(0) => return,
-            Some(_) => self.values.push_rows(value),
+            Some(_) => self.values.push_rows(1, value),
             None => self.values.push_item(value),
         }
         self.point(step, self.end());
-        self.owners.push_rows(&step.to_le_bytes());
+        self.owners.push_rows(1, &step.to_le_bytes());
     }
 
     /// Comes before `incoming` rows are pushed. It changes no step's value.
