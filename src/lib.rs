@@ -55,15 +55,17 @@ pub use engine::testing;
 pub use engine::{
     Allocator, Array, Attribute, Attributes, Autoreset, BackupOptions, Batch, Batches,
     CheckpointInfo, CompactOptions, DType, Damage, Database, DefaultPriority, Element, EndReason,
-    EpisodeInfo, Error, ErrorKind, FORMAT_VERSION, Field, Findings, FramePad, GoalFrom, Hindsight,
-    Metrics, Mix, OnDiscontinuity, OpenOptions, Prefetch, RateLimiter, RecoveryOptions, Remover,
-    RestoreOptions, Result, Resumed, Sampler, SamplerOptions, Schema, ServerMetrics, SliceBy,
-    Statistics, StatisticsOptions, Step, Steps, Strategy, Table, TableMetrics, TableOptions, Value,
-    Waits, WindowPad, close_inherited_files, salvage, verify,
+    EpisodeInfo, Error, ErrorKind, FORMAT_VERSION, Field, Findings, FramePad, GetOptions, GoalFrom,
+    Hindsight, ImageFormat, Metrics, Mix, OnDiscontinuity, OpenOptions, Prefetch, RateLimiter,
+    RecoveryOptions, Remover, RestoreOptions, Result, Resumed, Sampler, SamplerOptions, Schema,
+    ServerMetrics, SliceBy, Statistics, StatisticsOptions, Step, Steps, Strategy, Table,
+    TableMetrics, TableOptions, Value, Waits, WindowPad, close_inherited_files, salvage, verify,
 };
 // For the command and the bindings.
 #[doc(hidden)]
 pub use engine::model::{Shape, interrupt::with_interrupts, limits, memory, visible};
+#[doc(hidden)]
+pub use engine::system::ffmpeg::look_in as look_for_ffmpeg_in;
 #[cfg(feature = "formats")]
 pub use formats::{
     Done, Export, ExportSummary, Import, ImportProgress, ImportSummary, LastRow, ReportOptions,

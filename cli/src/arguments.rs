@@ -155,14 +155,17 @@ pub enum CheckpointAction {
 pub struct Export {
     /// The database, which is only read
     pub db: PathBuf,
-    /// The file to write, or for Minari the dataset's folder
+    /// The file to write, or for Minari and LeRobot the dataset's folder
     pub out: PathBuf,
     /// The table
     #[arg(long, value_name = "NAME", default_value = "default")]
     pub table: String,
     /// The format [default: by OUT's extension, .hdf5, .h5, .npz or .parquet]
-    #[arg(long, value_name = "F", value_parser = ["d4rl", "npz", "minari", "parquet"])]
+    #[arg(long, value_name = "F", value_parser = ["d4rl", "npz", "minari", "lerobot", "parquet"])]
     pub format: Option<String>,
+    /// LeRobot: the steps in a second [default: as in the dataset that was imported]
+    #[arg(long, value_name = "RATE")]
+    pub fps: Option<f64>,
     /// Replace OUT even if it is not an earlier export
     #[arg(long)]
     pub force: bool,

@@ -14,6 +14,7 @@ pub fn run(arguments: &Export) -> Outcome {
     let db = Database::options().read_only(true).cache_bytes(CACHE_BYTES).open(&arguments.db)?;
     let (table, bar) = (db.table(&arguments.table)?, Bar::new("exporting")?);
     let export = replaydb::Export::new(&arguments.out).overwrite(arguments.force);
+    let export = arguments.fps.into_iter().fold(export, replaydb::Export::fps);
     let export = export.on_progress(|share| bar.follow(share));
     let summary = table.export(arguments.format.iter().fold(export, replaydb::Export::format))?;
     drop(bar);

@@ -45,9 +45,12 @@ pub use handles::{
 pub use model::error::{Error, ErrorKind, Result};
 pub use model::{
     Array, Attribute, Attributes, Batch, DType, DefaultPriority, Element, EndReason, EpisodeInfo,
-    Field, OnDiscontinuity, RateLimiter, Remover, Schema, Step, Steps, TableOptions, Value,
+    Field, ImageFormat, OnDiscontinuity, RateLimiter, Remover, Schema, Step, Steps, TableOptions,
+    Value,
 };
-pub use sampling::{FramePad, GoalFrom, Hindsight, SamplerOptions, SliceBy, Strategy, WindowPad};
+pub use sampling::{
+    FramePad, GetOptions, GoalFrom, Hindsight, SamplerOptions, SliceBy, Strategy, WindowPad,
+};
 #[cfg(feature = "testing")]
 #[doc(hidden)]
 pub use storage::testing;

@@ -8,6 +8,7 @@ mod containers;
 mod errors;
 mod export;
 mod import;
+mod lerobot;
 mod manifest;
 mod report;
 mod values;

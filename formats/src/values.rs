@@ -1,6 +1,9 @@
 //! The values in an [`Array`], whatever its type.
 
+use std::ops::Range;
+
 use engine::model::cast::Number;
+use engine::model::image::label_of;
 use engine::model::{Array, Attribute, DType, Field, Result};
 
 /// The least that a string is taken to need.
@@ -17,6 +20,19 @@ pub(crate) fn zeroed(field: &Field, rows: usize) -> Result<Array> {
         true => Array::try_zeroed_rows(DType::Bytes, rows, &[]),
         false => Array::try_zeroed_rows(field.dtype, rows, &field.shape),
     }
+}
+
+/// Some rows of an encoded field's items, which have all the packet groups that they name.
+pub(crate) fn rows_of_items(items: &Array, rows: Range<usize>, field: &Field) -> Result<Array> {
+    let (mut copy, mut last_group) = (items.copy_of_rows(rows.clone())?, None);
+    for (item, row) in copy.items_mut().iter_mut().zip(rows) {
+        let Some(label) = label_of(item, field) else { continue };
+        if last_group.replace(label.group) != Some(label.group) {
+            let nearest = items.items()[..=row].iter().rev().chain(&items.items()[row..]);
+            *item = label.with(label.group_in(nearest.map(Vec::as_slice)).unwrap_or_default());
+        }
+    }
+    Ok(copy)
 }
 
 pub(crate) fn is_blank(value: &[u8]) -> bool {

@@ -1,11 +1,11 @@
 """An embedded, transactional, on-disk replay database for reinforcement learning.
 
 Start with `replaydb.open`, or `replaydb.connect` for a server. The modules `replaydb.gymnasium`,
-`replaydb.torch`, `replaydb.sb3`, `replaydb.torchrl` and `replaydb.ray` connect it to those
-frameworks, and are imported by name.
+`replaydb.torch`, `replaydb.sb3`, `replaydb.torchrl`, `replaydb.lerobot` and `replaydb.ray` connect
+it to those frameworks, and are imported by name.
 """
 
-from . import _lifetime, _native
+from . import _decoder, _lifetime, _native
 from ._batch import Batch
 from ._errors import (
     ClosedError,
@@ -78,3 +78,4 @@ __all__ = [
 ]
 
 _lifetime.install_hooks()
+_decoder.offer_libraries()

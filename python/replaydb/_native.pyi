@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
 from os import PathLike
 from pathlib import Path
@@ -22,6 +22,7 @@ __all__ = [
     "close_inherited_files",
     "connect",
     "file_birth",
+    "look_for_ffmpeg_in",
     "mix",
     "open",
     "run_command",
@@ -31,6 +32,7 @@ _Path: TypeAlias = str | PathLike[str]
 _Count: TypeAlias = SupportsIndex | float
 _Episodes: TypeAlias = Iterable[SupportsIndex | Episode]
 _Order: TypeAlias = Literal["fifo", "lifo", "max_heap", "min_heap"]
+_Size: TypeAlias = Sequence[SupportsIndex]
 _Arrays: TypeAlias = Batch[NDArray[Any]]
 
 VERSION: str
@@ -55,6 +57,7 @@ def connect(
 def mix(shares: Mapping[Sampler, float]) -> Mix: ...
 def run_command(program: list[str], words: list[str]) -> int: ...
 def file_birth(path: _Path) -> int | None: ...
+def look_for_ffmpeg_in(folder: _Path) -> None: ...
 def close_inherited_files() -> None: ...
 
 @final
@@ -72,6 +75,7 @@ class Database:
         capacity: _Count | None = None,
         schema: Mapping[str, Any] | None = None,
         mutable: Iterable[str] | None = None,
+        images: Mapping[str, Literal["jpeg", "png"]] | None = None,
         on_discontinuity: Literal["error", "split"] | None = None,
         default_priority: Literal["largest_seen", "largest_live"] | None = None,
         remover: Literal["uniform", "prioritized"] | _Order | None = None,
@@ -124,6 +128,8 @@ class Table:
     @property
     def schema(self) -> dict[str, Field] | None: ...
     @property
+    def attributes(self) -> dict[str, Any]: ...
+    @property
     def num_episodes(self) -> int: ...
     def __len__(self) -> int: ...
     def add(
@@ -157,6 +163,7 @@ class Table:
     ) -> None: ...
     def discard_episode(self, stream: SupportsIndex = 0) -> int: ...
     def _recorded_steps(self) -> int: ...
+    def _write_lerobot_meta(self, path: _Path, fps: float | None) -> list[str]: ...
     def _splitting(self) -> Table: ...
     def clear(self) -> None: ...
     def import_dataset(
@@ -182,21 +189,37 @@ class Table:
         follow_links: bool = False,
         decode_images: bool = False,
         jpeg_quality: int | None = None,
+        resize: _Size | Mapping[str, _Size] | None = None,
     ) -> ImportSummary: ...
     def export(
         self,
         path: _Path,
         *,
-        format: Literal["d4rl", "npz", "minari", "parquet"] | None = None,
+        format: Literal["d4rl", "npz", "minari", "lerobot", "parquet"] | None = None,
         overwrite: bool = False,
+        fps: float | None = None,
     ) -> ExportSummary: ...
     def ids(self) -> NDArray[np.uint64]: ...
-    def get(self, ids: ArrayLike, *, fields: Iterable[str] | None = None) -> _Arrays: ...
+    def get(
+        self,
+        ids: ArrayLike,
+        *,
+        fields: Iterable[str] | None = None,
+        windows: Mapping[str, Iterable[SupportsIndex]] | None = None,
+        window_pad: Literal["edge", "zero"] | None = None,
+        resize: Mapping[str, _Size] | None = None,
+        channels_first: bool | None = None,
+    ) -> _Arrays: ...
     def episode(self, id: SupportsIndex, *, fields: Iterable[str] | None = None) -> _Arrays: ...
     def episodes(self) -> list[Episode]: ...
     def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> int: ...
     def statistics(
-        self, fields: Iterable[str] | None = None, *, episodes: _Episodes | None = None
+        self,
+        fields: Iterable[str] | None = None,
+        *,
+        episodes: _Episodes | None = None,
+        quantiles: Sequence[float] | None = None,
+        by_channel: bool = False,
     ) -> dict[str, Statistics]: ...
     def update(self, ids: ArrayLike, values: Mapping[str, Any]) -> int: ...
     def sampler(
@@ -222,6 +245,8 @@ class Table:
         frame_stack: int | None = None,
         frame_pad: Literal["repeat", "zero"] | None = None,
         fields: Iterable[str] | None = None,
+        resize: Mapping[str, _Size] | None = None,
+        channels_first: bool = False,
         hindsight: Literal["future", "final", "episode"] | None = None,
         compute_reward: Callable[[NDArray[Any], NDArray[Any], _Arrays], ArrayLike] | None = None,
         hindsight_share: float | None = None,

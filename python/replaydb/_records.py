@@ -48,7 +48,7 @@ class Episode:
 class Statistics:
     """One field of `Table.statistics`, as float64 arrays of its shape.
 
-    An element that is ever NaN has NaN in all four; if infinite, it may in the first two.
+    An element that is ever NaN has NaN in all; if infinite, it may in the first two.
     """
 
     mean: "NDArray[np.float64]"
@@ -57,6 +57,8 @@ class Statistics:
     min: "NDArray[np.float64]"
     max: "NDArray[np.float64]"
     count: int
+    quantiles: "dict[float, NDArray[np.float64]]"
+    """For each share that was asked for, as from `numpy.quantile`."""
 
 
 @dataclass(frozen=True)

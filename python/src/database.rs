@@ -141,15 +141,16 @@ impl Database {
     ///
     /// `schema` maps names to `(dtype, shape)`; without it the first write decides. `mutable` names
     /// the fields that `Table.update` can overwrite. `on_discontinuity` is "error" (the default) or
-    /// "split". A new step's priority is the "largest_seen" (the default) or the "largest_live".
+    /// "split". `images` maps fields to "jpeg", which is lossy, or "png": their frames are stored as
+    /// such files, and may also be given as files, in `bytes`. A new step's priority is the "largest_seen" (the default) or the "largest_live".
     ///
     /// Beyond `capacity` steps, the `remover` takes some: "fifo" (the default), "lifo", "min_heap",
     /// "max_heap", "uniform", or "prioritized", by `priority ** remover_alpha`. A step is also
     /// removed once it has been drawn `max_times_sampled` times. With a `rate_limiter`, writes and
     /// batches wait for each other.
     #[pyo3(signature = (
-        name = "default", *, capacity = None, schema = None, mutable = None, on_discontinuity = None,
-        default_priority = None, remover = None, remover_alpha = None, rate_limiter = None,
+        name = "default", *, capacity = None, schema = None, mutable = None, images = None,
+        on_discontinuity = None, default_priority = None, remover = None, remover_alpha = None, rate_limiter = None,
         max_times_sampled = None
     ))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
@@ -159,6 +160,7 @@ impl Database {
         capacity: Option<&Object<'_>>,
         schema: Option<&Object<'_>>,
         mutable: Option<&Object<'_>>,
+        images: Option<&Object<'_>>,
         #[pyo3(from_py_with = encodable)] on_discontinuity: Option<&str>,
         #[pyo3(from_py_with = encodable)] default_priority: Option<&str>,
         #[pyo3(from_py_with = encodable)] remover: Option<&str>,
@@ -181,6 +183,8 @@ impl Database {
         options = set(options, optional_whole("capacity", capacity)?, TableOptions::capacity);
         options = set(options, schema.map(schema_from).transpose()?, TableOptions::schema);
         options = set(options, mutable, TableOptions::mutable);
+        options =
+            set(options, images.map(table_options::images).transpose()?, TableOptions::images);
         options = set(options, action.transpose()?, TableOptions::on_discontinuity);
         options = set(options, rule.transpose()?, TableOptions::default_priority);
         let database = &this.get().inner;

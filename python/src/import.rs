@@ -64,6 +64,14 @@ pub fn set(
         "follow_links" => &|import| Ok(import.follow_links(flag()?)),
         "decode_images" => &|import| Ok(import.decode_images(flag()?)),
         "jpeg_quality" => &|import| Ok(import.jpeg_quality(whole(name, value)?)),
+        "resize" if value.is_instance_of::<PyDict>() => &|import| {
+            let sizes = crate::sampler_options::sizes(value)?.into_iter();
+            Ok(sizes.fold(import, |import, (name, [h, w])| import.resize(Some(&name), h, w)))
+        },
+        "resize" => &|import| {
+            let [height, width] = crate::sampler_options::size(value).map_err(named)?;
+            Ok(import.resize(None, height, width))
+        },
         _ => return Err(PyTypeError::new_err(format!("import_dataset() has no option {name:?}"))),
     };
     if value.is_none() { Ok(import) } else { set(import) }

@@ -39,6 +39,12 @@ fn close_inherited_files() {
     replaydb::close_inherited_files();
 }
 
+/// Names the folder whose libraries decode video.
+#[pyfunction]
+fn look_for_ffmpeg_in(folder: PathBuf) {
+    replaydb::look_for_ffmpeg_in(folder);
+}
+
 /// When a file was made, in nanoseconds, if its file system tells. Python's `stat` does not.
 #[pyfunction]
 fn file_birth(path: PathBuf) -> Option<u128> {
@@ -54,7 +60,7 @@ mod _native {
     #[pymodule_export]
     use super::table::Table;
     #[pymodule_export]
-    use super::{close_inherited_files, file_birth, run_command};
+    use super::{close_inherited_files, file_birth, look_for_ffmpeg_in, run_command};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

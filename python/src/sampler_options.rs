@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use replaydb::{Hindsight, SamplerOptions};
 
-use crate::arguments::{self, Object, set};
+use crate::arguments::{self, Object, set, whole};
 use crate::batch::{Keys, to_batch};
 use crate::errors::{at, invalid};
 use crate::keywords::{self, extract, take};
@@ -16,7 +16,11 @@ pub fn parse(name: Option<&str>, keywords: &Bound<'_, PyDict>) -> PyResult<Sampl
     let fields = arguments::names("fields", take(&given, "fields")?.as_ref())?;
     let episodes = take(&given, "episodes")?.as_ref().map(arguments::episodes).transpose()?;
     let (windows, hindsight) = (take(&given, "windows")?, hindsight(&given)?);
+    let resize = take(&given, "resize")?.as_ref().map(sizes).transpose()?;
     let mut options: SamplerOptions = keywords::read("options", given.clone())?;
+    for (name, [height, width]) in resize.into_iter().flatten() {
+        options = options.resize(name, height, width);
+    }
     options.name = name.map(Into::into);
     options = set(options, fields, SamplerOptions::fields);
     options = set(options, episodes, SamplerOptions::episodes);
@@ -38,6 +42,23 @@ pub fn parse(name: Option<&str>, keywords: &Bound<'_, PyDict>) -> PyResult<Sampl
         Some(unknown) => Err(PyTypeError::new_err(format!("sampler() has no option {unknown:?}"))),
         None => Ok(options),
     }
+}
+
+/// A height and a width for each name.
+pub fn sizes(given: &Object<'_>) -> PyResult<Vec<(String, [usize; 2])>> {
+    let named = |(name, value): (String, Object<'_>)| {
+        let size = size(&value)
+            .map_err(|cause| at(given.py(), format_args!("resize of {name:?}"), cause))?;
+        Ok((name, size))
+    };
+    entries("resize", given)?.into_iter().map(named).collect()
+}
+
+pub fn size(given: &Object<'_>) -> PyResult<[usize; 2]> {
+    let Ok([height, width]) = given.extract::<[Object<'_>; 2]>() else {
+        return Err(invalid(format!("it must be (height, width), not {given:?}")));
+    };
+    Ok([whole("the height", &height)?, whole("the width", &width)?])
 }
 
 fn value<'py, T: FromPyObjectOwned<'py>>(given: &Object<'py>, name: &str) -> PyResult<Option<T>> {

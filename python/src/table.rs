@@ -3,11 +3,11 @@ use std::path::PathBuf;
 
 use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{IntoPyDict, PyDict};
 use replaydb::remote::calls::AnyTable;
 use replaydb::{
-    EndReason, EpisodeInfo, Export, ExportSummary, Import, Statistics, StatisticsOptions, Step,
-    Steps, Value, limits,
+    EndReason, EpisodeInfo, Export, ExportSummary, GetOptions, Import, Statistics,
+    StatisticsOptions, Step, Steps, Value, limits,
 };
 
 use crate::arguments::{self, Object, Stream, encodable, set, timeout_of, whole};
@@ -16,7 +16,7 @@ use crate::database::Database;
 use crate::embedded::embedded;
 use crate::errors::{call, invalid};
 use crate::input::{Fields, Leading};
-use crate::keywords::variant;
+use crate::keywords::{extract, variant};
 use crate::sampler::Sampler;
 use crate::schema::{attributes_from, record, to_attributes, to_fields};
 use crate::signals::interruptible;
@@ -71,6 +71,12 @@ impl Table {
     #[getter]
     fn schema<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
         call(py, || self.inner.schema())?.map(|schema| to_fields(py, &schema)).transpose()
+    }
+
+    /// The table's own attributes, such as the `fps` of the dataset that it was imported from.
+    #[getter]
+    fn attributes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        to_attributes(py, call(py, || self.inner.attributes())?)
     }
 
     /// The number of episodes that have a live step.
@@ -187,7 +193,8 @@ impl Table {
     ///
     /// The command's options are keywords: `format`, `threads`, `again`, `fields`, `exclude`,
     /// `rename`, `cast`, `priority`, `max_episodes`, `episode_column`, `step_limit`, `join`,
-    /// `split`, `last_row`, `done`, `realign`, `decode_images` and `jpeg_quality`.
+    /// `split`, `last_row`, `done`, `realign`, `decode_images`, `jpeg_quality` and `resize`, which is
+    /// `(height, width)` for every image, or those by field.
     ///
     /// A source that is already in the table is skipped with a warning, unless `again` is set.
     /// After Ctrl-C or a kill, the same import goes on where it was. A `dry_run` changes nothing.
@@ -204,21 +211,23 @@ impl Table {
         import::report(py, &import::run(py, self.embedded("import_dataset")?, import, dry_run)?)
     }
 
-    /// Commits, and writes the live steps to `path` as `"d4rl"`, `"npz"`, `"minari"` or
-    /// `"parquet"`; by default in the format of its extension. It replaces only an earlier export
-    /// in that format, or with `overwrite` anything but a database.
-    #[pyo3(signature = (path, *, format = None, overwrite = false))]
+    /// Commits, and writes the live steps to `path` as `"d4rl"`, `"npz"`, `"minari"`, `"lerobot"`
+    /// or `"parquet"`; by default in the format of its extension. It replaces only an earlier export
+    /// in that format, or with `overwrite` anything but a database. LeRobot needs `fps`, unless the
+    /// table has that attribute.
+    #[pyo3(signature = (path, *, format = None, overwrite = false, fps = None))]
     fn export<'py>(
         &self,
         py: Python<'py>,
         #[pyo3(from_py_with = encodable)] path: PathBuf,
         #[pyo3(from_py_with = encodable)] format: Option<&str>,
         overwrite: bool,
+        fps: Option<f64>,
     ) -> PyResult<Object<'py>> {
         let table = self.embedded("export")?;
         let ExportSummary { format, steps, episodes, notes, .. } = interruptible(py, |go_on| {
             let export = Export::new(path).overwrite(overwrite).on_progress(|_| go_on());
-            table.export(set(export, format, Export::format))
+            table.export(set(set(export, format, Export::format), fps, Export::fps))
         })?;
         record(py, "ExportSummary")?.call1((format, steps, episodes, notes))
     }
@@ -229,20 +238,39 @@ impl Table {
     }
 
     /// The stored fields of live steps, or only `fields`, with `next_<field>` if writes gave it.
-    #[pyo3(signature = (ids, *, fields = None))]
-    fn get<'py>(&self, ids: &Object<'py>, fields: Option<&Object<'_>>) -> PyResult<Object<'py>> {
+    /// `windows`, `window_pad`, `resize` and `channels_first` are as for a sampler.
+    #[pyo3(signature = (
+        ids, *, fields = None, windows = None, window_pad = None, resize = None,
+        channels_first = None
+    ))]
+    fn get<'py>(
+        &self,
+        ids: &Object<'py>,
+        fields: Option<&Object<'_>>,
+        windows: Option<&Object<'_>>,
+        window_pad: Option<&Object<'_>>,
+        resize: Option<&Object<'_>>,
+        channels_first: Option<&Object<'_>>,
+    ) -> PyResult<Object<'py>> {
+        let names = ["fields", "windows", "window_pad", "resize", "channels_first"];
+        let keywords = names.into_iter().zip([fields, windows, window_pad, resize, channels_first]);
+        let options =
+            GetOptions::of(sampler_options::parse(None, &keywords.into_py_dict(ids.py())?)?);
         let given = arguments::ids_up_to(ids, limits::MAX_BATCH_STEPS)?;
         if given.shape.len() > 1 {
             return Err(invalid(format!("ids must have one axis, not {}", given.shape.len())));
         }
-        read(ids.py(), fields, |fields| self.inner.get(&given.values, fields))
+        let batch = call(ids.py(), || self.inner.get_with(&given.values, &options))?;
+        to_batch(ids.py(), batch, &Keys::default())
     }
 
     /// An episode's live steps in order, as `get` returns them.
     #[pyo3(signature = (id, *, fields = None))]
     fn episode<'py>(&self, id: &Object<'py>, fields: Option<&Object<'_>>) -> PyResult<Object<'py>> {
-        let number = whole("id", id)?;
-        read(id.py(), fields, |fields| self.inner.episode(number, fields))
+        let (number, names) = (whole("id", id)?, arguments::names("fields", fields)?);
+        let names = names.as_ref().map(|all| Vec::from_iter(all.iter().map(String::as_str)));
+        let batch = call(id.py(), || self.inner.episode(number, names.as_deref()))?;
+        to_batch(id.py(), batch, &Keys::default())
     }
 
     /// The episodes that have a live step, in the order in which they began. This reads every
@@ -263,24 +291,36 @@ impl Table {
 
     /// The mean, standard deviation, minimum and maximum of each element, by field name: of every
     /// numeric field or only `fields`, over every live step or only those of `episodes`.
-    #[pyo3(signature = (fields = None, *, episodes = None))]
+    ///
+    /// `quantiles` lists shares from 0 to 1. With `by_channel`, an image has figures for each
+    /// channel, from a sample of its frames.
+    #[pyo3(signature = (fields = None, *, episodes = None, quantiles = None, by_channel = false))]
     fn statistics<'py>(
         &self,
         py: Python<'py>,
         fields: Option<&Object<'_>>,
         episodes: Option<&Object<'_>>,
+        quantiles: Option<&Object<'_>>,
+        by_channel: bool,
     ) -> PyResult<Bound<'py, PyDict>> {
+        let shares = quantiles.map(|given| extract::<Vec<f64>>("quantiles", given)).transpose()?;
         let episodes = episodes.map(arguments::episodes).transpose()?;
         let fields = arguments::names("fields", fields)?;
         let all = interruptible(py, |go_on| {
-            let options = StatisticsOptions::new().on_progress(|_| go_on());
+            let options = StatisticsOptions::new().by_channel(by_channel).on_progress(|_| go_on());
+            let options = set(options, shares, StatisticsOptions::quantiles);
             let options = set(options, fields, StatisticsOptions::fields);
             self.inner.statistics(set(options, episodes, StatisticsOptions::episodes))
         })?;
         let (by_name, class) = (PyDict::new(py), record(py, "Statistics")?);
-        for Statistics { field, count, mean, std, min, max, .. } in all {
+        for Statistics { field, count, mean, std, min, max, quantiles, .. } in all {
             let [mean, std, min, max] = [mean, std, min, max].map(|v| shaped(py, v, field.shape()));
-            by_name.set_item(field.name(), class.call1((mean?, std?, min?, max?, count))?)?;
+            let by_share = PyDict::new(py);
+            for (share, values) in quantiles {
+                by_share.set_item(share, shaped(py, values, field.shape())?)?;
+            }
+            by_name
+                .set_item(field.name(), class.call1((mean?, std?, min?, max?, count, by_share))?)?;
         }
         Ok(by_name)
     }
@@ -326,6 +366,7 @@ impl Table {
     ///     `(n, n_step)` with a `reward_mask`.
     /// frame_stack, frame_pad="repeat" or "zero": observations of `(n, depth, ...)`, oldest first.
     /// fields: only these arrays are decoded and returned.
+    /// resize={field: (height, width)}, channels_first=False: for images, done while decoding.
     /// hindsight="future", "final" or "episode", compute_reward, hindsight_share=0.8, goal_fields:
     ///     relabels goals. `compute_reward(achieved, desired, rows)` gives the new rewards, and gets
     ///     one row for each single transition whose reward is needed.
@@ -343,6 +384,22 @@ impl Table {
             (sampler_options::parse(name, options.unwrap_or(&none))?, this.get());
         let inner = call(this.py(), || table.inner.sampler(options))?;
         Ok(Sampler { inner, table: this.unbind(), keys: Keys::default() })
+    }
+
+    /// Writes the folder through which LeRobot reads the table, and returns the notes.
+    fn _write_lerobot_meta(
+        &self,
+        py: Python<'_>,
+        path: PathBuf,
+        fps: Option<f64>,
+    ) -> PyResult<Vec<String>> {
+        let table = self.embedded("a LeRobot dataset")?;
+        let summary = interruptible(py, |go_on| {
+            let export =
+                Export::new(path).format("lerobot").meta_only(true).on_progress(|_| go_on());
+            table.export(set(export, fps, Export::fps))
+        });
+        Ok(summary?.notes)
     }
 
     /// How many of its steps were neither imported nor attached.
@@ -380,15 +437,4 @@ fn write<'py>(
     let all = all.stream(stream.0).split_at_discontinuities(splits).timeout(timeout_of(timeout)?);
     let ids = call(py, || Ok(store(&all)?.map(Vec::from_iter)))?;
     Ok(ids.map(|ids| ids.into_pyarray(py)))
-}
-
-fn read<'py>(
-    py: Python<'py>,
-    fields: Option<&Object<'_>>,
-    load: impl FnOnce(Option<&[&str]>) -> replaydb::Result<replaydb::Batch> + Send,
-) -> PyResult<Object<'py>> {
-    let names = arguments::names("fields", fields)?;
-    let names: Option<Vec<&str>> =
-        names.as_ref().map(|all| all.iter().map(String::as_str).collect());
-    to_batch(py, call(py, || load(names.as_deref()))?, &Keys::default())
 }

@@ -1,10 +1,13 @@
-//! The arguments of `Database.table` that say how steps leave a table and how fast they pass.
+//! The arguments of `Database.table` that say how frames are stored, how steps leave a table and how
+//! fast they pass.
 
 use pyo3::prelude::*;
-use replaydb::{RateLimiter, Remover};
+use replaydb::{ImageFormat, RateLimiter, Remover};
 
 use crate::arguments::{Object, choice, whole};
 use crate::errors::{at, invalid};
+use crate::keywords;
+use crate::schema::entries;
 
 pub fn remover(name: Option<&str>, alpha: Option<f64>) -> PyResult<Option<Remover>> {
     let choices = [
@@ -21,6 +24,11 @@ pub fn remover(name: Option<&str>, alpha: Option<f64>) -> PyResult<Option<Remove
         ));
     }
     name.map(|name| choice("remover", name, &choices)).transpose()
+}
+
+pub fn images(given: &Object<'_>) -> PyResult<Vec<(String, ImageFormat)>> {
+    let format = |(name, format)| Ok((name, keywords::read("a format of images", format)?));
+    entries("images", given)?.into_iter().map(format).collect()
 }
 
 /// One of the classes in `replaydb/_limiters.py`.

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use engine::model::bail;
 use engine::{
-    Attributes, Autoreset, Batch, CheckpointInfo, EpisodeInfo, Metrics, Prefetch, RestoreOptions,
-    Result, Resumed, SamplerOptions, Schema, Statistics, StatisticsOptions, Step, Steps,
-    TableOptions, Value,
+    Attributes, Autoreset, Batch, CheckpointInfo, EpisodeInfo, GetOptions, Metrics, Prefetch,
+    RestoreOptions, Result, Resumed, SamplerOptions, Schema, Statistics, StatisticsOptions, Step,
+    Steps, TableOptions, Value,
 };
 use serde_json::Value as Json;
 
@@ -122,7 +122,8 @@ calls! {
         fn capacity() -> Option<u64>;
         fn ids() -> Result<Vec<u64>>;
         fn episodes() -> Result<Vec<EpisodeInfo>>;
-        fn get(ids: &[u64], fields: Option<&[&str]>) -> Result<Batch>;
+        fn attributes() -> Result<Attributes>;
+        fn get_with(ids: &[u64], options: &GetOptions) -> Result<Batch>;
         fn episode(id: u64, fields: Option<&[&str]>) -> Result<Batch>;
         fn statistics(options: StatisticsOptions<'_>) -> Result<Vec<Statistics>>;
         fn check_outline(steps: &Steps<'_>, leading: &[usize]) -> Result<()>;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use engine::GetOptions;
 use engine::SamplerOptions;
 use engine::model::{Error, ErrorKind, Field, Result, Schema, TableOptions, bail, error};
 use engine::seam::{StatisticsScope, WriteKind};
@@ -66,8 +67,9 @@ pub(super) enum Call {
 
     Ids { table: String },
     Episodes { table: String },
-    Get { table: String, fields: Option<Vec<String>> },
+    Get { table: String, fields: Option<Vec<String>>, #[serde(default)] options: GetOptions },
     Episode { table: String, id: u64, fields: Option<Vec<String>> },
+    Attributes { table: String },
     Statistics { table: String, scope: StatisticsScope },
 
     /// Each row is one write, and they are numbered from `sequence` on. It may wait `timeout` for a

@@ -109,18 +109,31 @@ pub(super) fn into_episodes(arrays: Assembly) -> Result<Vec<EpisodeInfo>> {
     attributes.into_iter().flatten().enumerate().map(episode).collect()
 }
 
-/// A column for each field, whose rows are the means, deviations, minima and maxima.
-pub(super) fn from_statistics(all: &[Statistics]) -> (Vec<(Field, u64)>, Sheet) {
-    let column = |Statistics { field, mean, std, min, max, .. }: &Statistics| {
-        let rows = [&mean[..], std, min, max].concat();
-        WireArray::copy_of(&field.name, &Value::from(&rows).with_shape(&[4, mean.len()]), false)
+/// What a sheet of statistics lacks: each field with its count, and the shares of the quantiles.
+pub(super) type StatisticsOutline = (Vec<(Field, u64)>, Vec<f64>);
+
+/// A column for each field, whose rows are the means, deviations, minima, maxima and quantiles.
+pub(super) fn from_statistics(all: &[Statistics]) -> (StatisticsOutline, Sheet) {
+    let shares = Vec::from_iter(all.iter().take(1).flat_map(|one| &one.quantiles).map(|q| q.0));
+    let rows = 4 + shares.len();
+    let column = |Statistics { field, mean, std, min, max, quantiles, .. }: &Statistics| {
+        let all = [mean, std, min, max].into_iter().chain(quantiles.iter().map(|own| &own.1));
+        let values = Vec::from_iter(all.flatten().copied());
+        WireArray::copy_of(
+            &field.name,
+            &Value::from(&values).with_shape(&[rows, mean.len()]),
+            false,
+        )
     };
     let fields = all.iter().map(|one| (one.field.clone(), one.count)).collect();
-    (fields, Sheet { rows: 4, columns: all.iter().map(column).collect() })
+    ((fields, shares), Sheet { rows, columns: all.iter().map(column).collect() })
 }
 
-pub(super) fn into_statistics(fields: Vec<(Field, u64)>, sheet: &Sheet) -> Result<Vec<Statistics>> {
-    if sheet.rows != 4 {
+pub(super) fn into_statistics(
+    (fields, shares): StatisticsOutline,
+    sheet: &Sheet,
+) -> Result<Vec<Statistics>> {
+    if sheet.rows != 4 + shares.len() {
         bail!(InvalidInput, "the server's statistics are malformed");
     }
     let one = |(position, (field, count)): (usize, (Field, u64))| {
@@ -129,6 +142,9 @@ pub(super) fn into_statistics(fields: Vec<(Field, u64)>, sheet: &Sheet) -> Resul
         let [mean, std, min, max] = [0, 1, 2, 3].map(|row| column.numbers(row..row + 1));
         let mut one = Statistics::new(field);
         (one.count, one.mean, one.std, one.min, one.max) = (count, mean?, std?, min?, max?);
+        for (&share, row) in shares.iter().zip(4..) {
+            one.quantiles.push((share, column.numbers(row..row + 1)?));
+        }
         Ok(one)
     };
     fields.into_iter().enumerate().map(one).collect()

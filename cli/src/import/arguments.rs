@@ -80,10 +80,13 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "realign", help_heading = EPISODES)]
     no_realign: bool,
 
-    /// Store JPEG and PNG frames as pixels, which are larger but faster to sample
+    /// Store JPEG and PNG frames and video as pixels, which are larger but faster to sample
     #[arg(long, help_heading = IMAGES)]
     decode_images: bool,
-    /// Store video frames as JPEG, with a quality from 1 to 100
+    /// Store every image, or one, at this height and width; may be repeated
+    #[arg(long, value_name = "[NAME=]HxW", value_parser = resize, help_heading = IMAGES)]
+    resize: Vec<(Option<String>, usize, usize)>,
+    /// Store video frames and resized ones as JPEG, with a quality from 1 to 100
     #[arg(long, value_name = "Q", value_parser = value_parser!(u8).range(1..=100), help_heading = IMAGES)]
     jpeg_quality: Option<u8>,
 }
@@ -107,6 +110,15 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 fn cast(text: &str) -> Result<(String, DType), String> {
     let (name, dtype) = pair(text)?;
     Ok((name, DType::from_name(&dtype).ok_or(format!("{dtype:?} is not a type, such as float32"))?))
+}
+
+fn resize(text: &str) -> Result<(Option<String>, usize, usize), &'static str> {
+    let (name, size) = pair(text).map_or((None, text.into()), |(name, size)| (Some(name), size));
+    let sides = size.split_once(['x', 'X', ',']).unwrap_or((&size, &size));
+    let sides = sides.0.trim().parse().ok().zip(sides.1.trim().parse().ok());
+    sides
+        .map(|(height, width)| (name, height, width))
+        .ok_or("it is no height and width, such as 240x320")
 }
 
 impl Arguments {
@@ -134,6 +146,9 @@ impl Arguments {
         import = with(import, self.step_limit.map(NonZeroU64::get), Import::step_limit);
         import = with(import, &self.split, Import::splits);
         import = with(import, self.jpeg_quality, Import::jpeg_quality);
+        import = with(import, &self.resize, |import, (name, height, width)| {
+            import.resize(name.as_deref(), *height, *width)
+        });
         import = with(import, self.last_row, |import, last_row| match last_row {
             LastRow::Final => import.last_row(replaydb::LastRow::Final),
             LastRow::Step => import.last_row(replaydb::LastRow::Step),

@@ -139,6 +139,7 @@ impl Engine {
             written = catalog.write(&self.storage, &mut outbox, true);
         }
         self.storage.close();
+        self.storage.cache.frames.clear();
         drop(outbox);
         #[cfg(target_os = "linux")]
         crate::system::allocator::release_free_segments();

@@ -11,6 +11,7 @@ mod services;
 mod statistics;
 mod table;
 mod tables;
+mod tally;
 
 pub use metrics::{Metrics, ServerMetrics};
 pub use mix::{Mix, check_shares, route};

@@ -6,22 +6,24 @@ use std::ops::ControlFlow;
 use serde::{Deserialize, Serialize};
 
 use super::table::Table;
-use crate::model::cast::widen;
-use crate::model::{Array, Context, Field, IdSet, Progress, Result, bail};
+use super::tally::Tally;
+use crate::model::{Context, Field, IdSet, Progress, Result, Role, bail};
 use crate::sampling::{Plan, Unfinished};
 use crate::storage::Rows;
 use crate::table::{Freshness, TableState};
 
+const MAX_QUANTILES: usize = 1001;
+const SAMPLED_FRAMES: u64 = 512;
 const BLOCK_BYTES: u64 = 4 << 20;
 pub(super) const MAX_BLOCK_STEPS: u64 = 1 << 16;
 
 /// What one field's elements are like over the live steps. Each vector has the field's shape, row
-/// by row. An element that is ever NaN has NaN in all four, and one that is ever
+/// by row. An element that is ever NaN has NaN in all, and one that is ever
 /// infinite may have it in the first two.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Statistics {
-    /// The field.
+    /// The field. By channel, its shape is only its last axis.
     pub field: Field,
     /// How many steps were counted.
     pub count: u64,
@@ -33,6 +35,8 @@ pub struct Statistics {
     pub min: Vec<f64>,
     /// The greatest values.
     pub max: Vec<f64>,
+    /// Each share that was asked for, with the values below which it lies.
+    pub quantiles: Vec<(f64, Vec<f64>)>,
 }
 
 /// Settings for [`Table::statistics`].
@@ -50,6 +54,8 @@ pub struct StatisticsOptions<'a> {
 pub struct StatisticsScope {
     pub fields: Option<Vec<String>>,
     episodes: Option<IdSet>,
+    pub quantiles: Vec<f64>,
+    by_channel: bool,
 }
 
 impl<'a> StatisticsOptions<'a> {
@@ -67,6 +73,15 @@ impl<'a> StatisticsOptions<'a> {
         fn episodes(ids: impl IntoIterator<Item = u64>)
             => scope.episodes = Some(BTreeSet::from_iter(ids).into());
 
+        /// Also these quantiles, from 0 to 1. They are exact for a field of up to four million
+        /// numbers, and beyond that are those of a random sample of as many.
+        fn quantiles(shares: impl IntoIterator<Item = f64>)
+            => scope.quantiles = shares.into_iter().take(MAX_QUANTILES + 1).collect();
+
+        /// For images, figures for each channel and not for each element. They come from at most
+        /// 512 frames that are spread over the steps, and 16,384 pixels of each.
+        fn by_channel(by_channel: bool) => scope.by_channel = by_channel;
+
         /// Calls `report` after each block with the share that is done, with no lock held. If it
         /// breaks, the call fails with [`ErrorKind::Interrupted`](crate::ErrorKind::Interrupted).
         fn on_progress(report: impl FnMut(f64) -> ControlFlow<()> + 'a)
@@ -79,35 +94,7 @@ impl Statistics {
     pub fn new(field: Field) -> Self {
         let all = |value| vec![value; field.shape.iter().product()];
         let (min, max) = (all(f64::INFINITY), all(f64::NEG_INFINITY));
-        Self { count: 0, mean: all(0.0), std: all(0.0), min, max, field }
-    }
-
-    /// Welford's method. Until [`Self::finish`], `std` holds the sums of squared deviations.
-    fn count_rows(&mut self, rows: &Array, numbers: &mut Vec<f64>) {
-        let width = self.mean.len();
-        let rows_at_once = (1 + 4096 / width.max(1)).min(rows.shape()[0]).max(1);
-        let size = rows.dtype().size().unwrap_or(1);
-        for bytes in rows.as_bytes().chunks((rows_at_once * width * size).max(1)) {
-            widen(bytes, rows.dtype(), numbers);
-            for row in numbers.chunks_exact(width) {
-                self.count += 1;
-                let share = 1.0 / self.count as f64;
-                for ((mean, squares), &value) in self.mean.iter_mut().zip(&mut self.std).zip(row) {
-                    let deviation = value - *mean;
-                    *mean += deviation * share;
-                    *squares += deviation * (value - *mean);
-                }
-                for ((min, max), &value) in self.min.iter_mut().zip(&mut self.max).zip(row) {
-                    *min = if value < *min || value.is_nan() { value } else { *min };
-                    *max = if value > *max || value.is_nan() { value } else { *max };
-                }
-            }
-        }
-    }
-
-    fn finish(mut self, count: u64) -> Self {
-        self.std.iter_mut().for_each(|squares| *squares = (*squares / count as f64).sqrt());
-        Self { count, ..self }
+        Self { count: 0, mean: all(0.0), std: all(0.0), min, max, quantiles: Vec::new(), field }
     }
 }
 
@@ -122,53 +109,112 @@ impl Table {
     /// `NothingToSample` if there is no step to count, `InvalidInput` for a field that is unknown
     /// or not numeric, `NotFound` for an unknown episode, and `Interrupted`.
     pub fn statistics(&self, mut options: StatisticsOptions<'_>) -> Result<Vec<Statistics>> {
-        let (plan, version, held) = self.read(Freshness::Latest, |state| {
-            let Some(rows) = state.steps().rows() else {
+        let StatisticsOptions { scope, progress } = &mut options;
+        let shares = &scope.quantiles;
+        if shares.len() > MAX_QUANTILES || shares.iter().any(|share| !(0.0..=1.0).contains(share)) {
+            bail!(InvalidInput, "quantiles must be at most {MAX_QUANTILES} numbers from 0 to 1");
+        }
+        let (passes, version, held, steps) = self.read(Freshness::Latest, |state| {
+            let (Some(rows), all) = (state.steps().rows(), state.episodes()) else {
                 bail!(NothingToSample, "it has no steps")
             };
-            state.episodes().check_known(options.scope.episodes.as_ref())?;
-            let plan = numeric(rows, options.scope.fields.as_deref())?;
-            Ok((plan, state.versions().layout, state.episodes().held()))
+            all.check_known(scope.episodes.as_ref())?;
+            let chosen = scope.episodes.as_ref().map(|ids| all.episode_ids.numbers_of(&ids.0));
+            let steps = chosen
+                .map(|all_chosen| all_chosen.iter().map(|&id| u64::from(all.live_len(id))).sum());
+            Ok((
+                plans(rows, scope)?,
+                state.versions().layout,
+                all.held(),
+                steps.unwrap_or(all.live_steps),
+            ))
         })?;
-        // Four results and one widened value for each element.
-        let elements = plan.fields().map(|field| field.shape.iter().product::<usize>());
-        crate::model::memory::check(48 * elements.sum::<usize>()).at(|| self.place())?;
-        let mut all: Vec<Statistics> = plan.fields().map(Statistics::new).collect();
-        let block = (BLOCK_BYTES / plan.bytes_per_sample.max(1)).clamp(1, MAX_BLOCK_STEPS);
-        let (mut count, mut numbers) = (0, Vec::new());
-        for start in held.clone().step_by(block as usize) {
-            let end = held.end.min(start + block);
-            let start_block = |state: &TableState| {
-                if state.versions().layout != version {
-                    return Ok(None);
-                }
-                let (episodes, chosen) = (state.episodes(), options.scope.episodes.as_ref());
-                let id = |step| episodes.episode_ids.id_of(episodes.episode_of(step));
-                let is_chosen =
-                    |step| chosen.is_none_or(|ids| ids.0.binary_search(&id(step)).is_ok());
-                let steps = (start..end).filter(|&step| episodes.is_live(step) && is_chosen(step));
-                self.shared.start_reading(state, &plan, steps.collect())
-            };
-            let finish = |started: Option<Unfinished>| started.map(|s| s.finish(&plan)).transpose();
-            let batch = self.read_then(Freshness::Recent, start_block, finish)?;
-            // A restore, an import or a repack has come in between.
-            let Some(batch) = batch else { return self.statistics(options) };
-            count += batch.len() as u64;
-            all.iter_mut()
-                .zip(&batch.arrays)
-                .for_each(|(one, rows)| one.count_rows(rows, &mut numbers));
-            let done = (end - held.start) as f64 / (held.end - held.start) as f64;
-            options.progress.report(done)?;
+        let (order, passes) = passes;
+        let (mut results, mut numbers, mut count) = (Vec::new(), Vec::new(), 0);
+        for (number, (plan, by_channel)) in passes.iter().enumerate() {
+            let wanted = if *by_channel { steps.min(SAMPLED_FRAMES) } else { steps };
+            let tally = |field| Tally::new(field, *by_channel, (wanted, shares));
+            let mut tallies: Vec<_> =
+                plan.fields().map(tally).collect::<Result<_>>().at(|| self.place())?;
+            let block = (BLOCK_BYTES / plan.bytes_per_sample.max(1)).max(1)
+                * (steps / wanted.max(1)).max(1);
+            let (block, mut passed) = (block.min(MAX_BLOCK_STEPS), 0);
+            for start in held.clone().step_by(block as usize) {
+                let end = held.end.min(start + block);
+                let start_block = |state: &TableState| {
+                    if state.versions().layout != version {
+                        return Ok((0, None));
+                    }
+                    let (episodes, chosen) = (state.episodes(), scope.episodes.as_ref());
+                    let id = |step| episodes.episode_ids.id_of(episodes.episode_of(step));
+                    let is_chosen =
+                        |step| chosen.is_none_or(|ids| ids.0.binary_search(&id(step)).is_ok());
+                    let mut rank = passed;
+                    let mut is_wanted = || {
+                        rank += 1;
+                        wanted == steps || rank * wanted % steps < wanted
+                    };
+                    let is_read =
+                        |&step: &u64| episodes.is_live(step) && is_chosen(step) && is_wanted();
+                    let started = self.shared.start_reading(
+                        state,
+                        plan,
+                        (start..end).filter(is_read).collect(),
+                    );
+                    Ok((rank, started?))
+                };
+                let finish = |(rank, started): (u64, Option<Unfinished>)| {
+                    Ok((rank, started.map(|started| started.finish(plan)).transpose()?))
+                };
+                // A restore, an import or a repack has come in between.
+                let (rank, Some(batch)) = self.read_then(Freshness::Recent, start_block, finish)?
+                else {
+                    return self.statistics(options);
+                };
+                (count, passed) = (count + batch.len(), rank);
+                tallies
+                    .iter_mut()
+                    .zip(&batch.arrays)
+                    .for_each(|(own, rows)| own.add(rows, &mut numbers));
+                let done = (end - held.start) as f64 / (held.end - held.start) as f64;
+                progress.report((number as f64 + done) / passes.len() as f64)?;
+            }
+            results.extend(tallies.into_iter().map(Tally::finish));
         }
         if count == 0 {
             bail!(NothingToSample, "{}: there are no live steps to count", self.place());
         }
-        Ok(all.into_iter().map(|one| one.finish(count)).collect())
+        results.sort_by_key(|one| order.iter().position(|name| *name == one.field.name));
+        Ok(results)
     }
 }
 
+/// The names of the fields, and a plan for each pass over them, with whether that is by channel.
+fn plans(rows: &Rows, scope: &StatisticsScope) -> Result<(Vec<String>, Vec<(Plan, bool)>)> {
+    let fields = numeric(rows, scope.fields.as_deref())?;
+    let is_image = |field: &Field| {
+        let stored = match rows.schema().role(&field.name) {
+            Some(Role::Current(number) | Role::Next(number)) => &rows.schema().stored()[number],
+            _ => field,
+        };
+        scope.by_channel && stored.is_image()
+    };
+    if scope.by_channel && !fields.iter().any(is_image) {
+        bail!(InvalidInput, "by_channel has no effect, since no field is an image with channels");
+    }
+    let mut plans = Vec::new();
+    for by_channel in [false, true] {
+        let own = fields.iter().filter(|field| is_image(field) == by_channel);
+        let names = Vec::from_iter(own.map(Field::name));
+        if !names.is_empty() || by_channel == scope.by_channel {
+            plans.push((Plan::stored(rows, Some(&names), rows.next_was_given)?, by_channel));
+        }
+    }
+    Ok((fields.into_iter().map(|field| field.name).collect(), plans))
+}
+
 /// The fields that `names` give, or else all that are stored. Text and bytes are left out.
-fn numeric(rows: &Rows, names: Option<&[String]>) -> Result<Plan> {
+fn numeric(rows: &Rows, names: Option<&[String]>) -> Result<Vec<Field>> {
     let is_numeric = |field: &Field| field.dtype.size().is_some();
     let fields: Vec<Field> = match names {
         Some(names) => Plan::stored(rows, Some(names), rows.next_was_given)?.fields().collect(),
@@ -178,6 +224,5 @@ fn numeric(rows: &Rows, names: Option<&[String]>) -> Result<Plan> {
     if let Some(field) = fields.iter().filter(is_named).find(|field| !is_numeric(field)) {
         bail!(InvalidInput, "field {:?} is {field}, which has no statistics", field.name);
     }
-    let names: Vec<String> = fields.into_iter().filter(is_numeric).map(|f| f.name).collect();
-    Plan::stored(rows, Some(&names), rows.next_was_given)
+    Ok(fields.into_iter().filter(is_numeric).collect())
 }

@@ -12,7 +12,7 @@ use crate::model::{
     Attributes, Author, Batch, Context, EndReason, EpisodeInfo, ErrorKind, IMPORT_STREAM,
     RateLimiter, Remover, Result, Schema, Step, Steps, Value, bail,
 };
-use crate::sampling::{Plan, SamplerOptions};
+use crate::sampling::{GetOptions, Plan, SamplerOptions};
 use crate::storage::{Input, check_outline};
 use crate::table::{Autoreset, Freshness, SharedTable, Side, TableState, Wait};
 
@@ -77,6 +77,14 @@ impl Table {
     /// As [`Self::len`].
     pub fn schema(&self) -> Result<Option<Schema>> {
         self.read_outline(|state| Ok(state.steps().schema().cloned()))
+    }
+
+    /// The table's own attributes, such as the frame rate of the dataset that it was imported from.
+    ///
+    /// # Errors
+    /// As [`Self::len`].
+    pub fn attributes(&self) -> Result<Attributes> {
+        self.read(Freshness::Latest, |state| state.steps().attributes.get())
     }
 
     /// The number of live steps.
@@ -305,7 +313,15 @@ impl Table {
     /// # Errors
     /// `NotFound` for an id that is not live, and `InvalidInput` for an unknown field.
     pub fn get(&self, ids: &[u64], fields: Option<&[&str]>) -> Result<Batch> {
-        self.read_stored(fields, |state| {
+        self.get_with(ids, &GetOptions::only(fields))
+    }
+
+    /// As [`Self::get`], with windows and with images of other shapes.
+    ///
+    /// # Errors
+    /// Also `NotFound` for a step whose window reaches one that has been removed or is still to come.
+    pub fn get_with(&self, ids: &[u64], options: &GetOptions) -> Result<Batch> {
+        self.read_stored(options, |state| {
             let steps = state.steps_of(ids, self.shared.ids)?;
             if let Some(position) = steps.iter().position(|&s| !state.episodes().is_live(s)) {
                 bail!(NotFound, "id {} at position {position} is not a live step", ids[position]);
@@ -319,7 +335,7 @@ impl Table {
     /// # Errors
     /// `NotFound` if it has no live step, and `InvalidInput` for an unknown field.
     pub fn episode(&self, id: u64, fields: Option<&[&str]>) -> Result<Batch> {
-        self.read_stored(fields, |state| {
+        self.read_stored(&GetOptions::only(fields), |state| {
             let all = state.episodes();
             let Some(number) = all.episode_ids.number_of(id).filter(|&n| all.live_len(n) > 0)
             else {
@@ -331,13 +347,23 @@ impl Table {
 
     fn read_stored(
         &self,
-        only: Option<&[&str]>,
+        options: &GetOptions,
         find: impl Fn(&TableState) -> Result<Vec<u64>>,
     ) -> Result<Batch> {
         let start = |state: &TableState| {
             let steps = find(state)?;
             let Some(rows) = state.steps().rows() else { return Ok(None) };
-            let plan = Plan::stored(rows, only, rows.next_was_given)?;
+            let plan = Plan::for_get(rows, options)?;
+            let is_unfit = |&step: &u64| !plan.rule.allows(step, state.episodes());
+            if let Some(position) =
+                options.has_windows().then(|| steps.iter().position(is_unfit)).flatten()
+            {
+                bail!(
+                    NotFound,
+                    "the window at position {position} reaches a step that has been removed, or is \
+                     still to come"
+                );
+            }
             Ok(self.shared.start_reading(state, &plan, steps)?.map(|started| (started, plan)))
         };
         self.read_then(Freshness::Latest, start, |started| {

@@ -71,6 +71,12 @@ impl Rule {
         first..first + count
     }
 
+    /// Whether a sample fits at a live step, whatever the stride.
+    pub fn allows(&self, step: u64, all: &Episodes) -> bool {
+        let (stretch, index) = all.stretch_of(step);
+        self.starts(&stretch.outline).contains(&(index - stretch.first))
+    }
+
     /// The first index from `index` on that the stride allows in `stretch`.
     #[inline]
     pub(super) fn first_at_stride(&self, stretch: &Stretch, index: u32, all: &Episodes) -> u32 {

@@ -1,3 +1,4 @@
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
@@ -5,6 +6,7 @@ use bytemuck::{cast_slice, cast_slice_mut, pod_collect_to_vec};
 
 use super::dtype::{DType, Element};
 use super::error::{Result, bail, error};
+use super::image::Label;
 use super::loan::Loan;
 use super::recycler::{Recycler, SMALLEST_RECYCLED_BYTES};
 use super::value::Value;
@@ -23,7 +25,7 @@ pub struct Array {
 impl Clone for Array {
     fn clone(&self) -> Self {
         let elements = match (&self.elements, self.dtype.size()) {
-            (Elements::Items(items, left), _) => Elements::Items(items.clone(), *left),
+            (Elements::Items(items, filling), _) => Elements::Items(items.clone(), filling.clone()),
             (_, Some(2)) => Elements::Two(pod_collect_to_vec(self.as_bytes())),
             (_, Some(4)) => Elements::Four(pod_collect_to_vec(self.as_bytes())),
             (_, Some(8)) => Elements::Eight(pod_collect_to_vec(self.as_bytes())),
@@ -56,8 +58,17 @@ pub(super) enum Elements {
     Four(Vec<u32>),
     Eight(Vec<u64>),
     Lent(Box<dyn Loan>),
-    /// With the bytes that may still be copied in, while [`Array::ration`] holds.
-    Items(Vec<Vec<u8>>, Option<i64>),
+    Items(Vec<Vec<u8>>, Filling),
+}
+
+/// What an array of items keeps while it is filled.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Filling {
+    /// The bytes that may still be copied in, while [`Array::ration`] holds.
+    ration: Option<i64>,
+    /// The row that has each packet group.
+    #[expect(clippy::box_collection, reason = "every array is as large as its largest kind")]
+    groups: Option<Box<HashMap<[u8; 16], usize>>>,
 }
 
 impl Elements {
@@ -68,7 +79,7 @@ impl Elements {
             Some(2) => Self::Two(memory::zeroed(len)?),
             Some(4) => Self::Four(memory::zeroed(len)?),
             Some(_) => Self::Eight(memory::zeroed(len)?),
-            None => Self::Items(memory::collect((0..len).map(|_| Vec::new()))?, None),
+            None => Self::Items(memory::collect((0..len).map(|_| Vec::new()))?, Filling::default()),
         })
     }
 
@@ -110,14 +121,14 @@ impl Array {
     /// From now on, strings past the first `bytes` are only counted. Their size is not known until
     /// they have been found, and may be too much to copy.
     pub(crate) fn ration(&mut self, bytes: usize) {
-        if let Elements::Items(_, left) = &mut self.elements {
+        if let Elements::Items(_, Filling { ration: left, .. }) = &mut self.elements {
             *left = Some(bytes as i64);
         }
     }
 
     /// Ends a ration of `bytes`, and returns how many were asked for.
     pub(crate) fn end_ration(&mut self, bytes: usize) -> usize {
-        let Elements::Items(_, left) = &mut self.elements else { return 0 };
+        let Elements::Items(_, Filling { ration: left, .. }) = &mut self.elements else { return 0 };
         left.take().map_or(0, |left| (bytes as i64 - left) as usize)
     }
 
@@ -273,7 +284,12 @@ impl Array {
     /// A byte string or a text for each step.
     pub fn from_items(dtype: DType, items: Vec<Vec<u8>>) -> Self {
         let shape = shape_of(items.len(), &[]);
-        Self { dtype, shape, elements: Elements::Items(items, None), home: Weak::new() }
+        Self {
+            dtype,
+            shape,
+            elements: Elements::Items(items, Filling::default()),
+            home: Weak::new(),
+        }
     }
 
     pub fn items_mut(&mut self) -> &mut [Vec<u8>] {
@@ -295,10 +311,25 @@ impl Array {
         Ok(copy)
     }
 
+    /// Sets a row to an item that may lean on a `base`. Of the frames of one packet group, only the
+    /// first that comes gets the group.
+    #[inline]
+    pub(crate) fn set_item(&mut self, row: usize, item: &[u8], base: Option<&[u8]>) {
+        let leaning = base.and_then(|base| Some((Label::of(item)?, base)));
+        let (Some((label, base)), Elements::Items(_, filling)) = (leaning, &mut self.elements)
+        else {
+            return self.set_row(row, item);
+        };
+        let has_group =
+            *filling.groups.get_or_insert_default().entry(label.group).or_insert(row) == row;
+        let group = label.group_in([base].into_iter()).filter(|_| has_group);
+        self.items_mut()[row] = label.with(group.unwrap_or_default());
+    }
+
     /// Sets one step's value, counting steps through all the leading axes.
     pub fn set_row(&mut self, row: usize, value: &[u8]) {
         match &mut self.elements {
-            Elements::Items(items, left) => {
+            Elements::Items(items, Filling { ration: left, .. }) => {
                 left.iter_mut().for_each(|left| *left -= item_size(value) as i64);
                 if left.is_none_or(|left| left >= 0) {
                     items[row] = value.to_vec();

@@ -16,6 +16,7 @@ pub const MAX_STEP_BYTES: usize = 1 << 30;
 pub const MAX_EMPTY_STEPS: usize = 1024;
 /// The names and values of one episode's attributes.
 pub const MAX_ATTRIBUTE_BYTES: usize = 16 << 20;
+const MAX_IMAGE_SIDE: usize = 8192;
 const MAX_BATCH_BYTES: u64 = 16 << 30;
 /// Steps that one batch refers to: its size times the slice length and the stack depth.
 pub const MAX_BATCH_STEPS: u64 = 1 << 27;
@@ -91,6 +92,18 @@ pub fn check_batch(samples: usize, steps: u64, bytes: u64) -> Result<()> {
             InvalidInput,
             "a batch of {samples} has {steps} steps in {bytes} bytes; the limits are \
              {MAX_BATCH_STEPS} and {MAX_BATCH_BYTES}"
+        );
+    }
+    Ok(())
+}
+
+/// A height and a width that the field `name` is to be given.
+pub fn check_image_size(name: &str, (height, width): (usize, usize)) -> Result<()> {
+    check_array_name(name)?;
+    if ![height, width].iter().all(|side| (1..=MAX_IMAGE_SIDE).contains(side)) {
+        bail!(
+            InvalidInput,
+            "{name:?} cannot be resized to {height} x {width}; each must be from 1 to {MAX_IMAGE_SIDE}"
         );
     }
     Ok(())

@@ -45,6 +45,7 @@ pub use episode::{End, EndReason, EpisodeInfo};
 pub use error::{Context, Error, ErrorKind, Result, bail, error};
 pub(crate) use ids::{Author, IdSet};
 pub use ids::{FIRST_CLIENT_STREAM, IMPORT_STREAM, IdSpace, MAX_STEPS};
+pub use image::ImageFormat;
 pub use limiter::RateLimiter;
 pub use progress::{Advance, Progress};
 pub use recycler::Recycler;

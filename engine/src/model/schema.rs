@@ -1,12 +1,13 @@
 //! Fields, and the names that have a meaning of their own.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
 use super::dtype::DType;
 use super::error::{Error, Result, bail};
+use super::image::ImageFormat;
 use super::limits::{MAX_FIELDS, MAX_RANK, MAX_STEP_BYTES, MAX_VALUE_BYTES, check_name};
 
 #[doc(hidden)]
@@ -28,6 +29,16 @@ pub fn is_within(name: &str, group: &str) -> bool {
     name.strip_prefix(group).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
+/// The value of the longest name that is `field`'s, or of a group that has it.
+#[doc(hidden)]
+pub fn covering<T: Copy>(by_name: &BTreeMap<String, T>, field: &str) -> Option<T> {
+    by_name.iter().rfind(|(name, _)| is_within(field, name)).map(|(_, value)| *value)
+}
+
+/// By the name of a field, or of a group of them.
+#[doc(hidden)]
+pub type ImageFormats = BTreeMap<String, ImageFormat>;
+
 /// The name, type and per-step shape of one field.
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -42,16 +53,21 @@ pub struct Field {
     #[doc(hidden)]
     #[serde(default)]
     pub has_next: bool,
-    /// Whether a step's value may be a JPEG or PNG file in place of its pixels.
+    /// Whether a step's value may be a JPEG or PNG file, or a frame of a video, in place of its pixels.
     #[doc(hidden)]
     #[serde(skip)]
     pub is_encoded: bool,
+    /// What the pixels of an encoded field become when they are written.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub image_format: Option<ImageFormat>,
 }
 
 impl Field {
     /// Describes a field. Scalars, bytes and text have an empty shape.
     pub fn new(name: impl Into<String>, dtype: DType, shape: &[usize]) -> Self {
-        Self { name: name.into(), dtype, shape: shape.to_vec(), has_next: false, is_encoded: false }
+        let (name, shape) = (name.into(), shape.to_vec());
+        Self { name, dtype, shape, has_next: false, is_encoded: false, image_format: None }
     }
 
     /// The name, with `/` between the levels of a nested one.
@@ -91,6 +107,17 @@ impl Field {
 
     pub fn can_be_encoded(&self) -> bool {
         matches!(self.shape.len(), 2 | 3) && self.width() > Some(0) && self.name != REWARD
+    }
+
+    /// Whether it has a height, a width and perhaps a few channels.
+    pub fn can_be_resized(&self) -> bool {
+        self.can_be_encoded() && self.shape.get(2).is_none_or(|&channels| channels <= 4)
+    }
+
+    /// Whether it is taken for a frame with channels, without having been named as one.
+    pub fn is_image(&self) -> bool {
+        let has_pixels = matches!(self.dtype, DType::U8 | DType::U16);
+        self.shape.len() == 3 && self.can_be_resized() && (self.is_encoded || has_pixels)
     }
 
     pub fn is_one_number(&self) -> bool {
@@ -265,6 +292,24 @@ impl Schema {
         Ok(numbers)
     }
 
+    /// The same fields, of which those that `formats` name are stored as images.
+    pub fn with_images(mut self, formats: &ImageFormats, mutable: &[String]) -> Result<Self> {
+        let count = self.stored().len();
+        let is_unknown = |name: &&String| self.stored().iter().all(|f| !is_within(&f.name, name));
+        if let Some(name) = formats.keys().find(is_unknown) {
+            bail!(InvalidInput, "{name:?} is declared as images, but is not one of {self}");
+        }
+        for field in &mut self.fields[..count] {
+            field.image_format = covering(formats, &field.name);
+            let Some(format) = field.image_format else { continue };
+            if mutable.iter().any(|name| is_within(&field.name, name)) {
+                bail!(InvalidInput, "{:?} cannot be both mutable and images", field.name);
+            }
+            field.is_encoded = format.check(field).map(|()| true)?;
+        }
+        Ok(self)
+    }
+
     /// The fields that take up space in chunks. Flags live in the episode index instead.
     pub fn stored(&self) -> &[Field] {
         &self.fields[..self.fields.len() - 2]
@@ -273,7 +318,8 @@ impl Schema {
     /// Whether both have the same fields, in any order and however they are stored.
     pub fn agrees_with(&self, other: &Self) -> bool {
         let is_shared = |field: &Field| {
-            let like = |theirs: &Field| Field { is_encoded: field.is_encoded, ..theirs.clone() };
+            let Field { is_encoded, image_format, .. } = *field;
+            let like = |theirs: &Field| Field { is_encoded, image_format, ..theirs.clone() };
             other.field(&field.name).map(like).as_ref() == Some(field)
         };
         self.fields.len() == other.fields.len() && self.fields.iter().all(is_shared)

@@ -7,9 +7,10 @@ use std::mem::discriminant;
 use serde::{Deserialize, Serialize};
 
 use super::error::{Result, bail};
+use super::image::ImageFormat;
 use super::limiter::RateLimiter;
 use super::limits::{MAX_LIVE_STEPS, check_exponent};
-use super::schema::Schema;
+use super::schema::{ImageFormats, Schema};
 
 /// What a write does when a step's `next_<field>` differs from the following step's `<field>`,
 /// though neither flag is set.
@@ -78,6 +79,7 @@ pub struct TableOptions {
     max_times_sampled: Option<u32>,
     rate_limiter: Option<RateLimiter>,
     pub(crate) mutable: Option<BTreeSet<String>>,
+    pub(crate) images: Option<ImageFormats>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -90,6 +92,7 @@ pub(crate) struct Settings {
     pub limiter: Option<RateLimiter>,
     /// Sorted. Each is a field, or a group of them.
     pub mutable: Vec<String>,
+    pub images: ImageFormats,
 }
 
 impl Settings {
@@ -117,6 +120,11 @@ impl TableOptions {
         /// what is nested under it. Observations, and other fields with next values, cannot be.
         fn mutable(names: impl IntoIterator<Item = impl Into<String>>)
             => mutable = Some(names.into_iter().map(Into::into).collect());
+        /// The fields whose frames are stored as files, which are made off the writer's thread. A
+        /// name also takes what is nested under it. Such a field also takes files, as
+        /// [`Value::bytes`](crate::Value::bytes).
+        fn images(formats: impl IntoIterator<Item = (impl Into<String>, ImageFormat)>)
+            => images = Some(formats.into_iter().map(|(name, as_)| (name.into(), as_)).collect());
         /// See [`OnDiscontinuity`].
         fn on_discontinuity(action: OnDiscontinuity) => on_discontinuity = Some(action);
         /// See [`DefaultPriority`].
@@ -146,6 +154,8 @@ impl TableOptions {
         }
         let mutable = Vec::from_iter(self.mutable.iter().flatten().cloned());
         self.schema.iter().try_for_each(|schema| schema.mutable_fields(&mutable).map(drop))?;
+        let images = self.images.clone().unwrap_or_default();
+        self.schema.iter().try_for_each(|s| s.clone().with_images(&images, &mutable).map(drop))?;
         if let Some(Remover::Prioritized { alpha }) = self.remover {
             check_exponent("the remover's alpha", alpha)?;
         }
@@ -159,6 +169,7 @@ impl TableOptions {
             max_times_sampled,
             limiter: self.rate_limiter,
             mutable,
+            images,
         })
     }
 
@@ -183,6 +194,7 @@ impl TableOptions {
         agree("max_times_sampled", self.max_times_sampled, stored.max_times_sampled.unwrap_or(0))?;
         let mutable = self.mutable.as_ref().map(Vec::from_iter);
         agree("mutable", mutable, stored.mutable.iter().collect())?;
+        agree("images", self.images.as_ref(), &stored.images)?;
         agree("on_discontinuity", self.on_discontinuity, stored.on_discontinuity)?;
         agree("default_priority", self.default_priority, stored.default_priority)
     }

@@ -2,7 +2,9 @@
 
 use super::hindsight::Hindsight;
 use super::options::{SamplerOptions, Strategy};
-use crate::model::limits::{MAX_BATCH_STEPS, check_array_name, check_exponent, check_name};
+use crate::model::limits::{
+    MAX_BATCH_STEPS, check_array_name, check_exponent, check_image_size, check_name,
+};
 use crate::model::{Result, Settings, bail};
 
 impl SamplerOptions {
@@ -24,6 +26,7 @@ impl SamplerOptions {
             bail!(InvalidInput, "turns must come every 1 or more batches, not every 0");
         }
         self.check_windows()?;
+        self.resize.iter().try_for_each(|(name, &size)| check_image_size(name, size))?;
         let lengths = [
             ("slice_length", self.slice_length),
             ("stride", self.stride),

@@ -3,11 +3,13 @@
 
 mod checks;
 pub(crate) mod draw;
+mod get;
 mod hindsight;
 mod options;
 mod plan;
 mod read;
 
+pub use get::GetOptions;
 pub use hindsight::{GoalFrom, Hindsight};
 pub use options::{FramePad, SamplerOptions, SliceBy, Strategy, WindowPad};
 pub use plan::Plan;

@@ -1,6 +1,6 @@
 //! A sampler's options. They are plain data, and travel to a server as they are.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Debug};
 
 use serde::{Deserialize, Serialize};
@@ -131,6 +131,8 @@ pub struct SamplerOptions {
     pub(crate) frame_stack: Option<usize>,
     pub(crate) frame_pad: Option<FramePad>,
     pub(crate) fields: Option<Vec<String>>,
+    pub(crate) resize: BTreeMap<String, (usize, usize)>,
+    pub(crate) channels_first: bool,
     pub(crate) hindsight: Option<Hindsight>,
 }
 
@@ -205,6 +207,16 @@ impl SamplerOptions {
         /// Decodes and returns only these arrays. `observation` also takes `observation/...`.
         fn fields(names: impl IntoIterator<Item = impl Into<String>>)
             => fields = Some(names.into_iter().map(Into::into).collect());
+        /// Returns images as `(channels, height, width)`: the fields that are stored as files or
+        /// video, those that are resized, and `uint8` or `uint16` with a last axis of up to 4.
+        fn channels_first(channels_first: bool) => channels_first = channels_first;
+    }
+
+    /// Returns an image, or all that are nested under `name`, and their next values, at this size.
+    /// `uint8` is blended bilinearly, with antialiasing. Other types take the nearest pixel.
+    pub fn resize(mut self, name: impl Into<String>, height: usize, width: usize) -> Self {
+        self.resize.insert(name.into(), (height, width));
+        self
     }
 
     /// Returns a field, or all that are nested under `name`, at these offsets from the drawn step,
@@ -317,6 +329,8 @@ impl Debug for SamplerOptions {
             ("frame_stack", self.frame_stack.map(shown)),
             ("frame_pad", self.frame_pad.map(chosen)),
             ("fields", self.fields.as_ref().map(shown)),
+            ("resize", (!self.resize.is_empty()).then(|| shown(&self.resize))),
+            ("channels_first", self.channels_first.then(|| shown(true))),
             ("hindsight", self.hindsight.as_ref().map(|hindsight| chosen(hindsight.from))),
         ];
         let given =

@@ -1,6 +1,8 @@
 //! The one reader: it follows a plan's routes, and fills the arrays. It starts with what needs the
 //! table, and finishes without it, since the rows that are not in memory may wait for the disk.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::hindsight::discounted_sum;
@@ -12,7 +14,7 @@ use crate::model::limits::check_batch;
 use crate::model::{
     Array, Batch, Context, DType, End, Field, IdSpace, MAX_STEPS, Result, image, memory,
 };
-use crate::storage::{Cursor, Fetch, Gather, NO_ROW, Rows, Workers};
+use crate::storage::{Cursor, Fetch, Gather, NO_ROW, Rows, Storage};
 
 /// A batch with more bytes of strings is read twice: to measure them, and then to copy them.
 const UNMEASURED_STRING_BYTES: usize = 32 << 20;
@@ -29,8 +31,8 @@ pub(crate) struct Unfinished {
     string_bytes: usize,
     /// The array and the cell of each step that begins an episode, where a field has that name.
     firsts: Vec<(usize, usize)>,
-    /// The fields of the arrays that hold image files, and the threads to decode them.
-    images: Option<(Vec<Field>, Workers)>,
+    /// If there are frames to decode, the threads and the cache for that.
+    storage: Option<Arc<Storage>>,
     padding_id: u64,
 }
 
@@ -167,13 +169,10 @@ impl Reading<'_> {
                 .for_each(|step| *step = self.id_of(*step));
             self.located[route].steps = steps;
         }
-        let encoded =
-            plan.outputs.iter().filter(|output| output.is_encoded).filter_map(PlannedArray::field);
-        let fields: Vec<Field> =
-            encoded.map(|field| rows.schema().stored()[field].clone()).collect();
-        let images = (!fields.is_empty()).then(|| (fields, rows.storage.workers.clone()));
+        let decodes = !plan.leaves_encoded && plan.outputs.iter().any(|o| o.frames.is_some());
+        let storage = decodes.then(|| rows.storage.clone());
         let (padding_id, located) = (self.id_of(NO_ROW), self.located);
-        Ok(Unfinished { located, arrays, fetch, string_bytes, firsts, images, padding_id })
+        Ok(Unfinished { located, arrays, fetch, string_bytes, firsts, storage, padding_id })
     }
 
     /// An array that is zero wherever the stored rows will not fill it.
@@ -181,7 +180,10 @@ impl Reading<'_> {
     fn blank(&self, output: &PlannedArray) -> Result<Array> {
         let steps = &self.located[output.route].steps[..];
         match (output.content, output.field()) {
-            _ if output.is_encoded => Array::try_zeroed_rows(DType::Bytes, steps.len(), &[]),
+            _ if let Some((field, _)) = &output.frames => match field.is_encoded {
+                true => Array::try_zeroed_rows(DType::Bytes, steps.len(), &[]),
+                false => Array::try_zeroed_rows(field.dtype, steps.len(), &field.shape),
+            },
             // A return starts out as its lookahead's rewards, and is summed afterwards.
             (Content::Return(field), _) => {
                 let Field { dtype, shape, .. } = &self.rows.schema().stored()[field];
@@ -222,8 +224,8 @@ impl Unfinished {
             let size = dtype.size().unwrap_or(1);
             Number::Int(1).write(dtype, &mut arrays[number].bytes_mut()[cell * size..][..size]);
         }
-        if let Some((fields, workers)) = &self.images {
-            workers.run(|| self.decode_images(plan, fields, &mut arrays))?;
+        if let Some(storage) = &self.storage {
+            self.decode_frames(plan, storage, &mut arrays)?;
         }
         self.into_batch(plan, arrays)
     }
@@ -279,20 +281,25 @@ impl Unfinished {
         Ok(())
     }
 
-    /// Replaces each array of image files by its pixels.
+    /// Replaces each array of stored frames by its pixels.
     #[cold]
-    fn decode_images(&self, plan: &Plan, fields: &[Field], arrays: &mut [Array]) -> Result<()> {
-        let mut encoded = Vec::new();
-        let outputs =
-            plan.outputs.iter().zip(arrays).filter(|(o, _)| o.is_encoded && o.field().is_some());
-        for ((output, array), field) in outputs.zip(fields) {
+    fn decode_frames(&self, plan: &Plan, storage: &Storage, arrays: &mut [Array]) -> Result<()> {
+        let mut all = Vec::new();
+        for (output, array) in plan.outputs.iter().zip(arrays) {
+            let Some(frames) = &output.frames else { continue };
             let outline = (output.dtype, self.samples(), &output.shape[..]);
             let pixels = Array::reusing(&plan.recycler, outline, (1, std::iter::empty()))?;
-            encoded.push((field, std::mem::replace(array, pixels), array));
+            all.push((frames, std::mem::replace(array, pixels), array));
         }
-        image::decode_all(
-            encoded.iter_mut().map(|(field, files, out)| (*field, &*files, &mut **out)),
-        )
+        let cache = &storage.cache;
+        let kept = plan.keeps_frames.then(|| (&cache.frames, cache.room_for_frames()));
+        let frames = all.iter_mut().map(|((field, rendering), stored, out)| image::Frames {
+            field,
+            rendering: *rendering,
+            stored,
+            out,
+        });
+        storage.workers.run(|| image::decode_all(frames, kept))
     }
 
     /// Writes the new goals over the desired ones, and returns which samples have got any.

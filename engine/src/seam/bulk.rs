@@ -4,7 +4,7 @@
 use crate::database::Database;
 use crate::handles::Table;
 use crate::model::limits::check_name;
-use crate::model::{Context, Result, Schema, TableOptions, bail};
+use crate::model::{Attributes, Context, Result, Schema, TableOptions, bail};
 use crate::storage::{Layout, Outbox, SourceProgress, Stage};
 
 /// The right to stage steps for a table.
@@ -85,7 +85,13 @@ impl BulkWrite<'_> {
 
     /// Adds the `steps` that have been saved to the table, and commits. Returns how many steps
     /// that evicted.
-    pub fn publish(&self, stage: &mut Stage, steps: u64) -> Result<u64> {
+    /// `describe` changes the table's own attributes, and is told whether it has other steps.
+    pub fn publish(
+        &self,
+        stage: &mut Stage,
+        steps: u64,
+        describe: impl FnOnce(&mut Attributes, bool),
+    ) -> Result<u64> {
         let (engine, name) = (&self.db.session, self.table);
         let (events, priorities) = stage.read_back().at(|| engine.path.display())?;
         // Held to the end, so that no other commit sees the steps while the journal still exists.
@@ -97,7 +103,10 @@ impl BulkWrite<'_> {
             bail!(InvalidInput, "table {name:?} got other fields during the import; run it again");
         }
         let events = events.iter().map(|event| event.as_event());
+        let mut attributes = state.steps().attributes.get()?;
+        describe(&mut attributes, state.episodes().live_steps > 0);
         let evicted = state.adopt(&stage.rows, (steps, self.identity), events, &priorities)?;
+        state.set_own_attributes(&attributes)?;
         drop(state);
         catalog.drop_stage(&engine.storage);
         engine.commit_with(&mut catalog)?;

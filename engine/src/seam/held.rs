@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::handles::Table;
 use crate::index::Episodes;
+use crate::model::schema::ImageFormats;
 use crate::model::{Advance, Attributes, Batch, Context, Result, Schema, error};
 use crate::sampling::{Plan, Unfinished};
 use crate::storage::{Footprint, Rows};
@@ -58,6 +59,14 @@ impl HeldTable<'_> {
         &self.state.settings().mutable
     }
 
+    pub fn declared_images(&self) -> &ImageFormats {
+        &self.state.settings().images
+    }
+
+    pub fn own_attributes(&self) -> Result<Attributes> {
+        self.state.steps().attributes.get()
+    }
+
     /// The numbers of the fields that can be overwritten.
     pub fn mutable(&self) -> impl Iterator<Item = usize> {
         self.state.steps().rows().into_iter().flat_map(Rows::mutable)
@@ -106,6 +115,11 @@ impl HeldTable<'_> {
     pub fn plan(&self, names: &[&str]) -> Result<Plan> {
         let rows = self.state.steps().rows().ok_or_else(|| error!(NotFound, "it has no fields"))?;
         Plan::stored(rows, Some(names), true)
+    }
+
+    /// As [`Self::plan`], where each encoded field comes as its items.
+    pub fn plan_for_items(&self, names: &[&str]) -> Result<Plan> {
+        self.plan(names).map(Plan::leaving_encoded)
     }
 
     /// Copies what is in memory. The rest needs no table, and so is best read once that is let go.

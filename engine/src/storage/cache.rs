@@ -5,7 +5,7 @@
 //!
 //! The system's page cache has the rows of the file for every process. So this one is for chunks
 //! that are *dear*, since they have to be decompressed whole, and for *copies* of a column that is
-//! small enough to be checked once.
+//! small enough to be checked once. The frames of images and videos, once decoded, share its budget.
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,6 +17,7 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use super::chunk::Chunk;
 use super::store::Location;
+use crate::model::image::KeptFrames;
 
 const LEAST_BYTES_FOR_TAILS: usize = 8 << 20;
 const SHORTEST_TAIL_BYTES: usize = 2 << 10;
@@ -33,6 +34,7 @@ pub(crate) struct Cache {
     /// Bytes in rows that are not sealed yet.
     charged: AtomicUsize,
     clock: Mutex<Clock>,
+    pub frames: KeptFrames,
     /// Values that have been asked for, and those among them that were not here.
     pub lookups: AtomicU64,
     pub misses: AtomicU64,
@@ -55,7 +57,16 @@ impl Cache {
     }
 
     pub fn used_bytes(&self) -> usize {
+        self.bytes_of_rows() + self.frames.bytes()
+    }
+
+    fn bytes_of_rows(&self) -> usize {
         self.evictable.load(Relaxed) + self.unwritten_bytes() + self.charged.load(Relaxed)
+    }
+
+    /// What decoded frames may take. They evict no chunk, and leave some room for more.
+    pub fn room_for_frames(&self) -> usize {
+        self.budget.saturating_sub(self.bytes_of_rows().max(self.budget / 8))
     }
 
     /// What one column's tail may take. Tails cannot be evicted, so many columns get short chunks.

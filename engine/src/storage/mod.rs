@@ -40,7 +40,7 @@ pub use chunk::WIDE_ROW_BYTES;
 pub(crate) use column::{Fetch, NO_ROW, Outbox};
 pub(crate) use commit::Commit;
 pub use footprint::{FieldFootprint, Footprint, Holding};
-pub(crate) use journal::{EventLog, MovedIds, PriorityLog, TallyLog};
+pub(crate) use journal::{EventLog, MovedIds, PriorityLog, TableAttributes, TallyLog};
 pub(crate) use recovery::examine;
 pub use recovery::{Damage, Findings};
 

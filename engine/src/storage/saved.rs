@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::shared::Storage;
+use super::store::Extent;
 use super::store::records::{
-    ClientRecord, FlowRecord, LimiterRecord, LogRecord, MovedRecord, PrioritiesRecord,
-    ProgressRecord, RowsRecord, SamplerRecord, SettingsRecord, ShuffleRecord, SourceRecord,
-    TableRecord,
+    AddedRecord, ClientRecord, FlowRecord, IMAGE_FORMATS, LimiterRecord, LogRecord, MovedRecord,
+    PrioritiesRecord, ProgressRecord, RowsRecord, SamplerRecord, SettingsRecord, ShuffleRecord,
+    SourceRecord, TableRecord, number_of,
 };
 use super::store::{ExtentSet, Snapshot};
 use crate::model::limits::MAX_LIVE_STEPS;
@@ -43,6 +44,7 @@ pub(crate) struct SavedTable {
     pub priorities: PrioritiesRecord,
     pub times_sampled: LogRecord,
     pub touches: LogRecord,
+    pub attributes: Extent,
 }
 
 /// A saved table, with the file and the commit that have its contents.
@@ -179,8 +181,8 @@ impl SavedTable {
 
     /// As [`Self::has_same_steps`], but it makes no difference whether open episodes have been cut.
     pub fn has_same_contents(&self, other: &Self) -> bool {
-        (self.stamp, &self.priorities, &self.times_sampled)
-            == (other.stamp, &other.priorities, &other.times_sampled)
+        (self.stamp, &self.priorities, &self.times_sampled, self.attributes)
+            == (other.stamp, &other.priorities, &other.times_sampled, other.attributes)
     }
 
     /// Whether both have the same steps, episodes and priorities, whatever their samplers.
@@ -212,7 +214,6 @@ macro_rules! convert_table {
             flow: $table.flow.into(),
             touch_clock: $table.touch_clock,
             clients: $table.clients.into_iter().map(|(id, seat)| (id, seat.into())).collect(),
-            outside_mark: $table.outside_mark,
             rows: $table.rows,
             events: $table.events,
             moved: $table.moved,
@@ -226,16 +227,28 @@ macro_rules! convert_table {
 
 impl From<SavedTable> for TableRecord {
     fn from(table: SavedTable) -> Self {
+        let images =
+            table.settings.images.iter().map(|(name, as_)| (name.clone(), number_of(*as_)));
+        let SavedTable { outside_mark, attributes, .. } = table;
+        let added = AddedRecord { outside_mark, images: images.collect(), attributes };
         let (settings, Range { start: oldest, end: head }) = (table.settings.into(), table.held);
-        convert_table!(table => Self { settings, oldest, head })
+        convert_table!(table => Self { settings, oldest, head, added })
     }
 }
 
 impl TableRecord {
     pub(super) fn to_saved(&self) -> Result<SavedTable> {
         self.check_counters()?;
-        let (table, settings) = (self.clone(), self.settings.to_settings()?);
-        Ok(convert_table!(table => SavedTable { settings, held: self.oldest..self.head }))
+        let (table, mut settings) = (self.clone(), self.settings.to_settings()?);
+        let AddedRecord { outside_mark, images, attributes } = table.added;
+        for (name, number) in images {
+            let Some(&format) = IMAGE_FORMATS.get(usize::from(number)) else {
+                bail!(Unsupported, "its format of images needs a newer replaydb");
+            };
+            settings.images.insert(name, format);
+        }
+        let held = self.oldest..self.head;
+        Ok(convert_table!(table => SavedTable { settings, held, outside_mark, attributes }))
     }
 
     /// Checksums catch damage. This catches a record that was wrong when it was written, before it
@@ -309,6 +322,7 @@ impl SettingsRecord {
             max_times_sampled: self.max_times_sampled,
             limiter: self.limiter.map(limiter),
             mutable: self.mutable.clone(),
+            images: Default::default(),
         })
     }
 }

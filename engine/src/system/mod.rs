@@ -1,9 +1,10 @@
-//! The processor, the heap, the page cache and the process. Nothing here knows of replay.
+//! The processor, the heap, the page cache, the process and FFmpeg. Nothing here knows of replay.
 
 #[cfg(target_os = "linux")]
 pub mod allocator;
 pub(crate) mod container;
 pub(crate) mod cpu;
+pub mod ffmpeg;
 pub(crate) mod map;
 pub(crate) mod page_cache;
 pub mod panics;

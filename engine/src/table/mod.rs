@@ -53,7 +53,7 @@ use crate::index::{Episodes, Event, Index, ViewKey};
 use crate::model::{Author, End, IMPORT_STREAM, Result, Settings, TableOptions, bail};
 use crate::sampling::Strategy;
 use crate::sampling::draw::{Picked, pick_within};
-use crate::storage::{ClientSeat, Cursor, Layout, SavedTable, Storage};
+use crate::storage::{ClientSeat, Cursor, SavedTable, Storage};
 
 pub(crate) struct TableState {
     settings: Settings,
@@ -130,6 +130,9 @@ impl TableState {
         if let Some(names) = options.mutable.as_ref().filter(|_| is_blank) {
             self.settings.mutable = names.iter().cloned().collect();
         }
+        if let Some(formats) = options.images.as_ref().filter(|_| is_blank) {
+            self.settings.images.clone_from(formats);
+        }
         options.check_against(&self.settings)?;
         match (options.schema, self.steps.schema()) {
             (Some(given), Some(stored)) if !given.agrees_with(stored) => bail!(
@@ -137,7 +140,7 @@ impl TableState {
                 "its fields are {stored}, but {given} were given; leave the schema out, or name a new table"
             ),
             (Some(given), None) if is_writer && is_blank => {
-                self.steps.set_layout(Layout::new(given), &self.settings.mutable)
+                self.steps.set_schema(given, &self.settings)
             }
             _ => Ok(()),
         }

@@ -51,6 +51,7 @@ impl TableState {
         if saved.source.is_none() {
             saved.rows = self.steps.rows_mut().map(|rows| rows.capture(outbox));
             self.episodes.capture(&mut saved, &self.steps.storage, outbox);
+            saved.attributes = self.steps.attributes.capture(&self.steps.storage, outbox);
             saved.stamp = self.steps.stamp();
         }
         outbox.end_table();

@@ -7,9 +7,10 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::poll::Freshness;
 use super::source::Source;
 use crate::index::Event;
-use crate::model::{Context, Error, ErrorKind, Result, Schema, bail};
+use crate::model::{Context, Error, ErrorKind, Result, Schema, Settings, bail};
 use crate::storage::{
-    Discontinuity, Layout, Prepared, Rows, SavedTable, SourceName, Storage, TableInFile,
+    Discontinuity, Layout, Prepared, Rows, SavedTable, SourceName, Storage, TableAttributes,
+    TableInFile,
 };
 
 /// Counters that rise with each change and never rewind, to tell whether work done earlier holds.
@@ -25,6 +26,7 @@ pub(crate) struct StoredSteps {
     pub(super) storage: Arc<Storage>,
     /// `None` until there is a schema.
     rows: Option<Rows>,
+    pub attributes: TableAttributes,
     /// `Some` if the rows and the episode log are another file's.
     pub(super) attachment: Option<Attachment>,
     layout_version: u64,
@@ -45,8 +47,16 @@ pub(super) enum Attachment {
 
 impl StoredSteps {
     pub(super) fn new(storage: &Arc<Storage>) -> Self {
-        let storage = storage.clone();
-        Self { storage, rows: None, attachment: None, layout_version: 0, version: 0, stamp: (0, 0) }
+        let (rows, attributes, attachment, layout_version, version, stamp) = Default::default();
+        Self {
+            storage: storage.clone(),
+            rows,
+            attributes,
+            attachment,
+            layout_version,
+            version,
+            stamp,
+        }
     }
 
     #[inline]
@@ -77,6 +87,11 @@ impl StoredSteps {
         self.version += 1;
     }
 
+    pub(super) fn set_schema(&mut self, schema: Schema, settings: &Settings) -> Result<()> {
+        let schema = schema.with_images(&settings.images, &settings.mutable)?;
+        self.set_layout(Layout::new(schema), &settings.mutable)
+    }
+
     pub(super) fn set_layout(&mut self, layout: Layout, mutable: &[String]) -> Result<()> {
         let mutable = layout.schema.mutable_fields(mutable)?;
         self.rows.insert(Rows::new(&self.storage, layout)).make_mutable(mutable);
@@ -91,7 +106,7 @@ impl StoredSteps {
 
     /// Frees the rows, and forgets the schema.
     pub(super) fn clear(&mut self) {
-        (self.rows, self.stamp) = (None, (0, 0));
+        (self.rows, self.attributes, self.stamp) = Default::default();
         self.note_new_layout();
     }
 
@@ -155,6 +170,7 @@ impl StoredSteps {
 
     pub(super) fn catch_up(&mut self, table: TableInFile<'_>) -> Result<()> {
         let TableInFile { saved, storage, snapshot } = table;
+        self.attributes.catch_up(saved.attributes, snapshot)?;
         if let Some(stored) = &saved.rows {
             let had_next = self.rows().map(|rows| rows.next_was_given);
             let rows = self.rows.take().map_or_else(|| Rows::for_record(storage, stored), Ok)?;

@@ -15,7 +15,7 @@ use crate::model::{
     OnDiscontinuity, Result, Schema, Steps, Value, bail,
 };
 use crate::storage::{
-    Discontinuity, Flow, Input, Layout, Prepared, Rows, decode_attributes, encode_attributes,
+    Discontinuity, Flow, Input, Prepared, Rows, decode_attributes, encode_attributes,
 };
 
 /// A larger write is stored in pieces.
@@ -110,7 +110,7 @@ impl TableState {
         input: Input<'_>,
         write: impl FnOnce(&mut Self) -> Result<Range<u64>>,
     ) -> Result<Range<u64>> {
-        self.steps.set_layout(Layout::new(input.schema()?), &self.settings.mutable)?;
+        self.steps.set_schema(input.schema(&self.settings.images)?, &self.settings)?;
         let written = write(self);
         if !written.as_ref().is_ok_and(|steps| !steps.is_empty()) {
             self.steps.forget_layout();
@@ -243,6 +243,12 @@ impl TableState {
 
     pub fn attributes(&self, episode: u64) -> Result<Attributes> {
         self.episodes().attributes(episode).map_or(Ok(Attributes::new()), decode_attributes)
+    }
+
+    /// Replaces the table's own attributes. That is no change to its steps, so it keeps the stamp.
+    pub fn set_own_attributes(&mut self, attributes: &Attributes) -> Result<()> {
+        self.steps.check_own()?;
+        self.steps.attributes.set(attributes)
     }
 
     /// Returns how many live steps were removed.

@@ -7,6 +7,7 @@ mod blosc;
 mod files;
 mod hdf5;
 pub(crate) mod json;
+pub(crate) mod mp4;
 mod npy;
 mod zarr;
 mod zip;

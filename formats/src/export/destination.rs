@@ -10,9 +10,10 @@ use engine::model::{Result, bail};
 use engine::seam::{HOW_TO_REPLACE, Output, is_database, resolve, sync_folder_of};
 use walkdir::WalkDir;
 
-use super::{Format, minari};
+use super::{Format, lerobot, minari};
 use crate::containers::arrow::TableFile;
 use crate::containers::{Container, Hdf5, NpzFile};
+use crate::lerobot::INFO;
 use crate::manifest::{ARRAY_KEY, Manifest};
 
 /// The folder within a Minari dataset that has its files.
@@ -43,11 +44,15 @@ impl Destination {
     /// Where `path` is a link, the export goes where it leads.
     pub fn new(path: &Path, format: Format, overwrite: bool) -> Result<Self> {
         let path = check_replaceable(path, format, overwrite)?;
-        let target = if path.is_dir() { path.join(MINARI_DATA) } else { path.clone() };
+        let target = if format == Format::Minari && path.is_dir() {
+            path.join(MINARI_DATA)
+        } else {
+            path.clone()
+        };
         Ok(Self { format, overwrite, workspace: Workspace::beside(&target)?, path, target })
     }
 
-    /// The file to write, or the folder to make for Minari's files.
+    /// The file to write, or the folder to make for a dataset's files.
     pub fn draft_path(&self) -> PathBuf {
         self.workspace.draft().join(MINARI_DATA)
     }
@@ -121,10 +126,10 @@ impl Drop for Workspace {
 
 /// Returns where `path` leads.
 fn check_replaceable(path: &Path, format: Format, overwrite: bool) -> Result<PathBuf> {
-    if format == Format::Minari {
+    if matches!(format, Format::Minari | Format::LeRobot) {
         refuse_special_file(path)?;
         let folder = resolve(path)?;
-        return check_minari_folder(&folder, overwrite).map(|()| folder);
+        return check_folder(&folder, format, overwrite).map(|()| folder);
     }
     let kind = &format!("an export ({})", format.name());
     Output { kind, is_own: &|file| is_export(file, format), overwrite }.check(path)
@@ -155,20 +160,33 @@ fn is_export(path: &Path, format: Format) -> bool {
     steps == rows && keys.iter().all(is_written)
 }
 
-fn check_minari_folder(folder: &Path, overwrite: bool) -> Result<()> {
+fn check_folder(folder: &Path, format: Format, overwrite: bool) -> Result<()> {
+    let kind = format.name();
     if folder.is_file() {
-        bail!(InvalidInput, "it is a file, so it is not replaced; name a folder for Minari");
+        bail!(InvalidInput, "it is a file, so it is not replaced; name a folder for {kind}");
     }
-    let data = folder.join(MINARI_DATA);
-    if !folder.exists() || is_empty(folder)? || minari::is_export(&data) {
+    let is_minari = format == Format::Minari;
+    let data = if is_minari { folder.join(MINARI_DATA) } else { folder.into() };
+    let is_export = if is_minari { minari::is_export } else { lerobot::is_export };
+    if !folder.exists() || is_empty(folder)? || is_export(&data) {
         return Ok(());
     }
-    // The user has named the dataset, and may not think of whatever else is called `data`.
-    if data.exists() && !minari::is_dataset(&data) {
+    // The user has named the dataset, and may not think of whatever else is there.
+    if is_minari && data.exists() && !minari::is_dataset(&data) {
         bail!(
             InvalidInput,
             "its {MINARI_DATA:?} is not a Minari dataset's, so it is not replaced; choose another \
              folder"
+        );
+    }
+    let is_foreign =
+        |entry: &fs::DirEntry| lerobot::FOLDERS.iter().all(|&own| entry.file_name() != own);
+    if !is_minari
+        && (!folder.join(INFO).is_file() || fs::read_dir(folder)?.flatten().any(|e| is_foreign(&e)))
+    {
+        bail!(
+            InvalidInput,
+            "it has more than a LeRobot dataset, so it is not replaced; choose another folder"
         );
     }
     let files = WalkDir::new(&data).into_iter().flatten().filter(|entry| {
@@ -181,7 +199,7 @@ fn check_minari_folder(folder: &Path, overwrite: bool) -> Result<()> {
     if !overwrite {
         bail!(
             InvalidInput,
-            "it exists and is not an export (minari) as replaydb wrote it, so it is not replaced; \
+            "it exists and is not an export ({kind}) as replaydb wrote it, so it is not replaced; \
              {HOW_TO_REPLACE}"
         );
     }

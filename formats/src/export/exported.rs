@@ -17,7 +17,7 @@ pub(super) struct OutputEpisode {
 }
 
 pub(super) struct Exported<'a> {
-    table: &'a Table,
+    pub live: &'a Table,
     pub commit: FrozenTable<'a>,
     /// In the order in which they began.
     pub episodes: Vec<OutputEpisode>,
@@ -26,6 +26,8 @@ pub(super) struct Exported<'a> {
     pub next: Vec<Field>,
     /// Whether some priority is not 1.
     pub has_priorities: bool,
+    /// Whether a scan gives an encoded field as its items.
+    pub leaves_encoded: bool,
     progress: Progress<'a>,
     done: f64,
 }
@@ -52,7 +54,18 @@ impl<'a> Exported<'a> {
         let next =
             stored.iter().filter(|field| field.has_next && has_finals).map(Field::next).collect();
         let has_priorities = held.episodes.steps().any(|step| held.priority(step) != 1.0);
-        Ok(Self { table, commit, episodes, stored, next, has_priorities, progress, done: 0.0 })
+        let (live, leaves_encoded, done) = (table, false, 0.0);
+        Ok(Self {
+            live,
+            commit,
+            episodes,
+            stored,
+            next,
+            has_priorities,
+            leaves_encoded,
+            progress,
+            done,
+        })
     }
 
     pub fn steps(&self) -> u64 {
@@ -70,7 +83,7 @@ impl<'a> Exported<'a> {
     }
 
     pub fn attributes(&self, episode: &OutputEpisode) -> Result<Attributes> {
-        self.commit.held().attributes(episode.id).at(|| self.table.place())
+        self.commit.held().attributes(episode.id).at(|| self.live.place())
     }
 
     pub fn read(&mut self, plan: &Plan, steps: &[u64]) -> Result<Batch> {

@@ -184,7 +184,7 @@ fn list_episodes(table: &Exported<'_>, notes: &mut Vec<String>) -> Result<Vec<Ma
     Ok(described)
 }
 
-fn episode_notes(table: &Exported<'_>) -> Vec<String> {
+pub(super) fn episode_notes(table: &Exported<'_>) -> Vec<String> {
     let note =
         |is_counted: &dyn Fn(&&OutputEpisode) -> bool, [one, many]: [&str; 2], rest: &str| {
             let count = table.episodes.iter().filter(is_counted).count();

@@ -8,6 +8,7 @@ mod destination;
 mod exported;
 mod hdf5;
 mod layout;
+mod lerobot;
 mod minari;
 mod npz;
 mod parquet;
@@ -18,7 +19,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use engine::Table;
-use engine::model::{Context, Progress, Result, error};
+use engine::model::{Context, Progress, Result, bail, error};
 use engine::seam::Exporter;
 
 use destination::Destination;
@@ -29,17 +30,19 @@ enum Format {
     D4rl,
     Npz,
     Minari,
+    LeRobot,
     Parquet,
 }
 
 impl Format {
-    const ALL: [Self; 4] = [Self::D4rl, Self::Npz, Self::Minari, Self::Parquet];
+    const ALL: [Self; 5] = [Self::D4rl, Self::Npz, Self::Minari, Self::LeRobot, Self::Parquet];
 
     fn name(self) -> &'static str {
         match self {
             Self::D4rl => "d4rl",
             Self::Npz => "npz",
             Self::Minari => "minari",
+            Self::LeRobot => "lerobot",
             Self::Parquet => "parquet",
         }
     }
@@ -86,19 +89,26 @@ pub struct Export<'a> {
     path: PathBuf,
     format: Option<String>,
     overwrite: bool,
+    lerobot: lerobot::Settings,
     progress: Progress<'a>,
 }
 
 impl<'a> Export<'a> {
     /// To `path`, in the format of its extension: `.hdf5` or `.h5`, `.npz`, or `.parquet`.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), format: None, overwrite: false, progress: Progress::default() }
+        let (format, overwrite, lerobot, progress) = Default::default();
+        Self { path: path.into(), format, overwrite, lerobot, progress }
     }
 
     engine::setters! {
-        /// `d4rl`, `npz`, `parquet`, or `minari`, for which the path is a folder.
+        /// `d4rl`, `npz`, `parquet`, or `minari` or `lerobot`, for which the path is a folder.
         fn format(name: impl Into<String>) => format = Some(name.into());
-        /// Also replaces a file or a Minari dataset that is not an earlier export, but no database.
+        /// For `lerobot`, the steps in a second; by default the table's attribute `fps`.
+        fn fps(fps: f64) => lerobot.fps = Some(fps);
+        /// For the Python package, through which LeRobot reads the steps from the table.
+        #[doc(hidden)]
+        fn meta_only(only: bool) => lerobot.is_meta_only = only;
+        /// Also replaces a file or a dataset that is not an earlier export, but no database.
         fn overwrite(overwrite: bool) => overwrite = overwrite;
         /// Calls `report` after each block with the share that is done, with no lock held. If it
         /// breaks, the export fails with
@@ -128,8 +138,11 @@ impl Exporter for Export<'_> {
     type Summary = ExportSummary;
 
     fn export_from(self, source: &Table) -> Result<ExportSummary> {
-        let Export { path, format, overwrite, progress } = self;
+        let Export { path, format, overwrite, lerobot, progress } = self;
         let format = Format::choose(format.as_deref(), &path).at(|| path.display())?;
+        if lerobot.fps.is_some() && format != Format::LeRobot {
+            bail!(InvalidInput, "{}: only the format lerobot has a frame rate", path.display());
+        }
         source.database().commit()?;
         let destination = Destination::new(&path, format, overwrite).at(|| path.display())?;
         let table = Exported::new(source, progress);
@@ -139,6 +152,7 @@ impl Exporter for Export<'_> {
             Format::D4rl => d4rl::write(&mut table, &draft),
             Format::Npz => npz::write(&mut table, &draft),
             Format::Minari => minari::write(&mut table, &draft, &destination.path),
+            Format::LeRobot => lerobot::write(&mut table, &draft, lerobot),
             Format::Parquet => parquet::write(&mut table, &draft),
         };
         let publish = |notes| {

@@ -1,6 +1,6 @@
 //! Parquet, with a row for each step and a column for each field.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use arrow_array::{
     PrimitiveArray, RecordBatch, StringArray, types,
 };
 use arrow_buffer::{Buffer, OffsetBuffer};
-use arrow_schema::{ArrowError, Field, FieldRef};
+use arrow_schema::{ArrowError, Field, FieldRef, SchemaRef};
 use engine::model::schema::{TERMINATED, TRUNCATED};
 use engine::model::{Array, Context, DType, Error, Result, error};
 use parquet::arrow::ArrowWriter;
@@ -56,30 +56,49 @@ pub(super) fn write(table: &mut Exported<'_>, path: &Path) -> Result<Vec<String>
     let no_rows = |column: &OutputColumn| Array::try_zeroed_rows(column.dtype, 0, &column.shape);
     let schema =
         to_batch(columns, &columns.iter().map(no_rows).collect::<Result<Vec<_>>>()?)?.schema();
-    let properties = WriterProperties::builder()
-        .set_compression(Compression::ZSTD(ZstdLevel::default()))
-        .set_statistics_enabled(EnabledStatistics::Chunk)
-        .build();
-    let mut writer =
-        ArrowWriter::try_new(File::create_new(path)?, schema, Some(properties)).map_err(failed)?;
-    let mut group_bytes = 0;
-    table.scan(columns, 1.0, |_, arrays, _| {
-        writer.write(&to_batch(columns, arrays)?).map_err(failed)?;
-        group_bytes += arrays.iter().map(Array::size).sum::<usize>();
-        if group_bytes >= ROW_GROUP_BYTES {
-            writer.flush().map_err(failed)?;
-            group_bytes = 0;
-        }
-        Ok(())
-    })?;
+    let mut writer = TableWriter::create(path, schema)?;
+    table.scan(columns, 1.0, |_, arrays, _| writer.write(&to_batch(columns, arrays)?))?;
     let json = manifest.to_json()?;
     let len = json.len();
     if len > MAX_PYARROW_STRING_BYTES {
         notes.push(format!("its manifest needs thrift_string_size_limit={len} in pyarrow"));
     }
-    writer.append_key_value_metadata(KeyValue::new(METADATA_KEY.into(), json));
-    writer.close().map_err(failed)?;
-    Ok(notes)
+    writer.close(Some((METADATA_KEY, json))).map(|()| notes)
+}
+
+pub(super) struct TableWriter {
+    writer: ArrowWriter<File>,
+    group_bytes: usize,
+}
+
+impl TableWriter {
+    pub fn create(path: &Path, schema: SchemaRef) -> Result<Self> {
+        path.parent().map(fs::create_dir_all).transpose()?;
+        let properties = WriterProperties::builder()
+            .set_compression(Compression::ZSTD(ZstdLevel::default()))
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .build();
+        let writer = ArrowWriter::try_new(File::create_new(path)?, schema, Some(properties));
+        Ok(Self { writer: writer.map_err(failed)?, group_bytes: 0 })
+    }
+
+    pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.writer.write(batch).map_err(failed)?;
+        self.group_bytes += batch.get_array_memory_size();
+        if self.group_bytes >= ROW_GROUP_BYTES {
+            self.writer.flush().map_err(failed)?;
+            self.group_bytes = 0;
+        }
+        Ok(())
+    }
+
+    /// `note` is a key and a text for the file's metadata.
+    pub fn close(mut self, note: Option<(&str, String)>) -> Result<()> {
+        if let Some((key, text)) = note {
+            self.writer.append_key_value_metadata(KeyValue::new(key.into(), text));
+        }
+        self.writer.close().map(drop).map_err(failed)
+    }
 }
 
 fn to_batch(columns: &[OutputColumn], arrays: &[Array]) -> Result<RecordBatch> {
@@ -91,7 +110,7 @@ fn to_batch(columns: &[OutputColumn], arrays: &[Array]) -> Result<RecordBatch> {
     RecordBatch::try_from_iter_with_nullable(converted).map_err(failed)
 }
 
-fn to_arrow(array: &Array) -> Result<ArrayRef, ArrowError> {
+pub(super) fn to_arrow(array: &Array) -> Result<ArrayRef, ArrowError> {
     let item = |values: &ArrayRef| -> FieldRef {
         Field::new_list_field(values.data_type().clone(), false).into()
     };
@@ -138,6 +157,6 @@ fn strings(items: &[Vec<u8>]) -> Result<BinaryArray, ArrowError> {
     }
 }
 
-fn failed(cause: impl std::error::Error) -> Error {
+pub(super) fn failed(cause: impl std::error::Error) -> Error {
     error!(Io, "writing Parquet failed: {cause}")
 }

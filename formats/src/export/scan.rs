@@ -33,7 +33,9 @@ impl Exported<'_> {
         mut take: impl FnMut(&mut Self, &[Array], &[EpisodeRows]) -> Result<()>,
     ) -> Result<()> {
         let names: Vec<&str> = columns.iter().filter_map(OutputColumn::field_name).collect();
-        let plan = self.commit.held().plan(&names)?;
+        let held = self.commit.held();
+        let plan =
+            if self.leaves_encoded { held.plan_for_items(&names) } else { held.plan(&names) }?;
         let share_per_step = share / self.steps() as f64;
         let has_strings = columns.iter().any(|column| column.dtype.size().is_none());
         let most = if has_strings { MAX_BLOCK_STRINGS } else { MAX_BLOCK_STEPS };

@@ -81,9 +81,9 @@ impl<'a> Import<'a> {
         /// In HDF5, also reads the files outside its folder that a source's links and virtual
         /// arrays name. A source can name any file, so this is for those that are trusted.
         fn follow_links(follow: bool) => choices.follow_links = follow;
-        /// Stores JPEG and PNG frames as pixels, which are larger but faster to sample.
+        /// Stores JPEG and PNG frames and video as pixels, which are larger but faster to sample.
         fn decode_images(decode: bool) => choices.decode_images = decode;
-        /// Stores video frames as JPEG, with a quality from 1 to 100.
+        /// Stores the frames of video, and any that are resized, as JPEG, with a quality from 1 to 100.
         fn jpeg_quality(quality: u8) => choices.jpeg_quality = Some(quality);
         /// How many threads to use; as many as the database has by default.
         fn threads(threads: usize) => threads = Some(threads);
@@ -98,6 +98,13 @@ impl<'a> Import<'a> {
         /// [`ErrorKind::Interrupted`](engine::ErrorKind::Interrupted).
         fn on_progress(report: impl Fn(ImportProgress) -> ControlFlow<()> + Send + Sync + 'a)
             => on_progress = Box::new(report);
+    }
+
+    /// Stores an image, or all that are nested under `name`, at this size: as pixels, or with
+    /// [`Self::jpeg_quality`] as JPEG. Without a name it is for every image.
+    pub fn resize(mut self, name: Option<&str>, height: usize, width: usize) -> Self {
+        self.choices.resizes.push((name.map(Into::into), (height, width)));
+        self
     }
 
     /// Gives a field another name. A flag with a new name is a plain field.

@@ -1,8 +1,9 @@
 //! What becomes of each column of a source, under the user's options and in the table at hand.
 
+use engine::model::image::Rendering;
 use engine::model::schema::{NEXT_PREFIX, Role, is_within};
 use engine::model::{
-    Array, Context, DType, Field, NamedValue, Result, Schema, Value, bail, cast, image,
+    Array, Context, DType, Field, ImageFormat, NamedValue, Result, Schema, Value, bail, cast, image,
 };
 use engine::seam::check_fits;
 use rayon::prelude::*;
@@ -38,6 +39,19 @@ fn special(names: [&Option<String>; 2], listing: &Listing) -> Result<Option<usiz
     Ok(Some(number))
 }
 
+/// If the column's frames are to become JPEG files, should `target` be encoded.
+fn jpeg_quality(column: &SourceColumn, target: &Field, options: &Options) -> Option<u8> {
+    let is_decoded = column.is_video || target.shape != column.field.shape;
+    (is_decoded && ImageFormat::Jpeg.check(target).is_ok()).then(|| options.jpeg_quality())?
+}
+
+/// Whether the column's frames are stored otherwise than they come.
+fn is_rendered(column: &SourceColumn, target: &Field, options: &Options) -> bool {
+    (column.field.is_encoded && !target.is_encoded)
+        || target.shape != column.field.shape
+        || jpeg_quality(column, target, options).is_some()
+}
+
 fn target(column: &SourceColumn, mutable: &[String], options: &Options) -> Field {
     let (choices, mut field) = (&options.choices, column.field.clone());
     let rest = |given| options.matches(given, &column.key, &column.field.name);
@@ -47,6 +61,11 @@ fn target(column: &SourceColumn, mutable: &[String], options: &Options) -> Field
     for (name, dtype) in &choices.casts {
         field.dtype = rest(name).map_or(field.dtype, |_| *dtype);
     }
+    if let Some((height, width)) = options.size_of(&column.key, &column.field) {
+        field.shape[..2].copy_from_slice(&[height, width]);
+        field.is_encoded &= field.shape == column.field.shape;
+    }
+    field.is_encoded |= jpeg_quality(column, &field, options).is_some();
     field.is_encoded &= !choices.decode_images
         && field.dtype == column.field.dtype
         && field.width() >= Some(SMALLEST_ENCODED_BYTES)
@@ -72,6 +91,9 @@ impl Mapping {
             if let Some(current) = current.filter(|_| field.name == column.field.name) {
                 let followed = target(current, mutable, options);
                 field.name = format!("{NEXT_PREFIX}{}", followed.name);
+                if followed.shape != current.field.shape && field.shape == current.field.shape {
+                    (field.shape, field.is_encoded) = (followed.shape, followed.is_encoded);
+                }
                 if followed.dtype != current.field.dtype {
                     (field.dtype, field.is_encoded) = (followed.dtype, false);
                 }
@@ -143,32 +165,43 @@ impl Mapping {
         taken.find(|(_, target)| target.name == stored.name)
     }
 
-    /// Whether any field is stored as image files.
-    pub fn keeps_images(&self) -> bool {
-        self.targets.iter().flatten().any(|field| field.is_encoded)
+    /// Whether any field is stored as image files, and whether any as video.
+    pub fn keeps_images_and_video(&self, listing: &Listing) -> [bool; 2] {
+        let is_video = |c: &SourceColumn, to| c.is_video && !is_rendered(c, to, &listing.options);
+        let has =
+            |video| self.pairs(listing).any(|(c, to)| to.is_encoded && is_video(c, to) == video);
+        [has(false), has(true)]
     }
 
     /// What decoding images adds to each row.
     pub fn decoded_bytes(&self, listing: &Listing) -> usize {
-        let decoded = self.pairs(listing).filter(|(c, to)| c.field.is_encoded && !to.is_encoded);
+        let decoded = self.pairs(listing).filter(|(c, to)| is_rendered(c, to, &listing.options));
         decoded.filter_map(|pair| pair.1.width()).sum()
     }
 
     /// Checks or decodes images, and casts. `first_row` is only for messages.
     pub fn convert(&self, block: &mut SourceBlock, of: &Listing, first_row: u64) -> Result<()> {
         let columns = of.columns.iter().zip(&self.targets).zip(&mut block.arrays);
-        for ((SourceColumn { key, field, .. }, target), array) in columns {
+        for ((column @ SourceColumn { key, field, .. }, target), array) in columns {
             let Some(target) = target else { continue };
             let place =
                 || format!("{key:?}, rows {first_row} to {}", first_row + block.rows as u64);
-            if field.is_encoded {
+            if field.is_encoded && !column.is_video {
                 let files = (first_row..).zip(array.items_mut()).filter(|file| !file.1.is_empty());
                 for (row, file) in files {
                     image::check(file, field).at(|| format!("{key:?}, row {row}"))?;
+                    *file = image::into_item(std::mem::take(file), field);
                 }
             }
-            if field.is_encoded && !target.is_encoded {
-                *array = pixels(field, array).at(place)?;
+            if is_rendered(column, target, &of.options) {
+                let size = target.shape.get(..2).map(|sides| (sides[0], sides[1]));
+                let rendering = Rendering { size, ..Rendering::AS_STORED };
+                *array = image::pixels_of(field, array, rendering).at(place)?;
+            }
+            if let Some(quality) =
+                jpeg_quality(column, target, &of.options).filter(|_| target.is_encoded)
+            {
+                *array = to_jpeg(array, target, quality).at(place)?;
             }
             if target.dtype != field.dtype {
                 *array = cast_to(array, target).at(place)?;
@@ -204,7 +237,9 @@ fn cast_to(array: &Array, target: &Field) -> Result<Array> {
     Ok(cast)
 }
 
-pub(super) fn pixels(field: &Field, files: &Array) -> Result<Array> {
-    let mut pixels = Array::try_zeroed_rows(field.dtype, files.shape()[0], &field.shape)?;
-    image::decode_all([(field, files, &mut pixels)].into_iter()).map(|()| pixels)
+fn to_jpeg(pixels: &Array, field: &Field, quality: u8) -> Result<Array> {
+    let file =
+        |row| Ok(image::into_item(image::encode_jpeg(pixels.row(row), field, quality)?, field));
+    let files = (0..pixels.shape()[0]).into_par_iter().map(file).collect::<Result<_>>()?;
+    Ok(Array::from_items(DType::Bytes, files))
 }

@@ -4,6 +4,7 @@
 //! [`planned`] is one source on its way, which [`waves`] decodes and [`divider`] makes episodes of.
 //! [`plan`] checks all sources against the table, and [`staging`] stores them.
 
+mod attributes;
 mod builder;
 mod divider;
 mod fingerprint;
@@ -61,8 +62,10 @@ impl Import<'_> {
             staging.write.abandon()?;
         }
         staged?;
-        let evicted_steps = staging.publish()?;
-        let summary = plan.summary(start, Some(&staging.progress));
+        let (evicted_steps, warnings) = staging.publish()?;
+        let mut summary = plan.summary(start, Some(&staging.progress));
+        let last = summary.sources.iter_mut().rfind(|source| !source.is_skipped);
+        last.into_iter().for_each(|last| last.warnings.extend_from_slice(&warnings));
         Ok(ImportSummary { resumed_steps, evicted_steps, ..summary })
     }
 }

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use engine::Table;
 use engine::model::limits::check_step_count;
+use engine::model::schema::ImageFormats;
 use engine::model::{Attribute, Context, Result, Schema, error, memory};
 use engine::seam::{HeldTable, SourceProgress, decode_attributes};
 use rayon::prelude::*;
@@ -34,6 +35,7 @@ const SOURCES_KEPT_OPEN: usize = 32;
 struct TargetTable {
     schema: Option<Schema>,
     mutable: Vec<String>,
+    images: ImageFormats,
     capacity: Option<u64>,
     /// The distance from its oldest step to its newest.
     held_steps: u64,
@@ -51,8 +53,15 @@ impl TargetTable {
             }
         }
         let (schema, mutable) = (table.schema().cloned(), table.declared_mutable().to_vec());
-        let held = table.episodes.held();
-        Ok(Self { schema, mutable, capacity, held_steps: held.end - held.start, fingerprints })
+        let (images, held) = (table.declared_images().clone(), table.episodes.held());
+        Ok(Self {
+            schema,
+            mutable,
+            images,
+            capacity,
+            held_steps: held.end - held.start,
+            fingerprints,
+        })
     }
 }
 
@@ -83,7 +92,9 @@ impl ImportPlan {
         let place = || first.location.path.display();
         let schema = match target.schema.take() {
             Some(schema) => schema,
-            None => Schema::new(first.mapping.fields(&first.listing)).at(place)?,
+            None => Schema::new(first.mapping.fields(&first.listing))
+                .and_then(|schema| schema.with_images(&target.images, &target.mutable))
+                .at(place)?,
         };
         schema.mutable_fields(&target.mutable).at(place)?;
         for Planned { location, listing, mapping, row_bytes, .. } in &mut sources {

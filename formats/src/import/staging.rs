@@ -11,7 +11,7 @@ use super::divider::Divider;
 use super::plan::ImportPlan;
 use super::planned::Planned;
 use super::waves::{Decoded, Waves};
-use super::{Import, ImportProgress};
+use super::{Import, ImportProgress, attributes};
 use crate::values::numbers;
 
 /// Sealed chunks are written once there are this many bytes of them.
@@ -162,9 +162,12 @@ impl<'a> Staging<'a> {
         self.write.save(&mut self.stage, &self.progress)
     }
 
-    /// Returns how many steps that evicted.
-    pub fn publish(&mut self) -> Result<u64> {
-        let steps = self.steps();
-        self.write.publish(&mut self.stage, steps)
+    /// Returns how many steps that evicted, and any warnings.
+    pub fn publish(&mut self) -> Result<(u64, Vec<String>)> {
+        let (steps, mut warnings) = (self.steps(), Vec::new());
+        let sources = self.sources[..self.progress.len()].iter().copied();
+        let describe =
+            |table: &mut _, has_steps| warnings = attributes::merge(table, has_steps, sources);
+        Ok((self.write.publish(&mut self.stage, steps, describe)?, warnings))
     }
 }

@@ -6,6 +6,8 @@ use engine::seam::SourceProgress;
 
 use super::planned::Planned;
 
+const VIDEO_NOTE: &str = "video is stored as it is, and decoded when it is sampled; --resize \
+    224x224 --jpeg-quality 90 stores frames that are faster to sample";
 const IMAGES_NOTE: &str =
     "JPEG and PNG frames stay encoded, and are decoded when read; --decode-images stores pixels";
 
@@ -104,7 +106,9 @@ impl SourceSummary {
         let steps = read.map_or(listing.steps, |read| read.steps);
         let (mut left_out, mut notes) = (listing.left_out.clone(), listing.notes.clone());
         left_out.extend(location.remark_on_others(false));
-        notes.extend(mapping.keeps_images().then(|| IMAGES_NOTE.into()));
+        let kept =
+            mapping.keeps_images_and_video(listing).into_iter().zip([IMAGES_NOTE, VIDEO_NOTE]);
+        notes.extend(kept.filter(|kept| kept.0).map(|kept| kept.1.into()));
         if let known @ 1.. = known.steps() {
             notes.push(format!(
             "{known} of its steps are in the table already, and are not added; --again imports all"

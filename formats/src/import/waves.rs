@@ -204,7 +204,7 @@ impl OpenPart<'_> {
         let mut block = if end - start == given.rows {
             given
         } else {
-            let block = given.copy_of(start..end)?;
+            let block = given.copy_of(start..end, &listing.columns)?;
             self.rest = (end < given.rows).then_some((given, is_last));
             block
         };

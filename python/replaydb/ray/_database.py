@@ -43,6 +43,7 @@ class Database:
         capacity: float | None = None,
         schema: Mapping[str, Any] | None = None,
         mutable: Iterable[str] | None = None,
+        images: Mapping[str, Literal["jpeg", "png"]] | None = None,
         on_discontinuity: Literal["error", "split"] | None = None,
         default_priority: Literal["largest_seen", "largest_live"] | None = None,
         remover: str | None = None,
@@ -68,6 +69,7 @@ class Database:
         options = {
             "schema": schema,
             "mutable": mutable if mutable is None or isinstance(mutable, str) else list(mutable),
+            "images": images,
             "on_discontinuity": on_discontinuity,
             "default_priority": default_priority,
             "remover": remover,

@@ -150,12 +150,14 @@ class Table:
         replies = self._link.call("on_table", calls).items()
         return np.concatenate([self._link.hand_over(n, one.epoch, one.value) for n, one in replies])
 
-    def get(self, ids: ArrayLike, *, fields: Iterable[str] | None = None) -> Batch[NDArray[Any]]:
-        """The stored fields of live steps, or only `fields`."""
+    def get(
+        self, ids: ArrayLike, *, fields: Iterable[str] | None = None, **options: Any
+    ) -> Batch[NDArray[Any]]:
+        """The stored fields of live steps, or only `fields`, with the options of an embedded table."""
         given = to_ids(ids)
         if given.ndim > 1:
             raise InvalidInputError(f"ids must have one axis, not {given.ndim}")
-        options = {"fields": fields if fields is None or isinstance(fields, str) else list(fields)}
+        options["fields"] = fields if fields is None or isinstance(fields, str) else list(fields)
         routes = route(given, len(self._link))
         if not routes:
             schemas = self._link.ask_all("attribute", self.name, "schema")

@@ -9,8 +9,9 @@ use engine::model::{
     Attributes, Batch, Context, EpisodeInfo, ErrorKind, NamedValue, Result, Step, Steps, Value,
     bail,
 };
+use engine::seam::decode_attributes;
 use engine::seam::{Input, WriteKind, check_outline};
-use engine::{Autoreset, SamplerOptions, Statistics, StatisticsOptions};
+use engine::{Autoreset, GetOptions, SamplerOptions, Statistics, StatisticsOptions};
 use serde::de::DeserializeOwned;
 
 use super::backlog::WriteRow;
@@ -68,10 +69,23 @@ impl Table {
 
     /// The stored fields of live steps, or only those in `fields`.
     pub fn get(&self, ids: &[u64], fields: Option<&[&str]>) -> Result<Batch> {
+        self.get_with(ids, &GetOptions::only(fields))
+    }
+
+    /// As [`Self::get`], with windows and with images of other shapes.
+    pub fn get_with(&self, ids: &[u64], options: &GetOptions) -> Result<Batch> {
         let sheet = Sheet { rows: ids.len(), columns: vec![WireArray::extra(ID, ids)] };
-        let call = Call::Get { table: self.name().into(), fields: owned(fields) };
+        let call = Call::Get { table: self.name().into(), fields: None, options: options.clone() };
         // Reading by stale ids does not make them fresh.
         results::into_batch(self.connection.ask::<()>(&call, &Payload::of(&sheet)?)?.1)
+    }
+
+    /// The table's own attributes.
+    pub fn attributes(&self) -> Result<Attributes> {
+        let call = Call::Attributes { table: self.name().into() };
+        let sent = results::into_batch(self.connection.ask::<()>(&call, &Payload::default())?.1)?;
+        let encoded = sent.get("attributes").and_then(|array| array.items().first());
+        decode_attributes(encoded.map_or(&[][..], Vec::as_slice))
     }
 
     /// An episode's live steps in order.

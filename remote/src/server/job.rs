@@ -7,8 +7,10 @@ use std::time::{Duration, Instant};
 use engine::model::ids::{FIRST_CLIENT_STREAM, read_ids};
 use engine::model::limits::check_name;
 use engine::model::{Array, Batch, Field, Result, Steps, Value, bail, error, interrupt};
+use engine::seam::encode_attributes;
 use engine::{
-    Database, Metrics, Mix, RestoreOptions, Sampler, ServerMetrics, StatisticsOptions, Table,
+    Database, GetOptions, Metrics, Mix, RestoreOptions, Sampler, ServerMetrics, StatisticsOptions,
+    Table,
 };
 use serde::Serialize;
 
@@ -95,9 +97,18 @@ impl Job<'_> {
                 let table = self.table(&table)?;
                 self.answer_with(0, || Ok(((), results::from_episodes(&table.episodes()?)?)))
             }
-            Call::Get { table, fields } => {
+            Call::Get { table, fields, options } => {
                 let (table, ids) = (self.table(&table)?, self.sheet.numbers::<u64>(ID)?);
-                self.read(&table, ids.len(), fields, |fields| table.get(&ids, fields))
+                let options = fields.into_iter().fold(options, GetOptions::fields);
+                self.read(&table, ids.len(), &options, || table.get_with(&ids, &options))
+            }
+            Call::Attributes { table } => {
+                let encoded = [encode_attributes(&self.table(&table)?.attributes()?)?];
+                let column =
+                    WireArray::copy_of("attributes", &Value::byte_strings(&encoded), false);
+                self.answer_with(encoded[0].len(), || {
+                    Ok(((), Sheet { rows: 1, columns: vec![column] }))
+                })
             }
             Call::Episode { table, id, fields } => {
                 let table = self.table(&table)?;
@@ -105,19 +116,22 @@ impl Job<'_> {
                     let all = held.episodes;
                     Ok(all.episode_ids.number_of(id).map_or(0, |number| all.live_len(number)))
                 })?;
-                self.read(&table, len as usize, fields, |fields| {
-                    table.episode(id, fields).inspect(|steps| self.hand_out(&steps.ids))
+                let names =
+                    fields.as_ref().map(|all| Vec::from_iter(all.iter().map(|name| &**name)));
+                self.read(&table, len as usize, &GetOptions::only(names.as_deref()), || {
+                    table.episode(id, names.as_deref()).inspect(|steps| self.hand_out(&steps.ids))
                 })
             }
             Call::Statistics { table, scope } => {
                 let table = self.table(&table)?;
-                let outline = read_fields(&scope.fields, |names| table.get(&[], names));
+                let only = scope.fields.iter().fold(GetOptions::new(), GetOptions::fields);
+                let (outline, rows) = (table.get_with(&[], &only), 4 + scope.quantiles.len());
                 let elements = |(_, a): (_, &Array)| a.shape()[1..].iter().product::<usize>();
                 let elements: usize = outline.unwrap_or_default().iter().map(elements).sum();
                 let mut options = StatisticsOptions::new();
                 options.scope = scope;
                 let compute = || Ok(results::from_statistics(&table.statistics(options)?));
-                self.answer_with(4 * size_of::<f64>() * elements, compute)
+                self.answer_with(rows * size_of::<f64>() * elements, compute)
             }
             Call::Write { to, sequence, timeout } => {
                 let (table, client) = (self.table(&to.table)?, self.client()?);
@@ -323,15 +337,13 @@ impl Job<'_> {
         &self,
         table: &Table,
         steps: usize,
-        fields: Option<Vec<String>>,
-        read: impl FnOnce(Option<&[&str]>) -> Result<Batch>,
+        options: &GetOptions,
+        read: impl FnOnce() -> Result<Batch>,
     ) -> Result<Answer> {
-        let empty = read_fields(&fields, |names| table.get(&[], names))?;
+        let empty = table.get_with(&[], options)?;
         let width = |(_, a): (_, &Array)| Field::new("", a.dtype(), &a.shape()[1..]).width();
         let bytes = steps.saturating_mul(empty.iter().filter_map(width).sum());
-        self.answer_with(bytes, || {
-            Ok(((), results::from_batch(read_fields(&fields, read)?, false)))
-        })
+        self.answer_with(bytes, || Ok(((), results::from_batch(read()?, false))))
     }
 
     fn draw(
@@ -395,13 +407,6 @@ impl Job<'_> {
         server.shared_bytes = self.shared.blocks.bytes() as u64;
         Ok(metrics)
     }
-}
-
-fn read_fields(
-    fields: &Option<Vec<String>>,
-    read: impl FnOnce(Option<&[&str]>) -> Result<Batch>,
-) -> Result<Batch> {
-    read(fields.as_ref().map(|all| Vec::from_iter(all.iter().map(|name| &**name))).as_deref())
 }
 
 fn info(table: &Table) -> TableInfo {

@@ -1,8 +1,11 @@
-//! JPEG and PNG. Nothing else in the core names their libraries.
+//! JPEG, PNG and resizing. Nothing else in the core names their libraries.
 
+use std::cell::RefCell;
 use std::fmt::Display;
 use std::io::Cursor;
 
+use fast_image_resize::images::{TypedImage, TypedImageRef};
+use fast_image_resize::{FilterType, PixelTrait, ResizeAlg, ResizeOptions, Resizer, pixels};
 use libjpeg_turbo_rs::{self as jpeg, PixelFormat, Subsampling};
 
 use crate::model::dtype::DType;
@@ -15,6 +18,11 @@ const JPEG_START: &[u8] = b"\xff\xd8\xff";
 const JPEG_END: &[u8] = b"\xff\xd9";
 const PNG_START: &[u8] = b"\x89PNG\r\n\x1a\n";
 const PNG_END: &[u8] = b"IEND\xae\x42\x60\x82";
+
+thread_local! {
+    /// It keeps its buffers.
+    static RESIZER: RefCell<Resizer> = RefCell::default();
+}
 
 /// What a file's header says.
 #[derive(Clone, Copy)]
@@ -88,17 +96,14 @@ pub fn field_of(name: &str, file: &[u8]) -> Result<Field> {
     Ok(Field { is_encoded: true, ..Field::new(name, dtype, &[height, width, channels]) })
 }
 
-/// Checks a file's header and end without decoding it, and makes it an item of `field`.
-pub fn check(file: &mut Vec<u8>, field: &Field) -> Result<()> {
+/// Checks a file's header and end against `field`, without decoding it.
+pub fn check(file: &[u8], field: &Field) -> Result<()> {
     let is_jpeg = file.starts_with(JPEG_START);
     contain(|| ImageHeader::of(file))?.channels_for(field, is_jpeg)?;
     // Cameras pad their files, so the mark need not be the last bytes.
     let end = if is_jpeg { JPEG_END } else { PNG_END };
     if !file.windows(end.len()).rev().any(|bytes| bytes == end) {
         bail!(InvalidInput, "an image is cut off");
-    }
-    if Some(file.len()) == field.width() {
-        file.push(0);
     }
     Ok(())
 }
@@ -135,9 +140,60 @@ fn decode_png(file: &[u8], field: &Field, out: &mut [u8]) -> Result<()> {
     Ok(())
 }
 
-/// `field` is `uint8[height, width, 3]`.
+/// `field` has passed [`ImageFormat::check`](super::ImageFormat::check).
 pub fn encode_jpeg(pixels: &[u8], field: &Field, quality: u8) -> Result<Vec<u8>> {
     let (height, width) = (field.shape[0], field.shape[1]);
-    jpeg::compress(pixels, width, height, PixelFormat::Rgb, quality, Subsampling::S420)
+    let is_grey = pixels.len() == height * width;
+    let format = if is_grey { PixelFormat::Grayscale } else { PixelFormat::Rgb };
+    jpeg::compress(pixels, width, height, format, quality, Subsampling::S420)
         .map_err(|cause| error!(InvalidInput, "a frame cannot be a JPEG: {cause}"))
+}
+
+/// As [`encode_jpeg`].
+pub fn encode_png(pixels: &[u8], field: &Field) -> Result<Vec<u8>> {
+    use png::ColorType::{Grayscale, GrayscaleAlpha, Rgb, Rgba};
+    let (mut file, mut swapped) = (Vec::new(), Vec::new());
+    let mut encoder = png::Encoder::new(&mut file, field.shape[1] as u32, field.shape[0] as u32);
+    encoder.set_color([Grayscale, GrayscaleAlpha, Rgb, Rgba][field.shape.get(2).unwrap_or(&1) - 1]);
+    encoder.set_compression(png::Compression::Fast);
+    if field.dtype == DType::U16 {
+        encoder.set_depth(png::BitDepth::Sixteen);
+        swapped.extend(pixels.as_chunks().0.iter().flat_map(|&[low, high]| [high, low]));
+    }
+    let write = |mut writer: png::Writer<_>| {
+        writer.write_image_data(if swapped.is_empty() { pixels } else { &swapped })?;
+        writer.finish()
+    };
+    let written = encoder.write_header().and_then(write);
+    written.map_err(|cause| error!(InvalidInput, "a frame cannot be a PNG: {cause}"))?;
+    Ok(file)
+}
+
+/// Bilinear and antialiased, as Pillow and torchvision resize.
+pub(super) fn blend(
+    field: &Field,
+    pixels: &[u8],
+    size: (usize, usize),
+    out: &mut [u8],
+) -> Result<()> {
+    let sizes = [(field.shape[0], field.shape[1]), size].map(|(h, w)| (h as u32, w as u32));
+    let blended = match field.shape.get(2).unwrap_or(&1) {
+        1 => blend_as::<pixels::U8>(pixels, sizes, out),
+        2 => blend_as::<pixels::U8x2>(pixels, sizes, out),
+        3 => blend_as::<pixels::U8x3>(pixels, sizes, out),
+        _ => blend_as::<pixels::U8x4>(pixels, sizes, out),
+    };
+    blended.map_err(|cause| error!(InvalidInput, "{field} cannot be resized: {cause}"))
+}
+
+fn blend_as<P: PixelTrait>(
+    pixels: &[u8],
+    [from, to]: [(u32, u32); 2],
+    out: &mut [u8],
+) -> Result<(), Box<dyn std::error::Error>> {
+    let source = TypedImageRef::<P>::from_buffer(from.1, from.0, pixels)?;
+    let mut target = TypedImage::<P>::from_buffer(to.1, to.0, out)?;
+    let bilinear = ResizeAlg::Convolution(FilterType::Bilinear);
+    let options = ResizeOptions::new().resize_alg(bilinear).use_alpha(false);
+    Ok(RESIZER.with_borrow_mut(|resizer| resizer.resize_typed(&source, &mut target, &options))?)
 }

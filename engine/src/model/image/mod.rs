@@ -1,53 +1,125 @@
-//! Frames that are stored as image files.
+//! Frames that are stored as image files or as video.
 //!
 //! An item of an encoded field is its pixels if it has exactly their size, zeros if it is empty,
-//! and otherwise a JPEG or PNG file.
+//! a frame of a video if it starts with a [`Label`], and otherwise a JPEG or PNG file.
 
 #[cfg(feature = "images")]
 mod codecs;
+mod decoding;
+mod kept;
+mod packets;
+mod rendering;
+mod video;
 
 #[cfg(feature = "images")]
-use codecs::decode;
+use codecs::{blend, decode};
 #[cfg(feature = "images")]
-pub use codecs::{check, encode_jpeg, field_of};
+pub use codecs::{check, encode_jpeg, encode_png, field_of};
+pub use decoding::{Frames, decode_all, pixels_of};
+pub use kept::KeptFrames;
+pub use packets::{DepthScale, LABEL_BYTES, Label, Packet, PacketGroup};
+pub use rendering::Rendering;
+use serde::{Deserialize, Serialize};
+pub use video::decoder_name;
+#[cfg(not(feature = "images"))]
+use without_codecs::{blend, decode};
+#[cfg(not(feature = "images"))]
+pub use without_codecs::{check, encode_jpeg, encode_png, field_of};
 
-use rayon::prelude::*;
-
-use super::array::Array;
-use super::error::{Context, Result};
+use super::dtype::DType;
+use super::error::{Result, bail};
 use super::schema::Field;
 
-#[cfg(not(feature = "images"))]
-fn decode(_: &[u8], _: &Field, _: &mut [u8]) -> Result<()> {
-    crate::model::error::bail!(
-        Unsupported,
-        "it is stored as images, which need the Cargo feature `images`"
-    )
+const JPEG_QUALITY: u8 = 90;
+const MAX_JPEG_SIDE: usize = 65_500;
+
+/// How a table stores the frames that are written to a field. See
+/// [`TableOptions::images`](crate::TableOptions::images).
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ImageFormat {
+    /// Lossy, at quality 90, for `uint8` with 1 or 3 channels.
+    Jpeg,
+    /// Lossless, for `uint8` or `uint16` with up to 4 channels.
+    Png,
 }
 
-/// Fills each array of pixels from its array of items, in the current rayon pool.
-pub fn decode_all<'a>(
-    arrays: impl Iterator<Item = (&'a Field, &'a Array, &'a mut Array)>,
-) -> Result<()> {
-    let mut frames = Vec::new();
-    for (field, items, out) in arrays {
-        let cells = out.bytes_mut().chunks_exact_mut(field.width().unwrap_or(1));
-        frames.extend(items.items().iter().zip(cells).map(|(item, cell)| (field, item, cell)));
-    }
-    // Stacks and next values repeat frames, which are then decoded once.
-    let identity = |frame: &(&'a Field, &'a Vec<u8>, _)| (frame.1.len(), &frame.0.name, frame.1);
-    frames.sort_unstable_by_key(identity);
-    let fill = |equal: &mut [(&Field, &Vec<u8>, &mut [u8])]| {
-        let [(field, item, first), others @ ..] = equal else { return Ok(()) };
-        match item.len() {
-            0 => first.fill(0),
-            len if len == first.len() => first.copy_from_slice(item),
-            _ => decode(item, field, first).at(|| format!("field {:?}", field.name))?,
+#[doc(hidden)]
+impl ImageFormat {
+    /// Fails unless the field's values can be such files.
+    pub fn check(self, field: &Field) -> Result<()> {
+        let channels = field.shape.get(2).copied().unwrap_or(1);
+        let (fits, needs) = match self {
+            Self::Jpeg => (
+                field.dtype == DType::U8
+                    && matches!(channels, 1 | 3)
+                    && field.shape.iter().all(|&side| side <= MAX_JPEG_SIDE),
+                "JPEG needs uint8[height, width], or those and then 1 or 3 channels",
+            ),
+            Self::Png => (
+                matches!(field.dtype, DType::U8 | DType::U16) && channels <= 4,
+                "PNG needs uint8 or uint16[height, width], or those and then 1 to 4 channels",
+            ),
+        };
+        if !(fits && field.can_be_encoded()) {
+            bail!(InvalidInput, "field {:?} is {field}, but {needs}", field.name);
         }
-        others.iter_mut().for_each(|other| other.2.copy_from_slice(first));
+        if cfg!(not(feature = "images")) {
+            bail!(Unsupported, "storing images needs the Cargo feature `images`");
+        }
         Ok(())
-    };
-    let groups: Vec<_> = frames.chunk_by_mut(|a, b| identity(a) == identity(b)).collect();
-    let results: Vec<Result<()>> = groups.into_par_iter().with_max_len(4).map(fill).collect();
-    results.into_iter().collect()
+    }
+
+    pub fn encode(self, pixels: &[u8], field: &Field) -> Result<Vec<u8>> {
+        match self {
+            Self::Jpeg => encode_jpeg(pixels, field, JPEG_QUALITY),
+            Self::Png => encode_png(pixels, field),
+        }
+    }
+}
+
+/// Keeps a file from being taken for pixels.
+pub fn into_item(mut file: Vec<u8>, field: &Field) -> Vec<u8> {
+    file.extend((Some(file.len()) == field.width()).then_some(0));
+    file
+}
+
+/// The item's label, if it is a frame of a video.
+#[inline]
+pub fn label_of(item: &[u8], field: &Field) -> Option<Label> {
+    Label::of(item).filter(|_| Some(item.len()) != field.width())
+}
+
+#[cfg(not(feature = "images"))]
+mod without_codecs {
+    use super::{Field, Result, bail};
+
+    fn absent<T>() -> Result<T> {
+        bail!(Unsupported, "image files and resizing need the Cargo feature `images`")
+    }
+
+    pub fn blend(_: &Field, _: &[u8], _: (usize, usize), _: &mut [u8]) -> Result<()> {
+        absent()
+    }
+
+    pub fn decode(_: &[u8], _: &Field, _: &mut [u8]) -> Result<()> {
+        absent()
+    }
+
+    pub fn check(_: &[u8], _: &Field) -> Result<()> {
+        absent()
+    }
+
+    pub fn encode_jpeg(_: &[u8], _: &Field, _: u8) -> Result<Vec<u8>> {
+        absent()
+    }
+
+    pub fn encode_png(_: &[u8], _: &Field) -> Result<Vec<u8>> {
+        absent()
+    }
+
+    pub fn field_of(_: &str, _: &[u8]) -> Result<Field> {
+        absent()
+    }
 }

@@ -4,8 +4,10 @@ use super::contents::Wanted;
 use super::route::{Axis, DRAWN, Route, RouteId};
 use super::{Content, Plan, PlannedArray, Relabelling, contents};
 use crate::index::Rule;
-use crate::model::schema::{REWARD, is_within};
+use crate::model::image::Rendering;
+use crate::model::schema::{REWARD, covering, is_within};
 use crate::model::{DType, Field, Result, Schema, Shape, bail};
+use crate::sampling::get::GetOptions;
 use crate::sampling::hindsight::Hindsight;
 use crate::sampling::options::{FramePad, SamplerOptions, WindowPad};
 use crate::storage::Rows;
@@ -23,7 +25,17 @@ impl Plan {
 
     /// `options` have been checked.
     pub(crate) fn for_sampler(rows: &Rows, options: &SamplerOptions) -> Result<Self> {
-        Self::of(rows.schema(), &contents::of_samples(rows, options)?, options)
+        let plan = Self::of(rows.schema(), &contents::of_samples(rows, options)?, options)?;
+        Ok(Self { keeps_frames: true, ..plan })
+    }
+
+    /// For chosen steps, whose windows must fit its rule.
+    pub(crate) fn for_get(rows: &Rows, options: &GetOptions) -> Result<Self> {
+        let GetOptions(options) = &GetOptions::of(options.0.clone());
+        options.check()?;
+        let all = contents::of_steps(rows.schema(), rows.next_was_given, true);
+        let plan = Self::of(rows.schema(), &contents::within_options(all, options)?, options)?;
+        Ok(Self { keeps_frames: true, rule: Rule { needs_next: false, ..plan.rule }, ..plan })
     }
 
     fn of<'a>(schema: &Schema, wanted: &'a [Wanted], options: &SamplerOptions) -> Result<Self> {
@@ -40,7 +52,7 @@ impl Plan {
             true => !schema.next_fields.is_empty(),
             false => arrays.iter().any(|(array, window)| array.is_next_value() && window.is_none()),
         };
-        let mut builder = Builder::new(options, needs_next);
+        let mut builder = Builder::new(schema, options, needs_next);
         for (number, window @ (name, _)) in options.windows.iter().enumerate() {
             let covered =
                 Vec::from_iter(arrays.iter().filter(|a| a.1 == Some(number)).map(|a| a.0));
@@ -57,13 +69,25 @@ impl Plan {
         }
         builder.plan.names = wanted.iter().map(|array| array.field.name.clone()).collect();
         if let Some(hindsight) = &options.hindsight {
-            builder.relabel(hindsight, schema)?;
+            builder.relabel(hindsight)?;
         }
+        builder.check_renderings()?;
         Ok(builder.finish())
     }
 }
 
+/// A field that `resize` names itself needs only the shape of an image, unlike one in a group.
+fn rendering_of(field: &Field, options: &SamplerOptions) -> Rendering {
+    let is_named = options.resize.contains_key(&field.name);
+    let is_image = field.can_be_resized() && (is_named || field.is_encoded || field.is_image());
+    Rendering {
+        size: covering(&options.resize, &field.name).filter(|_| is_image),
+        channels_first: options.channels_first && is_image && field.shape.len() == 3,
+    }
+}
+
 struct Builder<'a> {
+    schema: &'a Schema,
     options: &'a SamplerOptions,
     plan: Plan,
     /// The route to the steps of the samples: the drawn ones, or their slices.
@@ -71,14 +95,14 @@ struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    fn new(options: &'a SamplerOptions, needs_next: bool) -> Self {
+    fn new(schema: &'a Schema, options: &'a SamplerOptions, needs_next: bool) -> Self {
         let [span, stride, depth] = [options.slice_length, options.stride, options.frame_stack]
             .map(|n| n.unwrap_or(1) as u32);
         let mut rule = Rule { behind: depth - 1, span, stride, needs_next, ..Rule::ANY_STEP };
         (rule.allows_short, rule.is_across_episodes) = (options.pad, options.across_episodes);
         let routes = vec![(Route::Drawn, Shape::new())];
         let plan = Plan { routes, rule, gamma: options.discount(), ..Plan::default() };
-        let mut builder = Self { options, plan, steps: DRAWN };
+        let mut builder = Self { schema, options, plan, steps: DRAWN };
         if let Some(len) = options.slice_length {
             let crosses_episodes = options.across_episodes;
             let axis = Axis { needs_next, crosses_episodes, ..Axis::consecutive(0, len) };
@@ -173,18 +197,50 @@ impl<'a> Builder<'a> {
             (Some(next), Some(stacks)) => self.route(Route::NextStack { stacks, next }),
             (next, stacks) => next.or(stacks).unwrap_or(place),
         };
-        let Wanted { field: Field { dtype, is_encoded, ref shape, .. }, content, .. } = *array;
+        let Wanted { field: Field { dtype, ref shape, .. }, content, .. } = *array;
+        let stored = if let Content::Field(number) = content { Some(number) } else { None };
+        let frames = stored.map(|number| &self.schema.stored()[number]).and_then(|field| {
+            let rendering = rendering_of(field, self.options);
+            (field.is_encoded || rendering != Rendering::AS_STORED)
+                .then(|| (field.clone(), rendering))
+        });
+        let shape = &frames.as_ref().map_or(shape[..].into(), |(field, as_)| as_.shape(field));
         let (axes, is_reduced) =
             (&self.plan.routes[route].1, matches!(content, Content::Return(_) | Content::Discount));
         let shape =
             axes[..axes.len() - usize::from(is_reduced)].iter().chain(shape).copied().collect();
-        self.plan.outputs.push(PlannedArray { content, route, is_encoded, dtype, shape });
+        self.plan.outputs.push(PlannedArray { content, route, frames, dtype, shape });
+    }
+
+    /// Refuses an option for images that applies to none.
+    fn check_renderings(&self) -> Result<()> {
+        let images = || self.plan.outputs.iter().filter_map(|output| output.frames.as_ref());
+        let is_used = |name: &&String| {
+            images().any(|(field, as_)| is_within(&field.name, name) && as_.size.is_some())
+        };
+        let problem = match self.options.resize.keys().find(|name| !is_used(name)) {
+            Some(name) => format!("resize names {name:?}, which is no image of the batch"),
+            None if self.options.channels_first && !images().any(|all| all.1.channels_first) => {
+                "channels_first has no effect, since the batch has no image with channels".into()
+            }
+            None => return Ok(()),
+        };
+        bail!(
+            InvalidInput,
+            "{problem}; an image has a height, a width and up to 4 channels, and the table has {}",
+            self.schema
+        )
     }
 
     /// Adds what the reward function needs, and last the new goals.
-    fn relabel(&mut self, hindsight: &Hindsight, schema: &Schema) -> Result<()> {
-        let names = self.plan.names.clone();
+    fn relabel(&mut self, hindsight: &Hindsight) -> Result<()> {
+        let (schema, names) = (self.schema, self.plan.names.clone());
         let [achieved, desired] = hindsight.goal_fields(schema, &names)?;
+        let [reached, wanted] = [achieved, desired].map(|number| &schema.stored()[number]);
+        if rendering_of(reached, self.options) != rendering_of(wanted, self.options) {
+            let (reached, wanted) = (&reached.name, &wanted.name);
+            bail!(InvalidInput, "the goals {reached:?} and {wanted:?} must be resized alike");
+        }
         let SamplerOptions { n_step, frame_stack, windows, .. } = self.options;
         let are_transitions = n_step.or(*frame_stack).is_none() && windows.is_empty();
         let mut reward_inputs = Vec::new();

@@ -28,7 +28,7 @@ impl Wanted {
     pub fn stored(number: usize, field: &Field, is_next: bool) -> Self {
         let named = if is_next { field.next() } else { field.clone() };
         Self {
-            field: Field { is_encoded: field.is_encoded, ..named },
+            field: named,
             content: Content::Field(number),
             is_next,
             is_of_lookahead: false,
@@ -99,6 +99,14 @@ pub(super) fn of_samples(rows: &Rows, options: &SamplerOptions) -> Result<Vec<Wa
             (!is_summed).then(|| Wanted::computed(REWARD_MASK, Content::IsReal, DType::Bool)),
         );
     }
+    within_options(all, options)
+}
+
+/// Those of `all` that the options choose.
+pub(super) fn within_options(
+    mut all: Vec<Wanted>,
+    options: &SamplerOptions,
+) -> Result<Vec<Wanted>> {
     // Without next values, last steps can be drawn too.
     if !(options.windows.is_empty() || options.fields.is_some() || options.bootstraps()) {
         let is_named = |name: &str| options.windows.iter().any(|window| is_within(name, &window.0));

@@ -16,6 +16,7 @@ use std::sync::Arc;
 use self::route::{Route, RouteId};
 use super::hindsight::Hindsight;
 use crate::index::Rule;
+use crate::model::image::Rendering;
 use crate::model::limits::check_batch;
 use crate::model::{Context, DType, Field, Recycler, Result, Shape, memory};
 
@@ -45,8 +46,8 @@ pub(super) enum Content {
 pub(super) struct PlannedArray {
     pub content: Content,
     pub route: RouteId,
-    /// Whether it is stored as image files.
-    pub is_encoded: bool,
+    /// If it is first read as it is stored, and then decoded: the field, and what to make of it.
+    pub frames: Option<(Field, Rendering)>,
     pub dtype: DType,
     /// The shape of one sample.
     pub shape: Shape,
@@ -79,6 +80,9 @@ pub struct Plan {
     pub(super) lookahead_ends: RouteId,
     pub(super) gamma: f64,
     pub(super) relabelling: Option<Relabelling>,
+    /// Whether decoded frames go into the cache. A scan would only fill it.
+    pub(super) keeps_frames: bool,
+    pub(super) leaves_encoded: bool,
     pub(super) recycler: Arc<Recycler>,
     /// Which steps can be read this way.
     pub(crate) rule: Rule,
@@ -89,6 +93,11 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Each encoded field then comes as its items.
+    pub(crate) fn leaving_encoded(self) -> Self {
+        Self { leaves_encoded: true, ..self }
+    }
+
     /// The name, type and shape of one sample of each array.
     pub(crate) fn fields(&self) -> impl Iterator<Item = Field> {
         self.names.iter().zip(&self.outputs).map(|(name, o)| Field::new(name, o.dtype, &o.shape))

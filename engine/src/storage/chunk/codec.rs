@@ -31,7 +31,9 @@ pub(crate) enum StoredForm {
     Whole,
     /// Rows of this width.
     Blocks(usize),
-    Listed,
+    Listed {
+        has_pairs: bool,
+    },
 }
 
 impl StoredForm {
@@ -39,8 +41,10 @@ impl StoredForm {
     pub fn of(encoding: u8, width: Option<usize>) -> Self {
         match (encoding, width) {
             (BLOCKS, Some(width)) => Self::Blocks(width),
-            (LISTED, None) => Self::Listed,
-            (_, Some(WIDE_ROW_BYTES..)) if encoding == LISTED | FRAMES => Self::Listed,
+            (LISTED, None) => Self::Listed { has_pairs: false },
+            (_, None | Some(WIDE_ROW_BYTES..)) if encoding == LISTED | FRAMES => {
+                Self::Listed { has_pairs: true }
+            }
             _ => Self::Whole,
         }
     }
@@ -110,8 +114,8 @@ impl Chunk {
         }
         let (encoding, content) = match self.form {
             Form::Plain(width) => (BLOCKS, Blocks::of(width).encode(key, &self.bytes)),
-            Form::Frames(_) => (LISTED | FRAMES, self.with_listing(key)),
-            Form::Items => (LISTED, self.with_listing(key)),
+            _ if self.has_pairs() => (LISTED | FRAMES, self.with_listing(key)),
+            _ => (LISTED, self.with_listing(key)),
         };
         Blob::new(key, encoding, self.bytes.len(), content.into())
     }
@@ -128,8 +132,8 @@ impl Chunk {
         let bytes = match StoredForm::of(blob.encoding, width) {
             StoredForm::Whole => decode(blob, allowed).at(|| key)?,
             StoredForm::Blocks(width) => Blocks::of(width).strip(&blob.content),
-            StoredForm::Listed => {
-                blob.content.get(entry_of(rows, width).start..).unwrap_or_default().into()
+            StoredForm::Listed { has_pairs } => {
+                blob.content.get(entry_of(rows, has_pairs).start..).unwrap_or_default().into()
             }
         };
         let mut chunk = Self { bytes, offsets: vec![], form };

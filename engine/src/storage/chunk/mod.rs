@@ -11,7 +11,9 @@ pub(crate) use codec::{StoredForm, decode_bytes, encode_bytes};
 pub(crate) use frames::rebuild as rebuild_frame;
 pub(crate) use listing::{Part, entry_of, parts_in};
 
-use crate::model::{Result, bail};
+use std::collections::BTreeSet;
+
+use crate::model::{Array, Result, bail};
 use crate::system::cpu::prefetch;
 
 /// Narrower rows are not worth a bitmap each.
@@ -19,6 +21,7 @@ pub const WIDE_ROW_BYTES: usize = 512;
 const MAX_ROWS: u32 = 1 << 16;
 /// Unless a single row is larger.
 const MAX_BYTES: usize = 8 << 20;
+const LEANS: u32 = 1 << 31;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Chunk {
@@ -34,7 +37,8 @@ enum Form {
     Plain(usize),
     /// Rows of this width, as key frames and differences.
     Frames(usize),
-    /// Each row after its 32-bit length.
+    /// Each row after its 32-bit length. One that *leans* on an earlier row, its *base*, has
+    /// [`LEANS`] set in that, and starts with their distance.
     Items,
 }
 
@@ -55,18 +59,37 @@ impl Chunk {
     /// The same rows, plain, with blanks for those that `keeps` turns down.
     pub fn with_only(&self, keeps: impl Fn(usize) -> bool) -> Self {
         let (mut chunk, mut value) = (Self::new(self.width()), vec![0; self.width().unwrap_or(0)]);
+        let kept = (0..self.rows()).filter(|&row| keeps(row));
+        let bases = BTreeSet::from_iter(kept.filter_map(|row| self.base_of(row)));
         for row in 0..self.rows() {
             self.copy_row(row, 0, &mut value);
-            let value = if self.form == Form::Items { self.item(row) } else { &value };
-            chunk.push_value(keeps(row).then_some(value));
+            let value = if self.form == Form::Items { self.stored_row(row) } else { &value };
+            chunk.push_value((keeps(row) || bases.contains(&row)).then_some(value));
         }
         chunk
     }
 
-    /// Adds a row, or a blank.
+    /// The same items, but for those that `replace` gives another for.
+    pub fn with_items(&self, replace: impl Fn(&[u8]) -> Result<Option<Vec<u8>>>) -> Result<Self> {
+        let mut chunk = Self::new(None);
+        for row in 0..self.rows() {
+            match replace(self.item(row))? {
+                Some(item) => chunk.push_item(&item),
+                None => chunk.push_value(Some(self.stored_row(row))),
+            }
+        }
+        chunk.shrink_to_fit();
+        Ok(chunk)
+    }
+
+    /// Adds a plain row, an item as it is stored, or a blank.
     fn push_value(&mut self, value: Option<&[u8]>) {
         match (self.width(), value) {
-            (None, item) => self.push_item(item.unwrap_or_default()),
+            (None, None) => self.push_item(&[]),
+            (None, Some(stored)) => {
+                self.offsets.push(self.bytes.len() as u32);
+                self.push_bytes(stored);
+            }
             (Some(_), Some(row)) => self.push_bytes(row),
             (Some(width), None) => self.bytes.resize(self.bytes.len() + width, 0),
         }
@@ -128,6 +151,13 @@ impl Chunk {
         self.bytes.extend_from_slice(item);
     }
 
+    /// Adds an item that leans on the one `distance` rows before it.
+    pub fn push_leaning(&mut self, item: &[u8], distance: usize) {
+        let words = [LEANS | (size_of::<u32>() + item.len()) as u32, distance as u32];
+        self.push_value(Some(bytemuck::bytes_of(&words)));
+        self.push_bytes(item);
+    }
+
     /// Adds rows given as [`Self::bytes`] holds them.
     pub fn push_stored(&mut self, bytes: &[u8]) -> Result<()> {
         let start = self.bytes.len();
@@ -144,7 +174,7 @@ impl Chunk {
             Form::Items => {
                 while let Some(len) = self.bytes.get(start..).and_then(<[u8]>::first_chunk) {
                     self.offsets.push(start as u32);
-                    start += 4 + u32::from_le_bytes(*len) as usize;
+                    start += 4 + (u32::from_le_bytes(*len) & !LEANS) as usize;
                 }
                 if start != self.bytes.len() {
                     bail!(Corrupt, "it ends inside a row");
@@ -155,7 +185,18 @@ impl Chunk {
     }
 
     pub fn item(&self, row: usize) -> &[u8] {
-        &self.stored_row(row)[4..]
+        split_item(self.stored_row(row)).0
+    }
+
+    fn base_of(&self, row: usize) -> Option<usize> {
+        let distance = (self.form == Form::Items).then(|| split_item(self.stored_row(row)).1)??;
+        row.checked_sub(distance)
+    }
+
+    /// Sets a row of `out`, which has items.
+    #[inline]
+    pub fn copy_item(&self, row: usize, (out, index): (&mut Array, usize)) {
+        out.set_item(index, self.item(row), self.base_of(row).map(|base| self.item(base)));
     }
 
     /// An item with its length, or a frame as it is encoded.
@@ -190,5 +231,15 @@ impl Chunk {
         let Form::Plain(width @ WIDE_ROW_BYTES..) = self.form else { return None };
         let (bytes, offsets) = frames::encode(&self.bytes, width, self.bytes.len() / 2)?;
         Some(Self { bytes, offsets, form: Form::Frames(width) })
+    }
+}
+
+/// A stored item's bytes, and the distance to its base if it has one.
+#[inline]
+pub(crate) fn split_item(stored: &[u8]) -> (&[u8], Option<usize>) {
+    let word = |at: usize| Some(u32::from_le_bytes(*stored.get(at..)?.first_chunk()?));
+    match word(0).filter(|len| len & LEANS != 0).and_then(|_| word(4)) {
+        Some(distance) => (&stored[8..], Some(distance as usize)),
+        None => (stored.get(4..).unwrap_or_default(), None),
     }
 }

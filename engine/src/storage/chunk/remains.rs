@@ -2,7 +2,7 @@
 
 use super::codec::StoredForm;
 use super::listing::{entry_of, parts_in};
-use super::{Blocks, Chunk, frames};
+use super::{Blocks, Chunk, frames, split_item};
 use crate::storage::store::BlobKey;
 
 impl Chunk {
@@ -16,6 +16,10 @@ impl Chunk {
         let (mut chunk, mut lost) = (Self::new(width), Vec::new());
         for row in 0..rows {
             let found = copies.iter().find_map(|copy| sound_row((key, row), copy, (width, rows)));
+            // Its base may be lost by its own entry alone.
+            let base = |stored: &[u8]| row.checked_sub(split_item(stored).1?);
+            let is_orphan = |stored: &[u8]| base(stored).is_some_and(|base| lost.contains(&base));
+            let found = found.filter(|stored| width.is_some() || !is_orphan(stored));
             lost.extend(found.is_none().then_some(row));
             chunk.push_value(found.as_deref());
         }
@@ -36,10 +40,15 @@ fn sound_row(
             blocks.read((key, row..row + 1), stored, |_, bytes| found = Some(bytes.to_vec()));
             found
         }
-        StoredForm::Listed => {
-            let [own, key_frame] = parts_in(content.get(entry_of(row, width))?)?;
+        StoredForm::Listed { has_pairs } => {
+            let [own, key_frame] = parts_in(content.get(entry_of(row, has_pairs))?)?;
             let bytes = content.get(own.bytes()).filter(|bytes| own.is((key, row), bytes))?;
-            let Some(width) = width else { return Some(bytes[size_of::<u32>()..].into()) };
+            let Some(width) = width else {
+                let is_base = |base: &[u8]| key_frame.is_base(key, base);
+                let has_base =
+                    own == key_frame || content.get(key_frame.bytes()).is_some_and(is_base);
+                return has_base.then(|| bytes.into());
+            };
             let key_frame =
                 content.get(key_frame.bytes()).filter(|b| key_frame.is_key_frame(key, b))?;
             let mut out = vec![0; width];

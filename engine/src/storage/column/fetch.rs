@@ -12,7 +12,7 @@ use super::gather::Target;
 use crate::model::{Array, Error, Result, memory};
 use crate::storage::cache::Shelf;
 use crate::storage::chunk::{
-    Blocks, Part, StoredForm, WIDE_ROW_BYTES, entry_of, parts_in, rebuild_frame,
+    Blocks, Part, StoredForm, WIDE_ROW_BYTES, entry_of, parts_in, rebuild_frame, split_item,
 };
 use crate::storage::shared::Storage;
 use crate::storage::store::{BlobKey, Location, Pin, Snapshot, Span};
@@ -66,6 +66,7 @@ pub(super) struct Output {
 pub(super) struct Wanted {
     pub name: Arc<str>,
     pub width: Option<usize>,
+    pub has_images: bool,
     pub shelf: Arc<Shelf>,
     pub directory: Directory,
     pub outputs: SmallVec<[Output; 6]>,
@@ -111,6 +112,7 @@ impl Fetch {
         columns.push(Wanted {
             name: column.name.clone(),
             width: column.width,
+            has_images: column.image_field.is_some(),
             shelf: column.shelf.clone(),
             directory: column.directory.clone(),
             outputs: targets.iter().map(output).collect(),
@@ -142,7 +144,9 @@ pub(super) struct Request {
 /// What the bytes of a span are.
 enum Reading {
     Blocks(Request),
+    /// What the rows after it are rebuilt from, or lean on.
     KeyFrame(BlobKey, Part),
+    Base(BlobKey, Part),
     Row(Request, Part),
 }
 
@@ -272,8 +276,8 @@ impl Rounds<'_> {
                     self.rows.0.push(span);
                     self.rows.1.push(Reading::Blocks(request));
                 }
-                StoredForm::Listed
-                    if let Some(span) = self.span(&request, entry_of(place.row, column.width)) =>
+                StoredForm::Listed { has_pairs }
+                    if let Some(span) = self.span(&request, entry_of(place.row, has_pairs)) =>
                 {
                     self.entries.0.push(span);
                     self.entries.1.push(request);
@@ -299,11 +303,12 @@ impl Rounds<'_> {
             else {
                 return self.unserved.push(request);
             };
-            if width.is_some()
+            if (width.is_some() || key.0 != own.0)
                 && key_frame.replace((request.key, key.0)) != Some((request.key, key.0))
             {
                 self.rows.0.push(key.1);
-                self.rows.1.push(Reading::KeyFrame(request.key, key.0));
+                let reading = if width.is_some() { Reading::KeyFrame } else { Reading::Base };
+                self.rows.1.push(reading(request.key, key.0));
             }
             self.rows.0.push(own.1);
             self.rows.1.push(Reading::Row(request, own.0));
@@ -337,6 +342,10 @@ impl Rounds<'_> {
                     let sound = if part.is_key_frame(*key, bytes) { bytes } else { &[] };
                     return sound.clone_into(&mut key_frame);
                 }
+                Reading::Base(key, part) => {
+                    let sound = if part.is_base(*key, bytes) { bytes } else { &[] };
+                    return sound.clone_into(&mut key_frame);
+                }
                 Reading::Row(request, part) => {
                     let column = &self.columns[request.column];
                     let mut is_served = part.is((request.key, request.row), bytes);
@@ -347,7 +356,13 @@ impl Rounds<'_> {
                                 is_served =
                                     rebuild_frame(bytes, &key_frame, output.cell(array, index))
                             }
-                            None => array.set_row(index, &bytes[size_of::<u32>()..]),
+                            None => match split_item(bytes) {
+                                (_, Some(_)) if key_frame.is_empty() => is_served = false,
+                                (item, distance) => {
+                                    let base = distance.map(|_| split_item(&key_frame).0);
+                                    array.set_item(index, item, base);
+                                }
+                            },
                         }
                     });
                     (request, is_served)

@@ -6,6 +6,7 @@ mod cells;
 mod directory;
 mod fetch;
 mod gather;
+mod items;
 mod log;
 mod outbox;
 mod whole;
@@ -20,21 +21,20 @@ use std::sync::Arc;
 
 use self::cells::scatter;
 use self::directory::{Directory, Entry};
+use self::items::{ITEM_CHUNK_BYTES, ITEM_CHUNK_ROWS, UNENCODED_CHUNK_BYTES};
 use self::outbox::{Content, Sealed};
 use super::cache::{Cache, Charge, Shelf};
 use super::chunk::{Chunk, WIDE_ROW_BYTES, decode_bytes};
 use super::shared::Storage;
 use super::store::records::{ColumnRecord, Run};
 use super::store::{BlobKey, Extent, Snapshot, Upcoming, spared};
-use crate::model::{Result, bail};
+use crate::model::{Field, Result, bail};
 
 const PLAIN_CHUNK_BYTES: usize = (64 << 10) - 80;
 /// Frames shrink more in longer chunks.
 const FRAME_CHUNK_BYTES: usize = 2 << 20;
 const FRAME_CHUNK_ROWS: usize = 128;
 const ROWS_TO_JUDGE_FRAMES: usize = 4;
-const ITEM_CHUNK_BYTES: usize = 256 << 10;
-const ITEM_CHUNK_ROWS: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Purpose {
@@ -51,6 +51,12 @@ pub(crate) struct Column {
     /// `None` for rows of any length.
     width: Option<usize>,
     purpose: Purpose,
+    /// The field, if its rows are the items of an encoded one.
+    image_field: Option<Arc<Field>>,
+    /// At so many bytes a chunk of items is too long.
+    item_chunk_bytes: usize,
+    /// The packet group that the next row may lean on, and its row in the tail.
+    last_group: Option<([u8; 16], usize)>,
     /// How an error names it.
     name: Arc<str>,
     /// The file keeps room for its next blobs for as long as this lives.
@@ -84,6 +90,9 @@ impl Column {
             storage: storage.clone(),
             width,
             purpose,
+            image_field: None,
+            item_chunk_bytes: ITEM_CHUNK_BYTES,
+            last_group: None,
             name: Arc::default(),
             presence: Arc::default(),
             directory: Directory::default(),
@@ -106,6 +115,14 @@ impl Column {
 
     pub fn named(self, name: String) -> Self {
         Self { name: name.into(), ..self }
+    }
+
+    pub fn of_field(mut self, field: &Field) -> Self {
+        self.image_field = field.is_encoded.then(|| field.clone().into());
+        if field.image_format.is_some() {
+            self.item_chunk_bytes = UNENCODED_CHUNK_BYTES;
+        }
+        self
     }
 
     /// Has the file hold all its rows twice.
@@ -189,23 +206,6 @@ impl Column {
         }
     }
 
-    pub fn push_item(&mut self, item: &[u8]) {
-        self.tail.push_item(item);
-        self.tail_charge.set(self.tail.memory());
-        self.tail_rows += 1;
-        let (bytes, rows) = (self.tail.bytes().len(), self.tail_rows);
-        if bytes < ITEM_CHUNK_BYTES && rows < self.full_rows() {
-            return;
-        }
-        // The length changes only when it is far off, since each change adds a directory run.
-        if bytes >= ITEM_CHUNK_BYTES {
-            self.rows_per_chunk = (rows / 4).max(1);
-        } else if bytes < ITEM_CHUNK_BYTES / 16 {
-            self.rows_per_chunk = (rows * 4).min(ITEM_CHUNK_ROWS);
-        }
-        self.seal();
-    }
-
     #[inline]
     fn make_room(&mut self, rows: usize) {
         if self.tail_rows + rows > self.reserved_rows {
@@ -279,6 +279,7 @@ impl Column {
         let key = BlobKey { series: self.chunk_series, index: self.tail_chunk };
         self.push_run(self.tail_rows as u32, key.into());
         self.tail_log.clear();
+        self.last_group = None;
         (self.tail_rows, self.reserved_rows, self.logged_bytes) = (0, 0, 0);
     }
 
@@ -300,7 +301,10 @@ impl Column {
         }
         match self.width {
             Some(_) => self.push_rows(staged.tail_rows, staged.tail.bytes()),
-            None => (0..staged.tail_rows).for_each(|row| self.push_item(staged.tail.item(row))),
+            None => {
+                let items = Vec::from_iter((0..staged.tail_rows).map(|row| staged.tail.item(row)));
+                self.push_items(&items, 0..items.len());
+            }
         }
     }
 
@@ -332,7 +336,9 @@ impl Column {
         for entry in self.directory.entries_from(first) {
             if let Some(chunk) = slots.unwritten(entry.number) {
                 let (shelf, purpose) = (self.shelf.clone(), self.purpose);
-                let sealed = Sealed { shelf, entry, chunk, purpose, column_chunks, is_dear: true };
+                let (image_field, is_dear) = (self.image_field.clone(), true);
+                let sealed =
+                    Sealed { shelf, entry, chunk, purpose, image_field, column_chunks, is_dear };
                 outbox.push(share(entry.number), Content::Chunk(sealed));
             }
         }
@@ -367,6 +373,8 @@ impl Column {
             }
             self.next_log_key.index += 1;
             self.logged_bytes = self.tail.bytes().len();
+            // A compaction or a salvage takes each blob of the log by itself.
+            self.last_group = None;
         }
         ColumnRecord {
             runs: self.directory.runs().to_vec(),

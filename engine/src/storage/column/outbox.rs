@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::directory::Entry;
-use crate::model::Result;
+use crate::model::{Field, Result, image};
 use crate::storage::cache::Shelf;
 use crate::storage::chunk::{Chunk, StoredForm, decode_bytes, encode_bytes};
 use crate::storage::shared::Workers;
@@ -51,6 +51,7 @@ pub(super) struct Sealed {
     pub entry: Entry,
     pub chunk: Arc<Chunk>,
     pub purpose: super::Purpose,
+    pub image_field: Option<Arc<Field>>,
     /// How many its column has.
     pub column_chunks: u64,
     /// Whether it can only be read whole.
@@ -74,8 +75,16 @@ impl Parcel<'_> {
             Content::Chunk(Sealed { entry, chunk, purpose: super::Purpose::Log, .. }) => {
                 encode_bytes(entry.key, chunk.bytes())?.into_owned()
             }
-            Content::Chunk(Sealed { entry, chunk, is_dear, .. }) => {
-                if let Some(frames) = chunk.to_frames() {
+            Content::Chunk(Sealed { entry, chunk, image_field, is_dear, .. }) => {
+                if let Some(field @ Field { image_format: Some(format), .. }) =
+                    image_field.as_deref()
+                {
+                    let to_file = |item: &[u8]| {
+                        let file = || Ok(image::into_item(format.encode(item, field)?, field));
+                        (Some(item.len()) == field.width()).then(file).transpose()
+                    };
+                    *chunk = Arc::new(chunk.with_items(to_file)?);
+                } else if let Some(frames) = chunk.to_frames() {
                     *chunk = Arc::new(frames);
                 }
                 let blob = chunk.encode(entry.key)?;
@@ -200,10 +209,12 @@ impl<'a> Outbox<'a> {
     /// Tells the cache that the chunks are in the file.
     pub fn settle(self) {
         for parcel in self.parcels {
-            if let Content::Chunk(Sealed { shelf, entry, chunk, purpose, column_chunks, is_dear }) =
-                parcel.content
-            {
-                let chunk = Some(chunk).filter(|_| purpose == super::Purpose::Table);
+            if let Content::Chunk(sealed) = parcel.content {
+                let Sealed { shelf, entry, chunk, purpose, column_chunks, is_dear, .. } = sealed;
+                // Checking a file costs nothing beside decoding it, and its pixels need the room.
+                let stays =
+                    purpose == super::Purpose::Table && (is_dear || sealed.image_field.is_none());
+                let chunk = Some(chunk).filter(|_| stays);
                 shelf.settle_written((entry.number, chunk), column_chunks, is_dear);
             }
         }

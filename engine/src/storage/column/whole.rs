@@ -36,7 +36,7 @@ impl Wanted {
                 .at(|| format!("{}: rows {first} to {last}", self.name))
         };
         let rows = self.directory.listed(place(&requests[0]).chunk)?.rows;
-        let chunk_bytes = self.width.map_or(super::ITEM_CHUNK_BYTES, |width| width * rows);
+        let chunk_bytes = self.width.map_or(super::items::ITEM_CHUNK_BYTES, |width| width * rows);
         for wave in by_chunk.chunks((WAVE_BYTES / chunk_bytes).max(storage.workers.count())) {
             let chunks: Vec<Chunk> = match wave {
                 [only] => vec![fetch(only)?],
@@ -56,7 +56,7 @@ impl Wanted {
                                     output.offset,
                                     output.cell(array, index),
                                 ),
-                                None => array.set_row(index, chunk.item(row + later)),
+                                None => chunk.copy_item(row + later, (array, index)),
                             },
                         );
                     }
@@ -79,7 +79,8 @@ impl Wanted {
     /// Has a thread load the other chunks for as long as they fit without evicting any.
     pub(super) fn fill_cache(&self, storage: &Arc<Storage>, commit: u64) {
         let is_dear = self.is_dear(self.misses[0].location);
-        let is_worthwhile = is_dear || self.shelf.is_worth_copying(self.directory.chunks());
+        let is_worthwhile =
+            is_dear || (!self.has_images && self.shelf.is_worth_copying(self.directory.chunks()));
         if self.misses.len() < MISSES_TO_START_FILLING
             || !(is_worthwhile && self.shelf.has_room_for_one(is_dear))
             || self.shelf.is_filling.swap(true, Relaxed)

@@ -14,7 +14,8 @@ use crate::storage::rows::{Layout, Packing, Rows};
 use crate::storage::saved::Cursor;
 use crate::storage::store::Extent;
 use crate::storage::store::records::{
-    ColumnRecord, LogRecord, MovedRecord, OverlayRecord, RowsRecord, SamplerRecord, TableRecord,
+    AddedRecord, ColumnRecord, LogRecord, MovedRecord, OverlayRecord, RowsRecord, SamplerRecord,
+    TableRecord,
 };
 
 pub(super) struct MendedTable {
@@ -68,7 +69,7 @@ impl Examiner<'_> {
     }
 
     fn emptied(&self, original: &TableRecord) -> TableRecord {
-        let TableRecord { name, settings, outside_mark, touch_clock, .. } = original.clone();
+        let TableRecord { name, settings, added, touch_clock, .. } = original.clone();
         let nothing = &mut Outbox::default();
         // Without a schema the next write sets one.
         let rows = original.rows.as_ref().and_then(|stored| {
@@ -86,7 +87,7 @@ impl Examiner<'_> {
             priorities: PriorityLog::new(&self.storage).capture(&Index::default(), nothing),
             samplers: original.samplers.iter().map(restart).collect(),
             touch_clock: touch_clock.map(|_| 0),
-            outside_mark,
+            added: AddedRecord { attributes: Extent::default(), ..added },
             ..TableRecord::default()
         }
     }
@@ -119,7 +120,7 @@ impl Examiner<'_> {
         Ok(())
     }
 
-    /// What only tables with heaps, `max_times_sampled` or moved steps have.
+    /// What only tables with heaps, `max_times_sampled`, moved steps or attributes have.
     fn mend_extras(&mut self, table: &mut TableRecord, damage: &mut Damage) -> Result<()> {
         let logs = [
             (&mut table.times_sampled, "how often its steps were sampled"),
@@ -140,6 +141,12 @@ impl Examiner<'_> {
         {
             damage.causes.push(format!("its older steps and episodes get new ids: {cause}"));
             table.moved = MovedRecord::default();
+        }
+        if let Err(cause) =
+            split_damage(read_bytes(&self.survey.snapshot(), table.added.attributes))?
+        {
+            damage.causes.push(format!("its own attributes are lost: {cause}"));
+            table.added.attributes = Extent::default();
         }
         Ok(())
     }

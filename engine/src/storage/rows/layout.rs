@@ -1,8 +1,10 @@
 //! Which column holds each field.
 
-use crate::model::{DType, Field, Result, Schema, bail, error};
+use crate::model::{DType, ErrorKind, Field, ImageFormat, Result, Schema, bail, error};
 use crate::storage::chunk::WIDE_ROW_BYTES;
-use crate::storage::store::records::{ColumnRecord, FieldRecord, RowsRecord};
+use crate::storage::store::records::{
+    ColumnRecord, FieldRecord, IMAGE_FORMATS, RowsRecord, number_of,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Cell {
@@ -103,7 +105,10 @@ impl Layout {
             dtype: field.dtype as u8,
             shape: field.shape.iter().map(|&side| side as u64).collect(),
             has_next: field.has_next,
-            encoding: field.is_encoded.into(),
+            encoding: match field.image_format {
+                Some(format) => 2 + number_of(format),
+                None => field.is_encoded.into(),
+            },
             group,
         };
         self.schema.stored().iter().zip(&self.groups).map(record).collect()
@@ -112,14 +117,20 @@ impl Layout {
     pub(in crate::storage) fn from_records(records: &[FieldRecord]) -> Result<Self> {
         let field = |record: &FieldRecord| {
             let name = record.name.clone();
-            let dtype = DType::from_tag(record.dtype).filter(|_| record.encoding <= 1);
+            let dtype = DType::from_tag(record.dtype)
+                .filter(|_| record.encoding < 2 + IMAGE_FORMATS.len() as u8);
             let dtype = dtype.ok_or_else(|| {
                 error!(Unsupported, "field {name:?} has a type that needs a newer replaydb")
             })?;
             let shape = record.shape.iter().map(|&side| side as usize).collect();
-            let (has_next, is_encoded) = (record.has_next, record.encoding == 1);
-            let field = Field { name, dtype, shape, has_next, is_encoded };
-            if is_encoded && !field.can_be_encoded() {
+            let (has_next, is_encoded) = (record.has_next, record.encoding > 0);
+            let image_format =
+                record.encoding.checked_sub(2).map(|n| IMAGE_FORMATS[usize::from(n)]);
+            let field = Field { name, dtype, shape, has_next, is_encoded, image_format };
+            let is_unfit = |format: ImageFormat| {
+                format.check(&field).is_err_and(|cause| cause.kind() == ErrorKind::InvalidInput)
+            };
+            if (is_encoded && !field.can_be_encoded()) || image_format.is_some_and(is_unfit) {
                 bail!(Corrupt, "field {:?} is marked as an image, but is {field}", field.name);
             }
             field.check().map(|()| field)

@@ -27,7 +27,7 @@ use super::shared::Storage;
 use super::store::Snapshot;
 use super::store::records::RowsRecord;
 use crate::index::{Episodes, Event};
-use crate::model::{Context, End, NamedValue, Result, Role, Schema, bail, memory};
+use crate::model::{Context, End, Field, NamedValue, Result, Role, Schema, bail, memory};
 
 /// In longer episodes final values take little room, and one chunk of them serves very many steps.
 const STEPS_PER_FINAL_FOR_A_SPARE: u64 = 32;
@@ -64,7 +64,10 @@ impl Rows {
             let column = |ColumnLayout { width, fields }: &ColumnLayout| {
                 let names =
                     Vec::from_iter(fields.iter().map(|&field| &layout.schema.stored()[field].name));
-                Column::new(storage, *width, purpose).named(format!("{what}fields {names:?}"))
+                let column = Column::new(storage, *width, purpose);
+                column
+                    .named(format!("{what}fields {names:?}"))
+                    .of_field(&layout.schema.stored()[fields[0]])
             };
             packing.columns.iter().map(column).collect()
         };
@@ -227,6 +230,8 @@ impl Rows {
                 );
             };
             let field = &self.schema().stored()[self.overlays[overlay].number];
+            // Its updates are stored as pixels.
+            let field = &Field { is_encoded: false, ..field.clone() };
             changes.push((overlay, conform(value, shape, field).at(|| format!("field {name:?}"))?));
         }
         let bytes: usize = changes.iter().map(|(_, cells)| cells.bytes() + 16 * steps.len()).sum();
@@ -340,6 +345,7 @@ pub(super) fn push(
 ) {
     for (column, layout) in columns.iter_mut().zip(&packing.columns) {
         match (&cells[layout.fields[0]], layout.fields.len()) {
+            (Cells::Items(items), _) => column.push_items(items, rows.clone()),
             (cells, _) if layout.width.is_none() => {
                 rows.clone().for_each(|row| column.push_item(cells.row(row)));
             }

@@ -9,10 +9,10 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::flags::check_flag_names;
 use crate::model::cast::Number;
 use crate::model::limits::{MAX_EMPTY_STEPS, MAX_VALUE_BYTES, check_array_name, check_step_count};
-use crate::model::schema::{NEXT_PREFIX, REWARD};
+use crate::model::schema::{ImageFormats, NEXT_PREFIX, REWARD, covering};
 use crate::model::{
-    Context, DType, End, Error, Field, NamedValue, Result, Role, Schema, Steps, Value, bail, cast,
-    error, memory,
+    Array, Context, DType, End, Error, Field, NamedValue, Result, Role, Schema, Steps, Value, bail,
+    cast, error, image, memory,
 };
 
 /// What the index and the logs take for a step and for an episode, with room to grow.
@@ -65,9 +65,9 @@ impl<'a> Input<'a> {
     }
 
     /// The schema that these values would give a new table.
-    pub fn schema(&self) -> Result<Schema> {
+    pub fn schema(&self, images: &ImageFormats) -> Result<Schema> {
         self.step_count()?;
-        schema_of(self.values, usize::from(self.has_time_axis))
+        schema_of(self.values, usize::from(self.has_time_axis), images)
     }
 }
 
@@ -89,13 +89,22 @@ fn check_rows(count: usize, values: &[NamedValue<'_>], leading_axes: usize) -> R
     Ok(())
 }
 
-fn schema_of(values: &[NamedValue<'_>], leading_axes: usize) -> Result<Schema> {
+fn schema_of(
+    values: &[NamedValue<'_>],
+    leading_axes: usize,
+    images: &ImageFormats,
+) -> Result<Schema> {
     let field = |(name, value): &NamedValue| {
+        let own_name = name.strip_prefix(NEXT_PREFIX).unwrap_or(name);
+        let is_image = value.dtype == DType::Bytes && covering(images, own_name).is_some();
+        if let Some(file) = value.items().first().filter(|_| is_image) {
+            return image::field_of(name, file).at(|| format!("field {name:?}"));
+        }
         // A first reward of 0 must not make an integer field.
         let dtype = if value.is_literal && *name == REWARD { DType::F32 } else { value.dtype };
-        Field::new(*name, dtype, &value.shape[leading_axes..])
+        Ok(Field::new(*name, dtype, &value.shape[leading_axes..]))
     };
-    let schema = Schema::new(values.iter().map(field))?;
+    let schema = Schema::new(values.iter().map(field).collect::<Result<Vec<_>>>()?)?;
     check_flag_names(values).map(|()| schema)
 }
 
@@ -126,7 +135,7 @@ pub fn check_outline(
         .at(|| format!("field {name:?}"))?;
     }
     if schema.is_none() {
-        schema_of(values, leading.len())?;
+        schema_of(values, leading.len(), &ImageFormats::new())?;
     }
     memory::check(steps * BYTES_PER_STEP)
 }
@@ -335,7 +344,34 @@ pub fn check_fits(dtype: DType, shape: &[usize], field: &Field) -> Result<()> {
 }
 
 #[inline]
+fn are_files(value: &Value<'_>, shape: &[usize], field: &Field) -> bool {
+    field.is_encoded && value.dtype == DType::Bytes && shape.is_empty()
+}
+
+#[cold]
+fn conform_files<'a>(files: &'a [&'a [u8]], field: &Field) -> Result<Cells<'a>> {
+    for (row, file) in files.iter().enumerate() {
+        image::check(file, field).at(|| format!("row {row}"))?;
+    }
+    let width = field.width().unwrap_or(0);
+    if files.iter().all(|file| file.len() != width) {
+        return Ok(Cells::Items(files));
+    }
+    // Such a file would be taken for pixels.
+    let items = files.iter().map(|file| image::into_item(file.to_vec(), field)).collect();
+    let pixels = image::pixels_of(
+        field,
+        &Array::from_items(DType::Bytes, items),
+        image::Rendering::AS_STORED,
+    )?;
+    Ok(Cells::Fixed(pixels.as_bytes().to_vec().into(), width))
+}
+
+#[inline]
 fn check_value(value: &Value<'_>, shape: &[usize], field: &Field) -> Result<()> {
+    if are_files(value, shape, field) {
+        return Ok(());
+    }
     let is_rounded = value.is_literal && field.dtype.is_float();
     check_fits(if is_rounded { field.dtype } else { value.dtype }, shape, field)
 }
@@ -351,7 +387,10 @@ pub(super) fn conform<'a>(
         if let Some(item) = value.items().iter().find(|item| item.len() > MAX_VALUE_BYTES) {
             bail!(InvalidInput, "a value has {} bytes; the limit is {MAX_VALUE_BYTES}", item.len());
         }
-        return Ok(Cells::Items(value.items()));
+        return match are_files(value, shape, field) {
+            true => conform_files(value.items(), field),
+            false => Ok(Cells::Items(value.items())),
+        };
     };
     if value.dtype == field.dtype {
         return Ok(Cells::Fixed(value.raw().into(), width));

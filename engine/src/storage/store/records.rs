@@ -11,7 +11,7 @@ use super::blob::{Blob, BlobKey};
 use super::extents::Extent;
 use super::format1;
 use super::table_list::TableList;
-use crate::model::{Attribute, Attributes, Result, error};
+use crate::model::{Attribute, Attributes, ImageFormat, Result, error};
 
 pub(super) const ROOT_SERIES: u64 = 1;
 pub(crate) const FIRST_DATA_SERIES: u64 = 16;
@@ -139,9 +139,9 @@ pub(crate) struct CheckpointRecord {
     pub run_state: Option<Extent>,
 }
 
-/// Format 1 has the same layout, with `()` as the mark.
+/// Format 1 has the same layout, with `()` for what has been added.
 #[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
-pub(crate) struct TableRecord<Mark = u64> {
+pub(crate) struct TableRecord<Added = AddedRecord> {
     pub name: String,
     pub settings: SettingsRecord,
     /// `None` until there is a schema.
@@ -162,7 +162,22 @@ pub(crate) struct TableRecord<Mark = u64> {
     pub touches: LogRecord,
     pub touch_clock: Option<u64>,
     pub clients: Vec<(u128, ClientRecord)>,
-    pub outside_mark: Mark,
+    pub added: Added,
+}
+
+#[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) struct AddedRecord {
+    pub outside_mark: u64,
+    /// The setting: a field or a group of them, and one of the [`IMAGE_FORMATS`].
+    pub images: Vec<(String, u8)>,
+    pub attributes: Extent,
+}
+
+/// By their stored numbers.
+pub(crate) const IMAGE_FORMATS: [ImageFormat; 2] = [ImageFormat::Jpeg, ImageFormat::Png];
+
+pub(crate) fn number_of(format: ImageFormat) -> u8 {
+    IMAGE_FORMATS.iter().take_while(|&&other| other != format).count() as u8
 }
 
 /// The steps and episodes that the last repack gave new numbers, from these on.
@@ -246,7 +261,8 @@ pub(crate) struct FieldRecord {
     pub dtype: u8,
     pub shape: Vec<u64>,
     pub has_next: bool,
-    /// 0 for plain values, and 1 for items that are pixels or an image file.
+    /// 0 for plain values, and 1 for items that are pixels, an image file or a frame of a video. From
+    /// 2 on the same, where pixels become files of one of the [`IMAGE_FORMATS`].
     pub encoding: u8,
     /// Fields with the same number share a column, side by side in schema order.
     pub group: u32,
@@ -356,7 +372,11 @@ impl TableRecord {
     pub fn extents(&self) -> impl Iterator<Item = Extent> + '_ {
         let logs = [&self.events, &self.priorities.log, &self.times_sampled, &self.touches];
         let logs = logs.into_iter().flat_map(|log| log.bytes.extents());
-        self.rows.iter().flat_map(RowsRecord::extents).chain(logs).chain([self.moved.ids])
+        self.rows
+            .iter()
+            .flat_map(RowsRecord::extents)
+            .chain(logs)
+            .chain([self.moved.ids, self.added.attributes])
     }
 }
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use engine::Table;
+use engine::model::image::{Rendering, pixels_of};
 use engine::model::schema::is_within;
 use engine::model::{Context, End, ErrorKind, Field, Result, Schema, cast, memory};
 use engine::seam::SourceProgress;
@@ -11,11 +12,10 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::import::divider::Divider;
 use crate::import::known::KnownSteps;
-use crate::import::mapping::pixels;
 use crate::import::planned::Planned;
 use crate::import::source::{CUT, SourceBlock};
 use crate::import::waves::{Decoded, WAVE_BYTES, Waves};
-use crate::values::{STRING_BYTES, guessed_width};
+use crate::values::{STRING_BYTES, guessed_width, rows_of_items};
 
 const ROWS_PER_TASK: usize = 16;
 
@@ -93,7 +93,17 @@ impl<'a> Digester<'a> {
             columns.iter().try_fold(0, |seed, &((number, target), stored)| {
                 let (array, hash) = (&block.arrays[number], |v: &[u8]| xxh3_64_with_seed(v, seed));
                 Ok(if target.is_encoded {
-                    hash(pixels(target, &array.copy_of_rows(row..row + 1)?)?.as_bytes())
+                    let item = rows_of_items(array, row..row + 1, target)?;
+                    hash(pixels_of(stored, &item, Rendering::AS_STORED)?.as_bytes())
+                } else if stored.image_format.is_some() && target.dtype == stored.dtype {
+                    hash(
+                        pixels_of(
+                            stored,
+                            &array.copy_of_rows(row..row + 1)?,
+                            Rendering::AS_STORED,
+                        )?
+                        .as_bytes(),
+                    )
                 } else if target.dtype == stored.dtype || stored.width().is_none() {
                     hash(array.row(row))
                 } else {

@@ -4,6 +4,9 @@ use std::ops::Range;
 
 use engine::model::{Array, Attributes, End, Result};
 
+use super::SourceColumn;
+use crate::values::rows_of_items;
+
 pub(crate) const CUT: End = End { terminated: false, truncated: false };
 pub(crate) const TRUNCATED: End = End { terminated: false, truncated: true };
 
@@ -97,8 +100,11 @@ pub(crate) fn spans_within(spans: &[Span], rows: Range<usize>) -> Vec<Span> {
 }
 
 impl SourceBlock {
-    pub fn copy_of(&self, rows: Range<usize>) -> Result<Self> {
-        let arrays = self.arrays.iter().map(|array| array.copy_of_rows(rows.clone()));
+    pub fn copy_of(&self, rows: Range<usize>, columns: &[SourceColumn]) -> Result<Self> {
+        let arrays = self.arrays.iter().zip(columns).map(|(array, column)| match column.is_video {
+            true => rows_of_items(array, rows.clone(), &column.field),
+            false => array.copy_of_rows(rows.clone()),
+        });
         let (arrays, spans) = (arrays.collect::<Result<_>>()?, &self.spans);
         Ok(Self { rows: rows.len(), arrays, spans: spans_within(spans, rows) })
     }

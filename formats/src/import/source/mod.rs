@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use engine::model::limits::check_array_count;
 use engine::model::schema::NEXT_PREFIX;
-use engine::model::{Field, Result};
+use engine::model::{Attributes, Field, Result};
 
 use crate::values::STRING_BYTES;
 
@@ -57,11 +57,13 @@ pub(crate) struct SourceColumn {
     pub field: Field,
     /// Whether it has a value in the row after an episode's last step.
     pub has_final: bool,
+    /// Whether its items are frames of a video, and not image files.
+    pub is_video: bool,
 }
 
 impl SourceColumn {
     pub fn new(key: impl Into<String>, field: Field) -> Self {
-        Self { key: key.into(), field, has_final: false }
+        Self { key: key.into(), field, has_final: false, is_video: false }
     }
 }
 
@@ -90,6 +92,8 @@ pub(crate) struct Listing {
     pub priority_key: Option<String>,
     /// The length at which an episode is truncated.
     pub step_limit: Option<u64>,
+    /// Of the dataset as a whole.
+    pub attributes: Attributes,
     /// Entries that are not imported, each with the reason.
     pub left_out: Vec<String>,
     /// How what is ambiguous is read, with the option for the other reading.

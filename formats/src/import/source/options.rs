@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use engine::model::limits::check_image_size;
 use engine::model::schema::{NEXT_PREFIX, TERMINATED, TRUNCATED, is_within};
-use engine::model::{DType, Result, bail};
+use engine::model::{DType, Field, Result, bail};
 use parking_lot::Mutex;
 
 /// What the last row of an RLDS episode is.
@@ -46,6 +47,8 @@ pub(crate) struct Choices {
     pub follow_links: bool,
     pub decode_images: bool,
     pub jpeg_quality: Option<u8>,
+    /// A height and a width for a field or a group, or else for every image.
+    pub resizes: Vec<(Option<String>, (usize, usize))>,
 }
 
 impl Choices {
@@ -63,6 +66,7 @@ const REALIGNING: &str = "realigning";
 enum Use {
     Option(&'static str),
     Name(String),
+    Resize(usize),
 }
 
 /// Asking for a choice here records that it applies.
@@ -115,6 +119,9 @@ impl Options {
         if let Some(quality @ (0 | 101..)) = choices.jpeg_quality {
             bail!(InvalidInput, "the JPEG quality must be from 1 to 100, not {quality}");
         }
+        for (name, size) in &choices.resizes {
+            check_image_size(name.as_deref().unwrap_or("images"), *size)?;
+        }
         if let Some((name, dtype)) = choices.casts.iter().find(|cast| cast.1.size().is_none()) {
             bail!(InvalidInput, "{name:?} cannot be cast to {dtype}, only to a type of number");
         }
@@ -125,6 +132,22 @@ impl Options {
     pub fn realign(&self) -> Option<bool> {
         self.used.lock().insert(Use::Option(REALIGNING));
         self.choices.realign
+    }
+
+    /// The size that a column is to have, by the last choice that takes it for an image.
+    pub fn size_of(&self, key: &str, field: &Field) -> Option<(usize, usize)> {
+        let applies = |given: &Option<String>| {
+            let rest = given.as_ref().map(|given| self.matches(given, key, &field.name));
+            let is_image = rest == Some(Some("")) || field.is_encoded || field.is_image();
+            rest != Some(None) && is_image && field.can_be_resized()
+        };
+        let chosen =
+            self.choices.resizes.iter().enumerate().filter(|(_, (given, _))| applies(given));
+        let note = |(number, (_, size)): (usize, &(_, _))| {
+            self.used.lock().insert(Use::Resize(number));
+            *size
+        };
+        chosen.map(note).last()
     }
 
     /// If `given` names this column or its group, what follows it in the column's name or key.
@@ -168,6 +191,12 @@ impl Options {
         let mut given = self.given_options().chain(realigning);
         if let Some(option) = given.find(|&name| !used.contains(&Use::Option(name))) {
             bail!(InvalidInput, "{option} was asked for, which applies to none of the sources");
+        }
+        let mut resizes = self.choices.resizes.iter().enumerate();
+        if let Some((_, (name, _))) = resizes.find(|resize| !used.contains(&Use::Resize(resize.0)))
+        {
+            let named = name.as_ref().map(|name| format!(" {name:?}")).unwrap_or_default();
+            bail!(InvalidInput, "resizing was asked for, but no source has an image{named}");
         }
         let Choices { fields, exclude, renames, casts, priority, episode_column, .. } =
             &self.choices;

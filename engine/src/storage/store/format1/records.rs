@@ -109,7 +109,7 @@ impl TableRecord<()> {
             touches: self.touches,
             touch_clock: self.touch_clock,
             clients: self.clients,
-            outside_mark,
+            added: records::AddedRecord { outside_mark, ..Default::default() },
         }
     }
 }

@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use engine::model::limits::MAX_SOURCE_ATTRIBUTE_BYTES;
-use engine::model::{Array, Attributes, Context, DType, Field, Result, bail, image};
+use engine::model::{Array, Attributes, Context, DType, Field, Result, bail};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
+use super::cameras::Camera;
 use super::meta::MetaEpisode;
 use super::video::Video;
 use crate::containers::arrow::{LeafBatches, Leaves, TableFile};
@@ -19,9 +20,6 @@ use crate::import::source::{
 };
 use crate::values::zeroed;
 
-/// How many frames' time a row may be from its nearest frame, without a warning and at all.
-const EXACT_FRAMES: f64 = 0.51;
-const FARTHEST_FRAMES: f64 = 1.5;
 const INEXACT: &str = "in an episode, a row has no frame at its timestamp and got the nearest";
 
 /// Where a column's values are.
@@ -29,12 +27,6 @@ pub(super) enum ReadFrom {
     Table(String),
     Camera(Camera),
     Task,
-}
-
-pub(super) struct Camera {
-    /// Among an episode's videos.
-    pub number: usize,
-    pub jpeg_quality: Option<u8>,
 }
 
 pub(super) struct LeRobot {
@@ -110,46 +102,16 @@ impl BatchRows<'_> {
     }
 
     fn frames(&self, field: &Field, camera: &Camera, video: &mut Option<Video>) -> Result<Array> {
-        let LeRobot { folder, frame_seconds, columns, parts, .. } = self.dataset;
-        let cameras = columns.iter().filter(|c| matches!(c.1, ReadFrom::Camera(_))).count();
-        let threads = (rayon::current_num_threads() / (cameras * parts.len())).max(1);
-        let mut array = zeroed(field, self.leaves.len)?;
-        let times: Vec<f64> = self.leaves.numbers("timestamp")?;
+        let of = (&*self.dataset.folder, self.dataset.frame_seconds, field);
+        let (times, mut items): (Vec<f64>, _) = (self.leaves.numbers("timestamp")?, Vec::new());
         for (episode, rows) in &self.episodes {
-            let (name, start) = &episode.videos[camera.number];
-            let path = folder.join(name);
-            let mut read = |row: usize| {
-                let seconds = start + times[row];
-                let current = video.take().filter(|v| v.reaches(&path, seconds, *frame_seconds));
-                let open = || Video::open(&path, seconds - frame_seconds, threads);
-                let video = video.insert(current.map_or_else(open, Ok)?);
-                if video.field.shape != field.shape {
-                    let own = &video.field;
-                    bail!(InvalidInput, "its frames are {own}, but the first video's are {field}");
-                }
-                let (pixels, distance) = video.frame_at(seconds)?;
-                if !(..=FARTHEST_FRAMES * frame_seconds).contains(&distance) {
-                    bail!(
-                        InvalidInput,
-                        "it has no frame near {seconds:.3} s, so it may be cut off"
-                    );
-                }
-                if distance > EXACT_FRAMES * frame_seconds {
+            for row in rows.clone() {
+                if !camera.push_frame(of, (episode, times[row]), video, &mut items)? {
                     self.inexact.lock().push(row);
                 }
-                match camera.jpeg_quality {
-                    Some(quality) => {
-                        array.items_mut()[row] = image::encode_jpeg(pixels, field, quality)?
-                    }
-                    None => array.set_row(row, pixels),
-                }
-                Ok(())
-            };
-            for row in rows.clone() {
-                read(row).at(|| format!("row {}: {name}", self.leaves.first + row as u64))?;
             }
         }
-        Ok(array)
+        Ok(Array::from_items(DType::Bytes, items))
     }
 }
 

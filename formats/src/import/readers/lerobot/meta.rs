@@ -3,17 +3,17 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use engine::model::{Context, Result, bail, error};
+use engine::model::limits::MAX_ATTRIBUTE_BYTES;
+use engine::model::{Attribute, Attributes, Context, Result, bail, error};
 use serde_json::Value as Json;
 use walkdir::WalkDir;
 
 use crate::containers::arrow::TableFile;
 use crate::containers::{arrow, inside, is_hidden, json};
+use crate::lerobot::{FEATURES, FPS, INFO, ROBOT_TYPE, STATISTICS, STATS, TASK_TABLE};
 
-pub(super) const INFO: &str = "meta/info.json";
 const EPISODE_LINES: &str = "meta/episodes.jsonl";
 const TASK_LINES: &str = "meta/tasks.jsonl";
-const TASK_TABLE: &str = "meta/tasks.parquet";
 const BATCH_ROWS: usize = 1 << 14;
 
 /// Files are named from the dataset's folder on.
@@ -172,6 +172,30 @@ impl<'a> Meta<'a> {
             }
         }
         Ok(episodes)
+    }
+
+    /// The steps can do without these, so one that cannot be had is only a warning.
+    pub fn attributes(&self, warnings: &mut Vec<String>) -> Attributes {
+        let (info, mut all) = (&self.info, Attributes::new());
+        let fps = info[FPS].as_i64().map(Attribute::from).or(info[FPS].as_f64().map(Into::into));
+        all.extend(fps.map(|fps| (FPS.into(), fps)));
+        all.extend(info[ROBOT_TYPE].as_str().map(|robot| (ROBOT_TYPE.into(), robot.into())));
+        let statistics = self.folder.join(STATS).exists().then(|| json::read(self.folder, STATS));
+        for (name, given) in
+            [(FEATURES, info.get(FEATURES).cloned().map(Ok)), (STATISTICS, statistics)]
+        {
+            match given.map(|given| given.map(|json| json.to_string())) {
+                Some(Ok(text)) if text.len() <= MAX_ATTRIBUTE_BYTES => {
+                    drop(all.insert(name.into(), text.into()))
+                }
+                Some(Ok(_)) => warnings.push(format!(
+                    "its {name} are not kept, since they are over {MAX_ATTRIBUTE_BYTES} bytes"
+                )),
+                Some(Err(cause)) => warnings.push(format!("its {name} are not kept: {cause}")),
+                None => {}
+            }
+        }
+        all
     }
 
     /// The text of each task, or `None` if the dataset has no list of them.

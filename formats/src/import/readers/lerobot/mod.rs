@@ -1,5 +1,6 @@
 //! LeRobot v2 and v3: Parquet tables with a row for each frame, and videos beside them.
 
+mod cameras;
 mod frames;
 mod meta;
 mod video;
@@ -9,7 +10,7 @@ use std::sync::Arc;
 
 use engine::model::limits::check_step_count;
 use engine::model::schema::{ACTION, OBSERVATION, REWARD, is_within};
-use engine::model::{Context, DType, ErrorKind, Field, Result, bail, image};
+use engine::model::{Context, DType, Field, Result, bail, image};
 use rayon::prelude::*;
 use serde_json::Value as Json;
 
@@ -17,21 +18,13 @@ use super::arrays::rank;
 use crate::containers::arrow::{self, TableFile};
 use crate::errors::in_order;
 use crate::import::source::{Done, Listing, Opened, SourceColumn};
-use frames::{Camera, LeRobot, ReadFrom};
-use meta::{INFO, Meta, MetaEpisode};
-use video::Video;
+use crate::lerobot::{INFO, name_of};
+use cameras::Camera;
+use frames::{LeRobot, ReadFrom};
+use meta::{Meta, MetaEpisode};
 
 const TRUNCATED: &str = "\"next.done\" does not say why an episode ended, so all are truncated; \
     --done terminated takes it for a termination";
-const PIXELS: &str = "video frames are stored as pixels; --jpeg-quality 90 makes them smaller";
-
-fn name_of(key: &str) -> String {
-    match key.split_once('.') {
-        Some(("observation" | "action", _)) => key.replace('.', "/"),
-        Some(("next", name @ ("reward" | "done" | "success"))) => name.into(),
-        _ => key.into(),
-    }
-}
 
 pub(super) fn open(folder: &Path, listing: &mut Listing) -> Opened {
     let mut meta = Meta::open(folder)?;
@@ -57,6 +50,7 @@ pub(super) fn open(folder: &Path, listing: &mut Listing) -> Opened {
     let Some(first) = episodes.first() else { bail!(InvalidInput, "meta lists no episodes") };
 
     let tasks = meta.tasks()?;
+    listing.attributes = meta.attributes(&mut listing.warnings);
     listing.files.append(&mut meta.files);
     for part in &parts {
         let (name, rows) =
@@ -69,11 +63,8 @@ pub(super) fn open(folder: &Path, listing: &mut Listing) -> Opened {
         table_columns(&folder.join(&first.table), &features, listing).at(|| &first.table)?;
     let has = |key: &str| keys.iter().any(|known| known == key);
     for (number, key) in cameras.iter().enumerate() {
-        let mut names: Vec<&str> = episodes.iter().map(|e| &*e.videos[number].0).collect();
-        names.dedup();
-        let column = camera_column(folder, &names, (key, &features[*key]), listing)?;
-        let camera = || Camera { number, jpeg_quality: listing.options.jpeg_quality() };
-        columns.extend(column.map(|column| (column, ReadFrom::Camera(camera()))));
+        let camera = Camera::open((folder, &episodes), (number, key, &features[*key]), listing)?;
+        columns.extend(camera.map(|(column, camera)| (column, ReadFrom::Camera(camera))));
     }
     if tasks.is_none() && has("task_index") && !has("task") {
         listing.warnings.push("meta has no list of tasks, so steps have no \"task\" text".into());
@@ -96,7 +87,6 @@ pub(super) fn open(folder: &Path, listing: &mut Listing) -> Opened {
     if has_videos && fps.is_none() {
         bail!(InvalidInput, "{INFO} has no \"fps\"");
     }
-    listing.note_if(has_videos && listing.options.jpeg_quality().is_none(), PIXELS);
     let (folder, frame_seconds) = (folder.into(), 1.0 / fps.unwrap_or(1.0));
     let dataset = LeRobot { folder, episodes, parts, columns, tasks, terminates, frame_seconds };
     Ok(Arc::new(dataset))
@@ -173,44 +163,4 @@ fn table_columns(
         }
     }
     Ok((columns, leaves))
-}
-
-fn is_depth_map(feature: &Json) -> bool {
-    let says_so = |info: &Json| info["is_depth_map"] == true || info["video.is_depth_map"] == true;
-    says_so(&feature["info"]) || says_so(&feature["video_info"])
-}
-
-/// `names` are those of the camera's videos. `None` if none of them is there.
-fn camera_column(
-    folder: &Path,
-    names: &[&str],
-    (key, feature): (&str, &Json),
-    listing: &mut Listing,
-) -> Result<Option<SourceColumn>> {
-    let advice = format!("--exclude {} leaves the camera out", name_of(key));
-    match names.iter().filter(|name| !folder.join(name).is_file()).collect::<Vec<_>>()[..] {
-        [] => listing.files.extend(names.iter().map(|name| folder.join(name))),
-        ref missing if missing.len() == names.len() => {
-            listing.leave_out(key, "a camera without files");
-            let warning =
-                format!("the camera {key:?} is declared but has no files, so it is left out");
-            listing.warnings.push(warning);
-            return Ok(None);
-        }
-        [name, ..] => bail!(InvalidInput, "{name} is missing; {advice}"),
-    }
-    let advise = |error: engine::Error| match error.kind() {
-        ErrorKind::MissingFile => error.advise(&format!("or {advice}")),
-        _ => error,
-    };
-    let video = Video::open(&folder.join(names[0]), 0.0, 1).map_err(advise).at(|| names[0])?;
-    if video.is_deep_grey || is_depth_map(feature) {
-        bail!(
-            InvalidInput,
-            "the camera {key:?} is a depth video, whose values would be lost in 8-bit pixels; \
-             {advice}, and imports the other fields"
-        );
-    }
-    let (name, is_encoded) = (name_of(key), listing.options.jpeg_quality().is_some());
-    Ok(Some(SourceColumn::new(key, Field { name, is_encoded, ..video.field.clone() })))
 }

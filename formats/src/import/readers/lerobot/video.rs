@@ -1,164 +1,142 @@
-//! Frames of a video by their times, decoded by the `ffmpeg` program.
+//! A video's frames by their times, as the packet groups that a table stores.
 
-use std::ffi::OsString;
-use std::io::{BufRead, BufReader, ErrorKind, Read};
-use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStderr, Command, Stdio};
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::ops::Range;
+use std::path::Path;
 
-use engine::model::{DType, Error, Field, Result, bail, error, memory};
+use engine::model::image::{DepthScale, Label, Packet, PacketGroup};
+use engine::model::limits::MAX_VALUE_BYTES;
+use engine::model::{Context, DType, Field, Result, bail};
 
-use crate::containers::head;
+use crate::containers::mp4::{Mp4, Stream};
 
-/// Raw video has no times, so they come from the log. The frames are then numbered as seconds, so
-/// that at `-r 1` no version of ffmpeg repeats or drops any.
-const FILTERS: &str = "settb=AVTB,showinfo=checksum=0,setpts=N/TB";
-/// Further ahead than this, seeking is faster than decoding.
-const LONGEST_SKIP_SECONDS: f64 = 10.0;
-
-/// A frame that ffmpeg is about to write.
-#[derive(Clone, Copy)]
-struct Announced {
-    seconds: f64,
-    height: usize,
-    width: usize,
-    is_deep_grey: bool,
-}
-
-fn announced(line: &str) -> Option<Announced> {
-    let value = |name| line.split_once(name)?.1.split_whitespace().next();
-    let (microseconds, size) =
-        (value(" pts:")?.parse::<f64>().ok()?, value(" s:")?.split_once('x')?);
-    let (width, height) = (size.0.parse().ok()?, size.1.parse().ok()?);
-    // As in `gray12le`.
-    let depth = value(" fmt:").and_then(|format| format.strip_prefix("gray"));
-    let is_deep_grey = depth.is_some_and(|bits| !["", "8"].contains(&bits));
-    let frame = Announced { seconds: microseconds / 1e6, height, width, is_deep_grey };
-    line.starts_with("[Parsed_showinfo").then_some(frame)
-}
-
-fn follow_log(log: ChildStderr, frames: &Sender<Result<Announced, String>>) {
-    for line in BufReader::new(log).split(b'\n').map_while(Result::ok) {
-        let line = String::from_utf8_lossy(&line);
-        let complaint = line.split_once("[error] ").or(line.split_once("[fatal] "));
-        if let Some(news) = announced(&line).map(Ok).or(complaint.map(|c| Err(c.1.trim().into()))) {
-            // Nobody listens once the video has been dropped.
-            let _ = frames.send(news);
-        }
-    }
-}
+/// Where frames depend on the key frame after them, a group stores that too. So it then takes in
+/// several key frames' worth.
+const KEYS_PER_OPEN_GROUP: usize = 8;
+/// Any smaller frame could be taken for a label.
+const FEWEST_PIXELS: usize = 16;
 
 pub(super) struct Video {
-    path: PathBuf,
-    ffmpeg: Child,
-    frames: Receiver<Result<Announced, String>>,
-    /// The time of the frame in `pixels`.
-    current: Option<f64>,
-    next: Option<Announced>,
-    pixels: Vec<u8>,
-    pub field: Field,
-    /// Whether it has one channel of over 8 bits, which `field` cannot hold.
-    pub is_deep_grey: bool,
+    pub name: String,
+    file: Mp4,
+    /// The packet of each frame, and the frame of each packet.
+    packets: Vec<u32>,
+    frames: Vec<u32>,
+    /// The packet that each group starts with.
+    starts: Vec<u32>,
+    last_group: Option<ReadGroup>,
+}
+
+struct ReadGroup {
+    episode: u64,
+    frames: Range<u32>,
+    label: Label,
+    bytes: Vec<u8>,
 }
 
 impl Video {
-    /// Starts at a key frame that is no later than `seconds`.
-    pub fn open(path: &Path, seconds: f64, threads: usize) -> Result<Self> {
-        head(path)?;
-        let (mut command, mut input) = (Command::new("ffmpeg"), OsString::from("file:"));
-        input.push(path);
-        command.args(["-nostdin", "-hide_banner", "-nostats"]);
-        command.args(["-loglevel", "level+info", "-copyts"]);
-        // A playlist in a video's place must not lead to other files or hosts.
-        command.args(["-protocol_whitelist", "file", "-format_whitelist", "mov,matroska,avi"]);
-        command.args(["-threads", &threads.to_string(), "-filter_threads", "1"]);
-        if seconds > 0.0 {
-            command.args(["-noaccurate_seek", "-seek_timestamp", "1"]);
-            command.args(["-ss", &format!("{seconds:.6}")]);
+    pub fn open(folder: &Path, name: &str) -> Result<Self> {
+        let file = Mp4::open(&folder.join(name))?;
+        let samples = &file.samples;
+        let mut packets = Vec::from_iter(0..samples.len() as u32);
+        packets
+            .sort_by(|&a, &b| samples[a as usize].seconds.total_cmp(&samples[b as usize].seconds));
+        let mut frames = vec![0; samples.len()];
+        packets.iter().zip(0..).for_each(|(&packet, frame)| frames[packet as usize] = frame);
+        let (mut starts, mut keys) = (Vec::new(), 0);
+        for key in (0..samples.len()).filter(|&packet| samples[packet].is_key) {
+            let is_open = frames.get(key + 1).is_some_and(|&next| next < frames[key]);
+            keys += 1;
+            if !is_open || starts.is_empty() || keys >= KEYS_PER_OPEN_GROUP {
+                starts.push(key as u32);
+                keys = 0;
+            }
         }
-        command.arg("-i").arg(input).args(["-map", "0:v:0", "-vf", FILTERS, "-r", "1"]);
-        command.args(["-threads", "1", "-f", "rawvideo", "-pix_fmt", "rgb24", "pipe:1"]);
-        command.env("AV_LOG_FORCE_NOCOLOR", "1");
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        // Ctrl-C is for the import, which would take a dying ffmpeg for a damaged video.
-        #[cfg(unix)]
-        std::os::unix::process::CommandExt::process_group(&mut command, 0);
-        let mut ffmpeg = command.spawn().map_err(|cause| match cause.kind() {
-            ErrorKind::NotFound => error!(
-                MissingFile,
-                "videos need the ffmpeg program, which is not on the PATH; install it (apt install \
-                 ffmpeg, brew install ffmpeg, or conda install -c conda-forge ffmpeg)"
-            ),
-            _ => error!(Io, "cannot start ffmpeg: {cause}"),
-        })?;
-        let ((sender, frames), log) = (mpsc::channel(), ffmpeg.stderr.take());
-        let (path, field, pixels) = (path.into(), Field::new("", DType::U8, &[]), Vec::new());
-        let (current, next, is_deep_grey) = (None, None, false);
-        let mut video = Self { path, ffmpeg, frames, current, next, pixels, field, is_deep_grey };
-        std::thread::Builder::new().spawn(move || log.map(|log| follow_log(log, &sender)))?;
-        video.next = video.announcement()?;
-        let Some(Announced { height, width, is_deep_grey, .. }) = video.next else {
-            bail!(InvalidInput, "it has no frame at {seconds:.3} s or later, so it may be cut off");
-        };
-        video.is_deep_grey = is_deep_grey;
-        video.field = Field::new("a frame", DType::U8, &[height, width, 3]);
-        video.field.check().map(|()| video)
+        if !starts.is_sorted_by_key(|&key| frames[key as usize]) {
+            bail!(InvalidInput, "its key frames are not in order of time");
+        }
+        Ok(Self { name: name.into(), file, packets, frames, starts, last_group: None })
     }
 
-    /// Whether it can get to this frame without starting again.
-    pub fn reaches(&self, path: &Path, seconds: f64, frame_seconds: f64) -> bool {
-        let ahead = self.current.map(|current| seconds - current);
-        self.path == path
-            && ahead.is_none_or(|s| (-frame_seconds / 2.0..LONGEST_SKIP_SECONDS).contains(&s))
+    /// Whether it has one channel of over 8 bits.
+    pub fn is_deep_grey(&self) -> bool {
+        self.file.is_deep_grey
     }
 
-    /// `None` at the end.
-    fn announcement(&mut self) -> Result<Option<Announced>> {
-        match self.frames.recv() {
-            Ok(Ok(frame)) => Ok(Some(frame)),
-            Ok(Err(complaint)) => Err(undecodable(&complaint)),
-            Err(_) => self.check_exit().map(|()| None),
+    pub fn field(&self, name: &str, is_depth: bool) -> Result<Field> {
+        let Stream { height, width, .. } = self.file.stream;
+        if height * width < FEWEST_PIXELS {
+            bail!(InvalidInput, "its frames are {height} x {width}, under {FEWEST_PIXELS} pixels");
         }
-    }
-
-    fn check_exit(&mut self) -> Result<()> {
-        drop(self.ffmpeg.stdout.take());
-        match self.ffmpeg.wait()? {
-            status if status.code().is_none() => bail!(Io, "ffmpeg was stopped ({status})"),
-            status if !status.success() => Err(undecodable(&status.to_string())),
-            _ => Ok(()),
-        }
+        let (dtype, channels) = if is_depth { (DType::U16, 1) } else { (DType::U8, 3) };
+        Ok(Field { is_encoded: true, ..Field::new(name, dtype, &[height, width, channels]) })
     }
 
     /// The frame nearest to `seconds`, and how far off it is.
-    pub fn frame_at(&mut self, seconds: f64) -> Result<(&[u8], f64)> {
-        let distance = |time: f64| (time - seconds).abs();
-        while let Some(next) = self.next
-            && self.current.is_none_or(|now| distance(next.seconds) <= distance(now))
-        {
-            if self.pixels.is_empty() {
-                self.pixels = memory::zeroed(self.field.width().unwrap_or(0))?;
-            }
-            let output = self.ffmpeg.stdout.as_mut();
-            if output.is_none_or(|output| output.read_exact(&mut self.pixels).is_err()) {
-                while self.announcement()?.is_some() {}
-                return Err(undecodable("it ends within a frame"));
-            }
-            self.current = Some(next.seconds);
-            self.next = self.announcement()?;
-        }
-        Ok((&self.pixels, self.current.map_or(f64::INFINITY, distance)))
+    pub fn frame_at(&self, seconds: f64) -> (u32, f64) {
+        let time = |packet: &u32| self.file.samples[*packet as usize].seconds;
+        let later = self.packets.partition_point(|packet| time(packet) < seconds);
+        let [before, after] = [later.saturating_sub(1), later.min(self.packets.len() - 1)]
+            .map(|frame| (frame as u32, (time(&self.packets[frame]) - seconds).abs()));
+        if before.1 < after.1 { before } else { after }
     }
-}
 
-fn undecodable(cause: &str) -> Error {
-    error!(InvalidInput, "ffmpeg cannot decode it, so it may be cut off or damaged: {cause}")
-}
+    /// A frame's label, and its group.
+    pub fn read(
+        &mut self,
+        (episode, frame): (u64, u32),
+        field: &Field,
+        depth: Option<DepthScale>,
+    ) -> Result<(Label, &[u8])> {
+        let has_it = |last: &ReadGroup| last.episode == episode && last.frames.contains(&frame);
+        let known = self.last_group.take().filter(has_it);
+        let group = known.map_or_else(|| self.read_group((episode, frame), field, depth), Ok)?;
+        let group = self.last_group.insert(group);
+        Ok((group.label.at(frame - group.frames.start), &group.bytes))
+    }
 
-impl Drop for Video {
-    fn drop(&mut self) {
-        // Either fails only if it has already gone.
-        let _ = self.ffmpeg.kill();
-        let _ = self.ffmpeg.wait();
+    fn read_group(
+        &mut self,
+        (episode, frame): (u64, u32),
+        field: &Field,
+        depth: Option<DepthScale>,
+    ) -> Result<ReadGroup> {
+        let frame_of = |packet: &u32| self.frames[*packet as usize];
+        let next = self.starts.partition_point(|key| frame_of(key) <= frame);
+        let Some(&key) = self.starts.get(next.wrapping_sub(1)) else {
+            bail!(InvalidInput, "frame {frame}: no key frame comes before it");
+        };
+        let own = frame_of(&key)..self.starts.get(next).map_or(self.frames.len() as u32, frame_of);
+        let own_packets = &self.packets[own.start as usize..own.end as usize];
+        let last = own_packets.iter().max().copied().unwrap_or(key);
+        // What is shown before the key frame is the earlier group's.
+        let needed = Vec::from_iter((key..=last).filter(|packet| frame_of(packet) >= own.start));
+        let len = |&packet: &u32| u64::from(self.file.samples[packet as usize].len);
+        if needed.iter().map(len).sum::<u64>() > MAX_VALUE_BYTES as u64 {
+            bail!(
+                InvalidInput,
+                "frame {frame}: it needs over {MAX_VALUE_BYTES} bytes of packets, which is the \
+                 limit; encode the video again with more key frames"
+            );
+        }
+        let mut contents = Vec::new();
+        for &packet in &needed {
+            let frame = self.frames[packet as usize];
+            contents.push(self.file.packet(packet as usize).at(|| format!("frame {frame}"))?);
+        }
+        let packets = needed.iter().zip(&contents).map(|(&packet, bytes)| Packet {
+            bytes,
+            position: self.frames[packet as usize] - own.start,
+            is_key: self.file.samples[packet as usize].is_key,
+        });
+        let group = PacketGroup {
+            codec: self.file.stream.codec,
+            configuration: &self.file.stream.configuration,
+            depth,
+            origin: (&format!("{}: episode {episode}", self.name), own.start),
+            frames: own.len() as u32,
+            packets: packets.collect(),
+        };
+        let bytes = group.to_bytes(field.width().unwrap_or(0));
+        Ok(ReadGroup { episode, frames: own, label: Label::new(&bytes), bytes })
     }
 }
