@@ -1,0 +1,61 @@
+"""`LeRobotDataset` for a table."""
+
+import os
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+from lerobot.datasets.lerobot_dataset import LeRobotDataset
+
+from .. import InvalidInputError, Table
+from ._folder import Resize, describe
+from ._reader import Transform
+
+REPO_ID = "local/replaydb"
+
+
+class Dataset(LeRobotDataset):
+    """A `LeRobotDataset` of the steps that a table has now.
+
+    `path` is a database that has a table named `table` or "default", or a table, which is committed
+    first. `fps` is needed unless the table has that attribute. `resize` is `(height, width)` for
+    every camera, or a mapping from cameras to such. `cache_bytes` holds decoded frames, and a
+    loader's workers divide it between them. The other options are LeRobot's, and its `episodes`
+    count from 0, in the order in which they began.
+    """
+
+    def __init__(
+        self,
+        path: Table | str | os.PathLike[str],
+        *,
+        delta_timestamps: dict[str, list[float]] | None = None,
+        episodes: Iterable[int] | None = None,
+        table: str | None = None,
+        fps: float | None = None,
+        resize: Resize | None = None,
+        cache_bytes: int | None = None,
+        episode_filter: Callable[[dict[str, Any]], bool] | None = None,
+        image_transforms: Transform | None = None,
+        return_uint8: bool = False,
+        depth_output_unit: Literal["m", "mm"] = "mm",
+        tolerance_s: float = 1e-4,
+    ) -> None:
+        if isinstance(path, Table):
+            if table not in (None, path.name):
+                raise InvalidInputError(
+                    f"table={table!r} is for a path, and the source is the table {path.name!r}; "
+                    "leave it out"
+                )
+            path.database.commit()
+            path, table = path.database.path, path.name
+        super().__init__(
+            REPO_ID,
+            describe(path, "default" if table is None else table, fps, resize),
+            episodes=None if episodes is None else list(episodes),
+            episode_filter=episode_filter,
+            image_transforms=image_transforms,
+            delta_timestamps=delta_timestamps,
+            tolerance_s=tolerance_s,
+            return_uint8=return_uint8,
+            depth_output_unit=depth_output_unit,
+            storage_options=None if cache_bytes is None else {"cache_bytes": str(int(cache_bytes))},
+        )

@@ -1,0 +1,92 @@
+"""The `meta` folder that LeRobot needs, which also says where the steps are."""
+
+import hashlib
+import json
+import operator
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from lerobot.utils.constants import HF_LEROBOT_HOME
+
+from .. import InvalidInputError, Table, open
+from ._source import OWN_FILE, StepIds, fingerprint
+
+Resize = Sequence[int] | Mapping[str, Sequence[int]]
+CAMERA_TYPES = ("image", "video")
+_INFO = "meta/info.json"
+
+
+def describe(
+    path: str | os.PathLike[str], name: str, fps: float | None, resize: Resize | None
+) -> Path:
+    """The folder for a table as it is now. One that exists is never changed."""
+    with open(path, readonly=True) as database:
+        table, home = database.table(name), Path(HF_LEROBOT_HOME).absolute() / "replaydb"
+        home.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=home, prefix=".") as workspace:
+            draft = Path(workspace, "draft")
+            table._write_lerobot_meta(draft, fps)
+            _complete(draft, table, Path(path).resolve(), resize)
+            folder = home / _digest(draft)
+            try:
+                draft.rename(folder)
+            except OSError:
+                # An earlier run or another rank has made it.
+                if not (folder / OWN_FILE).is_file():
+                    raise
+    return folder
+
+
+def _complete(folder: Path, table: Table, path: Path, resize: Resize | None) -> None:
+    info, own = (json.loads((folder / name).read_bytes()) for name in (_INFO, OWN_FILE))
+    features, fields = info["features"], own["fields"]
+    cameras = {key: fields[key] for key in features if features[key]["dtype"] in CAMERA_TYPES}
+    sizes = _sizes(resize, cameras)
+    for key, size in sizes.items():
+        _show_size(features[key], *size)
+    own |= {"path": str(path), "table": table.name, "cameras": list(cameras.values())}
+    own["resize"] = {fields[key]: size for key, size in sizes.items()}
+    ids = StepIds(folder)
+    # A wrong size is reported here rather than in a worker.
+    table.get(ids.of([0]), fields=list(own["resize"]) or None, resize=own["resize"] or None)
+    own["fingerprint"] = fingerprint(table, ids, list(fields.values()), own["cameras"])
+    for name, contents in ((_INFO, info), (OWN_FILE, own)):
+        (folder / name).write_text(json.dumps(contents, indent=2))
+
+
+def _sizes(resize: Resize | None, cameras: Mapping[str, str]) -> dict[str, tuple[int, int]]:
+    """By LeRobot's keys. `cameras` has the field of each."""
+    if resize is None:
+        return {}
+    if not cameras:
+        raise InvalidInputError("the table has no cameras to resize; leave resize out")
+    given = resize if isinstance(resize, Mapping) else dict.fromkeys(cameras, resize)
+    keys = {field: key for key, field in cameras.items()} | {key: key for key in cameras}
+    sizes = {}
+    for name, size in given.items():
+        if name not in keys:
+            raise InvalidInputError(f"resize names {name!r}; the cameras are {list(cameras)}")
+        try:
+            height, width = map(operator.index, size)
+        except (TypeError, ValueError):
+            raise InvalidInputError(f"resize needs (height, width), not {size!r}") from None
+        sizes[keys[name]] = (height, width)
+    return sizes
+
+
+def _show_size(feature: dict[str, Any], height: int, width: int) -> None:
+    # This is how LeRobot's policies tell where the channels are.
+    first = 0 if (feature["names"] or [None] * 3)[2] in ("channel", "channels") else 1
+    feature["shape"][first : first + 2] = height, width
+    if feature["dtype"] == "video":
+        feature["info"] |= {"video.height": height, "video.width": width}
+
+
+def _digest(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for file in sorted(filter(Path.is_file, folder.rglob("*"))):
+        digest.update(hashlib.sha256(file.read_bytes()).digest())
+    return digest.hexdigest()[:32]
