@@ -42,11 +42,11 @@ def describe(
 
 def _complete(folder: Path, table: Table, path: Path, resize: Resize | None) -> None:
     info, own = (json.loads((folder / name).read_bytes()) for name in (_INFO, OWN_FILE))
-    features, fields = info["features"], own["fields"]
+    features, fields, schema = info["features"], own["fields"], table.schema or {}
     cameras = {key: fields[key] for key in features if features[key]["dtype"] in CAMERA_TYPES}
     sizes = _sizes(resize, cameras)
     for key, size in sizes.items():
-        _show_size(features[key], *size)
+        _show_size(features[key], schema[fields[key]].shape, *size)
     own |= {"path": str(path), "table": table.name, "cameras": list(cameras.values())}
     own["resize"] = {fields[key]: size for key, size in sizes.items()}
     ids = StepIds(folder)
@@ -77,9 +77,9 @@ def _sizes(resize: Resize | None, cameras: Mapping[str, str]) -> dict[str, tuple
     return sizes
 
 
-def _show_size(feature: dict[str, Any], height: int, width: int) -> None:
-    # This is how LeRobot's policies tell where the channels are.
-    first = 0 if (feature["names"] or [None] * 3)[2] in ("channel", "channels") else 1
+def _show_size(feature: dict[str, Any], stored: tuple[int, ...], height: int, width: int) -> None:
+    # Some datasets declare their channels first.
+    first = 0 if tuple(feature["shape"]) == stored else 1
     feature["shape"][first : first + 2] = height, width
     if feature["dtype"] == "video":
         feature["info"] |= {"video.height": height, "video.width": width}

@@ -13,7 +13,6 @@ const FILE_TYPE: &[u8] = b"\0\0\0\x14ftypisom\0\0\x02\0isom";
 /// With a length of 64 bits to follow.
 const PACKETS_HEADER: &[u8] = b"\0\0\0\x01mdat";
 const FIRST_PACKET: u64 = (FILE_TYPE.len() + PACKETS_HEADER.len() + size_of::<u64>()) as u64;
-const TICKS_PER_FRAME: u32 = 1000;
 
 pub(crate) struct Mp4Writer {
     file: BufWriter<File>,
@@ -54,9 +53,10 @@ impl Mp4Writer {
     }
 
     fn index(&self, frames_per_second: f64) -> Moov {
-        let (count, ticks) = (self.frames(), i64::from(TICKS_PER_FRAME));
-        let timescale = (frames_per_second * f64::from(TICKS_PER_FRAME)).round() as u32;
-        let duration = u64::from(count) * u64::from(TICKS_PER_FRAME);
+        let frame_ticks = ticks_per_frame(frames_per_second);
+        let (count, ticks) = (self.frames(), i64::from(frame_ticks));
+        let timescale = (frames_per_second * f64::from(frame_ticks)).round() as u32;
+        let duration = u64::from(count) * u64::from(frame_ticks);
         // No frame may be shown before it is decoded, so all are shown later, and an edit undoes that.
         let delays = || self.packets.iter().zip(0..).map(|(own, number)| i64::from(own.1) - number);
         let lead = -delays().min().unwrap_or(0).min(0);
@@ -68,7 +68,7 @@ impl Mp4Writer {
         let stbl = Stbl {
             stsd: Stsd { codecs: vec![self.codec.clone()] },
             stts: Stts {
-                entries: vec![SttsEntry { sample_count: count, sample_delta: TICKS_PER_FRAME }],
+                entries: vec![SttsEntry { sample_count: count, sample_delta: frame_ticks }],
             },
             ctts: (lead > 0).then(|| Ctts { entries: delays().map(delay).collect() }),
             stss: Some(Stss { entries: keys.collect() }),
@@ -107,6 +107,15 @@ impl Mp4Writer {
             Mvhd { timescale, duration, rate: 1.into(), next_track_id: 2, ..Mvhd::default() };
         Moov { mvhd, trak: vec![track], ..Moov::default() }
     }
+}
+
+/// A second must be a whole number of ticks too, or times drift at rates such as 30000/1001.
+fn ticks_per_frame(frames_per_second: f64) -> u32 {
+    let drift = |&ticks: &u32| {
+        let second = frames_per_second * f64::from(ticks);
+        ((second - second.round()).abs() * 1e9) as u64
+    };
+    (1000..2000).min_by_key(drift).unwrap_or(1000)
 }
 
 fn codec_of(stream: &Stream) -> Option<Codec> {

@@ -8,7 +8,7 @@ use serde_json::{Map, Value as Json, json};
 use super::videos::{self, CopiedVideo};
 use crate::containers::json;
 use crate::export::exported::Exported;
-use crate::lerobot::{DEPTH_PARAMETERS, FEATURES, key_of};
+use crate::lerobot::{DEPTH_PARAMETERS, FEATURES, is_depth_map, key_of};
 
 pub(super) const TIMESTAMP: &str = "timestamp";
 /// They follow from a frame's place in the export, and replace any fields of their names.
@@ -57,7 +57,9 @@ impl Features {
                 continue;
             }
             let channels = field.shape.last().copied().unwrap_or(0);
+            let was_array = sources[key_of(name, false)]["dtype"] == field.dtype.name();
             let is_image = field.is_image()
+                && !was_array
                 && matches!((field.dtype, channels), (DType::U8, 1 | 3) | (DType::U16, 1));
             let wanted = key_of(name, is_image);
             let is_taken = |key: &str| {
@@ -112,15 +114,16 @@ impl Feature {
     pub fn describe(&self, is_video: bool, has_sources_statistics: bool, fps: &Json) -> Json {
         let Field { dtype, shape, .. } = &self.field;
         if !self.is_image {
-            let shape = json!(if shape.is_empty() { &[1] } else { &shape[..] });
-            let names =
-                if self.source["shape"] == shape { &self.source["names"] } else { &Json::Null };
             let dtype = if *dtype == DType::Text { "string" } else { dtype.name() };
-            return json!({ "dtype": dtype, "shape": shape, "names": names });
+            return describe_array(&self.source, dtype, shape);
         }
-        let kept = self.source["info"].as_object().filter(|_| is_video);
-        let mut info = Json::Object(kept.cloned().unwrap_or_default());
-        info["is_depth_map"] = self.is_depth().into();
+        let dtype = if is_video { "video" } else { "image" };
+        let is_as_before = self.source["dtype"] == dtype;
+        let mut entry = if is_as_before { self.source.clone() } else { json!({ "dtype": dtype }) };
+        let mut info = Json::Object(entry["info"].as_object().cloned().unwrap_or_default());
+        if self.is_depth() != is_depth_map(&entry) {
+            info["is_depth_map"] = self.is_depth().into();
+        }
         if self.is_depth() {
             let unit = self.source["info"].get("depth_unit").filter(|_| has_sources_statistics);
             info["depth_unit"] = unit.cloned().unwrap_or("mm".into());
@@ -144,8 +147,29 @@ impl Feature {
                 info[name] = value;
             }
         }
-        let (dtype, names) =
-            (if is_video { "video" } else { "image" }, ["height", "width", "channels"]);
-        json!({ "dtype": dtype, "shape": shape, "names": names, "info": info })
+        let (mut sides, mut names) = (shape.to_vec(), ["height", "width", "channels"]);
+        if entry["shape"][0] == shape[2] && entry["shape"][2] != shape[2] {
+            sides.rotate_right(1);
+            names.rotate_right(1);
+        }
+        entry["shape"] = json!(sides);
+        if !entry["names"].is_array() {
+            entry["names"] = json!(names);
+        }
+        if info != json!({}) {
+            entry["info"] = info;
+        }
+        entry
     }
+}
+
+/// What `source` says beyond the type is kept as long as the shape is the same.
+pub(super) fn describe_array(source: &Json, dtype: &str, shape: &[usize]) -> Json {
+    let shape = json!(if shape.is_empty() { &[1] } else { shape });
+    if source["shape"] != shape {
+        return json!({ "dtype": dtype, "shape": shape, "names": null });
+    }
+    let mut entry = source.clone();
+    entry["dtype"] = dtype.into();
+    entry
 }

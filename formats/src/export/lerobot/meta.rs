@@ -11,12 +11,12 @@ use engine::{Statistics, StatisticsOptions};
 use serde_json::{Map, Value as Json, json};
 
 use super::Settings;
-use super::features::{DONE, Feature, Features, INDEXES, TIMESTAMP, parsed};
+use super::features::{DONE, Feature, Features, INDEXES, TIMESTAMP, describe_array, parsed};
 use super::tasks::Tasks;
 use super::videos::FILES_PER_FOLDER;
 use crate::export::exported::Exported;
 use crate::export::parquet::{TableWriter, failed};
-use crate::lerobot::{INFO, ROBOT_TYPE, STATISTICS, STATS, TASK_TABLE};
+use crate::lerobot::{FEATURES, INFO, ROBOT_TYPE, STATISTICS, STATS, TASK_TABLE};
 
 const EPISODES: &str = "meta/episodes/chunk-000/file-000.parquet";
 const QUANTILES: [f64; 5] = [0.01, 0.1, 0.5, 0.9, 0.99];
@@ -35,10 +35,17 @@ pub(super) fn write(
     let rate = if fps.fract() == 0.0 { json!(fps as u64) } else { json!(fps) };
     let (sources, mut described, mut statistics) =
         (parsed(attributes, STATISTICS), Map::new(), Map::new());
+    let declared = parsed(attributes, FEATURES);
+    // A source's figures no longer hold once steps have come or gone.
+    let holds = |given: &&Json| given["count"][0].as_u64().is_none_or(|n| n == table.steps());
     for feature in features.all.iter().filter(|feature| feature.key != TIMESTAMP) {
         let is_video =
             feature.video.is_some() || (is_meta_only && feature.source["dtype"] == "video");
-        let given = sources.get(&feature.key).filter(|_| is_video || !feature.is_depth());
+        // A camera's are of a sample anyway, and new ones would take decoding every frame.
+        let given = sources.get(&feature.key).filter(|given| match feature.is_image {
+            true => is_video || !feature.is_depth(),
+            false => holds(given),
+        });
         described.insert(feature.key.clone(), feature.describe(is_video, given.is_some(), &rate));
         let own = given
             .cloned()
@@ -49,9 +56,13 @@ pub(super) fn write(
     for (key, dtype) in
         scalars.chain([(TIMESTAMP, "float32")]).chain(INDEXES.map(|key| (key, "int64")))
     {
-        described.insert(key.into(), json!({ "dtype": dtype, "shape": [1], "names": null }));
-        statistics.extend(sources.get(key).map(|given| (key.into(), given.clone())));
+        described.insert(key.into(), describe_array(&declared[key], dtype, &[]));
+        statistics.extend(sources.get(key).filter(holds).map(|given| (key.into(), given.clone())));
     }
+    // A policy takes its cameras in this order.
+    let place = |key: &String| declared.as_object()?.keys().position(|known| known == key);
+    let mut described = Vec::from_iter(described);
+    described.sort_by_cached_key(|(key, _)| place(key).unwrap_or(usize::MAX));
     let robot = attributes.get(ROBOT_TYPE);
     let mut info = json!({
         "codebase_version": "v3.0",
@@ -64,7 +75,7 @@ pub(super) fn write(
         "splits": { "train": format!("0:{}", table.episodes.len()) },
         "data_path": "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet",
         "video_path": "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4",
-        "features": described,
+        "features": Map::from_iter(described),
     });
     if is_meta_only {
         info["storage_format"] = "replaydb".into();

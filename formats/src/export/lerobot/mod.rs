@@ -73,7 +73,7 @@ pub(super) fn write(
     fs::write(folder.join(OWN_FILE), own.to_string())?;
 
     let mut notes = episode_notes(table);
-    notes.retain(|note| !note.contains("final values"));
+    notes.retain(|note| !note.contains("final values") && !note.contains("truncated"));
     notes.extend(features.notes);
     let lacking = [(!table.next.is_empty(), "final values"), (table.has_priorities, "priorities")];
     let lacking = lacking.into_iter().filter(|kind| kind.0);
