@@ -95,6 +95,8 @@ class Source:
                 values |= table.get(ids, fields=cameras, resize=sizes or None, channels_first=True)
         except NotFoundError as cause:
             raise self._changed("steps have been removed") from cause
+        # A restore may have come during the read.
+        self._table()
         return values
 
     def _table(self) -> Table:
