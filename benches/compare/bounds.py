@@ -8,7 +8,7 @@ from .with_replaydb import SMALL_CACHE
 _FINAL_BYTES = 4 * WIDE.observation
 
 
-def _report_memory(report: Report, result: Result, steps: int, cache: int = SMALL_CACHE) -> None:
+def report_memory(report: Report, result: Result, steps: int, cache: int = SMALL_CACHE) -> None:
     bound = cache + (64 << 20) + 32 * steps + 64 * result.figures.get("episodes", 0)
     report.results(result)
     report.ratio("peak private memory / its bound", result["memory"] / bound, most=1)
@@ -33,13 +33,13 @@ def memory_and_disk(track: Track, report: Report) -> None:
             label = f"{steps:,}{kind} steps"
             work = Contestant(label, "bounds.import_and_train", steps=track.steps, **settings)
             [result] = track.race(work, rounds=0)
-            _report_memory(report, result, steps)
+            report_memory(report, result, steps)
             disk = result["imported"] / _payload(result, steps)
             report.ratio("disk after the import / the values", disk, most=1.15)
 
     report.heading("A full ring on 250 streams, turned over twenty times")
     [ring] = track.race(Contestant("replaydb", "bounds.ring", steps=track.steps), rounds=0)
-    _report_memory(report, ring, track.steps)
+    report_memory(report, ring, track.steps)
     report.ratio("disk / the values", ring["disk"] / _payload(ring, track.steps), most=1.15)
     report.ratio("disk in the last ten turns / in the first ten", ring["disk growth"], most=1.02)
     report.ratio("private memory, likewise", ring["memory growth"], most=1.02)
@@ -55,7 +55,7 @@ def turnover(track: Track, report: Report) -> None:
         contestant = Contestant(
             label, f"replaydb.{work}", steps=steps, cache_bytes=cache, **settings
         )
-        _report_memory(report, track.race(contestant)[0], steps, cache)
+        report_memory(report, track.race(contestant)[0], steps, cache)
 
 
 def latency(track: Track, report: Report) -> None:

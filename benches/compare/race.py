@@ -20,7 +20,7 @@ BENCHES = Path(__file__).parent.parent
 # With glibc's defaults, the peers' frame batches spend nine tenths of their time in page faults.
 _FOR_PEERS = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
 # The modules whose work another build can do beside this one.
-_REPLAYDB = ("replaydb", "cache", "dataloader", "growth")
+_REPLAYDB = ("replaydb", "cache", "dataloader", "growth", "video", "dataset", "recording")
 # Seconds between looks at a contestant's memory. They are rarer while its time counts.
 _WATCH_WARM_UP, _WATCH_TIMED = 0.004, 0.025
 
@@ -29,6 +29,13 @@ Figures = dict[str, float]
 
 class BenchmarkError(Exception):
     pass
+
+
+def offline(home: Path) -> dict[str, str]:
+    """An environment that keeps the loaders of datasets off the network, and in `home`."""
+    caches = {"HF_HOME": "", "HF_DATASETS_CACHE": "datasets", "HF_LEROBOT_HOME": "lerobot"}
+    switches = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "NO_GCE_CHECK": "true"}
+    return switches | {name: str(home / "huggingface" / part) for name, part in caches.items()}
 
 
 class Contestant:
@@ -55,7 +62,12 @@ class Prepared:
 
     folders: dict[Path | None, Path]
     """Each build has written its own, since their formats may differ."""
-    disk: float
+    figures: Figures
+    """Of this build's writing."""
+
+    @property
+    def disk(self) -> float:
+        return self.figures["disk"]
 
 
 class _Worker:
@@ -126,7 +138,7 @@ class Track:
             builds = dict.fromkeys([None, self.other_build])
             folders = {build: stack.enter_context(self.scratch()) for build in builds}
             written = [self._run_once(writer, build, folder) for build, folder in folders.items()]
-            yield Prepared(folders, written[0]["disk"])
+            yield Prepared(folders, written[0])
 
     @contextmanager
     def _runner(
@@ -145,7 +157,7 @@ class Track:
 
     @contextmanager
     def _start(self, contestant: Contestant, build: Path | None, folder: Path) -> Iterator[_Worker]:
-        python, environment = sys.executable, dict(os.environ)
+        python, environment = sys.executable, os.environ | offline(self.home)
         if build:
             environment["PYTHONPATH"] = f"{build}{os.pathsep}{BENCHES}"
         if contestant.module == "reverb":
@@ -170,15 +182,22 @@ class Track:
         with tempfile.TemporaryDirectory(dir=self.home) as folder:
             yield Path(folder)
 
-    def recording(self, game: str) -> str:
-        """Records a tenth of the steps, unless an earlier run has."""
-        steps = self.steps // 10
-        path = self.home / "recordings" / f"{game}-{steps}"
-        if not (path / "ends.npy").exists():
-            print(f"recording {steps:,} frames of {game}", file=sys.stderr)
-            command = [sys.executable, "-m", "compare.record", game, str(steps), str(path)]
-            subprocess.run(command, check=True)
+    def kept(self, name: str, work: str, **settings: Any) -> str:
+        """What one round of `work` leaves in its folder, unless an earlier run has left it."""
+        path = self.home / "recordings" / name
+        if not path.exists():
+            print(f"writing {path}", file=sys.stderr)
+            path.parent.mkdir(exist_ok=True)
+            with self.scratch() as scratch:
+                (partial := scratch / name).mkdir()
+                self._run_once(Contestant(f"writing {name}", work, **settings), None, partial)
+                partial.rename(path)
         return str(path)
+
+    def recording(self, game: str) -> str:
+        """Of a tenth of the steps."""
+        steps = self.steps // 10
+        return self.kept(f"{game}-{steps}", "ale.record", game=game, steps=steps)
 
     def _reverb_python(self) -> str:
         wanted, folder = BENCHES / "requirements-reverb.txt", self.home / "reverb"

@@ -78,13 +78,4 @@ CASES = [
             "load_arrow": "`hf_dataset` as Arrow, flattened by pyarrow",
         },
     ),
-    Case(
-        "lerobot-video",
-        "LeRobot v3, AV1 video",
-        "lerobot",
-        12,
-        150,
-        {"load": "`decode_video_frames`, whole episodes"},
-        ("top",),
-    ),
 ]

@@ -4,17 +4,14 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from compare.race import BENCHES, BenchmarkError
+from compare.race import BENCHES, BenchmarkError, offline
 
 from .cases import Case
-
-_OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "NO_GCE_CHECK": "true"}
 
 
 @dataclass(frozen=True)
@@ -37,7 +34,6 @@ class Home:
     @contextmanager
     def worker(self, case: Case, work: str, dataset: Path) -> Iterator["subprocess.Popen[str]"]:
         command = [self._python(case.owner), "-m", "importing.worker", case.name, work, dataset]
-        paths = {"PYTHONPATH": str(BENCHES), "HF_DATASETS_CACHE": str(self.folder / "arrow-cache")}
         log = self.folder / f"{case.name}.log"
         with (
             log.open("w") as messages,
@@ -46,7 +42,7 @@ class Home:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=messages,
-                env={**os.environ, **_OFFLINE, **paths},
+                env=os.environ | offline(self.folder) | {"PYTHONPATH": str(BENCHES)},
                 text=True,
             ) as worker,
         ):
@@ -55,7 +51,7 @@ class Home:
             raise BenchmarkError(f"{case.owner} stopped with status {worker.returncode}; see {log}")
 
     def _python(self, owner: str) -> Path:
-        if owner == "minari":
+        if owner != "rlds":
             return Path(sys.executable)
         wanted, folder = Path(__file__).with_name(f"requirements-{owner}.txt"), self.folder / owner
         python, installed = folder / "bin" / "python", folder / "installed.txt"
@@ -65,8 +61,4 @@ class Home:
             subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
             subprocess.run([python, "-m", "pip", *install, "-r", wanted], check=True)
             shutil.copy(wanted, installed)
-        if owner == "lerobot":
-            # Saves installing several gigabytes of PyTorch again.
-            [packages] = folder.glob("lib/*/site-packages")
-            (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
         return python

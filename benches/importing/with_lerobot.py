@@ -8,27 +8,22 @@ import datasets
 import numpy as np
 from compare.measure import Arrays
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
-from lerobot.datasets.video_utils import decode_video_frames
 
-from .cases import ACTION, FPS, FRAME, OBSERVATION, Case
+from .cases import ACTION, FPS, OBSERVATION, Case
 
 _ID = "local/seeded"
 _COLUMNS = {"observation": "observation.state", "action": "action", "reward": "next.reward"}
 
 
 def write(case: Case, folder: Path) -> None:
-    names = _COLUMNS | {camera: f"observation.images.{camera}" for camera in case.cameras}
     features: dict[str, dict[str, object]] = {
         column: {"dtype": "float32", "shape": (size,), "names": None}
         for column, size in zip(_COLUMNS.values(), [OBSERVATION, ACTION, 1], strict=True)
     }
-    for camera in case.cameras:
-        axes = ["height", "width", "channels"]
-        features[names[camera]] = {"dtype": "video", "shape": FRAME, "names": axes}
     dataset = LeRobotDataset.create(_ID, FPS, features, root=folder)
     for episode in case.play():
         for row in range(case.length):
-            frame = {names[name]: np.atleast_1d(values[row]) for name, values in episode.items()}
+            frame = {_COLUMNS[name]: np.atleast_1d(values[row]) for name, values in episode.items()}
             dataset.add_frame({**frame, "task": "move"})
         dataset.save_episode()
     dataset.finalize()
@@ -41,17 +36,9 @@ def reset(loader: str) -> None:
 
 
 def load(_: Case, folder: Path) -> Iterator[Arrays]:
-    """Whole columns and whole episodes: indexing the dataset by frame is far slower."""
-    dataset = LeRobotDataset(_ID, root=folder)
-    columns = dataset.hf_dataset.with_format("numpy")[:]
+    """Whole columns: indexing the dataset by frame is far slower."""
+    columns = LeRobotDataset(_ID, root=folder).hf_dataset.with_format("numpy")[:]
     yield {**columns, "reward": columns["next.reward"]}
-    for key in dataset.meta.video_keys:
-        for number, episode in enumerate(dataset.meta.episodes):
-            rows = slice(episode["dataset_from_index"], episode["dataset_to_index"])
-            times = columns["timestamp"][rows].astype(float)
-            times += episode[f"videos/{key}/from_timestamp"]
-            path = folder / dataset.meta.get_video_file_path(number, key)
-            yield {key: decode_video_frames(path, times.tolist(), 0.5 / FPS).numpy()}
 
 
 load_again = load

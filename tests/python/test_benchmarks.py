@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -123,3 +124,30 @@ def test_a_wrong_frame_is_noticed(compare, tmp_path):
     data.check(stacks, frames[numbers[:, None] + np.arange(-2, 2)], numbers)
     with pytest.raises(compare("measure").WrongResultError, match="next stack"):
         data.check(stacks, stacks, numbers)
+
+
+def test_a_wrong_frame_action_or_mask_from_cameras_is_noticed(compare, tmp_path):
+    cameras, numbers = compare("cameras"), np.array([0, 250, 300, 399])
+    frames = np.random.default_rng(0).integers(0, 250, (2, 400, 3, 15, 15), np.uint8)
+    np.save(tmp_path / "full.npy", frames[cameras.LATTICE])
+    data, (states, actions) = cameras.Cameras(tmp_path), cameras.joints(400)
+    window, last = numbers[:, None] + np.arange(100), np.array([[299], [299], [399], [399]])
+    chunks = actions[np.minimum(window, last)]
+    batch = cameras.Batch(list(frames[:, numbers] + 2), states[numbers], chunks, window <= last)
+    data.check(batch)
+    for what, wrong in [
+        ("frame", {"frames": list(frames[:, numbers] + 3)}),
+        ("frame", {"frames": batch.frames[::-1]}),
+        ("actions", {"actions": actions[np.minimum(window, 399)]}),
+        ("mask", {"is_real": window < last}),
+    ]:
+        with pytest.raises(compare("measure").WrongResultError, match=what):
+            data.check(replace(batch, **wrong))
+
+
+def test_the_camera_rows_keep_their_dataset_and_nothing_else(tmp_path):
+    done = run(tmp_path, "18", "recording", "--steps", "10000", "--rounds", "1")
+    assert "of 5 targets met" in done.stdout, done.stderr
+    kept = sorted(path.name for path in (tmp_path / "recordings").iterdir())
+    assert kept == ["cameras-30", "cameras-30-pixels"]
+    assert {path.name for path in tmp_path.iterdir()} <= {"recordings", "huggingface"}

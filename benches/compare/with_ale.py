@@ -1,14 +1,15 @@
-"""Records frames of random play, preprocessed as for DQN: `record.py GAME STEPS OUT.npz`."""
+"""Records frames of random play, preprocessed as for DQN."""
 
-import sys
 from pathlib import Path
 
 import ale_py
 import gymnasium
 import numpy as np
 
+from .measure import Rounds
 
-def record(game: str, steps: int, path: Path) -> None:
+
+def record(folder: Path, game: str, steps: int) -> Rounds:
     gymnasium.register_envs(ale_py)
     env = gymnasium.wrappers.AtariPreprocessing(gymnasium.make(f"ALE/{game}-v5", frameskip=1))
     env.action_space.seed(0)
@@ -21,11 +22,6 @@ def record(game: str, steps: int, path: Path) -> None:
             ends[t] = True
             frame, _ = env.reset()
     ends[-1] = True
-    path.mkdir(parents=True, exist_ok=True)
-    np.save(path / "frames.npy", frames)
-    # Written last, since it marks the recording as whole.
-    np.save(path / "ends.npy", ends)
-
-
-if __name__ == "__main__":
-    record(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]))
+    np.save(folder / "frames.npy", frames)
+    np.save(folder / "ends.npy", ends)
+    yield {}
