@@ -129,14 +129,14 @@ def test_ended_episodes_survive_a_kill(path):
     if (child := os.fork()) == 0:
         try:
             options = {"path": path, "open_options": {"commit_interval": None}}
-            buffer = filled(ReplayBuffer(50, **options, **PLAIN), range(14))  # noqa: F841
+            buffer = filled(ReplayBuffer(50, **options, **PLAIN), range(18))  # noqa: F841
         finally:
             os.kill(os.getpid(), signal.SIGKILL)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
-    with pytest.raises(InvalidInputError, match="12 steps that another run recorded"):
+    with pytest.raises(InvalidInputError, match="17 steps that another run recorded"):
         filled(ReplayBuffer(50, path=path, **PLAIN), [20])
     ours = filled(ReplayBuffer(50, path=path, existing="keep", **PLAIN), [20, 21])
-    theirs = filled(original.ReplayBuffer(50, **PLAIN), [*range(12), 20, 21])
+    theirs = filled(original.ReplayBuffer(50, **PLAIN), [*range(17), 20, 21])
     assert_same(rows(ours), rows(theirs))
     assert len(filled(ReplayBuffer(50, path=path, existing="clear", **PLAIN), [0])) == 1
 

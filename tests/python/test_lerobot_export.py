@@ -115,6 +115,7 @@ def test_a_recorded_table(db, tmp_path):
         pixels = (item[TOP] * 255).round().permute(1, 2, 0)
         np.testing.assert_array_equal(pixels, step["observation/images/top"])
         np.testing.assert_array_equal(item[STATE], step["observation/state"])
+        np.testing.assert_array_equal(item["action"], step["action"])
         assert (item["next.reward"], item["next.done"]) == (step["reward"], step["terminated"])
         assert (item["episode_index"], item["frame_index"]) == (number, position)
         assert (item["timestamp"], item["task"]) == (position / 5, "wipe" * (number == 1))

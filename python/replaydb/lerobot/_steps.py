@@ -97,7 +97,7 @@ def _pixels(key: str, value: torch.Tensor) -> NDArray[np.uint8]:
             f"images= needs {key!r} as floats with 1 or 3 channels first, not "
             f"{value.dtype}{list(value.shape)}; convert it, or leave it out of images="
         )
-    levels = np.rint(frame.transpose(1, 2, 0) * 255)
+    levels: NDArray[np.float32] = np.rint(frame.transpose(1, 2, 0) * 255)
     if not (levels.min() >= 0 and levels.max() <= 255):
         raise InvalidInputError(
             f"images= needs {key!r} from 0 to 1, not from {frame.min()} to {frame.max()}; scale "
