@@ -45,6 +45,12 @@ fn look_for_ffmpeg_in(folder: PathBuf) {
     replaydb::look_for_ffmpeg_in(folder);
 }
 
+/// What `open` takes if it is given none.
+#[pyfunction]
+fn default_cache_bytes() -> usize {
+    replaydb::OpenOptions::default_cache_bytes()
+}
+
 /// When a file was made, in nanoseconds, if its file system tells. Python's `stat` does not.
 #[pyfunction]
 fn file_birth(path: PathBuf) -> Option<u128> {
@@ -60,7 +66,9 @@ mod _native {
     #[pymodule_export]
     use super::table::Table;
     #[pymodule_export]
-    use super::{close_inherited_files, file_birth, look_for_ffmpeg_in, run_command};
+    use super::{
+        close_inherited_files, default_cache_bytes, file_birth, look_for_ffmpeg_in, run_command,
+    };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

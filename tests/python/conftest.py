@@ -1,6 +1,9 @@
+import atexit
 import json
 import os
+import shutil
 import subprocess
+import tempfile
 from contextlib import closing
 from pathlib import Path
 
@@ -12,6 +15,18 @@ import replaydb
 
 ROOT = Path(__file__).parents[2]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).absolute()
+
+# LeRobot and its libraries read these once, and would otherwise use the user's own folders.
+HUB_HOME = Path(tempfile.mkdtemp(prefix="replaydb-lerobot-"))
+atexit.register(shutil.rmtree, HUB_HOME, ignore_errors=True)
+os.environ.update(
+    HF_HUB_OFFLINE="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_HOME=str(HUB_HOME / "hf"),
+    HF_LEROBOT_HOME=str(HUB_HOME / "lerobot"),
+    HF_DATASETS_CACHE=str(HUB_HOME / "datasets"),
+    SVT_LOG="1",
+)
 
 
 def embedded_only(*case):

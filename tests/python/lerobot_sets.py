@@ -1,12 +1,7 @@
-"""Small datasets that LeRobot itself writes, and comparisons with what it reads.
+"""Small datasets that LeRobot itself writes, and comparisons with what it reads."""
 
-Import this before LeRobot, which reads its settings once.
-"""
-
-import atexit
 import functools
 import os
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -16,16 +11,7 @@ import torch
 
 import replaydb
 
-HOME = Path(tempfile.mkdtemp(prefix="replaydb-lerobot-"))
-atexit.register(shutil.rmtree, HOME, ignore_errors=True)
-os.environ.update(
-    HF_HUB_OFFLINE="1",
-    HF_HUB_DISABLE_TELEMETRY="1",
-    HF_HOME=str(HOME / "hf"),
-    HF_LEROBOT_HOME=str(HOME / "lerobot"),
-    HF_DATASETS_CACHE=str(HOME / "datasets"),
-    SVT_LOG="1",
-)
+HOME = Path(os.environ["HF_HOME"]).parent
 pytest.importorskip("lerobot")
 assert pytest.importorskip("huggingface_hub.constants").HF_HUB_OFFLINE, "it was imported too early"
 

@@ -73,6 +73,11 @@ def test_video_that_is_held_as_pixels_reads_the_same():
     [
         ("av1", (16, 32), {TOP: (16, 32, 3), WRIST: (16, 32, 3)}),
         ("av1", {WRIST: (32, 48)}, {TOP: (64, 64, 3), WRIST: (32, 48, 3)}),
+        (
+            "av1",
+            {WRIST: (8, 8), "observation/images": (16, 32)},
+            {TOP: (16, 32, 3), WRIST: (8, 8, 3)},
+        ),
         ("h264", (32, 48), {TOP: (3, 32, 48)}),
     ],
 )

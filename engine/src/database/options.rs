@@ -65,6 +65,11 @@ impl OpenOptions {
             fn keep_open(keep_open: bool) => keep_open = keep_open;
         }
 
+    #[doc(hidden)]
+    pub fn default_cache_bytes() -> usize {
+        *CACHE_BYTES
+    }
+
     /// Opens the database. After a crash it opens at its last commit.
     ///
     /// A second writable open of one file in one process shares the first, and fails if it asks for

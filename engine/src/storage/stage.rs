@@ -169,6 +169,7 @@ impl Stage {
         sources: &[SourceProgress],
         outbox: &mut Outbox,
     ) -> impl FnOnce(&mut Catalog) + use<> {
+        self.rows.seal_tails_worth_a_chunk();
         let journal = ImportRecord {
             identity,
             rows: self.rows.capture(outbox),

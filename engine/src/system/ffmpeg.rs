@@ -140,6 +140,20 @@ fn files_in(folder: &Path) -> Option<[OsString; 3]> {
     Some([find("avutil")?, find("avcodec")?, find("swscale")?])
 }
 
+/// A wheel's libraries do not say where the others are, so each loads only after those that it needs.
+fn load_all_in(wheel_folder: &Path) -> Vec<Library> {
+    let files = wheel_folder.read_dir().into_iter().flatten().flatten();
+    let (mut files, mut loaded) = (Vec::from_iter(files.map(|file| file.path())), Vec::new());
+    loop {
+        let before = files.len();
+        // SAFETY: these are the libraries that the `av` package loads when it is imported.
+        files.retain(|file| unsafe { Library::new(file) }.map(|own| loaded.push(own)).is_err());
+        if files.len() == before {
+            return loaded;
+        }
+    }
+}
+
 fn system_files(version: u32) -> [OsString; 3] {
     [("avutil", version - 2), ("avcodec", version), ("swscale", version - 53)].map(
         |(name, major)| match std::env::consts::OS {
@@ -155,6 +169,7 @@ fn calls() -> Result<&'static Calls, Failure> {
         return Ok(calls);
     }
     let chosen = std::env::var_os(FOLDER_VARIABLE).map(PathBuf::from);
+    let _needed = FOLDER.get().filter(|_| chosen.is_none()).map(|folder| load_all_in(folder));
     let candidates: Vec<_> = match &chosen {
         Some(folder) => files_in(folder).into_iter().collect(),
         None => (FOLDER.get().and_then(|folder| files_in(folder)).into_iter())
@@ -199,7 +214,7 @@ fn allocated<T>(pointer: *mut T) -> Result<*mut T, Failure> {
 
 pub(crate) enum Received {
     /// With the number that its packet was sent with.
-    Frame(i64),
+    Frame(u32),
     NeedsPacket,
     End,
 }
@@ -220,6 +235,8 @@ pub(crate) struct Decoder {
     /// What `converter` was made for.
     conversion: Option<([c_int; 3], [i64; 2], PixelFormat)>,
     padded: Vec<u8>,
+    /// It goes with each packet, since FFmpeg 7's HEVC decoder gives out frames from before a reset.
+    resets: u16,
 }
 
 // SAFETY: FFmpeg's contexts belong to no thread, and `&mut self` keeps calls apart.
@@ -230,8 +247,15 @@ impl Decoder {
     pub fn new(name: &CStr, configuration: &[u8], max_pixels: usize) -> Result<Self, Failure> {
         let calls = calls()?;
         let (context, frame, converter) = (null_mut(), null_mut(), null_mut());
-        let mut decoder =
-            Self { calls, context, frame, converter, conversion: None, padded: Vec::new() };
+        let mut decoder = Self {
+            calls,
+            context,
+            frame,
+            converter,
+            conversion: None,
+            padded: Vec::new(),
+            resets: 0,
+        };
         let max_pixels = format!("{}\0", max_pixels.min(c_int::MAX as usize));
         let options = [
             (c"threads", c"1".as_ptr()),
@@ -271,12 +295,13 @@ impl Decoder {
 
     /// Forgets all packets, so that a key frame can follow.
     pub fn reset(&mut self) {
+        self.resets = self.resets.wrapping_add(1);
         // SAFETY: the context is open.
         unsafe { (self.calls.avcodec_flush_buffers)(self.context) }
     }
 
     /// Takes a packet with a number for its frame, or `None` after the last.
-    pub fn send(&mut self, packet: Option<(&[u8], i64)>) -> Result<(), Failure> {
+    pub fn send(&mut self, packet: Option<(&[u8], u32)>) -> Result<(), Failure> {
         let calls = self.calls;
         // SAFETY: the context is open, and a new packet has room for as many bytes as were asked for.
         calls.check(unsafe {
@@ -287,7 +312,7 @@ impl Decoder {
             let mut code = (calls.av_new_packet)(packet, bytes.len().try_into().unwrap_or(-1));
             if code >= 0 {
                 (*packet).data.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-                (*packet).pts = number;
+                (*packet).pts = i64::from(self.resets) << 32 | i64::from(number);
                 code = (calls.avcodec_send_packet)(self.context, packet);
             }
             (calls.av_packet_free)(&raw mut packet);
@@ -296,12 +321,18 @@ impl Decoder {
     }
 
     pub fn receive(&mut self) -> Result<Received, Failure> {
-        // SAFETY: the context is open, and the frame is ours.
-        unsafe {
-            match (self.calls.avcodec_receive_frame)(self.context, self.frame) {
-                TRY_AGAIN => Ok(Received::NeedsPacket),
-                END_OF_FILE => Ok(Received::End),
-                code => self.calls.check(code).map(|()| Received::Frame((*self.frame).pts)),
+        loop {
+            // SAFETY: the context is open, and the frame is ours.
+            let (code, stamp) = unsafe {
+                ((self.calls.avcodec_receive_frame)(self.context, self.frame), (*self.frame).pts)
+            };
+            match code {
+                TRY_AGAIN => return Ok(Received::NeedsPacket),
+                END_OF_FILE => return Ok(Received::End),
+                code => self.calls.check(code)?,
+            }
+            if stamp >> 32 == i64::from(self.resets) {
+                return Ok(Received::Frame(stamp as u32));
             }
         }
     }

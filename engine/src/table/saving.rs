@@ -64,7 +64,11 @@ impl TableState {
         let has_lost_steps = self.episodes().live_steps != self.episodes().head;
         let may_have_overwritten =
             !self.settings.mutable.is_empty() || self.episodes().all_attributes().next().is_some();
-        if (has_lost_steps || may_have_overwritten) && self.steps.source().is_none() {
+        // A tail has its frames as pixels.
+        let has_unencoded = !self.settings.images.is_empty();
+        if (has_lost_steps || may_have_overwritten || has_unencoded)
+            && self.steps.source().is_none()
+        {
             self.steps.rows_mut().into_iter().for_each(Rows::start_afresh);
             self.episodes.start_afresh();
         }

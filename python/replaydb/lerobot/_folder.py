@@ -64,16 +64,22 @@ def _sizes(resize: Resize | None, cameras: Mapping[str, str]) -> dict[str, tuple
     if not cameras:
         raise InvalidInputError("the table has no cameras to resize; leave resize out")
     given = resize if isinstance(resize, Mapping) else dict.fromkeys(cameras, resize)
-    keys = {field: key for key, field in cameras.items()} | {key: key for key in cameras}
     sizes = {}
-    for name, size in given.items():
-        if name not in keys:
+    # As in a sampler, a name covers what is under it, and the longest applies.
+    for name, size in sorted(given.items(), key=lambda entry: len(entry[0])):
+        prefix = name.replace(".", "/") + "/"
+        keys = [
+            key
+            for key in cameras
+            if name == cameras[key] or f"{key}.".replace(".", "/").startswith(prefix)
+        ]
+        if not keys:
             raise InvalidInputError(f"resize names {name!r}; the cameras are {list(cameras)}")
         try:
             height, width = map(operator.index, size)
         except (TypeError, ValueError):
             raise InvalidInputError(f"resize needs (height, width), not {size!r}") from None
-        sizes[keys[name]] = (height, width)
+        sizes |= dict.fromkeys(keys, (height, width))
     return sizes
 
 

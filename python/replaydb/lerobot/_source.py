@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,11 +12,11 @@ from numpy.typing import ArrayLike, NDArray
 from torch.utils.data import get_worker_info
 
 from .. import InvalidInputError, MissingFileError, NotFoundError, Table, open
+from .._native import default_cache_bytes
 
 OWN_FILE = "meta/replaydb.json"
 _IDS_FILE = "meta/replaydb.ids"
 _STEPS_IN_FINGERPRINT = 256
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 class StepIds:
@@ -111,7 +110,7 @@ class Source:
     def _open(self) -> Table:
         budget = self._cache_bytes
         if (worker := get_worker_info()) is not None:
-            budget = (_default_budget() if budget is None else budget) // worker.num_workers
+            budget = (default_cache_bytes() if budget is None else budget) // worker.num_workers
         try:
             return open(self._path, readonly=True, cache_bytes=budget).table(self._name)
         except MissingFileError as cause:
@@ -138,11 +137,3 @@ class Source:
             f"{self._path}: table {self._name!r} has changed since {self._folder} described it: "
             f"{how}. To read it as it is now, make a new Dataset or give the file as --dataset.root"
         )
-
-
-def _default_budget() -> int:
-    """That of `replaydb.open`."""
-    for file in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            return min(2 << 30, int(Path(file).read_text()) // 4)
-    return 2 << 30

@@ -153,7 +153,7 @@ class Table:
     def get(
         self, ids: ArrayLike, *, fields: Iterable[str] | None = None, **options: Any
     ) -> Batch[NDArray[Any]]:
-        """The stored fields of live steps, or only `fields`, with the options of an embedded table."""
+        """The stored fields of live steps, or only `fields`, with an embedded table's options."""
         given = to_ids(ids)
         if given.ndim > 1:
             raise InvalidInputError(f"ids must have one axis, not {given.ndim}")

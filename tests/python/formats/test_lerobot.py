@@ -21,7 +21,6 @@ from expected import (
     imported,
     joined,
     opened,
-    refusal,
     refused,
 )
 
@@ -120,21 +119,6 @@ def test_each_row_gets_the_frame_at_its_timestamp(cli, version, rate):
     assert_holds(cli, episodes, LOSSY)
 
 
-@pytest.mark.parametrize("sign", ["pixels", "is_depth_map", "video.is_depth_map"])
-def test_a_depth_video_is_refused_by_name(cli, sign):
-    source, camera = copy_of(cli, "lerobot-v3"), "observation.images.top"
-    if sign == "pixels":
-        levels = np.arange(18 * 32 * 32, dtype="<u2") % 4096
-        raw = ["-f", "rawvideo", "-pix_fmt", "gray12le", "-s", "32x32", "-r", seeded.FPS]
-        for video in videos(source):
-            ffmpeg(*raw, "-i", "-", "-c:v", "ffv1", "-f", "matroska", video, input=levels.tobytes())
-    else:
-        edit_info(source, lambda info: info["features"][camera].update(info={sign: True}))
-    assert_mentions(refusal(cli, source), camera, "depth", f"--exclude {TOP}")
-    cli.run("import", source, "--exclude", TOP)
-    assert_holds(cli, [episode.without(TOP) for episode in expected()])
-
-
 def test_uneven_timestamps_repeat_and_skip_frames(cli):
     source, episodes = copy_of(cli, "lerobot-v2"), expected()
     times = np.array([0.0, 0.04, 0.16, 0.24, 0.39], np.float32)
@@ -163,15 +147,6 @@ def test_video_frames_can_be_stored_as_jpeg(cli, load):
             frames = table.get(table.ids())[TOP]
         errors.append(np.abs(frames.astype(int) - joined(expected(), TOP)).mean())
     assert errors[1] > 2 * errors[0]
-
-
-def test_without_ffmpeg_videos_must_be_left_out(cli, monkeypatch, tmp_path):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    message = refusal(cli, FIXTURES / "lerobot-v3")
-    assert_mentions(message, "ffmpeg", "install", "--exclude", "observation.images.top")
-    assert not cli.db.exists()
-    cli.run("import", FIXTURES / "lerobot-v3", "--exclude", "observation.images.top")
-    assert_holds(cli, [episode.without(TOP) for episode in expected()])
 
 
 @either_version
@@ -283,7 +258,7 @@ def change_the_size(path):
         (data_files, drop_a_row, "rows|frames|length"),
         (data_files, drop_a_column, "action"),
         (data_files, shorten_an_action, "action"),
-        (videos, cut_off, "cut off|frame|ffmpeg"),
+        (videos, cut_off, "cut off"),
         (videos, remove, "missing|no such|not found"),
         (videos, leave_a_pointer, "LFS"),
         (videos, leave_one_frame, "frame"),

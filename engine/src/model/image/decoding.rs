@@ -114,8 +114,8 @@ fn fill(cells: &mut [Cell<'_>], kept: Keeping<'_>) -> Result<()> {
     match (label, &mut missing[..]) {
         (_, []) => {}
         (None, [equal, ..]) => equal[0].decode_file()?,
-        (Some(label), missing) => {
-            decode_video((label, &PacketGroup::parse(packets.unwrap_or_default())?), missing, kept)?
+        (Some(_), missing) => {
+            decode_video(&PacketGroup::parse(packets.unwrap_or_default())?, missing, kept)?
         }
     }
     for equal in missing {
@@ -133,21 +133,21 @@ fn fill(cells: &mut [Cell<'_>], kept: Keeping<'_>) -> Result<()> {
 
 /// Fills the first of each of the `missing`, and keeps the frames on the way while there is room.
 fn decode_video(
-    video: (Label, &PacketGroup<'_>),
+    group: &PacketGroup<'_>,
     missing: &mut [&mut [Cell<'_>]],
     kept: Keeping<'_>,
 ) -> Result<()> {
     let Cell { field, key, .. } = missing[0][0];
-    let pixel = if video.1.depth.is_some() { (DType::U16, 1) } else { (DType::U8, 3) };
+    let pixel = if group.depth.is_some() { (DType::U16, 1) } else { (DType::U8, 3) };
     if (field.dtype, field.shape.get(2).copied().unwrap_or(1)) != pixel {
         bail!(Corrupt, "it is {field}, which its video is not");
     }
-    let wanted = Vec::from_iter(missing.iter().map(|equal| equal[0].key.position));
-    video::play(video, field, wanted.iter().copied(), |position, player| {
+    let wanted = Vec::from_iter(missing.iter().filter_map(|equal| Label::of(equal[0].item)));
+    video::play(group, field, &wanted, |position, player| {
         let mut render =
             |out: &mut [u8]| key.rendering.render_from(field, out, |out| player.copy_frame(out));
         let key = FrameKey { position, ..key };
-        match (wanted.binary_search(&position), kept) {
+        match (wanted.binary_search_by_key(&position, |label| label.position), kept) {
             (Ok(found), _) => render(missing[found][0].out),
             (_, Some((kept, room))) if kept.would_keep(&key, room) => {
                 let mut frame: Arc<[u8]> = std::iter::repeat_n(0, key.bytes).collect();

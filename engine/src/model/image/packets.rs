@@ -17,13 +17,15 @@ pub struct Label {
     magic: [u8; 4],
     /// The frame's place among the group's, in the order in which they are shown.
     pub position: u32,
+    /// For errors: its episode, as the source numbers them.
+    pub episode: u32,
     /// A hash of the group.
     pub group: [u8; 16],
 }
 
 impl Label {
     pub fn new(group: &[u8]) -> Self {
-        Self { magic: MAGIC, position: 0, group: xxh3_128(group).to_le_bytes() }
+        Self { magic: MAGIC, position: 0, episode: 0, group: xxh3_128(group).to_le_bytes() }
     }
 
     pub fn at(self, position: u32) -> Self {
@@ -99,7 +101,7 @@ pub struct PacketGroup<'a> {
     /// What that file has for the decoder.
     pub configuration: &'a [u8],
     pub depth: Option<DepthScale>,
-    /// For errors: its file and its episode, and the number of its first frame in that file.
+    /// For errors: its file, and the number of its first frame in that file.
     pub origin: (&'a str, u32),
     /// How many frames are its own. Later positions are there only because these depend on them.
     pub frames: u32,

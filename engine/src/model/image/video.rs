@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use parking_lot::Mutex;
 
 use super::packets::{DepthScale, Label, PacketGroup};
-use crate::model::error::{Error, Result, error};
+use crate::model::error::{Context, Error, Result, error};
 use crate::model::schema::Field;
 use crate::system::ffmpeg::{Decoder, Failure, PixelFormat, Received};
 use crate::system::process::PerProcess;
@@ -49,23 +49,21 @@ struct Place {
     next_position: u32,
 }
 
-/// Calls `show` for each frame on the way to the `wanted` positions, which ascend, and for those.
+/// Calls `show` for each frame on the way to the `wanted` ones, whose positions ascend, and for those.
 pub(super) fn play(
-    (label, group): (Label, &PacketGroup<'_>),
+    group: &PacketGroup<'_>,
     field: &Field,
-    wanted: impl Iterator<Item = u32>,
+    wanted: &[Label],
     mut show: impl FnMut(u32, &mut Player) -> Result<()>,
 ) -> Result<()> {
-    let (mut player, (origin, first_frame)) = (None, group.origin);
-    for position in wanted {
+    let (mut player, (file, first_frame)) = (None, group.origin);
+    for &label in wanted {
         let mut reach = || {
-            let label = label.at(position);
             let taken = player.take().map_or_else(|| Player::take(label, group, field), Ok)?;
             player.insert(taken).reach(label, group, &mut show)
         };
-        reach().map_err(|cause| {
-            cause.at(format!("{origin}, frame {}", first_frame.saturating_add(position)))
-        })?;
+        let frame = first_frame.saturating_add(label.position);
+        reach().at(|| format!("{file}: episode {}, frame {frame}", label.episode))?;
     }
     player.into_iter().for_each(|player| player.put_back(group));
     Ok(())
@@ -140,7 +138,7 @@ impl Player {
         }
         while at.next_position <= position {
             match self.decoder.receive()? {
-                Received::Frame(number) if number == i64::from(at.next_position) => {
+                Received::Frame(number) if number == at.next_position => {
                     show(at.next_position, self)?;
                     at.next_position += 1;
                 }
@@ -149,7 +147,7 @@ impl Player {
                     at.next_packet += 1;
                     // A frame that is shown before the key frame depends on what came before that.
                     if packet.is_none_or(|packet| packet.position >= at.start) {
-                        self.decoder.send(packet.map(|own| (own.bytes, own.position.into())))?;
+                        self.decoder.send(packet.map(|own| (own.bytes, own.position)))?;
                     }
                 }
                 _ => return Err(lost()),

@@ -68,6 +68,13 @@ impl Column {
         }
     }
 
+    /// A staged tail is written once as a log, and again by the table that adopts it.
+    pub fn seal_if_worth_a_chunk(&mut self) {
+        if self.width.is_none() && self.tail.bytes().len() >= ITEM_CHUNK_BYTES {
+            self.seal();
+        }
+    }
+
     fn seal_full_items(&mut self) {
         // Most videos have groups of two frames.
         let step = 1 + usize::from(self.last_group.is_some());

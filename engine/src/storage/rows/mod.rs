@@ -291,6 +291,10 @@ impl Rows {
         self.pending.fold();
     }
 
+    pub fn seal_tails_worth_a_chunk(&mut self) {
+        self.columns().for_each(Column::seal_if_worth_a_chunk);
+    }
+
     pub fn spill(&mut self, outbox: &mut Outbox) {
         self.columns().for_each(|column| column.spill(outbox));
         self.overlays.iter_mut().for_each(|overlay| overlay.spill(outbox));

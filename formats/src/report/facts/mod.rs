@@ -76,6 +76,7 @@ pub(super) struct Description {
     pub values: Vec<FieldValues>,
     pub storage: Footprint,
     pub frames: Galleries,
+    pub lacks_decoder: bool,
 }
 
 impl Facts {
@@ -142,11 +143,20 @@ fn describe(
         Ok(Some((schema.clone(), held.groups(), mutable, Census::take(held)?)))
     })?;
     let Some((schema, groups, mutable, census)) = start else { return Ok(None) };
-    let view = TableView { table, schema: &schema, groups };
+    let view = TableView { table, schema: &schema, groups, lacks_decoder: false.into() };
     let storage = table.footprint(&mut |share| advance(0.1 * share))?;
     let returns = ReturnSummary::sum(&view, &census, &mut |share| advance(0.1 + 0.2 * share))?;
     let values = values::scan(&view, &storage, &mut |share| advance(0.3 + 0.65 * share))?;
     let frames = Galleries::pick(&view, picture_bytes, &mut |share| advance(0.95 + 0.05 * share))?;
-
-    Ok(Some(Description { schema, mutable, census, returns, values, storage, frames }))
+    let lacks_decoder = view.lacks_decoder.get();
+    Ok(Some(Description {
+        schema,
+        mutable,
+        census,
+        returns,
+        values,
+        storage,
+        frames,
+        lacks_decoder,
+    }))
 }

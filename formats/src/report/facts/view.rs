@@ -1,9 +1,10 @@
 //! Reading a table in parts, while it may be written to, evicted from or restored.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use engine::Table;
-use engine::model::{Batch, Result, Schema};
+use engine::model::{Batch, ErrorKind, Result, Schema};
 use engine::seam::{HeldTable, Reading};
 
 pub(super) struct TableView<'a> {
@@ -12,6 +13,7 @@ pub(super) struct TableView<'a> {
     pub schema: &'a Schema,
     /// The fields that are stored side by side.
     pub groups: Vec<Vec<usize>>,
+    pub lacks_decoder: Cell<bool>,
 }
 
 impl TableView<'_> {
@@ -25,6 +27,7 @@ impl TableView<'_> {
     }
 
     /// As [`Self::hold`]. What `start` has begun to read is finished once the table is let go.
+    /// Video that nothing here can decode gives `None` too.
     pub fn read<'p, T>(
         &self,
         mut start: impl FnMut(&HeldTable<'_>) -> Result<(T, Vec<Reading<'p>>)>,
@@ -32,10 +35,15 @@ impl TableView<'_> {
         let finish = |(seen, readings): (T, Vec<Reading<'p>>)| {
             Ok((seen, readings.into_iter().map(Reading::finish).collect::<Result<_>>()?))
         };
-        self.table.hold_then(
+        let read = self.table.hold_then(
             |held| (held.schema() == Some(self.schema)).then(|| start(held)).transpose(),
             |started| started.map(finish).transpose(),
-        )
+        );
+        if read.as_ref().is_err_and(|cause| cause.kind() == ErrorKind::Unsupported) {
+            self.lacks_decoder.set(true);
+            return Ok(None);
+        }
+        read
     }
 }
 

@@ -77,6 +77,12 @@ pub(super) fn render(description: &Description) -> Markup {
                     @if is_sample { " in the steps that were read" } "."
                 }
             }
+            @if description.lacks_decoder {
+                li.finding.warn {
+                    "Video was not read, since no decoder was found. "
+                    code { "pip install 'replaydb[video]'" } " brings one."
+                }
+            }
             @for (values, constancy) in constant.iter().take(MOST_FINDINGS) {
                 li.finding.warn { (describe_constant(values, constancy)) }
             }

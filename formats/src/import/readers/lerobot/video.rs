@@ -27,7 +27,6 @@ pub(super) struct Video {
 }
 
 struct ReadGroup {
-    episode: u64,
     frames: Range<u32>,
     label: Label,
     bytes: Vec<u8>,
@@ -87,16 +86,18 @@ impl Video {
         field: &Field,
         depth: Option<DepthScale>,
     ) -> Result<(Label, &[u8])> {
-        let has_it = |last: &ReadGroup| last.episode == episode && last.frames.contains(&frame);
+        let has_it = |last: &ReadGroup| last.frames.contains(&frame);
         let known = self.last_group.take().filter(has_it);
-        let group = known.map_or_else(|| self.read_group((episode, frame), field, depth), Ok)?;
+        let group = known.map_or_else(|| self.read_group(frame, field, depth), Ok)?;
         let group = self.last_group.insert(group);
-        Ok((group.label.at(frame - group.frames.start), &group.bytes))
+        let mut label = group.label.at(frame - group.frames.start);
+        label.episode = episode as u32;
+        Ok((label, &group.bytes))
     }
 
     fn read_group(
         &mut self,
-        (episode, frame): (u64, u32),
+        frame: u32,
         field: &Field,
         depth: Option<DepthScale>,
     ) -> Result<ReadGroup> {
@@ -132,11 +133,11 @@ impl Video {
             codec: self.file.stream.codec,
             configuration: &self.file.stream.configuration,
             depth,
-            origin: (&format!("{}: episode {episode}", self.name), own.start),
+            origin: (&self.name, own.start),
             frames: own.len() as u32,
             packets: packets.collect(),
         };
         let bytes = group.to_bytes(field.width().unwrap_or(0));
-        Ok(ReadGroup { episode, frames: own, label: Label::new(&bytes), bytes })
+        Ok(ReadGroup { frames: own, label: Label::new(&bytes), bytes })
     }
 }
