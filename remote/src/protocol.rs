@@ -67,7 +67,7 @@ pub(super) enum Call {
 
     Ids { table: String },
     Episodes { table: String },
-    Get { table: String, fields: Option<Vec<String>>, #[serde(default)] options: GetOptions },
+    Get { table: String, fields: Option<Vec<String>>, #[serde(default)] options: Box<GetOptions> },
     Episode { table: String, id: u64, fields: Option<Vec<String>> },
     Attributes { table: String },
     Statistics { table: String, scope: StatisticsScope },

@@ -76,7 +76,7 @@ fn it_keeps_its_values_episodes_and_priorities_and_is_committed_whole_or_not_at_
         let drawn = table.sampler(prioritized().alpha(1.0)).unwrap().sample(1000).unwrap();
         let total = (ROWS * (ROWS - 1) / 2) as f64;
         for (&id, &probability) in drawn.ids.iter().zip(&drawn.probabilities) {
-            assert!((f64::from(probability) * total / id as f64 - 1.0).abs() < 1e-4, "step {id}");
+            assert!((probability * total / id as f64 - 1.0).abs() < 1e-4, "step {id}");
         }
     }
     assert_eq!(replaydb::verify(scratch.path(), RecoveryOptions::new()).unwrap().damage, []);

@@ -18,8 +18,9 @@ use crate::system::process::PerProcess;
 
 /// Above this many bytes of sealed chunks, the background thread starts writing them.
 const START_SPILLING_BYTES: usize = 4 << 20;
-/// Above this many, writers wait for the disk.
-const MAX_UNWRITTEN_BYTES: usize = 16 << 20;
+/// Above a 16th of the budget, within these, writers wait for the disk. The most lets two cameras go
+/// on through a sync of two seconds.
+const MAX_UNWRITTEN_BYTES: [usize; 2] = [16 << 20, 128 << 20];
 
 /// The files that this process has open for writing. It is held while one opens or closes, so that
 /// another thread either shares that file or comes after it.
@@ -92,10 +93,13 @@ impl Session {
     pub fn prepare_to_add(&self) -> Result<()> {
         self.check_process()?;
         self.announce()?;
-        match self.storage.cache.unwritten_bytes() {
-            MAX_UNWRITTEN_BYTES.. => self.spill()?,
-            START_SPILLING_BYTES.. => self.storage.spills.request(),
-            _ => {}
+        let (cache, [least, most]) = (&self.storage.cache, MAX_UNWRITTEN_BYTES);
+        match cache.unwritten_bytes() {
+            ..START_SPILLING_BYTES => {}
+            bytes if bytes < (cache.budget / 16).clamp(least, most) => {
+                self.storage.spills.request()
+            }
+            _ => self.spill()?,
         }
         Ok(())
     }

@@ -189,8 +189,11 @@ impl Table {
     }
 }
 
+/// Each with whether its fields are counted by channel.
+type Plans = Vec<(Plan, bool)>;
+
 /// The names of the fields, and a plan for each pass over them, with whether that is by channel.
-fn plans(rows: &Rows, scope: &StatisticsScope) -> Result<(Vec<String>, Vec<(Plan, bool)>)> {
+fn plans(rows: &Rows, scope: &StatisticsScope) -> Result<(Vec<String>, Plans)> {
     let fields = numeric(rows, scope.fields.as_deref())?;
     let is_image = |field: &Field| {
         let stored = match rows.schema().role(&field.name) {

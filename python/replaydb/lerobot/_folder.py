@@ -64,7 +64,7 @@ def _sizes(resize: Resize | None, cameras: Mapping[str, str]) -> dict[str, tuple
     if not cameras:
         raise InvalidInputError("the table has no cameras to resize; leave resize out")
     given = resize if isinstance(resize, Mapping) else dict.fromkeys(cameras, resize)
-    sizes = {}
+    sizes: dict[str, tuple[int, int]] = {}
     # As in a sampler, a name covers what is under it, and the longest applies.
     for name, size in sorted(given.items(), key=lambda entry: len(entry[0])):
         prefix = name.replace(".", "/") + "/"

@@ -75,7 +75,8 @@ impl Table {
     /// As [`Self::get`], with windows and with images of other shapes.
     pub fn get_with(&self, ids: &[u64], options: &GetOptions) -> Result<Batch> {
         let sheet = Sheet { rows: ids.len(), columns: vec![WireArray::extra(ID, ids)] };
-        let call = Call::Get { table: self.name().into(), fields: None, options: options.clone() };
+        let call =
+            Call::Get { table: self.name().into(), fields: None, options: options.clone().into() };
         // Reading by stale ids does not make them fresh.
         results::into_batch(self.connection.ask::<()>(&call, &Payload::of(&sheet)?)?.1)
     }

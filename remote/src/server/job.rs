@@ -99,7 +99,7 @@ impl Job<'_> {
             }
             Call::Get { table, fields, options } => {
                 let (table, ids) = (self.table(&table)?, self.sheet.numbers::<u64>(ID)?);
-                let options = fields.into_iter().fold(options, GetOptions::fields);
+                let options = fields.into_iter().fold(*options, GetOptions::fields);
                 self.read(&table, ids.len(), &options, || table.get_with(&ids, &options))
             }
             Call::Attributes { table } => {
