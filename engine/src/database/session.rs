@@ -20,7 +20,7 @@ use crate::system::process::PerProcess;
 const START_SPILLING_BYTES: usize = 4 << 20;
 /// Above a 16th of the budget, within these, writers wait for the disk. The most lets two cameras go
 /// on through a sync of two seconds.
-const MAX_UNWRITTEN_BYTES: [usize; 2] = [16 << 20, 128 << 20];
+const MAX_UNWRITTEN_BYTES: [usize; 2] = [12 << 20, 128 << 20];
 
 /// The files that this process has open for writing. It is held while one opens or closes, so that
 /// another thread either shares that file or comes after it.
