@@ -403,7 +403,7 @@ def test_what_cannot_be_exported_says_why_and_leaves_nothing(cli, db, table):
     assert 'table "default": it has no steps to export' in cli.error("export", "out.npz")
     table.add({"observation": 1})
     db.commit()
-    assert "give --format, one of d4rl, npz, minari, parquet" in cli.error("export", "out")
+    assert "give --format, one of d4rl, npz, minari, lerobot, parquet" in cli.error("export", "out")
     assert "no such table" in cli.error("export", "out.npz", "--table", "other")
     assert "missing does not exist" in cli.error("export", "missing/out.npz")
     cli.run("export", "out.npz", "--format", "csv", status=2)

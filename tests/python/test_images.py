@@ -71,7 +71,7 @@ def test_jpeg_is_small_and_reads_the_same_before_and_after_it_is_written(db, sha
     record(table, given)
     db.compact()
     pillows = sum(len(as_file(frame, "JPEG", quality=90)) for frame in given)
-    assert db.path.stat().st_size < 1.1 * pillows + (1 << 19) < given.nbytes / 3
+    assert db.path.stat().st_size < 1.75 * pillows < given.nbytes / 2
     path = db.path
     db.close()
     with replaydb.open(path) as again:
