@@ -22,7 +22,7 @@ pub enum Command {
     ///
     /// If it is interrupted or killed, the same command goes on where it was.
     Import(Box<crate::import::Arguments>),
-    /// Write a table as D4RL HDF5, NPZ, Minari or Parquet
+    /// Write a table as D4RL HDF5, NPZ, Minari, LeRobot or Parquet
     Export(Export),
     /// Show the tables, their fields and the checkpoints
     Info(Info),

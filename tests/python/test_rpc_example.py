@@ -26,7 +26,8 @@ def test_observers_feed_a_learner_that_resumes(cli, server):
     with replaydb.open(cli.db, readonly=True) as db:
         assert len(db.table("online")) == 750
         assert [each.name for each in db.checkpoints()] == ["step-250", "step-500", "step-750"]
-        batch = db.table("online").sampler(strategy="prioritized", seed=0).sample(64)
-        assert len(set(batch.weights)) > 32, "the learner's priorities did not arrive"
+        # Nearly uniform, since steps that came after the last update share the largest priority.
+        batch = db.table("online").sampler(strategy="prioritized", alpha=0.01, seed=0).sample(256)
+        assert len(set(batch.weights)) > 64, "the learner's priorities did not arrive"
     if os.environ.get("REPLAYDB_FULL"):
         assert float(re.search(r"mean return (.*)", train(server, 100_000))[1]) >= 400
