@@ -131,6 +131,7 @@ impl Engine {
             if commits {
                 let exit = if std::thread::panicking() { Exit::Failure } else { Exit::Clean };
                 moment.leave_run(&mut catalog, Author::Opener, exit);
+                moment.states.iter_mut().for_each(|state| state.prepare_to_close());
                 outbox = moment.capture(&mut catalog);
             }
             moment.states.iter_mut().for_each(|state| state.close());

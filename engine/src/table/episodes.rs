@@ -6,6 +6,9 @@ use crate::index::{Aliases, Event, Index};
 use crate::model::{Result, bail};
 use crate::storage::{EventLog, MovedIds, Outbox, SavedTable, Storage, TableInFile};
 
+/// Each short chunk adds a run to the table's record.
+const LOG_BYTES_WORTH_A_CHUNK: usize = 8 << 10;
+
 pub(super) struct LoggedEpisodes {
     /// Only what is not logged here changes directly: priorities, views, and the oldest step.
     pub index: Index,
@@ -67,6 +70,12 @@ impl LoggedEpisodes {
     /// Comes before a compaction, after which no later commit may bring removed attributes back.
     pub fn start_afresh(&mut self) {
         self.log.seal_early();
+    }
+
+    pub fn seal_if_long(&mut self) {
+        if self.log.tail_bytes() >= LOG_BYTES_WORTH_A_CHUNK {
+            self.log.seal_early();
+        }
     }
 
     pub fn spill(&mut self, outbox: &mut Outbox) {

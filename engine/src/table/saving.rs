@@ -75,6 +75,14 @@ impl TableState {
         Ok(())
     }
 
+    /// Comes before the last commit. The room that the episode log has early in the file lasts only
+    /// for this opening, and a file that is cut off needs that log before any step.
+    pub fn prepare_to_close(&mut self) {
+        if self.episodes().head > self.authorship.inherited_head && self.steps.source().is_none() {
+            self.episodes.seal_if_long();
+        }
+    }
+
     /// Frees the steps and the index. The settings, the attachment, and who uses the table stay.
     fn clear(&mut self) {
         let storage = &self.steps.storage.clone();

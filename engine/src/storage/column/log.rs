@@ -59,6 +59,10 @@ impl Log {
         self.bytes.drop_before(offset);
     }
 
+    pub fn tail_bytes(&self) -> usize {
+        self.bytes.tail_rows
+    }
+
     pub fn seal_early(&mut self) {
         self.bytes.seal_early();
     }

@@ -96,6 +96,10 @@ impl EventLog {
         }
     }
 
+    pub fn tail_bytes(&self) -> usize {
+        self.log.tail_bytes()
+    }
+
     /// Restates `episodes` if it is time, and drops what eviction has made obsolete.
     #[inline]
     pub fn maintain(&mut self, episodes: &Episodes) {
