@@ -1,4 +1,5 @@
 use std::num::{NonZeroU32, NonZeroUsize};
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
@@ -30,6 +31,12 @@ pub enum Command {
     Report(Report),
     /// Draw one uniform batch, and describe or save it
     Sample(Sample),
+    /// List a table's episodes, as CSV
+    Episodes(OneTable),
+    /// Remove episodes from a table; checkpoints keep them
+    Remove(Remove),
+    /// Change a table's capacity, and evict what no longer fits
+    Resize(Resize),
     /// Create, restore, list and delete checkpoints
     Checkpoint(Checkpoint),
     /// Copy the last commit and the checkpoints, while a trainer goes on
@@ -184,4 +191,45 @@ pub struct Report {
     /// Replace OUT.html even if it is not an earlier report
     #[arg(long)]
     pub force: bool,
+}
+
+#[derive(Args)]
+pub struct OneTable {
+    /// The database
+    pub db: PathBuf,
+    /// The table
+    #[arg(long, value_name = "NAME", default_value = "default")]
+    pub table: String,
+}
+
+#[derive(Args)]
+pub struct Remove {
+    #[command(flatten)]
+    pub from: OneTable,
+    /// Their ids, as `replaydb episodes` shows them, such as 3,7-9
+    #[arg(long, value_name = "IDS", required = true, value_delimiter = ',', value_parser = ids)]
+    pub episodes: Vec<RangeInclusive<u64>>,
+}
+
+#[derive(Args)]
+pub struct Resize {
+    #[command(flatten)]
+    pub of: OneTable,
+    /// The most steps to keep, or `none`
+    #[arg(value_parser = capacity)]
+    pub capacity: Capacity,
+}
+
+#[derive(Clone, Copy)]
+pub struct Capacity(pub Option<u64>);
+
+fn ids(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let range = first.trim().parse().and_then(|first| Ok(first..=last.trim().parse()?));
+    range.ok().filter(|ids| !ids.is_empty()).ok_or("it is no id, and no rising range such as 7-9")
+}
+
+fn capacity(text: &str) -> Result<Capacity, &'static str> {
+    let steps = (!text.eq_ignore_ascii_case("none")).then(|| text.parse()).transpose();
+    steps.map(Capacity).map_err(|_| "it is no whole number, and not `none`")
 }

@@ -4,6 +4,8 @@ mod arguments;
 mod backup;
 mod checkpoint;
 mod compact;
+mod edit;
+mod episodes;
 mod export;
 mod import;
 mod info;
@@ -41,6 +43,9 @@ pub fn run(program: &[OsString], words: &[OsString]) -> u8 {
         Command::Info(arguments) => info::run(arguments),
         Command::Report(arguments) => report::run(arguments),
         Command::Sample(arguments) => sample::run(arguments),
+        Command::Episodes(arguments) => episodes::run(arguments),
+        Command::Remove(arguments) => edit::remove(arguments),
+        Command::Resize(arguments) => edit::resize(arguments),
         Command::Checkpoint(arguments) => checkpoint::run(arguments),
         Command::Compact(arguments) => compact::run(arguments),
         Command::Serve(arguments) => {

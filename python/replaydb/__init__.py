@@ -26,12 +26,14 @@ from ._errors import (
     TimedOutError,
 )
 from ._limiters import MinSize, Queue, SampleToInsertRatio, Stack
-from ._native import Batches, Database, Mix, Sampler, Table, connect, mix, open
+from ._native import Batches, Database, Mix, Sampler, Table, connect, mix, open, salvage, verify
 from ._records import (
     Checkpoint,
+    Damage,
     Episode,
     ExportSummary,
     Field,
+    Findings,
     ImportedSource,
     ImportSummary,
     Statistics,
@@ -44,6 +46,7 @@ __all__ = [
     "Checkpoint",
     "ClosedError",
     "CorruptError",
+    "Damage",
     "Database",
     "DeniedError",
     "DisconnectedError",
@@ -51,6 +54,7 @@ __all__ = [
     "Error",
     "ExportSummary",
     "Field",
+    "Findings",
     "ImportSummary",
     "ImportedSource",
     "InvalidInputError",
@@ -75,6 +79,8 @@ __all__ = [
     "connect",
     "mix",
     "open",
+    "salvage",
+    "verify",
 ]
 
 _lifetime.install_hooks()

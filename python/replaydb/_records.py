@@ -105,3 +105,31 @@ class ExportSummary:
     episodes: int
     notes: list[str]
     """What was filled in, renamed or left out."""
+
+
+@dataclass(frozen=True)
+class Damage:
+    """Damage to one table, to one checkpoint, or to the file around them."""
+
+    checkpoint: str | None
+    table: str | None
+    causes: list[str]
+    steps: list[range]
+    """The ids of the steps that cannot be read in full."""
+    episodes: list[range]
+    """The ids of their episodes, as far as those are known. `salvage` leaves them out."""
+    lost_steps: int
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What `verify` or `salvage` has found. The counts are of what is intact."""
+
+    damage: list[Damage]
+    steps: int
+    episodes: int
+    checkpoints: list[str]
+
+    def __bool__(self) -> bool:
+        """Whether the file is sound."""
+        return not self.damage

@@ -180,16 +180,7 @@ pub fn plain_scalar<'py>(value: &Object<'py>) -> PyResult<Object<'py>> {
 
 /// Any iterable of ids, or of the entries of `Table.episodes`.
 pub fn episodes(value: &Object<'_>) -> PyResult<Vec<u64>> {
-    let id = |item: Object<'_>| {
-        if item.is_exact_instance_of::<PyInt>() {
-            return whole("an id", &item);
-        }
-        let item = plain_scalar(&item)?;
-        if item.is_instance_of::<pyo3::types::PyBool>() {
-            return Err(invalid("they are ids, not a mask"));
-        }
-        whole("an id", &item.getattr_opt("id")?.unwrap_or(item))
-    };
+    let id = |item: Object<'_>| episode(&item);
     let collect = || {
         check_count(value.len().unwrap_or(0), limits::MAX_CHOSEN_EPISODES)?;
         let mut ids = Vec::new();
@@ -228,4 +219,16 @@ pub fn mask(value: &Object<'_>, rows: usize) -> PyResult<Vec<bool>> {
     let flags = numbers::<u8>(value, "b", rows.max(FEW))
         .map_err(|cause| at(value.py(), "where takes bools", cause))?;
     Ok(flags.values.into_iter().map(|flag| flag != 0).collect())
+}
+
+/// An id, or an entry of `Table.episodes`.
+pub fn episode(value: &Object<'_>) -> PyResult<u64> {
+    if value.is_exact_instance_of::<PyInt>() {
+        return whole("an id", value);
+    }
+    let value = plain_scalar(value)?;
+    if value.is_instance_of::<pyo3::types::PyBool>() {
+        return Err(invalid("they are ids, not a mask"));
+    }
+    whole("an id", &value.getattr_opt("id")?.unwrap_or(value))
 }

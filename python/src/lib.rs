@@ -11,6 +11,7 @@ mod import;
 mod input;
 mod keywords;
 mod lend;
+mod recovery;
 mod sampler;
 mod sampler_options;
 mod schema;
@@ -61,6 +62,8 @@ fn file_birth(path: PathBuf) -> Option<u128> {
 mod _native {
     #[pymodule_export]
     use super::database::{Database, connect, open};
+    #[pymodule_export]
+    use super::recovery::{salvage, verify};
     #[pymodule_export]
     use super::sampler::{Batches, Mix, Sampler, mix};
     #[pymodule_export]

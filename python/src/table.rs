@@ -57,8 +57,8 @@ impl Table {
 
     /// The most steps that it keeps, or `None`.
     #[getter]
-    fn capacity(&self) -> Option<u64> {
-        self.inner.capacity()
+    fn capacity(&self, py: Python<'_>) -> Option<u64> {
+        py.detach(|| self.inner.capacity())
     }
 
     /// For an attached table, the file that has its steps; else `None`.
@@ -187,6 +187,57 @@ impl Table {
     /// Removes every step. The schema and the samplers stay, and checkpoints keep what they hold.
     fn clear(&self, py: Python<'_>) -> PyResult<()> {
         call(py, || self.inner.clear())
+    }
+
+    /// Removes steps, commits, and returns how many of the ids were live. Other steps keep their
+    /// ids, and checkpoints keep what they hold.
+    fn remove(&self, ids: &Object<'_>) -> PyResult<u64> {
+        let steps = arguments::ids(ids)?.values;
+        call(ids.py(), || self.inner.remove(&steps))
+    }
+
+    /// As `remove`, for all steps of some episodes: ids, or entries of `episodes()`. Returns how
+    /// many of the episodes had a live step.
+    fn remove_episodes(&self, episodes: &Object<'_>) -> PyResult<u64> {
+        let ids = arguments::episodes(episodes)?;
+        call(episodes.py(), || self.inner.remove_episodes(ids))
+    }
+
+    /// Adds attributes to an episode or, with `None`, to the table, and commits. They replace those
+    /// of their names.
+    fn set_attributes(
+        &self,
+        episode: Option<&Object<'_>>,
+        attributes: &Object<'_>,
+    ) -> PyResult<()> {
+        let (id, added) =
+            (episode.map(arguments::episode).transpose()?, attributes_from(attributes)?);
+        call(attributes.py(), || self.inner.set_attributes(id, &added))
+    }
+
+    /// Changes the capacity, commits, and returns how many steps the table's remover has taken to
+    /// fit it. `None` is no limit.
+    fn resize(&self, py: Python<'_>, capacity: Option<&Object<'_>>) -> PyResult<u64> {
+        let capacity = arguments::optional_whole("capacity", capacity)?;
+        call(py, || self.inner.resize(capacity))
+    }
+
+    /// The priorities of live steps, in the shape of `ids`.
+    fn priorities<'py>(&self, ids: &Object<'py>) -> PyResult<Object<'py>> {
+        let (py, given) = (ids.py(), arguments::ids(ids)?);
+        shaped(py, call(py, || self.inner.priorities(&given.values))?, &given.shape)
+    }
+
+    /// The episode of each live step, and its position there: how many steps came before it,
+    /// including any that have been removed. Both are int64, in the shape of `ids`.
+    fn locate<'py>(&self, ids: &Object<'py>) -> PyResult<(Object<'py>, Object<'py>)> {
+        let (py, given) = (ids.py(), arguments::ids(ids)?);
+        let (episodes, positions) = call(py, || self.inner.locate(&given.values))?;
+        let signed = |all: Vec<u64>| Vec::from_iter(all.into_iter().map(u64::cast_signed));
+        Ok((
+            shaped(py, signed(episodes), &given.shape)?,
+            shaped(py, signed(positions), &given.shape)?,
+        ))
     }
 
     /// Adds the steps of dataset files or folders, all or none, as `replaydb import` does.
@@ -414,11 +465,12 @@ impl Table {
     }
 
     fn __repr__(&self, py: Python<'_>) -> String {
-        // A server's count would take a round trip, and a closed table has none.
-        let steps = self.embedded("len").ok().and_then(|table| py.detach(|| table.len()).ok());
+        // A server's sizes would take a round trip, and a closed table has no count.
+        let sizes = |table: &replaydb::Table| py.detach(|| (table.len().ok(), table.capacity()));
+        let (steps, capacity) = self.embedded("len").map(sizes).unwrap_or_default();
         let steps =
             steps.map(|steps| format!(", {steps} step{}", if steps == 1 { "" } else { "s" }));
-        let capacity = self.capacity().map(|capacity| format!(", capacity {capacity}"));
+        let capacity = capacity.map(|capacity| format!(", capacity {capacity}"));
         let sizes: String = steps.into_iter().chain(capacity).collect();
         format!("<replaydb.Table {:?} of {}{sizes}>", self.name(), self.database.get().place())
     }

@@ -116,6 +116,10 @@ calls! {
         Read fn num_episodes() -> u64;
         /// Removes every step, and commits.
         Change fn clear() -> ();
+        /// Removes the steps of episodes, and returns how many of the episodes had any.
+        Change fn remove_episodes(episodes: Vec<u64>) -> u64;
+        /// Changes the capacity, and returns how many steps that has evicted.
+        Change fn resize(capacity: Option<u64>) -> u64;
     }
     by_hand {
         fn name() -> &str;
@@ -123,6 +127,10 @@ calls! {
         fn ids() -> Result<Vec<u64>>;
         fn episodes() -> Result<Vec<EpisodeInfo>>;
         fn attributes() -> Result<Attributes>;
+        fn set_attributes(episode: Option<u64>, attributes: &Attributes) -> Result<()>;
+        fn priorities(ids: &[u64]) -> Result<Vec<f32>>;
+        fn locate(ids: &[u64]) -> Result<(Vec<u64>, Vec<u64>)>;
+        fn remove(ids: &[u64]) -> Result<u64>;
         fn get_with(ids: &[u64], options: &GetOptions) -> Result<Batch>;
         fn episode(id: u64, fields: Option<&[&str]>) -> Result<Batch>;
         fn statistics(options: StatisticsOptions<'_>) -> Result<Vec<Statistics>>;

@@ -70,6 +70,9 @@ pub(super) enum Call {
     Get { table: String, fields: Option<Vec<String>>, #[serde(default)] options: Box<GetOptions> },
     Episode { table: String, id: u64, fields: Option<Vec<String>> },
     Attributes { table: String },
+    Capacity { table: String },
+    Priorities { table: String },
+    Locate { table: String },
     Statistics { table: String, scope: StatisticsScope },
 
     /// Each row is one write, and they are numbered from `sequence` on. It may wait `timeout` for a
@@ -81,6 +84,8 @@ pub(super) enum Call {
     Extend { table: String, stream: Option<u32>, priorities: Option<String>, timeout: Option<f64> },
     Update { table: String, epoch: u64, doubt: Option<Doubt> },
     UpdatePriorities { table: String, epoch: u64, doubt: Option<Doubt> },
+    Remove { table: String, epoch: u64, doubt: Option<Doubt> },
+    SetAttributes { table: String, episode: Option<u64> },
 
     /// For other programs: a batch from a sampler that is not kept, unless it is named.
     Sample {

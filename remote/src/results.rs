@@ -71,6 +71,12 @@ pub(super) fn into_batch(arrays: Assembly) -> Result<Batch> {
     Ok(batch)
 }
 
+/// Each with one number for each row.
+pub(super) fn from_columns<T: Element, const N: usize>(columns: [(&str, Vec<T>); N]) -> Sheet {
+    let column = |(name, values): &(&str, Vec<T>)| WireArray::copy_of(name, &values.into(), false);
+    Sheet { rows: columns[0].1.len(), columns: columns.iter().map(column).collect() }
+}
+
 pub(super) fn from_episodes(all: &[EpisodeInfo]) -> Result<Sheet> {
     fn column<T: Element>(
         name: &str,

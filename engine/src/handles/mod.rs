@@ -1,6 +1,7 @@
 //! The public calls on tables and samplers. A handle takes the locks, waits for rate limiters, and
 //! keeps up with a writer; what a call does to a table is in the layers below.
 
+mod edit;
 mod handover;
 mod metrics;
 mod mix;

@@ -53,7 +53,9 @@ impl Table {
 
     /// The most steps that it keeps.
     pub fn capacity(&self) -> Option<u64> {
-        self.shared.capacity
+        // Every other call reports a failure to keep up with the writer.
+        let _ = self.session.catch_up(Freshness::Latest);
+        self.shared.capacity()
     }
 
     /// Which steps go when it is over its capacity.
@@ -321,13 +323,42 @@ impl Table {
     /// # Errors
     /// Also `NotFound` for a step whose window reaches one that has been removed or is still to come.
     pub fn get_with(&self, ids: &[u64], options: &GetOptions) -> Result<Batch> {
-        self.read_stored(options, |state| {
-            let steps = state.steps_of(ids, self.shared.ids)?;
-            if let Some(position) = steps.iter().position(|&s| !state.episodes().is_live(s)) {
-                bail!(NotFound, "id {} at position {position} is not a live step", ids[position]);
-            }
-            Ok(steps)
+        self.read_stored(options, |state| self.live_steps(state, ids))
+    }
+
+    /// The priorities of live steps.
+    ///
+    /// # Errors
+    /// `NotFound` for an id that is not live.
+    pub fn priorities(&self, ids: &[u64]) -> Result<Vec<f32>> {
+        self.read(Freshness::Latest, |state| {
+            let steps = self.live_steps(state, ids)?.into_iter();
+            Ok(steps.map(|step| state.index().priorities.of(step)).collect())
         })
+    }
+
+    /// The episode of each live step, and its position there: how many steps came before it,
+    /// including any that have been removed.
+    ///
+    /// # Errors
+    /// `NotFound` for an id that is not live.
+    pub fn locate(&self, ids: &[u64]) -> Result<(Vec<u64>, Vec<u64>)> {
+        self.read(Freshness::Latest, |state| {
+            let all = state.episodes();
+            let locate = |step| {
+                let (number, index) = all.place_of(step);
+                (all.episode_ids.id_of(number), u64::from(all.position_at(number, index)))
+            };
+            Ok(self.live_steps(state, ids)?.into_iter().map(locate).unzip())
+        })
+    }
+
+    fn live_steps(&self, state: &TableState, ids: &[u64]) -> Result<Vec<u64>> {
+        let steps = state.steps_of(ids, self.shared.ids)?;
+        if let Some(position) = steps.iter().position(|&step| !state.episodes().is_live(step)) {
+            bail!(NotFound, "id {} at position {position} is not a live step", ids[position]);
+        }
+        Ok(steps)
     }
 
     /// An episode's live steps in order, as [`Self::get`] returns them.
@@ -337,11 +368,7 @@ impl Table {
     pub fn episode(&self, id: u64, fields: Option<&[&str]>) -> Result<Batch> {
         self.read_stored(&GetOptions::only(fields), |state| {
             let all = state.episodes();
-            let Some(number) = all.episode_ids.number_of(id).filter(|&n| all.live_len(n) > 0)
-            else {
-                bail!(NotFound, "episode {id} has no live steps");
-            };
-            Ok(all.steps_of(number).collect())
+            Ok(all.steps_of(all.find_live(id)?).collect())
         })
     }
 

@@ -11,7 +11,7 @@ use super::bits::{Bits, first_set};
 use super::paged::{Paged, widen};
 use super::runs::{Membership, Runs};
 use super::stretch::Removed;
-use crate::model::{End, IdSet, Result, bail};
+use crate::model::{End, IdSet, Result, bail, error};
 
 pub(super) const EPISODES_PER_PAGE: usize = 1024;
 
@@ -243,10 +243,23 @@ impl Episodes {
 
     /// Ids of episodes that have gone are accepted.
     pub(crate) fn check_known(&self, ids: Option<&IdSet>) -> Result<()> {
-        if let Some(id) = ids.and_then(|ids| ids.0.last()).filter(|&&id| id >= self.next_episode) {
+        ids.and_then(|ids| ids.0.last()).map_or(Ok(()), |&id| self.check_has_begun(id))
+    }
+
+    pub(crate) fn check_has_begun(&self, id: u64) -> Result<()> {
+        if id >= self.next_episode {
             bail!(NotFound, "there is no episode {id}; {} have begun", self.next_episode);
         }
         Ok(())
+    }
+
+    /// The number of the episode with this id, if it has a live step.
+    pub(crate) fn live_number_of(&self, id: u64) -> Option<u64> {
+        self.episode_ids.number_of(id).filter(|&number| self.live_len(number) > 0)
+    }
+
+    pub(crate) fn find_live(&self, id: u64) -> Result<u64> {
+        self.live_number_of(id).ok_or_else(|| error!(NotFound, "episode {id} has no live steps"))
     }
 
     /// The row of an ended episode's final values.
@@ -291,15 +304,29 @@ impl Episodes {
         (*first <= id).then_some(bytes)
     }
 
+    /// Those of episodes that have live steps. Neighbours may share one entry.
     pub fn all_attributes(&self) -> impl Iterator<Item = &[u8]> {
-        self.attributes.values().map(|(_, bytes)| &**bytes)
+        let is_live = |first: u64, last: u64| (first..=last).rev().any(|id| self.live_len(id) > 0);
+        let live = self.attributes.iter().filter(move |(last, (first, _))| is_live(*first, **last));
+        live.map(|(_, (_, bytes))| &**bytes)
     }
 
     /// Gives the same attributes to episodes that will be evicted in order.
     pub(super) fn describe(&mut self, ids: Range<u64>, attributes: &[u8]) {
-        if !ids.is_empty() && self.episode(ids.end - 1).outline.len > 0 {
-            self.attributes.insert(ids.end - 1, (ids.start, attributes.into()));
+        if ids.is_empty() || self.episode(ids.end - 1).outline.len == 0 {
+            return;
         }
+        // Those that have shared their attributes with these keep them.
+        if let Some((_, (first, shared))) = self.attributes.range_mut(ids.end - 1..).next()
+            && *first < ids.end
+        {
+            let (first, shared) = (std::mem::replace(first, ids.end), shared.clone());
+            let first_held = self.page_counts.keys().next().map_or(0, |&page| page);
+            let mut earlier = first.max(first_held * EPISODES_PER_PAGE as u64)..ids.start;
+            let last = earlier.rfind(|&id| self.episode(id).outline.len > 0);
+            self.attributes.extend(last.map(|last| (last, (first, shared))));
+        }
+        self.attributes.insert(ids.end - 1, (ids.start, attributes.into()));
     }
 
     /// Makes `id` the stream's open episode, with no steps yet.

@@ -63,7 +63,7 @@ pub enum Remover {
 
 /// Settings for [`Database::table_with`](crate::Database::table_with).
 ///
-/// They are fixed when the table is created. Later, one that is left out keeps its stored value,
+/// They are set when the table is created. Later, one that is left out keeps its stored value,
 /// and one that contradicts it is an error.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
@@ -96,6 +96,14 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
+    /// Refuses a capacity that is out of range, or that the rate limiter cannot work with.
+    pub fn check_sizes(&self) -> Result<()> {
+        if let Some(capacity) = self.capacity.filter(|c| !(1..=MAX_LIVE_STEPS).contains(c)) {
+            bail!(InvalidInput, "capacity must be from 1 to {MAX_LIVE_STEPS}, not {capacity}");
+        }
+        self.limiter.iter().try_for_each(|own| own.check(self.capacity, self.max_times_sampled))
+    }
+
     /// Whether writes come to wait for ever unless every step is sampled until it is removed.
     pub fn needs_every_step_sampled(&self) -> bool {
         self.limiter.zip(self.max_times_sampled).is_some_and(|(limiter, limit)| {
@@ -149,9 +157,6 @@ impl TableOptions {
     }
 
     pub(crate) fn to_settings(&self) -> Result<Settings> {
-        if let Some(capacity) = self.capacity.filter(|c| !(1..=MAX_LIVE_STEPS).contains(c)) {
-            bail!(InvalidInput, "capacity must be from 1 to {MAX_LIVE_STEPS}, not {capacity}");
-        }
         let mutable = Vec::from_iter(self.mutable.iter().flatten().cloned());
         self.schema.iter().try_for_each(|schema| schema.mutable_fields(&mutable).map(drop))?;
         let images = self.images.clone().unwrap_or_default();
@@ -160,8 +165,7 @@ impl TableOptions {
             check_exponent("the remover's alpha", alpha)?;
         }
         let max_times_sampled = self.max_times_sampled.filter(|&times| times > 0);
-        self.rate_limiter.iter().try_for_each(|l| l.check(self.capacity, max_times_sampled))?;
-        Ok(Settings {
+        let settings = Settings {
             capacity: self.capacity,
             on_discontinuity: self.on_discontinuity.unwrap_or_default(),
             default_priority: self.default_priority.unwrap_or_default(),
@@ -170,7 +174,8 @@ impl TableOptions {
             limiter: self.rate_limiter,
             mutable,
             images,
-        })
+        };
+        settings.check_sizes().map(|()| settings)
     }
 
     /// A table that exists may have the capacity that is left out here.
@@ -185,7 +190,8 @@ impl TableOptions {
     }
 
     pub(crate) fn check_against(&self, stored: &Settings) -> Result<()> {
-        agree_if_set("capacity", self.capacity, stored.capacity)?;
+        agree_if_set("capacity", self.capacity, stored.capacity)
+            .map_err(|cause| cause.advise("leave it out, and call resize to change it"))?;
         agree_if_set("rate limiter", self.rate_limiter, stored.limiter)?;
         let is_kept = |given: &Remover| {
             self.keeps_remover_alpha && discriminant(given) == discriminant(&stored.remover)

@@ -54,6 +54,10 @@ impl HeldTable<'_> {
         self.state.steps().schema()
     }
 
+    pub fn capacity(&self) -> Option<u64> {
+        self.state.settings().capacity
+    }
+
     /// The names that were declared mutable.
     pub fn declared_mutable(&self) -> &[String] {
         &self.state.settings().mutable

@@ -183,6 +183,7 @@ impl SavedTable {
     pub fn has_same_contents(&self, other: &Self) -> bool {
         (self.stamp, &self.priorities, &self.times_sampled, self.attributes)
             == (other.stamp, &other.priorities, &other.times_sampled, other.attributes)
+            && self.settings.capacity == other.settings.capacity
     }
 
     /// Whether both have the same steps, episodes and priorities, whatever their samplers.

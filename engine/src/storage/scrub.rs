@@ -227,10 +227,13 @@ fn needed_of_log(
     described: impl Iterator<Item = (Range<u64>, Range<u64>)>,
 ) -> Vec<Range<u64>> {
     let described = Vec::from_iter(described);
-    let newest = BTreeMap::from_iter(described.iter().map(|(ids, bytes)| (ids.end, bytes.start)));
+    // Only an entry for one episode replaces an earlier one.
+    let for_one = described.iter().filter(|(ids, _)| ids.end - ids.start == 1);
+    let newest = BTreeMap::from_iter(for_one.map(|(ids, bytes)| (ids.start, bytes.start)));
     let (mut needed, mut from) = (Vec::new(), start);
     for (ids, bytes) in &described {
-        if newest[&ids.end] != bytes.start || !ids.clone().any(|id| all.live_len(id) > 0) {
+        let is_replaced = |id: u64| newest.get(&id).is_some_and(|&other| other > bytes.start);
+        if !ids.clone().any(|id| all.live_len(id) > 0 && !is_replaced(id)) {
             needed.push(std::mem::replace(&mut from, bytes.end)..bytes.start);
         }
     }

@@ -2,6 +2,8 @@
 //! its rate limiter, and its limit on how often a step is sampled.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::consumers::{Consumer, Consumers};
 use super::episodes::LoggedEpisodes;
@@ -16,6 +18,8 @@ use crate::storage::{Cursor, Flow, Outbox, SavedTable, Storage, TableInFile, Tal
 
 pub(crate) struct Admission {
     capacity: Option<u64>,
+    /// The same for those who do not hold the table; 0 for none.
+    pub(super) posted_capacity: Arc<AtomicU64>,
     remover: Remover,
     max_times_sampled: Option<u32>,
     limiter: Option<RateLimiter>,
@@ -39,6 +43,7 @@ impl Admission {
         let is_queue = max_times_sampled.is_some() && limiter.is_some_and(|l| l.is_queue());
         Self {
             capacity,
+            posted_capacity: Arc::new(capacity.unwrap_or(0).into()),
             remover,
             max_times_sampled,
             limiter,
@@ -57,6 +62,11 @@ impl Admission {
     pub(super) fn clear(&mut self, storage: &Arc<Storage>) {
         (self.remover_lease, self.times_sampled_log) = (None, TallyLog::new(storage));
         self.flow = Flow::default();
+    }
+
+    pub(super) fn set_capacity(&mut self, capacity: Option<u64>) {
+        self.capacity = capacity;
+        self.posted_capacity.store(capacity.unwrap_or(0), Relaxed);
     }
 
     pub(super) fn set_flow(&mut self, flow: Flow) {

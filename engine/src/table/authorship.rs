@@ -42,7 +42,7 @@ impl Authorship {
         }
     }
 
-    /// A change that brings steps from elsewhere: an import, or a restore.
+    /// A change to what the table holds that is no recording: an import, an edit or a restore.
     pub fn note_borrowed_steps(&mut self, author: Author, new_mark: impl FnOnce() -> u64) {
         self.note_change(author, new_mark);
         self.recent.iter_mut().for_each(|recent| recent.has_borrowed_steps = true);

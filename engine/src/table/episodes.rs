@@ -73,7 +73,7 @@ impl LoggedEpisodes {
     }
 
     pub fn seal_if_long(&mut self) {
-        if self.log.tail_bytes() >= LOG_BYTES_WORTH_A_CHUNK {
+        if self.log.tail_len() >= LOG_BYTES_WORTH_A_CHUNK {
             self.log.seal_early();
         }
     }

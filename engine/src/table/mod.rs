@@ -7,12 +7,13 @@
 //! | [`LoggedPriorities`] | The logs of priorities | Every change is in the next commit |
 //! | [`Admission`] | The remover and the rate limiter | The table fits, and the counts add up |
 //!
-//! [`TableState`] has what needs several of them: here, in `write.rs` and in `saving.rs`.
+//! [`TableState`] has what needs several of them: here, in `write.rs`, in `edit.rs` and in `saving.rs`.
 
 mod admission;
 mod authorship;
 mod clients;
 mod consumers;
+mod edit;
 mod episodes;
 mod fillers;
 mod gate;

@@ -171,6 +171,7 @@ impl TableState {
     }
 
     fn catch_up(&mut self, table: TableInFile<'_>) -> Result<()> {
+        self.set_capacity(table.saved.settings.capacity);
         self.catch_up_steps(table).and_then(|()| self.catch_up_priorities(table))
     }
 

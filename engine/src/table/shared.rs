@@ -16,7 +16,7 @@ use crate::storage::Cursor;
 pub(crate) struct SharedTable {
     pub name: String,
     pub ids: IdSpace,
-    pub capacity: Option<u64>,
+    capacity: Arc<AtomicU64>,
     /// Whether batches count against a rate limiter or `max_times_sampled`. A follower's do not.
     pub is_metered: bool,
     pub max_times_sampled: Option<u32>,
@@ -37,7 +37,7 @@ impl SharedTable {
         Self {
             name: name.into(),
             ids,
-            capacity: state.settings.capacity,
+            capacity: state.admission.posted_capacity.clone(),
             is_metered: max_times_sampled.is_some() || gate.is_some(),
             max_times_sampled,
             gate,
@@ -46,6 +46,10 @@ impl SharedTable {
             readings: Mutex::default(),
             state: state.into(),
         }
+    }
+
+    pub fn capacity(&self) -> Option<u64> {
+        Some(self.capacity.load(Relaxed)).filter(|&steps| steps > 0)
     }
 
     /// Comes before anything but the settings and the fields is looked at.

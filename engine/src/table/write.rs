@@ -6,17 +6,16 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::TableState;
 use super::admission::check_room;
+use super::edit::merged;
 use super::fillers::Autoreset;
 use crate::index::Event;
 use crate::model::ids::read_ids;
-use crate::model::limits::{MAX_ATTRIBUTE_BYTES, check_priorities};
+use crate::model::limits::check_priorities;
 use crate::model::{
     Attributes, Author, Context, DefaultPriority, IMPORT_STREAM, IdSpace, NamedValue,
     OnDiscontinuity, Result, Schema, Steps, Value, bail,
 };
-use crate::storage::{
-    Discontinuity, Flow, Input, Prepared, Rows, decode_attributes, encode_attributes,
-};
+use crate::storage::{Discontinuity, Flow, Input, Prepared, Rows, decode_attributes};
 
 /// A larger write is stored in pieces.
 const PIECE_BYTES: usize = 8 << 20;
@@ -227,17 +226,9 @@ impl TableState {
             }
             bail!(NotFound, "stream {stream} has no episode to describe");
         };
-        let mut merged = self.attributes(id)?;
-        merged.extend(added.clone());
-        let attributes = &encode_attributes(&merged)?;
-        if attributes.len() > MAX_ATTRIBUTE_BYTES {
-            let len = attributes.len();
-            bail!(InvalidInput, "attributes take {len} bytes; the limit is {MAX_ATTRIBUTE_BYTES}");
-        }
+        let (_, attributes) = merged(self.attributes(id)?, added)?;
         self.cut(stream);
-        let age = self.episodes().next_episode - id;
-        self.episodes.record(Event::Describe { age, count: 1, attributes });
-        self.steps.note_change();
+        self.describe(id, &attributes);
         Ok(())
     }
 

@@ -44,7 +44,7 @@ struct TargetTable {
 }
 
 impl TargetTable {
-    fn of(table: &HeldTable<'_>, capacity: Option<u64>) -> Result<Self> {
+    fn of(table: &HeldTable<'_>) -> Result<Self> {
         table.check_own_steps()?;
         let mut fingerprints = HashSet::new();
         for bytes in table.episodes.all_attributes() {
@@ -58,7 +58,7 @@ impl TargetTable {
             schema,
             mutable,
             images,
-            capacity,
+            capacity: table.capacity(),
             held_steps: held.end - held.start,
             fingerprints,
         })
@@ -76,7 +76,7 @@ impl ImportPlan {
     /// Runs in the current rayon pool.
     pub fn new(import: &Import<'_>, table: Option<&Table>) -> Result<Self> {
         let options = Arc::new(Options::new(import.choices.clone())?);
-        let target = table.map(|table| table.hold(|held| TargetTable::of(held, table.capacity())));
+        let target = table.map(|table| table.hold(TargetTable::of));
         let mut target = target.transpose()?.unwrap_or_default();
         let locations = readers::find(&import.sources, &options)?;
         let open = |(number, location): (usize, &Location)| {

@@ -9,8 +9,7 @@ use engine::model::{
     Attributes, Batch, Context, EpisodeInfo, ErrorKind, NamedValue, Result, Step, Steps, Value,
     bail,
 };
-use engine::seam::decode_attributes;
-use engine::seam::{Input, WriteKind, check_outline};
+use engine::seam::{Input, WriteKind, check_outline, decode_attributes, encode_attributes};
 use engine::{Autoreset, GetOptions, SamplerOptions, Statistics, StatisticsOptions};
 use serde::de::DeserializeOwned;
 
@@ -47,9 +46,10 @@ impl Table {
         &self.info.name
     }
 
-    /// The most steps that it keeps.
+    /// The most steps that it keeps. If the server cannot tell, as it was when this table was got.
     pub fn capacity(&self) -> Option<u64> {
-        self.info.capacity
+        let call = Call::Capacity { table: self.name().into() };
+        self.connection.ask_for(&call).unwrap_or(self.info.capacity)
     }
 
     pub(crate) fn send<T: DeserializeOwned>(&self, call: PlainCall) -> Result<T> {
@@ -74,11 +74,38 @@ impl Table {
 
     /// As [`Self::get`], with windows and with images of other shapes.
     pub fn get_with(&self, ids: &[u64], options: &GetOptions) -> Result<Batch> {
-        let sheet = Sheet { rows: ids.len(), columns: vec![WireArray::extra(ID, ids)] };
-        let call =
-            Call::Get { table: self.name().into(), fields: None, options: options.clone().into() };
-        // Reading by stale ids does not make them fresh.
-        results::into_batch(self.connection.ask::<()>(&call, &Payload::of(&sheet)?)?.1)
+        let options = options.clone().into();
+        self.read_by_id(ids, &Call::Get { table: self.name().into(), fields: None, options })
+    }
+
+    /// The priorities of live steps.
+    pub fn priorities(&self, ids: &[u64]) -> Result<Vec<f32>> {
+        let sent = self.read_by_id(ids, &Call::Priorities { table: self.name().into() })?;
+        Ok(sent.values("priority")?.to_vec())
+    }
+
+    /// The episode of each live step, and its position there.
+    pub fn locate(&self, ids: &[u64]) -> Result<(Vec<u64>, Vec<u64>)> {
+        let sent = self.read_by_id(ids, &Call::Locate { table: self.name().into() })?;
+        Ok((sent.values("episode")?.to_vec(), sent.values("position")?.to_vec()))
+    }
+
+    /// Reading by stale ids does not make them fresh.
+    fn read_by_id(&self, ids: &[u64], call: &Call) -> Result<Batch> {
+        results::into_batch(self.connection.ask::<()>(call, &Payload::of(&sheet_of(ids))?)?.1)
+    }
+
+    /// Removes steps, and commits. Ids are refused as by [`Self::update_priorities`].
+    pub fn remove(&self, ids: &[u64]) -> Result<u64> {
+        let call = |table, epoch, doubt| Call::Remove { table, epoch, doubt };
+        Ok(self.change_by_id(ids, call, &sheet_of(ids))? as u64)
+    }
+
+    /// Adds attributes to an episode or, with `None`, to the table, and commits.
+    pub fn set_attributes(&self, episode: Option<u64>, attributes: &Attributes) -> Result<()> {
+        let sheet = Sheet::of_bytes(extras::ATTRIBUTES, &encode_attributes(attributes)?);
+        let call = Call::SetAttributes { table: self.name().into(), episode };
+        self.connection.ask::<()>(&call, &Payload::of(&sheet)?).map(drop)
     }
 
     /// The table's own attributes.
@@ -158,7 +185,7 @@ impl Table {
 
     /// Cuts the stream's open episode, if it has one, and adds `attributes` to it.
     pub fn end_episode(&self, stream: u32, attributes: Option<&Attributes>) -> Result<()> {
-        let attributes = attributes.map(engine::seam::encode_attributes).transpose()?;
+        let attributes = attributes.map(encode_attributes).transpose()?;
         self.mark(WriteKind::EndEpisode, stream, attributes.as_deref()).map(drop)
     }
 
@@ -265,6 +292,10 @@ impl Table {
     pub(super) fn place(&self) -> String {
         format!("{}: table {:?}", self.connection.address, self.name())
     }
+}
+
+fn sheet_of(ids: &[u64]) -> Sheet {
+    Sheet { rows: ids.len(), columns: vec![WireArray::extra(ID, ids)] }
 }
 
 fn owned(names: Option<&[&str]>) -> Option<Vec<String>> {

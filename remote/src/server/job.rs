@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use engine::model::ids::{FIRST_CLIENT_STREAM, read_ids};
 use engine::model::limits::check_name;
 use engine::model::{Array, Batch, Field, Result, Steps, Value, bail, error, interrupt};
-use engine::seam::encode_attributes;
+use engine::seam::{decode_attributes, encode_attributes};
 use engine::{
     Database, GetOptions, Metrics, Mix, RestoreOptions, Sampler, ServerMetrics, StatisticsOptions,
     Table,
@@ -110,6 +110,23 @@ impl Job<'_> {
                     Ok(((), Sheet { rows: 1, columns: vec![column] }))
                 })
             }
+            Call::Capacity { table } => self.answer(self.table(&table)?.capacity()),
+            Call::Priorities { table } => {
+                let (table, ids) = (self.table(&table)?, self.sheet.numbers::<u64>(ID)?);
+                self.answer_with(size_of::<f32>() * ids.len(), || {
+                    Ok(((), results::from_columns([("priority", table.priorities(&ids)?)])))
+                })
+            }
+            Call::Locate { table } => {
+                let (table, ids) = (self.table(&table)?, self.sheet.numbers::<u64>(ID)?);
+                self.answer_with(2 * size_of_val(&ids[..]), || {
+                    let (episodes, positions) = table.locate(&ids)?;
+                    Ok((
+                        (),
+                        results::from_columns([("episode", episodes), ("position", positions)]),
+                    ))
+                })
+            }
             Call::Episode { table, id, fields } => {
                 let table = self.table(&table)?;
                 let len = table.hold(|held| {
@@ -157,6 +174,16 @@ impl Job<'_> {
                     (self.sheet.numbers(ID)?, self.sheet.numbers(extras::PRIORITIES)?);
                 let (table, check) = (self.table(&table)?, || self.check_ids(&ids, epoch, doubt));
                 self.answer_update(table.update_priorities_if(&ids, &priorities, check)?)
+            }
+            Call::Remove { table, epoch, doubt } => {
+                let (table, ids) = (self.table(&table)?, self.sheet.numbers(ID)?);
+                let live = table.remove_if(&ids, || self.check_ids(&ids, epoch, doubt))?;
+                // It has been committed, so there is no number by which to miss it later.
+                self.answer_update((live as usize, 0))
+            }
+            Call::SetAttributes { table, episode } => {
+                let attributes = decode_attributes(&self.sheet.numbers::<u8>(extras::ATTRIBUTES)?)?;
+                self.answer(self.table(&table)?.set_attributes(episode, &attributes)?)
             }
             Call::Sample { table, batch_size, options, timeout } => {
                 let sampler = self.table(&table)?.sampler(*options.unwrap_or_default())?;

@@ -59,7 +59,7 @@ impl Log {
         self.bytes.drop_before(offset);
     }
 
-    pub fn tail_bytes(&self) -> usize {
+    pub fn tail_len(&self) -> usize {
         self.bytes.tail_rows
     }
 

@@ -96,8 +96,8 @@ impl EventLog {
         }
     }
 
-    pub fn tail_bytes(&self) -> usize {
-        self.log.tail_bytes()
+    pub fn tail_len(&self) -> usize {
+        self.log.tail_len()
     }
 
     /// Restates `episodes` if it is time, and drops what eviction has made obsolete.

@@ -45,7 +45,7 @@ impl Earlier {
                 if last.0 != Some(bytes) {
                     let number = origin(bytes)?.map(|(name, fingerprint)| {
                         *numbers.entry(fingerprint.clone()).or_insert_with(|| {
-                            let is_full = digester.table.capacity() == Some(all.live_steps);
+                            let is_full = held.capacity() == Some(all.live_steps);
                             let is_clipped = is_full && all.oldest > 0 && step == all.oldest;
                             imports.push(Self { name, fingerprint, is_clipped, ..Self::default() });
                             first_ids.push(held.id_of(step));
