@@ -1,7 +1,7 @@
 //! FFmpeg's decoders, from libraries that are loaded when the first video is read. Nothing of FFmpeg
 //! is linked or shipped, so a program without video needs none of it.
 //!
-//! Only calls and leading struct members are used that are the same in all of [`VERSIONS`].
+//! Only calls and leading struct members are used that are the same in all of `VERSIONS`.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, OsString, c_char, c_int, c_uint, c_void};
