@@ -146,7 +146,8 @@ def test_an_import_brings_removed_episodes_back_only_once_all_of_its_own_are_gon
     with pytest.warns(UserWarning, match="already"):
         assert table.import_dataset(datasets / "cartpole.hdf5").steps == 0
     table.remove_episodes(table.episodes()[1:])
-    assert table.import_dataset(datasets / "cartpole.hdf5").steps == steps
+    table.import_dataset(datasets / "cartpole.hdf5")
+    assert len(table) == steps
 
 
 @dataclass(frozen=True)
