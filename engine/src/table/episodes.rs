@@ -6,9 +6,6 @@ use crate::index::{Aliases, Event, Index};
 use crate::model::{Result, bail};
 use crate::storage::{EventLog, MovedIds, Outbox, SavedTable, Storage, TableInFile};
 
-/// Each short chunk adds a run to the table's record.
-const LOG_BYTES_WORTH_A_CHUNK: usize = 8 << 10;
-
 pub(super) struct LoggedEpisodes {
     /// Only what is not logged here changes directly: priorities, views, and the oldest step.
     pub index: Index,
@@ -73,9 +70,7 @@ impl LoggedEpisodes {
     }
 
     pub fn seal_if_long(&mut self) {
-        if self.log.tail_len() >= LOG_BYTES_WORTH_A_CHUNK {
-            self.log.seal_early();
-        }
+        self.log.seal_if_long();
     }
 
     pub fn spill(&mut self, outbox: &mut Outbox) {

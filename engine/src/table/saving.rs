@@ -75,10 +75,12 @@ impl TableState {
         Ok(())
     }
 
-    /// Comes before the last commit. The room that the episode log has early in the file lasts only
-    /// for this opening, and a file that is cut off needs that log before any step.
+    /// Comes before the last commit. The room that a tail has early in the file lasts only for this
+    /// opening, and a file that is cut off needs that tail for all the steps that came after.
     pub fn prepare_to_close(&mut self) {
-        if self.episodes().head > self.authorship.inherited_head && self.steps.source().is_none() {
+        let has_written =
+            self.episodes().head > self.authorship.inherited_head && self.steps.source().is_none();
+        if has_written && self.steps.rows_mut().is_some_and(Rows::seal_long_tails) {
             self.episodes.seal_if_long();
         }
     }

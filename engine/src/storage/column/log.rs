@@ -59,8 +59,8 @@ impl Log {
         self.bytes.drop_before(offset);
     }
 
-    pub fn tail_len(&self) -> usize {
-        self.bytes.tail_rows
+    pub fn seal_if_long(&mut self) {
+        self.bytes.seal_if_long();
     }
 
     pub fn seal_early(&mut self) {

@@ -271,6 +271,18 @@ impl Column {
         }
     }
 
+    /// As [`Self::seal_early`], if the chunk is worth the run that it adds to the table's record.
+    pub fn seal_if_long(&mut self) {
+        if self.tail.bytes().len() >= PLAIN_CHUNK_BYTES / 8 {
+            self.seal();
+        }
+    }
+
+    /// Whether its table's tails have room set aside for them.
+    pub fn is_large(&self) -> bool {
+        self.directory.chunks() >= outbox::CHUNKS_WORTH_ROOM
+    }
+
     fn seal(&mut self) {
         let mut chunk = std::mem::replace(&mut self.tail, Chunk::new(self.width));
         chunk.shrink_to_fit();

@@ -18,7 +18,7 @@ const WAVE_BYTES: usize = 2 << 20;
 /// Less is not worth handing to other threads.
 const SMALL_WAVE_BYTES: usize = 128 << 10;
 /// Before a table has so many chunks in a column, keeping room for the next would swell the file.
-const CHUNKS_WORTH_ROOM: u64 = 8;
+pub(super) const CHUNKS_WORTH_ROOM: u64 = 8;
 
 #[derive(Default)]
 pub(crate) struct Outbox<'a> {

@@ -96,8 +96,8 @@ impl EventLog {
         }
     }
 
-    pub fn tail_len(&self) -> usize {
-        self.log.tail_len()
+    pub fn seal_if_long(&mut self) {
+        self.log.seal_if_long();
     }
 
     /// Restates `episodes` if it is time, and drops what eviction has made obsolete.

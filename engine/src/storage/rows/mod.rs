@@ -291,6 +291,13 @@ impl Rows {
         self.pending.fold();
     }
 
+    /// Returns whether the table is large enough for that to matter.
+    pub fn seal_long_tails(&mut self) -> bool {
+        let is_large = self.steps.iter().any(Column::is_large);
+        self.columns().filter(|_| is_large).for_each(Column::seal_if_long);
+        is_large
+    }
+
     pub fn seal_tails_worth_a_chunk(&mut self) {
         self.columns().for_each(Column::seal_if_worth_a_chunk);
     }
