@@ -8,7 +8,7 @@ use super::fillers::Fillers;
 use super::poll::Freshness;
 use super::source::Source;
 use super::steps::Attachment;
-use crate::model::{Author, Context, Result, Settings, bail};
+use crate::model::{Author, Context, IMPORT_STREAM, Result, Settings, bail};
 use crate::storage::{Outbox, Rows, SavedTable, SourceName, Storage, TableInFile};
 
 impl TableState {
@@ -78,9 +78,12 @@ impl TableState {
     /// Comes before the last commit. The room that a tail has early in the file lasts only for this
     /// opening, and a file that is cut off needs that tail for all the steps that came after.
     pub fn prepare_to_close(&mut self) {
-        let has_written =
-            self.episodes().head > self.authorship.inherited_head && self.steps.source().is_none();
-        if has_written && self.steps.rows_mut().is_some_and(Rows::seal_long_tails) {
+        let (all, inherited) = (self.episodes(), self.authorship.inherited_head);
+        // An import has put its tails where they belong.
+        let has_imported =
+            all.latest_episode(IMPORT_STREAM).is_some_and(|id| all.reaches(id, inherited));
+        let has_recorded = all.head > inherited && !has_imported && self.steps.source().is_none();
+        if has_recorded && self.steps.rows_mut().is_some_and(Rows::seal_long_tails) {
             self.episodes.seal_if_long();
         }
     }
