@@ -12,7 +12,7 @@ from torch.utils.data import IterableDataset, default_collate, get_worker_info
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from . import Batch, InvalidInputError, Sampler, Table, open
-from ._paths import absolute
+from ._paths import absolute, committed_place
 
 __all__ = ["ReplayDataset"]
 
@@ -57,18 +57,11 @@ class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
         if sampler_options.get("episodes") is not None:
             # Every epoch reads them again.
             sampler_options["episodes"] = list(sampler_options["episodes"])
+        path, self._table_name = committed_place(source, table)
         if isinstance(source, Table):
-            if table not in (None, source.name):
-                raise InvalidInputError(
-                    f"table={table!r} is for a path, and the source is the table {source.name!r}; "
-                    "leave it out"
-                )
-            source.database.commit()
             # Wrong options are reported here rather than in a worker.
             _sampler(source, sampler_options)
-            source, table = source.database.path, source.name
-        self._path = absolute(source)
-        self._table_name = "default" if table is None else table
+        self._path = absolute(path)
         self._batch_size, self._batches, self._timeout = batch_size, batches, timeout
         self._seed, self._rank, self._cache_bytes = seed, rank, cache_bytes
         self._sampler_options = sampler_options

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
-from .. import InvalidInputError, Table
+from .. import Table
+from .._paths import committed_place
 from ._folder import Resize, describe
 from ._reader import Transform
 
@@ -39,17 +40,9 @@ class Dataset(LeRobotDataset):
         depth_output_unit: Literal["m", "mm"] = "mm",
         tolerance_s: float = 1e-4,
     ) -> None:
-        if isinstance(path, Table):
-            if table not in (None, path.name):
-                raise InvalidInputError(
-                    f"table={table!r} is for a path, and the source is the table {path.name!r}; "
-                    "leave it out"
-                )
-            path.database.commit()
-            path, table = path.database.path, path.name
         super().__init__(
             REPO_ID,
-            describe(path, "default" if table is None else table, fps, resize),
+            describe(*committed_place(path, table), fps, resize),
             episodes=None if episodes is None else list(episodes),
             episode_filter=episode_filter,
             image_transforms=image_transforms,
