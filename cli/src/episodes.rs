@@ -17,11 +17,7 @@ pub fn run(OneTable { db, table }: &OneTable) -> Outcome {
     let mut lines = vec![line(COLUMNS.map(String::from).into_iter().chain(headings))?];
     let mut entries = Vec::new();
     for EpisodeInfo { id, len, total_reward, end, is_clipped, attributes, .. } in &episodes {
-        let end = end.map(|end| match end {
-            EndReason::Terminated => "terminated",
-            EndReason::Truncated => "truncated",
-            _ => "cut",
-        });
+        let end = end.map(EndReason::name);
         let own =
             [json!(id), json!(len), json!(total_reward.map(number)), json!(end), json!(is_clipped)];
         let others = names.iter().map(|&name| attributes.get(name).map_or(Value::Null, to_json));

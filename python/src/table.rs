@@ -329,11 +329,7 @@ impl Table {
     fn episodes<'py>(&self, py: Python<'py>) -> PyResult<Vec<Object<'py>>> {
         let class = record(py, "Episode")?;
         let entry = |info: EpisodeInfo| {
-            let end = info.end.map(|end| match end {
-                EndReason::Terminated => "terminated",
-                EndReason::Truncated => "truncated",
-                _ => "cut",
-            });
+            let end = info.end.map(EndReason::name);
             let attributes = to_attributes(py, info.attributes)?;
             class.call1((info.id, info.len, info.total_reward, end, attributes, info.is_clipped))
         };

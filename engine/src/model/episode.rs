@@ -22,6 +22,15 @@ pub enum EndReason {
 }
 
 impl EndReason {
+    /// `terminated`, `truncated` or `cut`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Terminated => "terminated",
+            Self::Truncated => "truncated",
+            Self::Cut => "cut",
+        }
+    }
+
     pub(crate) fn of(end: End) -> Self {
         match end {
             End { terminated: true, .. } => Self::Terminated,
