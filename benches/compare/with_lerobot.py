@@ -4,7 +4,7 @@ from pathlib import Path
 
 from lerobot.datasets.lance_utils import lance_mp_context
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
-from torchvision.transforms.v2 import Resize  # type: ignore[import-untyped]
+from torchvision.transforms.v2 import Resize
 
 from . import loading
 from .cameras import EPISODE, FPS, JOINTS, KEYS, SMALL, Cameras, joints
@@ -39,7 +39,7 @@ def write(folder: Path, steps: int) -> Rounds:
 
 
 def convert_to_lance(folder: Path, source: str) -> Rounds:
-    from lerobot_lancedb.convert import convert  # type: ignore[import-untyped]
+    from lerobot_lancedb.convert import convert
 
     convert(folder, root=Path(source))
     yield {}
