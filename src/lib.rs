@@ -56,10 +56,11 @@ pub use engine::{
     Allocator, Array, Attribute, Attributes, Autoreset, BackupOptions, Batch, Batches,
     CheckpointInfo, CompactOptions, DType, Damage, Database, DefaultPriority, Element, EndReason,
     EpisodeInfo, Error, ErrorKind, FORMAT_VERSION, Field, Findings, FramePad, GetOptions, GoalFrom,
-    Hindsight, ImageFormat, Metrics, Mix, OnDiscontinuity, OpenOptions, Prefetch, RateLimiter,
-    RecoveryOptions, Remover, RestoreOptions, Result, Resumed, Sampler, SamplerOptions, Schema,
-    ServerMetrics, SliceBy, Statistics, StatisticsOptions, Step, Steps, Strategy, Table,
-    TableMetrics, TableOptions, Value, Waits, WindowPad, close_inherited_files, salvage, verify,
+    Hindsight, ImageFormat, Metrics, Mix, NonFinite, OnDiscontinuity, OpenOptions, Prefetch,
+    RateLimiter, RecoveryOptions, Remover, RestoreOptions, Result, Resumed, Sampler,
+    SamplerOptions, Scan, Schema, Selection, ServerMetrics, SliceBy, Statistics, StatisticsOptions,
+    Step, Steps, Strategy, Table, TableMetrics, TableOptions, Value, Waits, WindowPad,
+    close_inherited_files, salvage, verify,
 };
 // For the command and the bindings.
 #[doc(hidden)]
@@ -69,7 +70,7 @@ pub use engine::system::ffmpeg::look_in as look_for_ffmpeg_in;
 #[cfg(feature = "formats")]
 pub use formats::{
     Done, Export, ExportSummary, Import, ImportProgress, ImportSummary, LastRow, ReportOptions,
-    SourceSummary,
+    SourceSummary, episodes_to_arrow, scan_to_arrow,
 };
 #[cfg(all(feature = "remote", unix))]
 #[doc(inline)]

@@ -3,6 +3,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
+use replaydb::limits::MAX_CHOSEN_EPISODES;
 
 /// An embedded, transactional, on-disk replay database for reinforcement learning
 #[derive(Parser)]
@@ -223,10 +224,14 @@ pub struct Resize {
 #[derive(Clone, Copy)]
 pub struct Capacity(pub Option<u64>);
 
-fn ids(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
+pub fn ids(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     let range = first.trim().parse().and_then(|first| Ok(first..=last.trim().parse()?));
-    range.ok().filter(|ids| !ids.is_empty()).ok_or("it is no id, and no rising range such as 7-9")
+    match range.ok().filter(|ids: &RangeInclusive<u64>| !ids.is_empty()) {
+        Some(ids) if ids.end() - ids.start() < MAX_CHOSEN_EPISODES as u64 => Ok(ids),
+        Some(_) => Err("it has more episodes than can be chosen at once"),
+        None => Err("it is no id, and no rising range such as 7-9"),
+    }
 }
 
 fn capacity(text: &str) -> Result<Capacity, &'static str> {

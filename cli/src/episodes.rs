@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use replaydb::{Attribute, Database, EndReason, EpisodeInfo};
+use replaydb::{Attribute, Attributes, Database, EndReason, EpisodeInfo};
 use serde_json::{Value, json};
 
 use crate::arguments::OneTable;
@@ -22,7 +22,7 @@ pub fn run(OneTable { db, table }: &OneTable) -> Outcome {
             [json!(id), json!(len), json!(total_reward.map(number)), json!(end), json!(is_clipped)];
         let others = names.iter().map(|&name| attributes.get(name).map_or(Value::Null, to_json));
         lines.push(line(own.iter().cloned().chain(others).map(cell))?);
-        let attributes = Value::from_iter(attributes.iter().map(|(name, v)| (name, to_json(v))));
+        let attributes = attributes_json(attributes);
         entries.push(Value::from_iter(
             COLUMNS.into_iter().zip(own).chain([("attributes", attributes)]),
         ));
@@ -35,7 +35,11 @@ fn number(value: f64) -> Value {
     if value.is_finite() { json!(value) } else { json!(value.to_string()) }
 }
 
-fn to_json(attribute: &Attribute) -> Value {
+pub fn attributes_json(attributes: &Attributes) -> Value {
+    Value::from_iter(attributes.iter().map(|(name, value)| (name, to_json(value))))
+}
+
+pub fn to_json(attribute: &Attribute) -> Value {
     match attribute {
         Attribute::Bool(value) => json!(value),
         Attribute::Int(value) => serde_json::to_value(value).unwrap_or(value.to_string().into()),

@@ -1,10 +1,20 @@
 use indicatif::{HumanBytes, HumanCount};
-use replaydb::{Database, FORMAT_VERSION, Remover};
+use replaydb::{Attribute, Database, FORMAT_VERSION, Remover};
 use serde_json::{Map, json};
 
 use crate::arguments::Info;
 use crate::checkpoint;
+use crate::episodes::{attributes_json, to_json};
 use crate::output::{Outcome, Report, count, field_lines, fields_json};
+use crate::progress::Bar;
+
+const LETTERS_SHOWN: usize = 60;
+
+fn attribute_line(name: &str, value: &Attribute) -> String {
+    let text = to_json(value).to_string();
+    let start: String = text.chars().take(LETTERS_SHOWN).collect();
+    format!("  attribute {name}: {start}{}", if start.len() < text.len() { "..." } else { "" })
+}
 
 pub fn run(arguments: &Info) -> Outcome {
     let db = Database::options().read_only(true).open(&arguments.db)?;
@@ -37,6 +47,14 @@ pub fn run(arguments: &Info) -> Outcome {
         lines.extend(limit.map(|times| format!("  max_times_sampled {times}")));
         lines.extend(limiter.iter().map(|limiter| format!("  rate limiter {limiter}")));
         lines.extend(schema.iter().flat_map(field_lines));
+        let attributes = table.attributes()?;
+        lines.extend(attributes.iter().map(|(name, value)| attribute_line(name, value)));
+        let bar = Bar::new("checking")?;
+        let non_finite = table.non_finite_from(0, &mut |share| {
+            bar.show(share);
+            Ok(())
+        })?;
+        lines.extend(non_finite.iter().map(|found| format!("  warning: field {found}")));
         let entry = json!({
             "steps": steps,
             "episodes": episodes,
@@ -46,6 +64,8 @@ pub fn run(arguments: &Info) -> Outcome {
             "rate_limiter": limiter,
             "source": source,
             "fields": fields_json(schema.as_ref()),
+            "attributes": attributes_json(&attributes),
+            "non_finite": non_finite,
         });
         tables.insert(table.name().into(), entry);
     }

@@ -65,7 +65,12 @@ pub fn field_lines(schema: &Schema) -> Vec<String> {
 }
 
 pub fn fields_json(schema: Option<&Schema>) -> Value {
-    let entry =
-        |f: &Field| (f.name().to_owned(), json!({"dtype": f.dtype().name(), "shape": f.shape()}));
+    let entry = |field: &Field| {
+        let sides = field.shape().iter().map(|&side| (side != Field::VARIABLE).then_some(side));
+        (
+            field.name().to_owned(),
+            json!({"dtype": field.dtype().name(), "shape": Vec::from_iter(sides)}),
+        )
+    };
     schema.iter().flat_map(|schema| schema.fields()).map(entry).collect()
 }

@@ -40,7 +40,8 @@ pub use database::{
     salvage, verify,
 };
 pub use handles::{
-    Batches, Metrics, Mix, Prefetch, Sampler, ServerMetrics, Statistics, StatisticsOptions, Table,
+    Batches, Metrics, Mix, NonFinite, Prefetch, Sampler, Scan, Selection, ServerMetrics,
+    Statistics, StatisticsOptions, Table,
 };
 pub use model::error::{Error, ErrorKind, Result};
 pub use model::{

@@ -38,6 +38,7 @@ pub(crate) struct ManifestField {
     pub key: String,
     /// The table's, where the file's may be uint16 for bfloat16.
     pub dtype: String,
+    #[serde(with = "engine::model::shape")]
     pub shape: Vec<usize>,
 }
 

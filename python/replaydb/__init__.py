@@ -26,16 +26,31 @@ from ._errors import (
     TimedOutError,
 )
 from ._limiters import MinSize, Queue, SampleToInsertRatio, Stack
-from ._native import Batches, Database, Mix, Sampler, Table, connect, mix, open, salvage, verify
+from ._native import (
+    Batches,
+    Database,
+    Mix,
+    Sampler,
+    Scan,
+    Table,
+    connect,
+    mix,
+    open,
+    salvage,
+    verify,
+)
+from ._ragged import Ragged
 from ._records import (
     Checkpoint,
     Damage,
     Episode,
+    Episodes,
     ExportSummary,
     Field,
     Findings,
     ImportedSource,
     ImportSummary,
+    NonFinite,
     Statistics,
 )
 
@@ -51,6 +66,7 @@ __all__ = [
     "DeniedError",
     "DisconnectedError",
     "Episode",
+    "Episodes",
     "Error",
     "ExportSummary",
     "Field",
@@ -62,14 +78,17 @@ __all__ = [
     "MinSize",
     "MissingFileError",
     "Mix",
+    "NonFinite",
     "NotFoundError",
     "NothingToSampleError",
     "OutOfMemoryError",
     "Queue",
+    "Ragged",
     "ReadOnlyError",
     "ResumeWarning",
     "SampleToInsertRatio",
     "Sampler",
+    "Scan",
     "Stack",
     "StaleIdsError",
     "Statistics",

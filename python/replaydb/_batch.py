@@ -5,17 +5,21 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ._ragged import Ragged
+
 if TYPE_CHECKING:
     import torch
 
 Array = TypeVar("Array")
 
-_FOR_THE_TABLE = ("ids", "step_ids")
+_FOR_THE_TABLE = ("ids", "step_ids", "episodes")
 _FOR_THE_LOSS = ("weights", "probabilities", "mask", "source", "relabelled")
 
 
 def _outline(array: Any, is_bfloat16: bool = False) -> str:
     """A batch is a dict, so its user may have put anything into it."""
+    if isinstance(array, Ragged):
+        return array._outline()
     if not (hasattr(array, "dtype") and isinstance(getattr(array, "shape", None), tuple)):
         return type(array).__name__
     return f"{'bfloat16' if is_bfloat16 else array.dtype}{list(array.shape)}"
@@ -25,17 +29,20 @@ class Batch(dict[str, Array]):
     """Arrays by field name, whose leading axis is the sample.
 
     They are C-contiguous and writable, and later calls never change them. Text and bytes come as
-    object arrays, and bfloat16 as its bits, in uint16.
+    object arrays, and bfloat16 as its bits, in uint16. A ragged field comes as a `Ragged`, and so
+    does every array of whole episodes.
     """
 
     ids: Array
-    """Each sample's step id; of a slice, its first step's."""
+    """Each sample's step id; of a slice or a whole episode, its first step's."""
     weights: Array
     """Importance weights: all 1 unless the sampler is prioritized, and empty if not sampled."""
     probabilities: Array
     """The chance of each sample in one draw; empty if not sampled."""
     step_ids: Array | None = None
-    """For slices, the id of every step. Padding has one that is never live, which updates skip."""
+    """For slices and whole episodes, the id of every step. Padding has one that is never live."""
+    episodes: Array | None = None
+    """For whole episodes, each one's id."""
     mask: Array | None = None
     """For padded slices, whether each step is real."""
     masks: Mapping[str, Array] = MappingProxyType({})
@@ -80,16 +87,24 @@ class Batch(dict[str, Array]):
                 return tensor.pin_memory().to(target, non_blocking=True)
             return tensor.to(target)
 
-        given: Batch[Any] = self
-        tensors: Batch[Any] = Batch()
-        for name, array in given.items():
-            if name in self._bfloat16:
+        def convert(array: Any, is_bfloat16: bool = False) -> Any:
+            if isinstance(array, Ragged):
+                return array._map(lambda values: convert(values, is_bfloat16), move)
+            if is_bfloat16:
                 array = torch.from_numpy(array.view("int16")).view(torch.bfloat16)
-            tensors[name] = array if getattr(array.dtype, "hasobject", False) else move(array)
+            return array if getattr(array.dtype, "hasobject", False) else move(array)
+
+        def keep_on_cpu(ids: Any) -> Any:
+            if isinstance(ids, Ragged):
+                return ids._map(keep_on_cpu, keep_on_cpu)
+            return ids if isinstance(ids, torch.Tensor) else torch.from_numpy(ids.view("int64"))
+
+        tensors: Batch[Any] = Batch()
+        for name, array in self.items():
+            tensors[name] = convert(array, name in self._bfloat16)
         for name in _FOR_THE_TABLE:
             if (ids := getattr(self, name)) is not None:
-                is_tensor = isinstance(ids, torch.Tensor)
-                setattr(tensors, name, ids if is_tensor else torch.from_numpy(ids.view("int64")))
+                setattr(tensors, name, keep_on_cpu(ids))
         for name in _FOR_THE_LOSS:
             if (values := getattr(self, name)) is not None:
                 # Apple's GPUs have no float64.
@@ -97,5 +112,5 @@ class Batch(dict[str, Array]):
                     values = torch.as_tensor(values).float()
                 setattr(tensors, name, move(values))
         if self.masks:
-            tensors.masks = {name: move(mask) for name, mask in self.masks.items()}
+            tensors.masks = {name: convert(mask) for name, mask in self.masks.items()}
         return tensors

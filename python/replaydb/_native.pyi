@@ -10,7 +10,16 @@ from typing_extensions import Buffer, Self
 
 from ._batch import Batch
 from ._limiters import MinSize, Queue, SampleToInsertRatio, Stack
-from ._records import Checkpoint, Episode, ExportSummary, Field, Findings, ImportSummary, Statistics
+from ._records import (
+    Checkpoint,
+    Episode,
+    Episodes,
+    ExportSummary,
+    Field,
+    Findings,
+    ImportSummary,
+    Statistics,
+)
 
 __all__ = [
     "VERSION",
@@ -18,10 +27,13 @@ __all__ = [
     "Database",
     "Mix",
     "Sampler",
+    "Scan",
     "Table",
+    "checkpoint_state",
     "close_inherited_files",
     "connect",
     "default_cache_bytes",
+    "episode_stream",
     "file_birth",
     "look_for_ffmpeg_in",
     "mix",
@@ -48,6 +60,7 @@ def open(
     commit_interval: float | None = 1.0,
     threads: int | None = None,
     keep_open: bool = False,
+    checkpoint: str | None = None,
 ) -> Database: ...
 def connect(
     address: str,
@@ -65,6 +78,12 @@ def file_birth(path: _Path) -> int | None: ...
 def default_cache_bytes() -> int: ...
 def look_for_ffmpeg_in(folder: _Path) -> None: ...
 def close_inherited_files() -> None: ...
+def checkpoint_state(place: Path | Database, listed: str) -> bytes: ...
+def episode_stream(entries: Sequence[Episode]) -> object: ...
+
+@final
+class Scan:
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
 
 @final
 class Database:
@@ -91,6 +110,10 @@ class Database:
     ) -> Table: ...
     def attach(self, path: _Path, *, table: str = "default", name: str | None = None) -> Table: ...
     def tables(self) -> list[Table]: ...
+    def rename_table(self, old: str, new: str) -> None: ...
+    def delete_table(self, name: str) -> None: ...
+    @property
+    def _checkpoint(self) -> str | None: ...
     def metrics(self) -> dict[str, Any]: ...
     def commit(self) -> None: ...
     def close(self) -> None: ...
@@ -178,6 +201,23 @@ class Table:
         self, episode: SupportsIndex | Episode | None, attributes: Mapping[str, Any]
     ) -> None: ...
     def resize(self, capacity: _Count | None) -> int: ...
+    def set_rate_limiter(
+        self, limiter: MinSize | SampleToInsertRatio | Queue | Stack | None
+    ) -> None: ...
+    def add_field(self, name: str, default: Any, *, mutable: bool = True) -> None: ...
+    def drop_field(self, name: str) -> None: ...
+    def make_mutable(self, name: str) -> None: ...
+    def copy_from(
+        self,
+        source: Table,
+        *,
+        episodes: _Episodes | None = None,
+        fields: Iterable[str] | None = None,
+    ) -> int: ...
+    def scan(
+        self, *, fields: Iterable[str] | None = None, episodes: _Episodes | None = None
+    ) -> Scan: ...
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
     def priorities(self, ids: ArrayLike) -> NDArray[np.float32]: ...
     def locate(self, ids: ArrayLike) -> tuple[NDArray[np.int64], NDArray[np.int64]]: ...
     def import_dataset(
@@ -189,6 +229,8 @@ class Table:
         dry_run: bool = False,
         fields: Iterable[str] | None = None,
         exclude: Iterable[str] | None = None,
+        from_table: str | None = None,
+        episodes: _Episodes | None = None,
         rename: Mapping[str, str] | None = None,
         cast: Mapping[str, DTypeLike] | None = None,
         priority: str | None = None,
@@ -225,7 +267,7 @@ class Table:
         channels_first: bool | None = None,
     ) -> _Arrays: ...
     def episode(self, id: SupportsIndex, *, fields: Iterable[str] | None = None) -> _Arrays: ...
-    def episodes(self) -> list[Episode]: ...
+    def episodes(self) -> Episodes: ...
     def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> int: ...
     def statistics(
         self,
@@ -250,6 +292,7 @@ class Table:
         stride: int | None = None,
         pad: bool = False,
         across_episodes: bool = False,
+        whole_episodes: bool = False,
         windows: Mapping[str, Iterable[SupportsIndex]] | None = None,
         window_pad: Literal["edge", "zero"] | None = None,
         episodes: _Episodes | None = None,

@@ -1,9 +1,13 @@
 """What the listing calls return."""
 
-from dataclasses import dataclass, field
+from collections import UserList
+from dataclasses import InitVar, dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from . import _native
+from ._errors import NotFoundError
 
 if TYPE_CHECKING:
     import numpy as np
@@ -15,7 +19,8 @@ class Field(NamedTuple):
 
     dtype: str
     """NumPy's name for it, or "bfloat16", "bytes" or "text"."""
-    shape: tuple[int, ...]
+    shape: tuple[Any, ...]
+    """Whole numbers, but the first is `None` if the field is ragged."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,22 @@ class Checkpoint:
     created: datetime
     state_bytes: int
     """The length of the trainer's bytes."""
+    origin: InitVar[tuple[Any, str] | None] = None
+
+    def __post_init__(self, origin: tuple[Any, str] | None) -> None:
+        vars(self)["_origin"] = origin
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A connection cannot go to another process."""
+        origin = vars(self)["_origin"]
+        return {**vars(self), "_origin": origin if origin and isinstance(origin[0], Path) else None}
+
+    @property
+    def state(self) -> bytes:
+        """The trainer's bytes, which are read now. Nothing is rewound."""
+        if (origin := vars(self)["_origin"]) is None:
+            raise NotFoundError(f"checkpoint {self.name!r} has no database; list it again")
+        return _native.checkpoint_state(*origin)
 
 
 @dataclass(frozen=True)
@@ -42,6 +63,21 @@ class Episode:
     attributes: dict[str, bool | int | float | str | bytes] = field(hash=False)
     clipped: bool = False
     """Whether any of its steps has been removed."""
+
+
+class Episodes(UserList[Episode]):
+    """The list from `Table.episodes`. pyarrow, pandas, Polars and DuckDB read it as a table."""
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return _native.episode_stream(self.data)
+
+
+class NonFinite(NamedTuple):
+    """How many of a field's elements are NaN or infinite, and the first episode that has one."""
+
+    nans: int
+    infinities: int
+    first_episode: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +130,8 @@ class ImportSummary:
     """Steps, old or new, that the table's capacity pushed out."""
     fields: dict[str, Field]
     sources: list[ImportedSource]
+    non_finite: dict[str, NonFinite] = field(default_factory=dict)
+    """By field, for the new steps. A dry run finds none."""
 
 
 @dataclass(frozen=True)

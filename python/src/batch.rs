@@ -9,10 +9,11 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::{OnceLockExt, PyOnceLock};
 use pyo3::types::{PyBytes, PyDict, PyString, PyTuple, PyType};
-use replaydb::{Array, Batch, DType};
+use replaydb::{Array, Batch, DType, Field};
 
 use crate::arguments::Object;
 use crate::errors::{at, invalid, to_python};
+use crate::input::ragged_class;
 use crate::lend::lend;
 
 /// The keys of a sampler's batches, which are then made and hashed only once.
@@ -24,6 +25,11 @@ pub fn to_batch<'py>(py: Python<'py>, mut batch: Batch, keys: &Keys) -> PyResult
     static CLASS: PyOnceLock<Py<PyType>> = PyOnceLock::new();
     let result = CLASS.import(py, "replaydb._batch", "Batch")?.call0()?.cast_into::<PyDict>()?;
     let (mut bfloat16_names, mut slice_length) = (Vec::new(), 0);
+    let offsets = batch.offsets.take().map(|offsets| signed(py, offsets));
+    let by_sample = |rows: Object<'py>| match &offsets {
+        Some(offsets) => ragged(rows, offsets.call_method0(intern!(py, "copy"))?),
+        None => Ok(rows),
+    };
     let key = |(name, _)| PyString::new(py, name).unbind();
     let keys = keys.0.get_or_init_py_attached(py, || batch.iter().map(key).collect());
     for (position, (name, array)) in batch.drain().enumerate() {
@@ -32,7 +38,7 @@ pub fn to_batch<'py>(py: Python<'py>, mut batch: Batch, keys: &Keys) -> PyResult
         let name = known.cloned().unwrap_or_else(|| PyString::new(py, name));
         bfloat16_names.extend((array.dtype() == DType::BF16).then(|| name.clone()));
         slice_length = array.shape().get(1).copied().unwrap_or(0);
-        result.set_item(name, to_numpy(py, array)?)?;
+        result.set_item(name, by_sample(to_numpy(py, array)?)?)?;
     }
     if !bfloat16_names.is_empty() {
         result.setattr("_bfloat16", PyTuple::new(py, bfloat16_names)?)?;
@@ -41,7 +47,11 @@ pub fn to_batch<'py>(py: Python<'py>, mut batch: Batch, keys: &Keys) -> PyResult
     result.setattr(intern!(py, "ids"), batch.ids.into_pyarray(py))?;
     result.setattr(intern!(py, "weights"), batch.weights.into_pyarray(py))?;
     result.setattr(intern!(py, "probabilities"), batch.probabilities.into_pyarray(py))?;
-    if let Some(step_ids) = batch.step_ids {
+    if let Some(episodes) = batch.episodes {
+        let step_ids = batch.step_ids.unwrap_or_default().into_pyarray(py);
+        result.setattr(intern!(py, "step_ids"), by_sample(step_ids.into_any())?)?;
+        result.setattr(intern!(py, "episodes"), signed(py, episodes))?;
+    } else if let Some(step_ids) = batch.step_ids {
         let slices = [samples, step_ids.len().checked_div(samples).unwrap_or(slice_length)];
         result.setattr(intern!(py, "step_ids"), shaped(py, step_ids, &slices)?)?;
         if let Some(mask) = batch.mask {
@@ -53,7 +63,7 @@ pub fn to_batch<'py>(py: Python<'py>, mut batch: Batch, keys: &Keys) -> PyResult
         batch
             .masks
             .into_iter()
-            .try_for_each(|(name, mask)| masks.set_item(name, to_numpy(py, mask)?))?;
+            .try_for_each(|(name, mask)| masks.set_item(name, by_sample(to_numpy(py, mask)?)?))?;
         result.setattr(intern!(py, "masks"), masks)?;
     }
     if let Some(source) = batch.source {
@@ -68,7 +78,31 @@ pub fn to_batch<'py>(py: Python<'py>, mut batch: Batch, keys: &Keys) -> PyResult
     Ok(result.into_any())
 }
 
+fn signed(py: Python<'_>, numbers: Vec<u64>) -> Object<'_> {
+    Vec::from_iter(numbers.into_iter().map(u64::cast_signed)).into_pyarray(py).into_any()
+}
+
+fn ragged<'py>(values: Object<'py>, offsets: Object<'py>) -> PyResult<Object<'py>> {
+    let py = values.py();
+    ragged_class(py)?.call_method1(intern!(py, "_unchecked"), (values, offsets))
+}
+
+/// Each further axis before the one that varies is a `Ragged` whose rows have one length.
+fn to_ragged<'py>(py: Python<'py>, array: &Array) -> PyResult<Object<'py>> {
+    let (values, offsets) = array.packed().map_err(to_python)?;
+    let mut rows = ragged(to_numpy(py, values)?, signed(py, offsets))?;
+    let leading = array.shape().split(|&side| side == Field::VARIABLE).next().unwrap_or_default();
+    for (axis, &side) in leading.iter().enumerate().skip(1).rev() {
+        let starts = (0..=leading[..axis].iter().product()).map(|row: usize| (row * side) as u64);
+        rows = ragged(rows, signed(py, starts.collect()))?;
+    }
+    Ok(rows)
+}
+
 fn to_numpy(py: Python<'_>, mut array: Array) -> PyResult<Object<'_>> {
+    if array.shape().contains(&Field::VARIABLE) {
+        return to_ragged(py, &array);
+    }
     match array.dtype() {
         DType::Bool => {
             // Writing to an array in shared memory copies it.

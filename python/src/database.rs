@@ -30,13 +30,15 @@ const SHOWN_TABLES: usize = 10;
 /// table's open episodes are cut at its first write or batch, unless `keep_open` is set.
 ///
 /// One process at a time can write, and a second open in that process shares the first. Any
-/// number can open it `readonly`, and follow the writer's commits.
+/// number can open it `readonly`, and follow the writer's commits. With `checkpoint` it is read-only
+/// too, and shows the tables as they were then.
 #[pyfunction]
 #[pyo3(signature = (
     path, *, readonly = false, cache_bytes = None, commit_interval = Some(1.0), threads = None,
-    keep_open = false
+    keep_open = false, checkpoint = None
 ), text_signature = "(path, *, readonly=False, cache_bytes=None, commit_interval=1.0, \
-    threads=None, keep_open=False)")]
+    threads=None, keep_open=False, checkpoint=None)")]
+#[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
 pub fn open<'py>(
     py: Python<'py>,
     #[pyo3(from_py_with = encodable)] path: PathBuf,
@@ -45,6 +47,7 @@ pub fn open<'py>(
     commit_interval: Option<f64>,
     threads: Option<&Object<'_>>,
     keep_open: bool,
+    #[pyo3(from_py_with = encodable)] checkpoint: Option<&str>,
 ) -> PyResult<Bound<'py, Database>> {
     let interval = commit_interval.map(|value| seconds("commit_interval", value)).transpose()?;
     let mut options = replaydb::Database::options()
@@ -53,8 +56,22 @@ pub fn open<'py>(
         .keep_open(keep_open);
     options = set(options, optional_whole("cache_bytes", cache_bytes)?, OpenOptions::cache_bytes);
     options = set(options, optional_whole("threads", threads)?, OpenOptions::threads);
+    options = set(options, checkpoint, OpenOptions::checkpoint);
     let inner = call(py, || options.open(&path))?;
-    Database::new(py, Box::new(inner), std::path::absolute(path)?, readonly)
+    Database::new(py, Box::new(inner), std::path::absolute(path)?, readonly || checkpoint.is_some())
+}
+
+/// The trainer's bytes, from a file or else from a server's database. `listed` is as
+/// `Database.checkpoints` has given it.
+#[pyfunction]
+pub fn checkpoint_state(py: Python<'_>, place: &Object<'_>, listed: &str) -> PyResult<Vec<u8>> {
+    let checkpoint = serde_json::from_str(listed).map_err(invalid)?;
+    if let Ok(served) = place.cast::<Database>() {
+        let database = &served.get().inner;
+        return call(py, || database.checkpoint_state(&checkpoint));
+    }
+    let path: PathBuf = place.extract()?;
+    call(py, || replaydb::Database::checkpoint_state_in(&path, &checkpoint))
 }
 
 /// Connects to `replaydb serve` at "HOST:PORT", "grpc+tls://HOST:PORT" or "unix:PATH". The result
@@ -139,7 +156,8 @@ impl Database {
     /// Gets a table, or creates it. A setting that is left out keeps its stored value, and one that
     /// contradicts it is an error.
     ///
-    /// `schema` maps names to `(dtype, shape)`; without it the first write decides. `mutable` names
+    /// `schema` maps names to `(dtype, shape)`, where a first side of `None` varies from step to step;
+    /// without it the first write decides. `mutable` names
     /// the fields that `Table.update` can overwrite. `on_discontinuity` is "error" (the default) or
     /// "split". `images` maps fields to "jpeg", which is lossy, or "png": their frames are stored as
     /// such files, and may also be given as files, in `bytes`. A new step's priority is the "largest_seen" (the default) or the "largest_live".
@@ -195,7 +213,8 @@ impl Database {
     /// without copying its steps. They are read-only. Priorities, samplers and checkpoints are kept
     /// here, so any number of runs can share one dataset.
     ///
-    /// It stays attached. If the source is missing or has changed, using the table is an error.
+    /// It stays attached. It has the steps that the source had then, and none that are added later.
+    /// If the source is missing, or those steps have changed, using the table is an error.
     /// Attaching it again is harmless, and says where a source has been moved or copied to.
     #[pyo3(signature = (path, *, table = "default", name = None))]
     fn attach(
@@ -214,6 +233,27 @@ impl Database {
         let database = &this.get().inner;
         let tables = call(this.py(), || database.tables())?;
         Ok(tables.into_iter().map(|inner| Table::new(inner, this.clone().unbind())).collect())
+    }
+
+    /// Gives a table another name, and commits. Its ids and samplers stay. Through a server, get
+    /// the table again by its new name.
+    fn rename_table(
+        &self,
+        py: Python<'_>,
+        #[pyo3(from_py_with = encodable)] old: &str,
+        #[pyo3(from_py_with = encodable)] new: &str,
+    ) -> PyResult<()> {
+        call(py, || self.inner.rename_table(old, new))
+    }
+
+    /// Deletes a table, and commits. Checkpoints keep what they hold, and restoring one brings it
+    /// back.
+    fn delete_table(
+        &self,
+        py: Python<'_>,
+        #[pyo3(from_py_with = encodable)] name: &str,
+    ) -> PyResult<()> {
+        call(py, || self.inner.delete_table(name))
     }
 
     /// Counts and rates of writes and samples, cache hits, and waits for rate limiters, since the
@@ -267,12 +307,25 @@ impl Database {
     }
 
     /// The checkpoints, oldest first.
-    fn checkpoints<'py>(&self, py: Python<'py>) -> PyResult<Vec<Object<'py>>> {
+    fn checkpoints<'py>(this: Bound<'py, Self>) -> PyResult<Vec<Object<'py>>> {
+        let (py, own) = (this.py(), this.get());
+        // An entry must not keep a file open.
+        let place = match own.client() {
+            Some(_) => this.clone().into_any(),
+            None => own.path.as_path().into_pyobject(py)?,
+        };
         let class = record(py, "Checkpoint")?;
         let entry = |info: replaydb::CheckpointInfo| {
-            class.call1((info.name, info.created, info.state_bytes))
+            let listed = serde_json::to_string(&info).map_err(invalid)?;
+            class.call1((info.name, info.created, info.state_bytes, (&place, listed)))
         };
-        call(py, || self.inner.checkpoints())?.into_iter().map(entry).collect()
+        call(py, || own.inner.checkpoints())?.into_iter().map(entry).collect()
+    }
+
+    /// The checkpoint that it has been opened at, if any.
+    #[getter]
+    fn _checkpoint(&self) -> Option<&str> {
+        self.embedded("").ok()?.checkpoint_name()
     }
 
     /// Deletes a checkpoint, and frees what only it held.

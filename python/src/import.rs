@@ -2,7 +2,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 use replaydb::visible::escaped;
-use replaydb::{Done, Import, ImportSummary, LastRow, SourceSummary, Table};
+use replaydb::{Done, Import, ImportSummary, LastRow, NonFinite, SourceSummary, Table};
 
 use crate::arguments::{Object, choice, field_name, names, whole};
 use crate::errors::at;
@@ -61,6 +61,8 @@ pub fn set(
         "last_row" => &|import| Ok(import.last_row(choice(name, text()?, &LAST_ROWS)?)),
         "done" => &|import| Ok(import.done(choice(name, text()?, &DONES)?)),
         "realign" => &|import| Ok(import.realign(flag()?)),
+        "from_table" => &|import| Ok(import.source_table(text()?)),
+        "episodes" => &|import| Ok(import.episodes(crate::arguments::episodes(value)?)),
         "follow_links" => &|import| Ok(import.follow_links(flag()?)),
         "decode_images" => &|import| Ok(import.decode_images(flag()?)),
         "jpeg_quality" => &|import| Ok(import.jpeg_quality(whole(name, value)?)),
@@ -107,7 +109,20 @@ pub fn report<'py>(py: Python<'py>, summary: &ImportSummary) -> PyResult<Object<
         ))
     };
     let sources = summary.sources.iter().map(source).collect::<PyResult<Vec<_>>>()?;
+    let non_finite = PyDict::new(py);
+    for found @ NonFinite { field, nans, infinities, first_episode, .. } in &summary.non_finite {
+        py.import("warnings")?.call_method1("warn", (format!("field {found}"),))?;
+        non_finite
+            .set_item(field, record(py, "NonFinite")?.call1((nans, infinities, first_episode))?)?;
+    }
     let (steps, episodes, fields) =
         (summary.steps(), summary.episodes(), to_fields(py, &summary.schema)?);
-    record(py, "ImportSummary")?.call1((steps, episodes, summary.evicted_steps, fields, sources))
+    record(py, "ImportSummary")?.call1((
+        steps,
+        episodes,
+        summary.evicted_steps,
+        fields,
+        sources,
+        non_finite,
+    ))
 }

@@ -3,6 +3,7 @@
 //! The doc comments of the classes and functions are their Python docstrings.
 
 mod arguments;
+mod arrow;
 mod batch;
 mod database;
 mod embedded;
@@ -61,7 +62,9 @@ fn file_birth(path: PathBuf) -> Option<u128> {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::database::{Database, connect, open};
+    use super::arrow::{Scan, episode_stream};
+    #[pymodule_export]
+    use super::database::{Database, checkpoint_state, connect, open};
     #[pymodule_export]
     use super::recovery::{salvage, verify};
     #[pymodule_export]

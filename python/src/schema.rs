@@ -49,7 +49,11 @@ fn dtype_and_shape(given: &Object<'_>) -> PyResult<(DType, Vec<usize>)> {
     } else {
         return Ok((dtype_from(given)?, Vec::new()));
     };
-    let sides = shape.try_iter()?.take(limits::MAX_RANK + 1).map(|side| whole("a side", &side?));
+    let side = |side: Object<'_>| match side.is_none() {
+        true => Ok(Field::VARIABLE),
+        false => Ok(whole::<usize>("a side", &side)?.min(Field::VARIABLE - 1)),
+    };
+    let sides = shape.try_iter()?.take(limits::MAX_RANK + 1).map(|given| side(given?));
     let sides = sides.collect::<PyResult<Vec<_>>>()?;
     if sides.len() > limits::MAX_RANK {
         return Err(invalid(format!("it has over {} axes, which is the limit", limits::MAX_RANK)));
@@ -71,7 +75,8 @@ pub fn dtype_from(given: &Object<'_>) -> PyResult<DType> {
 pub fn to_fields<'py>(py: Python<'py>, schema: &Schema) -> PyResult<Bound<'py, PyDict>> {
     let (fields, class) = (PyDict::new(py), record(py, "Field")?);
     for field in schema.fields() {
-        let shape = PyTuple::new(py, field.shape())?;
+        let shape =
+            PyTuple::new(py, field.shape().iter().map(|&n| (n != Field::VARIABLE).then_some(n)))?;
         fields.set_item(field.name(), class.call1((field.dtype().name(), shape))?)?;
     }
     Ok(fields)

@@ -4,13 +4,14 @@ use std::path::PathBuf;
 use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
-use replaydb::remote::calls::AnyTable;
+use replaydb::remote::calls::{self, AnyTable};
 use replaydb::{
-    EndReason, EpisodeInfo, Export, ExportSummary, GetOptions, Import, Statistics,
+    EndReason, EpisodeInfo, Export, ExportSummary, GetOptions, Import, Selection, Statistics,
     StatisticsOptions, Step, Steps, Value, limits,
 };
 
 use crate::arguments::{self, Object, Stream, encodable, set, timeout_of, whole};
+use crate::arrow::{self, Scan, to_stream};
 use crate::batch::{Keys, shaped, to_batch};
 use crate::database::Database;
 use crate::embedded::embedded;
@@ -20,7 +21,7 @@ use crate::keywords::{extract, variant};
 use crate::sampler::Sampler;
 use crate::schema::{attributes_from, record, to_attributes, to_fields};
 use crate::signals::interruptible;
-use crate::{import, sampler_options};
+use crate::{import, sampler_options, table_options};
 
 type Ids<'py> = Bound<'py, PyArray1<u64>>;
 
@@ -44,6 +45,14 @@ impl Table {
 
     fn embedded(&self, what: &str) -> PyResult<&replaydb::Table> {
         embedded(&*self.inner, what)
+    }
+
+    pub fn stream<'py>(
+        &self,
+        py: Python<'py>,
+        selection: &Selection,
+    ) -> PyResult<arrow::Stream<'py>> {
+        to_stream(py, call(py, || replaydb::scan_to_arrow(self.inner.scan(selection)?))?)
     }
 }
 
@@ -222,6 +231,86 @@ impl Table {
         call(py, || self.inner.resize(capacity))
     }
 
+    /// Changes the rate limiter, or with `None` takes it away, and commits. Its counts start over, as
+    /// if the table had just reached its minimum size.
+    fn set_rate_limiter(&self, py: Python<'_>, limiter: Option<&Object<'_>>) -> PyResult<()> {
+        let limiter = limiter.map(table_options::rate_limiter).transpose()?;
+        call(py, || self.inner.set_rate_limiter(limiter))
+    }
+
+    /// Adds a field of the dtype and shape of `default`, and commits. That is the value of every step
+    /// that has no other: those that are there, and later ones that are written without it. If it is
+    /// `mutable`, `update` fills it in. For a ragged field, give a `Ragged` of one row.
+    #[pyo3(signature = (name, default, *, mutable = true))]
+    fn add_field(&self, name: &Object<'_>, default: &Object<'_>, mutable: bool) -> PyResult<()> {
+        let (py, own) = (name.py(), arguments::field_name(name)?);
+        let fields = Fields::of_one(name, default)?;
+        let mut values = fields.values();
+        let (Some((_, value)), None) = (values.next().filter(|one| one.0 == own), values.next())
+        else {
+            return Err(invalid("a default is one value; add each nested field by itself"));
+        };
+        call(py, || self.inner.add_field(&own, value, mutable))
+    }
+
+    /// Drops a field, or all that are nested under `name`, and commits. Later writes must leave it
+    /// out. Checkpoints keep what they hold.
+    fn drop_field(
+        &self,
+        py: Python<'_>,
+        #[pyo3(from_py_with = encodable)] name: &str,
+    ) -> PyResult<()> {
+        call(py, || self.inner.drop_field(name))
+    }
+
+    /// Lets `update` overwrite a field, or all that are nested under `name`, and commits.
+    fn make_mutable(
+        &self,
+        py: Python<'_>,
+        #[pyo3(from_py_with = encodable)] name: &str,
+    ) -> PyResult<()> {
+        call(py, || self.inner.make_mutable(name))
+    }
+
+    /// Adds the episodes of another table, or only `episodes`, all or none, with their ends,
+    /// attributes and priorities. Commits, and returns how many steps that was. Through a server, the
+    /// source must be one of its tables.
+    #[pyo3(signature = (source, *, episodes = None, fields = None))]
+    fn copy_from(
+        &self,
+        source: &Bound<'_, Self>,
+        episodes: Option<&Object<'_>>,
+        fields: Option<&Object<'_>>,
+    ) -> PyResult<u64> {
+        let (selection, theirs) = (selection(fields, episodes)?, &source.get().inner);
+        call(source.py(), || calls::copy(&*self.inner, &**theirs, &selection))
+    }
+
+    /// The live steps, or only those of `episodes`, as an Arrow stream that is read a few megabytes
+    /// at a time. It has a row for each step, in order, with `id`, `episode` and `position`, and
+    /// then what `get` returns.
+    #[pyo3(signature = (*, fields = None, episodes = None))]
+    fn scan(
+        this: Bound<'_, Self>,
+        fields: Option<&Object<'_>>,
+        episodes: Option<&Object<'_>>,
+    ) -> PyResult<Scan> {
+        let (selection, table) = (selection(fields, episodes)?, &this.get().inner);
+        // A wrong name is reported here, and not from within another library.
+        call(this.py(), || table.scan(&selection))?;
+        Ok(Scan { table: this.unbind(), selection })
+    }
+
+    #[pyo3(signature = (requested_schema = None))]
+    fn __arrow_c_stream__<'py>(
+        &self,
+        py: Python<'py>,
+        requested_schema: Option<&Object<'_>>,
+    ) -> PyResult<arrow::Stream<'py>> {
+        let _ = requested_schema;
+        self.stream(py, &Selection::new())
+    }
+
     /// The priorities of live steps, in the shape of `ids`.
     fn priorities<'py>(&self, ids: &Object<'py>) -> PyResult<Object<'py>> {
         let (py, given) = (ids.py(), arguments::ids(ids)?);
@@ -244,8 +333,8 @@ impl Table {
     ///
     /// The command's options are keywords: `format`, `threads`, `again`, `fields`, `exclude`,
     /// `rename`, `cast`, `priority`, `max_episodes`, `episode_column`, `step_limit`, `join`,
-    /// `split`, `last_row`, `done`, `realign`, `decode_images`, `jpeg_quality` and `resize`, which is
-    /// `(height, width)` for every image, or those by field.
+    /// `split`, `last_row`, `done`, `realign`, `decode_images`, `jpeg_quality`, `from_table`,
+    /// `episodes` and `resize`, which is `(height, width)` for every image, or those by field.
     ///
     /// A source that is already in the table is skipped with a warning, unless `again` is set.
     /// After Ctrl-C or a kill, the same import goes on where it was. A `dry_run` changes nothing.
@@ -325,15 +414,16 @@ impl Table {
     }
 
     /// The episodes that have a live step, in the order in which they began. This reads every
-    /// reward.
-    fn episodes<'py>(&self, py: Python<'py>) -> PyResult<Vec<Object<'py>>> {
+    /// reward. The list is also an Arrow stream, with a column for each attribute.
+    fn episodes<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
         let class = record(py, "Episode")?;
         let entry = |info: EpisodeInfo| {
             let end = info.end.map(EndReason::name);
             let attributes = to_attributes(py, info.attributes)?;
             class.call1((info.id, info.len, info.total_reward, end, attributes, info.is_clipped))
         };
-        call(py, || self.inner.episodes())?.into_iter().map(entry).collect()
+        let all = call(py, || self.inner.episodes())?.into_iter().map(entry);
+        record(py, "Episodes")?.call1((all.collect::<PyResult<Vec<_>>>()?,))
     }
 
     /// The mean, standard deviation, minimum and maximum of each element, by field name: of every
@@ -404,6 +494,8 @@ impl Table {
     ///     one episode. Short episodes are skipped or, once ended, padded and masked.
     /// stride: slices start only at an episode's first step, and at every `stride`th after it.
     /// across_episodes=False: slices run on across resets within a stream, marked by `is_first`.
+    /// whole_episodes=False: each sample is an ended episode that has lost no step, and every array
+    ///     is a `Ragged`. With `max_times_sampled`, each is used up whole.
     /// windows={field: offsets}, window_pad="edge" or "zero": a field at its own offsets from the
     ///     drawn step. Those outside the episode are padded, and false in `batch.masks[field]`.
     ///     A step whose window reaches one that is gone, or still to come, is not drawn.
@@ -470,6 +562,11 @@ impl Table {
         let sizes: String = steps.into_iter().chain(capacity).collect();
         format!("<replaydb.Table {:?} of {}{sizes}>", self.name(), self.database.get().place())
     }
+}
+
+fn selection(fields: Option<&Object<'_>>, episodes: Option<&Object<'_>>) -> PyResult<Selection> {
+    let selection = set(Selection::new(), arguments::names("fields", fields)?, Selection::fields);
+    Ok(set(selection, episodes.map(arguments::episodes).transpose()?, Selection::episodes))
 }
 
 fn write<'py>(

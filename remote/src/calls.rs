@@ -10,8 +10,8 @@ use std::time::Duration;
 use engine::model::bail;
 use engine::{
     Attributes, Autoreset, Batch, CheckpointInfo, EpisodeInfo, GetOptions, Metrics, Prefetch,
-    RestoreOptions, Result, Resumed, SamplerOptions, Schema, Statistics, StatisticsOptions, Step,
-    Steps, TableOptions, Value,
+    RateLimiter, RestoreOptions, Result, Resumed, SamplerOptions, Scan, Schema, Selection,
+    Statistics, StatisticsOptions, Step, Steps, TableOptions, Value,
 };
 use serde_json::Value as Json;
 
@@ -87,6 +87,11 @@ calls! {
         Read fn checkpoints() -> Vec<CheckpointInfo>;
         /// Deletes a checkpoint.
         Change fn delete_checkpoint(name: &str) -> ();
+        /// Gives a table another name. Its handles and their samplers know only the old one, so get
+        /// it again.
+        Change fn rename_table(old: &str, new: &str) -> ();
+        /// Deletes a table.
+        Change fn delete_table(name: &str) -> ();
     }
     by_hand {
         fn table_with(name: &str, options: TableOptions) -> Result<AnyTable> => any_table;
@@ -94,6 +99,7 @@ calls! {
         fn metrics() -> Result<Metrics>;
         fn commit() -> Result<()>;
         fn checkpoint_keeping_last(name: &str, state: &[u8], keep_last: usize) -> Result<()>;
+        fn checkpoint_state(checkpoint: &CheckpointInfo) -> Result<Vec<u8>>;
         fn restore_with(options: &RestoreOptions) -> Result<Vec<u8>>;
         fn resume_quietly(options: &RestoreOptions) -> Result<Resumed>;
         fn undo_restore() -> Result<()>;
@@ -120,6 +126,12 @@ calls! {
         Change fn remove_episodes(episodes: Vec<u64>) -> u64;
         /// Changes the capacity, and returns how many steps that has evicted.
         Change fn resize(capacity: Option<u64>) -> u64;
+        /// Changes the rate limiter.
+        Change fn set_rate_limiter(limiter: Option<RateLimiter>) -> ();
+        /// Drops a field.
+        Change fn drop_field(name: &str) -> ();
+        /// Lets updates overwrite a field.
+        Change fn make_mutable(name: &str) -> ();
     }
     by_hand {
         fn name() -> &str;
@@ -131,6 +143,8 @@ calls! {
         fn priorities(ids: &[u64]) -> Result<Vec<f32>>;
         fn locate(ids: &[u64]) -> Result<(Vec<u64>, Vec<u64>)>;
         fn remove(ids: &[u64]) -> Result<u64>;
+        fn add_field(name: &str, default: Value<'_>, is_mutable: bool) -> Result<()>;
+        fn scan(selection: &Selection) -> Result<Scan>;
         fn get_with(ids: &[u64], options: &GetOptions) -> Result<Batch>;
         fn episode(id: u64, fields: Option<&[&str]>) -> Result<Batch>;
         fn statistics(options: StatisticsOptions<'_>) -> Result<Vec<Statistics>>;
@@ -191,6 +205,18 @@ pub fn mix(members: &[(&dyn SamplerCalls, f64)]) -> Result<Box<dyn MixCalls>> {
         (Some(embedded), _) => Ok(Box::new(engine::Mix::new(embedded)?)),
         (_, Some(served)) => Ok(Box::new(Mix::new(served)?)),
         _ => bail!(InvalidInput, "a mix cannot have both a server's samplers and this process's"),
+    }
+}
+
+/// As `Table::copy_from`, of the kind that both tables are.
+pub fn copy(into: &dyn TableCalls, source: &dyn TableCalls, selection: &Selection) -> Result<u64> {
+    fn both_as<T: Any>(tables: [&dyn Any; 2]) -> Option<(&T, &T)> {
+        tables[0].downcast_ref().zip(tables[1].downcast_ref())
+    }
+    match (both_as::<engine::Table>([into, source]), both_as::<Table>([into, source])) {
+        (Some((into, source)), _) => into.copy_from(source, selection),
+        (_, Some((into, source))) => into.copy_from(source, selection),
+        _ => Err(crate::client::across_servers()),
     }
 }
 

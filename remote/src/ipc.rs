@@ -1,4 +1,5 @@
-//! Sheets as Arrow record batches in Flight messages. A tensor is Arrow's `fixed_shape_tensor`.
+//! Sheets as Arrow record batches in Flight messages. A tensor is Arrow's `fixed_shape_tensor`, and
+//! a ragged one is lists, of a fixed size for each axis but the one that varies.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -7,13 +8,14 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::{
     Array, ArrayRef, BooleanArray, FixedSizeBinaryArray, FixedSizeListArray, LargeBinaryArray,
-    RecordBatch, RecordBatchOptions,
+    LargeListArray, RecordBatch, RecordBatchOptions,
 };
 use arrow_buffer::{Buffer, OffsetBuffer};
 use arrow_flight::FlightData;
 use arrow_ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteContext, IpcWriteOptions};
 use arrow_schema::{ArrowError, DataType, Field, Schema};
 use engine::model::limits::{MAX_ARRAYS, MAX_BATCH_STEPS, MAX_RANK, check_array_name};
+use engine::model::shape::{VARIABLE, entry_bytes, is_ragged, split_ragged};
 use engine::model::{Context, DType, Error, Result, bail, error};
 use engine::system::panics;
 use flatbuffers::VerifierOptions;
@@ -75,7 +77,12 @@ fn field_of(head: &Head) -> Result<Field> {
     let mut metadata: HashMap<String, String> =
         set.map(|flag| (flag.0.into(), "".into())).collect();
     let mut data_type = TYPES[head.dtype as usize].1.clone();
-    if !head.shape.is_empty() {
+    if is_ragged(&head.shape) {
+        data_type = head.shape.iter().rfold(data_type, |item, &side| match side {
+            VARIABLE => DataType::new_large_list(item, true),
+            _ => DataType::new_fixed_size_list(item, side as i32, true),
+        });
+    } else if !head.shape.is_empty() {
         let Ok(len) = i32::try_from(head.elements()) else {
             bail!(InvalidInput, "field {:?} has too many elements for one message", head.name);
         };
@@ -108,33 +115,55 @@ pub(super) fn encode_rows(sheet: &Sheet, rows: Range<usize>) -> Result<FlightDat
 
 fn opaque_array(column: &WireArray, rows: &Range<usize>) -> Result<ArrayRef, ArrowError> {
     let (Range { start, end }, head) = (column.span(rows), &column.head);
-    let elements: ArrayRef = match head.dtype.size() {
-        Some(_) if head.dtype == DType::Bool => {
-            let flags = column.bytes[start..end].iter().map(|&byte| byte != 0);
-            Arc::new(BooleanArray::new(flags.collect(), None))
-        }
-        Some(size) => {
-            let bytes = column.bytes.slice_with_length(start * size, (end - start) * size);
-            Arc::new(FixedSizeBinaryArray::try_new(size as i32, bytes, None)?)
-        }
+    let bounds = || column.bounds[start..=end].iter();
+    if let Some(((before, after), entry)) =
+        split_ragged(&head.shape).zip(entry_bytes(head.dtype, &head.shape))
+    {
+        let (first, last) = (column.bounds[start], column.bounds[end]);
+        let entries =
+            in_lists(opaque_elements(column, first..last)?, after, (last - first) / entry)?;
+        let offsets =
+            OffsetBuffer::new(bounds().map(|&at| ((at - first) / entry) as i64).collect());
+        let lists = LargeListArray::try_new(item_of(&entries), offsets, entries, None)?;
+        return in_lists(Arc::new(lists), before, rows.len());
+    }
+    let elements = match head.dtype.size() {
+        Some(size) => opaque_elements(column, start * size..end * size)?,
         None => {
-            let bounds =
-                OffsetBuffer::new(column.bounds[start..=end].iter().map(|&b| b as i64).collect());
-            Arc::new(LargeBinaryArray::try_new(bounds, column.bytes.clone(), None)?)
+            let offsets = OffsetBuffer::new(bounds().map(|&at| at as i64).collect());
+            Arc::new(LargeBinaryArray::try_new(offsets, column.bytes.clone(), None)?)
         }
     };
-    if head.shape.is_empty() {
-        return Ok(elements);
+    in_lists(elements, &[head.elements()][..head.shape.len().min(1)], rows.len())
+}
+
+fn opaque_elements(column: &WireArray, bytes: Range<usize>) -> Result<ArrayRef, ArrowError> {
+    if column.head.dtype == DType::Bool {
+        let flags = column.bytes[bytes].iter().map(|&byte| byte != 0);
+        return Ok(Arc::new(BooleanArray::new(flags.collect(), None)));
     }
-    let (item, len) = (Field::new_list_field(elements.data_type().clone(), true), head.elements());
-    let lists = FixedSizeListArray::try_new_with_length(
-        item.into(),
-        len as i32,
-        elements,
-        None,
-        rows.len(),
-    );
-    Ok(Arc::new(lists?))
+    let size = column.head.dtype.size().unwrap_or(1) as i32;
+    let bytes = column.bytes.slice_with_length(bytes.start, bytes.len());
+    Ok(Arc::new(FixedSizeBinaryArray::try_new(size, bytes, None)?))
+}
+
+/// So many `rows` of lists, with a fixed size for each of `sides`.
+fn in_lists(mut values: ArrayRef, sides: &[usize], rows: usize) -> Result<ArrayRef, ArrowError> {
+    for (axis, &side) in sides.iter().enumerate().rev() {
+        let (item, len) = (item_of(&values), rows * sides[..axis].iter().product::<usize>());
+        values = Arc::new(FixedSizeListArray::try_new_with_length(
+            item,
+            side as i32,
+            values,
+            None,
+            len,
+        )?);
+    }
+    Ok(values)
+}
+
+fn item_of(values: &ArrayRef) -> Arc<Field> {
+    Field::new_list_field(values.data_type().clone(), true).into()
 }
 
 /// Reads the messages of one stream.
@@ -212,16 +241,19 @@ impl IpcDecoder {
 }
 
 fn head_of(field: &Field) -> Result<(Head, Field)> {
-    let (mut data_type, mut sides, metadata) = (field.data_type(), Vec::new(), field.metadata());
-    while let DataType::FixedSizeList(item, len @ 0..) = data_type {
-        sides.push(*len);
-        data_type = item.data_type();
+    let (mut data_type, mut lists, metadata) = (field.data_type(), Vec::new(), field.metadata());
+    while let DataType::FixedSizeList(item, 0..)
+    | DataType::List(item)
+    | DataType::LargeList(item) = data_type
+    {
+        lists.push(std::mem::replace(&mut data_type, item.data_type()));
     }
+    let side = |list: &&DataType| match **list {
+        DataType::FixedSizeList(_, len) => len as usize,
+        _ => VARIABLE,
+    };
     let Some(&(mut dtype, _)) = TYPES.iter().find(|known| known.1 == *data_type) else {
-        bail!(
-            InvalidInput,
-            "it is {data_type}, not numbers, text, bytes or fixed-size lists of them"
-        );
+        bail!(InvalidInput, "it is {data_type}, not numbers, text, bytes or lists of them");
     };
     if dtype == DType::U16 && metadata.contains_key(BFLOAT16) {
         dtype = DType::BF16;
@@ -229,16 +261,25 @@ fn head_of(field: &Field) -> Result<(Head, Field)> {
     let mut head = Head {
         name: field.name().clone(),
         dtype,
-        shape: sides.iter().map(|&side| side as usize).collect(),
+        shape: lists.iter().map(side).collect(),
         is_literal: metadata.contains_key(LITERAL),
         is_extra: metadata.contains_key(EXTRA),
     };
-    if metadata.get(EXTENSION).is_some_and(|name| name == TENSOR) {
+    if is_ragged(&head.shape) {
+        if entry_bytes(dtype, &head.shape).is_none()
+            || head.shape.iter().filter(|&&n| n == VARIABLE).count() > 1
+        {
+            bail!(
+                InvalidInput,
+                "its lists can vary in length at only one level, and must have numbers"
+            );
+        }
+    } else if metadata.get(EXTENSION).is_some_and(|name| name == TENSOR) {
         let text = metadata.get(EXTENSION_METADATA).map_or("", |text| &**text);
         let (TensorMetadata { shape, permutation }, elements) =
             (serde_json::from_str(text).map_err(malformed)?, head.elements());
         head.shape = shape;
-        if head.elements() != elements || !permutation.is_sorted() {
+        if head.elements() != elements || is_ragged(&head.shape) || !permutation.is_sorted() {
             bail!(
                 InvalidInput,
                 "its tensors are permuted, or their shape does not fit their length"
@@ -253,22 +294,35 @@ fn head_of(field: &Field) -> Result<(Head, Field)> {
         Some(size) => DataType::FixedSizeBinary(size as i32),
         None => data_type.clone(),
     };
-    let nest = |item, &len| DataType::new_fixed_size_list(item, len, true);
-    Ok((head, Field::new("", sides.iter().rfold(opaque, nest), true)))
+    let nest = |item, list: &&DataType| match **list {
+        DataType::FixedSizeList(_, len) => DataType::new_fixed_size_list(item, len, true),
+        DataType::List(_) => DataType::new_list(item, true),
+        _ => DataType::new_large_list(item, true),
+    };
+    Ok((head, Field::new("", lists.iter().rfold(opaque, nest), true)))
 }
 
 fn column_of(head: &Head, mut array: &ArrayRef) -> Result<WireArray> {
-    while let Some(lists) = array.as_fixed_size_list_opt().filter(|_| array.null_count() == 0) {
-        array = lists.values();
+    let (mut offsets, entry) = (Vec::new(), entry_bytes(head.dtype, &head.shape).unwrap_or(0));
+    while array.null_count() == 0 {
+        array = if let Some(lists) = array.as_fixed_size_list_opt() {
+            lists.values()
+        } else if let Some(lists) = array.as_list_opt::<i32>() {
+            offsets.extend(lists.offsets().iter().map(|&offset| offset as usize * entry));
+            lists.values()
+        } else if let Some(lists) = array.as_list_opt::<i64>() {
+            offsets.extend(lists.offsets().iter().map(|&offset| offset as usize * entry));
+            lists.values()
+        } else {
+            break;
+        };
     }
     if array.null_count() > 0 {
         bail!(InvalidInput, "column {:?} has nulls", head.name);
     }
     let (bytes, bounds) = match array.data_type() {
-        DataType::Boolean => {
-            (array.as_boolean().values().iter().map(u8::from).collect(), Vec::new())
-        }
-        DataType::FixedSizeBinary(_) => (array.as_fixed_size_binary().values().clone(), Vec::new()),
+        DataType::Boolean => (array.as_boolean().values().iter().map(u8::from).collect(), offsets),
+        DataType::FixedSizeBinary(_) => (array.as_fixed_size_binary().values().clone(), offsets),
         other => {
             let data = array.to_data();
             let bounds = match other {

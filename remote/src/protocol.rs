@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use engine::GetOptions;
-use engine::SamplerOptions;
 use engine::model::{Error, ErrorKind, Field, Result, Schema, TableOptions, bail, error};
-use engine::seam::{StatisticsScope, WriteKind};
+use engine::seam::{ScanCursor, StatisticsScope, WriteKind};
+use engine::{CheckpointInfo, GetOptions, SamplerOptions, Selection};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
@@ -60,6 +59,7 @@ pub(super) enum Call {
     Checkpoint { name: String, keep_last: usize },
     /// For other programs.
     Checkpoints,
+    CheckpointState { checkpoint: CheckpointInfo },
     Restore { options: engine::RestoreOptions, or_begin: bool },
     UndoRestore,
     AbandonRun,
@@ -73,6 +73,8 @@ pub(super) enum Call {
     Capacity { table: String },
     Priorities { table: String },
     Locate { table: String },
+    /// Without a cursor it begins a scan. The result is the cursor to go on with.
+    Scan { table: String, #[serde(default)] selection: Selection, cursor: Option<ScanCursor> },
     Statistics { table: String, scope: StatisticsScope },
 
     /// Each row is one write, and they are numbered from `sequence` on. It may wait `timeout` for a
@@ -86,6 +88,9 @@ pub(super) enum Call {
     UpdatePriorities { table: String, epoch: u64, doubt: Option<Doubt> },
     Remove { table: String, epoch: u64, doubt: Option<Doubt> },
     SetAttributes { table: String, episode: Option<u64> },
+    /// Its one column is the field, whose one row is the default.
+    AddField { table: String, is_mutable: bool },
+    CopyFrom { table: String, source: String, selection: Selection },
 
     /// For other programs: a batch from a sampler that is not kept, unless it is named.
     Sample {
@@ -238,6 +243,8 @@ pub(super) struct Written {
     pub refusal: Option<(ErrorKind, String)>,
     /// The steps of a write that the rate limiter has held back. It must get a new number.
     pub held_back: Option<u64>,
+    /// As in [`TableInfo`], since a table's rate limiter can change.
+    pub can_block_writes: bool,
 }
 
 pub(super) fn to_json(value: &impl Serialize) -> Result<Vec<u8>> {

@@ -17,6 +17,9 @@ pub(super) const MASKS: &str = "_masks/";
 pub(super) const REWARD_INPUTS: &str = "_reward_inputs/";
 const SOURCE: &str = "_source";
 const RELABELLED: &str = "_relabelled";
+const EPISODE: &str = "_episode";
+/// Whether a step is the first of its whole episode.
+const BEGINS: &str = "_begins";
 const ENDS: [Option<EndReason>; 4] =
     [None, Some(EndReason::Terminated), Some(EndReason::Truncated), Some(EndReason::Cut)];
 
@@ -25,9 +28,23 @@ pub(super) fn from_batch(mut batch: Batch, is_sampled: bool) -> Sheet {
         let shape = [rows, values.len().checked_div(rows).unwrap_or(0)];
         WireArray::copy_of(name, &Value::from(values).with_shape(&shape), true)
     }
-    let rows = batch.len();
+    let rows = batch.rows();
     let mut columns: Vec<_> =
         batch.drain().map(|(name, a)| WireArray::of_array(name, a, false)).collect();
+    // A sheet of whole episodes has a row for each step, with what is its episode's repeated.
+    if let Some((offsets, episodes)) = batch.offsets.take().zip(batch.episodes.take()) {
+        let steps = || {
+            offsets
+                .windows(2)
+                .enumerate()
+                .flat_map(|(n, at)| (0..at[1] - at[0]).map(move |k| (n, k)))
+        };
+        let samples = Vec::from_iter(steps().map(|(sample, _)| sample));
+        pick_samples(&mut batch, &samples);
+        batch.ids = batch.step_ids.take().unwrap_or_default();
+        columns.push(WireArray::extra(EPISODE, &picked(&episodes, &samples)));
+        columns.push(WireArray::extra(BEGINS, &Vec::from_iter(steps().map(|(_, k)| k == 0))));
+    }
     columns.push(WireArray::extra(ID, &batch.ids));
     if is_sampled {
         columns.push(WireArray::extra(WEIGHT, &batch.weights));
@@ -45,8 +62,18 @@ pub(super) fn from_batch(mut batch: Batch, is_sampled: bool) -> Sheet {
     Sheet { rows, columns }
 }
 
+fn picked<T: Copy>(values: &[T], places: &[usize]) -> Vec<T> {
+    places.iter().filter_map(|&place| values.get(place)).copied().collect()
+}
+
+fn pick_samples(batch: &mut Batch, places: &[usize]) {
+    batch.weights = picked(&batch.weights, places);
+    batch.probabilities = picked(&batch.probabilities, places);
+    batch.source = batch.source.as_ref().map(|source| picked(source, places));
+}
+
 pub(super) fn into_batch(arrays: Assembly) -> Result<Batch> {
-    let (mut batch, mut names) = (Batch::default(), Vec::new());
+    let (mut batch, mut names, mut begins) = (Batch::default(), Vec::new(), Vec::<bool>::new());
     for (head, array) in arrays.columns {
         let name = &*head.name;
         match name {
@@ -59,6 +86,8 @@ pub(super) fn into_batch(arrays: Assembly) -> Result<Batch> {
             PROBABILITY => batch.probabilities = array.into_vec()?,
             STEP_IDS => batch.step_ids = Some(array.into_vec()?),
             MASK => batch.mask = Some(array.into_vec()?),
+            EPISODE => batch.episodes = Some(array.into_vec()?),
+            BEGINS => begins = array.into_vec()?,
             SOURCE => batch.source = Some(array.into_vec()?),
             RELABELLED => batch.relabelled = Some(array.into_vec()?),
             _ if name.starts_with(REWARD_INPUTS) => {
@@ -68,6 +97,14 @@ pub(super) fn into_batch(arrays: Assembly) -> Result<Batch> {
         }
     }
     batch.names = names.into();
+    if let Some(episodes) = batch.episodes.take() {
+        let firsts = Vec::from_iter((0..begins.len()).filter(|&row| begins[row]));
+        pick_samples(&mut batch, &firsts);
+        let step_ids = batch.step_ids.insert(std::mem::take(&mut batch.ids));
+        (batch.ids, batch.episodes) = (picked(step_ids, &firsts), Some(picked(&episodes, &firsts)));
+        batch.offsets =
+            Some(firsts.into_iter().chain([begins.len()]).map(|row| row as u64).collect());
+    }
     Ok(batch)
 }
 

@@ -8,7 +8,7 @@ use bytemuck::Pod;
 use engine::model::cast::convert;
 use engine::model::loan::Loan;
 use engine::model::{
-    Array, Context, DType, Element, Field, NamedValue, Recycler, Result, Value, bail, error,
+    Array, Context, DType, Element, Field, NamedValue, Recycler, Result, Value, bail, error, shape,
 };
 
 /// The empty rows that a request may have beyond one for each of its bytes.
@@ -43,8 +43,14 @@ impl Head {
             == (name, value.dtype, &*value.shape, value.is_literal)
     }
 
+    /// Those of a row, or its items if it is ragged.
     pub fn elements(&self) -> usize {
-        self.shape.iter().fold(1, |product, &side| product.saturating_mul(side))
+        shape::cells(&self.shape)
+    }
+
+    /// `None` if it has items.
+    pub fn element_bytes(&self) -> Option<usize> {
+        self.dtype.size().filter(|_| !shape::is_ragged(&self.shape))
     }
 }
 
@@ -52,7 +58,7 @@ impl Head {
 pub(super) struct WireArray {
     pub head: Head,
     pub bytes: Buffer,
-    /// For strings, where each starts, and where the last ends.
+    /// For strings and ragged values, where each starts, and where the last ends.
     pub bounds: Vec<usize>,
 }
 
@@ -106,7 +112,7 @@ impl WireArray {
 
     /// A tensor is not copied.
     pub fn of_array(name: &str, array: Array, is_extra: bool) -> Self {
-        if array.dtype().size().is_none() {
+        if array.has_items() {
             return Self::copy_of(name, &Value::from(&array), is_extra);
         }
         let (dtype, shape) = (array.dtype(), array.shape()[1..].to_vec());
@@ -126,19 +132,19 @@ impl WireArray {
     /// The contents of some rows, in a `shape` that has as many elements.
     pub fn value(&self, rows: Range<usize>, shape: &[usize]) -> Value<'_> {
         let (Range { start, end }, dtype) = (self.span(&rows), self.head.dtype);
-        let Some(size) = dtype.size() else {
-            let item = |bounds: &[usize]| &self.bytes[bounds[0]..bounds[1]];
-            let items = self.bounds[start..=end].windows(2).map(item).collect();
-            return Value::from_items(dtype, items).with_shape(shape);
+        let item = |bounds: &[usize]| &self.bytes[bounds[0]..bounds[1]];
+        let items = || self.bounds[start..=end].windows(2).map(item).collect();
+        let value = match self.head.element_bytes() {
+            Some(size) => Value::from_raw(dtype, shape, &self.bytes[start * size..end * size]),
+            None => Value::from_items(dtype, items()).with_shape(shape),
         };
-        let value = Value::from_raw(dtype, shape, &self.bytes[start * size..end * size]);
         if self.head.is_literal { value.literal() } else { value }
     }
 
     /// The numbers of some rows, cast as a write's would be.
     pub fn numbers<T: Element + Pod>(&self, rows: Range<usize>) -> Result<Vec<T>> {
         let (value, dtype) = (self.value(rows, &[]), self.head.dtype);
-        let cast = || match dtype.size() {
+        let cast = || match self.head.element_bytes() {
             Some(_) if dtype == T::DTYPE => Ok(bytemuck::pod_collect_to_vec(value.raw())),
             Some(_) if !dtype.is_float() || T::DTYPE.is_float() => {
                 Ok(bytemuck::pod_collect_to_vec(&convert(value.raw(), dtype, T::DTYPE)?))
@@ -242,7 +248,7 @@ impl Assembly {
         }
         for (column, (head, array)) in piece.columns.iter().zip(&mut self.columns) {
             let (value, first) = (column.value(0..piece.rows, &[]), self.filled * head.elements());
-            let bytes = &mut array.bytes_mut()[first * head.dtype.size().unwrap_or(0)..];
+            let bytes = &mut array.bytes_mut()[first * head.element_bytes().unwrap_or(0)..];
             bytes[..value.raw().len()].copy_from_slice(value.raw());
             (first..).zip(value.items()).for_each(|(position, item)| array.set_row(position, item));
         }

@@ -1,4 +1,5 @@
 use std::num::{NonZeroU64, NonZeroUsize};
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum, value_parser};
@@ -35,6 +36,12 @@ pub struct Arguments {
     /// HDF5: also follow links to files outside the source's folder
     #[arg(long)]
     follow_links: bool,
+    /// A replaydb database: take this table, instead of its only one or else `default`
+    #[arg(long, value_name = "NAME")]
+    from_table: Option<String>,
+    /// A replaydb database: take only the episodes with these ids, such as 3,7-9
+    #[arg(long, value_name = "IDS", value_delimiter = ',', value_parser = crate::arguments::ids)]
+    episodes: Option<Vec<RangeInclusive<u64>>>,
 
     /// Take only these fields, and the flags
     #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = FIELDS)]
@@ -133,6 +140,10 @@ impl Arguments {
         let mut import = Import::new(&self.sources).again(self.again).exclude(&self.exclude);
         import = import.join(self.join).decode_images(self.decode_images);
         import = import.follow_links(self.follow_links);
+        import = with(import, &self.from_table, Import::source_table);
+        import = with(import, &self.episodes, |import, ids| {
+            import.episodes(ids.iter().cloned().flatten())
+        });
         let realign = (self.realign || self.no_realign).then_some(self.realign);
         import = with(import, realign, Import::realign);
         import = with(import, &self.format, Import::format);

@@ -34,6 +34,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
         let path = source.path.display();
         source.warnings.iter().for_each(|warning| notice(&format!("warning: {path}: {warning}")));
     }
+    summary.non_finite.iter().for_each(|found| notice(&format!("warning: field {found}")));
     Ok(Report::new(lines(arguments, &summary, disk_bytes), json(arguments, &summary, disk_bytes)))
 }
 
@@ -191,6 +192,7 @@ fn json(arguments: &Arguments, summary: &ImportSummary, disk_bytes: Option<u64>)
         "episodes": if_read(summary.episodes()),
         "resumed_steps": summary.resumed_steps,
         "evicted_steps": if_read(summary.evicted_steps),
+        "non_finite": disk_bytes.map(|_| &summary.non_finite),
         "source_bytes": source_bytes(summary),
         "disk_bytes": disk_bytes,
         "seconds": summary.elapsed.as_secs_f64(),

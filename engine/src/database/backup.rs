@@ -72,6 +72,7 @@ impl Database {
         let commit = self.session.storage.lasting_commit().at(|| &own_path)?;
         let place = || format!("{} is left as it was", path.display());
         let report = |share| progress.report(share).at(place);
-        commit.back_up((self.path(), path), checkpoint.as_deref(), overwrite, report)
+        let checkpoint = checkpoint.as_deref().or(self.checkpoint_name());
+        commit.back_up((self.path(), path), checkpoint, overwrite, report)
     }
 }

@@ -1,10 +1,12 @@
 //! Making, listing and deleting checkpoints.
 
+use std::path::Path;
+
 use super::Database;
 use super::engine::Engine;
 use crate::model::limits::check_name;
 use crate::model::{Author, Context, Result, bail};
-use crate::storage::{Catalog, CheckpointInfo, NewCheckpoint, Outbox};
+use crate::storage::{Catalog, CheckpointInfo, NewCheckpoint, Outbox, Storage, Workers};
 
 impl Database {
     /// Commits, and keeps that moment under `name` with the trainer's own `state`. An older
@@ -64,6 +66,28 @@ impl Database {
         self.session.check_usable()?;
         let commit = self.session.storage.last_commit();
         commit.and_then(|commit| commit.checkpoints()).at(|| self.session.path.display())
+    }
+
+    /// The trainer's bytes in one of [`Self::checkpoints`]. Nothing is rewound.
+    ///
+    /// # Errors
+    /// `NotFound` if it has been deleted or replaced since it was listed.
+    pub fn checkpoint_state(&self, checkpoint: &CheckpointInfo) -> Result<Vec<u8>> {
+        self.session.check_usable()?;
+        let state = self.session.storage.with_last_commit(|commit| commit.state_of(checkpoint));
+        state.at(|| self.session.path.display())
+    }
+
+    /// As [`Self::checkpoint_state`], of a file that need not be open. It loads no table.
+    #[doc(hidden)]
+    pub fn checkpoint_state_in(path: &Path, checkpoint: &CheckpointInfo) -> Result<Vec<u8>> {
+        let storage = Storage::open(path, true, 0, Workers::new(Some(1))?).at(|| path.display())?;
+        storage.with_last_commit(|commit| commit.state_of(checkpoint)).at(|| path.display())
+    }
+
+    /// The checkpoint that it has been [opened at](crate::OpenOptions::checkpoint), if any.
+    pub fn checkpoint_name(&self) -> Option<&str> {
+        self.session.storage.checkpoint_name()
     }
 
     /// Deletes a checkpoint, and frees what only it held.

@@ -14,7 +14,7 @@ use super::follow::Follower;
 use super::options::OpenOptions;
 use crate::model::ids::MAX_TABLES;
 use crate::model::limits::check_name;
-use crate::model::{Context, Error, IdSpace, Result, TableOptions, bail};
+use crate::model::{Context, Error, IdSpace, Result, TableOptions, bail, error};
 use crate::storage::{Catalog, Outbox, SavedTable, Storage, Workers};
 use crate::system::process::Origin;
 use crate::table::{Clients, Freshness, SharedTable, TableState};
@@ -52,24 +52,25 @@ impl Moment<'_> {
     /// Makes this moment the catalog's, and returns what the file lacks for it.
     pub fn capture<'a>(&mut self, catalog: &mut Catalog) -> Outbox<'a> {
         let (mut outbox, run) = (self.storage.spills.take(), catalog.run());
-        let tables = self.tables.iter().zip(&mut self.states);
-        catalog.set_tables(tables.map(|(t, state)| state.capture(&t.name, run, &mut outbox)));
+        let names = self.tables.iter().map(|table| table.name.in_use().unwrap_or_default());
+        catalog.set_tables(names.zip(&mut self.states).map(|(name, state)| SavedTable {
+            name: name.into(),
+            ..state.capture(run, &mut outbox)
+        }));
         outbox
     }
 
-    /// Loads those of the tables that are chosen by their names, if that is due.
-    pub fn load(&mut self, is_chosen: impl Fn(&str) -> bool) -> Result<()> {
-        let mut chosen =
-            self.tables.iter().zip(&mut self.states).filter(|all| is_chosen(&all.0.name));
-        chosen.try_for_each(|(table, state)| {
-            state.load_if_due().at(|| format!("table {:?}", table.name))
+    /// Loads those of the tables that are chosen by their numbers, if that is due.
+    pub fn load(&mut self, is_chosen: impl Fn(usize) -> bool) -> Result<()> {
+        let all = self.tables.iter().zip(&mut self.states).enumerate();
+        all.filter(|all| is_chosen(all.0)).try_for_each(|(_, (table, state))| {
+            state.load_if_due().at(|| format!("table {:?}", table.name.get()))
         })
     }
 
     /// `saved` is that of one of the tables, at any time.
     pub fn state_of(&mut self, saved: &SavedTable) -> &mut TableState {
-        let number = self.tables.iter().take_while(|table| table.name != saved.name).count();
-        &mut self.states[number]
+        &mut self.states[saved.number]
     }
 }
 
@@ -92,6 +93,7 @@ impl Engine {
             is_closed: false.into(),
             is_announced: false.into(),
         };
+        options.checkpoint.iter().try_for_each(|name| engine.storage.stay_at_checkpoint(name))?;
         match &engine.follower {
             Some(follower) => engine.follow(follower)?,
             None => engine.load(options.keep_open)?,
@@ -123,9 +125,12 @@ impl Engine {
         state: TableState,
     ) -> Result<Arc<SharedTable>> {
         if tables.len() == MAX_TABLES {
-            bail!(InvalidInput, "a database can have at most {MAX_TABLES} tables");
+            bail!(
+                InvalidInput,
+                "a database can have at most {MAX_TABLES} tables, with deleted ones"
+            );
         }
-        if tables.iter().any(|table| table.name == name) {
+        if named(tables, name).is_some() {
             bail!(InvalidInput, "another thread has just made a table of this name; try again");
         }
         let (ids, is_writer) = (IdSpace::of_table(tables.len()), self.follower.is_none());
@@ -133,7 +138,7 @@ impl Engine {
     }
 
     pub fn find_table(&self, name: &str) -> Option<Arc<SharedTable>> {
-        self.tables.read().iter().find(|table| table.name == name).cloned()
+        named(&self.tables.read(), name).cloned()
     }
 
     /// Gets or creates a table.
@@ -143,12 +148,9 @@ impl Engine {
             check_name("table", name)?;
             let settings = options.to_settings()?;
             let mut tables = self.tables.write();
-            let table = match tables.iter().find(|table| table.name == name) {
+            let table = match named(&tables, name) {
                 Some(table) => table.clone(),
-                None if self.follower.is_some() => {
-                    let names: Vec<_> = tables.iter().map(|table| &table.name).collect();
-                    bail!(NotFound, "there is no such table, only {names:?}");
-                }
+                None if self.follower.is_some() => return Err(no_such_table(&tables)),
                 None => {
                     options.check_for_new_table()?;
                     self.create_table(&mut tables, name, TableState::new(&self.storage, settings))?
@@ -211,4 +213,16 @@ impl Engine {
 
 pub(super) fn table_place(saved: &SavedTable) -> String {
     format!("table {:?}", saved.name)
+}
+
+pub(super) fn named<'a>(
+    tables: &'a [Arc<SharedTable>],
+    name: &str,
+) -> Option<&'a Arc<SharedTable>> {
+    tables.iter().find(|table| table.name.in_use() == Some(name))
+}
+
+pub(super) fn no_such_table(tables: &[Arc<SharedTable>]) -> Error {
+    let names = Vec::from_iter(tables.iter().filter_map(|table| table.name.in_use()));
+    error!(NotFound, "there is no such table, only {names:?}")
 }

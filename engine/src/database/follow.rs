@@ -62,6 +62,7 @@ impl Engine {
         follower.commit_number.store(0, Relaxed);
         let known = std::mem::take(loaded);
         let mut tables = self.tables.write();
+        tables.iter().zip(&newest).for_each(|(table, saved)| table.name.set(&saved.name));
         for saved in newest.iter().skip(tables.len()) {
             let state = TableState::new(&self.storage, saved.settings.clone());
             self.create_table(&mut tables, &saved.name, state)?;

@@ -8,6 +8,7 @@ mod commit;
 mod compact;
 mod engine;
 mod follow;
+mod naming;
 mod options;
 mod recovery;
 mod restore;

@@ -31,6 +31,7 @@ pub struct OpenOptions {
     pub(super) commit_interval: Option<Duration>,
     pub(super) threads: Option<usize>,
     pub(super) keep_open: bool,
+    pub(super) checkpoint: Option<String>,
 }
 
 impl Default for OpenOptions {
@@ -42,6 +43,7 @@ impl Default for OpenOptions {
             commit_interval: Some(Duration::from_secs(1)),
             threads: None,
             keep_open: false,
+            checkpoint: None,
         }
     }
 }
@@ -63,6 +65,9 @@ impl OpenOptions {
             /// Leaves open episodes open. By default a table's are cut at its first write or batch,
             /// since a trainer that starts again has usually reset its environments.
             fn keep_open(keep_open: bool) => keep_open = keep_open;
+        /// Only reads, and shows the tables as they were at this checkpoint, whatever the writer does
+        /// next. Calls fail once the checkpoint has been deleted or replaced.
+        fn checkpoint(name: impl Into<String>) => checkpoint = Some(name.into());
         }
 
     #[doc(hidden)]
@@ -79,7 +84,9 @@ impl OpenOptions {
     /// `Locked` if another process writes to it, `MissingFile` if it is not there and may not be
     /// created, `InvalidInput` if it is no database, and `Unsupported` if it is a newer one.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Database> {
-        Ok(Database { session: Session::open(path.as_ref(), self)?.into(), author: Author::Opener })
+        let read_only = self.read_only || self.checkpoint.is_some();
+        let session = Session::open(path.as_ref(), &Self { read_only, ..self.clone() })?;
+        Ok(Database { session: session.into(), author: Author::Opener })
     }
 
     /// Fails if these would have no effect on a file that is open with the `first`.

@@ -69,7 +69,8 @@ impl Database {
     /// returns the trainer's bytes. Open episodes are cut, and the run goes on from there.
     ///
     /// Steps evicted since come back. Tables created since are left alone, and samplers created
-    /// since start over. Later checkpoints stay valid, and so do table and sampler values.
+    /// since start over. Tables get their names back, and a later one that has taken such a name gets
+    /// `-2` after it. Later checkpoints stay valid, and so do table and sampler values.
     ///
     /// # Errors
     /// `NotFound` if there is no such checkpoint.
@@ -160,7 +161,7 @@ impl Database {
         let Some((then, table)) = then.zip(self.session.find_table(table)) else {
             return Ok(false);
         };
-        table.load_if_due().at(|| self.session.place_of_table(&table.name))?;
+        table.load_if_due().at(|| self.session.place_of_table(&then.name))?;
         let state = table.state.read();
         let (all, inherited) = (state.episodes(), state.authorship.inherited_head);
         let mut imported = all.iter().filter(|(_, episode)| episode.stream == IMPORT_STREAM);
@@ -213,7 +214,7 @@ impl Engine {
             )
         };
         let losing = all.filter(|(_, state)| state.authorship.loses_import_by_joining());
-        losing.map(|(table, _)| notice(&table.name)).collect()
+        losing.map(|(table, _)| notice(table.name.get())).collect()
     }
 
     /// For the tables that the run itself has made and written to after the checkpoint.
@@ -241,7 +242,8 @@ fn chosen_tables(
 ) -> Result<(Checkpoint, bool)> {
     let mut checkpoint = catalog.checkpoint(position)?;
     let Some(chosen) = &options.tables else { return Ok((checkpoint, true)) };
-    let names: Vec<_> = checkpoint.tables.iter().map(|table| table.name.clone()).collect();
+    let present = checkpoint.tables.iter().filter(|table| !table.is_deleted());
+    let names = Vec::from_iter(present.map(|table| table.name.clone()));
     if let Some(unknown) = chosen.iter().find(|name| !names.contains(name)) {
         let name = checkpoint.name;
         bail!(NotFound, "checkpoint {name:?} has no table {unknown:?}, only {names:?}");

@@ -31,28 +31,46 @@ pub(super) struct Rewind {
 struct Fates {
     /// Each as it was then, and as it is now.
     rewound: Vec<(SavedTable, SavedTable)>,
-    /// Those that others have changed, as they were then.
-    left: Vec<SavedTable>,
+    /// Those that others have changed, likewise.
+    left: Vec<(SavedTable, SavedTable)>,
     /// Whether steps go that the undo state alone would not keep long enough.
     sets_aside: bool,
+}
+
+impl Fates {
+    /// Renames the tables that stay as they are, but have a name that another gets back.
+    fn free_names(&mut self, present: &[SavedTable]) {
+        let renamed = self.rewound.iter().filter(|(then, now)| then.name != now.name);
+        let wanted = Vec::from_iter(renamed.map(|both| both.0.name.clone()));
+        for now in present.iter().filter(|now| !now.is_deleted() && wanted.contains(&now.name)) {
+            if self.rewound.iter().all(|both| both.1.number != now.number) {
+                let all = present.iter().chain(self.rewound.iter().map(|both| &both.0));
+                let taken = HashSet::<&str>::from_iter(all.map(|table| &*table.name));
+                let mut names = (2..).map(|number| format!("{}-{number}", now.name));
+                let name = names.find(|name| !taken.contains(&**name)).unwrap_or_default();
+                self.rewound.push((SavedTable { name, ..now.clone() }, now.clone()));
+            }
+        }
+    }
 }
 
 impl Rewind {
     fn fates(&self, moment: &Moment<'_>, present: &[SavedTable]) -> Fates {
         let (mut fates, is_resume) = (Fates::default(), self.purpose == Purpose::Resume);
         for (now, state) in present.iter().zip(&moment.states) {
-            let Some(then) = self.to.tables.iter().find(|then| then.name == now.name) else {
+            let Some(then) = self.to.tables.iter().find(|then| then.number == now.number) else {
                 continue;
             };
             let owner = if is_resume { owner_of_changes(then, now, state) } else { Owner::Run };
             if owner == Owner::Outside {
-                fates.left.push(then.clone());
+                fates.left.push((then.clone(), now.clone()));
                 continue;
             }
             let starts_over = is_resume && self.to.is_initial;
             fates.sets_aside |= now.stamp != then.stamp && (starts_over || owner != Owner::Run);
             fates.rewound.push((then.clone(), now.clone()));
         }
+        fates.free_names(present);
         fates
     }
 
@@ -60,7 +78,9 @@ impl Rewind {
     fn displaces_anything(&self, fates: &Fates, catalog: &Catalog) -> bool {
         let is_resume = self.purpose == Purpose::Resume;
         let differs = |(then, now): &(SavedTable, SavedTable)| {
-            !now.has_same_contents(then) || (!is_resume && now.samplers != then.samplers)
+            !now.has_same_contents(then)
+                || now.name != then.name
+                || (!is_resume && now.samplers != then.samplers)
         };
         self.purpose == Purpose::Undo
             || (!is_resume && self.to.resume_point != catalog.resume_point_id())
@@ -85,9 +105,7 @@ impl Engine {
             return Ok(Vec::new());
         }
         let present = catalog.tables()?;
-        let unclear: HashSet<&str> =
-            present.iter().filter(|now| needs_steps_to_judge(now)).map(|now| &*now.name).collect();
-        moment.load(|name| unclear.contains(name)).at(|| self.path.display())?;
+        moment.load(|number| needs_steps_to_judge(&present[number])).at(|| self.path.display())?;
         let fates = rewind.fates(moment, &present);
         self.put_back(moment, rewind, &fates).at(|| self.path.display())?;
 
@@ -116,9 +134,9 @@ impl Engine {
     /// Changes the tables in memory: all of them or none.
     fn put_back(&self, moment: &mut Moment<'_>, rewind: &Rewind, fates: &Fates) -> Result<()> {
         let unchanged = fates.rewound.iter().filter(|(then, now)| now.has_same_steps(then));
-        let staying: HashSet<&str> =
-            unchanged.map(|both| &both.0).chain(&fates.left).map(|t| &*t.name).collect();
-        moment.load(|name| staying.contains(name))?;
+        let staying: HashSet<usize> =
+            unchanged.chain(&fates.left).map(|both| both.0.number).collect();
+        moment.load(|number| staying.contains(&number))?;
         let snapshot = self.storage.snapshot()?;
         let load = |moment: &mut Moment<'_>, saved: &SavedTable| {
             let table = saved.within(&self.storage, &snapshot);
@@ -133,6 +151,7 @@ impl Engine {
             return Err(cause);
         }
         for (then, _) in &fates.rewound {
+            moment.tables[then.number].name.set(&then.name);
             let state = moment.state_of(then);
             state.resume_writing(then);
             state.authorship.inherited_head = state.authorship.inherited_head.min(then.held.end);
@@ -143,7 +162,7 @@ impl Engine {
             state.is_cut_due = !rewind.keep_open;
             state.cut_if_due();
         }
-        for then in &fates.left {
+        for (then, _) in fates.left.iter().filter(|(_, now)| !now.is_deleted()) {
             let state = moment.state_of(then);
             state.put_samplers_back(then);
             // Through a server, the open episodes may be those of actors that are still at work.
@@ -178,11 +197,16 @@ impl Engine {
         notice
     }
 
-    fn left_notice(&self, rewind: &Rewind, table: &SavedTable) -> String {
+    fn left_notice(&self, rewind: &Rewind, (then, now): &(SavedTable, SavedTable)) -> String {
+        let change = match now.is_deleted() {
+            _ if then.name == now.name => "changed from outside this run",
+            true => "deleted",
+            false => "renamed",
+        };
         format!(
-            "{}: it was changed from outside this run after the checkpoint {:?}, so it is left as \
-             it is and the run does not go on exactly; restoring that checkpoint would rewind it",
-            self.place_of_table(&table.name),
+            "{}: it was {change} after the checkpoint {:?}, so it is left as it is and the run does \
+             not go on exactly; restoring that checkpoint would rewind it",
+            self.place_of_table(&then.name),
             rewind.to.name
         )
     }

@@ -70,6 +70,8 @@ pub(super) fn owner_of_changes(then: &SavedTable, now: &SavedTable, state: &Tabl
     };
     let has_same_steps = then.stamp == now.stamp;
     match now.outside_mark {
+        // The script that resumes may have made a new table of the old name by now.
+        _ if then.name != now.name => Owner::Outside,
         mark if mark == then.outside_mark || now.has_same_contents(then) => Owner::Run,
         MARK_OF_A_CLOSED_FILE | MARK_OF_A_CRASHED_FILE if has_same_steps => Owner::Run,
         MARK_OF_A_CRASHED_FILE if !has_others_steps() => Owner::ProbablyRun,

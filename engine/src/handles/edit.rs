@@ -1,7 +1,7 @@
 //! The calls that change what a table already holds.
 
 use super::table::Table;
-use crate::model::{Attributes, Result};
+use crate::model::{Attributes, RateLimiter, Result, Value};
 use crate::table::TableState;
 
 /// Each of these edits is made whole or not at all, and is committed before it returns. It leaves
@@ -63,6 +63,63 @@ impl Table {
     /// `ReadOnly` if the table is attached.
     pub fn resize(&self, capacity: Option<u64>) -> Result<u64> {
         self.edit(|state| state.resize(self.author, capacity))
+    }
+
+    /// Changes the rate limiter. Its counts start over, as if the table had just reached its minimum
+    /// size. Calls that are waiting try again.
+    ///
+    /// # Errors
+    /// `InvalidInput` if it does not fit the capacity, and `ReadOnly` if the table is attached.
+    pub fn set_rate_limiter(&self, limiter: Option<RateLimiter>) -> Result<()> {
+        self.edit(|state| state.set_rate_limiter(self.author, limiter))
+    }
+
+    /// Adds a field of the type and shape of `default`, which is the value of every step that has no
+    /// other: those that are there, and later ones that are written without it. If it `is_mutable`,
+    /// [`Self::update`] fills it in. For a ragged field, give [one ragged value](Value::ragged).
+    ///
+    /// # Errors
+    /// `InvalidInput` if the table has no fields yet, or has this one, or if it would have next
+    /// values; and `ReadOnly` if the table is attached.
+    ///
+    /// # Example
+    /// ```
+    /// use replaydb::{Database, Steps};
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// let table = Database::open(folder.path().join("demos.replay"))?.table("demos")?;
+    /// table.extend(&Steps::new().with("action", &[7, 8, 9]))?;
+    /// table.add_field("score", -1.0f32, true)?;
+    /// table.update(&[1u64], &Steps::new().with("score", &[0.5f32]))?;
+    /// assert_eq!(table.get(&[0, 1], None)?.values::<f32>("score")?, [-1.0, 0.5]);
+    /// # Ok::<(), replaydb::Error>(())
+    /// ```
+    pub fn add_field<'a>(
+        &self,
+        name: &str,
+        default: impl Into<Value<'a>>,
+        is_mutable: bool,
+    ) -> Result<()> {
+        self.edit(|state| state.add_field(self.author, name, &default.into(), is_mutable))
+    }
+
+    /// Drops a field, or all that are nested under `name`, with any next values. Later writes must
+    /// leave it out. [`Database::compact`](crate::Database::compact) erases its values.
+    ///
+    /// # Errors
+    /// `NotFound` if there is no such field, `InvalidInput` if there is no other, and `ReadOnly` if
+    /// the table is attached.
+    pub fn drop_field(&self, name: &str) -> Result<()> {
+        self.edit(|state| state.drop_field(self.author, name))
+    }
+
+    /// Lets [`Self::update`] overwrite a field, or all that are nested under `name`.
+    ///
+    /// # Errors
+    /// `NotFound` if there is no such field, `InvalidInput` if it has next values or is stored as
+    /// images, and `ReadOnly` if the table is attached.
+    pub fn make_mutable(&self, name: &str) -> Result<()> {
+        self.edit(|state| state.make_mutable(self.author, name))
     }
 
     /// It cuts no open episode, so that a stopped run can be edited and still go on.

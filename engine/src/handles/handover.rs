@@ -67,7 +67,7 @@ impl Mix {
     ) -> Result<(Drawn, R)> {
         self.check_process()?;
         let try_once = || reserve().and_then(|reserved| Ok((self.sample_now(count)?, reserved)));
-        let mut gates = self.samplers.iter().filter_map(|s| s.table().shared.gate.as_deref());
+        let mut gates = self.samplers.iter().filter_map(|s| s.table().shared.gate());
         let (gate, is_alone) = (gates.next(), self.samplers.len() == 1);
         let Some(timeout) = timeout.or(gate.map(|_| Duration::MAX)) else {
             return try_once();
@@ -230,7 +230,7 @@ enum Locked<'a> {
 
 impl<'a> Locked<'a> {
     fn new(table: &'a Table) -> Self {
-        match table.shared.is_metered {
+        match table.shared.is_metered() {
             true => Self::Metered(table.shared.state.write()),
             false => Self::Still(table.shared.state.read()),
         }

@@ -70,6 +70,7 @@ pub(super) struct Receipt {
     pub versions: Versions,
     pub before: Cursor,
     pub after: Cursor,
+    /// Its samples, or the steps of its whole episodes.
     pub count: u64,
     /// The steps, if the table limits how often each is sampled.
     pub spent: Vec<u64>,
@@ -82,7 +83,7 @@ impl Sampler {
             table.read(Freshness::Latest, |state| state.episodes().check_known(Some(ids)))?;
         }
         table.read_outline(|state| {
-            if table.shared.is_metered {
+            if table.shared.is_metered() {
                 options.check_against(state.settings())?;
             }
             state.steps().rows().map(|rows| Plan::for_sampler(rows, &options)).transpose()
@@ -161,7 +162,7 @@ impl Sampler {
     /// `NothingToSample`, with the reason, if no step can be drawn. `InvalidInput` if the batch is
     /// over the limits or would wait for ever, or a reward function fails.
     pub fn sample(&self, count: usize) -> Result<Batch> {
-        if self.0.table.shared.is_metered {
+        if self.0.table.shared.is_metered() {
             return self.alone().sample(count);
         }
         let put_back = |[before, after]: [Cursor; 2]| {
@@ -187,7 +188,7 @@ impl Sampler {
                 Ok((started.finish(plan).inspect_err(|_| put_back(cursors))?, cursors))
             })?;
         self.set_rewards(&mut batch, 0).inspect_err(|_| put_back(cursors))?;
-        self.0.table.shared.sampled.fetch_add(count as u64, Relaxed);
+        self.0.table.shared.sampled.fetch_add(batch.rows() as u64, Relaxed);
         Ok(batch)
     }
 
@@ -207,7 +208,7 @@ impl Sampler {
         timeout: Option<Duration>,
         reserve: impl Fn() -> Result<R>,
     ) -> Result<(Batch, R)> {
-        if timeout.is_none() && !self.0.table.shared.is_metered {
+        if timeout.is_none() && !self.0.table.shared.is_metered() {
             return reserve().and_then(|reserved| Ok((self.sample(count)?, reserved)));
         }
         self.alone().sample_reserving(count, timeout, reserve)
@@ -261,12 +262,14 @@ impl Sampler {
             let (&SamplerOptions { strategy, turns, .. }, mut after) = (&self.0.options, before);
             let picker = Picker { strategy, view, index: state.index(), count };
             let (picked, turn) = picker.in_turn(turns, &mut after);
-            let (versions, count) = (self.relevant_versions(state), count as u64);
-            let receipt = Receipt { versions, before, after, count, spent: Vec::new() };
+            let versions = self.relevant_versions(state);
+            let receipt = Receipt { versions, before, after, count: 0, spent: Vec::new() };
             Ok((self.start(state, plan, picked, &turn)?, receipt))
         };
         self.with_plan_then(count, start, |plan, (started, receipt)| {
-            Ok((started.finish(plan)?, receipt))
+            let batch = started.finish(plan)?;
+            let count = batch.rows() as u64;
+            Ok((batch, Receipt { count, ..receipt }))
         })
     }
 
@@ -288,12 +291,14 @@ impl Sampler {
             let state = RwLockWriteGuard::downgrade(state);
             let picked =
                 picked.map_err(|cause| self.starved(&state, cause)).at(|| table.place())?;
-            let (versions, spent) = (self.relevant_versions(&state), picked.steps.clone());
+            let versions = self.relevant_versions(&state);
+            let spent = prepared.plan.spent_by(&picked.steps, state.episodes());
             let started = self.start(&state, &prepared.plan, picked, &before);
             drop(state);
             let batch =
                 started.and_then(|started| started.finish(&prepared.plan)).at(|| table.place())?;
-            return Ok((batch, Receipt { versions, before, after, count: count as u64, spent }));
+            let count = batch.rows() as u64;
+            return Ok((batch, Receipt { versions, before, after, count, spent }));
         }
     }
 
@@ -338,7 +343,7 @@ impl Sampler {
     ) -> Result<T> {
         loop {
             let start = |state: &TableState| {
-                if self.0.table.shared.is_metered {
+                if self.0.table.shared.is_metered() {
                     state.admit_batch(count as u64)?;
                 }
                 if state.steps().rows().is_none() {
@@ -381,7 +386,7 @@ impl Sampler {
     /// Turns a lack of steps into a refusal if no write can end it.
     #[cold]
     fn starved(&self, state: &TableState, cause: Error) -> Error {
-        if !(self.0.table.shared.is_metered && state.admission().is_full(state.episodes())) {
+        if !(self.0.table.shared.is_metered() && state.admission().is_full(state.episodes())) {
             return cause;
         }
         error!(
@@ -396,6 +401,9 @@ impl Sampler {
         let Inner { table, options, prepared, .. } = &*self.0;
         let mut state = table.shared.state.write();
         state.cut_if_due();
+        if table.shared.is_metered() {
+            options.check_against(state.settings())?;
+        }
         let Some(rows) = state.steps().rows() else { return Ok(()) };
         let mut plan = Plan::for_sampler(rows, options)?;
         let key = options.view_key(plan.rule, state.episodes());

@@ -14,8 +14,10 @@ use crate::table::{Freshness, TableState};
 
 const MAX_QUANTILES: usize = 1001;
 const SAMPLED_FRAMES: u64 = 512;
-const BLOCK_BYTES: u64 = 4 << 20;
+pub(super) const BLOCK_BYTES: u64 = 4 << 20;
 pub(super) const MAX_BLOCK_STEPS: u64 = 1 << 16;
+/// The size of ragged values is known only once they have been read.
+const MAX_RAGGED_BLOCK_STEPS: u64 = 256;
 
 /// What one field's elements are like over the live steps. Each vector has the field's shape, row
 /// by row. An element that is ever NaN has NaN in all, and one that is ever
@@ -23,7 +25,8 @@ pub(super) const MAX_BLOCK_STEPS: u64 = 1 << 16;
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Statistics {
-    /// The field. By channel, its shape is only its last axis.
+    /// The field. By channel, its shape is only its last axis. If it is ragged, the figures are over
+    /// its first axis too, and the shape lacks that.
     pub field: Field,
     /// How many steps were counted.
     pub count: u64,
@@ -138,7 +141,9 @@ impl Table {
                 plan.fields().map(tally).collect::<Result<_>>().at(|| self.place())?;
             let block = (BLOCK_BYTES / plan.bytes_per_sample.max(1)).max(1)
                 * (steps / wanted.max(1)).max(1);
-            let (block, mut passed) = (block.min(MAX_BLOCK_STEPS), 0);
+            let is_ragged = plan.fields().any(|field| field.is_ragged());
+            let most = if is_ragged { MAX_RAGGED_BLOCK_STEPS } else { MAX_BLOCK_STEPS };
+            let (block, mut passed) = (block.min(most), 0);
             for start in held.clone().step_by(block as usize) {
                 let end = held.end.min(start + block);
                 let start_block = |state: &TableState| {
@@ -172,10 +177,8 @@ impl Table {
                     return self.statistics(options);
                 };
                 (count, passed) = (count + batch.len(), rank);
-                tallies
-                    .iter_mut()
-                    .zip(&batch.arrays)
-                    .for_each(|(own, rows)| own.add(rows, &mut numbers));
+                let mut all = tallies.iter_mut().zip(&batch.arrays);
+                all.try_for_each(|(own, rows)| own.add(rows, &mut numbers))?;
                 let done = (end - held.start) as f64 / (held.end - held.start) as f64;
                 progress.report((number as f64 + done) / passes.len() as f64)?;
             }

@@ -48,7 +48,7 @@ pub struct Table {
 impl Table {
     /// The table's name.
     pub fn name(&self) -> &str {
-        &self.shared.name
+        self.shared.name.get()
     }
 
     /// The most steps that it keeps.
@@ -224,7 +224,7 @@ impl Table {
         timeout: Option<Duration>,
         mut change: impl FnMut(&mut TableState) -> Result<T>,
     ) -> Result<T> {
-        let (gate, timeout) = (self.shared.gate.as_deref(), timeout.unwrap_or(Duration::MAX));
+        let (gate, timeout) = (self.shared.gate(), timeout.unwrap_or(Duration::MAX));
         let mut wait = Wait::new(gate, Side::Writers, timeout);
         loop {
             self.session.prepare_to_add()?;
@@ -344,12 +344,8 @@ impl Table {
     /// `NotFound` for an id that is not live.
     pub fn locate(&self, ids: &[u64]) -> Result<(Vec<u64>, Vec<u64>)> {
         self.read(Freshness::Latest, |state| {
-            let all = state.episodes();
-            let locate = |step| {
-                let (number, index) = all.place_of(step);
-                (all.episode_ids.id_of(number), u64::from(all.position_at(number, index)))
-            };
-            Ok(self.live_steps(state, ids)?.into_iter().map(locate).unzip())
+            let steps = self.live_steps(state, ids)?.into_iter();
+            Ok(steps.map(|step| state.episodes().locate(step)).unzip())
         })
     }
 
@@ -438,9 +434,8 @@ impl Table {
         self.session.catch_up(Freshness::Latest)?;
         let state = self.shared.state.read();
         self.session.check_usable()?;
-        state
-            .steps()
-            .check_source(Freshness::Latest)
+        self.shared
+            .check_present(&state, Freshness::Latest)
             .and_then(|()| read(&state))
             .at(|| self.place())
     }
@@ -462,7 +457,7 @@ impl Table {
                 self.shared.load_if_due().at(|| self.place())?;
                 continue;
             }
-            let started = state.steps().check_source(freshness).and_then(|()| start(&state));
+            let started = self.shared.check_present(&state, freshness).and_then(|()| start(&state));
             drop(state);
             let error = match started.and_then(&mut finish) {
                 Ok(result) => return Ok(result),
@@ -497,7 +492,7 @@ impl Table {
         let state = self.shared.state.write();
         // Checked under the lock, so that a write that succeeds is in the commit that closes.
         self.session.check_writable()?;
-        state.steps().check_source(Freshness::Recent).at(|| self.place()).map(|()| state)
+        self.shared.check_present(&state, Freshness::Recent).at(|| self.place()).map(|()| state)
     }
 
     /// Locks the table to change its steps, after any repack that is due.

@@ -32,7 +32,9 @@ impl Database {
     /// Only those that any call can have.
     pub fn tables(&self) -> Result<Vec<Table>> {
         self.session.catch_up(Freshness::Latest)?;
-        Ok(self.session.tables.read().iter().map(|shared| self.handle_of(shared.clone())).collect())
+        let all = self.session.tables.read();
+        let present = all.iter().filter(|shared| !shared.name.is_deleted());
+        Ok(present.map(|shared| self.handle_of(shared.clone())).collect())
     }
 
     pub(crate) fn handle_of(&self, shared: Arc<SharedTable>) -> Table {
@@ -43,8 +45,10 @@ impl Database {
     /// its steps. They are read-only. Priorities, which start as the source's, samplers and
     /// checkpoints are kept here, so any number of runs can share one dataset.
     ///
+    /// It has the steps that the source had then, and none that are added there later.
+    ///
     /// The table is still attached when this database is opened again. If its source is then
-    /// missing, or whenever its steps have changed, using the table is an error. Attaching it again
+    /// missing, or whenever those steps have changed, using the table is an error. Attaching it again
     /// is harmless, and says where a source has been moved or copied to. A read-only
     /// database can only do that, and does not save the path.
     ///

@@ -31,6 +31,8 @@ impl Tally {
         by_channel: bool,
         (steps, quantiles): (u64, &[f64]),
     ) -> Result<Self> {
+        // Each entry of a ragged value's first axis counts as a row.
+        field.shape.drain(..usize::from(field.is_ragged()));
         let sides = field.shape.drain(..if by_channel { 2 } else { 0 });
         let rows_per_step = sides.product::<usize>();
         let width = field.shape.iter().product::<usize>().max(1) as u64;
@@ -53,10 +55,27 @@ impl Tally {
         Ok(Self { figures, rows: 0, rows_per_step, threshold, sample: Vec::new() })
     }
 
-    pub fn add(&mut self, steps: &Array, numbers: &mut Vec<f64>) {
+    pub fn add(&mut self, steps: &Array, numbers: &mut Vec<f64>) -> Result<()> {
+        self.figures.count += steps.shape()[0] as u64;
+        let packed = steps.has_items().then(|| steps.packed()).transpose()?;
+        self.add_rows(packed.as_ref().map_or(steps, |(values, _)| values), numbers);
+        self.thin_out_sample();
+        Ok(())
+    }
+
+    /// How many rows ragged values have is not known beforehand.
+    fn thin_out_sample(&mut self) {
+        while self.sample.len() as u64 > 2 * MOST_SAMPLED_NUMBERS {
+            let rows = self.sample.chunks(self.figures.mean.len()).zip(self.rows..);
+            let kept = rows.filter(|&(_, number)| hash(number).is_multiple_of(2));
+            self.sample = kept.flat_map(|(row, _)| row).copied().collect();
+            self.threshold = self.threshold.map(|threshold| threshold / 2);
+        }
+    }
+
+    fn add_rows(&mut self, steps: &Array, numbers: &mut Vec<f64>) {
         let (width, dtype) = (self.figures.mean.len(), steps.dtype());
         let row_bytes = (width * dtype.size().unwrap_or(1)).max(1);
-        self.figures.count += steps.shape()[0] as u64;
         if self.rows_per_step <= PIXELS_PER_FRAME {
             for bytes in steps.as_bytes().chunks((1 + 4096 / width.max(1)) * row_bytes) {
                 widen(bytes, dtype, numbers);

@@ -24,6 +24,14 @@ impl Aliases {
         self.ids.binary_search(&id).ok().map(|position| self.first + position as u64)
     }
 
+    /// No lower number has this id or a later one.
+    pub fn first_number_from(&self, id: u64) -> u64 {
+        match id >= self.first + self.ids.len() as u64 {
+            true => id,
+            false => self.first + self.ids.partition_point(|&own| own < id) as u64,
+        }
+    }
+
     /// Those of `ids` that have numbers, in the same order.
     pub fn numbers_of(&self, ids: &[u64]) -> Vec<u64> {
         ids.iter().filter_map(|&id| self.number_of(id)).collect()

@@ -175,10 +175,17 @@ impl Episodes {
 
     /// How many steps of the episode were written before the one at `index`, whether or not they
     /// are still held.
-    pub(crate) fn position_at(&self, id: u64, index: u32) -> u32 {
+    pub fn position_at(&self, id: u64, index: u32) -> u32 {
         let counted = self.episode(id).first_position.wrapping_add(index);
         let omitted = self.omitted.range((id, 0)..=(id, counted)).next_back();
         counted.wrapping_add(omitted.map_or(0, |(_, &count)| count))
+    }
+
+    /// A live step's episode id and position.
+    #[inline]
+    pub(crate) fn locate(&self, step: u64) -> (u64, u64) {
+        let (number, index) = self.place_of(step);
+        (self.episode_ids.id_of(number), self.position_at(number, index).into())
     }
 
     /// Visits the steps at `indexes`, as ranges of consecutive ones.
@@ -297,6 +304,11 @@ impl Episodes {
     pub(crate) fn open_episodes(&self) -> impl Iterator<Item = (u32, u64)> {
         let open = self.streams.iter().filter(|(_, state)| state.is_open);
         open.map(|(&stream, state)| (stream, state.last_episode))
+    }
+
+    /// Those whose open episodes' last steps have next values.
+    pub(crate) fn streams_with_pending_values(&self) -> impl Iterator<Item = u32> {
+        self.open_episodes().filter(|open| self.episode(open.1).outline.has_next).map(|open| open.0)
     }
 
     pub fn attributes(&self, id: u64) -> Option<&[u8]> {

@@ -26,6 +26,7 @@ pub(crate) use paged::{Paged, widen};
 pub(crate) use power::powers;
 pub(crate) use priority_pages::Piece;
 pub(crate) use rule::Rule;
+pub(crate) use stretch::Stretch;
 pub(crate) use view::{View, ViewKey, Weighting};
 
 use std::collections::VecDeque;

@@ -31,7 +31,7 @@ impl View {
         let ahead = rule.behind.saturating_add(rule.stride);
         if self.key.includes(id) {
             let near = changed.start.saturating_sub(back)..changed.end.saturating_add(ahead);
-            self.review_steps(id, near, episodes, priorities);
+            self.review_steps(id, if rule.is_whole { 0..1 } else { near }, episodes, priorities);
         }
         let mut left = if rule.is_across_episodes { back.saturating_sub(changed.start) } else { 0 };
         while left > 0

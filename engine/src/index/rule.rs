@@ -24,6 +24,8 @@ pub(crate) struct Rule {
     pub needs_next: bool,
     /// Whether the span runs on into the following episodes of the stream.
     pub is_across_episodes: bool,
+    /// Whether the span is all of an ended episode, which has lost no step.
+    pub is_whole: bool,
 }
 
 impl Rule {
@@ -36,6 +38,7 @@ impl Rule {
         allows_short: false,
         needs_next: false,
         is_across_episodes: false,
+        is_whole: false,
     };
 
     #[inline]
@@ -62,6 +65,10 @@ impl Rule {
     /// The indexes, among the episode's live steps, at which a sample fits, whatever the stride.
     #[inline]
     pub(super) fn starts(&self, episode: &Outline) -> Range<u32> {
+        if self.is_whole {
+            let is_whole = episode.end.is_some() && !episode.is_clipped;
+            return 0..self.usable(episode).min(is_whole.into());
+        }
         let first = self.first_start(episode);
         let available = self.ready(episode).saturating_sub(first);
         let count = match self.allows_short && episode.end.is_some() {
@@ -90,7 +97,7 @@ impl Rule {
 
     /// Whether drawing a step depends on those after the next.
     pub fn looks_ahead(&self) -> bool {
-        self.span > 1 || self.ahead_without_next > 0
+        self.span > 1 || self.ahead_without_next > 0 || self.is_whole
     }
 }
 

@@ -10,7 +10,7 @@ use super::image::Label;
 use super::loan::Loan;
 use super::recycler::{Recycler, SMALLEST_RECYCLED_BYTES};
 use super::value::Value;
-use super::{Shape, loan, memory};
+use super::{Shape, loan, memory, shape};
 
 /// An owned, row-major array of one field's values.
 #[derive(Debug)]
@@ -73,8 +73,9 @@ pub(super) struct Filling {
 
 impl Elements {
     #[inline]
-    fn zeroed(dtype: DType, len: usize) -> Result<Self> {
-        Ok(match dtype.size() {
+    fn zeroed(dtype: DType, shape: &[usize]) -> Result<Self> {
+        let len = shape::cells(shape);
+        Ok(match dtype.size().filter(|_| !shape::is_ragged(shape)) {
             Some(1) => Self::One(memory::zeroed(len)?),
             Some(2) => Self::Two(memory::zeroed(len)?),
             Some(4) => Self::Four(memory::zeroed(len)?),
@@ -137,7 +138,7 @@ impl Array {
         self.dtype
     }
 
-    /// The length of each axis.
+    /// The length of each axis. In a ragged field's, one is [`Field::VARIABLE`](super::Field::VARIABLE).
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
@@ -176,16 +177,62 @@ impl Array {
         if T::DTYPE != self.dtype {
             bail!(InvalidInput, "the array holds {}, not {}", self.dtype, T::DTYPE);
         }
+        if self.has_items() {
+            bail!(InvalidInput, "the array is ragged; get its elements from `packed`");
+        }
         Ok(())
     }
 
-    /// The little-endian bytes of a tensor; empty for byte strings and text.
+    /// Of a ragged array, all the values end to end, and where each starts along their first axis,
+    /// with the end of the last.
+    ///
+    /// # Errors
+    /// `InvalidInput` if it is not ragged.
+    ///
+    /// # Example
+    /// ```
+    /// use replaydb::{DType, Database, Field, Schema, Steps, TableOptions, Value};
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// let schema = Schema::new([Field::new("tokens", DType::I32, &[Field::VARIABLE])])?;
+    /// let db = Database::open(folder.path().join("run.replay"))?;
+    /// let table = db.table_with("rollouts", TableOptions::new().schema(schema))?;
+    /// table.extend(&Steps::new().with("tokens", Value::ragged(&[vec![7, 8], vec![9]], &[])))?;
+    ///
+    /// let (values, offsets) = table.get(&[1, 0], None)?.get("tokens").unwrap().packed()?;
+    /// assert_eq!((values.as_slice::<i32>()?, &offsets[..]), (&[9, 7, 8][..], &[0, 1, 3][..]));
+    /// # Ok::<(), replaydb::Error>(())
+    /// ```
+    pub fn packed(&self) -> Result<(Self, Vec<u64>)> {
+        let Some(((_, inner), entry_bytes)) =
+            shape::split_ragged(&self.shape).zip(shape::entry_bytes(self.dtype, &self.shape))
+        else {
+            bail!(InvalidInput, "the array is not ragged");
+        };
+        let (mut offsets, mut entries) = (memory::with_capacity(self.items().len() + 1)?, 0);
+        offsets.push(0);
+        for item in self.items() {
+            if !item.len().is_multiple_of(entry_bytes) {
+                bail!(Corrupt, "a ragged value has {} bytes, in rows of {entry_bytes}", item.len());
+            }
+            entries += item.len() / entry_bytes;
+            offsets.push(entries as u64);
+        }
+        let mut values = Self::try_zeroed_rows(self.dtype, entries, inner)?;
+        let bytes = values.bytes_mut();
+        for (item, &start) in self.items().iter().zip(&offsets) {
+            bytes[start as usize * entry_bytes..][..item.len()].copy_from_slice(item);
+        }
+        Ok((values, offsets))
+    }
+
+    /// The little-endian bytes of a tensor; empty for byte strings, text and ragged values.
     #[inline]
     pub fn as_bytes(&self) -> &[u8] {
         self.elements.bytes()
     }
 
-    /// The byte strings, or the UTF-8 of each text; empty for a tensor.
+    /// The byte strings, the UTF-8 of each text, or the bytes of each ragged value; else empty.
     pub fn items(&self) -> &[Vec<u8>] {
         match &self.elements {
             Elements::Items(items, _) => items,
@@ -210,10 +257,15 @@ impl Array {
 
 #[doc(hidden)]
 impl Array {
-    /// Zeros, or empty strings.
+    #[inline]
+    pub fn has_items(&self) -> bool {
+        matches!(self.elements, Elements::Items(..))
+    }
+
+    /// Zeros, or empty items.
     pub fn try_zeroed_rows(dtype: DType, rows: usize, row_shape: &[usize]) -> Result<Self> {
         let shape = shape_of(rows, row_shape);
-        let elements = Elements::zeroed(dtype, shape.iter().product())?;
+        let elements = Elements::zeroed(dtype, &shape)?;
         Ok(Self { dtype, shape, elements, home: Weak::new() })
     }
 
@@ -225,8 +277,9 @@ impl Array {
         (dtype, rows, row_shape): (DType, usize, &[usize]),
         (cells, blanks): (usize, impl Iterator<Item = usize>),
     ) -> Result<Self> {
-        let (shape, size) = (shape_of(rows, row_shape), dtype.size().unwrap_or(0));
-        let len = shape.iter().product();
+        let size = dtype.size().filter(|_| !shape::is_ragged(row_shape)).unwrap_or(0);
+        let shape = shape_of(rows, row_shape);
+        let len = shape::cells(&shape);
         let is_large = len * size >= SMALLEST_RECYCLED_BYTES;
         let (home, used) = match is_large.then(|| loan::borrow(len * size)) {
             Some(Some(loan)) => (Weak::new(), Some(Elements::Lent(loan))),
@@ -234,7 +287,7 @@ impl Array {
             None => (Weak::new(), None),
         };
         let Some(elements) = used else {
-            return Ok(Self { dtype, shape, elements: Elements::zeroed(dtype, len)?, home });
+            return Ok(Self { dtype, elements: Elements::zeroed(dtype, &shape)?, shape, home });
         };
         let mut array = Self { dtype, shape, elements, home };
         let (bytes, width) = (array.bytes_mut(), len * size / cells);
@@ -347,7 +400,7 @@ fn item_size(item: &[u8]) -> usize {
 
 impl<'a> From<&'a Array> for Value<'a> {
     fn from(array: &'a Array) -> Self {
-        if array.dtype.size().is_some() {
+        if !array.has_items() {
             return Value::from_raw(array.dtype, &array.shape, array.as_bytes());
         }
         let items = array.items().iter().map(Vec::as_slice).collect();

@@ -11,14 +11,15 @@ use super::error::{Context, Result, error};
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Batch {
-    /// Each sample's step id; of a slice, its first step's.
+    /// Each sample's step id; of a slice or a whole episode, its first step's.
     pub ids: Vec<u64>,
     /// Importance weights, which are all 1 unless the sampler is prioritized. Empty if the batch
     /// was not sampled.
     pub weights: Vec<f32>,
     /// The chance of each sample in one draw. Empty if the batch was not sampled.
     pub probabilities: Vec<f64>,
-    /// For slices, the id of every step, row by row. Padding has an id that is never live.
+    /// For slices and whole episodes, the id of every step, row by row. Padding has an id that is
+    /// never live.
     pub step_ids: Option<Vec<u64>>,
     /// For padded slices, whether each step is real, row by row.
     pub mask: Option<Vec<bool>>,
@@ -28,6 +29,11 @@ pub struct Batch {
     pub source: Option<Vec<u32>>,
     /// With [`Hindsight`](crate::Hindsight), whether each sample has a new goal.
     pub relabelled: Option<Vec<bool>>,
+    /// For [whole episodes](crate::SamplerOptions::whole_episodes), each one's id.
+    pub episodes: Option<Vec<u64>>,
+    /// For whole episodes, the arrays have a row for each step. Sample `i` has the rows from
+    /// `offsets[i]` to `offsets[i + 1]`.
+    pub offsets: Option<Vec<u64>>,
     #[doc(hidden)]
     pub names: Arc<[String]>,
     #[doc(hidden)]
@@ -48,6 +54,12 @@ impl Batch {
     /// The number of samples.
     pub fn len(&self) -> usize {
         self.ids.len()
+    }
+
+    /// The length of the arrays' first axis.
+    #[doc(hidden)]
+    pub fn rows(&self) -> usize {
+        self.offsets.as_ref().and_then(|offsets| offsets.last()).map_or(self.len(), |&n| n as usize)
     }
 
     /// Whether there are no samples.

@@ -4,7 +4,7 @@ use super::array::Array;
 use super::batch::Batch;
 use super::error::{Context, Result, bail};
 use super::limits::check_batch;
-use super::{Shape, memory};
+use super::{Shape, memory, shape};
 
 impl Batch {
     /// Spreads the rows of each part evenly over the result. Each part comes with the number of
@@ -36,19 +36,25 @@ impl Batch {
             |&(part, row): &(usize, usize)| (row as f64 + 0.5) / parts[part].1.len() as f64;
         order.sort_by(|a, b| middle(a).total_cmp(&middle(b)));
 
-        let rows = Interleaving { parts, order };
-        let step_ids = |_| rows.collect(|part| parts[part].1.step_ids());
+        let samples = Interleaving { parts, order, len: Self::len };
+        let episodes = |part: usize| parts[part].1.episodes.as_deref().unwrap_or_default();
         let mut joined = Self {
-            ids: rows.collect(|part| &parts[part].1.ids),
-            weights: rows.collect(|part| &parts[part].1.weights),
-            probabilities: rows.collect(|part| &parts[part].1.probabilities),
-            step_ids: first.step_ids.as_ref().map(step_ids),
+            ids: samples.collect(|part| &parts[part].1.ids),
+            weights: samples.collect(|part| &parts[part].1.weights),
+            probabilities: samples.collect(|part| &parts[part].1.probabilities),
             // A part without a mask has no padding.
-            mask: rows.flags(|batch| &batch.mask, |batch| vec![true; batch.step_ids().len()]),
-            relabelled: rows.flags(|batch| &batch.relabelled, |batch| vec![false; batch.len()]),
-            source: Some(rows.order.iter().map(|&(part, _)| parts[part].0).collect()),
+            mask: samples.flags(|batch| &batch.mask, |batch| vec![true; batch.step_ids().len()]),
+            relabelled: samples.flags(|batch| &batch.relabelled, |batch| vec![false; batch.len()]),
+            source: Some(samples.order.iter().map(|&(part, _)| parts[part].0).collect()),
+            episodes: first.episodes.as_ref().map(|_| samples.collect(episodes)),
             ..Self::new(first.names.clone(), Vec::with_capacity(first.arrays.len()))
         };
+        let rows = match first.offsets {
+            Some(_) => samples.by_step(joined.offsets.insert(vec![0])),
+            None => samples,
+        };
+        let step_ids = |_| rows.collect(|part| parts[part].1.step_ids());
+        joined.step_ids = first.step_ids.as_ref().map(step_ids);
         for (name, like) in first.iter() {
             joined.arrays.push(rows.array(like, |part| parts[part].1.get(name))?);
         }
@@ -74,14 +80,17 @@ impl Batch {
         let kind = |array: &Array| (array.dtype(), Shape::from_slice(&array.shape()[1..]));
         self.arrays.len() == other.arrays.len()
             && self.step_ids.is_some() == other.step_ids.is_some()
+            && self.offsets.is_some() == other.offsets.is_some()
             && self.masks.keys().eq(other.masks.keys())
             && self.iter().all(|(name, array)| other.get(name).map(kind) == Some(kind(array)))
     }
 
     fn describe(&self) -> String {
-        let entry =
-            |(name, a): (&str, &Array)| format!("{name} {}{:?}", a.dtype(), &a.shape()[1..]);
-        self.iter().map(entry).collect::<Vec<_>>().join(", ")
+        let entry = |(name, array): (&str, &Array)| {
+            format!("{name} {}{}", array.dtype(), shape::shown(&array.shape()[1..]))
+        };
+        let kind = if self.offsets.is_some() { "whole episodes of " } else { "" };
+        kind.to_owned() + &self.iter().map(entry).collect::<Vec<_>>().join(", ")
     }
 }
 
@@ -89,12 +98,25 @@ struct Interleaving<'a> {
     parts: &'a [(u32, Batch)],
     /// The part and the row that each row of the result comes from.
     order: Vec<(usize, usize)>,
+    /// How many rows a part has.
+    len: fn(&Batch) -> usize,
 }
 
 impl Interleaving<'_> {
+    /// The same order for the steps of whole episodes. Adds where each ends to `offsets`.
+    fn by_step(&self, offsets: &mut Vec<u64>) -> Self {
+        let mut order = Vec::new();
+        for &(part, sample) in &self.order {
+            let own = self.parts[part].1.offsets.as_deref().unwrap_or_default();
+            order.extend((own[sample]..own[sample + 1]).map(|row| (part, row as usize)));
+            offsets.push(order.len() as u64);
+        }
+        Self { parts: self.parts, order, len: Batch::rows }
+    }
+
     /// Each row's share of its part's `values`.
     fn rows<'v, T: 'v>(&self, values: impl Fn(usize) -> &'v [T]) -> impl Iterator<Item = &'v [T]> {
-        let width = |part: usize| values(part).len() / self.parts[part].1.len().max(1);
+        let width = |part: usize| values(part).len() / (self.len)(&self.parts[part].1).max(1);
         let all: Vec<_> = (0..self.parts.len()).map(|part| (values(part), width(part))).collect();
         self.order.iter().map(move |&(part, row)| &all[part].0[row * all[part].1..][..all[part].1])
     }
@@ -121,7 +143,7 @@ impl Interleaving<'_> {
     fn array<'v>(&self, like: &Array, of: impl Fn(usize) -> Option<&'v Array>) -> Result<Array> {
         let mut joined =
             Array::try_zeroed_rows(like.dtype(), self.order.len(), &like.shape()[1..])?;
-        if like.dtype().size().is_some() {
+        if !like.has_items() {
             let rows = self.rows(|part| of(part).map_or(&[], Array::as_bytes));
             rows.enumerate().for_each(|(row, bytes)| joined.set_row(row, bytes));
         } else {

@@ -32,6 +32,8 @@ mod recycler;
 pub mod schema;
 mod setters;
 mod settings;
+#[doc(hidden)]
+pub mod shape;
 mod steps;
 mod value;
 #[doc(hidden)]
@@ -52,8 +54,7 @@ pub use recycler::Recycler;
 pub use schema::{Field, Role, Schema};
 pub(crate) use settings::Settings;
 pub use settings::{DefaultPriority, OnDiscontinuity, Remover, TableOptions};
+#[doc(hidden)]
+pub use shape::Shape;
 pub use steps::{NamedValue, Step, Steps};
 pub use value::Value;
-
-#[doc(hidden)]
-pub type Shape = smallvec::SmallVec<[usize; 4]>;

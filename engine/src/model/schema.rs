@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +10,7 @@ use super::dtype::DType;
 use super::error::{Error, Result, bail};
 use super::image::ImageFormat;
 use super::limits::{MAX_FIELDS, MAX_RANK, MAX_STEP_BYTES, MAX_VALUE_BYTES, check_name};
+use super::shape;
 
 #[doc(hidden)]
 pub const OBSERVATION: &str = "observation";
@@ -48,6 +50,7 @@ pub struct Field {
     #[doc(hidden)]
     pub dtype: DType,
     #[doc(hidden)]
+    #[serde(with = "shape")]
     pub shape: Vec<usize>,
     /// Whether `next_<name>` is folded into the following step.
     #[doc(hidden)]
@@ -61,13 +64,22 @@ pub struct Field {
     #[doc(hidden)]
     #[serde(skip)]
     pub image_format: Option<ImageFormat>,
+    /// For one that was added to its table, the value of a step that has no other. A tensor's is
+    /// repeated to fill it.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub default: Option<Arc<[u8]>>,
 }
 
 impl Field {
+    /// As the first side of a shape, it makes a field *ragged*: that side varies from step to step.
+    pub const VARIABLE: usize = shape::VARIABLE;
+
     /// Describes a field. Scalars, bytes and text have an empty shape.
     pub fn new(name: impl Into<String>, dtype: DType, shape: &[usize]) -> Self {
         let (name, shape) = (name.into(), shape.to_vec());
-        Self { name, dtype, shape, has_next: false, is_encoded: false, image_format: None }
+        let (has_next, is_encoded, image_format, default) = Default::default();
+        Self { name, dtype, shape, has_next, is_encoded, image_format, default }
     }
 
     /// The name, with `/` between the levels of a nested one.
@@ -85,6 +97,18 @@ impl Field {
         &self.shape
     }
 
+    /// Whether the length of its first axis varies from step to step.
+    #[inline]
+    pub fn is_ragged(&self) -> bool {
+        shape::is_ragged(&self.shape)
+    }
+
+    /// One step's value, if it has a default.
+    pub(crate) fn default_value(&self) -> Option<Vec<u8>> {
+        let pattern = self.default.as_ref()?;
+        Some(pattern.repeat(self.width().map_or(1, |width| width / pattern.len().max(1))))
+    }
+
     /// As [`Self::width`], in a column.
     #[inline]
     pub(crate) fn stored_width(&self) -> Option<usize> {
@@ -99,9 +123,9 @@ impl Field {
         Self::new(format!("{NEXT_PREFIX}{}", self.name), self.dtype, &self.shape)
     }
 
-    /// Bytes per step, or `None` for bytes and text.
+    /// Bytes per step, or `None` for bytes, text and ragged values.
     pub fn width(&self) -> Option<usize> {
-        let size = self.dtype.size()?;
+        let size = self.dtype.size().filter(|_| !self.is_ragged())?;
         Some(self.shape.iter().fold(size, |bytes, &side| bytes.saturating_mul(side)))
     }
 
@@ -139,8 +163,16 @@ impl Field {
             let rank = self.shape.len();
             bail!(InvalidInput, "field {name:?} has {rank} axes; the limit is {MAX_RANK}");
         }
+        let fixed = self.shape.strip_prefix(&[Self::VARIABLE]).unwrap_or(&self.shape);
+        if shape::is_ragged(fixed) || (self.is_ragged() && fixed.contains(&0)) {
+            bail!(
+                InvalidInput,
+                "field {name:?} is {self}, but only the first side can vary, and then no other can \
+                 be 0"
+            );
+        }
         // An empty axis does not excuse the others, which a batch's shape must still multiply.
-        let sides = self.shape.iter().map(|&side| side.max(1));
+        let sides = fixed.iter().map(|&side| side.max(1));
         match self.dtype.size().map(|size| sides.fold(size, usize::saturating_mul)) {
             None if !self.shape.is_empty() => {
                 bail!(InvalidInput, "field {name:?} is {self}, but a step holds one {}", self.dtype)
@@ -154,13 +186,13 @@ impl Field {
     }
 }
 
-/// Prints the type and shape, as in `float32[17]`.
+/// Prints the type and shape, as in `float32[17]`, or `int32[None]` for a ragged one.
 impl Display for Field {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.shape.is_empty() {
             return write!(formatter, "{}", self.dtype);
         }
-        write!(formatter, "{}{:?}", self.dtype, self.shape)
+        write!(formatter, "{}{}", self.dtype, shape::shown(&self.shape))
     }
 }
 
@@ -315,14 +347,29 @@ impl Schema {
         &self.fields[..self.fields.len() - 2]
     }
 
-    /// Whether both have the same fields, in any order and however they are stored.
-    pub fn agrees_with(&self, other: &Self) -> bool {
+    /// Whether it has the same fields as `stored`, in any order and however they are stored. It may
+    /// lack those that have been added there.
+    pub fn agrees_with(&self, stored: &Self) -> bool {
         let is_shared = |field: &Field| {
-            let Field { is_encoded, image_format, .. } = *field;
-            let like = |theirs: &Field| Field { is_encoded, image_format, ..theirs.clone() };
-            other.field(&field.name).map(like).as_ref() == Some(field)
+            stored.field(&field.name).is_some_and(|theirs| {
+                (theirs.dtype, &theirs.shape, theirs.has_next)
+                    == (field.dtype, &field.shape, field.has_next)
+            })
         };
-        self.fields.len() == other.fields.len() && self.fields.iter().all(is_shared)
+        let is_given = |field: &Field| field.default.is_some() || self.field(&field.name).is_some();
+        self.fields.iter().all(is_shared) && stored.fields.iter().all(is_given)
+    }
+
+    /// The numbers of the stored fields that `name` takes, of which there is at least one.
+    pub fn numbers_within(&self, name: &str) -> Result<Vec<usize>> {
+        check_name("field", name)?;
+        let is_named = |number: &usize| is_within(&self.fields[*number].name, name);
+        let numbers = Vec::from_iter((0..self.stored().len()).filter(is_named));
+        if numbers.is_empty() {
+            let names = Vec::from_iter(self.stored().iter().map(Field::name));
+            bail!(NotFound, "it stores no field {name:?}, only {names:?}");
+        }
+        Ok(numbers)
     }
 }
 

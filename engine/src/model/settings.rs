@@ -90,7 +90,7 @@ pub(crate) struct Settings {
     pub remover: Remover,
     pub max_times_sampled: Option<u32>,
     pub limiter: Option<RateLimiter>,
-    /// Sorted. Each is a field, or a group of them.
+    /// As declared for the first write. Sorted. Each is a field, or a group of them.
     pub mutable: Vec<String>,
     pub images: ImageFormats,
 }
@@ -189,17 +189,22 @@ impl TableOptions {
         Ok(())
     }
 
-    pub(crate) fn check_against(&self, stored: &Settings) -> Result<()> {
+    /// `mutable` are the fields that are so now.
+    pub(crate) fn check_against(&self, stored: &Settings, mutable: &[String]) -> Result<()> {
         agree_if_set("capacity", self.capacity, stored.capacity)
             .map_err(|cause| cause.advise("leave it out, and call resize to change it"))?;
-        agree_if_set("rate limiter", self.rate_limiter, stored.limiter)?;
+        agree_if_set("rate limiter", self.rate_limiter, stored.limiter).map_err(|cause| {
+            cause.advise("leave it out, and call set_rate_limiter to change it")
+        })?;
         let is_kept = |given: &Remover| {
             self.keeps_remover_alpha && discriminant(given) == discriminant(&stored.remover)
         };
         agree("remover", self.remover.filter(|given| !is_kept(given)), stored.remover)?;
         agree("max_times_sampled", self.max_times_sampled, stored.max_times_sampled.unwrap_or(0))?;
-        let mutable = self.mutable.as_ref().map(Vec::from_iter);
-        agree("mutable", mutable, stored.mutable.iter().collect())?;
+        let is_mutable = |name: &String| stored.mutable.contains(name) || mutable.contains(name);
+        let given = self.mutable.as_ref().filter(|names| !names.iter().all(is_mutable));
+        agree("mutable", given.map(Vec::from_iter), stored.mutable.iter().collect())
+            .map_err(|cause| cause.advise("call make_mutable to change it"))?;
         agree("images", self.images.as_ref(), &stored.images)?;
         agree("on_discontinuity", self.on_discontinuity, stored.on_discontinuity)?;
         agree("default_priority", self.default_priority, stored.default_priority)

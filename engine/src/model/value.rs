@@ -1,5 +1,5 @@
-use super::Shape;
 use super::dtype::{DType, Element};
+use super::shape::{self, Shape, VARIABLE};
 
 /// A borrowed tensor, scalar, byte string or text on its way into a table.
 ///
@@ -53,6 +53,15 @@ impl<'a> Value<'a> {
         Self::from_items(DType::Text, items.iter().map(|text| text.as_ref().as_bytes()).collect())
     }
 
+    /// A value of a ragged field for each of several steps. Each has its elements row by row, and
+    /// `inner` are the sides after the one that varies.
+    pub fn ragged<T: Element>(values: &'a [impl AsRef<[T]>], inner: &[usize]) -> Self {
+        let items = values.iter().map(|value| bytemuck::cast_slice(value.as_ref())).collect();
+        let mut value = Self::from_items(T::DTYPE, items);
+        value.shape.extend([VARIABLE].into_iter().chain(inner.iter().copied()));
+        value
+    }
+
     /// Replaces the shape. The write that receives the value checks it against the length.
     #[must_use]
     pub fn with_shape(mut self, shape: &[usize]) -> Self {
@@ -96,7 +105,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// The byte strings or texts; empty for a tensor.
+    /// The byte strings, texts or ragged values; empty for a tensor.
     pub fn items(&self) -> &[&'a [u8]] {
         match &self.data {
             Data::Items(items) => items,
@@ -106,6 +115,12 @@ impl<'a> Value<'a> {
 
     /// Whether there are exactly as many elements as the shape says.
     pub fn fills_its_shape(&self) -> bool {
+        if shape::is_ragged(&self.shape) {
+            let are_whole =
+                |bytes| self.items().iter().all(|item| item.len().is_multiple_of(bytes));
+            return shape::cells(&self.shape) == self.items().len()
+                && shape::entry_bytes(self.dtype, &self.shape).is_some_and(are_whole);
+        }
         let (unit, held) = match self.dtype.size() {
             Some(_) if matches!(self.data, Data::Items(_)) => return true,
             Some(size) => (size, self.raw().len()),

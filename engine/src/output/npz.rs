@@ -16,12 +16,12 @@ const MARK: &str = "replaydb batch";
 
 impl Batch {
     /// Writes the arrays to a file that `numpy.load` reads, with `ids`, `weights`,
-    /// `probabilities`, and whichever of `step_ids`, `mask`, `source`, `relabelled` and
+    /// `probabilities`, and whichever of `step_ids`, `mask`, `source`, `relabelled`, `episodes`, `offsets` and
     /// `masks/<window>` the batch has. If a field has one of those names, the other gets `_` in
     /// front.
     ///
     /// bfloat16 is saved as its 16 bits. Byte strings are padded with zeros, and their lengths are
-    /// in `<name>.lengths`. A file at `path` is replaced only if it is a saved batch itself.
+    /// in `<name>.lengths`. Ragged values are end to end, with `<name>.offsets`. A file at `path` is replaced only if it is a saved batch itself.
     pub fn save_npz(&self, path: impl AsRef<Path>) -> Result<()> {
         self.save_npz_with(path, false)
     }
@@ -38,6 +38,11 @@ impl Batch {
         for (name, array) in self.iter() {
             match array.dtype() {
                 DType::Bytes | DType::Text => npz.add_strings(name, array)?,
+                _ if array.has_items() => {
+                    let (values, offsets) = array.packed().map_err(io::Error::other)?;
+                    npz.add_tensor(name, &(&values).into())?;
+                    npz.add_tensor(&format!("{name}.offsets"), &(&offsets).into())?
+                }
                 _ => npz.add_tensor(name, &array.into())?,
             }
         }
@@ -49,6 +54,8 @@ impl Batch {
             ("mask", self.mask.as_deref().map(|mask| self.by_sample(mask))),
             ("source", self.source.as_deref().map(Value::from)),
             ("relabelled", self.relabelled.as_deref().map(Value::from)),
+            ("episodes", self.episodes.as_deref().map(Value::from)),
+            ("offsets", self.offsets.as_deref().map(Value::from)),
         ];
         let masks =
             self.masks.iter().map(|(name, mask)| (format!("masks/{name}"), Some(mask.into())));
@@ -65,7 +72,10 @@ impl Batch {
     }
 
     fn by_sample<'a, T: Element>(&self, values: &'a [T]) -> Value<'a> {
-        Value::from(values).with_shape(&[self.len(), values.len() / self.len().max(1)])
+        match self.offsets {
+            Some(_) => values.into(),
+            None => Value::from(values).with_shape(&[self.len(), values.len() / self.len().max(1)]),
+        }
     }
 }
 

@@ -22,6 +22,9 @@ impl SamplerOptions {
         if self.across_episodes && (self.pad || self.is_by_episode()) {
             bail!(InvalidInput, "across_episodes excludes pad and slicing by episode");
         }
+        if self.whole_episodes && (self.slice_length.is_some() || self.hindsight.is_some()) {
+            bail!(InvalidInput, "whole_episodes excludes slice_length and hindsight");
+        }
         if self.turns.is_some_and(|turns| turns.every == 0) {
             bail!(InvalidInput, "turns must come every 1 or more batches, not every 0");
         }
@@ -103,7 +106,7 @@ impl SamplerOptions {
         let offsets = || self.windows.iter().flat_map(|window| &window.1);
         let is_slice = self.slice_length > Some(1);
         let looks_ahead = is_slice || offsets().any(|&offset| offset > 0);
-        let (cause, remedy) = if !table.needs_every_step_sampled() {
+        let (cause, remedy) = if !table.needs_every_step_sampled() || self.whole_episodes {
             return Ok(());
         } else if self.frame_stack > Some(1) || offsets().any(|&offset| offset < 0) {
             (

@@ -8,6 +8,7 @@ mod hindsight;
 mod options;
 mod plan;
 mod read;
+mod whole;
 
 pub use get::GetOptions;
 pub use hindsight::{GoalFrom, Hindsight};

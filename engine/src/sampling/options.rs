@@ -122,6 +122,7 @@ pub struct SamplerOptions {
     pub(crate) stride: Option<usize>,
     pub(crate) pad: bool,
     pub(crate) across_episodes: bool,
+    pub(crate) whole_episodes: bool,
     pub(crate) windows: Vec<(String, Vec<i64>)>,
     pub(crate) window_pad: Option<WindowPad>,
     pub(crate) episodes: Option<IdSet>,
@@ -189,6 +190,10 @@ impl SamplerOptions {
         /// and last steps are seen as often as any other. `is_first` marks each episode's first
         /// step.
         fn across_episodes(across: bool) => across_episodes = across;
+        /// Draws ended episodes that have lost no step, each with its first step's priority. The
+        /// arrays have their steps end to end, and [`Batch::offsets`](crate::Batch::offsets) says
+        /// where each begins. With `max_times_sampled`, an episode is used up whole.
+        fn whole_episodes(whole: bool) => whole_episodes = whole;
         /// See [`WindowPad`].
         fn window_pad(pad: WindowPad) => window_pad = Some(pad);
         /// Draws only from the episodes with these ids.
@@ -262,6 +267,11 @@ impl SamplerOptions {
         self.slice_by == Some(SliceBy::Episode)
     }
 
+    /// Whether a sample is consecutive steps.
+    pub(super) fn is_sequence(&self) -> bool {
+        self.slice_length.is_some() || self.whole_episodes
+    }
+
     /// Whether every step of a sample must be a transition, whatever else it is.
     pub(super) fn bootstraps(&self) -> bool {
         self.n_step.is_some() || self.hindsight.is_some()
@@ -320,6 +330,7 @@ impl Debug for SamplerOptions {
             ("stride", self.stride.map(shown)),
             ("pad", self.pad.then(|| shown(true))),
             ("across_episodes", self.across_episodes.then(|| shown(true))),
+            ("whole_episodes", self.whole_episodes.then(|| shown(true))),
             ("windows", (!windows.is_empty()).then(|| format!("{{{windows}}}"))),
             ("window_pad", self.window_pad.map(chosen)),
             ("episodes", self.episodes.as_ref().map(|ids| format!("[{} ids]", ids.0.len()))),

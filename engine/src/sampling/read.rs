@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::hindsight::discounted_sum;
 use super::plan::route::{DRAWN, Located, Route, RouteId, real_len};
 use super::plan::{Content, Plan, PlannedArray, Relabelling};
+use super::whole::WholeEpisodes;
 use crate::index::Episodes;
 use crate::model::cast::Number;
 use crate::model::limits::check_batch;
@@ -34,6 +35,7 @@ pub(crate) struct Unfinished {
     /// If there are frames to decode, the threads and the cache for that.
     storage: Option<Arc<Storage>>,
     padding_id: u64,
+    whole: Option<WholeEpisodes>,
 }
 
 /// One batch on its way, while the table is held.
@@ -54,13 +56,19 @@ impl Plan {
         drawn: Vec<u64>,
         cursor: &Cursor,
     ) -> Result<Unfinished> {
+        let (drawn, whole) = match self.rule.is_whole {
+            true => {
+                WholeEpisodes::from_firsts(&drawn, self, episodes).map(|(a, b)| (a, Some(b)))?
+            }
+            false => (drawn, None),
+        };
         self.recycler.limit_to(self.size(drawn.len()).bytes as usize);
         let mut reading = Reading { plan: self, rows, episodes, ids, located: SmallVec::new() };
         reading.located.push(drawn.into());
         for (id, (route, _)) in self.routes.iter().enumerate().skip(1) {
             reading.located.push(reading.locate(id, route, cursor)?);
         }
-        reading.start()
+        reading.start(whole)
     }
 
     /// Has `fill` copy values, and returns the bytes of strings with those that were `copied`
@@ -72,12 +80,11 @@ impl Plan {
         arrays: &mut [Array],
         mut fill: impl FnMut(&mut [Array]) -> Result<()>,
     ) -> Result<usize> {
-        let string_arrays = self.outputs.iter().filter(|o| o.dtype.size().is_none()).count();
+        let string_arrays = self.outputs.iter().filter(|output| output.has_items()).count();
         let Some(ration) = UNMEASURED_STRING_BYTES.checked_div(string_arrays) else {
             return fill(arrays).map(|()| 0);
         };
-        let strings =
-            arrays.iter_mut().zip(&self.outputs).filter(|(_, o)| o.dtype.size().is_none());
+        let strings = arrays.iter_mut().zip(&self.outputs).filter(|(_, output)| output.has_items());
         strings.for_each(|(array, _)| array.ration(ration));
         fill(arrays)?;
         let asked = arrays.iter_mut().map(|array| array.end_ration(ration));
@@ -128,7 +135,7 @@ impl Reading<'_> {
         }
     }
 
-    fn start(mut self) -> Result<Unfinished> {
+    fn start(mut self, whole: Option<WholeEpisodes>) -> Result<Unfinished> {
         let (plan, rows, mut fetch, mut firsts) =
             (self.plan, self.rows, Fetch::default(), Vec::new());
         let mut arrays = Vec::with_capacity(plan.outputs.len());
@@ -172,7 +179,7 @@ impl Reading<'_> {
         let decodes = !plan.leaves_encoded && plan.outputs.iter().any(|o| o.frames.is_some());
         let storage = decodes.then(|| rows.storage.clone());
         let (padding_id, located) = (self.id_of(NO_ROW), self.located);
-        Ok(Unfinished { located, arrays, fetch, string_bytes, firsts, storage, padding_id })
+        Ok(Unfinished { located, arrays, fetch, string_bytes, firsts, storage, padding_id, whole })
     }
 
     /// An array that is zero wherever the stored rows will not fill it.
@@ -359,6 +366,7 @@ impl Unfinished {
             ids.iter_mut().filter(|id| **id == NO_ROW).for_each(|id| *id = self.padding_id);
         }
         batch.ids = std::mem::take(&mut self.located[DRAWN].steps);
+        self.whole.into_iter().for_each(|whole| whole.describe(&mut batch));
         Ok(batch)
     }
 }

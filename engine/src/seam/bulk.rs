@@ -4,7 +4,7 @@
 use crate::database::Database;
 use crate::handles::Table;
 use crate::model::limits::check_name;
-use crate::model::{Attributes, Context, Result, Schema, TableOptions, bail};
+use crate::model::{Attributes, Author, Context, Result, Schema, TableOptions, bail};
 use crate::storage::{Layout, Outbox, SourceProgress, Stage};
 
 /// The right to stage steps for a table.
@@ -83,15 +83,15 @@ impl BulkWrite<'_> {
         self.db.session.write(&mut catalog, Outbox::default())
     }
 
-    /// Adds the `steps` that have been saved to the table, and commits. Returns how many steps
-    /// that evicted.
+    /// Adds the `steps` that have been saved to the table, and commits. Returns the first one's id,
+    /// and how many steps that evicted.
     /// `describe` changes the table's own attributes, and is told whether it has other steps.
     pub fn publish(
         &self,
         stage: &mut Stage,
         steps: u64,
         describe: impl FnOnce(&mut Attributes, bool),
-    ) -> Result<u64> {
+    ) -> Result<(u64, u64)> {
         let (engine, name) = (&self.db.session, self.table);
         let (events, priorities) = stage.read_back().at(|| engine.path.display())?;
         // Held to the end, so that no other commit sees the steps while the journal still exists.
@@ -105,7 +105,11 @@ impl BulkWrite<'_> {
         let events = events.iter().map(|event| event.as_event());
         let mut attributes = state.steps().attributes.get()?;
         describe(&mut attributes, state.episodes().live_steps > 0);
-        let evicted = state.adopt(&stage.rows, (steps, self.identity), events, &priorities)?;
+        // The command's imports count as those of any program that opens the file.
+        let author = Some(self.db.author).filter(|&own| own != Author::Outsider);
+        let (staged, first) =
+            ((author.unwrap_or(Author::Opener), &stage.rows), state.episodes().head);
+        let evicted = state.adopt(staged, (steps, self.identity), events, &priorities)?;
         state.set_own_attributes(&attributes)?;
         drop(state);
         catalog.drop_stage(&engine.storage);
@@ -121,6 +125,6 @@ impl BulkWrite<'_> {
             }
             engine.commit()?;
         }
-        Ok(evicted)
+        Ok((table.ids.id(first), evicted))
     }
 }

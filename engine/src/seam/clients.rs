@@ -175,8 +175,10 @@ impl Database {
 
     /// The numbers of the client's last write and last update that have been made.
     pub fn last_numbers(&self, client: u128) -> Result<[u64; 2]> {
-        let tables = self.tables()?;
-        let all = tables.iter().map(|table| table.shared.state.read().clients.last_numbers(client));
+        self.session.check_usable()?;
+        // The last may have gone to a table that has been deleted.
+        let tables = self.session.tables.read();
+        let all = tables.iter().map(|table| table.state.read().clients.last_numbers(client));
         Ok(all.fold([0; 2], |most, own| [0, 1].map(|kind| most[kind].max(own[kind].unwrap_or(0)))))
     }
 

@@ -58,9 +58,10 @@ impl HeldTable<'_> {
         self.state.settings().capacity
     }
 
-    /// The names that were declared mutable.
-    pub fn declared_mutable(&self) -> &[String] {
-        &self.state.settings().mutable
+    /// The fields that are mutable, or before the first write the names that were declared so.
+    pub fn mutable_names(&self) -> Vec<String> {
+        let declared = || self.state.settings().mutable.clone();
+        self.state.steps().rows().map_or_else(declared, Rows::mutable_names)
     }
 
     pub fn declared_images(&self) -> &ImageFormats {

@@ -45,12 +45,15 @@ impl Commit<'_> {
 }
 
 impl RootRecord {
-    fn go_back_to(&mut self, series: u64, checkpoint: &CheckpointRecord) {
+    pub(super) fn go_back_to(&mut self, series: u64, checkpoint: &CheckpointRecord) {
         let is_own = checkpoint.run_state.is_some() || checkpoint.resume_point == Some(series);
         (self.checkpoints, self.resume_point) = (vec![series], is_own.then_some(series));
         // As with a restore, a source that has moved is looked for where it is now.
         let tables = checkpoint.tables.iter().zip(std::mem::take(&mut self.tables));
-        let moved = tables.map(|(then, now)| TableRecord { source: now.source, ..then.clone() });
+        let moved = tables.map(|(then, now)| TableRecord {
+            source: then.source.clone().map(|earlier| now.source.unwrap_or(earlier)),
+            ..then.clone()
+        });
         self.tables = moved.collect();
     }
 }

@@ -12,7 +12,7 @@ use super::saved::{SavedTable, saved_tables};
 use super::shared::Storage;
 use super::store::format1::UNKNOWN_RESUME_POINT;
 use super::store::records::{CheckpointKind, CheckpointRecord, RootRecord, TableRecord};
-use crate::model::{Author, Context, Result, error};
+use crate::model::{Author, Context, Result, bail, error};
 
 /// One entry of [`Database::checkpoints`](crate::Database::checkpoints).
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -51,22 +51,40 @@ pub(crate) struct NewCheckpoint<'a> {
 
 impl CheckpointRecord {
     fn to_checkpoint(&self) -> Result<Checkpoint> {
+        let mut tables = saved_tables(&self.tables)?;
+        tables.iter_mut().zip(&self.numbers).for_each(|(table, &n)| table.number = n as usize);
         Ok(Checkpoint {
             name: self.name.clone(),
             is_initial: self.kind == CheckpointKind::Initial,
-            tables: saved_tables(&self.tables)?,
+            tables,
             resume_point: self.resume_point,
         })
     }
 }
 
+impl CheckpointRecord {
+    fn created(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_millis(self.created_unix_millis)
+    }
+}
+
 impl Commit<'_> {
+    /// The trainer's bytes.
+    pub fn state_of(&self, checkpoint: &CheckpointInfo) -> Result<Vec<u8>> {
+        let (records, name) = (self.checkpoint_records()?, &checkpoint.name);
+        let record = &records[find(&records, Some(name))?];
+        if (record.created(), record.state_len) != (checkpoint.created, checkpoint.state_bytes) {
+            bail!(NotFound, "checkpoint {name:?} has been replaced since it was listed");
+        }
+        read_bytes(&self.snapshot, record.state).at(|| format!("checkpoint {name:?}"))
+    }
+
     pub fn checkpoints(&self) -> Result<Vec<CheckpointInfo>> {
         let records = self.checkpoint_records()?;
         let point = resume_point(&self.root, &records);
         let info = |(position, record): (usize, CheckpointRecord)| CheckpointInfo {
+            created: record.created(),
             name: record.name,
-            created: SystemTime::UNIX_EPOCH + Duration::from_millis(record.created_unix_millis),
             state_bytes: record.state_len,
             is_resume_point: point == Some(position),
         };
@@ -237,6 +255,7 @@ impl Catalog {
     /// An undo will go back to `tables`, and to the run's present resume point.
     pub fn set_undo(&mut self, storage: &Storage, tables: Option<Vec<SavedTable>>) {
         self.undo = tables.map(|tables| CheckpointRecord {
+            numbers: tables.iter().map(|table| table.number as u32).collect(),
             tables: tables.into_iter().map(Into::into).collect(),
             resume_point: self.root.resume_point,
             ..CheckpointRecord::default()

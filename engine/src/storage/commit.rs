@@ -1,5 +1,6 @@
 //! Reading the file's last commit.
 
+use super::checkpoints::find;
 use super::saved::{SavedTable, saved_tables};
 use super::shared::Storage;
 use super::store::Snapshot;
@@ -17,12 +18,42 @@ pub(crate) struct Commit<'a> {
 
 impl Storage {
     pub fn last_commit(&self) -> Result<Commit<'_>> {
-        Commit::of(self.snapshot()?)
+        self.commit_of(self.snapshot()?)
     }
 
     /// For a long read: a writer in another process keeps its blobs too.
     pub fn lasting_commit(&self) -> Result<Commit<'_>> {
-        Commit::of(self.store.lasting_snapshot()?)
+        self.commit_of(self.store.lasting_snapshot()?)
+    }
+
+    /// From now on, each commit reads as if it had only this checkpoint, and its tables.
+    pub fn stay_at_checkpoint(&self, name: &str) -> Result<()> {
+        let (position, ids) = self.with_last_commit(|commit| {
+            Ok((find(&commit.checkpoint_records()?, Some(name))?, commit.root.checkpoints))
+        })?;
+        self.checkpoint.get_or_init(|| (ids[position], name.into()));
+        Ok(())
+    }
+
+    /// The one that it stays at.
+    pub fn checkpoint_name(&self) -> Option<&str> {
+        self.checkpoint.get().map(|(_, name)| &**name)
+    }
+
+    fn commit_of<'a>(&self, snapshot: Snapshot<'a>) -> Result<Commit<'a>> {
+        let mut commit = Commit::of(snapshot)?;
+        if let Some((id, name)) = self.checkpoint.get() {
+            if !commit.root.checkpoints.contains(id) {
+                bail!(
+                    NotFound,
+                    "checkpoint {name:?} has been deleted or replaced since it was opened"
+                );
+            }
+            let record = commit.snapshot.checkpoint(*id).at(|| format!("checkpoint {name:?}"))?;
+            commit.root.go_back_to(*id, &record);
+            commit.root.epoch = 0;
+        }
+        Ok(commit)
     }
 
     /// Has `read` load from the last commit. That asks nothing of the file's writer unless the
@@ -59,8 +90,10 @@ impl<'a> Commit<'a> {
     }
 
     pub fn table(&self, name: &str) -> Result<SavedTable> {
-        let Some(table) = self.root.tables.iter().find(|table| table.name == name) else {
-            let names: Vec<_> = self.root.tables.iter().map(|table| &table.name).collect();
+        let Some(table) = self.root.tables.iter().find(|t| t.name == name && !name.is_empty())
+        else {
+            let names = self.root.tables.iter().map(|table| &table.name);
+            let names = Vec::from_iter(names.filter(|name| !name.is_empty()));
             bail!(NotFound, "it has no table {name:?}, only {names:?}");
         };
         table.to_saved()

@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 
 use super::chunk::{Chunk, decode_bytes};
+use super::commit::Commit;
 use super::rows::Layout;
 use super::saved::SourceName;
 use super::shared::Storage;
-use super::store::records::{ColumnRecord, RowsRecord, TableRecord};
+use super::store::records::{ColumnRecord, RootRecord, RowsRecord, TableRecord};
 use super::store::{Blob, BlobKey, Snapshot, Store};
 use crate::model::schema::NEXT_PREFIX;
 use crate::model::{Advance, Context, Field, Result};
@@ -71,8 +72,9 @@ impl Footprint {
         (name, layout, source): (&str, &Layout, Option<&SourceName>),
         advance: Advance<'_>,
     ) -> Result<Self> {
-        let (own, footprint) = (storage.store.lasting_snapshot()?, Self::default());
-        let Some(record) = find(&own, name)? else { return Ok(footprint) };
+        let (Commit { snapshot: own, root }, footprint) =
+            (storage.lasting_commit()?, Self::default());
+        let Some(record) = find(root, name) else { return Ok(footprint) };
         let columns = layout.steps.columns.len() + layout.finals.columns.len() + 2;
         let mut scales =
             Scales { layout, footprint, columns, done: 0, bytes_left: BUDGET_BYTES, advance };
@@ -84,7 +86,7 @@ impl Footprint {
                 let mut measure = || {
                     let store = Store::open_reader(source.path.as_ref())?;
                     let theirs = store.lasting_snapshot()?;
-                    let Some(record) = find(&theirs, &source.table)? else { return Ok(()) };
+                    let Some(record) = find(theirs.root()?, &source.table) else { return Ok(()) };
                     scales.add_steps(&record, &theirs)
                 };
                 measure().at(|| format!("its source {}", source.path))?
@@ -97,8 +99,8 @@ impl Footprint {
     }
 }
 
-fn find(snapshot: &Snapshot<'_>, name: &str) -> Result<Option<TableRecord>> {
-    Ok(snapshot.root()?.tables.into_iter().find(|table| table.name == name))
+fn find(root: RootRecord, name: &str) -> Option<TableRecord> {
+    root.tables.into_iter().find(|table| table.name == name)
 }
 
 fn scaled(bytes: u64, times: u64, over: u64) -> u64 {

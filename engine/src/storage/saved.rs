@@ -20,12 +20,19 @@ use crate::model::{
 /// A table at one moment.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct SavedTable {
+    /// Empty if it has been deleted.
     pub name: String,
+    /// Its position in the database, if it has been read with the others.
+    pub number: usize,
     pub settings: Settings,
     /// From the first live step to the next to be written.
     pub held: Range<u64>,
     /// Equal stamps mean equal steps, in whichever file.
     pub stamp: u128,
+    /// Earlier stamps whose steps are still as they were, each with its head.
+    pub grown_from: Vec<(u128, u64)>,
+    /// Those of the fields that have been added.
+    pub defaults: Vec<(String, Vec<u8>)>,
     /// For an attached table, where its rows and its episode log are.
     pub source: Option<SourceName>,
     /// Streams whose next row under next-step autoreset is a filler.
@@ -179,11 +186,21 @@ impl SavedTable {
         TableInFile { saved: self, storage, snapshot: at }
     }
 
+    pub fn is_deleted(&self) -> bool {
+        self.name.is_empty()
+    }
+
     /// As [`Self::has_same_steps`], but it makes no difference whether open episodes have been cut.
     pub fn has_same_contents(&self, other: &Self) -> bool {
         (self.stamp, &self.priorities, &self.times_sampled, self.attributes)
             == (other.stamp, &other.priorities, &other.times_sampled, other.attributes)
-            && self.settings.capacity == other.settings.capacity
+            && (self.settings.capacity, self.settings.limiter)
+                == (other.settings.capacity, other.settings.limiter)
+            && self.mutable_count() == other.mutable_count()
+    }
+
+    fn mutable_count(&self) -> usize {
+        self.rows.as_ref().map_or(0, |rows| rows.overlays.len())
     }
 
     /// Whether both have the same steps, episodes and priorities, whatever their samplers.
@@ -230,8 +247,9 @@ impl From<SavedTable> for TableRecord {
     fn from(table: SavedTable) -> Self {
         let images =
             table.settings.images.iter().map(|(name, as_)| (name.clone(), number_of(*as_)));
-        let SavedTable { outside_mark, attributes, .. } = table;
-        let added = AddedRecord { outside_mark, images: images.collect(), attributes };
+        let SavedTable { outside_mark, attributes, defaults, grown_from, .. } = table;
+        let images = images.collect();
+        let added = AddedRecord { outside_mark, images, attributes, defaults, grown_from };
         let (settings, Range { start: oldest, end: head }) = (table.settings.into(), table.held);
         convert_table!(table => Self { settings, oldest, head, added })
     }
@@ -241,7 +259,7 @@ impl TableRecord {
     pub(super) fn to_saved(&self) -> Result<SavedTable> {
         self.check_counters()?;
         let (table, mut settings) = (self.clone(), self.settings.to_settings()?);
-        let AddedRecord { outside_mark, images, attributes } = table.added;
+        let AddedRecord { outside_mark, images, attributes, defaults, grown_from } = table.added;
         for (name, number) in images {
             let Some(&format) = IMAGE_FORMATS.get(usize::from(number)) else {
                 bail!(Unsupported, "its format of images needs a newer replaydb");
@@ -249,7 +267,9 @@ impl TableRecord {
             settings.images.insert(name, format);
         }
         let held = self.oldest..self.head;
-        Ok(convert_table!(table => SavedTable { settings, held, outside_mark, attributes }))
+        Ok(convert_table!(table => SavedTable {
+            number: 0, settings, held, outside_mark, attributes, defaults, grown_from
+        }))
     }
 
     /// Checksums catch damage. This catches a record that was wrong when it was written, before it
@@ -276,7 +296,10 @@ impl TableRecord {
 }
 
 pub(super) fn saved_tables(records: &[TableRecord]) -> Result<Vec<SavedTable>> {
-    records.iter().map(|table| table.to_saved().at(|| format!("table {:?}", table.name))).collect()
+    let saved = |(number, table): (usize, &TableRecord)| {
+        Ok(SavedTable { number, ..table.to_saved().at(|| format!("table {:?}", table.name))? })
+    };
+    records.iter().enumerate().map(saved).collect()
 }
 
 /// By their stored numbers.

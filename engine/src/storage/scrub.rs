@@ -10,7 +10,7 @@ use super::chunk::{Chunk, decode_bytes, encode_bytes};
 use super::column::NO_ROW;
 use super::journal::EventLog;
 use super::recovery::{includes, merged, ranges_of};
-use super::rows::Rows;
+use super::rows::{Layout, Packing, Rows};
 use super::shared::Storage;
 use super::store::records::{ColumnRecord, TableRecord};
 use super::store::{Blob, BlobKey, Extent, ExtentSet, Snapshot};
@@ -32,7 +32,6 @@ struct Suspect {
 }
 
 /// The same bytes of each of some rows.
-#[derive(Default)]
 struct Parts {
     rows: Vec<Range<u64>>,
     bytes: Vec<Range<usize>>,
@@ -42,8 +41,9 @@ struct Parts {
 pub(super) struct Scrubber {
     /// For each series, the rows that are needed of it.
     needed: BTreeMap<u64, Vec<Range<u64>>>,
-    /// For each series, the removed rows of which only the next values of live steps are needed.
-    partly_needed: BTreeMap<u64, Parts>,
+    /// For each series, the rows of which only some fields are needed: the next values of live
+    /// steps, or those that have not been dropped.
+    partly_needed: BTreeMap<u64, Vec<Parts>>,
     /// The blobs that have a row which some record does not need.
     suspects: BTreeMap<BlobKey, Suspect>,
     /// How many rows each part of a tail has.
@@ -59,7 +59,7 @@ impl Scrubber {
     ) -> Result<()> {
         let Some(record) = &table.rows else { return Ok(()) };
         let (mut index, mut rows) =
-            (Index::starting_at(table.oldest), Rows::for_record(storage, record)?);
+            (Index::starting_at(table.oldest), Rows::for_record(storage, record, &[])?);
         let (mut described, mut places) = (Vec::new(), Vec::new());
         let replay = |event: Event<'_>| {
             index.replay(event, table.head)?;
@@ -79,28 +79,19 @@ impl Scrubber {
         self.note_column(&table.events.bytes, Kind::Log, &needed, at)?;
 
         let (live, following) = (live_steps(all), following_steps(all));
-        let (fields, packing) = (rows.layout.schema.stored(), &rows.layout.steps);
+        let (layout, finals) = (&rows.layout, needed_finals(all));
         let mut needed = Vec::new();
-        for (column, packed) in record.steps.iter().zip(&packing.columns) {
-            let with_next = Vec::from_iter(packed.fields.iter().filter(|&&f| fields[f].has_next));
-            if with_next.len() == packed.fields.len() {
-                needed.push(merged([&live[..], &following].concat()));
-                continue;
-            }
-            needed.push(live.clone());
-            let bytes = |&field: &usize| {
-                let start = packing.cells[field]?.offset;
-                Some(start..start + fields[field].stored_width()?)
-            };
-            let bytes = Vec::from_iter(with_next.into_iter().filter_map(bytes));
-            let series = BTreeSet::from_iter(column.extents().map(|extent| extent.series));
-            for series in series.into_iter().filter(|_| !bytes.is_empty()) {
-                let parts = self.partly_needed.entry(series).or_default();
-                parts.rows = merged([&parts.rows[..], &following].concat());
-                parts.bytes.clone_from(&bytes);
-            }
+        for (number, column) in record.steps.iter().enumerate() {
+            let [own, next] = [(&live, false), (&following, true)].map(|(rows, only_next)| {
+                self.note_fields((layout, &layout.steps, number), column, only_next, rows)
+            });
+            needed.push(merged([own, next].concat()));
         }
-        needed.extend(vec![needed_finals(all); record.finals.len()]);
+        for (number, column) in record.finals.iter().enumerate() {
+            needed.push(
+                self.note_fields((layout, &layout.finals, number), column, true, &finals).into(),
+            );
+        }
         for overlay in &rows.overlays {
             let mut newest: Vec<u64> = all.steps().map(|step| overlay.row_of(step)).collect();
             newest.sort_unstable();
@@ -112,6 +103,36 @@ impl Scrubber {
         columns.try_for_each(|((column, width), needed)| {
             self.note_column(column, Kind::Rows(width), needed, at)
         })
+    }
+
+    /// Notes that a column's fields are needed of `rows`, or only those with next values. Returns
+    /// the rows if that is all that they have.
+    fn note_fields<'a>(
+        &mut self,
+        (layout, packing, number): (&Layout, &Packing, usize),
+        column: &ColumnRecord,
+        only_next: bool,
+        rows: &'a [Range<u64>],
+    ) -> &'a [Range<u64>] {
+        let (fields, packed) = (layout.schema.stored(), &packing.columns[number]);
+        let chosen = packed.fields.iter().filter(|&&field| fields[field].has_next || !only_next);
+        if chosen.clone().count() == packed.fields.len() && !packed.has_gaps {
+            return rows;
+        }
+        let bytes = |&field: &usize| {
+            let start = packing.cells[field]?.offset;
+            Some(start..start + fields[field].stored_width()?)
+        };
+        let bytes = Vec::from_iter(chosen.filter_map(bytes));
+        let series = BTreeSet::from_iter(column.extents().map(|extent| extent.series));
+        for series in series.into_iter().filter(|_| !bytes.is_empty()) {
+            let all = self.partly_needed.entry(series).or_default();
+            match all.iter_mut().find(|parts| parts.bytes == bytes) {
+                Some(parts) => parts.rows = merged([&parts.rows, rows].concat()),
+                None => all.push(Parts { rows: rows.into(), bytes: bytes.clone() }),
+            }
+        }
+        &[]
     }
 
     fn note_column(
@@ -199,14 +220,16 @@ impl Scrubber {
     fn blank(&self, chunk: Chunk, series: u64, first_row: u64) -> Result<Chunk> {
         let needed = self.needed.get(&series).map_or(&[][..], Vec::as_slice);
         let whole_rows = chunk.with_only(|row| includes(needed, first_row + row as u64));
-        let Some((parts, width)) = self.partly_needed.get(&series).zip(chunk.width()) else {
+        let Some((all, width)) = self.partly_needed.get(&series).zip(chunk.width()) else {
             return Ok(whole_rows);
         };
         let mut bytes = whole_rows.bytes().to_vec();
-        let partly = chunk.with_only(|row| includes(&parts.rows, first_row + row as u64));
-        for (kept, row) in bytes.chunks_mut(width).zip(partly.bytes().chunks(width)) {
-            for at in parts.bytes.iter().cloned().flatten().filter(|&at| at < width) {
-                kept[at] |= row[at];
+        for parts in all {
+            let partly = chunk.with_only(|row| includes(&parts.rows, first_row + row as u64));
+            for (kept, row) in bytes.chunks_mut(width).zip(partly.bytes().chunks(width)) {
+                for at in parts.bytes.iter().cloned().flatten().filter(|&at| at < width) {
+                    kept[at] |= row[at];
+                }
             }
         }
         let mut blanked = Chunk::new(Some(width));

@@ -1,15 +1,15 @@
 //! What every column of one database shares.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::cache::Cache;
 use super::spills::Spills;
 use super::store::records::FIRST_DATA_SERIES;
-use super::store::{Snapshot, Store, spared};
+use super::store::{Pin, Snapshot, Store, spared};
 use crate::model::ids::random_seed;
 use crate::model::{ErrorKind, Result, error};
 
@@ -28,6 +28,8 @@ pub(crate) struct Storage {
     next_series: AtomicU64,
     /// For a reader, a commit whose live steps include all that its tables have.
     vouched: AtomicU64,
+    /// For a reader that stays at a checkpoint, its id and its name.
+    pub(super) checkpoint: OnceLock<(u64, String)>,
 }
 
 impl Storage {
@@ -57,8 +59,17 @@ impl Storage {
             return Err(error!(Corrupt, "its keys are used up"));
         }
         let next_series = (next_series.max(FIRST_DATA_SERIES).next_multiple_of(2) + skipped).into();
-        let (spills, vouched) = Default::default();
-        Ok(Arc::new(Self { store, cache, workers, spills, nonce, next_series, vouched }))
+        let (spills, vouched, checkpoint) = Default::default();
+        Ok(Arc::new(Self {
+            store,
+            cache,
+            workers,
+            spills,
+            nonce,
+            next_series,
+            vouched,
+            checkpoint,
+        }))
     }
 
     /// For reading another file with the same cache and threads.
@@ -73,8 +84,12 @@ impl Storage {
 
     fn with_store(&self, store: Store) -> Arc<Self> {
         let (cache, workers) = (self.cache.clone(), self.workers.clone());
-        let (spills, next_series, vouched) = Default::default();
-        Arc::new(Self { store, cache, workers, spills, nonce: self.nonce, next_series, vouched })
+        let (nonce, (spills, next_series, vouched, checkpoint)) = (self.nonce, Default::default());
+        Arc::new(Self { store, cache, workers, spills, nonce, next_series, vouched, checkpoint })
+    }
+
+    pub fn pinned<'a>(&'a self, pin: &Pin) -> Snapshot<'a> {
+        pin.within(&self.store)
     }
 
     pub fn snapshot(&self) -> Result<Snapshot<'_>> {

@@ -14,6 +14,8 @@ use super::store::records::{ImportRecord, encode_attributes};
 use crate::index::Event;
 use crate::model::{Attributes, End, IMPORT_STREAM, NamedValue, Result, memory};
 
+const BYTES_PER_TRANSACTION: usize = 12 << 20;
+
 /// Where an episode's final values are.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FinalValues {
@@ -35,6 +37,8 @@ pub struct Stage {
 
 /// The events of a stage, in 16 bytes each, since a file may have millions of episodes.
 pub(crate) enum StagedEvent {
+    OpenClipped,
+    Omit(u32),
     Steps(u64, bool),
     End(End),
     Describe(Box<(u64, Vec<u8>)>),
@@ -44,6 +48,8 @@ impl StagedEvent {
     pub fn as_event(&self) -> Event<'_> {
         let stream = IMPORT_STREAM;
         match *self {
+            Self::OpenClipped => Event::Open { stream, is_clipped: true, has_next: false },
+            Self::Omit(count) => Event::Omit { stream, count },
             Self::Steps(count, has_next) => Event::Steps { stream, count, has_next },
             Self::End(end) => Event::End { stream, end },
             Self::Describe(ref of) => Event::Describe { age: of.0, count: of.0, attributes: &of.1 },
@@ -83,8 +89,14 @@ impl Stage {
 
     /// Every step has one, or none has. NaN stands for the table's default.
     #[inline]
-    pub fn push_priority(&mut self, priority: f32) {
-        self.priorities.push(&priority.to_le_bytes());
+    pub fn push_priorities(&mut self, priorities: &[f32]) {
+        self.priorities.push(bytemuck::cast_slice(priorities));
+    }
+
+    /// Says that the next episode has lost the steps before this position.
+    pub fn clip_episode(&mut self, position: u32) {
+        self.events.push(StagedEvent::OpenClipped.as_event());
+        self.events.push(StagedEvent::Omit(position).as_event());
     }
 
     /// Makes an episode of the next `count` steps.
@@ -134,9 +146,10 @@ impl Stage {
         Ok(())
     }
 
-    /// The bytes of whole chunks that are only in memory.
-    pub fn unsaved_bytes(&self) -> usize {
-        self.rows.steps.iter().chain(&self.rows.finals).map(Column::staged_bytes).sum()
+    /// Whether enough whole chunks are only in memory for a transaction.
+    pub fn is_worth_saving(&self) -> bool {
+        let columns = self.rows.steps.iter().chain(&self.rows.finals);
+        columns.map(Column::staged_bytes).sum::<usize>() >= BYTES_PER_TRANSACTION
     }
 
     pub(crate) fn new(storage: &Arc<Storage>, layout: Layout) -> Self {
@@ -190,6 +203,8 @@ impl Stage {
         let saved = self.events.capture(&mut Outbox::default());
         EventLog::new(storage).catch_up(&saved, &snapshot, |event| {
             events.extend(match event {
+                Event::Open { .. } => Some(StagedEvent::OpenClipped),
+                Event::Omit { count, .. } => Some(StagedEvent::Omit(count)),
                 Event::Steps { count, has_next, .. } => Some(StagedEvent::Steps(count, has_next)),
                 Event::End { end, .. } => Some(StagedEvent::End(end)),
                 Event::Describe { count, attributes, .. } => {

@@ -2,8 +2,8 @@
 //! its rate limiter, and its limit on how often a step is sampled.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::consumers::{Consumer, Consumers};
 use super::episodes::LoggedEpisodes;
@@ -16,17 +16,24 @@ use crate::sampling::Strategy;
 use crate::sampling::draw::Picker;
 use crate::storage::{Cursor, Flow, Outbox, SavedTable, Storage, TableInFile, TallyLog};
 
+/// What those who do not hold the table may look at.
+#[derive(Default)]
+pub(super) struct Posted {
+    /// 0 for none.
+    pub capacity: AtomicU64,
+    pub has_limiter: AtomicBool,
+    pub gate: Gate,
+}
+
 pub(crate) struct Admission {
+    pub(super) posted: Arc<Posted>,
     capacity: Option<u64>,
-    /// The same for those who do not hold the table; 0 for none.
-    pub(super) posted_capacity: Arc<AtomicU64>,
     remover: Remover,
     max_times_sampled: Option<u32>,
     limiter: Option<RateLimiter>,
     /// Whether its samplers decide about dead ends.
     has_to_drain: bool,
     flow: Flow,
-    gate: Arc<Gate>,
     consumers: Consumers,
     /// Keeps the view that the remover picks from.
     remover_lease: Option<Arc<ViewKey>>,
@@ -39,23 +46,22 @@ pub(crate) struct Admission {
 
 impl Admission {
     pub(super) fn new(storage: &Arc<Storage>, settings: &Settings) -> Self {
-        let Settings { capacity, remover, max_times_sampled, limiter, .. } = *settings;
-        let is_queue = max_times_sampled.is_some() && limiter.is_some_and(|l| l.is_queue());
-        Self {
-            capacity,
-            posted_capacity: Arc::new(capacity.unwrap_or(0).into()),
-            remover,
-            max_times_sampled,
-            limiter,
-            has_to_drain: is_queue || settings.needs_every_step_sampled(),
+        let mut admission = Self {
+            posted: Arc::default(),
+            capacity: None,
+            remover: settings.remover,
+            max_times_sampled: settings.max_times_sampled,
+            limiter: None,
+            has_to_drain: false,
             flow: Flow::default(),
-            gate: Arc::default(),
             consumers: Consumers::default(),
             remover_lease: None,
             times_sampled_log: TallyLog::new(storage),
             last_write_len: 0,
             inserted: 0,
-        }
+        };
+        admission.set_limits(settings);
+        admission
     }
 
     /// Forgets all that it knows of steps.
@@ -64,9 +70,25 @@ impl Admission {
         self.flow = Flow::default();
     }
 
-    pub(super) fn set_capacity(&mut self, capacity: Option<u64>) {
-        self.capacity = capacity;
-        self.posted_capacity.store(capacity.unwrap_or(0), Relaxed);
+    /// Takes the capacity and the rate limiter.
+    pub(super) fn set_limits(&mut self, settings: &Settings) {
+        (self.capacity, self.limiter) = (settings.capacity, settings.limiter);
+        self.has_to_drain = self.is_consumed_queue() || settings.needs_every_step_sampled();
+        self.posted.capacity.store(self.capacity.unwrap_or(0), Relaxed);
+        self.posted.has_limiter.store(self.limiter.is_some(), Relaxed);
+    }
+
+    /// As if the table had just reached the limiter's minimum size, from where either side can go
+    /// next. With nothing counted, one that has steps would hold back its batches for long. A queue
+    /// still has all its steps to give.
+    pub(super) fn start_counting(&mut self, live: u64) {
+        let most = self.limiter.filter(|_| !self.is_consumed_queue()).map(|own| own.min_size);
+        self.flow = Flow { inserted: live.min(most.unwrap_or(live)), sampled: 0 };
+        self.wake_all();
+    }
+
+    pub(super) fn wake_all(&self) {
+        [Side::Writers, Side::Samplers].into_iter().for_each(|side| self.gate().wake(side));
     }
 
     pub(super) fn set_flow(&mut self, flow: Flow) {
@@ -74,8 +96,8 @@ impl Admission {
         self.wake(Side::Writers);
     }
 
-    pub fn gate(&self) -> &Arc<Gate> {
-        &self.gate
+    pub fn gate(&self) -> &Gate {
+        &self.posted.gate
     }
 
     pub fn last_write_len(&self) -> u64 {
@@ -89,7 +111,7 @@ impl Admission {
     #[inline]
     pub(super) fn wake(&self, side: Side) {
         if self.limiter.is_some() {
-            self.gate.wake(side);
+            self.gate().wake(side);
         }
     }
 
@@ -134,7 +156,7 @@ impl Admission {
 
     /// Whether nothing can be written until something has been sampled.
     pub fn is_full(&self, all: &Episodes) -> bool {
-        let smallest = || self.gate.smallest_waiting(Side::Writers).unwrap_or(1);
+        let smallest = || self.gate().smallest_waiting(Side::Writers).unwrap_or(1);
         self.limiter.is_some_and(|l| !self.admits(&l, Side::Writers, smallest(), all.live_steps))
     }
 
@@ -151,7 +173,7 @@ impl Admission {
         }
         let state = format!("it has {size} steps, after {inserted} written and {sampled} sampled");
         let other = side.other();
-        let waiting = self.gate.smallest_waiting(other).unwrap_or(1);
+        let waiting = self.gate().smallest_waiting(other).unwrap_or(1);
         if !self.admits(limiter, other, waiting, size) {
             return error!(
                 InvalidInput,
@@ -225,9 +247,7 @@ impl Admission {
     }
 
     pub(super) fn add_consumer(&mut self, consumer: &Arc<Consumer>) {
-        if self.has_to_drain {
-            self.consumers.add(consumer);
-        }
+        self.consumers.add(consumer);
     }
 
     /// Returns whether there were any, in which case the table must be settled.

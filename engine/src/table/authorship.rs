@@ -50,8 +50,8 @@ impl Authorship {
 
     /// An import that pushes steps out may only repeat one that the run has since evicted, as in a
     /// script that imports at every start. Keeping it would then cost the run its own steps.
-    pub fn note_evicting_import(&mut self, new_mark: impl FnOnce() -> u64) {
-        self.note_change(Author::Opener, new_mark);
+    pub fn note_evicting_import(&mut self, author: Author, new_mark: impl FnOnce() -> u64) {
+        self.note_change(author, new_mark);
         self.recent.iter_mut().for_each(|recent| recent.has_evicting_import = true);
     }
 

@@ -4,8 +4,10 @@ use super::TableState;
 use super::gate::Side;
 use crate::index::Event;
 use crate::model::limits::MAX_ATTRIBUTE_BYTES;
-use crate::model::{Attributes, Author, IdSpace, MAX_STEPS, Result, Settings, bail};
-use crate::storage::encode_attributes;
+use crate::model::{
+    Attributes, Author, IdSpace, MAX_STEPS, RateLimiter, Result, Settings, Value, bail, error,
+};
+use crate::storage::{Rows, encode_attributes};
 
 impl TableState {
     /// Returns how many of the ids were live.
@@ -60,7 +62,10 @@ impl TableState {
         let (all, encoded) = merged(own.clone(), added)?;
         match number {
             _ if all == own => return Ok(()),
-            Some(number) => self.describe(number, &encoded),
+            Some(number) => {
+                self.episodes.note_altered_episode(number);
+                self.describe(number, &encoded)
+            }
             None => self.steps.attributes.set(&all)?,
         }
         self.note_edit(author);
@@ -77,10 +82,11 @@ impl TableState {
 
     /// Returns how many steps that has evicted.
     pub fn resize(&mut self, author: Author, capacity: Option<u64>) -> Result<u64> {
-        Settings { capacity, ..self.settings.clone() }.check_sizes()?;
+        let settings = Settings { capacity, ..self.settings.clone() };
+        settings.check_sizes()?;
         let live = self.episodes.live_steps();
         if capacity != self.settings.capacity {
-            self.set_capacity(capacity);
+            self.change_limits(settings);
             if capacity.is_some_and(|capacity| live > capacity) {
                 self.settle();
                 self.admission.wake(Side::Writers);
@@ -90,9 +96,81 @@ impl TableState {
         Ok(live - self.episodes.live_steps())
     }
 
-    pub(super) fn set_capacity(&mut self, capacity: Option<u64>) {
-        self.settings.capacity = capacity;
-        self.admission.set_capacity(capacity);
+    pub fn set_rate_limiter(&mut self, author: Author, limiter: Option<RateLimiter>) -> Result<()> {
+        let settings = Settings { limiter, ..self.settings.clone() };
+        settings.check_sizes()?;
+        self.change_limits(settings);
+        self.admission.start_counting(self.episodes.live_steps());
+        // Samplers must be checked against it.
+        self.steps.note_new_layout();
+        self.note_edit(author);
+        Ok(())
+    }
+
+    /// `settings` differ at most in the capacity and the rate limiter.
+    pub(super) fn change_limits(&mut self, settings: Settings) {
+        if settings.limiter != self.settings.limiter {
+            self.episodes.index.dead_ends = None;
+        }
+        self.admission.set_limits(&settings);
+        self.settings = settings;
+    }
+
+    pub fn add_field(
+        &mut self,
+        author: Author,
+        name: &str,
+        default: &Value<'_>,
+        is_mutable: bool,
+    ) -> Result<()> {
+        let head = self.episodes().head;
+        let rows = self.rows_to_edit()?;
+        let number = rows.add_field(name, default, head)?;
+        rows.make_mutable(is_mutable.then_some(number));
+        self.note_new_fields(author);
+        Ok(())
+    }
+
+    pub fn drop_field(&mut self, author: Author, name: &str) -> Result<()> {
+        let rows = self.rows_to_edit()?;
+        let numbers = rows.schema().numbers_within(name)?;
+        if numbers.len() == rows.schema().stored().len() {
+            bail!(InvalidInput, "{name:?} is all that it has; delete the table instead");
+        }
+        numbers.into_iter().rev().for_each(|number| rows.drop_field(number));
+        self.note_new_fields(author);
+        Ok(())
+    }
+
+    pub fn make_mutable(&mut self, author: Author, name: &str) -> Result<()> {
+        let rows = self.rows_to_edit()?;
+        let (schema, before) = (rows.schema(), rows.mutable().count());
+        let numbers =
+            schema.numbers_within(name).and_then(|_| schema.mutable_fields(&[name.into()]))?;
+        if let Some(field) = numbers.iter().map(|&n| &schema.stored()[n]).find(|f| f.is_encoded) {
+            let name = &field.name;
+            bail!(InvalidInput, "{name:?} is stored as images or video, so it cannot be mutable");
+        }
+        rows.make_mutable(numbers);
+        if rows.mutable().count() != before {
+            self.note_edit(author);
+        }
+        Ok(())
+    }
+
+    fn rows_to_edit(&mut self) -> Result<&mut Rows> {
+        let none =
+            || error!(InvalidInput, "it has no fields yet; write a step, or give it a schema");
+        self.steps.rows_mut().ok_or_else(none)
+    }
+
+    fn note_new_fields(&mut self, author: Author) {
+        // A repack that is under way has copied the old ones.
+        self.repack = None;
+        self.episodes.note_altered(0);
+        self.steps.note_change();
+        self.steps.note_new_layout();
+        self.note_edit(author);
     }
 
     /// As with an import, a program that edits a table before `resume` wants to go on with that.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::later::Later;
 use crate::index::{Aliases, Event, Index};
 use crate::model::{Result, bail};
 use crate::storage::{EventLog, MovedIds, Outbox, SavedTable, Storage, TableInFile};
@@ -11,13 +12,15 @@ pub(super) struct LoggedEpisodes {
     pub index: Index,
     log: EventLog,
     moved: MovedIds,
+    /// The first step that has been removed or altered since this was last taken.
+    pub first_altered: Option<u64>,
 }
 
 impl LoggedEpisodes {
     /// Steps before `oldest` will only be counted. `storage` is that of the file that has the log.
     pub fn new(storage: &Arc<Storage>, oldest: u64) -> Self {
         let (index, log) = (Index::starting_at(oldest), EventLog::new(storage));
-        Self { index, log, moved: MovedIds::none() }
+        Self { index, log, moved: MovedIds::none(), first_altered: None }
     }
 
     pub fn live_steps(&self) -> u64 {
@@ -48,6 +51,19 @@ impl LoggedEpisodes {
             self.log.push(Event::Remove { age: self.index.episodes.head - step });
         }
         self.index.remove(step);
+        self.note_altered(step);
+    }
+
+    pub fn note_altered(&mut self, step: u64) {
+        self.first_altered = Some(self.first_altered.map_or(step, |first| first.min(step)));
+    }
+
+    /// Comes before a change to an episode as a whole.
+    pub fn note_altered_episode(&mut self, number: u64) {
+        let all = &self.index.episodes;
+        if all.episode(number).outline.len > 0 {
+            self.note_altered(all.step_at(all.episode(number), 0));
+        }
     }
 
     /// Gives the steps and the episodes the ids that they had before a repack.
@@ -89,15 +105,25 @@ impl LoggedEpisodes {
             && self.log.can_catch_up(&saved.events)
     }
 
-    pub fn catch_up(&mut self, table: TableInFile<'_>) -> Result<()> {
-        let (Self { index, log, moved }, TableInFile { saved, snapshot, .. }) = (self, table);
+    /// Up to `head`, which for an attached table may be an earlier one of its source.
+    pub fn catch_up(&mut self, table: TableInFile<'_>, head: u64) -> Result<Option<Later>> {
+        let (Self { index, log, moved, .. }, TableInFile { saved, snapshot, .. }) = (self, table);
         moved.catch_up(table, &mut index.episodes)?;
-        log.catch_up(&saved.events, snapshot, |event| index.replay(event, saved.held.end))?;
+        let (has_grown, mut later) = (head < saved.held.end, None);
+        log.catch_up(&saved.events, snapshot, |event| {
+            let adds =
+                || matches!(event, Event::Steps { .. } | Event::Skip { .. } | Event::Open { .. });
+            if has_grown && (later.is_some() || (index.episodes.head == head && adds())) {
+                later.get_or_insert_with(|| Later::after(&index.episodes)).note(event);
+                return Ok(());
+            }
+            index.replay(event, head)
+        })?;
         index.evict(|episodes| saved.held.start.saturating_sub(episodes.oldest));
-        if index.episodes.held() != saved.held {
+        if index.episodes.held() != (saved.held.start..head) {
             bail!(Corrupt, "its episode log does not lead to its steps");
         }
         index.newly_unneeded_finals();
-        Ok(())
+        Ok(later)
     }
 }

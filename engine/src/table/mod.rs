@@ -17,13 +17,16 @@ mod edit;
 mod episodes;
 mod fillers;
 mod gate;
+mod later;
 mod metrics;
+mod name;
 mod poll;
 mod priorities;
 mod repack;
 mod saving;
 mod shared;
 mod source;
+mod stamp;
 mod steps;
 mod write;
 
@@ -50,11 +53,12 @@ use self::episodes::LoggedEpisodes;
 use self::fillers::Fillers;
 use self::priorities::LoggedPriorities;
 use self::repack::Repack;
+use self::stamp::Change;
 use crate::index::{Episodes, Event, Index, ViewKey};
 use crate::model::{Author, End, IMPORT_STREAM, Result, Settings, TableOptions, bail};
 use crate::sampling::Strategy;
 use crate::sampling::draw::{Picked, pick_within};
-use crate::storage::{ClientSeat, Cursor, SavedTable, Storage};
+use crate::storage::{ClientSeat, Cursor, Rows, SavedTable, Storage};
 
 pub(crate) struct TableState {
     settings: Settings,
@@ -134,7 +138,8 @@ impl TableState {
         if let Some(formats) = options.images.as_ref().filter(|_| is_blank) {
             self.settings.images.clone_from(formats);
         }
-        options.check_against(&self.settings)?;
+        let mutable = self.steps.rows().map(Rows::mutable_names).unwrap_or_default();
+        options.check_against(&self.settings, &mutable)?;
         match (options.schema, self.steps.schema()) {
             (Some(given), Some(stored)) if !given.agrees_with(stored) => bail!(
                 InvalidInput,
@@ -161,6 +166,19 @@ impl TableState {
 
     pub fn note_change(&mut self, author: Author) {
         self.authorship.note_change(author, || self.steps.storage.new_series());
+    }
+
+    /// Brings the stamp up to date.
+    fn stamp(&mut self) {
+        if !self.steps.is_stamped() {
+            let change = self.take_change();
+            self.steps.stamp.renew(change, &self.steps.storage);
+            self.steps.keep_stamp();
+        }
+    }
+
+    fn take_change(&mut self) -> Change {
+        Change { held: self.episodes().held(), first_altered: self.episodes.first_altered.take() }
     }
 
     /// Comes after every change to the steps: evicts, and brings the parts in line.
@@ -269,11 +287,12 @@ impl TableState {
         {
             rows.finish_episode(stream);
             // To a run that has attached the table, an open episode was cut already.
-            let (stamp, live) = (self.steps.stamp(), self.episodes().live_steps);
+            self.stamp();
+            let live = self.episodes().live_steps;
             self.episodes.record(Event::End { stream, end: End::default() });
             self.settle();
             if self.episodes().live_steps == live {
-                self.steps.keep_stamp(stamp);
+                self.steps.keep_stamp();
             }
         }
     }

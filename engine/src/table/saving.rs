@@ -23,8 +23,8 @@ impl TableState {
         }
     }
 
-    /// Hands over all that is not in the file, and describes this moment.
-    pub fn capture(&mut self, name: &str, run: Option<Author>, outbox: &mut Outbox) -> SavedTable {
+    /// Hands over all that is not in the file, and describes this moment, but for the name.
+    pub fn capture(&mut self, run: Option<Author>, outbox: &mut Outbox) -> SavedTable {
         self.episodes.index.drop_unused_views();
         let (source, outside_mark) = (self.steps.source().cloned(), self.authorship.mark(run));
         if let Some(Attachment::Lost { saved, .. }) = &self.steps.attachment {
@@ -36,7 +36,6 @@ impl TableState {
             return SavedTable { samplers, clients, outside_mark, ..*saved.clone() };
         }
         let mut saved = SavedTable {
-            name: name.into(),
             settings: self.settings.clone(),
             held: self.episodes().held(),
             source,
@@ -52,7 +51,10 @@ impl TableState {
             saved.rows = self.steps.rows_mut().map(|rows| rows.capture(outbox));
             self.episodes.capture(&mut saved, &self.steps.storage, outbox);
             saved.attributes = self.steps.attributes.capture(&self.steps.storage, outbox);
-            saved.stamp = self.steps.stamp();
+            saved.defaults = self.steps.rows().map_or(Vec::new(), |rows| rows.layout.defaults());
+            self.stamp();
+            (saved.stamp, saved.grown_from) =
+                (self.steps.stamp.value, self.steps.stamp.grown_from.clone());
         }
         outbox.end_table();
         saved
@@ -62,8 +64,11 @@ impl TableState {
     pub fn prepare_to_compact(&mut self) -> Result<()> {
         self.load_if_due()?;
         let has_lost_steps = self.episodes().live_steps != self.episodes().head;
-        let may_have_overwritten =
-            !self.settings.mutable.is_empty() || self.episodes().all_attributes().next().is_some();
+        let has_dead_values = |rows: &Rows| {
+            rows.mutable().next().is_some() || rows.layout.steps.columns.iter().any(|c| c.has_gaps)
+        };
+        let may_have_overwritten = self.steps.rows().is_some_and(has_dead_values)
+            || self.episodes().all_attributes().next().is_some();
         // A tail has its frames as pixels.
         let has_unencoded = !self.settings.images.is_empty();
         if (has_lost_steps || may_have_overwritten || has_unencoded)
@@ -103,6 +108,13 @@ impl TableState {
     pub fn close(&mut self) {
         self.steps.attachment = None;
         self.clear();
+    }
+
+    /// Leaves what a restore does not bring back: the settings and the clients.
+    pub fn delete(&mut self) {
+        self.close();
+        self.put_samplers_back(&SavedTable::default());
+        self.admission.wake_all();
     }
 
     pub fn loaded(table: TableInFile<'_>) -> Result<Self> {
@@ -153,6 +165,7 @@ impl TableState {
     /// Replaces the steps and priorities by those of `table`.
     pub fn load(&mut self, table: TableInFile<'_>) -> Result<()> {
         self.clear();
+        self.steps.attachment.take_if(|_| table.saved.is_deleted());
         table.ask_for_tails();
         if let Some(source) = &table.saved.source {
             return self.load_attached(table, source);
@@ -167,7 +180,9 @@ impl TableState {
         let is_usable = self.steps.check_source(Freshness::Latest).is_ok();
         self.steps.attachment.take_if(|_| !is_usable);
         let followed = match self.steps.source() {
-            _ if !(is_same_history && is_usable) => return self.load(table),
+            _ if !(is_same_history && is_usable) || table.saved.is_deleted() => {
+                return self.load(table);
+            }
             Some(_) => self.catch_up_priorities(table),
             None if self.episodes.can_catch_up(table.saved) => self.catch_up(table),
             None => return self.load(table),
@@ -176,14 +191,24 @@ impl TableState {
     }
 
     fn catch_up(&mut self, table: TableInFile<'_>) -> Result<()> {
-        self.set_capacity(table.saved.settings.capacity);
-        self.catch_up_steps(table).and_then(|()| self.catch_up_priorities(table))
+        let Settings { capacity, limiter, .. } = table.saved.settings;
+        self.change_limits(Settings { capacity, limiter, ..self.settings.clone() });
+        self.catch_up_steps(table, table.saved.held.end)?;
+        self.catch_up_priorities(table)
     }
 
-    fn catch_up_steps(&mut self, table: TableInFile<'_>) -> Result<()> {
+    fn catch_up_steps(&mut self, table: TableInFile<'_>, head: u64) -> Result<()> {
         let is_first_load = self.episodes().head == 0;
         self.steps.catch_up(table)?;
-        self.episodes.catch_up(table)?;
+        if let (Some(later), Some(rows)) =
+            (self.episodes.catch_up(table, head)?, self.steps.rows_mut())
+        {
+            let all = &self.episodes.index.episodes;
+            rows.keep_pending_of(&Vec::from_iter(all.streams_with_pending_values()));
+            for (stream, row, is_final) in later.found {
+                rows.set_pending_from(stream, row, is_final)?;
+            }
+        }
         match self.steps.rows() {
             Some(rows) => rows.check_against(self.episodes(), is_first_load),
             None if self.episodes().head == 0 => Ok(()),
@@ -210,16 +235,16 @@ impl TableState {
 
     fn load_source(&mut self, source: &Arc<Source>, takes_priorities: bool) -> Result<()> {
         *source.loaded.lock() = source.storage.with_last_commit(|commit| {
-            let saved = source.table_in(&commit)?;
+            let (saved, head) = source.table_in(&commit)?;
+            source.storage.vouch_for(&commit.snapshot);
             let theirs = saved.within(&source.storage, &commit.snapshot);
             self.steps.clear();
             self.episodes = LoggedEpisodes::new(&source.storage, saved.held.start);
             self.episodes.index.episodes.is_frozen = true;
-            self.catch_up_steps(theirs)?;
+            self.catch_up_steps(theirs, head)?;
             if takes_priorities {
                 self.priorities.take_from(theirs, &mut self.episodes.index)?;
             }
-            source.storage.vouch_for(&commit.snapshot);
             Ok(saved)
         })?;
         self.replace_source(source.clone());

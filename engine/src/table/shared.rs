@@ -7,21 +7,22 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::{Mutex, RwLock};
 
 use super::TableState;
+use super::admission::Posted;
 use super::gate::{Gate, Side};
 use super::metrics::{Readings, TableMetrics};
-use crate::model::{IdSpace, Result};
+use super::name::Name;
+use super::poll::Freshness;
+use crate::model::{IdSpace, Result, bail};
 use crate::sampling::{Plan, Unfinished};
 use crate::storage::Cursor;
 
 pub(crate) struct SharedTable {
-    pub name: String,
+    pub name: Name,
     pub ids: IdSpace,
-    capacity: Arc<AtomicU64>,
-    /// Whether batches count against a rate limiter or `max_times_sampled`. A follower's do not.
-    pub is_metered: bool,
+    posted: Arc<Posted>,
+    /// A follower's batches count against nothing.
+    is_writer: bool,
     pub max_times_sampled: Option<u32>,
-    /// `None` unless there is a rate limiter to wait for.
-    pub gate: Option<Arc<Gate>>,
     /// Held, before the state, from drawing a batch to removing what it has used up.
     pub drawing: Mutex<()>,
     pub sampled: AtomicU64,
@@ -31,16 +32,12 @@ pub(crate) struct SharedTable {
 
 impl SharedTable {
     pub fn new(name: &str, ids: IdSpace, state: TableState, is_writer: bool) -> Self {
-        let max_times_sampled = state.settings.max_times_sampled.filter(|_| is_writer);
-        let gate =
-            state.settings.limiter.filter(|_| is_writer).map(|_| state.admission.gate().clone());
         Self {
-            name: name.into(),
+            name: Name::new(name),
             ids,
-            capacity: state.admission.posted_capacity.clone(),
-            is_metered: max_times_sampled.is_some() || gate.is_some(),
-            max_times_sampled,
-            gate,
+            posted: state.admission.posted.clone(),
+            is_writer,
+            max_times_sampled: state.settings.max_times_sampled.filter(|_| is_writer),
             drawing: Mutex::default(),
             sampled: 0.into(),
             readings: Mutex::default(),
@@ -49,7 +46,28 @@ impl SharedTable {
     }
 
     pub fn capacity(&self) -> Option<u64> {
-        Some(self.capacity.load(Relaxed)).filter(|&steps| steps > 0)
+        Some(self.posted.capacity.load(Relaxed)).filter(|&steps| steps > 0)
+    }
+
+    /// `None` unless there is a rate limiter to wait for.
+    #[inline]
+    pub fn gate(&self) -> Option<&Gate> {
+        (self.is_writer && self.posted.has_limiter.load(Relaxed)).then_some(&self.posted.gate)
+    }
+
+    /// Whether batches count against a rate limiter or `max_times_sampled`.
+    #[inline]
+    pub fn is_metered(&self) -> bool {
+        self.max_times_sampled.is_some() || self.gate().is_some()
+    }
+
+    /// Fails if it has been deleted, or its source is missing or has changed. `state` is its own.
+    #[inline]
+    pub fn check_present(&self, state: &TableState, freshness: Freshness) -> Result<()> {
+        if self.name.is_deleted() {
+            bail!(NotFound, "it has been deleted");
+        }
+        state.steps.check_source(freshness)
     }
 
     /// Comes before anything but the settings and the fields is looked at.
@@ -67,6 +85,9 @@ impl SharedTable {
         steps: Vec<u64>,
     ) -> Result<Option<Unfinished>> {
         let Some(rows) = state.steps.rows() else { return Ok(None) };
+        if plan.fields_key != rows.layout.key {
+            bail!(InvalidInput, "its fields have changed while it was read; try again");
+        }
         plan.check_size(steps.len())?;
         plan.start((rows, state.episodes(), self.ids), steps, &Cursor::default()).map(Some)
     }

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 
 use super::poll::{Freshness, Poll};
+use super::stamp::head_under;
 use crate::model::{Context, Result, bail};
 use crate::storage::{Commit, SavedTable, SourceName, Storage};
 
@@ -22,13 +23,13 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    /// Opens a table of the file at `path`, which must have `stamp` if that is given.
+    /// Opens a table of the file at `path`, which must have had `stamp` if that is given.
     pub fn open(own: &Storage, path: &Path, table: &str, stamp: Option<u128>) -> Result<Arc<Self>> {
         let open = || {
             let absolute = std::path::absolute(path)?.into_os_string().into_string();
             let Ok(absolute) = absolute else { bail!(InvalidInput, "its path is not UTF-8") };
             let storage = own.open_other(path)?;
-            let stamp = find(&storage.last_commit()?, table, stamp)?.stamp;
+            let stamp = stamp.unwrap_or(find(&storage.last_commit()?, table, stamp)?.0.stamp);
             let (poll, checked_commit, loaded) = Default::default();
             let name = SourceName { path: absolute, table: table.into(), stamp };
             Ok(Arc::new(Self { name, storage, poll, checked_commit, loaded }))
@@ -40,8 +41,8 @@ impl Source {
         format!("its source {}", self.name.path)
     }
 
-    /// Fails unless `commit` still has the same steps.
-    pub(super) fn table_in(&self, commit: &Commit<'_>) -> Result<SavedTable> {
+    /// Fails unless `commit` still has the same steps. Also returns where those end.
+    pub(super) fn table_in(&self, commit: &Commit<'_>) -> Result<(SavedTable, u64)> {
         find(commit, &self.name.table, Some(self.name.stamp))
     }
 
@@ -52,7 +53,7 @@ impl Source {
             if number != self.checked_commit.load(Relaxed) {
                 self.poll.hasten();
                 let commit = Commit::of(snapshot)?;
-                if !self.table_in(&commit)?.keeps_rows_of(&self.loaded.lock()) {
+                if !self.table_in(&commit)?.0.keeps_rows_of(&self.loaded.lock()) {
                     bail!(InvalidInput, "the same steps have been written anew; attach it again");
                 }
                 self.storage.vouch_for(&commit.snapshot);
@@ -64,20 +65,20 @@ impl Source {
     }
 }
 
-fn find(commit: &Commit<'_>, name: &str, stamp: Option<u128>) -> Result<SavedTable> {
+fn find(commit: &Commit<'_>, name: &str, stamp: Option<u128>) -> Result<(SavedTable, u64)> {
     let table = commit.table(name)?;
     if let Some(source) = &table.source {
         bail!(InvalidInput, "its table {name:?} is itself attached; attach {}", source.path);
     }
-    if stamp.is_some_and(|stamp| stamp != table.stamp) {
+    let Some(head) = head_under(stamp.unwrap_or(table.stamp), &table) else {
         bail!(
             InvalidInput,
             "its table {name:?} has changed since it was first attached, or is another dataset; \
              restore it, or attach it under another name"
         );
-    }
+    };
     if table.held.is_empty() {
         bail!(InvalidInput, "its table {name:?} has no steps, or none that are committed yet");
     }
-    Ok(table)
+    Ok((table, head))
 }

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use xxhash_rust::xxh3::xxh3_128;
-
 use super::poll::Freshness;
 use super::source::Source;
+use super::stamp::Stamp;
 use crate::index::Event;
 use crate::model::{Context, Error, ErrorKind, Result, Schema, Settings, bail};
 use crate::storage::{
@@ -31,8 +30,7 @@ pub(crate) struct StoredSteps {
     pub(super) attachment: Option<Attachment>,
     layout_version: u64,
     version: u64,
-    /// Stands for the steps as they were at a version of them.
-    stamp: (u128, u64),
+    pub(super) stamp: Stamp,
 }
 
 pub(super) enum Attachment {
@@ -138,33 +136,19 @@ impl StoredSteps {
     /// Whether the steps have not changed since they got their stamp.
     #[inline]
     pub(super) fn is_stamped(&self) -> bool {
-        self.stamp.1 == self.version
+        self.stamp.version == self.version
     }
 
-    /// A number that other steps have not had, in this file or another.
-    pub(super) fn stamp(&mut self) -> u128 {
-        if !self.is_stamped() {
-            let unique =
-                u128::from(self.storage.nonce) << 64 | u128::from(self.storage.new_series());
-            self.restamp(self.stamp.0, unique);
-        }
-        self.stamp.0
-    }
-
-    /// Declares the steps to be the result of making `change` to those of an `earlier` stamp.
-    pub(super) fn restamp(&mut self, earlier: u128, change: u128) {
-        self.keep_stamp(xxh3_128(bytemuck::bytes_of(&[earlier, change])));
-    }
-
-    pub(super) fn keep_stamp(&mut self, stamp: u128) {
-        self.stamp = (stamp, self.version);
+    /// Has the stamp stand for the steps as they are now.
+    pub(super) fn keep_stamp(&mut self) {
+        self.stamp.version = self.version;
     }
 
     /// Takes only the fields and the stamp of `saved`.
     pub(super) fn outline(&mut self, saved: &SavedTable) -> Result<()> {
-        self.rows =
-            saved.rows.as_ref().map(|rows| Rows::for_record(&self.storage, rows)).transpose()?;
-        self.keep_stamp(saved.stamp);
+        let empty = |rows| Rows::for_record(&self.storage, rows, &saved.defaults);
+        self.rows = saved.rows.as_ref().map(empty).transpose()?;
+        self.stamp = Stamp::of(saved, self.version);
         Ok(())
     }
 
@@ -172,14 +156,16 @@ impl StoredSteps {
         let TableInFile { saved, storage, snapshot } = table;
         self.attributes.catch_up(saved.attributes, snapshot)?;
         if let Some(stored) = &saved.rows {
-            let had_next = self.rows().map(|rows| rows.next_was_given);
-            let rows = self.rows.take().map_or_else(|| Rows::for_record(storage, stored), Ok)?;
+            let known = self.rows.take().filter(|rows| rows.has_fields_of(stored));
+            let had_next = known.as_ref().map(|rows| rows.next_was_given);
+            let rows =
+                known.map_or_else(|| Rows::for_record(storage, stored, &saved.defaults), Ok)?;
             let rows = self.rows.insert(rows);
             rows.catch_up(stored, saved.held.clone(), snapshot)?;
             self.layout_version += u64::from(had_next != Some(rows.next_was_given));
         }
         self.note_change();
-        self.keep_stamp(saved.stamp);
+        self.stamp = Stamp::of(saved, self.version);
         Ok(())
     }
 

@@ -245,11 +245,13 @@ impl TableState {
     /// Returns how many live steps were removed.
     pub fn discard_episode(&mut self, stream: u32) -> u64 {
         let live = self.episodes.live_steps();
-        let (Some(_), Some(rows)) = (self.episodes().open_episode(stream), self.steps.rows_mut())
+        let (Some(open), Some(rows)) =
+            (self.episodes().open_episode(stream), self.steps.rows_mut())
         else {
             return 0;
         };
         rows.discard_episode(stream);
+        self.episodes.note_altered_episode(open);
         self.episodes.record(Event::Discard { stream });
         let removed = live - self.episodes.live_steps();
         self.admission.uncount_steps(removed);
@@ -294,8 +296,8 @@ impl TableState {
     ) -> Result<usize> {
         let steps = self.steps_of(&read_ids(ids).at(|| "ids")?, space)?;
         let Some(rows) = self.steps.rows_mut() else { bail!(InvalidInput, "it has no fields yet") };
-        let (all, declared) = (&self.episodes.index.episodes, &self.settings.mutable);
-        let live = rows.update((&steps, &ids.shape), values, all, declared)?;
+        let live = rows.update((&steps, &ids.shape), values, &self.episodes.index.episodes)?;
+        self.episodes.note_altered(0);
         self.steps.note_change();
         Ok(live)
     }
@@ -305,7 +307,7 @@ impl TableState {
     /// stamp in any file. Steps whose `priorities` are missing or NaN get the default.
     pub fn adopt<'a>(
         &mut self,
-        staged: &Rows,
+        (author, staged): (Author, &Rows),
         (count, identity): (u64, u128),
         events: impl Iterator<Item = Event<'a>>,
         priorities: &[f32],
@@ -317,7 +319,8 @@ impl TableState {
         }
         // Its copies so far become holes, since the rest would no longer follow them.
         self.repack = None;
-        let (earlier, live) = (self.steps.stamp(), self.episodes.live_steps());
+        self.stamp();
+        let live = self.episodes.live_steps();
         self.steps.rows_mut().into_iter().for_each(|rows| rows.adopt(staged));
         self.steps.note_new_layout();
         let (default, head) = (self.default_priority(count), self.episodes().head);
@@ -332,12 +335,14 @@ impl TableState {
         let (evicted, new_mark) =
             (live + count - self.episodes.live_steps(), || self.steps.storage.new_series());
         match evicted {
-            0 => self.authorship.note_borrowed_steps(Author::Opener, new_mark),
-            _ => self.authorship.note_evicting_import(new_mark),
+            0 => self.authorship.note_borrowed_steps(author, new_mark),
+            _ => self.authorship.note_evicting_import(author, new_mark),
         }
         // The settings and the fields' types decide which steps there are, and what they hold.
         let settings = format!("{} {}", self.settings.eviction_key(), staged.schema());
-        self.steps.restamp(earlier, identity ^ xxh3_128(settings.as_bytes()));
+        let change = self.take_change();
+        self.steps.stamp.derive(change, identity ^ xxh3_128(settings.as_bytes()));
+        self.steps.keep_stamp();
         Ok(evicted)
     }
 }

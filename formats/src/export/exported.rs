@@ -18,7 +18,7 @@ pub(super) struct OutputEpisode {
 
 pub(super) struct Exported<'a> {
     pub live: &'a Table,
-    pub commit: FrozenTable<'a>,
+    pub commit: FrozenTable,
     /// In the order in which they began.
     pub episodes: Vec<OutputEpisode>,
     pub stored: Vec<Field>,

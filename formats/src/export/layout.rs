@@ -57,9 +57,9 @@ impl OutputColumn {
         }
     }
 
-    /// The bytes of a row, or `None` for strings.
+    /// The bytes of a row, or `None` for strings and ragged values.
     pub fn width(&self) -> Option<usize> {
-        Some(self.dtype.size()? * self.shape.iter().product::<usize>())
+        Field::new("", self.dtype, &self.shape).width()
     }
 
     /// Frames and flags shrink many times over. Floats would only take longer.

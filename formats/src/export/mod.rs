@@ -147,6 +147,17 @@ impl Exporter for Export<'_> {
         let destination = Destination::new(&path, format, overwrite).at(|| path.display())?;
         let table = Exported::new(source, progress);
         let mut table = table.at(|| source.place())?;
+        let ragged = table.stored.iter().find(|field| field.is_ragged());
+        if let Some(field) = ragged.filter(|_| format != Format::Parquet) {
+            bail!(
+                InvalidInput,
+                "{}: field {:?} is ragged, which {} cannot hold; export to Parquet, or copy the \
+                 other fields into a table and export that",
+                source.place(),
+                field.name,
+                format.name()
+            );
+        }
         let draft = destination.draft_path();
         let written = match format {
             Format::D4rl => d4rl::write(&mut table, &draft),

@@ -2,16 +2,11 @@
 
 use std::fs::{self, File};
 use std::path::Path;
-use std::sync::Arc;
 
-use arrow_array::{
-    ArrayRef, ArrowPrimitiveType, BinaryArray, BooleanArray, FixedSizeListArray, ListArray,
-    PrimitiveArray, RecordBatch, StringArray, types,
-};
-use arrow_buffer::{Buffer, OffsetBuffer};
-use arrow_schema::{ArrowError, Field, FieldRef, SchemaRef};
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
 use engine::model::schema::{TERMINATED, TRUNCATED};
-use engine::model::{Array, Context, DType, Error, Result, error};
+use engine::model::{Array, Context, Error, Result, error};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::metadata::KeyValue;
@@ -20,6 +15,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use super::exported::Exported;
 use super::layout::{Filling, OutputColumn, OutputLayout};
 use crate::manifest::METADATA_KEY;
+use crate::to_arrow::to_arrow;
 
 /// Before compression. Writers and readers both hold a whole row group.
 const ROW_GROUP_BYTES: usize = 32 << 20;
@@ -108,53 +104,6 @@ fn to_batch(columns: &[OutputColumn], arrays: &[Array]) -> Result<RecordBatch> {
     };
     let converted = columns.iter().zip(arrays).map(convert).collect::<Result<Vec<_>>>()?;
     RecordBatch::try_from_iter_with_nullable(converted).map_err(failed)
-}
-
-pub(super) fn to_arrow(array: &Array) -> Result<ArrayRef, ArrowError> {
-    let item = |values: &ArrayRef| -> FieldRef {
-        Field::new_list_field(values.data_type().clone(), false).into()
-    };
-    let (mut values, (rows, sides)) = (elements(array)?, (array.shape()[0], &array.shape()[1..]));
-    // Readers fail on lists whose fixed size is 0.
-    if sides.contains(&0) {
-        let offsets = OffsetBuffer::new_zeroed(rows);
-        return Ok(Arc::new(ListArray::try_new(item(&values), offsets, values, None)?));
-    }
-    for &side in sides.iter().rev() {
-        values = Arc::new(FixedSizeListArray::try_new(item(&values), side as i32, values, None)?);
-    }
-    Ok(values)
-}
-
-fn elements(array: &Array) -> Result<ArrayRef, ArrowError> {
-    let bytes = array.as_bytes();
-    Ok(match array.dtype() {
-        DType::Bool => Arc::new(BooleanArray::new(bytes.iter().map(|&b| b != 0).collect(), None)),
-        DType::I8 => numbers::<types::Int8Type>(bytes),
-        DType::I16 => numbers::<types::Int16Type>(bytes),
-        DType::I32 => numbers::<types::Int32Type>(bytes),
-        DType::I64 => numbers::<types::Int64Type>(bytes),
-        DType::U8 => numbers::<types::UInt8Type>(bytes),
-        DType::U16 | DType::BF16 => numbers::<types::UInt16Type>(bytes),
-        DType::U32 => numbers::<types::UInt32Type>(bytes),
-        DType::U64 => numbers::<types::UInt64Type>(bytes),
-        DType::F16 => numbers::<types::Float16Type>(bytes),
-        DType::F32 => numbers::<types::Float32Type>(bytes),
-        DType::F64 => numbers::<types::Float64Type>(bytes),
-        DType::Bytes => Arc::new(strings(array.items())?),
-        DType::Text => Arc::new(StringArray::try_from_binary(strings(array.items())?)?),
-    })
-}
-
-fn numbers<T: ArrowPrimitiveType>(bytes: &[u8]) -> ArrayRef {
-    Arc::new(PrimitiveArray::<T>::new(Buffer::from_slice_ref(bytes).into(), None))
-}
-
-fn strings(items: &[Vec<u8>]) -> Result<BinaryArray, ArrowError> {
-    match items.iter().map(Vec::len).sum::<usize>() {
-        bytes if i32::try_from(bytes).is_err() => Err(ArrowError::OffsetOverflowError(bytes)),
-        _ => Ok(BinaryArray::from_iter_values(items)),
-    }
 }
 
 pub(super) fn failed(cause: impl std::error::Error) -> Error {

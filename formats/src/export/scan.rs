@@ -37,7 +37,7 @@ impl Exported<'_> {
         let plan =
             if self.leaves_encoded { held.plan_for_items(&names) } else { held.plan(&names) }?;
         let share_per_step = share / self.steps() as f64;
-        let has_strings = columns.iter().any(|column| column.dtype.size().is_none());
+        let has_strings = columns.iter().any(|column| column.width().is_none());
         let most = if has_strings { MAX_BLOCK_STRINGS } else { MAX_BLOCK_STEPS };
         let (mut position, mut block_steps) = ((0, 0), 1);
         while position.0 < self.episodes.len() {

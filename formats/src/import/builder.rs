@@ -1,6 +1,7 @@
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
+use engine::model::limits::MAX_CHOSEN_EPISODES;
 use engine::model::{DType, Result, bail};
 
 use super::source::{Choices, Done};
@@ -78,6 +79,11 @@ impl<'a> Import<'a> {
         /// robomimic's layout. By default only LIBERO's are, since it records each after its row's
         /// action.
         fn realign(realign: bool) => choices.realign = Some(realign);
+        /// Takes this table of a replaydb database, instead of its only one or else `default`.
+        fn source_table(name: impl Into<String>) => choices.source_table = Some(name.into());
+        /// Takes only these episodes of a replaydb database, by their ids there.
+        fn episodes(ids: impl IntoIterator<Item = u64>)
+            => choices.episodes = Some(ids.into_iter().take(MAX_CHOSEN_EPISODES + 1).collect());
         /// In HDF5, also reads the files outside its folder that a source's links and virtual
         /// arrays name. A source can name any file, so this is for those that are trusted.
         fn follow_links(follow: bool) => choices.follow_links = follow;

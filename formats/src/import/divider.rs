@@ -9,6 +9,7 @@ use super::known::KnownSteps;
 use super::planned::Planned;
 use super::source::{CUT, Ending, Final, SourceBlock, SourceColumn, Span};
 use super::waves::Decoded;
+use crate::manifest::{FINGERPRINT, SOURCE};
 use crate::values::attribute;
 
 const NO_STEPS: &str = "an episode has a first observation but no step, and is left out";
@@ -33,6 +34,7 @@ struct Finished {
     is_split: bool,
     end: End,
     final_values: FinalValues,
+    clipped_at: Option<u32>,
     attributes: Attributes,
 }
 
@@ -133,7 +135,8 @@ impl Divider<'_> {
             Final::FollowingRow if has_next_fields => FinalValues::Row(row),
             Final::FollowingRow | Final::Missing => FinalValues::Nowhere,
         };
-        Some(self.finish(either(ending.end, last.0), final_values))
+        let finished = self.finish(either(ending.end, last.0), final_values);
+        Some(Finished { clipped_at: ending.clipped_at, ..finished })
     }
 
     fn warn(&mut self, warning: &str) {
@@ -150,11 +153,11 @@ impl Divider<'_> {
             attributes.insert(key.clone(), attribute(field.dtype, &self.done.open_key));
         }
         let steps = self.done.steps - std::mem::take(&mut self.done.open_steps)..self.done.steps;
-        Finished { steps, is_split: false, end, final_values, attributes }
+        Finished { steps, is_split: false, end, final_values, clipped_at: None, attributes }
     }
 
     fn record(&mut self, episode: Finished, write: Option<&Prepared<'_>>) -> Result<()> {
-        let Finished { steps, is_split, end, final_values, mut attributes } = episode;
+        let Finished { steps, is_split, end, final_values, clipped_at, mut attributes } = episode;
         let count = self.known.lacked_of(steps.end) - self.known.lacked_of(steps.start);
         if count == 0 {
             if self.done.described < self.done.episodes {
@@ -170,10 +173,14 @@ impl Divider<'_> {
         if !attributes.is_empty() {
             self.describe(&self.source.attributes())?;
         }
+        clipped_at.into_iter().for_each(|position| self.stage.clip_episode(position));
         self.stage.end_episode(count, end, write, final_values);
         self.done.episodes += 1;
         if !attributes.is_empty() {
-            attributes.extend(self.source.attributes());
+            // An episode that has come from a database still says where that had it from.
+            let origin =
+                attributes.remove_entry(SOURCE).filter(|_| attributes.contains_key(FINGERPRINT));
+            attributes.extend(self.source.attributes().into_iter().chain(origin));
             self.describe(&attributes)?;
         }
         Ok(())

@@ -33,7 +33,7 @@ fn special(names: [&Option<String>; 2], listing: &Listing) -> Result<Option<usiz
         bail!(InvalidInput, "it has no column {name:?}, only {known:?}");
     };
     let field = &listing.columns[number].field;
-    if !field.is_one_number() && field.width().is_some() {
+    if !field.is_one_number() && field.dtype.size().is_some() {
         bail!(InvalidInput, "{name:?} is {field}, not one value for each step");
     }
     Ok(Some(number))
@@ -99,7 +99,7 @@ impl Mapping {
                 }
             }
             if field.dtype != column.field.dtype {
-                if column.field.width().is_none() {
+                if column.field.dtype.size().is_none() {
                     bail!(InvalidInput, "{:?} is {}, so it has no cast", column.key, column.field);
                 }
                 mapping.casts.push(format!("{} from {} to {field}", field.name, column.field));
@@ -153,7 +153,7 @@ impl Mapping {
                 self.casts.push(format!("{name} from {given} to {field}"));
             }
         }
-        if let Some(missing) = stored.iter().find(|field| !is_given(&field.name)) {
+        if let Some(missing) = stored.iter().find(|f| !is_given(&f.name) && f.default.is_none()) {
             bail!(InvalidInput, "it has no field {:?}, but {}", missing.name, advice());
         }
         Ok(())
@@ -186,7 +186,7 @@ impl Mapping {
             let Some(target) = target else { continue };
             let place =
                 || format!("{key:?}, rows {first_row} to {}", first_row + block.rows as u64);
-            if field.is_encoded && !column.is_video {
+            if field.is_encoded && !column.has_items {
                 let files = (first_row..).zip(array.items_mut()).filter(|file| !file.1.is_empty());
                 for (row, file) in files {
                     image::check(file, field).at(|| format!("{key:?}, row {row}"))?;
@@ -224,17 +224,24 @@ impl Mapping {
 fn cast_to(array: &Array, target: &Field) -> Result<Array> {
     let mut cast = Array::try_zeroed_rows(target.dtype, array.shape()[0], &target.shape)?;
     let (from, to) = (array.dtype(), target.dtype);
+    for (item, out) in array.items().iter().zip(cast.items_mut()) {
+        out.resize(item.len() / from.size().unwrap_or(1) * to.size().unwrap_or(1), 0);
+        cast_elements((item, from), (out, to))?;
+    }
+    cast_elements((array.as_bytes(), from), (cast.bytes_mut(), to)).map(|()| cast)
+}
+
+fn cast_elements((given, from): (&[u8], DType), (out, to): (&mut [u8], DType)) -> Result<()> {
     let (from_size, to_size) = (from.size().unwrap_or(1), to.size().unwrap_or(1));
     let convert = |(given, out): (&[u8], &mut [u8])| {
         let number = cast::Number::read(from, given);
         (!number.store(to, out)).then_some(number)
     };
-    let pairs =
-        array.as_bytes().par_chunks(from_size).zip(cast.bytes_mut().par_chunks_mut(to_size));
+    let pairs = given.par_chunks(from_size).zip(out.par_chunks_mut(to_size));
     if let Some(number) = pairs.with_min_len(1 << 16).find_map_first(convert) {
         bail!(InvalidInput, "{number} does not fit {to}");
     }
-    Ok(cast)
+    Ok(())
 }
 
 fn to_jpeg(pixels: &Array, field: &Field, quality: u8) -> Result<Array> {

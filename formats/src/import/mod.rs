@@ -62,11 +62,19 @@ impl Import<'_> {
             staging.write.abandon()?;
         }
         staged?;
-        let (evicted_steps, warnings) = staging.publish()?;
+        let ((first_id, evicted_steps), mut warnings) = staging.publish()?;
+        // They are counted where their episodes have ids. The import has happened, whatever this meets.
+        let may_have_any = staging.has_non_finite || resumed_steps > 0;
+        let count = |table: Table| table.non_finite_from(first_id, &mut |_| Ok(()));
+        let counted = db.find_table(table).filter(|_| may_have_any).map_or(Ok(Vec::new()), count);
+        let non_finite = counted.unwrap_or_else(|cause| {
+            warnings.push(format!("its NaN and infinite values could not be counted: {cause}"));
+            Vec::new()
+        });
         let mut summary = plan.summary(start, Some(&staging.progress));
         let last = summary.sources.iter_mut().rfind(|source| !source.is_skipped);
         last.into_iter().for_each(|last| last.warnings.extend_from_slice(&warnings));
-        Ok(ImportSummary { resumed_steps, evicted_steps, ..summary })
+        Ok(ImportSummary { resumed_steps, evicted_steps, non_finite, ..summary })
     }
 }
 

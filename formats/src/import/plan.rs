@@ -52,7 +52,7 @@ impl TargetTable {
                 fingerprints.insert(hex);
             }
         }
-        let (schema, mutable) = (table.schema().cloned(), table.declared_mutable().to_vec());
+        let (schema, mutable) = (table.schema().cloned(), table.mutable_names());
         let (images, held) = (table.declared_images().clone(), table.episodes.held());
         Ok(Self {
             schema,
@@ -178,6 +178,7 @@ impl ImportPlan {
             sources: self.sources.iter().map(summary).collect(),
             resumed_steps: 0,
             evicted_steps: 0,
+            non_finite: Vec::new(),
             elapsed: start.elapsed(),
         }
     }

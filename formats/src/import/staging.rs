@@ -14,15 +14,14 @@ use super::waves::{Decoded, Waves};
 use super::{Import, ImportProgress, attributes};
 use crate::values::numbers;
 
-/// Sealed chunks are written once there are this many bytes of them.
-const BYTES_PER_TRANSACTION: usize = 12 << 20;
-
 pub(super) struct Staging<'a> {
     pub write: BulkWrite<'a>,
     sources: Vec<&'a Planned>,
     max_episodes: Option<u64>,
     stage: Stage,
     has_priorities: bool,
+    /// Whether any value that this run has read is NaN or infinite.
+    pub has_non_finite: bool,
     pub progress: Vec<SourceProgress>,
     /// The staged steps, and all episodes, of the sources before the last in `progress`.
     earlier: (u64, u64),
@@ -52,6 +51,7 @@ impl<'a> Staging<'a> {
             sources: plan.to_import().collect(),
             max_episodes: plan.max_episodes,
             has_priorities: plan.to_import().any(|source| source.mapping.priority.is_some()),
+            has_non_finite: false,
             progress: Vec::new(),
             earlier: (0, 0),
         };
@@ -110,9 +110,10 @@ impl<'a> Staging<'a> {
             }
             let decoded = decoded?;
             let source = self.sources[decoded.source];
+            self.has_non_finite |= decoded.has_non_finite;
             self.store_block(source, &decoded).at(|| decoded.place(source))?;
         }
-        if self.stage.unsaved_bytes() >= BYTES_PER_TRANSACTION {
+        if self.stage.is_worth_saving() {
             self.save()?;
         }
         Ok(())
@@ -151,7 +152,7 @@ impl<'a> Staging<'a> {
                         "row {row} has the priority {priority}, which must be finite and not negative"
                     );
                 }
-                stage.push_priority(given.unwrap_or(f32::NAN));
+                stage.push_priorities(&[given.unwrap_or(f32::NAN)]);
             }
             Ok(())
         })?;
@@ -162,8 +163,8 @@ impl<'a> Staging<'a> {
         self.write.save(&mut self.stage, &self.progress)
     }
 
-    /// Returns how many steps that evicted, and any warnings.
-    pub fn publish(&mut self) -> Result<(u64, Vec<String>)> {
+    /// Returns the first step's id, how many steps that evicted, and any warnings.
+    pub fn publish(&mut self) -> Result<((u64, u64), Vec<String>)> {
         let (steps, mut warnings) = (self.steps(), Vec::new());
         let sources = self.sources[..self.progress.len()].iter().copied();
         let describe =

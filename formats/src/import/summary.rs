@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use engine::NonFinite;
 use engine::model::Schema;
 use engine::seam::SourceProgress;
 
@@ -43,6 +44,8 @@ pub struct ImportSummary {
     pub resumed_steps: u64,
     /// Steps, old or new, that the table's capacity pushed out.
     pub evicted_steps: u64,
+    /// The fields that have NaN or infinite values in the new steps; none in a preview.
+    pub non_finite: Vec<NonFinite>,
     /// The time that this run took.
     pub elapsed: Duration,
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use engine::model::{Context, Result};
-use engine::seam::SourceProgress;
+use engine::seam::{SourceProgress, count_non_finite};
 use rayon::prelude::*;
 
 use super::planned::Planned;
@@ -28,6 +28,7 @@ pub(super) struct Decoded {
     pub first_row: u64,
     pub ends_part: bool,
     pub block: SourceBlock,
+    pub has_non_finite: bool,
 }
 
 impl Decoded {
@@ -212,6 +213,7 @@ impl OpenPart<'_> {
         mapping.convert(&mut block, listing, first_row)?;
         self.row += block.rows as u64;
         self.part = (!ends_part).then_some(part);
-        Ok(Decoded { source, part: number, first_row, ends_part, block })
+        let has_non_finite = block.arrays.iter().any(|array| count_non_finite(array) != [0; 2]);
+        Ok(Decoded { source, part: number, first_row, ends_part, block, has_non_finite })
     }
 }

@@ -2,6 +2,7 @@
 
 mod array;
 mod nested;
+mod ragged;
 
 use numpy::{PyArrayDescrMethods, PyReadonlyArray1, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::intern;
@@ -13,11 +14,13 @@ use replaydb::{DType, Shape, Steps, Value, limits};
 
 pub use array::{dtype_of, to_array, widen_bfloat16};
 pub use nested::Nested;
+pub use ragged::ragged_class;
 
 use crate::arguments::Object;
 use crate::errors::{at, call, invalid, to_python};
 use array::{Converted, asarray};
 use nested::{MAX_NESTING, too_deep};
+use ragged::Rows;
 
 /// A copy of a smaller array costs less than borrowing it.
 const LARGEST_COPIED_BYTES: usize = 64 << 10;
@@ -58,10 +61,21 @@ impl Name {
 
 enum Data<'py> {
     Scalar(Value<'static>),
-    Tensor { dtype: DType, shape: Shape, memory: Memory<'py>, is_literal: bool },
+    Tensor {
+        dtype: DType,
+        shape: Shape,
+        memory: Memory<'py>,
+        is_literal: bool,
+    },
     Texts(Vec<PyBackedStr>, Vec<usize>),
     ByteStrings(Vec<PyBackedBytes>, Vec<usize>),
-    Unconverted { dtype: DType, shape: Vec<usize>, sequence: Box<Sequence<'py>> },
+    /// The values are a tensor.
+    Ragged(Rows, Box<Self>),
+    Unconverted {
+        dtype: DType,
+        shape: Vec<usize>,
+        sequence: Box<Sequence<'py>>,
+    },
 }
 
 enum Memory<'py> {
@@ -82,6 +96,19 @@ impl<'py> Fields<'py> {
         Ok(fields)
     }
 
+    /// One value that is no step's yet, so that no table can say what fits.
+    pub fn of_one(name: &Object<'py>, value: &Object<'py>) -> PyResult<Self> {
+        let mut fields = Self { entries: Vec::new(), bytes: 0, mappings: 0 };
+        fields.push(None, name, value, 0)?;
+        if fields.bytes > limits::MAX_VALUE_BYTES {
+            let limit = limits::MAX_VALUE_BYTES;
+            return Err(invalid(format!(
+                "field {name:?} is over the limit of {limit} bytes a step"
+            )));
+        }
+        fields.convert_all(name.py()).map(|()| fields)
+    }
+
     #[cold]
     fn check_and_convert(
         &mut self,
@@ -96,6 +123,11 @@ impl<'py> Fields<'py> {
         };
         let steps = self.steps();
         call(py, || table.check_outline(&steps, leading))?;
+        drop(steps);
+        self.convert_all(py)
+    }
+
+    fn convert_all(&mut self, py: Python<'_>) -> PyResult<()> {
         for (name, data) in &mut self.entries {
             if let Data::Unconverted { sequence, .. } = data {
                 let convert = || {
@@ -121,7 +153,9 @@ impl<'py> Fields<'py> {
     /// The length of the first field's leading axis.
     pub fn rows(&self) -> usize {
         let first = match self.entries.first().map(|entry| &entry.1) {
-            Some(Data::Tensor { shape, .. }) => shape.first(),
+            Some(Data::Tensor { shape, .. } | Data::Ragged(Rows { leading: shape, .. }, _)) => {
+                shape.first()
+            }
             Some(
                 Data::Unconverted { shape, .. }
                 | Data::Texts(_, shape)
@@ -193,6 +227,14 @@ impl<'py> Fields<'py> {
     /// Converts the value, unless the write has become large.
     #[inline]
     fn sequence(&mut self, value: &Object<'py>) -> PyResult<Data<'py>> {
+        if let Some((rows, values)) = Rows::of(value)? {
+            let values = Sequence::new(&values)?;
+            replaydb::memory::check(values.bytes()).map_err(to_python)?;
+            let values @ Data::Tensor { .. } = values.convert()? else {
+                return Err(invalid("its rows have several lengths, and so must hold numbers"));
+            };
+            return Ok(Data::Ragged(rows, values.into()));
+        }
         let sequence = Sequence::new(value)?;
         self.bytes = self.bytes.saturating_add(sequence.bytes());
         if self.bytes <= LARGEST_UNCHECKED_BYTES {
@@ -287,16 +329,23 @@ impl<'py> Sequence<'py> {
 }
 
 impl Data<'_> {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Tensor { memory: Memory::Copied(bytes), .. } => bytes.as_bytes(),
+            // The library refuses a value of the wrong length.
+            Self::Tensor { memory: Memory::Borrowed(array), .. } => {
+                array.as_slice().unwrap_or_default()
+            }
+            _ => &[],
+        }
+    }
+
     fn value(&self) -> Value<'_> {
         match self {
             Self::Scalar(value) => value.clone(),
-            Self::Tensor { dtype, shape, memory, is_literal } => {
-                let bytes = match memory {
-                    Memory::Copied(bytes) => bytes.as_bytes(),
-                    // The library refuses a value of the wrong length.
-                    Memory::Borrowed(array) => array.as_slice().unwrap_or_default(),
-                };
-                let value = Value::from_raw(*dtype, shape, bytes);
+            Self::Ragged(rows, values) => rows.divide(&values.value(), values.bytes()),
+            Self::Tensor { dtype, shape, is_literal, .. } => {
+                let value = Value::from_raw(*dtype, shape, self.bytes());
                 if *is_literal { value.literal() } else { value }
             }
             Self::Texts(items, shape) => Value::texts(items).with_shape(shape),

@@ -1,7 +1,7 @@
 //! A client's writes: numbered, batched, and kept until they are committed, so that a server that
 //! has crashed gets them again.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use engine::model::{Error, NamedValue, Result};
@@ -104,6 +104,8 @@ pub(super) struct Backlog {
     pub sent: usize,
     /// That of a write whose call had already returned.
     pub refusal: Option<Error>,
+    /// Those whose writes could have to wait, as of the last write to each.
+    pub limited_tables: BTreeSet<String>,
 }
 
 impl Backlog {

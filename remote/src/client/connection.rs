@@ -210,18 +210,23 @@ impl Connection {
     pub fn send_plain<T: DeserializeOwned>(&self, on: Target, call: PlainCall) -> Result<T> {
         match call.effect {
             Effect::Read => self.ask_for(&Call::Plain { on, call }),
-            Effect::Change => Ok(self.ask_once(&Call::Plain { on, call })?.0.result),
+            Effect::Change => self.change_once(&Call::Plain { on, call }, &Payload::default()),
         }
     }
 
+    pub fn change_once<T: DeserializeOwned>(&self, call: &Call, payload: &Payload) -> Result<T> {
+        self.check_size(payload.bytes())?;
+        Ok(self.ask_once(call, payload)?.0.result)
+    }
+
     /// For a call that must not be made twice, and that comes after every write so far.
-    fn ask_once<T: DeserializeOwned>(&self, call: &Call) -> Result<Received<T>> {
+    fn ask_once<T: DeserializeOwned>(&self, call: &Call, payload: &Payload) -> Result<Received<T>> {
         self.check_usable()?;
         let mut backlog = self.lock_backlog()?;
         self.persist(|| {
             self.greet()?;
             let launch = self.send_writes(&mut backlog)?;
-            self.attempt(call, &Payload::default(), launch).map_err(|failure| match failure {
+            self.attempt(call, payload, launch).map_err(|failure| match failure {
                 Failure::Unreachable(cause) => Failure::Refused(error!(
                     Disconnected,
                     "the connection was lost, so the call may or may not have been made: {cause}"
@@ -234,7 +239,7 @@ impl Connection {
     /// For a call that may begin a new epoch.
     pub fn rewind<T: DeserializeOwned>(&self, call: &Call) -> Result<Received<T>> {
         self.may_be_run.store(true, SeqCst);
-        let answer = self.ask_once::<T>(call)?;
+        let answer = self.ask_once::<T>(call, &Payload::default())?;
         let mut ledger = self.ledger.lock();
         ledger.catch_up(answer.0.epoch);
         ledger.trust_if_unused();

@@ -15,6 +15,7 @@ mod updates;
 pub use batches::Batches;
 pub use sampler::{Mix, Sampler};
 pub use table::Table;
+pub(crate) use table::across_servers;
 
 use std::fmt::{self, Debug};
 use std::path::PathBuf;
@@ -23,7 +24,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use engine::model::{Context, Result, TableOptions};
-use engine::{Metrics, RestoreOptions, Resumed};
+use engine::{CheckpointInfo, Metrics, RestoreOptions, Resumed};
 use serde::de::DeserializeOwned;
 
 use super::protocol::{Call, PlainCall, TableInfo, Target, extras};
@@ -147,6 +148,12 @@ impl Client {
         self.0.may_be_run.store(true, SeqCst);
         let call = Call::Checkpoint { name: name.into(), keep_last };
         self.0.commit_with(&call, &Payload::of(&Sheet::of_bytes(extras::STATE, state))?)
+    }
+
+    /// The trainer's bytes in one of [`Self::checkpoints`]. Nothing is rewound.
+    pub fn checkpoint_state(&self, checkpoint: &CheckpointInfo) -> Result<Vec<u8>> {
+        let call = Call::CheckpointState { checkpoint: checkpoint.clone() };
+        self.0.ask::<()>(&call, &Payload::default())?.1.into_sheet().numbers(extras::STATE)
     }
 
     /// Restores a checkpoint for all clients, and returns the trainer's bytes.

@@ -73,8 +73,11 @@ impl Connection {
         // The first write of an outline is sent at once, so that a wrong field is refused in its call.
         let known = backlog.bundles.iter().rposition(|bundle| bundle.fits(write));
         let room = BATCH_BYTES.min(self.server.lock().max_request_bytes / 4);
-        let is_batched =
-            write.may_be_batched && self.options.write_batch > 1 && write.weight() < room;
+        // A write that a rate limiter holds back must hold back its caller.
+        let is_batched = !backlog.limited_tables.contains(write.table)
+            && write.may_be_batched
+            && self.options.write_batch > 1
+            && write.weight() < room;
         let is_last = known.is_some_and(|position| position + 1 == backlog.bundles.len());
         let is_full =
             |bundle: &Bundle| bundle.rows >= self.options.write_batch || bundle.weight >= room;
@@ -144,6 +147,10 @@ impl Connection {
                     (Written { refusal, ..Written::default() }, 0)
                 }
                 Err(failure) => return Err(failure),
+            };
+            match written.can_block_writes {
+                true => backlog.limited_tables.insert(to.table.clone()),
+                false => backlog.limited_tables.remove(&to.table),
             };
             match written.refusal.map(|(kind, message)| Error::new(kind, message)) {
                 Some(refusal) if timeout.is_some() => return Err(refusal.into()),

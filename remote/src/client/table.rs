@@ -6,11 +6,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use engine::model::ids::{IdSpace, read_ids};
 use engine::model::limits::check_priorities;
 use engine::model::{
-    Attributes, Batch, Context, EpisodeInfo, ErrorKind, NamedValue, Result, Step, Steps, Value,
-    bail,
+    Attributes, Batch, Context, EpisodeInfo, Error, ErrorKind, NamedValue, Result, Step, Steps,
+    Value, bail, error,
 };
 use engine::seam::{Input, WriteKind, check_outline, decode_attributes, encode_attributes};
-use engine::{Autoreset, GetOptions, SamplerOptions, Statistics, StatisticsOptions};
+use engine::{
+    Autoreset, GetOptions, SamplerOptions, Scan, Selection, Statistics, StatisticsOptions,
+};
 use serde::de::DeserializeOwned;
 
 use super::backlog::WriteRow;
@@ -58,7 +60,7 @@ impl Table {
 
     /// The ids of the live steps, oldest first.
     pub fn ids(&self) -> Result<Vec<u64>> {
-        Ok(self.read(&Call::Ids { table: self.name().into() })?.ids)
+        Ok(self.read::<()>(&Call::Ids { table: self.name().into() })?.0.ids)
     }
 
     /// The episodes that have a live step, in the order in which they began.
@@ -108,6 +110,43 @@ impl Table {
         self.connection.ask::<()>(&call, &Payload::of(&sheet)?).map(drop)
     }
 
+    /// Adds a field whose every step has `default`, and commits.
+    pub fn add_field<'a>(
+        &self,
+        name: &str,
+        default: impl Into<Value<'a>>,
+        is_mutable: bool,
+    ) -> Result<()> {
+        let default = default.into();
+        if !default.fills_its_shape() {
+            bail!(InvalidInput, "{}: the default has the wrong length for its shape", self.place());
+        }
+        let sheet = Sheet { rows: 1, columns: vec![WireArray::one_row(name, &default, false)] };
+        let call = Call::AddField { table: self.name().into(), is_mutable };
+        self.connection.change_once(&call, &Payload::of(&sheet)?)
+    }
+
+    /// Adds episodes of a table of the same server, and commits. Returns how many steps that was.
+    pub fn copy_from(&self, source: &Self, selection: &Selection) -> Result<u64> {
+        if source.connection.address != self.connection.address {
+            return Err(across_servers());
+        }
+        let (table, selection) = (self.name().into(), selection.clone());
+        source.connection.persist(|| source.connection.send_writes_for_reading())?;
+        let call = Call::CopyFrom { table, source: source.name().into(), selection };
+        self.connection.change_once(&call, &Payload::default())
+    }
+
+    /// The live steps in order, a few megabytes at a time.
+    pub fn scan(&self, selection: &Selection) -> Result<Scan> {
+        let (own, selection) = (self.clone(), selection.clone());
+        Scan::new(Box::new(move |cursor| {
+            let (table, selection, cursor) =
+                (own.name().into(), selection.clone(), cursor.cloned());
+            own.read(&Call::Scan { table, selection, cursor })
+        }))
+    }
+
     /// The table's own attributes.
     pub fn attributes(&self) -> Result<Attributes> {
         let call = Call::Attributes { table: self.name().into() };
@@ -119,14 +158,14 @@ impl Table {
     /// An episode's live steps in order.
     pub fn episode(&self, id: u64, fields: Option<&[&str]>) -> Result<Batch> {
         let call = Call::Episode { table: self.name().into(), id, fields: owned(fields) };
-        self.read(&call)
+        Ok(self.read::<()>(&call)?.0)
     }
 
-    fn read(&self, call: &Call) -> Result<Batch> {
-        let (reply, arrays) = self.connection.ask::<()>(call, &Payload::default())?;
+    fn read<T: DeserializeOwned>(&self, call: &Call) -> Result<(Batch, T)> {
+        let (reply, arrays) = self.connection.ask(call, &Payload::default())?;
         let batch = results::into_batch(arrays)?;
         self.connection.ledger.lock().hand_over(reply.epoch, batch.ids.iter().copied());
-        Ok(batch)
+        Ok((batch, reply.result))
     }
 
     /// The mean, standard deviation, minimum and maximum of each element. It reports no progress.
@@ -173,8 +212,7 @@ impl Table {
         let mut extras = vec![(extras::STREAM, Value::from(stream))];
         extras.extend(priorities.map(|priorities| (extras::PRIORITIES, priorities.into())));
         extras.extend(mask.map(|mask| (extras::MASK, mask.into())));
-        // A write that a rate limiter holds back must hold back its caller.
-        let (table, may_be_batched) = (self.name(), !self.info.can_block_writes);
+        let (table, may_be_batched) = (self.name(), true);
         let (fields, extras) = (values, &extras[..]);
         let write = WriteRow { table, kind, splits, fields, extras, timeout, may_be_batched };
         let Some(([first, end], epoch)) = self.connection.write(&write)? else { return Ok(None) };
@@ -280,7 +318,7 @@ impl Table {
     pub fn check_outline(&self, steps: &Steps<'_>, leading: &[usize]) -> Result<()> {
         check_outline(None, &steps.values, leading).at(|| self.place())?;
         let bytes = |(_, Value { dtype, shape, .. }): &NamedValue| {
-            shape.iter().copied().fold(dtype.size().unwrap_or(8), usize::saturating_mul)
+            engine::model::shape::cells(shape).saturating_mul(dtype.size().unwrap_or(8))
         };
         self.connection.check_size(steps.values.iter().map(bytes).fold(0, usize::saturating_add))
     }
@@ -292,6 +330,14 @@ impl Table {
     pub(super) fn place(&self) -> String {
         format!("{}: table {:?}", self.connection.address, self.name())
     }
+}
+
+pub(crate) fn across_servers() -> Error {
+    error!(
+        InvalidInput,
+        "a server copies only between its own tables; to copy from it, open its file read-only or a \
+         backup of it, and to copy into it, stop it and import the other database"
+    )
 }
 
 fn sheet_of(ids: &[u64]) -> Sheet {

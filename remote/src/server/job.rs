@@ -139,11 +139,22 @@ impl Job<'_> {
                     table.episode(id, names.as_deref()).inspect(|steps| self.hand_out(&steps.ids))
                 })
             }
+            Call::Scan { table, selection, cursor } => self.answer_with(0, || {
+                let (batch, cursor) =
+                    self.table(&table)?.scan_block(&selection, cursor.as_ref())?;
+                self.hand_out(&batch.ids);
+                Ok((cursor, results::from_batch(batch, false)))
+            }),
             Call::Statistics { table, scope } => {
                 let table = self.table(&table)?;
                 let only = scope.fields.iter().fold(GetOptions::new(), GetOptions::fields);
                 let (outline, rows) = (table.get_with(&[], &only), 4 + scope.quantiles.len());
-                let elements = |(_, a): (_, &Array)| a.shape()[1..].iter().product::<usize>();
+                let elements = |(_, a): (_, &Array)| {
+                    a.shape()[1..]
+                        .iter()
+                        .filter(|&&side| side != Field::VARIABLE)
+                        .product::<usize>()
+                };
                 let elements: usize = outline.unwrap_or_default().iter().map(elements).sum();
                 let mut options = StatisticsOptions::new();
                 options.scope = scope;
@@ -185,6 +196,16 @@ impl Job<'_> {
                 let attributes = decode_attributes(&self.sheet.numbers::<u8>(extras::ATTRIBUTES)?)?;
                 self.answer(self.table(&table)?.set_attributes(episode, &attributes)?)
             }
+            Call::AddField { table, is_mutable } => {
+                let given = (self.sheet.rows == 1).then(|| self.sheet.fields_at(0));
+                let Some([(name, default)]) = given.as_deref() else {
+                    return Err(error!(InvalidInput, "a new field is one row of one column").into());
+                };
+                self.answer(self.table(&table)?.add_field(name, default.clone(), is_mutable)?)
+            }
+            Call::CopyFrom { table, source, selection } => {
+                self.answer(self.table(&table)?.copy_from(&self.table(&source)?, &selection)?)
+            }
             Call::Sample { table, batch_size, options, timeout } => {
                 let sampler = self.table(&table)?.sampler(*options.unwrap_or_default())?;
                 self.draw((vec![sampler], None), batch_size, duration(timeout), false)
@@ -216,6 +237,9 @@ impl Job<'_> {
                     all.map(|c| (c.name, c.created, c.state_bytes, c.is_resume_point)),
                 ))
             }
+            Call::CheckpointState { checkpoint } => self.answer_with(0, || {
+                Ok(((), Sheet::of_bytes(extras::STATE, &db.checkpoint_state(&checkpoint)?)))
+            }),
             Call::Restore { options, or_begin } => {
                 self.answer_with(0, || self.restore(&options, or_begin))
             }

@@ -46,6 +46,7 @@ impl Shared {
                 Err(other) => return Err(other),
             }
         }
+        written.can_block_writes = table.rate_limiter().is_some_and(|own| own.can_block_writes());
         written.durable = self.attendance.durable.lock().get(&client).copied().unwrap_or(0);
         Ok((written, epoch))
     }

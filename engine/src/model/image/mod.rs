@@ -85,6 +85,12 @@ pub fn into_item(mut file: Vec<u8>, field: &Field) -> Vec<u8> {
     file
 }
 
+/// The item that takes the place of pixels when they are written, if the field stores files.
+pub fn file_for(item: &[u8], field: &Field) -> Result<Option<Vec<u8>>> {
+    let format = field.image_format.filter(|_| Some(item.len()) == field.width());
+    format.map(|format| Ok(into_item(format.encode(item, field)?, field))).transpose()
+}
+
 /// The item's label, if it is a frame of a video.
 #[inline]
 pub fn label_of(item: &[u8], field: &Field) -> Option<Label> {

@@ -19,6 +19,10 @@ pub(crate) fn shortage(key: Option<&ViewKey>, episodes: &Episodes, has_windows: 
                  terminated, and has no next observation",
             episodes.live_steps
         ),
+        _ if rule.is_whole => error!(
+            NothingToSample,
+            "no episode has ended and still has all its steps; end one with a flag or end_episode"
+        ),
         longest if has_windows && longest >= rule.span => error!(
             NothingToSample,
             "every step's window, from {} before it to {} after, reaches a step that has been \

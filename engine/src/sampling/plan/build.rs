@@ -6,7 +6,7 @@ use super::{Content, Plan, PlannedArray, Relabelling, contents};
 use crate::index::Rule;
 use crate::model::image::Rendering;
 use crate::model::schema::{REWARD, covering, is_within};
-use crate::model::{DType, Field, Result, Schema, Shape, bail};
+use crate::model::{DType, Field, Result, Schema, Shape, bail, shape};
 use crate::sampling::get::GetOptions;
 use crate::sampling::hindsight::Hindsight;
 use crate::sampling::options::{FramePad, SamplerOptions, WindowPad};
@@ -20,12 +20,12 @@ impl Plan {
         has_next: bool,
     ) -> Result<Self> {
         let wanted = contents::choose(contents::of_steps(rows.schema(), has_next, true), only)?;
-        Self::of(rows.schema(), &wanted, &SamplerOptions::new())
+        Self::of(rows, &wanted, &SamplerOptions::new())
     }
 
     /// `options` have been checked.
     pub(crate) fn for_sampler(rows: &Rows, options: &SamplerOptions) -> Result<Self> {
-        let plan = Self::of(rows.schema(), &contents::of_samples(rows, options)?, options)?;
+        let plan = Self::of(rows, &contents::of_samples(rows, options)?, options)?;
         Ok(Self { keeps_frames: true, ..plan })
     }
 
@@ -34,11 +34,12 @@ impl Plan {
         let GetOptions(options) = &GetOptions::of(options.0.clone());
         options.check()?;
         let all = contents::of_steps(rows.schema(), rows.next_was_given, true);
-        let plan = Self::of(rows.schema(), &contents::within_options(all, options)?, options)?;
+        let plan = Self::of(rows, &contents::within_options(all, options)?, options)?;
         Ok(Self { keeps_frames: true, rule: Rule { needs_next: false, ..plan.rule }, ..plan })
     }
 
-    fn of<'a>(schema: &Schema, wanted: &'a [Wanted], options: &SamplerOptions) -> Result<Self> {
+    fn of<'a>(rows: &Rows, wanted: &'a [Wanted], options: &SamplerOptions) -> Result<Self> {
+        let schema = rows.schema();
         // Each array, with the number of the window that has the longest name to cover it.
         let with_window = |array: &'a Wanted| {
             let covering = options.windows.iter().zip(0..);
@@ -47,7 +48,7 @@ impl Plan {
         };
         let arrays: Vec<(&Wanted, Option<usize>)> = wanted.iter().map(with_window).collect();
         // Slices and windows need only the next values that they read, and a transition all.
-        let is_transition = options.slice_length.is_none() && options.windows.is_empty();
+        let is_transition = !options.is_sequence() && options.windows.is_empty();
         let needs_next = match is_transition || options.bootstraps() {
             true => !schema.next_fields.is_empty(),
             false => arrays.iter().any(|(array, window)| array.is_next_value() && window.is_none()),
@@ -72,7 +73,7 @@ impl Plan {
             builder.relabel(hindsight)?;
         }
         builder.check_renderings()?;
-        Ok(builder.finish())
+        Ok(Self { fields_key: rows.layout.key, ..builder.finish() })
     }
 }
 
@@ -100,6 +101,7 @@ impl<'a> Builder<'a> {
             .map(|n| n.unwrap_or(1) as u32);
         let mut rule = Rule { behind: depth - 1, span, stride, needs_next, ..Rule::ANY_STEP };
         (rule.allows_short, rule.is_across_episodes) = (options.pad, options.across_episodes);
+        rule.is_whole = options.whole_episodes;
         let routes = vec![(Route::Drawn, Shape::new())];
         let plan = Plan { routes, rule, gamma: options.discount(), ..Plan::default() };
         let mut builder = Self { schema, options, plan, steps: DRAWN };
@@ -264,13 +266,11 @@ impl<'a> Builder<'a> {
     }
 
     fn finish(self) -> Plan {
-        let product = |each: usize, axes: &Shape| {
-            axes.iter().fold(each as u64, |all, &n| all.saturating_mul(n as u64))
-        };
         let bytes = |output: &PlannedArray| {
-            product(output.dtype.size().unwrap_or(size_of::<Vec<u8>>()), &output.shape)
+            let each = output.dtype.size().filter(|_| !output.has_items());
+            shape::cells(&output.shape).saturating_mul(each.unwrap_or(size_of::<Vec<u8>>())) as u64
         };
-        let steps = self.plan.routes.iter().map(|route| product(1, &route.1));
+        let steps = self.plan.routes.iter().map(|route| shape::cells(&route.1) as u64);
         let bytes_per_sample = self.plan.outputs.iter().map(bytes).fold(0, u64::saturating_add);
         Plan { steps_per_sample: steps.max().unwrap_or(1), bytes_per_sample, ..self.plan }
     }

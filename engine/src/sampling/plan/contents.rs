@@ -71,7 +71,7 @@ pub(super) fn of_samples(rows: &Rows, options: &SamplerOptions) -> Result<Vec<Wa
     }
 
     let is_plain_slice =
-        options.slice_length.is_some() && options.windows.is_empty() && !options.bootstraps();
+        options.is_sequence() && options.windows.is_empty() && !options.bootstraps();
     let has_next = !is_plain_slice || rows.next_was_given;
     let mut all = of_steps(schema, has_next, false);
     let position = |name| schema.stored().iter().position(|field| field.name == name);

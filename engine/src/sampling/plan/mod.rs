@@ -18,7 +18,7 @@ use super::hindsight::Hindsight;
 use crate::index::Rule;
 use crate::model::image::Rendering;
 use crate::model::limits::check_batch;
-use crate::model::{Context, DType, Field, Recycler, Result, Shape, memory};
+use crate::model::{Context, DType, Field, Recycler, Result, Shape, memory, shape};
 
 /// A sample's id, weight and probability, and what drawing it takes.
 const BYTES_PER_DRAW: usize = 32;
@@ -51,6 +51,13 @@ pub(super) struct PlannedArray {
     pub dtype: DType,
     /// The shape of one sample.
     pub shape: Shape,
+}
+
+impl PlannedArray {
+    #[inline]
+    pub fn has_items(&self) -> bool {
+        shape::has_items(self.dtype, &self.shape)
+    }
 }
 
 #[derive(Debug)]
@@ -88,6 +95,8 @@ pub struct Plan {
     pub(crate) rule: Rule,
     /// The only episodes that slices may run on into.
     pub(crate) episodes: Option<Arc<Vec<u64>>>,
+    /// That of the layout that it was made for.
+    pub(crate) fields_key: u64,
     steps_per_sample: u64,
     pub(crate) bytes_per_sample: u64,
 }

@@ -38,7 +38,7 @@ pub(crate) struct Target<'a> {
 
 impl Target<'_> {
     fn fill(&mut self, index: usize, chunk: &Chunk, row: usize) {
-        if self.out.dtype().size().is_none() {
+        if self.out.has_items() {
             chunk.copy_item(row, (self.out, index));
         } else {
             let out = &mut self.out.bytes_mut()[index * self.width..][..self.width];

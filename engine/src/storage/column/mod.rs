@@ -117,6 +117,11 @@ impl Column {
         Self { name: name.into(), ..self }
     }
 
+    /// It has no earlier rows.
+    pub fn starting_at(self, row: u64) -> Self {
+        Self { tail_row: row, ..self }
+    }
+
     pub fn of_field(mut self, field: &Field) -> Self {
         self.image_field = field.is_encoded.then(|| field.clone().into());
         if field.image_format.is_some() {
@@ -186,20 +191,21 @@ impl Column {
         }
     }
 
-    /// Adds `rows` narrow rows. Each of the `fields` has its values one after another, and their width.
+    /// Adds `rows` narrow rows. Each of the `fields` has its values one after another, and their
+    /// place in a row. The rest of a row is zeros.
     pub fn push_fields<'a>(
         &mut self,
         rows: usize,
-        fields: impl Iterator<Item = (&'a [u8], usize)> + Clone,
+        fields: impl Iterator<Item = (&'a [u8], std::ops::Range<usize>)> + Clone,
     ) {
         let (row_width, mut done) = (self.width.unwrap_or(1), 0);
         while done < rows {
             self.make_room(rows - done);
             let count = self.full_rows().saturating_sub(self.tail_rows).clamp(1, rows - done);
-            let (packed, mut offset) = (self.tail.push_zeros(count * row_width), 0);
-            for (values, width) in fields.clone() {
-                scatter(&values[done * width..], width, (&mut packed[offset..], row_width));
-                offset += width;
+            let packed = self.tail.push_zeros(count * row_width);
+            for (values, place) in fields.clone() {
+                let rows = (&mut packed[place.start..], row_width);
+                scatter(&values[done * place.len()..], place.len(), rows);
             }
             self.count_rows(count);
             done += count;

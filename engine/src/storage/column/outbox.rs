@@ -76,14 +76,8 @@ impl Parcel<'_> {
                 encode_bytes(entry.key, chunk.bytes())?.into_owned()
             }
             Content::Chunk(Sealed { entry, chunk, image_field, is_dear, .. }) => {
-                if let Some(field @ Field { image_format: Some(format), .. }) =
-                    image_field.as_deref()
-                {
-                    let to_file = |item: &[u8]| {
-                        let file = || Ok(image::into_item(format.encode(item, field)?, field));
-                        (Some(item.len()) == field.width()).then(file).transpose()
-                    };
-                    *chunk = Arc::new(chunk.with_items(to_file)?);
+                if let Some(field) = image_field.as_ref().filter(|f| f.image_format.is_some()) {
+                    *chunk = Arc::new(chunk.with_items(|item| image::file_for(item, field))?);
                 } else if let Some(frames) = chunk.to_frames() {
                     *chunk = Arc::new(frames);
                 }

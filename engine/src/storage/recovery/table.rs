@@ -53,6 +53,7 @@ impl Examiner<'_> {
         if damage.lost_steps > 0 {
             // Runs that attach the table must see that its steps are not the same.
             record.stamp = xxh3_128(bytemuck::bytes_of(&[record.stamp, self.storage.nonce.into()]));
+            record.added.grown_from.clear();
         }
         let aliases = read_aliases(original.moved, original.head, &self.survey.snapshot())
             .unwrap_or_default();
@@ -73,9 +74,7 @@ impl Examiner<'_> {
         let nothing = &mut Outbox::default();
         // Without a schema the next write sets one.
         let rows = original.rows.as_ref().and_then(|stored| {
-            let mut rows = Rows::for_record(&self.storage, stored).ok()?;
-            rows.make_mutable(rows.schema().mutable_fields(&settings.mutable).ok()?);
-            Some(rows.capture(nothing))
+            Some(Rows::for_record(&self.storage, stored, &[]).ok()?.capture(nothing))
         });
         let restart = |(name, at): &(String, SamplerRecord)| {
             (name.clone(), Cursor::from(*at).at_start().into())
@@ -87,7 +86,7 @@ impl Examiner<'_> {
             priorities: PriorityLog::new(&self.storage).capture(&Index::default(), nothing),
             samplers: original.samplers.iter().map(restart).collect(),
             touch_clock: touch_clock.map(|_| 0),
-            added: AddedRecord { attributes: Extent::default(), ..added },
+            added: AddedRecord { attributes: Extent::default(), grown_from: Vec::new(), ..added },
             ..TableRecord::default()
         }
     }

@@ -1,5 +1,7 @@
 //! Filling arrays with fields' values, wherever those are held.
 
+use std::borrow::Cow;
+
 use smallvec::SmallVec;
 
 use super::Rows;
@@ -24,24 +26,21 @@ pub(crate) struct Gather<'a> {
 impl Rows {
     /// Copies the values that are in memory. The others are in what it returns.
     pub fn gather(&self, all: &mut [Gather<'_>]) -> Result<Fetch> {
-        let (mut not_overwritten, mut fetch) = (Vec::new(), Fetch::default());
-        for overlay in &self.overlays {
-            for (place, one) in
-                all.iter_mut().enumerate().filter(|one| one.1.field == overlay.number)
-            {
+        let (mut narrowed, mut fetch) = (Vec::new(), Fetch::default());
+        for (place, one) in all.iter_mut().enumerate() {
+            let overlay = self.overlays.iter().find(|overlay| overlay.number == one.field);
+            if overlay.is_some() || self.schema().stored()[one.field].default.is_some() {
                 memory::check(size_of_val(one.steps))?;
-                not_overwritten
-                    .push((place, overlay.gather(one.steps, (one.array, one.out), &mut fetch)?));
+                let unchanged =
+                    overlay.map(|own| own.gather(one.steps, (one.array, one.out), &mut fetch));
+                let unchanged = unchanged.transpose()?.map_or(one.steps.into(), Cow::Owned);
+                narrowed.push((place, self.fill_defaults(one.field, unchanged, one.out)));
             }
         }
         let steps = all.iter_mut().enumerate().map(|(place, one)| {
-            let remaining = not_overwritten.iter().find(|remaining| remaining.0 == place);
-            (
-                one.field,
-                remaining.map_or(one.steps, |remaining| &remaining.1),
-                one.array,
-                &mut *one.out,
-            )
+            let remaining = narrowed.iter().find(|remaining| remaining.0 == place);
+            let steps = remaining.map_or(one.steps, |remaining| &remaining.1);
+            (one.field, steps, one.array, &mut *one.out)
         });
         self.gather_from(&self.steps, &self.layout.steps, steps, &mut fetch)?;
         let finals = all.iter_mut().filter(|one| !one.finals.is_empty());

@@ -4,6 +4,7 @@
 //! where episodes end.
 
 mod copy;
+mod fields;
 mod flags;
 mod gather;
 mod layout;
@@ -21,13 +22,13 @@ use std::sync::Arc;
 use self::layout::ColumnLayout;
 use self::overlay::Overlay;
 use self::pending::Pending;
-use self::prepare::{Cells, conform};
+use self::prepare::{Cells, CellsByField, conform};
 use super::column::{Column, Outbox, Purpose};
 use super::shared::Storage;
 use super::store::Snapshot;
 use super::store::records::RowsRecord;
 use crate::index::{Episodes, Event};
-use crate::model::{Context, End, Field, NamedValue, Result, Role, Schema, bail, memory};
+use crate::model::{Context, End, Field, NamedValue, Result, Role, Schema, bail, memory, shape};
 
 /// In longer episodes final values take little room, and one chunk of them serves very many steps.
 const STEPS_PER_FINAL_FOR_A_SPARE: u64 = 32;
@@ -61,14 +62,7 @@ impl Rows {
 
     pub(super) fn with_purpose(storage: &Arc<Storage>, layout: Layout, purpose: Purpose) -> Self {
         let columns = |packing: &Packing, what: &str| {
-            let column = |ColumnLayout { width, fields }: &ColumnLayout| {
-                let names =
-                    Vec::from_iter(fields.iter().map(|&field| &layout.schema.stored()[field].name));
-                let column = Column::new(storage, *width, purpose);
-                column
-                    .named(format!("{what}fields {names:?}"))
-                    .of_field(&layout.schema.stored()[fields[0]])
-            };
+            let column = |column| new_column(storage, purpose, (&layout, column), what);
             packing.columns.iter().map(column).collect()
         };
         Self {
@@ -83,8 +77,14 @@ impl Rows {
     }
 
     /// Empty rows that can catch up with `record`.
-    pub fn for_record(storage: &Arc<Storage>, record: &RowsRecord) -> Result<Self> {
-        let rows = Self::new(storage, Layout::from_records(&record.fields)?);
+    pub fn for_record(
+        storage: &Arc<Storage>,
+        record: &RowsRecord,
+        defaults: &[(String, Vec<u8>)],
+    ) -> Result<Self> {
+        let layout = Layout::from_records(&record.fields)?.with_defaults(defaults)?;
+        let mut rows = Self::new(storage, layout);
+        rows.take_up_overlays(record)?;
         Ok(Self { next_was_given: record.next_was_given, ..rows })
     }
 
@@ -97,10 +97,19 @@ impl Rows {
         self.overlays.iter().map(|overlay| overlay.number)
     }
 
+    /// Their names.
+    pub fn mutable_names(&self) -> Vec<String> {
+        self.mutable().map(|number| self.schema().stored()[number].name.clone()).collect()
+    }
+
+    /// Those that are mutable already keep their updates.
     pub fn make_mutable(&mut self, numbers: impl IntoIterator<Item = usize>) {
-        let overlay =
-            |number| Overlay::new(&self.storage, number, &self.layout.schema.stored()[number]);
-        self.overlays = numbers.into_iter().map(overlay).collect();
+        for number in numbers {
+            if self.mutable().all(|known| known != number) {
+                let field = &self.layout.schema.stored()[number];
+                self.overlays.push(Overlay::new(&self.storage, number, field));
+            }
+        }
     }
 
     pub fn discontinuities(&self, write: &Prepared<'_>, stream: u32) -> Vec<Discontinuity> {
@@ -176,12 +185,8 @@ impl Rows {
     pub fn finish_episode(&mut self, stream: u32) {
         let Some(values) = self.pending.take(stream) else { return };
         self.spare_finals_if_few();
-        for (column, layout) in self.finals.iter_mut().zip(&self.layout.finals.columns) {
-            match layout.width {
-                Some(_) => column.push_row(layout.fields.iter().map(|&f| values[f].as_slice())),
-                None => column.push_item(&values[layout.fields[0]]),
-            }
-        }
+        let cells = values.iter().map(|value| Cells::Fixed(value.into(), value.len()));
+        push(&mut self.finals, &self.layout.finals, &CellsByField::from_iter(cells), 0..1);
     }
 
     pub(super) fn spare_finals_if_few(&mut self) {
@@ -213,20 +218,23 @@ impl Rows {
         (steps, leading): (&[u64], &[usize]),
         values: &[NamedValue<'_>],
         episodes: &Episodes,
-        declared: &[String],
     ) -> Result<usize> {
         let mut changes = Vec::new();
         for (name, value) in values {
             let is_named = |number| self.schema().role(name) == Some(Role::Current(number));
             let Some(overlay) = self.mutable().position(is_named) else {
-                bail!(InvalidInput, "field {name:?} is not mutable, only {declared:?}");
+                let names = self.mutable_names();
+                bail!(
+                    InvalidInput,
+                    "field {name:?} is not mutable, only {names:?}; see make_mutable and add_field"
+                );
             };
             let Some(shape) = value.shape.strip_prefix(leading).filter(|_| value.fills_its_shape())
             else {
-                let given = &value.shape;
+                let given = shape::shown(&value.shape);
                 bail!(
                     InvalidInput,
-                    "field {name:?} has shape {given:?}, but the ids have {leading:?}"
+                    "field {name:?} has shape {given}, but the ids have {leading:?}"
                 );
             };
             let field = &self.schema().stored()[self.overlays[overlay].number];
@@ -271,13 +279,19 @@ impl Rows {
                 episodes.iter().filter(|(_, e)| e.outline.has_next && e.outline.end.is_some());
             ended.map(|(_, episode)| episodes.final_row(episode)).all(|row| row >= first_final)
         };
-        let waiting =
-            episodes.open_episodes().filter(|open| episodes.episode(open.1).outline.has_next);
-        let mut steps = self.steps.iter().map(|column| column.rows());
-        let agree = steps.all(|rows| rows.start <= episodes.oldest && rows.end == episodes.head)
-            && self.finals.iter().all(|column| column.rows().end == episodes.next_final_row)
+        // An attached table may be an earlier state of its source.
+        let ends_at = |column: &Column, end| match episodes.is_frozen {
+            true => column.rows().end >= end,
+            false => column.rows().end == end,
+        };
+        let has_steps = |(column, layout): (&Column, &ColumnLayout)| {
+            let was_added = self.schema().stored()[layout.fields[0]].default.is_some();
+            (was_added || column.rows().start <= episodes.oldest) && ends_at(column, episodes.head)
+        };
+        let agree = self.steps.iter().zip(&self.layout.steps.columns).all(has_steps)
+            && self.finals.iter().all(|column| ends_at(column, episodes.next_final_row))
             && (!every_episode || has_finals())
-            && waiting.map(|(stream, _)| stream).eq(self.pending.streams());
+            && episodes.streams_with_pending_values().eq(self.pending.streams());
         if !agree {
             bail!(Corrupt, "its columns do not match its episodes");
         }
@@ -319,6 +333,20 @@ impl Rows {
         }
     }
 
+    fn take_up_overlays(&mut self, record: &RowsRecord) -> Result<()> {
+        let numbers = || record.overlays.iter().map(|overlay| overlay.field as usize);
+        // Later ones are added at the end.
+        if !self.mutable().eq(numbers().take(self.overlays.len())) {
+            self.overlays.clear();
+        }
+        let count = self.schema().stored().len();
+        self.make_mutable(numbers().filter(|&number| number < count));
+        if !self.mutable().eq(numbers()) {
+            bail!(Corrupt, "its mutable fields are not among its fields");
+        }
+        Ok(())
+    }
+
     /// Moves on to `record`: from empty, or from an earlier record of the same history.
     pub fn catch_up(
         &mut self,
@@ -333,18 +361,25 @@ impl Rows {
         for (column, record) in self.columns().zip(record.steps.iter().chain(&record.finals)) {
             column.catch_up(record, snapshot)?;
         }
-        let numbers = || record.overlays.iter().map(|overlay| overlay.field as usize);
-        if numbers().any(|number| number >= self.layout.schema.stored().len()) {
-            bail!(Corrupt, "its mutable fields are not among its fields");
-        }
-        if !numbers().eq(self.overlays.iter().map(|overlay| overlay.number)) {
-            self.make_mutable(numbers());
-        }
+        self.take_up_overlays(record)?;
         for (overlay, record) in self.overlays.iter_mut().zip(&record.overlays) {
             overlay.catch_up(record, &steps, snapshot)?;
         }
         self.pending.catch_up(record.pending, self.layout.schema.stored(), snapshot)
     }
+}
+
+/// `what` starts its name in errors.
+fn new_column(
+    storage: &Arc<Storage>,
+    purpose: Purpose,
+    (layout, ColumnLayout { width, fields, .. }): (&Layout, &ColumnLayout),
+    what: &str,
+) -> Column {
+    let stored = layout.schema.stored();
+    let names = Vec::from_iter(fields.iter().map(|&field| &stored[field].name));
+    let column = Column::new(storage, *width, purpose);
+    column.named(format!("{what}fields {names:?}")).of_field(&stored[fields[0]])
 }
 
 #[inline]
@@ -360,13 +395,14 @@ pub(super) fn push(
             (cells, _) if layout.width.is_none() => {
                 rows.clone().for_each(|row| column.push_item(cells.row(row)));
             }
-            (Cells::Fixed(bytes, width), 1) => {
+            (Cells::Fixed(bytes, width), 1) if !layout.has_gaps => {
                 column.push_rows(rows.len(), &bytes[rows.start * width..rows.end * width]);
             }
-            _ if rows.len() >= ROWS_TO_PACK_BY_FIELD => {
-                let fields = layout.fields.iter().filter_map(|&field| match &cells[field] {
-                    &Cells::Fixed(ref bytes, width) => Some((&bytes[rows.start * width..], width)),
-                    _ => None,
+            _ if rows.len() >= ROWS_TO_PACK_BY_FIELD || layout.has_gaps => {
+                let fields = layout.fields.iter().filter_map(|&field| {
+                    let Cells::Fixed(bytes, width) = &cells[field] else { return None };
+                    let offset = packing.cells[field]?.offset;
+                    Some((&bytes[rows.start * width..], offset..offset + width))
                 });
                 column.push_fields(rows.len(), fields);
             }

@@ -80,6 +80,16 @@ impl Pending {
         Some(values)
     }
 
+    /// Makes `change` to each stream's list of values, for fields that have come or gone.
+    pub(super) fn change_fields(&mut self, change: impl Fn(&mut Vec<Vec<u8>>)) {
+        let mut blank = vec![Vec::new(); self.field_count];
+        change(&mut blank);
+        self.values.values_mut().for_each(|values| change(&mut values.fields));
+        self.bytes = self.values.values().flat_map(|values| &values.fields).map(Vec::len).sum();
+        self.charge.set(self.bytes);
+        (self.field_count, self.room, self.is_changed) = (blank.len(), 0, true);
+    }
+
     /// Has the next capture start a new log, without the values that have been replaced.
     pub(super) fn fold(&mut self) {
         (self.room, self.is_changed) = (0, self.is_changed || self.saved.len() > 1);

@@ -10,6 +10,7 @@ use super::flags::check_flag_names;
 use crate::model::cast::Number;
 use crate::model::limits::{MAX_EMPTY_STEPS, MAX_VALUE_BYTES, check_array_name, check_step_count};
 use crate::model::schema::{ImageFormats, NEXT_PREFIX, REWARD, covering};
+use crate::model::shape::{VARIABLE, entry_bytes, shown};
 use crate::model::{
     Array, Context, DType, End, Error, Field, NamedValue, Result, Role, Schema, Steps, Value, bail,
     cast, error, image, memory,
@@ -45,8 +46,8 @@ impl<'a> Input<'a> {
         for (name, value) in self.values {
             check_array_name(name)?;
             if !value.fills_its_shape() {
-                let (dtype, shape) = (value.dtype, &value.shape);
-                bail!(InvalidInput, "field {name:?} has the wrong length for {dtype}{shape:?}");
+                let (dtype, shape) = (value.dtype, shown(&value.shape));
+                bail!(InvalidInput, "field {name:?} has the wrong length for {dtype}{shape}");
             }
             match (value.shape.first(), first.shape.first()) {
                 _ if !self.has_time_axis => {}
@@ -67,8 +68,23 @@ impl<'a> Input<'a> {
     /// The schema that these values would give a new table.
     pub fn schema(&self, images: &ImageFormats) -> Result<Schema> {
         self.step_count()?;
-        schema_of(self.values, usize::from(self.has_time_axis), images)
+        let schema = schema_of(self.values, usize::from(self.has_time_axis), images)?;
+        // Rows of several lengths are more often a mistake.
+        if let Some(field) = schema.stored().iter().find(|field| field.is_ragged()) {
+            let name = &field.name;
+            bail!(InvalidInput, "field {name:?} has rows of several lengths; {}", declaring(field));
+        }
+        Ok(schema)
     }
+}
+
+/// How to make a field like this one ragged.
+fn declaring(Field { name, dtype, shape, .. }: &Field) -> String {
+    let inner = String::from_iter(shape[1..].iter().map(|side| format!(" {side},")));
+    let sides = format!("(None,{})", inner.strip_suffix(',').unwrap_or_default());
+    format!(
+        "if that is meant, create the table with schema={{{name:?}: (\"{dtype}\", {sides}), ...}}"
+    )
 }
 
 #[inline]
@@ -100,12 +116,16 @@ fn schema_of(
         if let Some(file) = value.items().first().filter(|_| is_image) {
             return image::field_of(name, file).at(|| format!("field {name:?}"));
         }
-        // A first reward of 0 must not make an integer field.
-        let dtype = if value.is_literal && *name == REWARD { DType::F32 } else { value.dtype };
-        Ok(Field::new(*name, dtype, &value.shape[leading_axes..]))
+        Ok(field_for(name, value, leading_axes))
     };
     let schema = Schema::new(values.iter().map(field).collect::<Result<Vec<_>>>()?)?;
     check_flag_names(values).map(|()| schema)
+}
+
+pub(super) fn field_for(name: &str, value: &Value<'_>, leading_axes: usize) -> Field {
+    // A first reward of 0 must not make an integer field.
+    let dtype = if value.is_literal && name == REWARD { DType::F32 } else { value.dtype };
+    Field::new(name, dtype, &value.shape[leading_axes..])
 }
 
 /// Checks what can be checked without the elements, for values whose shapes start with `leading`.
@@ -118,11 +138,8 @@ pub fn check_outline(
     check_rows(steps, values, leading.len())?;
     for (name, value) in values {
         let Some(shape) = value.shape.strip_prefix(leading) else {
-            let given = &value.shape;
-            bail!(
-                InvalidInput,
-                "field {name:?} has shape {given:?}, but the steps have {leading:?}"
-            );
+            let given = shown(&value.shape);
+            bail!(InvalidInput, "field {name:?} has shape {given}, but the steps have {leading:?}");
         };
         let Some(schema) = schema else {
             Field::new(*name, value.dtype, shape).check()?;
@@ -151,6 +168,8 @@ pub(crate) enum Cells<'a> {
     Absent,
     Fixed(Cow<'a, [u8]>, usize),
     Items(&'a [&'a [u8]]),
+    /// Ragged values that have been cast.
+    Cast(Cow<'a, [Vec<u8>]>),
 }
 
 impl Cells<'_> {
@@ -160,6 +179,7 @@ impl Cells<'_> {
             Self::Absent => &[],
             Self::Fixed(bytes, width) => &bytes[row * width..][..*width],
             Self::Items(items) => items[row],
+            Self::Cast(items) => &items[row],
         }
     }
 
@@ -170,6 +190,7 @@ impl Cells<'_> {
                 Cells::Fixed(bytes[rows.start * width..rows.end * width].into(), width)
             }
             Self::Items(items) => Cells::Items(&items[rows]),
+            Self::Cast(items) => Cells::Cast(items[rows].into()),
         }
     }
 
@@ -179,6 +200,7 @@ impl Cells<'_> {
             Self::Absent => 0,
             Self::Fixed(bytes, _) => bytes.len(),
             Self::Items(items) => items.iter().map(|item| item.len() + 8).sum(),
+            Self::Cast(items) => items.iter().map(|item| item.len() + 8).sum(),
         }
     }
 
@@ -220,8 +242,8 @@ impl<'a> Prepared<'a> {
             }
             *slot = cells.at(|| format!("field {name:?}"))?;
         }
-        if let Some(missing) = current.iter().position(Cells::is_absent) {
-            bail!(InvalidInput, "field {:?} is missing", fields[missing].name);
+        for (cells, field) in current.iter_mut().zip(fields).filter(|pair| pair.0.is_absent()) {
+            *cells = defaults(field, len)?;
         }
         let has_next = schema.next_fields.iter().any(|&i| !next[i].is_absent());
         if let Some(&i) = schema.next_fields.iter().find(|&&i| has_next && next[i].is_absent()) {
@@ -299,6 +321,15 @@ impl<'a> Prepared<'a> {
     }
 }
 
+/// For a field that a write leaves out.
+fn defaults(field: &Field, rows: usize) -> Result<Cells<'static>> {
+    let Some(value) = field.default_value() else {
+        bail!(InvalidInput, "field {:?} is missing", field.name);
+    };
+    memory::check(rows.saturating_mul(value.len()))?;
+    Ok(Cells::Fixed(value.repeat(rows).into(), value.len()))
+}
+
 /// `flags` are the terminated and the truncated ones, of a byte each.
 #[inline]
 fn ends_among(len: usize, flags: &[Cells<'_>; 2]) -> SmallVec<[(usize, End); 2]> {
@@ -335,7 +366,17 @@ fn shapes_agree(given: &[usize], stored: &[usize]) -> bool {
 /// Whether a value of this type and shape can go into `field`, if its elements fit.
 pub fn check_fits(dtype: DType, shape: &[usize], field: &Field) -> Result<()> {
     if !shapes_agree(shape, &field.shape) {
-        bail!(InvalidInput, "its shape is {shape:?}, but the table's is {:?}", field.shape);
+        let inner_sides_agree = shape.get(1..).is_some_and(|own| field.shape.get(1..) == Some(own));
+        if !(field.is_ragged() && (inner_sides_agree || shape == [0])) {
+            let [given, stored] = [shape, &field.shape].map(shown);
+            let remedy = inner_sides_agree.then(|| format!("; {}", declaring(field)));
+            let remedy = remedy.unwrap_or_default();
+            bail!(InvalidInput, "its shape is {given}, but the table's is {stored}{remedy}");
+        }
+        // An empty list has no type.
+        if shape[0] == 0 && dtype.size().is_some() {
+            return Ok(());
+        }
     }
     if !cast::is_allowed(dtype, field.dtype, shape.is_empty()) {
         bail!(InvalidInput, "it is {dtype}, which cannot be stored as the table's {}", field.dtype);
@@ -383,10 +424,11 @@ pub(super) fn conform<'a>(
     field: &Field,
 ) -> Result<Cells<'a>> {
     check_value(value, shape, field)?;
+    if field.is_ragged() {
+        return conform_ragged(value, shape[0], field);
+    }
     let Some(width) = field.width().filter(|_| value.items().is_empty()) else {
-        if let Some(item) = value.items().iter().find(|item| item.len() > MAX_VALUE_BYTES) {
-            bail!(InvalidInput, "a value has {} bytes; the limit is {MAX_VALUE_BYTES}", item.len());
-        }
+        value.items().iter().try_for_each(|item| check_value_bytes(item.len()))?;
         return match are_files(value, shape, field) {
             true => conform_files(value.items(), field),
             false => Ok(Cells::Items(value.items())),
@@ -398,10 +440,39 @@ pub(super) fn conform<'a>(
     Ok(Cells::Fixed(cast::convert(value.raw(), value.dtype, field.dtype)?.into(), width))
 }
 
+/// `entries` is the length of each step's first axis, unless that varies here too.
+fn conform_ragged<'a>(value: &'a Value<'a>, entries: usize, field: &Field) -> Result<Cells<'a>> {
+    let (from, to) = (value.dtype, field.dtype);
+    if entries != VARIABLE {
+        let width = entries.saturating_mul(entry_bytes(to, &field.shape).unwrap_or(0));
+        check_value_bytes(width)?;
+        let cast = || cast::convert(value.raw(), from, to).map(Cow::Owned);
+        return Ok(Cells::Fixed(if from == to { value.raw().into() } else { cast()? }, width));
+    }
+    let [from_size, to_size] = [from, to].map(|dtype| dtype.size().unwrap_or(1));
+    let sizes = value.items().iter().map(|item| item.len() / from_size * to_size);
+    sizes.clone().try_for_each(check_value_bytes)?;
+    if from == to {
+        return Ok(Cells::Items(value.items()));
+    }
+    memory::check(sizes.sum())?;
+    let cast = |(row, item)| cast::convert(item, from, to).at(|| format!("row {row}"));
+    let items: Result<Vec<_>> = value.items().iter().copied().enumerate().map(cast).collect();
+    Ok(Cells::Cast(items?.into()))
+}
+
+fn check_value_bytes(bytes: usize) -> Result<()> {
+    if bytes > MAX_VALUE_BYTES {
+        bail!(InvalidInput, "a value has {bytes} bytes; the limit is {MAX_VALUE_BYTES}");
+    }
+    Ok(())
+}
+
 #[inline]
 fn flag_size(value: &Value<'_>, shape: &[usize]) -> Result<usize> {
     value.dtype.size().filter(|_| shapes_agree(shape, &[])).ok_or_else(|| {
-        error!(InvalidInput, "it is {}{shape:?}, but a flag is one number a step", value.dtype)
+        let (dtype, shape) = (value.dtype, shown(shape));
+        error!(InvalidInput, "it is {dtype}{shape}, but a flag is one number a step")
     })
 }
 

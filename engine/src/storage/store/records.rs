@@ -133,6 +133,8 @@ pub(crate) struct CheckpointRecord {
     pub tables: Vec<TableRecord>,
     /// What the file has in place of `tables`.
     pub table_list: TableList,
+    /// The number of each table, unless they are all there in order.
+    pub numbers: Vec<u32>,
     pub state: Extent,
     pub state_len: u64,
     /// What `resume` gives if it goes on from here: `state`, or that of the resume point of the time.
@@ -142,6 +144,7 @@ pub(crate) struct CheckpointRecord {
 /// Format 1 has the same layout, with `()` for what has been added.
 #[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub(crate) struct TableRecord<Added = AddedRecord> {
+    /// Empty once it has been deleted.
     pub name: String,
     pub settings: SettingsRecord,
     /// `None` until there is a schema.
@@ -171,6 +174,10 @@ pub(crate) struct AddedRecord {
     /// The setting: a field or a group of them, and one of the [`IMAGE_FORMATS`].
     pub images: Vec<(String, u8)>,
     pub attributes: Extent,
+    /// Those of the fields that have been added.
+    pub defaults: Vec<(String, Vec<u8>)>,
+    /// Earlier stamps whose steps are still as they were, each with its head.
+    pub grown_from: Vec<(u128, u64)>,
 }
 
 /// By their stored numbers.
@@ -257,6 +264,7 @@ pub(crate) struct OverlayRecord {
 
 #[derive(Archive, Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub(crate) struct FieldRecord {
+    /// Empty for the bytes that a dropped field has left in a column that it shared.
     pub name: String,
     pub dtype: u8,
     pub shape: Vec<u64>,

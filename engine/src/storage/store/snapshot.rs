@@ -21,12 +21,12 @@ pub(crate) struct Snapshot<'a> {
 }
 
 enum Backing<'a> {
-    Store(&'a Store, Option<Lease>),
+    Store(&'a Store, Option<Arc<Lease>>),
     Survey(&'a Survey),
 }
 
 /// What a [`Snapshot`] holds, for a read that goes on where no store can be borrowed.
-pub(crate) struct Pin(Arc<Contents>);
+pub(crate) struct Pin(Arc<Contents>, Option<Arc<Lease>>);
 
 impl Store {
     pub fn is_reader(&self) -> bool {
@@ -35,23 +35,29 @@ impl Store {
 
     /// The commit that this process has seen last.
     pub fn pin(&self) -> Result<Pin> {
-        self.known().map(Pin)
+        Ok(Pin(self.known()?, None))
     }
 }
 
 impl Pin {
     pub fn within<'a>(&self, store: &'a Store) -> Snapshot<'a> {
-        Snapshot::new(store, self.0.clone(), None)
+        Snapshot { contents: self.0.clone(), backing: Backing::Store(store, self.1.clone()) }
     }
 }
 
 impl<'a> Snapshot<'a> {
     pub(super) fn new(store: &'a Store, contents: Arc<Contents>, lease: Option<Lease>) -> Self {
-        Self { contents, backing: Backing::Store(store, lease) }
+        Self { contents, backing: Backing::Store(store, lease.map(Arc::new)) }
     }
 
     pub(super) fn of_survey(survey: &'a Survey, contents: Arc<Contents>) -> Self {
         Self { contents, backing: Backing::Survey(survey) }
+    }
+
+    /// It keeps the commit as this does.
+    pub fn into_pin(self) -> Pin {
+        let lease = if let Backing::Store(_, lease) = self.backing { lease } else { None };
+        Pin(self.contents, lease)
     }
 
     /// A store that stays at this commit, and can be read for as long as the snapshot can.
@@ -109,10 +115,10 @@ impl<'a> Snapshot<'a> {
     /// commit, and those pass their checks.
     pub fn check_not_blanked(&self) -> Result<()> {
         let lease = match &self.backing {
-            Backing::Store(_, lease) => lease,
-            Backing::Survey(survey) => &survey.lease,
+            Backing::Store(_, lease) => lease.as_deref(),
+            Backing::Survey(survey) => survey.lease.as_ref(),
         };
-        if lease.as_ref().is_some_and(Lease::has_lapsed)
+        if lease.is_some_and(Lease::has_lapsed)
             && let Ok(newest) = FirstPage::read(&self.contents.disk)?.head()
             && newest.scrubbed > self.commit_number()
         {

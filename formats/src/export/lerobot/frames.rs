@@ -12,7 +12,8 @@ use super::features::{DONE, Features, INDEXES, TIMESTAMP};
 use super::tasks::Tasks;
 use crate::export::exported::Exported;
 use crate::export::layout::{Filling, OutputColumn};
-use crate::export::parquet::{TableWriter, failed, to_arrow};
+use crate::export::parquet::{TableWriter, failed};
+use crate::to_arrow::to_arrow;
 use crate::values::{numbers, rows_of_items};
 
 const PATH: &str = "data/chunk-000/file-000.parquet";

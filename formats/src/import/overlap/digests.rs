@@ -47,7 +47,7 @@ impl StepDigests {
 pub(super) struct Digester<'a> {
     pub table: &'a Table,
     schema: Schema,
-    /// Those that cannot have been updated since they were imported, if there are any.
+    /// Those that cannot have been added or updated since they were imported, if there are any.
     fields: Vec<Field>,
     heed: Heed<'a>,
 }
@@ -57,8 +57,9 @@ impl<'a> Digester<'a> {
     pub fn new(table: &'a Table, heed: Heed<'a>) -> Result<Option<Self>> {
         table.hold(|held| {
             let Some(schema) = held.schema().cloned() else { return Ok(None) };
+            let mutable = held.mutable_names();
             let is_fixed =
-                |f: &&Field| !held.declared_mutable().iter().any(|m| is_within(&f.name, m));
+                |f: &&Field| f.default.is_none() && !mutable.iter().any(|m| is_within(&f.name, m));
             let all = schema.stored();
             let fixed: Vec<Field> = all.iter().filter(is_fixed).cloned().collect();
             let fields = if fixed.is_empty() { all.to_vec() } else { fixed };

@@ -15,6 +15,8 @@ use crate::import::source::Options;
 /// The files that are taken from a folder, whatever else it has.
 const ENDINGS: [&str; 4] = [".h5", ".hdf5", ".npz", ".zarr.zip"];
 
+/// In formats 2 and 1.
+const DATABASE_STARTS: [&[u8]; 2] = [b"replaydb\x1a", b"redb\x1a"];
 const OTHERS_NAMED: usize = 8;
 /// How deep LeRobot and Zarr keep their files.
 const DEEPEST_PART: usize = 4;
@@ -173,6 +175,7 @@ fn of_file(path: &Path, forced: Option<Kind>) -> Result<Location> {
             bail!(InvalidInput, "a LeRobot dataset is a folder with meta/info.json")
         }
         Some(kind) => kind,
+        None if DATABASE_STARTS.iter().any(|start| head.starts_with(start)) => Kind::Database,
         None if is_zip && ChunkName::of(path).is_some() => Kind::DreamerV3,
         None if is_zip => Kind::Zip,
         None if Hdf5::recognises(path, &head) => Kind::Hdf5,

@@ -3,6 +3,7 @@
 mod arrays;
 mod d3rlpy;
 mod d4rl;
+mod database;
 mod dqn_replay;
 mod exported;
 mod final_rows;
@@ -38,10 +39,11 @@ enum Kind {
     DqnReplay,
     DreamerV3,
     Log,
+    Database,
 }
 
 /// The names that users give, and the kind that each implies. A layout of arrays implies none.
-const FORMATS: [(&str, Option<Kind>); 17] = [
+const FORMATS: [(&str, Option<Kind>); 18] = [
     ("d4rl", Some(Kind::Hdf5)),
     ("npz", Some(Kind::Zip)),
     ("minari", Some(Kind::Minari)),
@@ -59,6 +61,7 @@ const FORMATS: [(&str, Option<Kind>); 17] = [
     ("parquet", Some(Kind::Log)),
     ("jsonl", Some(Kind::Log)),
     ("csv", Some(Kind::Log)),
+    ("replaydb", Some(Kind::Database)),
 ];
 
 fn names() -> String {
@@ -137,6 +140,7 @@ fn open_as(kind: Kind, location: &Location, listing: &mut Listing) -> Opened {
         Kind::LeRobot => return lerobot::open(path, listing),
         Kind::DqnReplay => return dqn_replay::open(path, earlier.as_deref(), listing),
         Kind::DreamerV3 => return final_rows::open_dreamer(files, listing),
+        Kind::Database => return database::open(path, listing),
         Kind::Log => return logs::open(files, listing),
     };
     let forced = forced(&listing.options)?.map(|format| format.0);

@@ -40,6 +40,8 @@ pub(crate) struct Ending {
     pub end: End,
     pub final_values: Final,
     pub warning: Option<&'static str>,
+    /// If it has lost its first steps, the position of the first that it has.
+    pub clipped_at: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -101,10 +103,11 @@ pub(crate) fn spans_within(spans: &[Span], rows: Range<usize>) -> Vec<Span> {
 
 impl SourceBlock {
     pub fn copy_of(&self, rows: Range<usize>, columns: &[SourceColumn]) -> Result<Self> {
-        let arrays = self.arrays.iter().zip(columns).map(|(array, column)| match column.is_video {
-            true => rows_of_items(array, rows.clone(), &column.field),
-            false => array.copy_of_rows(rows.clone()),
-        });
+        let arrays =
+            self.arrays.iter().zip(columns).map(|(array, column)| match column.has_items {
+                true => rows_of_items(array, rows.clone(), &column.field),
+                false => array.copy_of_rows(rows.clone()),
+            });
         let (arrays, spans) = (arrays.collect::<Result<_>>()?, &self.spans);
         Ok(Self { rows: rows.len(), arrays, spans: spans_within(spans, rows) })
     }

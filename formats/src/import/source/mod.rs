@@ -59,11 +59,13 @@ pub(crate) struct SourceColumn {
     pub has_final: bool,
     /// Whether its items are frames of a video, and not image files.
     pub is_video: bool,
+    /// Whether they are already as a table stores them, as a video's always are.
+    pub has_items: bool,
 }
 
 impl SourceColumn {
     pub fn new(key: impl Into<String>, field: Field) -> Self {
-        Self { key: key.into(), field, has_final: false, is_video: false }
+        Self { key: key.into(), field, has_final: false, is_video: false, has_items: false }
     }
 }
 

@@ -44,6 +44,8 @@ pub(crate) struct Choices {
     pub last_row: Option<LastRow>,
     pub done: Option<Done>,
     pub realign: Option<bool>,
+    pub source_table: Option<String>,
+    pub episodes: Option<Vec<u64>>,
     pub follow_links: bool,
     pub decode_images: bool,
     pub jpeg_quality: Option<u8>,
@@ -55,7 +57,8 @@ impl Choices {
     /// Only those that were made, so that a journal outlives the addition of an option.
     pub fn identity(&self) -> String {
         let (all, unset) = (format!("{self:#?}"), format!("{:#?}", Self::default()));
-        all.lines().filter(|line| !unset.lines().any(|unset| unset == *line)).collect()
+        let unset = BTreeSet::from_iter(unset.lines());
+        all.lines().filter(|line| !unset.contains(line)).collect()
     }
 }
 
@@ -107,6 +110,8 @@ format_options! {
     splits: Option<Vec<String>> as "a split",
     last_row: Option<LastRow> as "a reading of the last row",
     done: Option<Done> as "a meaning for `done`",
+    source_table: Option<String> as "a table of a database",
+    episodes: Option<Vec<u64>> as "a choice of a database's episodes",
     follow_links: bool as "following links",
     jpeg_quality: Option<u8> as "a JPEG quality",
 }

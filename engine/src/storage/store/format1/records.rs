@@ -82,6 +82,7 @@ impl From<CheckpointRecord> for records::CheckpointRecord {
             resume_point: Some(UNKNOWN_RESUME_POINT),
             tables: old.tables.into_iter().map(|table| table.marked(mark)).collect(),
             table_list: Default::default(),
+            numbers: Vec::new(),
             state: old.state,
             state_len: old.state_len,
             run_state: (!old.is_initial).then_some(old.state),

@@ -74,7 +74,12 @@ fn carry_out(store: &Store) -> Result<()> {
     let mut root = snapshot.root()?;
     let series: Vec<u64> = root.checkpoints.iter().chain(&root.undo).copied().collect();
     let read = |&series| snapshot.checkpoint(series).at(|| "the record of a checkpoint");
-    let saved: Vec<CheckpointRecord> = series.iter().map(read).collect::<Result<_>>()?;
+    let mut saved: Vec<CheckpointRecord> = series.iter().map(read).collect::<Result<_>>()?;
+    // The undo state may have only some tables, and in format 1 their names never change.
+    if let Some(undo) = saved.last_mut().filter(|_| root.undo.is_some()) {
+        let number = |name: &str| root.tables.iter().take_while(|now| now.name != name).count();
+        undo.numbers = undo.tables.iter().map(|table| number(&table.name) as u32).collect();
+    }
     let import = root.import.map(|series| snapshot.record::<ImportRecord>(record_key(series)));
     let import = import.transpose().at(|| "the import journal")?;
     drop(snapshot);

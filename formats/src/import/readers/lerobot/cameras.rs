@@ -55,7 +55,7 @@ impl Camera {
         let depth = depth.or(video.is_deep_grey().then_some(DepthScale::LEVELS));
         let field = video.field(&name_of(key), depth.is_some()).at(place)?;
         Ok(Some((
-            SourceColumn { is_video: true, ..SourceColumn::new(key, field) },
+            SourceColumn { is_video: true, has_items: true, ..SourceColumn::new(key, field) },
             Self { number, depth },
         )))
     }
