@@ -22,6 +22,15 @@ pub(crate) fn zeroed(field: &Field, rows: usize) -> Result<Array> {
     }
 }
 
+/// Deals out the rows of `entries` to the items of a ragged array, so many to each.
+pub(crate) fn deal(entries: &Array, lengths: &[usize], items: &mut [Vec<u8>]) {
+    let mut rest = entries.as_bytes();
+    let entry_bytes = rest.len() / entries.shape()[0].max(1);
+    for (item, len) in items.iter_mut().zip(lengths) {
+        *item = rest.split_off(..len * entry_bytes).unwrap_or_default().to_vec();
+    }
+}
+
 /// Some rows of an encoded field's items, which have all the packet groups that they name.
 pub(crate) fn rows_of_items(items: &Array, rows: Range<usize>, field: &Field) -> Result<Array> {
     let (mut copy, mut last_group) = (items.copy_of_rows(rows.clone())?, None);

@@ -271,16 +271,16 @@ def test_two_columns_with_one_meaning(cli):
 
 @any_format
 def test_what_cannot_be_stored_is_left_out(cli, name):
-    rows = [row | {"gap": 1.5, "ragged": [1, 2]} for row in rows_of(make())]
-    rows[5] |= {"gap": None, "ragged": [1]}
-    gap, ragged = load(cli, name, rows)["left_out"]
+    rows = [row | {"gap": 1.5, "grid": [[1, 2]]} for row in rows_of(make())]
+    rows[5] |= {"gap": None, "grid": [[1]]}
+    gap, grid = load(cli, name, rows)["left_out"]
     place = {"log.csv": "line 7", "log.jsonl": "line 6", "log.parquet": "row 5"}[name]
-    assert gap.startswith(f"gap ({place}") and ragged.startswith(f"ragged ({place}")
+    assert gap.startswith(f"gap ({place}") and grid.startswith(f"grid ({place}")
     assert_holds(cli, make())
 
 
 @any_format
-@pytest.mark.parametrize("fault", [{"reward": None}, {"observation": [1.0]}, {"episode": None}])
+@pytest.mark.parametrize("fault", [{"reward": None}, {"observation": [None]}, {"episode": None}])
 def test_a_fault_in_a_step_names_its_place(cli, name, fault):
     rows = rows_of(make())
     rows[5] |= fault

@@ -10,18 +10,29 @@ use arrow_array::{Array as _, ArrayRef, RecordBatch, downcast_dictionary_array};
 use arrow_ipc::reader::FileReader;
 use arrow_schema::{DataType, FieldRef, SchemaRef};
 use engine::model::schema::is_within;
-use engine::model::{Array, Context, DType, Element, Field, Result, cast, error};
+use engine::model::{Array, Context, DType, Element, Field, Result, cast, error, shape};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder as ParquetFile;
 
 use super::head;
 use crate::errors::{contain, unreadable};
-use crate::values::zeroed;
+use crate::values::{deal, zeroed};
+
+const MISSING: &str = "a value is missing";
 
 /// A file whose footer has been read.
 pub(crate) enum TableFile {
     Parquet(Box<ParquetFile<File>>),
     Ipc(Box<FileReader<BufReader<File>>>),
+}
+
+/// What Parquet's footer says of one column in one row group.
+pub(crate) struct ValueCount {
+    pub rows: u64,
+    /// With one for each list that is empty or missing.
+    pub values: u64,
+    /// How many of those are no element, if the writer has counted them.
+    pub gaps: Option<u64>,
 }
 
 pub(crate) type LeafBatches = Box<dyn Iterator<Item = Result<Leaves>> + Send>;
@@ -58,6 +69,26 @@ impl TableFile {
     pub fn rows(&self) -> Option<u64> {
         let Self::Parquet(file) = self else { return None };
         Some(file.metadata().file_metadata().num_rows() as u64)
+    }
+
+    /// Of one of [`Self::keys`]. Only Parquet states them.
+    pub fn value_counts(&self, key: &str) -> Vec<ValueCount> {
+        let Self::Parquet(file) = self else { return Vec::new() };
+        let paths = file.parquet_schema().columns().iter().map(|column| column.path().parts());
+        let own = paths.enumerate().filter(|(_, parts)| is_within(&parts.join("/"), key));
+        let groups = file.metadata().row_groups();
+        let counts = own.flat_map(|(column, _)| {
+            groups.iter().filter_map(move |group| {
+                let chunk = group.columns().get(column)?;
+                let gaps = chunk.statistics().and_then(|known| known.null_count_opt());
+                Some(ValueCount {
+                    rows: group.num_rows() as u64,
+                    values: chunk.num_values() as u64,
+                    gaps,
+                })
+            })
+        });
+        counts.collect()
     }
 
     /// Reads at least the columns that have these leaves. An Arrow file keeps its own batches.
@@ -177,6 +208,12 @@ fn unnest(array: &ArrayRef) -> Option<(ArrayRef, ListStart<'_>)> {
     Some((values.slice(first, start(array.len()) - first), Box::new(move |row| start(row) - first)))
 }
 
+/// The length of each row's list, if it has lists.
+pub(crate) fn list_lengths(column: &ArrayRef) -> Option<Vec<usize>> {
+    let (_, start) = unnest(column)?;
+    Some((0..column.len()).map(|row| start(row + 1) - start(row)).collect())
+}
+
 /// The field for a column, with the shape of its first row; or the reason why there is none.
 pub(crate) fn field_of(name: &str, column: &ArrayRef) -> Result<Field, String> {
     let (mut values, mut shape) = (column.clone(), Vec::new());
@@ -216,22 +253,49 @@ pub(crate) fn string_at(array: &ArrayRef, row: usize) -> Option<&[u8]> {
 }
 
 /// Copies a column into `out`, from its row `at` on. Its lists must all have the size of a row of
-/// `out`, and numbers are cast if they fit. `first_row` is only for messages.
+/// `out`, but for a ragged one's first side, and numbers are cast if they fit. `first_row` is only
+/// for messages.
 pub(crate) fn copy(
     (key, column): (&str, &ArrayRef),
     out: &mut Array,
     at: usize,
     first_row: u64,
 ) -> Result<()> {
-    let rows = at..at + column.len();
-    let fault = |row: usize, what: String| {
-        error!(InvalidInput, "{key:?}, row {}: {what}", first_row + row as u64)
+    let Some((_, inner)) = shape::split_ragged(out.shape()) else {
+        return copy_even((key, column), out, at, &|row| first_row + row as u64);
     };
+    let Some(((entries, start), lengths)) = unnest(column).zip(list_lengths(column)) else {
+        let kind = column.data_type();
+        return Err(error!(InvalidInput, "{key:?}, row {first_row}: it is {kind}, not a list"));
+    };
+    if let Some(row) = first_missing(column).map(|row| first_row + row as u64) {
+        return Err(error!(InvalidInput, "{key:?}, row {row}: {MISSING}"));
+    }
+    let earlier = |entry| (1..column.len()).take_while(|&row| start(row) <= entry).count();
+    let mut packed = Array::try_zeroed_rows(out.dtype(), entries.len(), inner)?;
+    copy_even((key, &entries), &mut packed, 0, &|entry| first_row + earlier(entry) as u64)?;
+    deal(&packed, &lengths, &mut out.items_mut()[at..]);
+    Ok(())
+}
+
+fn first_missing(values: &ArrayRef) -> Option<usize> {
+    let nulls = values.logical_nulls().filter(|nulls| nulls.null_count() > 0)?;
+    nulls.iter().position(|is_valid| !is_valid)
+}
+
+/// As [`copy`], for a fixed shape. `in_file` gives the file's row for one of `column`.
+fn copy_even(
+    (key, column): (&str, &ArrayRef),
+    out: &mut Array,
+    at: usize,
+    in_file: &dyn Fn(usize) -> u64,
+) -> Result<()> {
+    let rows = at..at + column.len();
+    let fault = |row, what: String| error!(InvalidInput, "{key:?}, row {}: {what}", in_file(row));
     let (mut values, mut per_row) = (column.clone(), 1);
     loop {
-        let nulls = values.logical_nulls().filter(|nulls| nulls.null_count() > 0);
-        if let Some(element) = nulls.and_then(|nulls| nulls.iter().position(|is_valid| !is_valid)) {
-            return Err(fault(element / per_row, "a value is missing".into()));
+        if let Some(element) = first_missing(&values) {
+            return Err(fault(element / per_row, MISSING.into()));
         }
         let Some((elements, start)) = unnest(&values).filter(|_| !values.is_empty()) else { break };
         let len = start(1);
@@ -271,7 +335,7 @@ pub(crate) fn copy(
         out.rows_mut(rows).copy_from_slice(bytes);
         return Ok(());
     }
-    let place = || format!("{key:?}, from row {first_row}");
+    let place = || format!("{key:?}, from row {}", in_file(0));
     let converted = cast::convert(bytes, dtype, out.dtype()).at(place)?;
     out.rows_mut(rows).copy_from_slice(&converted);
     Ok(())

@@ -39,6 +39,11 @@ pub(crate) trait RowReader: Send {
     }
 
     fn limit_buffer(&mut self, _bytes: usize) {}
+
+    /// Whether each row is a list of numbers with a length of its own.
+    fn is_ragged(&self) -> bool {
+        false
+    }
 }
 
 /// An array, or the reason why its elements cannot be read.
@@ -59,7 +64,9 @@ pub(crate) struct ArrayReader {
 impl ArrayReader {
     /// What one of its rows holds.
     pub fn field(&self, name: &str) -> Field {
-        let shape: Vec<usize> = self.shape.iter().skip(1).map(|&side| side as usize).collect();
+        // No side that a header claims may pass for the one that varies.
+        let sides = self.shape.iter().skip(1).map(|&side| (side as usize).min(Field::VARIABLE - 1));
+        let shape = Vec::from_iter(sides.chain(self.reader.is_ragged().then_some(Field::VARIABLE)));
         Field::new(name, self.dtype, &shape)
     }
 
@@ -88,6 +95,10 @@ impl ArrayReader {
             self.reader.read(start, &mut stored, 0..count)?;
             if (from, to) == (DType::U8, DType::Bytes) {
                 rows.enumerate().for_each(|(own, row)| out.set_row(row, stored.row(own)));
+            } else if stored.has_items() {
+                for (item, given) in out.items_mut()[rows].iter_mut().zip(stored.items()) {
+                    *item = cast::convert(given, from, to)?;
+                }
             } else {
                 out.rows_mut(rows).copy_from_slice(&cast::convert(stored.as_bytes(), from, to)?);
             }
@@ -168,6 +179,9 @@ impl dyn Container + '_ {
         let shape = &array.shape;
         if shape.iter().skip(1).any(|&side| side != 1) {
             bail!(InvalidInput, "{name:?} has the shape {shape:?}, not one number a step");
+        }
+        if array.reader.is_ragged() {
+            bail!(InvalidInput, "{name:?} is {}, not one number a step", array.field(name));
         }
         array.check_chunks()?;
         let rows = shape.first().copied().unwrap_or(1);

@@ -90,7 +90,10 @@ def assert_holds(cli, episodes, lossy=None):
 
 
 def assert_values(found, wanted, place, error=None):
-    if error is None:
+    if isinstance(found, replaydb.Ragged):
+        for row, (own, given) in enumerate(zip(found, wanted, strict=True)):
+            assert_values(own, given, f"{place}, row {row}")
+    elif error is None:
         np.testing.assert_array_equal(found, wanted, err_msg=place, strict=True)
     else:
         assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype), place
@@ -109,9 +112,15 @@ def refusal(cli, *arguments):
     return cli.error("import", *arguments).replace(str(cli.folder), "")
 
 
+def all_steps(table):
+    """In a form that NumPy can compare."""
+    batch = table.get(table.ids())
+    return {k: list(v) if isinstance(v, replaydb.Ragged) else v for k, v in batch.items()}
+
+
 def contents(cli):
     with opened(cli) as table:
-        return table.episodes(), dict(table.get(table.ids()))
+        return table.episodes(), all_steps(table)
 
 
 @contextmanager

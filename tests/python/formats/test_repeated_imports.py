@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import seeded
 import tfrecord
-from expected import FIXTURES, assert_mentions, contents, imported, opened
+from expected import FIXTURES, all_steps, assert_mentions, contents, imported, opened
 from test_robomimic import demos
 from test_robomimic import write as write_robomimic
 
@@ -54,7 +54,7 @@ def stored(table):
         (e.length, e.end, {k: v for k, v in e.attributes.items() if not k.startswith("source")})
         for e in table.episodes()
     ]
-    return episodes, dict(table.get(table.ids()))
+    return episodes, all_steps(table)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -55,6 +55,8 @@ def robot(fixture, last_row):
             frames = pixels(tfrecord.strings(record, f"steps/{name}"))
             steps[name] = frames.reshape(steps[name].shape)
         steps["observation/rounded"] = steps["observation/rounded"].astype("f4").astype("f8")
+        if fixture == "rlds-robot":
+            steps["objects"] = [np.arange(n + 1, dtype="i4") for n in range(len(steps["reward"]))]
     return [read(episode, last_row) for episode in episodes]
 
 
@@ -84,7 +86,7 @@ def test_an_empty_last_row_is_the_final_observation(cli, source):
 def test_a_last_row_with_an_action_is_a_step_in_every_encoding(cli):
     summary = imported(cli, FIXTURES / "rlds-robot")
     assert_mentions(summary["notes"], "last.row")
-    assert_mentions(summary["left_out"], "objects", "points")
+    assert_mentions(summary["left_out"], "points")
     assert_holds(cli, robot("rlds-robot", "step"))
 
 

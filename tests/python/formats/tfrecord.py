@@ -2,6 +2,7 @@
 
 import json
 import struct
+import zlib
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,24 @@ import numpy as np
 class Images(NamedTuple):
     shape: tuple
     files: list
+
+
+class Varying(NamedTuple):
+    """An array for each step: a Tensor whose first side is None, or a Sequence of its rows."""
+
+    arrays: list
+    encoding: str = "none"
+    is_sequence: bool = False
+
+    def lists(self, key):
+        values = np.concatenate(self.arrays)
+        if self.encoding != "none":
+            pack = zlib.compress if self.encoding == "zlib" else bytes
+            values = [pack(v.tobytes()) for v in (values if self.is_sequence else self.arrays)]
+        if not self.is_sequence:
+            return {key: values}
+        lengths = np.array([len(array) for array in self.arrays])
+        return {f"{key}/ragged_flat_values": values, f"{key}/ragged_row_lengths_0": lengths}
 
 
 def _crc_of_byte(value):
@@ -72,8 +91,9 @@ def strings(payload, key):
 
 
 def _feature(values):
-    if isinstance(values, Images):
-        return _message(1, b"".join(_message(1, file) for file in values.files))
+    if isinstance(values, Images | list):
+        files = values.files if isinstance(values, Images) else values
+        return _message(1, b"".join(_message(1, file) for file in files))
     if values.dtype.kind == "f":
         return _message(2, _message(1, values.astype("<f4").tobytes()))
     numbers = values.astype(np.uint64).ravel().tolist()
@@ -82,7 +102,10 @@ def _feature(values):
 
 def example(episode):
     """Of an episode as `seeded.rlds_control` gives them."""
-    columns = {f"steps/{name}": values for name, values in episode["steps"].items()}
+    columns = {}
+    for name, values in episode["steps"].items():
+        key = f"steps/{name}"
+        columns |= values.lists(key) if isinstance(values, Varying) else {key: values}
     columns["episode_id"] = np.array(episode["episode_id"])
     entries = (_message(1, k.encode()) + _message(2, _feature(v)) for k, v in columns.items())
     return _message(1, b"".join(_message(1, entry) for entry in entries))
@@ -100,6 +123,13 @@ def _declaration(values):
     if isinstance(values, Images):
         shape = {"dimensions": list(map(str, values.shape))}
         return _node("image_feature.Image", image={"dtype": "uint8", "shape": shape})
+    if isinstance(values, Varying):
+        node = _declaration(values.arrays[0])
+        node["tensor"]["encoding"] = values.encoding
+        if values.is_sequence:
+            return _node("sequence_feature.Sequence", sequence={"feature": node, "length": "-1"})
+        node["tensor"]["shape"]["dimensions"].insert(0, "-1")
+        return node
     shape = {"dimensions": list(map(str, values.shape[1:]))}
     tensor = {"dtype": values.dtype.name, "encoding": "none", "shape": shape}
     return _node("tensor_feature.Tensor", tensor=tensor)

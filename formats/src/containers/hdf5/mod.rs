@@ -13,7 +13,7 @@ use engine::model::limits::{MAX_SOURCE_ATTRIBUTE_BYTES, MAX_VALUE_BYTES};
 use engine::model::{Array, Attribute, Attributes, DType, Error, Result, bail, memory};
 use parking_lot::Mutex;
 use rayon::prelude::*;
-use rust_hdf5::{Complex64, DatatypeMessage, H5Attribute, H5Dataset, Hdf5Error};
+use rust_hdf5::{ByteOrder, Complex64, DatatypeMessage, H5Attribute, H5Dataset, Hdf5Error};
 
 use super::bands::{BandReader, Chunked, TASK_BYTES};
 use super::{ArrayEntry, ArrayReader, Container, RowReader};
@@ -113,26 +113,42 @@ fn dtype(datatype: &DatatypeMessage) -> Option<DType> {
     })
 }
 
+/// The elements of a ragged array. The library gives them as they are stored, so only one byte
+/// order will do.
+fn ragged_dtype(datatype: &DatatypeMessage) -> Option<DType> {
+    use DatatypeMessage::{FixedPoint, FloatingPoint, VarLenSequence};
+    let VarLenSequence { base } = datatype else { return None };
+    let is_little = matches!(
+        **base,
+        FixedPoint { byte_order: ByteOrder::LittleEndian, .. }
+            | FloatingPoint { byte_order: ByteOrder::LittleEndian, .. }
+    );
+    dtype(base).filter(|dtype| dtype.size() == Some(1) || is_little)
+}
+
 fn entry(name: String, dataset: H5Dataset, shape: Vec<u64>) -> ArrayEntry {
     let datatype = dataset.datatype().map_err(|cause| cause.to_string())?;
     let unsupported = || format!("of the type {datatype}, which cannot be stored");
-    let dtype = dtype(&datatype).ok_or_else(unsupported)?;
+    let plain = dtype(&datatype);
+    let dtype = plain.or_else(|| ragged_dtype(&datatype)).ok_or_else(unsupported)?;
     // The library decodes a whole chunk to read any part of it.
     let (chunk, element) = (dataset.chunk_dims(), dataset.element_size() as u64);
     let chunk_bytes =
         chunk.as_ref().map_or(0, |c| c.iter().copied().fold(element, u64::saturating_mul));
-    let Some(element_bytes) = dtype.size() else {
+    let Some(element_bytes) = plain.and_then(DType::size) else {
         let width = match datatype {
             DatatypeMessage::FixedString { size, .. } => size as usize,
             _ => 0,
         };
         if shape.len() > 1 {
-            return Err("several texts a step, which cannot be stored".into());
+            let kind = if plain.is_some() { "texts" } else { "lists" };
+            return Err(format!("several {kind} a step, which cannot be stored"));
         }
         if width > MAX_VALUE_BYTES {
             return Err(format!("of texts of {width} bytes, over the limit of {MAX_VALUE_BYTES}"));
         }
-        let reader = Box::new(StringReader { dataset, width, shape: shape.clone(), all: None });
+        let reader =
+            Box::new(StringReader { dataset, dtype, width, shape: shape.clone(), all: None });
         return Ok(ArrayReader { name, dtype, shape, reader, string_bytes: width, chunk_bytes });
     };
     let row_bytes = shape.iter().skip(1).fold(element_bytes as u64, |n, &s| n.saturating_mul(s));
@@ -146,8 +162,10 @@ fn entry(name: String, dataset: H5Dataset, shape: Vec<u64>) -> ArrayEntry {
     Ok(ArrayReader { name, dtype, shape, reader, string_bytes: 0, chunk_bytes })
 }
 
+/// Reads texts, byte strings or ragged values.
 struct StringReader {
     dataset: H5Dataset,
+    dtype: DType,
     /// 0 for strings of any length.
     width: usize,
     shape: Vec<u64>,
@@ -167,9 +185,11 @@ impl StringReader {
             _ => self.dataset.read_slice::<Complex64>(starts, counts),
         };
         let pointers = pointers.map_err(unreadable)?;
-        let lengths = pointers.iter().map(|pointer| pointer.re.to_bits() as u32 as usize);
+        let size = self.dtype.size().unwrap_or(1);
+        let lengths = pointers.iter().map(|pointer| pointer.re.to_bits() as u32 as usize * size);
         if let Some(length) = lengths.clone().find(|&length| length > MAX_VALUE_BYTES) {
-            bail!(InvalidInput, "a text has {length} bytes; the limit is {MAX_VALUE_BYTES}");
+            let kind = if self.is_ragged() { "list" } else { "text" };
+            bail!(InvalidInput, "a {kind} has {length} bytes; the limit is {MAX_VALUE_BYTES}");
         }
         // The library holds them as they are stored, as bytes and as text.
         memory::check(3 * lengths.sum::<usize>())
@@ -177,6 +197,10 @@ impl StringReader {
 }
 
 impl RowReader for StringReader {
+    fn is_ragged(&self) -> bool {
+        self.dtype.size().is_some()
+    }
+
     fn read(&mut self, start: u64, out: &mut Array, rows: Range<usize>) -> Result<()> {
         let axes = self.shape.len();
         let (starts, counts) = (&[start][..axes], &[rows.len() as u64][..axes]);
@@ -193,7 +217,15 @@ impl RowReader for StringReader {
             }
             if self.all.is_none() {
                 self.check_lengths(&[0][..axes], &self.shape)?;
-                self.all = Some(self.dataset.read_vlen_bytes().map_err(unreadable)?);
+                let all = self.dataset.read_vlen_bytes().map_err(unreadable)?;
+                let (dtype, size) = (self.dtype, self.dtype.size().unwrap_or(1));
+                if let Some(row) = all.iter().position(|item| !item.len().is_multiple_of(size)) {
+                    bail!(
+                        InvalidInput,
+                        "row {row} is no whole number of {dtype}, so it is damaged"
+                    );
+                }
+                self.all = Some(all);
             }
             let stored = self.all.iter_mut().flatten().skip(start as usize);
             out.items_mut()[rows].iter_mut().zip(stored).for_each(|(a, b)| std::mem::swap(a, b));

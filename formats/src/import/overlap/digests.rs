@@ -105,7 +105,7 @@ impl<'a> Digester<'a> {
                         )?
                         .as_bytes(),
                     )
-                } else if target.dtype == stored.dtype || stored.width().is_none() {
+                } else if target.dtype == stored.dtype || stored.dtype.size().is_none() {
                     hash(array.row(row))
                 } else {
                     hash(&cast::convert(array.row(row), target.dtype, stored.dtype)?)

@@ -2,14 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
+use arrow_array::Array as _;
+use arrow_schema::DataType;
 use engine::model::cast::Number;
-use engine::model::{Array, ErrorKind, Field, Result};
+use engine::model::{Array, DType, ErrorKind, Field, Result, shape};
 
 use super::file::{LogFile, OnMarks, ReadRows, Scan};
 use super::names::{Cue, Meaning, Named};
 use super::order::Mark;
-use super::survey::LogSurvey;
-use crate::containers::arrow::{LeafBatches, TableFile, field_of, string_at};
+use super::survey::{LogSurvey, Profile};
+use crate::containers::arrow::{
+    LeafBatches, Leaves, TableFile, ValueCount, field_of, list_lengths, string_at,
+};
 use crate::values::guessed_width;
 
 pub(super) const MAGIC: &[u8] = b"PAR1";
@@ -17,6 +21,12 @@ const SCAN_BYTES: usize = 4 << 20;
 /// Strings may be far longer than they are taken to be.
 const MAX_ROWS_WITH_STRINGS: usize = 1024;
 const MAX_SCAN_ROWS: usize = 1 << 14;
+/// What the lists of a batch take, if they are as long as the file's are on average.
+const MAX_LIST_BYTES: u64 = 32 << 20;
+/// How many lists are measured if the footer shows no sign that their lengths differ.
+const SAMPLED_ROWS: usize = 4096;
+const MISSED_ADVICE: &str =
+    "if the lengths are meant to vary, write the file with a row group that ends at this row";
 
 /// None if it has no rows.
 pub(super) fn keys_of(table: &TableFile) -> Vec<String> {
@@ -29,9 +39,20 @@ fn batches<'f>(
     rows: usize,
 ) -> Result<LeafBatches> {
     let has_strings = fields.clone().any(|field| field.width().is_none());
-    let keys: Vec<&str> = fields.map(Field::name).collect();
+    let (table, keys) = (TableFile::open(path)?, Vec::from_iter(fields.clone().map(Field::name)));
     let most = if has_strings { MAX_ROWS_WITH_STRINGS } else { usize::MAX };
-    TableFile::open(path)?.batches(&keys, rows.clamp(1, most))
+    let bytes = |field: &Field| {
+        let size = field.dtype.size().unwrap_or(1) as u64;
+        table
+            .value_counts(&field.name)
+            .into_iter()
+            .map(move |count| count.values.saturating_mul(size))
+    };
+    let lists = fields.filter(|field| !field.shape.is_empty());
+    let row_bytes =
+        lists.flat_map(bytes).fold(0, u64::saturating_add) / table.rows().unwrap_or(0).max(1);
+    let most = most.min((MAX_LIST_BYTES / row_bytes.max(1)) as usize);
+    table.batches(&keys, rows.min(most).max(1))
 }
 
 /// A column that the scan reads to its end.
@@ -41,7 +62,8 @@ struct CheckedField {
     cue: Option<Cue>,
 }
 
-/// A gap in a step's own values is an error wherever it is found, so only their first row is read.
+/// A gap in a step's own values is an error wherever it is found, so they are read only as far
+/// as it takes to know their shape.
 pub(super) fn scan(scan: Scan<'_>, on_marks: OnMarks<'_>) -> Result<LogSurvey> {
     let (file, choices) = (scan.file, &scan.options.choices);
     let (table, mut survey) = (TableFile::open(&file.path)?, LogSurvey::default());
@@ -63,19 +85,75 @@ pub(super) fn scan(scan: Scan<'_>, on_marks: OnMarks<'_>) -> Result<LogSurvey> {
     for (key, number, cue, is_value) in wanted {
         let (values, profile) = (first_row.get(key)?, &mut survey.columns[number].1);
         profile.see_string(string_at(values, 0).unwrap_or_default());
-        match field_of(key, values) {
+        let element = match values.data_type() {
+            DataType::List(element) | DataType::LargeList(element) => Some(element.data_type()),
+            _ => None,
+        };
+        let field = match field_of(key, values) {
             Ok(field) => {
                 profile.declare(&field, file.place(0));
-                let is_checked = !is_value && field.check().is_ok();
-                checked.extend(is_checked.then_some(CheckedField { number, field, cue }));
+                field
             }
-            Err(reason) => profile.fail(|| format!("it is {reason}")),
+            // Lists that are all empty have no type, and take that of the log's other files.
+            Err(_) if element == Some(&DataType::Null) => {
+                profile.see_shape(&[0], || file.place(0));
+                Field::new(key, DType::F64, &[0])
+            }
+            Err(reason) => {
+                profile.fail(|| format!("it is {reason}"));
+                continue;
+            }
+        };
+        if field.check().is_err() {
+            continue;
+        }
+        if !is_value {
+            checked.push(CheckedField { number, field, cue });
+        } else if element.is_some() {
+            measure(file, &field, profile)?;
         }
     }
     if !checked.is_empty() {
         check(file, &checked, &mut survey, on_marks)?;
     }
     Ok(survey)
+}
+
+/// Reads lists until two differ in length. `first` has the shape of the first.
+fn measure(file: &LogFile, first: &Field, profile: &mut Profile) -> Result<()> {
+    let each = shape::cells(&first.shape) as u64;
+    let is_even = |&ValueCount { rows, values, gaps }: &ValueCount| {
+        // An empty list counts as much as one with a single element.
+        let expected_gaps = if each == 0 { rows } else { 0 };
+        values == rows.saturating_mul(each.max(1))
+            && gaps.map_or(each > 1, |gaps| gaps == expected_gaps)
+    };
+    let counts = TableFile::open(&file.path)?.value_counts(&first.name);
+    let seems_even = !counts.is_empty() && counts.iter().all(is_even);
+    let rows = SAMPLED_ROWS.min(SCAN_BYTES / guessed_width(first).max(1));
+    for leaves in batches(&file.path, [first].into_iter(), rows)? {
+        see_lengths(file, &leaves?, &first.name, profile)?;
+        if seems_even || profile.is_ragged() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn see_lengths(file: &LogFile, leaves: &Leaves, key: &str, profile: &mut Profile) -> Result<()> {
+    let (lists, mut last) = (leaves.get(key)?, None);
+    for (row, len) in list_lengths(lists).into_iter().flatten().enumerate() {
+        if profile.is_ragged() {
+            break;
+        }
+        if lists.is_valid(row)
+            && last.replace(len) != Some(len)
+            && let Ok(field) = field_of(key, &lists.slice(row, 1))
+        {
+            profile.see_shape(&field.shape, || file.place(leaves.first + row as u64));
+        }
+    }
+    Ok(())
 }
 
 fn check(
@@ -91,11 +169,14 @@ fn check(
         let leaves = leaves?;
         let mut marks: Vec<_> = (leaves.first..).take(leaves.len).map(Mark::at).collect();
         for CheckedField { number, field, cue } in columns {
+            let profile = &mut survey.columns[*number].1;
+            see_lengths(file, &leaves, &field.name, profile)?;
+            let field = &Field::new(&*field.name, field.dtype, &profile.common_shape());
             match (leaves.array(&field.name, field), cue) {
                 (Ok(values), Some(cue)) => mark(&mut marks, *cue, field, &values),
                 (Ok(_), None) => {}
                 (Err(error), _) if error.kind() != ErrorKind::InvalidInput => return Err(error),
-                (Err(error), _) => survey.columns[*number].1.fail(|| {
+                (Err(error), _) => profile.fail(|| {
                     file.blame(error).to_string().replacen(&format!("{:?}, ", field.name), "", 1)
                 }),
             }
@@ -112,6 +193,13 @@ fn mark(marks: &mut [Mark], cue: Cue, field: &Field, values: &Array) {
     }
 }
 
+/// Whether its lists differ in length after all, in a way that adds up to the same in the footer.
+fn was_missed(leaves: &Leaves, field: &Field) -> bool {
+    let lengths = leaves.get(&field.name).ok().and_then(list_lengths).unwrap_or_default();
+    let has_gaps = leaves.get(&field.name).is_ok_and(|lists| lists.null_count() > 0);
+    !field.is_ragged() && !has_gaps && lengths.iter().any(|len| field.shape.first() != Some(len))
+}
+
 pub(super) fn reader(path: PathBuf, fields: Vec<Field>) -> ReadRows {
     let mut opened = None;
     Box::new(move |rows| {
@@ -120,7 +208,13 @@ pub(super) fn reader(path: PathBuf, fields: Vec<Field>) -> ReadRows {
             None => opened.insert(batches(&path, fields.iter(), rows)?),
         };
         let Some(leaves) = batches.next().transpose()? else { return Ok(None) };
-        let arrays = fields.iter().map(|field| leaves.array(&field.name, field));
+        let read = |field: &Field| {
+            leaves.array(&field.name, field).map_err(|error| match was_missed(&leaves, field) {
+                true => error.advise(MISSED_ADVICE),
+                false => error,
+            })
+        };
+        let arrays = fields.iter().map(read);
         Ok(Some((leaves.len, arrays.collect::<Result<_>>()?)))
     })
 }

@@ -81,6 +81,7 @@ pub(super) fn choose(survey: &LogSurvey, listing: &mut Listing) -> Result<Vec<Lo
     }
     refuse_pickled(&pickled)?;
     check_distinct(&taken)?;
+    pair_ragged(&mut picks, listing);
     let floats = taken.iter().zip(&picks).filter(|pair| pair.1.field.dtype == DType::F64);
     let floats: Vec<_> = floats.flat_map(|pair| &pair.0.members).collect();
     check_decimal_marks(&floats, listing)?;
@@ -96,6 +97,36 @@ pub(super) fn choose(survey: &LogSurvey, listing: &mut Listing) -> Result<Vec<Lo
         listing.notes.push(note.into());
     }
     Ok(picks)
+}
+
+/// A field and its next values are stored as one, so if either is ragged, both are.
+fn pair_ragged(picks: &mut [LogPick], listing: &mut Listing) {
+    let renamed = |column: &SourceColumn| {
+        let (options, name) = (&listing.options, &column.field.name);
+        let rename = |(old, new): &(String, String)| {
+            Some(format!("{new}{}", options.matches(old, &column.key, name)?))
+        };
+        options.choices.renames.iter().rev().find_map(rename).unwrap_or_else(|| name.clone())
+    };
+    let numbers: HashMap<String, usize> = listing.columns.iter().map(renamed).zip(0..).collect();
+    for (name, &next) in &numbers {
+        let current = name.strip_prefix(NEXT_PREFIX).and_then(|name| numbers.get(name));
+        let Some(&current) = current else { continue };
+        for (own, other) in [(current, next), (next, current)] {
+            let (other, LogPick { field, sources, .. }) =
+                (picks[other].field.clone(), &mut picks[own]);
+            let is_empty = field.shape.first() == Some(&0);
+            if !other.is_ragged() || !(is_empty || field.shape.get(1..) == other.shape.get(1..)) {
+                continue;
+            }
+            field.shape = other.shape;
+            field.dtype = if is_empty { other.dtype } else { field.dtype };
+            for source in sources.iter_mut().filter(|source| !source.shape.is_empty()) {
+                *source = Field::new(&*source.name, field.dtype, &field.shape);
+            }
+            listing.columns[own].field = field.clone();
+        }
+    }
 }
 
 fn candidates<'a>(survey: &'a LogSurvey, listing: &mut Listing) -> Vec<Candidate<'a>> {
@@ -231,6 +262,9 @@ impl Candidate<'_> {
             _ => profile.mixture(),
         });
         listing.warnings.extend(suspect.map(|why| format!("{key:?} is stored as text: {why}")));
+        // One short row may as well be damage.
+        let uneven = self.members.first().and_then(|member| member.profile.unevenness());
+        listing.warnings.extend(uneven.map(|why| format!("{key:?} is stored as ragged: {why}")));
         let source = |member: &LogColumn<'_>| {
             let shape = if member.element.is_some() { &[][..] } else { &field.shape };
             Field::new(member.key, field.dtype, shape)
@@ -261,8 +295,13 @@ impl Candidate<'_> {
                 None => None,
             };
             fault.map_or(Ok(()), |fault| Err(blame(fault)))?;
-            if field.width().is_none() && (is_flag || is_reward || is_priority || element.is_some())
+            let is_single = is_flag || is_priority || element.is_some();
+            if let Some(uneven) = profile.unevenness()
+                && (is_single || role == Some(Meaning::Episode))
             {
+                return Err(blame(format!("{uneven}; it must be one value for each step")));
+            }
+            if field.dtype.size().is_none() && (is_single || is_reward) {
                 let found = profile.text.clone().unwrap_or_else(|| format!("it is {field}"));
                 return Err(blame(format!("{found}, which is not a number")));
             }

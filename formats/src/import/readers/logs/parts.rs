@@ -100,12 +100,18 @@ fn join(pick: &LogPick, rows: usize, sources: impl Iterator<Item = Array>) -> Re
     if let Some(whole) = sources.next_if(|source| source.shape()[1..] == pick.field.shape) {
         return Ok(whole);
     }
-    let mut vectors = zeroed(&pick.field, rows)?;
-    let size = pick.field.dtype.size().unwrap_or(1);
+    let (dtype, len) = (pick.field.dtype, pick.sources.len());
+    let mut vectors = Array::try_zeroed_rows(dtype, rows, &[len])?;
+    let size = dtype.size().unwrap_or(1);
     for (element, source) in sources.enumerate() {
         let places = vectors.bytes_mut().chunks_exact_mut(size).skip(element);
-        let pairs = places.step_by(pick.sources.len()).zip(source.as_bytes().chunks_exact(size));
+        let pairs = places.step_by(len).zip(source.as_bytes().chunks_exact(size));
         pairs.for_each(|(place, value)| place.copy_from_slice(value));
     }
-    Ok(vectors)
+    if !pick.field.is_ragged() {
+        return Ok(vectors);
+    }
+    let mut ragged = zeroed(&pick.field, rows)?;
+    (0..rows).for_each(|row| ragged.set_row(row, vectors.row(row)));
+    Ok(ragged)
 }

@@ -11,11 +11,12 @@ use crate::import::source::{Part, SourceBlock};
 use crate::values::zeroed;
 
 const DECODED_BYTES: usize = 8 << 20;
+const MAX_BLOCK_BYTES: u64 = 32 << 20;
 const TEMPORARY: &str = "the temporary file in which its episodes are regrouped";
 
 pub(super) struct Regrouped {
     log: Arc<ScannedLog>,
-    /// Each row's values side by side, a string's after its length.
+    /// Each row's values side by side, a string or a ragged one after its length.
     file: BufReader<File>,
     /// Where each row starts, and the last ends.
     offsets: Vec<u64>,
@@ -50,7 +51,7 @@ impl Regrouped {
         self.file.seek_relative(self.offsets[from] as i64 - self.position as i64)?;
         self.position = self.offsets[from + 1];
         for array in arrays {
-            if array.dtype().size().is_some() {
+            if !array.has_items() {
                 self.file.read_exact(array.rows_mut(to..to + 1))?;
                 continue;
             }
@@ -68,7 +69,7 @@ fn write_row(out: &mut impl Write, arrays: &[Array], row: usize) -> io::Result<u
     let mut written = 0;
     for array in arrays {
         let value = array.row(row);
-        if array.dtype().size().is_none() {
+        if array.has_items() {
             out.write_all(&value.len().to_le_bytes())?;
             written += size_of::<usize>();
         }
@@ -82,7 +83,14 @@ impl Part for Regrouped {
     fn read(&mut self, rows: usize) -> Result<(SourceBlock, bool)> {
         let (log, start) = (self.log.clone(), self.rows_read);
         let left = log.order.as_ref().and_then(|order| order.get(start..)).unwrap_or_default();
-        let rows = rows.min(left.len());
+        // Strings and ragged values may be far longer than they are taken to be.
+        let mut bytes = 0;
+        let has_room = |&&row: &&u32| {
+            let before = bytes;
+            bytes += self.offsets[row as usize + 1] - self.offsets[row as usize];
+            before < MAX_BLOCK_BYTES
+        };
+        let rows = left.iter().take(rows).take_while(has_room).count();
         let arrays = log.picks.iter().map(|pick| zeroed(&pick.field, rows));
         let mut arrays = arrays.collect::<Result<Vec<_>>>()?;
         for (to, &from) in left[..rows].iter().enumerate() {

@@ -17,6 +17,9 @@ const MAX_COLUMNS: usize = 1 << 16;
 /// A clause that names a line and what it has, such as `line 7 has no value`.
 type Finding = Option<String>;
 
+/// A value's shape, and its line or row.
+type PlacedShape = (Vec<usize>, String);
+
 fn quoted(place: String, text: &str) -> String {
     let start: String = text.chars().take(LETTERS_QUOTED).collect();
     format!("{place} has {start:?}{}", if start.len() < text.len() { "..." } else { "" })
@@ -38,8 +41,12 @@ pub(super) struct Profile {
     pub decimal_comma: Finding,
     /// Whether some comma cannot be a separator of thousands.
     pub has_sure_comma: bool,
-    /// Of its numbers, and the first place that has any.
-    shape: Option<(Vec<usize>, String)>,
+    /// Of its first numbers.
+    shape: Option<PlacedShape>,
+    /// The first whose first side is not that of `shape`.
+    other_length: Option<PlacedShape>,
+    /// The first that is not an empty list, which would not show its inner sides.
+    filled: Option<PlacedShape>,
     /// Parquet's type.
     declared: Option<DType>,
     /// The least and the greatest of zero and its integers.
@@ -60,7 +67,7 @@ impl Profile {
 
     pub fn declare(&mut self, field: &Field, place: String) {
         self.declared = Some(field.dtype);
-        self.shape = Some((field.shape.clone(), place));
+        self.see_shape(&field.shape, || place.clone());
     }
 
     pub fn see(&mut self, cell: LogCell<'_>, place: impl Fn() -> String) {
@@ -86,12 +93,44 @@ impl Profile {
         }
     }
 
-    fn see_shape(&mut self, shape: &[usize], place: impl Fn() -> String) {
-        let (known, first) = self.shape.get_or_insert_with(|| (shape.into(), place()));
-        if known != shape && self.fault.is_none() {
-            let fault = format!("{} has the shape {shape:?}, but {first} has {known:?}", place());
-            self.fault = Some(fault);
+    pub fn see_shape(&mut self, shape: &[usize], place: impl Fn() -> String) {
+        let placed = || (shape.to_vec(), place());
+        let first = &*self.shape.get_or_insert_with(placed);
+        let filled = (shape.first() != Some(&0)).then(|| &*self.filled.get_or_insert_with(placed));
+        let unlike = match first.0.is_empty() == shape.is_empty() {
+            true => filled.filter(|filled| filled.0.get(1..) != shape.get(1..)),
+            false => Some(first),
+        };
+        if let Some((known, at)) = unlike {
+            let fault = || format!("{} has the shape {shape:?}, but {at} has {known:?}", place());
+            self.fault.get_or_insert_with(fault);
+        } else if first.0.first() != shape.first() {
+            self.other_length.get_or_insert_with(placed);
         }
+    }
+
+    pub fn is_ragged(&self) -> bool {
+        self.other_length.is_some()
+    }
+
+    /// If it is ragged, a clause that names the first two lists whose lengths differ.
+    pub fn unevenness(&self) -> Finding {
+        let ((first, at), (other, place)) = self.shape.as_ref().zip(self.other_length.as_ref())?;
+        Some(format!(
+            "{place} has a list of {}, but {at} has one of {}",
+            other.first()?,
+            first.first()?
+        ))
+    }
+
+    /// The shape that holds all the numbers that it has seen.
+    pub fn common_shape(&self) -> Vec<usize> {
+        let known = self.filled.as_ref().or(self.shape.as_ref());
+        let mut shape = known.map(|known| known.0.clone()).unwrap_or_default();
+        if let Some(side) = shape.first_mut().filter(|_| self.is_ragged()) {
+            *side = Field::VARIABLE;
+        }
+        shape
     }
 
     fn see_elements(&mut self, numbers: &CellNumbers) {
@@ -111,8 +150,12 @@ impl Profile {
     }
 
     fn append(&mut self, later: Self) {
-        if let Some((shape, place)) = &later.shape {
+        for (shape, place) in
+            [&later.shape, &later.other_length, &later.filled].into_iter().flatten()
+        {
             self.see_shape(shape, || place.clone());
+        }
+        if let Some((_, place)) = &later.shape {
             self.declared = match (self.declared, later.declared) {
                 (Some(a), Some(b)) => common_type(a, b).or_else(|| {
                     self.fail(|| format!("{place} is {b}, but earlier rows are {a}"));
@@ -155,7 +198,7 @@ impl Profile {
 
     /// The field that holds all its values, or the reason why there is none.
     pub fn field(&self, name: &str) -> Result<Field, String> {
-        let shape = self.shape.as_ref().map_or(&[][..], |shape| &shape.0);
+        let shape = &self.common_shape();
         let mixed_lists = self.mixture().filter(|_| !shape.is_empty());
         let blank = self.blank.clone().filter(|_| self.text.is_none());
         if let Some(fault) = self.fault.clone().or(mixed_lists).or(blank) {

@@ -27,7 +27,7 @@ impl Judge {
     pub fn new(features: &[Feature]) -> Result<Self> {
         let mut telling = Vec::new();
         for group in ["steps/reward", "steps/action"] {
-            let own = features.iter().filter(|f| f.depth == 1 && is_within(&f.key, group));
+            let own = features.iter().filter(|f| f.depth > 0 && is_within(&f.key, group));
             telling.extend(own.filter_map(|feature| feature.content.clone().ok()));
         }
         telling.iter().try_for_each(|feature| feature.field.check())?;
@@ -62,7 +62,7 @@ impl Judge {
     /// Looks at a shard's last rows, until it has seen enough. It passes over the other features,
     /// and over a damaged record, which is reported when it is imported.
     pub fn survey(&self, shard: &Path, places: &[Range<u64>]) -> Result<Seen> {
-        let keys: Vec<&str> = self.telling.iter().map(|f| &*f.field.name).chain(FLAGS).collect();
+        let keys: Vec<&str> = self.telling.iter().flat_map(Readable::keys).chain(FLAGS).collect();
         let (mut file, mut seen) = (records::open(shard)?, Seen::default());
         let last_row = |place: &Range<u64>| {
             let excerpt = Example::excerpt(&mut file, place, &keys).ok()?;

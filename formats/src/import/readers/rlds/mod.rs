@@ -145,7 +145,10 @@ fn index(shard: &Shard) -> Result<(Vec<Range<u64>>, u128)> {
 fn count_rows(path: &Path, place: &Range<u64>, features: &[Feature]) -> Result<usize> {
     let run = RecordRun::read(path, std::slice::from_ref(place))?;
     let example = Example::parse(run.payload(place)?)?;
-    let readable = features.iter().filter(|f| f.depth == 1).filter_map(|f| f.content.as_ref().ok());
+    let readable = features
+        .iter()
+        .filter(|f| f.depth > 0 && is_within(&f.key, "steps"))
+        .filter_map(|f| f.content.as_ref().ok());
     Ok(rows_of(&example, readable))
 }
 

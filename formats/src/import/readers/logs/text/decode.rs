@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use engine::model::{Array, DType, Error, Field, Result, error};
+use engine::model::{Array, Error, Field, Result, error};
 use rayon::prelude::*;
 
 use super::{Sink, Syntax, TextChunk, TextChunks};
@@ -17,7 +17,8 @@ use crate::values::zeroed;
 struct DecodedValues {
     count: usize,
     bytes: Vec<u8>,
-    texts: Vec<Vec<u8>>,
+    /// Texts, or ragged values.
+    items: Vec<Vec<u8>>,
 }
 
 struct TextDecoder<'a> {
@@ -32,6 +33,11 @@ fn changed(line: u64) -> Error {
     error!(InvalidInput, "line {line} changed during the import")
 }
 
+fn fits(shape: &[usize], field: &Field) -> bool {
+    shape == field.shape
+        || (field.is_ragged() && (shape == [0] || shape.get(1..) == field.shape.get(1..)))
+}
+
 impl Sink for TextDecoder<'_> {
     fn column(&mut self, key: &str) -> Result<Option<usize>> {
         Ok(self.numbers.get(key).copied())
@@ -41,14 +47,18 @@ impl Sink for TextDecoder<'_> {
         let (field, values) = (&self.fields[column], &mut self.values[column]);
         values.count += 1;
         match (cell, field.dtype.size()) {
-            (LogCell::Blank, None) => values.texts.push(Vec::new()),
+            (LogCell::Blank, None) => values.items.push(Vec::new()),
             (LogCell::Text(text) | LogCell::Numbers(_, text), None) => {
-                values.texts.push(text.into())
+                values.items.push(text.into())
             }
-            (LogCell::Numbers(numbers, _), Some(size)) if numbers.shape == field.shape => {
-                let start = values.bytes.len();
-                values.bytes.resize(start + numbers.elements.len() * size, 0);
-                let places = values.bytes[start..].chunks_exact_mut(size);
+            (LogCell::Numbers(numbers, _), Some(size)) if fits(&numbers.shape, field) => {
+                let bytes = match field.is_ragged() {
+                    true => values.items.push_mut(Vec::new()),
+                    false => &mut values.bytes,
+                };
+                let start = bytes.len();
+                bytes.resize(start + numbers.elements.len() * size, 0);
+                let places = bytes[start..].chunks_exact_mut(size);
                 numbers.elements.iter().zip(places).for_each(|(n, out)| n.write(field.dtype, out));
             }
             _ => return Err(changed(line)),
@@ -93,10 +103,12 @@ fn concatenate(
     rows: usize,
     pieces: impl Iterator<Item = DecodedValues>,
 ) -> Result<Array> {
-    if field.dtype == DType::Text {
-        return Ok(Array::from_items(DType::Text, pieces.flat_map(|piece| piece.texts).collect()));
-    }
     let (mut array, mut row) = (zeroed(field, rows)?, 0);
+    if array.has_items() {
+        let items = pieces.flat_map(|piece| piece.items);
+        array.items_mut().iter_mut().zip(items).for_each(|(place, item)| *place = item);
+        return Ok(array);
+    }
     for DecodedValues { count, bytes, .. } in pieces {
         array.rows_mut(row..row + count).copy_from_slice(&bytes);
         row += count;
