@@ -287,6 +287,10 @@ impl Episodes {
         self.streams.get(&stream).filter(|state| state.is_open).map(|state| state.last_episode)
     }
 
+    pub(crate) fn is_open(&self, id: u64) -> bool {
+        self.open_episode(self.episode(id).stream) == Some(id)
+    }
+
     /// The stream's open episode, or else its last one if that is still live.
     pub(crate) fn latest_episode(&self, stream: u32) -> Option<u64> {
         self.streams.get(&stream).map(|state| state.last_episode)
@@ -325,7 +329,9 @@ impl Episodes {
 
     /// Gives the same attributes to episodes that will be evicted in order.
     pub(super) fn describe(&mut self, ids: Range<u64>, attributes: &[u8]) {
-        if ids.is_empty() || self.episode(ids.end - 1).outline.len == 0 {
+        // An open episode keeps them for the steps to come, even if it has no others.
+        let is_gone = |id| self.episode(id).outline.len == 0 && !self.is_open(id);
+        if ids.is_empty() || is_gone(ids.end - 1) {
             return;
         }
         // Those that have shared their attributes with these keep them.

@@ -256,7 +256,7 @@ fn needed_of_log(
     let (mut needed, mut from) = (Vec::new(), start);
     for (ids, bytes) in &described {
         let is_replaced = |id: u64| newest.get(&id).is_some_and(|&other| other > bytes.start);
-        if !ids.clone().any(|id| all.live_len(id) > 0 && !is_replaced(id)) {
+        if !ids.clone().any(|id| (all.live_len(id) > 0 || all.is_open(id)) && !is_replaced(id)) {
             needed.push(std::mem::replace(&mut from, bytes.end)..bytes.start);
         }
     }

@@ -126,6 +126,12 @@ impl EventLog {
         };
         let open = episodes.open_episodes().map(describe).collect();
         self.push(Event::Restate(&Restatement { head, next_episode, next_final_row, open }));
+        for (_, id) in episodes.open_episodes() {
+            let Some(attributes) = episodes.attributes(id) else { continue };
+            self.push(Event::Describe { age: next_episode - id, count: 1, attributes });
+            // They may be large, so they put the next restatement off.
+            self.last_restatement += 4 * attributes.len() as u64;
+        }
     }
 
     pub fn seal_early(&mut self) {
