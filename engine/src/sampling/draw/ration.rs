@@ -17,7 +17,10 @@ pub(crate) fn pick_within(
     count: usize,
 ) -> Result<Picked> {
     let left = |index: &Index, step| {
-        u64::from(limit).saturating_sub(index.times_sampled.value(step)).max(1) as usize
+        // Another sampler may have drawn some of a whole episode's steps more often than its first.
+        let (all, times) = (&index.episodes, |step| index.times_sampled.value(step));
+        let most = key.rule.is_whole.then(|| all.steps_of(all.episode_of(step)).map(times).max());
+        u64::from(limit).saturating_sub(most.flatten().unwrap_or(times(step))).max(1) as usize
     };
     let view = index.view(key).ok_or_else(|| error!(NothingToSample, "it has no steps"))?;
     if strategy.is_ordered() || view.len() < count as u64 {
