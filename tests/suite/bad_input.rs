@@ -91,7 +91,7 @@ fn senseless_and_oversized_settings_are_refused() {
     }
     assert_fails(table.sampler(seeded()).unwrap().sample(usize::MAX), InvalidInput, &["limits"]);
     assert_fails(
-        Schema::new([Field::new("x", DType::F64, &[usize::MAX, 2])]),
+        Schema::new([Field::new("x", DType::F64, &[usize::MAX - 1, 2])]),
         InvalidInput,
         &["limit"],
     );

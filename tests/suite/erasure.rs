@@ -215,3 +215,41 @@ fn compaction_leaves_no_attribute_of_a_removed_episode_and_none_that_was_replace
     assert_eq!(found(&scratch, &removed), BTreeMap::new(), "after later commits");
     db.report(scratch.file("report.html"), ReportOptions::new()).unwrap();
 }
+
+#[test]
+fn compaction_erases_a_dropped_field_once_no_checkpoint_holds_it() {
+    // The vector and the action share a column with the state, and the frame and the note have their own.
+    for (name, reopens) in ["vector", "action", "state", "frame", "note"]
+        .into_iter()
+        .zip([false, true].into_iter().cycle())
+    {
+        let (scratch, mut author) = (Scratch::new(), Author::default());
+        let db = scratch.open();
+        let table = db.table_with("t", TableOptions::new().mutable(["state"])).unwrap();
+        author.episodes(&db, &table, 60);
+        author.episode(&table, 1, 7, false);
+        let saved = everything(&table);
+        db.checkpoint("before", b"").unwrap();
+        table.drop_field(name).unwrap();
+        let present = everything(&table);
+        author.forget_those_in(&present);
+        db.compact(CompactOptions::new()).unwrap();
+        assert!(found(&scratch, &author.tags).contains_key(&*format!("{name} of t")), "{name}");
+        let then = options().checkpoint("before").open(scratch.path()).unwrap();
+        assert!(everything(&then.table("t").unwrap()) == saved, "{name}");
+        drop(then);
+
+        db.delete_checkpoint("before").unwrap();
+        if reopens {
+            db.close().unwrap();
+        }
+        let db = options().keep_open(true).open(scratch.path()).unwrap();
+        db.compact(CompactOptions::new()).unwrap();
+        assert_eq!(found(&scratch, &author.tags), BTreeMap::new(), "{name}");
+        let table = db.table("t").unwrap();
+        assert!(everything(&table) == present, "{name}");
+        table.end_episode(1, None).and_then(|()| db.close()).unwrap();
+        assert_eq!(found(&scratch, &author.tags), BTreeMap::new(), "{name}, after a later commit");
+        assert!(everything(&scratch.open().table("t").unwrap()) == present, "{name}");
+    }
+}

@@ -2,6 +2,7 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod attached;
 mod backup;
 mod bad_input;
 mod boundaries;
@@ -10,6 +11,7 @@ mod compact;
 mod costs;
 mod cuts;
 mod damage;
+mod edits;
 mod erasure;
 mod export;
 mod fields;

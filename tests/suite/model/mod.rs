@@ -3,6 +3,7 @@
 //! `REPLAYDB_SEEDS=100..2000` runs other seeds than the first few.
 
 mod contents;
+mod edits;
 mod expect;
 pub mod plain;
 mod views;
@@ -42,9 +43,9 @@ struct Run {
     random: StdRng,
     scratch: Scratch,
     options: OpenOptions,
-    capacity: usize,
     /// The chance that a step ends its episode.
     end_chance: f64,
+    is_ragged: bool,
     kinds: Vec<Kind>,
     open: Option<Open>,
     /// A read-only table with a sampler for each kind.
@@ -91,6 +92,7 @@ impl Run {
         let mut run = Self {
             end_chance: *[0.002, 0.05, 0.05, 0.3, 0.95].choose(&mut random).unwrap(),
             kinds: (0..6).map(|_| random_kind(&mut random)).collect(),
+            is_ragged: seed % 5 < 2,
             scratch: Scratch::new(),
             committed: model.clone(),
             checkpoints: BTreeMap::new(),
@@ -101,7 +103,6 @@ impl Run {
             may_keep_older_undo: false,
             random,
             options,
-            capacity,
             model,
         };
         run.reopen(false);
@@ -125,7 +126,9 @@ impl Run {
     fn reopen(&mut self, keep_open: bool) {
         let db = self.options.clone().keep_open(keep_open).open(self.scratch.path()).unwrap();
         let settings =
-            TableOptions::new().capacity(self.capacity as u64).mutable(["reward", "state"]);
+            TableOptions::new().capacity(self.model.capacity as u64).mutable(["reward", "state"]);
+        let settings =
+            if self.is_ragged { settings.schema(contents::ragged_schema()) } else { settings };
         let table = db.table_with("t", settings.on_discontinuity(OnDiscontinuity::Split)).unwrap();
         let samplers = self.samplers(&table, |n| SamplerOptions::named(n.to_string()));
         // Open episodes are cut only once the table is used.
@@ -153,7 +156,7 @@ impl Run {
 
     fn ids_near_the_live(&mut self) -> Vec<u64> {
         let head = self.model.steps.len() as u64;
-        let near_the_live = head.saturating_sub(self.capacity as u64 + 20)..head + 3;
+        let near_the_live = head.saturating_sub(self.model.capacity as u64 + 20)..head + 3;
         let count = *[1, 5, 30, 400].choose(&mut self.random).unwrap();
         (0..count).map(|_| self.random.random_range(near_the_live.clone())).collect()
     }
@@ -181,6 +184,8 @@ impl Run {
             kind.checked_batch(sampler, &self.model);
         }
         let batches = self.checked_batches(samplers, &self.model);
+        let has_points = |batch: &Batch| batch.get(contents::CURRENT[3]).is_some();
+        assert!(batches.iter().flatten().all(|batch| has_points(batch) == self.is_ragged));
         self.drawn.extend(batches.iter().flatten().cloned());
         batches
     }
@@ -220,7 +225,9 @@ impl Run {
 
     fn step(&mut self) {
         let stream = self.random.random_range(0..STREAMS);
-        match self.random.random_range(0..115) {
+        match self.random.random_range(0..119) {
+            115..117 => self.resize(),
+            117..119 => self.relabel(),
             100..110 => self.overwrite(),
             110..114 => self.choose_episodes(),
             114 => self.attach(),

@@ -36,7 +36,7 @@ pub struct Model {
     /// Each stream's latest episode.
     latest: BTreeMap<u32, usize>,
     pub fillers_due: BTreeSet<u32>,
-    capacity: usize,
+    pub capacity: usize,
     largest_priority: f32,
     pub next_was_given: bool,
 }
@@ -98,6 +98,11 @@ impl Model {
             self.next_was_given |= step.next.is_some();
             self.steps.push(Step { episode, priority, ..step.clone() });
         }
+        self.resize(self.capacity);
+    }
+
+    pub fn resize(&mut self, capacity: usize) {
+        self.capacity = capacity;
         let live = self.live();
         live.iter().rev().skip(self.capacity).for_each(|&step| self.steps[step].is_live = false);
     }

@@ -40,7 +40,8 @@ impl Run {
             steps.push(step);
         }
         let first = self.model.steps.len() as u64;
-        let ids = contents::write(stream, &steps, |steps| self.table().extend(steps));
+        let ids =
+            contents::write(stream, &steps, self.is_ragged, |steps| self.table().extend(steps));
         assert_eq!(ids.unwrap(), first..first + len);
         self.model.write(stream, &steps);
     }
@@ -56,7 +57,7 @@ impl Run {
                 live += 1;
             }
         }
-        let updated = contents::overwrite(&tags, |values| {
+        let updated = contents::overwrite(&tags, self.is_ragged, |values| {
             self.table()
                 .update(&ids, &if has_rewards { values.with("reward", &rewards) } else { values })
         });
@@ -84,7 +85,7 @@ impl Run {
             mask.push(is_wanted);
         }
         let mode = if has_fillers { Autoreset::NextStep } else { Autoreset::SameStep };
-        let ids = contents::write(streams.start, &steps, |steps| {
+        let ids = contents::write(streams.start, &steps, self.is_ragged, |steps| {
             self.table().add_vector(steps, mode, Some(&mask))
         });
         assert_eq!(ids.unwrap(), first..self.model.steps.len() as u64);

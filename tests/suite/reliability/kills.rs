@@ -15,7 +15,7 @@ use super::world::{Open, are, unless_empty};
 use crate::other::{Other, role};
 use crate::support::*;
 
-const TARGETS: [&str; 5] = ["import", "commit", "checkpoint", "restore", "compact"];
+const TARGETS: [&str; 6] = ["import", "commit", "checkpoint", "restore", "compact", "edit"];
 const SCALE: usize = 4;
 
 /// The other processes find the seed in the file's name.
@@ -139,7 +139,7 @@ fn no_kill_loses_what_was_acknowledged_or_disturbs_a_reader() {
         None => {}
     }
     let mut counts = BTreeMap::<_, u64>::new();
-    for seed in seeds("REPLAYDB_KILL_SEEDS", 15) {
+    for seed in seeds("REPLAYDB_KILL_SEEDS", 18) {
         println!("seed {seed}");
         *counts.entry(kill_and_check(seed)).or_default() += 1;
     }

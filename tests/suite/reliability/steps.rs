@@ -13,15 +13,20 @@ const ACTION: usize = 300;
 pub const STATE: usize = 200;
 const LONGEST_NOTE: usize = 40;
 
-pub fn schema() -> Schema {
-    Schema::new([
+/// A ragged field that is added and dropped. Writes leave it out.
+pub const EXTRA: &str = "extra";
+
+/// `spare` come between the reward and the state, in their column.
+pub fn schema(spare: &[&str]) -> Schema {
+    let mut fields = vec![
         Field::new("observation", DType::U8, &[FRAME]),
         Field::new("action", DType::U8, &[ACTION]),
         Field::new("reward", DType::F32, &[]),
         Field::new("state", DType::U8, &[STATE]),
         Field::new("note", DType::Bytes, &[]),
-    ])
-    .unwrap()
+    ];
+    fields.splice(3..3, spare.iter().map(|&name| Field::new(name, DType::I32, &[])));
+    Schema::new(fields).unwrap()
 }
 
 fn value(tag: u64, width: usize) -> Vec<u8> {
@@ -36,6 +41,10 @@ fn value(tag: u64, width: usize) -> Vec<u8> {
 
 pub fn rows(tags: impl IntoIterator<Item = u64>, width: usize) -> Vec<u8> {
     tags.into_iter().map(|tag| value(tag, width)).collect::<Vec<_>>().concat()
+}
+
+pub fn extra(tag: u64) -> [Vec<u64>; 1] {
+    [vec![tag; 1 + tag as usize % 3]]
 }
 
 fn note(tag: u64) -> Vec<u8> {
@@ -113,6 +122,7 @@ pub struct Row {
     pub state: u64,
     pub reward: f32,
     pub flags: [bool; 2],
+    pub extra: Option<u64>,
 }
 
 /// Panics at a value that was never written.
@@ -132,6 +142,11 @@ pub fn read(batch: &Batch) -> Vec<Row> {
     assert!(notes.eq(batch.get("note").unwrap().items().iter().cloned()), "wrong data in note");
     let (next, rewards) = (tags("next_observation", FRAME), values::<f32>(batch, "reward"));
     let flags = ["terminated", "truncated"].map(|name| values::<bool>(batch, name));
+    let extra_of = |item: &[u8]| {
+        let tag = bytemuck::pod_read_unaligned(&item[..8]);
+        assert!(item == bytemuck::cast_slice::<_, u8>(&extra(tag)[0]), "wrong data in {EXTRA}");
+        tag
+    };
     let row = |i: usize| Row {
         number: batch.ids[i] % (1 << 40),
         observation: observations[i],
@@ -139,6 +154,7 @@ pub fn read(batch: &Batch) -> Vec<Row> {
         state: states[i],
         reward: rewards[i],
         flags: [flags[0][i], flags[1][i]],
+        extra: batch.get(EXTRA).map(|array| extra_of(&array.items()[i])),
     };
     (0..batch.len()).map(row).collect()
 }

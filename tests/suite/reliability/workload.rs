@@ -7,11 +7,11 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use replaydb::{
-    CompactOptions, ErrorKind, Import, ImportProgress, RestoreOptions, Result, Steps, Value,
+    CompactOptions, ErrorKind, Import, ImportProgress, RestoreOptions, Result, Steps, Table, Value,
 };
 
-use super::steps::{self, STATE};
-use super::world::{Open, World, unless_empty};
+use super::steps::{self, EXTRA, STATE};
+use super::world::{Open, TableModel, World, unless_empty};
 use crate::model::plain::{Model, Step};
 use crate::support::noise;
 
@@ -30,9 +30,19 @@ pub enum Change {
     Clear,
 }
 
+/// A change to one table that commits. `edits/crashes.rs` has every kind.
+#[derive(Clone, Debug)]
+pub enum Edit {
+    Resize(usize),
+    RemoveEpisode(usize),
+    AddField(u64),
+    DropField,
+}
+
 #[derive(Clone, Debug)]
 pub enum Operation {
     Change(usize, Change),
+    Edit(usize, Edit),
     Commit,
     Checkpoint { name: String, state: Vec<u8>, keep_last: usize },
     Restore { name: String, keep_open: bool },
@@ -51,6 +61,12 @@ fn may_be_repacked(model: &Model) -> bool {
 fn without_open_episode(model: &Model, stream: u32) -> Model {
     let mut after = model.clone();
     after.discard(stream);
+    after
+}
+
+fn without_episode(model: &Model, episode: usize) -> Model {
+    let mut after = model.clone();
+    after.steps.iter_mut().for_each(|step| step.is_live &= step.episode != episode);
     after
 }
 
@@ -131,6 +147,21 @@ impl Workload {
         Operation::Change(table, change)
     }
 
+    fn edit(&mut self, world: &World) -> Operation {
+        let (table, random) = (self.random.random_range(0..2), &mut self.random);
+        let (TableModel { model, extra, .. }, usual) =
+            (&world.tables[table], self.capacities[table]);
+        let episode = model.live().choose(random).map(|&step| model.steps[step].episode);
+        let episode = episode.filter(|&episode| !may_be_repacked(&without_episode(model, episode)));
+        let edit = match (random.random_range(0..4), episode) {
+            (0, _) => Edit::Resize(random.random_range(usual.div_ceil(2)..=usual)),
+            (1, Some(episode)) => Edit::RemoveEpisode(episode),
+            _ if extra.is_some() => Edit::DropField,
+            _ => Edit::AddField(random.random()),
+        };
+        Operation::Edit(table, edit)
+    }
+
     pub fn next(&mut self, world: &World) -> Operation {
         let random = &mut self.random;
         let saved = world.checkpoints.choose(random);
@@ -157,6 +188,7 @@ impl Workload {
                 Operation::Import { table, path, steps, is_interrupted }
             }
             (35..37, _) => Operation::Compact,
+            (37..44, _) => self.edit(world),
             _ => self.change(world),
         }
     }
@@ -166,6 +198,7 @@ impl Operation {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Change(..) => "change",
+            Self::Edit(..) => "edit",
             Self::Commit => "commit",
             Self::Checkpoint { .. } => "checkpoint",
             Self::Restore { .. } | Self::Undo => "restore",
@@ -180,6 +213,7 @@ impl Operation {
         let db = &open.db;
         match self {
             Self::Change(table, change) => return change.run(*table, open),
+            Self::Edit(table, edit) => edit.run(&open.tables[*table]),
             Self::Commit => db.commit(),
             Self::Checkpoint { name, state, keep_last } => {
                 db.checkpoint_keeping_last(name, state, *keep_last)
@@ -210,6 +244,7 @@ impl Operation {
     pub fn apply(&self, world: &mut World) {
         match self {
             Self::Change(table, change) => change.apply(*table, world),
+            Self::Edit(table, edit) => edit.apply(&mut world.tables[*table]),
             Self::Commit | Self::Compact => {}
             Self::Checkpoint { name, state, keep_last } => {
                 world.checkpoints.retain(|checkpoint| checkpoint.0 != *name);
@@ -243,6 +278,28 @@ impl Operation {
             Self::Delete(_) => vec![after(durable)],
             Self::Restore { .. } | Self::Undo => vec![memory.clone(), after(memory)],
             _ => vec![after(memory)],
+        }
+    }
+}
+
+impl Edit {
+    fn run(&self, table: &Table) -> Result<()> {
+        match *self {
+            Self::Resize(capacity) => table.resize(Some(capacity as u64)).map(drop),
+            Self::RemoveEpisode(episode) => table.remove_episodes([episode as u64]).map(drop),
+            Self::AddField(tag) => {
+                table.add_field(EXTRA, Value::ragged(&steps::extra(tag), &[]), false)
+            }
+            Self::DropField => table.drop_field(EXTRA),
+        }
+    }
+
+    fn apply(&self, table: &mut TableModel) {
+        match *self {
+            Self::Resize(capacity) => table.model.resize(capacity),
+            Self::RemoveEpisode(episode) => table.model = without_episode(&table.model, episode),
+            Self::AddField(tag) => table.extra = Some(tag),
+            Self::DropField => table.extra = None,
         }
     }
 }

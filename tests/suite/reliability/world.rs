@@ -9,7 +9,7 @@ use replaydb::{
 
 use super::steps::{self, Row};
 use crate::model::plain::Model;
-use crate::support::{prioritized, seeded};
+use crate::support::{prioritized, seeded, write_episode};
 
 pub const TABLES: [&str; 2] = ["a", "b"];
 
@@ -18,6 +18,8 @@ pub struct TableModel {
     pub model: Model,
     /// The batches that its named sampler has drawn.
     pub draws: usize,
+    /// The default of its added field.
+    pub extra: Option<u64>,
 }
 
 pub type Tables = [TableModel; 2];
@@ -52,6 +54,7 @@ impl TableModel {
                     state: step.state,
                     reward: step.reward,
                     flags: [step.terminated, step.truncated],
+                    extra: self.extra,
                 }
             };
             let rows: Vec<Row> = model.live_steps_of(id).into_iter().map(row).collect();
@@ -81,6 +84,7 @@ pub struct Seen {
     pub drawn: Vec<(u64, f64)>,
     /// `None` if the database is read-only, or there is nothing to draw.
     draws: Option<usize>,
+    capacity: Option<u64>,
 }
 
 impl Seen {
@@ -107,11 +111,17 @@ impl Seen {
             // With a single step to draw, every position looks the same.
             draws = draws.filter(|_| next.ids.iter().any(|&id| id != next.ids[0]));
         }
-        Ok(Self { episodes, drawn: numbers.zip(drawn.probabilities).collect(), draws })
+        Ok(Self {
+            episodes,
+            drawn: numbers.zip(drawn.probabilities).collect(),
+            draws,
+            capacity: table.capacity(),
+        })
     }
 
     pub fn is(&self, expected: &TableModel) -> bool {
         self.draws.is_none_or(|draws| draws == expected.draws)
+            && self.capacity == Some(expected.model.capacity as u64)
             && expected.has_priorities(&self.drawn)
             && self.episodes == expected.episodes()
     }
@@ -141,14 +151,22 @@ impl Open {
         let db = options.open(path).unwrap();
         for (name, capacity) in TABLES.into_iter().zip(capacities) {
             let settings = TableOptions::new().capacity(capacity as u64).mutable(["state"]);
+            // One table has the gap of a dropped field in a column.
+            let spare = &["spare"][..usize::from(name == TABLES[1])];
             let settings =
-                settings.schema(steps::schema()).on_discontinuity(OnDiscontinuity::Split);
+                settings.schema(steps::schema(spare)).on_discontinuity(OnDiscontinuity::Split);
             let table = db.table_with(name, settings).unwrap();
+            spare.iter().for_each(|name| table.drop_field(name).unwrap());
             table.sampler(SamplerOptions::named("learner").seed(0)).unwrap();
         }
+        write_episode(&db.table("deleted").unwrap(), 0, 3, None);
+        db.commit().and_then(|()| db.delete_table("deleted")).unwrap();
         db.close().unwrap();
-        let tables =
-            capacities.map(|capacity| TableModel { model: Model::new(capacity), draws: 0 });
+        let tables = capacities.map(|capacity| TableModel {
+            model: Model::new(capacity),
+            draws: 0,
+            extra: None,
+        });
         World { tables, checkpoints: Vec::new(), undo: None }
     }
 

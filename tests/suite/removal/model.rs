@@ -2,10 +2,11 @@
 //! stops, and one that is reopened, restored and followed.
 
 use rand::rngs::StdRng;
+use rand::seq::IteratorRandom;
 use rand::{RngExt, SeedableRng};
 use replaydb::{
     Attributes, Database, ErrorKind, RecoveryOptions, Remover, RestoreOptions, Sampler,
-    SamplerOptions, Step, Steps, Strategy, Table, TableOptions,
+    SamplerOptions, Selection, Step, Steps, Strategy, Table, TableOptions,
 };
 
 use super::plain::{KINDS, Kind, Plain, Row};
@@ -29,6 +30,8 @@ struct Opened {
     table: Table,
     windows: Vec<(Kind, Sampler)>,
     orders: Vec<Sampler>,
+    /// Of whole episodes: the oldest first, and at random.
+    wholes: [Sampler; 2],
 }
 
 impl Opened {
@@ -44,11 +47,29 @@ impl Opened {
                 if is_writer { SamplerOptions::named(format!("{strategy:?}")) } else { seeded() };
             table.sampler(options.strategy(strategy).seed(1)).unwrap()
         };
-        Self { orders: ORDERS.map(sampler).into(), db, table, windows }
+        let whole = |strategy| {
+            let options = if is_writer {
+                SamplerOptions::named(format!("whole {strategy:?}"))
+            } else {
+                seeded()
+            };
+            table.sampler(options.strategy(strategy).seed(2).whole_episodes(true)).unwrap()
+        };
+        let wholes = [Strategy::Fifo, Strategy::Prioritized].map(whole);
+        Self { orders: ORDERS.map(sampler).into(), wholes, db, table, windows }
     }
 
     fn check(&self, plain: &Plain, draws: bool) {
         plain.check_stored(&everything(&self.table));
+        let mut live = plain.live();
+        for batch in self.table.scan(&Selection::new()).unwrap().map(Result::unwrap) {
+            plain.check_values(&batch, &Vec::from_iter(live.by_ref().take(batch.len())));
+        }
+        assert_eq!(live.next(), None);
+        let whole = plain.whole_episodes().len() as u64;
+        for sampler in &self.wholes {
+            assert_eq!(sampler.num_eligible().unwrap(), whole);
+        }
         let mut lengths = std::collections::BTreeMap::<usize, u64>::new();
         plain.live().for_each(|at| *lengths.entry(plain.rows[at].episode).or_default() += 1);
         assert_eq!(episode_lengths(&self.table), Vec::from_iter(lengths.values().copied()));
@@ -115,13 +136,72 @@ impl Run {
         last.iter().for_each(|last| self.plain.rows[last.0].after = Some(at));
         self.lasts[stream as usize] = Some((at, !row.terminated));
         self.plain.rows.push(row);
-        if self.plain.live().count() > self.capacity {
+        self.evict();
+    }
+
+    fn evict(&mut self) {
+        while self.plain.live().count() > self.capacity {
             let left = self.on_both(|opened| opened.table.ids().unwrap());
-            let missing = self.plain.live().find(|&at| !left.contains(&self.plain.rows[at].id));
+            let gone = self.plain.live().filter(|&at| !left.contains(&self.plain.rows[at].id));
+            let missing = self.plain.first(self.remover, gone);
             if !matches!(self.remover, Remover::Uniform | Remover::Prioritized { .. }) {
                 assert_eq!(missing, self.plain.first(self.remover, self.plain.live()));
             }
             self.plain.rows[missing.unwrap()].is_live = false;
+        }
+    }
+
+    fn resize(&mut self) {
+        self.capacity = self.random.random_range(5..70);
+        let (capacity, live) = (self.capacity as u64, self.plain.live().count() as u64);
+        let evicted = self.on_both(|opened| opened.table.resize(Some(capacity)).unwrap());
+        assert_eq!(evicted, live.saturating_sub(capacity));
+        self.evict();
+    }
+
+    /// Some of the steps have gone already.
+    fn remove(&mut self) {
+        let recent = self.plain.rows.len().saturating_sub(5)..self.plain.rows.len();
+        let mut chosen: Vec<usize> = self.plain.live().chain(recent).collect();
+        chosen.retain(|_| self.random.random_ratio(1, 12));
+        let ids = Vec::from_iter(chosen.iter().map(|&at| self.plain.rows[at].id));
+        let live = chosen.iter().filter(|&&at| std::mem::take(&mut self.plain.rows[at].is_live));
+        let live = live.count() as u64;
+        assert_eq!(self.on_both(|opened| opened.table.remove(&ids).unwrap()), live);
+    }
+
+    fn remove_episode(&mut self) {
+        let Some(at) = self.plain.live().choose(&mut self.random) else { return };
+        let Row { id, episode, .. } = self.plain.rows[at];
+        let counts = self.on_both(|Opened { table, .. }| {
+            let episodes = table.locate(&[id]).unwrap().0;
+            [(); 2].map(|()| table.remove_episodes(episodes.clone()).unwrap())
+        });
+        assert_eq!(counts, [1, 0]);
+        self.plain.rows.iter_mut().for_each(|row| row.is_live &= row.episode != episode);
+    }
+
+    fn draw_whole(&mut self) {
+        let (which, count) = (self.random.random_range(0..2), self.random.random_range(1..4));
+        let drawn = self.on_both(|opened| opened.wholes[which].sample(count).map_err(|e| e.kind()));
+        let left = |steps: &Vec<usize>| {
+            let most = steps.iter().map(|&at| self.plain.rows[at].times_sampled).max().unwrap();
+            if self.limit == 0 { count } else { (self.limit - most) as usize }
+        };
+        let all = self.plain.whole_episodes();
+        let in_order = Vec::from_iter(
+            all.iter().flat_map(|steps| vec![self.plain.rows[steps[0]].id; left(steps)]),
+        );
+        if in_order.len() < count {
+            return assert_eq!(drawn.unwrap_err(), ErrorKind::NothingToSample);
+        }
+        let batch = drawn.unwrap();
+        assert!(which > 0 || batch.ids == in_order[..count]);
+        for at in self.plain.check_whole(&batch) {
+            let row = &mut self.plain.rows[at];
+            assert!(row.is_live, "a step has been sampled too often");
+            row.times_sampled += 1;
+            row.is_live = row.times_sampled != self.limit;
         }
     }
 
@@ -197,15 +277,14 @@ fn run(seed: u64) {
     let (scratch, mut random) = (Scratch::new(), StdRng::seed_from_u64(seed));
     let (remover, limit) = (REMOVERS[seed as usize % 6], [0, 2, 1, 0][seed as usize / 6 % 4]);
     let capacity = random.random_range(5..70);
-    let settings =
-        TableOptions::new().capacity(capacity as u64).remover(remover).max_times_sampled(limit);
-    let settings = settings.mutable(["state"]);
-    let open = |name: &str| {
+    let settings = TableOptions::new().remover(remover).max_times_sampled(limit).mutable(["state"]);
+    let open = |name: &str, capacity: usize| {
+        let settings = settings.clone().capacity(capacity as u64);
         let db = options().keep_open(true).cache_bytes(seed as usize % 2 * (1 << 20)).threads(1);
         Opened::new(db.open(scratch.file(name)).unwrap(), &settings, true, limit > 0)
     };
     let plain = Plain { gives_next: random.random(), ..Plain::default() };
-    let both = vec![open("steady"), open("other")];
+    let both = vec![open("steady", capacity), open("other", capacity)];
     let mut run = Run { random, plain, remover, capacity, limit, lasts: [None; 3], clock: 0, both };
     run.add(0);
     run.both[1].db.commit().unwrap();
@@ -215,7 +294,11 @@ fn run(seed: u64) {
     let streams = run.random.random_range(1..=3);
     for turn in 0..1500 {
         let stream = run.random.random_range(0..streams);
-        match run.random.random_range(0..300) {
+        match run.random.random_range(0..314) {
+            300..308 => run.draw_whole(),
+            308..311 => run.remove(),
+            311..313 => run.remove_episode(),
+            313 => run.resize(),
             0..220 => run.add(stream),
             220..228 => run.end(stream, false),
             228..232 => run.end(stream, true),
@@ -231,7 +314,7 @@ fn run(seed: u64) {
             }
             298 => {
                 run.both.pop().unwrap().db.close().unwrap();
-                run.both.push(open("other"));
+                run.both.push(open("other", run.capacity));
             }
             _ => {
                 let Opened { db, table, orders, .. } = &run.both[1];

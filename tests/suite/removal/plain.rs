@@ -141,6 +141,34 @@ impl Plain {
         drawable.filter(|at| kind != Kind::SliceByEpisode || is_first(at)).count() as u64
     }
 
+    /// The steps of each episode that can be drawn whole, oldest first.
+    pub fn whole_episodes(&self) -> Vec<Vec<usize>> {
+        let firsts = self.live().filter(|&at| self.earlier(at).is_none());
+        let all =
+            firsts.map(|at| Vec::from_iter(std::iter::successors(Some(at), |&at| self.later(at))));
+        all.filter(|steps| {
+            let last = &self.rows[steps[steps.len() - 1]];
+            (last.terminated || last.is_cut) && steps.iter().all(|&at| self.rows[at].is_live)
+        })
+        .collect()
+    }
+
+    /// Returns the steps of the batch's episodes.
+    pub fn check_whole(&self, batch: &Batch) -> Vec<usize> {
+        let (all, offsets) = (self.whole_episodes(), batch.offsets.as_ref().unwrap());
+        let mut shown = Vec::new();
+        for (number, first) in batch.ids.iter().map(|&id| self.find(id)).enumerate() {
+            let steps = all.iter().find(|steps| steps[0] == first).unwrap();
+            assert_eq!(offsets[number], shown.len() as u64);
+            shown.extend_from_slice(steps);
+        }
+        assert_eq!(offsets[batch.len()..], [shown.len() as u64]);
+        assert_eq!(batch.step_ids, Some(shown.iter().map(|&at| self.rows[at].id).collect()));
+        assert_eq!(batch.get("next_observation").is_some(), self.gives_next);
+        self.check_values(batch, &shown);
+        shown
+    }
+
     pub fn find(&self, id: u64) -> usize {
         self.rows
             .binary_search_by_key(&id, |row| row.id)
@@ -150,12 +178,15 @@ impl Plain {
     }
 
     pub fn check_stored(&self, batch: &Batch) {
-        let of =
-            |value: fn(&Row) -> i64| Vec::from_iter(self.live().map(|at| value(&self.rows[at])));
         assert_eq!(batch.ids, Vec::from_iter(self.live().map(|at| self.rows[at].id)));
-        if batch.is_empty() {
-            return;
+        if !batch.is_empty() {
+            self.check_values(batch, &Vec::from_iter(self.live()));
         }
+    }
+
+    pub fn check_values(&self, batch: &Batch, steps: &[usize]) {
+        let of =
+            |value: fn(&Row) -> i64| Vec::from_iter(steps.iter().map(|&at| value(&self.rows[at])));
         assert_eq!(values::<i64>(batch, "observation"), of(|row| row.observation));
         assert_eq!(values::<i64>(batch, "state"), of(|row| row.state));
         let notes =
