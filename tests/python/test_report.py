@@ -3,6 +3,8 @@
 import base64
 import io
 import re
+import shlex
+import subprocess
 import threading
 from datetime import UTC, datetime
 from html.parser import HTMLParser
@@ -56,6 +58,23 @@ class Node:
         sources = [img.attributes["src"].split(",")[1] for img in self.all("img")]
         return [np.array(Image.open(io.BytesIO(base64.b64decode(source)))) for source in sources]
 
+    def shortlists(self):
+        """Each list's ids, and how many others are tied with its last."""
+        rows = [row.children for row in self.all("div", "shortlists")[0].all("dl")[0].children]
+        return {
+            title.text: (
+                [int(digits(id)) for id in ids.text.split(",")],
+                int("0" + digits(more.text)),
+            )
+            for title, ids, more in rows
+        }
+
+    def lines(self):
+        """The heights of each action's points, from 0 to 1, by their places."""
+        paths = [path.attributes["d"] for path in self.all("path", "line")]
+        points = [re.findall(r"(\d+),(\d+)", path) for path in paths]
+        return [{int(x): 1 - int(y) / 100 for x, y in line} for line in points]
+
 
 class Parser(HTMLParser):
     def __init__(self):
@@ -79,12 +98,20 @@ def report(cli, db):
     def run(*arguments):
         db.commit()
         cli.run("report", "out.html", *arguments)
-        parser = Parser()
-        parser.feed((cli.folder / "out.html").read_text())
-        [page] = parser.open
-        return page
+        return parse(cli.folder / "out.html")
 
     return run
+
+
+def parse(path):
+    parser = Parser()
+    parser.feed(path.read_text())
+    [page] = parser.open
+    return page
+
+
+def digits(text):
+    return "".join(filter(str.isdigit, text))
 
 
 def number(text):
@@ -313,6 +340,246 @@ def test_an_attached_table_and_one_whose_source_has_gone(db, report, tmp_path):
     rows = (page := report()).rows()
     assert "demos.replay, is missing" in rows["demos"][0].text and rows["online"][0].text == "1"
     assert tmp_path.name not in page.text + report("--table", "demos").text
+
+
+def add_episodes(table, lengths, **fields):
+    ends = np.isin(np.arange(sum(lengths)), np.cumsum(lengths) - 1)
+    table.extend(fields | {"terminated": ends})
+
+
+def test_the_command_removes_the_unusual_episodes_of_a_repacked_table(cli, db, report):
+    table, random = db.table("-it's $(mine) <b>"), np.random.default_rng(0)
+    lengths = random.permutation(1200) + 1
+    rewards = random.normal(size=lengths.sum())
+    add_episodes(table, lengths, reward=rewards, action=rewards)
+    returns = np.add.reduceat(rewards, lengths.cumsum() - lengths)
+    kept = np.arange(0, 1200, 40)
+    table.remove_episodes(np.setdiff1d(np.arange(1200), kept))
+    # The write repacks. Its episode stays open, and so is in no list.
+    assert table.add({"reward": -1e6, "action": 0.0}) > lengths.sum()
+    page = report()
+
+    keys = {"Shortest": lengths, "Longest": -lengths, "Lowest return": returns}
+    expected = {title: kept[key[kept].argsort()[:3]].tolist() for title, key in keys.items()}
+    assert page.shortlists() == {title: (ids, 0) for title, ids in expected.items()}
+    listed = {id for ids in expected.values() for id in ids}
+    assert len(page.all("figure", "portrait")) == len(listed)
+    for id in listed:
+        card = page.card(f"Episode {id}")
+        figures = re.search(r"(\S+) steps?, return (\S+), terminated", card.text).groups()
+        assert [number(figure) for figure in figures] == close_to([lengths[id], returns[id]])
+        assert len(card.lines()[0]) == min(lengths[id], 160)
+
+    before, name = {episode.id for episode in table.episodes()}, table.name
+    db.close()
+    [command] = [code.text for code in page.all("code", "command")]
+    program = shlex.quote(str(cli.line("remove")[0]))
+    subprocess.run(command.replace("replaydb", program, 1), shell=True, cwd=cli.folder, check=True)
+    with replaydb.open(cli.db) as edited:
+        assert {episode.id for episode in edited.table(name).episodes()} == before - listed
+
+
+def test_an_unusual_episode_has_its_own_frames_and_actions(table, report):
+    random, lengths = np.random.default_rng(0), [11, 20, 20, 796]
+    frames = random.integers(0, 256, (847, 8, 8, 3), "u1")
+    action = random.normal(size=(847, 14)) * np.arange(1, 15)
+    action[3, 0], action[:, 1], action[:, 2] = np.nan, np.inf, 7
+    action[20, 2], action[:, 11] = 8, 0
+    for id, start in enumerate(np.cumsum(lengths) - lengths):
+        own = slice(start, start + lengths[id])
+        for step, (frame, value) in enumerate(zip(frames[own], action[own], strict=True), 1):
+            table.add({"camera": frame, "action": value, "truncated": step == lengths[id]})
+            if id == 3 and step == 5:  # Another stream comes between its steps.
+                table.add({"camera": frames[0], "action": action[0]}, stream=1)
+    page = report()
+
+    assert page.shortlists() == {"Shortest": ([0], 0), "Longest": ([3], 0)}
+    shown = {0: np.arange(11), 3: np.arange(51, 847, 5)}
+    drawn = action[np.concatenate(list(shown.values()))]
+    for id, steps in shown.items():
+        card = page.card(f"Episode {id}")
+        captions = [caption.text for caption in card.all("figcaption")[1:]]
+        positions = np.array([int(digits(caption)) for caption in captions])
+        assert (len(positions), positions[0], positions[-1]) == (6, 0, lengths[id] - 1)
+        assert np.array_equal(card.pictures(), frames[steps[0] + positions])
+        assert ("Thinned to 160 steps" in card.text) == (id == 3)
+        lines = card.lines()
+        assert len(lines) == 12 and lines[1] == {} and set(lines[2].values()) == {0.5}
+        assert card.all("span", "label")[-1].text == "action[12]"
+        for lane, index in [(0, 0), *((n, n) for n in range(3, 11)), (11, 12)]:
+            low, high = np.nanmin(drawn[:, index]), np.nanmax(drawn[:, index])
+            heights = enumerate((action[steps, index] - low) / (high - low))
+            expected = {x: y for x, y in heights if not np.isnan(y)}
+            assert lines[lane] == pytest.approx(expected, abs=0.0051)
+            ends = card.all("span", "range")[lane].text.split(" to ")
+            assert [number(end) for end in ends] == close_to([low, high])
+    assert page.card("Episode 0").all("path", "gaps")[0].attributes["d"] == "M3,0v99"
+    assert "first 12 of 14 action dimensions" in page.text
+
+
+def test_ties_are_counted_and_equals_are_not_unusual(db, report):
+    reward = np.zeros(50)
+    reward[[4, 9, 14, 19]], reward[24], reward[29] = 1, np.nan, -np.inf
+    add_episodes(db.table("sparse"), [5] * 10, reward=reward)
+    add_episodes(db.table("tied"), [3, 2, 2, 9, 9, 2, 1, 9, 9, 9, 5, 5, 5], action=["up"] * 70)
+    add_episodes(db.table("equal"), [4, 4], reward=np.ones(8))
+    add_episodes(db.table("one"), [4], reward=np.ones(4))
+    db.table("open\n").add_vector({"action": [1, 2]}, autoreset="disabled")
+    db.table("open\n").add({"action": 3})
+
+    page = report("--table", "sparse")
+    assert page.shortlists() == {"Lowest return": ([6, 7, 8], 1), "Return not finite": ([4, 5], 0)}
+    assert "return NaN" in page.card("Episode 4").text and "no plots" in page.text
+    page = report("--table", "tied")
+    assert page.shortlists() == {"Shortest": ([6, 1, 2], 1), "Longest": ([3, 4, 7], 2)}
+    assert "no plots" in page.text
+    assert "all have the same length and return" in report("--table", "equal").text
+    assert "only one episode" in report("--table", "one").text
+    page = report("--table", "open\n")
+    assert "1 step, open" in page.card("Episode 1").text
+    assert page.card("Episode 1").lines() == [{0: 0.5}]
+    # The page cannot show this name as a shell would need it.
+    assert page.all("code", "command")[0].text.endswith("--table=NAME --episodes 0,1")
+    assert report().all("section")[2].shortlists() == {"Shortest": ([6], 0), "Longest": ([3], 4)}
+
+
+def test_frames_that_cannot_be_decoded_leave_the_rest_of_the_page(db, report):
+    file, noise = io.BytesIO(), np.random.default_rng(0).integers(0, 256, (32, 32, 3), "u1")
+    Image.fromarray(noise).save(file, "PNG")
+    good = file.getvalue()
+    table = db.table(schema={"camera": ("uint8", (32, 32, 3))}, images={"camera": "png"})
+    add_episodes(table, [1, 2], camera=[good[:100] + bytes(500) + good[600:], good, good])
+    page = report()
+    assert any("camera has frames that cannot be decoded" in found for found in page.findings())
+    assert page.card("Episode 0").pictures() == []
+    assert np.array_equal(page.card("Episode 1").pictures(), [noise, noise])
+
+
+def test_ragged_fields_have_numbers_and_lengths_and_agree_with_info(cli, db, report):
+    random = np.random.default_rng(0)
+    lengths = random.integers(0, 40, 3000)
+    fields = {
+        "action": [random.integers(-9, 50_000, length, "i4") for length in lengths],
+        "points": [random.normal(1, 2, (length, 20, 3)).astype("f4") for length in lengths],
+        "reward": [np.ones(1)] * 3000,
+        "empty": [np.zeros(0, "f2")] * 3000,
+    }
+    first, second = np.flatnonzero(lengths)[[100, 2000]]
+    fields["points"][first][0, :2, 0], fields["points"][second][-1, 0] = np.nan, np.inf
+    schema = {name: (v[0].dtype.name, (None, *v[0].shape[1:])) for name, v in fields.items()}
+    add_episodes(db.table(schema=schema), [1000, 2000], **fields)
+    page = report()
+
+    for name, kind in [("action", "int32[None]"), ("points", "float32[None, 20, 3]")]:
+        shown, *figures, notes = page.rows("fields")[name]
+        values = np.concatenate(fields[name])
+        assert size(page.rows("storage")[name][1]) == values.nbytes
+        values = values[np.isfinite(values)].astype("f8")
+        expected = [values.min(), values.max(), values.mean(), values.std()]
+        assert shown.text == kind and [number(cell.text) for cell in figures] == close_to(expected)
+        assert f"length 0 to 39, mean {lengths.mean():.4g}" in notes.text
+    assert page.findings() == [
+        f"points has 2 NaN and 3 infinite values, first at step id {first}.",
+        "reward is constant: always 1.",
+        "empty is constant.",
+    ]
+    [found] = cli.json("info")["tables"]["default"]["non_finite"]
+    assert (found["field"], found["nans"], found["infinities"]) == ("points", 2, 3)
+    assert not page.all("img") and "no plots" in page.text and "no returns" in page.text
+
+
+def test_added_and_dropped_fields(cli, table, report):
+    random = np.random.default_rng(0)
+    noise = random.integers(0, 256, (3000, 120), "u1")
+    add_episodes(table, [1000, 2000], kept=noise[:, :30], gone=noise[:, 30:])
+    table.drop_field("gone")
+    table.add_field("reward", np.float32(0.5))
+    table.add_field("score", np.array([np.nan, 1.0]))
+    table.add_field("task", "unknown")
+    table.update([7], {"score": [[np.inf, 2.0]]})
+    later = {
+        "reward": np.zeros(5000, "f4"),
+        "score": np.ones((5000, 2)),
+        "task": ["x" * 900] * 5000,
+    }
+    add_episodes(table, [5000], kept=np.zeros((5000, 30), "u1"), **later)
+    page = report()
+
+    assert page.findings()[0].startswith("score has 2,999 NaN and 1 infinite values, in index 0")
+    [found] = cli.json("info")["tables"]["default"]["non_finite"]
+    assert (found["nans"], found["infinities"]) == (2999, 1)
+    check_figures(page.card("Return"), np.array([500, 1000, 0]))
+    assert [li.children[1].text for li in page.card("task").all("li")] == [
+        "5,000 steps",
+        "3,000 steps",
+    ]
+    rows = page.rows("storage")
+    assert "gone" not in page.rows("fields") and size(rows["task"][1]) == 900 * 5000
+    assert size(rows["Left by dropped fields†"][0]) == pytest.approx(
+        3 * size(rows["kept†"][0]), abs=3
+    )
+
+
+def test_a_large_default_counts_towards_what_is_read(table, report):
+    table.extend({"reward": np.zeros(100_000)})
+    table.add_field("note", b"x" * 60_000)
+    read = re.search(r"(\S+)% read", report().rows("fields")["note"][-1].text)
+    assert number(read[1]) == pytest.approx(100 * 2**30 / 6e9, abs=1)
+
+
+def test_a_checkpoint_is_reported_as_it_was_before_tables_were_edited(cli, db, report):
+    add_episodes(db.table("old"), [1, 2], reward=np.ones(3), gone=np.full(3, np.nan))
+    db.table("deleted").add({"reward": 1.0})
+    db.checkpoint("before")
+    db.table("old").drop_field("gone")
+    db.rename_table("old", "new")
+    db.delete_table("deleted")
+    add_episodes(db.table("new"), [4], reward=np.ones(4))
+    page = report()
+    assert page.terms()["Tables"] == "1" and size(page.rows("storage")["reward†"][1]) == 7 * 8
+    assert page.all("code", "command")[0].text.endswith("--table=new --episodes 0,2")
+
+    with replaydb.open(cli.db, checkpoint="before") as earlier:
+        earlier.report(cli.folder / "out.html")
+    page = parse(cli.folder / "out.html")
+    assert list(page.rows()) == ["old", "deleted"] and "at checkpoint before" in page.text
+    assert page.findings()[0] == "gone has 3 NaN values, first at step id 0."
+    assert size(page.rows("storage")["reward†"][1]) == 3 * 8
+    assert page.shortlists()["Longest"] == ([1], 0) and not page.all("code", "command")
+
+
+def test_tables_may_be_deleted_while_they_are_reported(cli, db):
+    stop, steps = threading.Event(), {"reward": np.ones(50_000)}
+    db.table().extend(steps)
+
+    def churn():
+        while not stop.is_set():
+            db.table("brief").extend(steps)
+            db.commit()
+            db.delete_table("brief")
+
+    writer = threading.Thread(target=churn)
+    writer.start()
+    try:
+        for _ in range(20):
+            db.report(cli.folder / "out.html")
+            assert "50,000 steps" in parse(cli.folder / "out.html").text
+    finally:
+        stop.set()
+        writer.join()
+
+
+@pytest.mark.parametrize("tables", [4, 12])
+def test_unusual_episodes_keep_the_page_small(cli, db, report, tables):
+    random, lengths = np.random.default_rng(0), np.arange(160, 172)
+    reward = np.repeat([9, 9, 9, 0, 0, 0, np.nan, np.nan, np.nan, 9, 9, 9], lengths)
+    camera = np.resize(random.integers(0, 256, (1, 64, 64, 3), "u1"), (len(reward), 64, 64, 3))
+    action = random.random((len(reward), 100), "f4")
+    for n in range(tables):
+        add_episodes(db.table(f"t{n}"), lengths, reward=reward, action=action, camera=camera)
+    portraits = report().all("figure", "portrait")
+    assert len(portraits) == 48 and all(card.all("img") and card.lines() for card in portraits)
+    assert (cli.folder / "out.html").stat().st_size < 4 << 20
 
 
 def test_the_page_stays_small(cli, db, report):

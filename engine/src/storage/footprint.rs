@@ -25,8 +25,17 @@ pub struct Footprint {
     pub parts: Vec<FieldFootprint>,
     /// Whether chunks still hold steps that have been removed.
     pub holds_removed_steps: bool,
-    /// For each column of steps, a row's length before compression.
-    pub mean_row_bytes: Vec<u64>,
+    /// For each column of steps.
+    pub rows: Vec<RowSize>,
+}
+
+/// What reading a column's steps decodes.
+pub struct RowSize {
+    /// For each step, over the whole table.
+    pub mean_bytes: u64,
+    /// Where rows vary, the size of a value that is not in the column: the default, or the mean
+    /// of the updates if that is greater.
+    pub apart_bytes: u64,
 }
 
 pub struct FieldFootprint {
@@ -43,6 +52,8 @@ pub enum Holding {
     Field(String),
     FinalValues(String),
     Overwritten(String),
+    /// The gaps in columns that dropped fields shared with others.
+    Dropped,
     EpisodeLog,
     PriorityLog,
 }
@@ -107,6 +118,19 @@ fn scaled(bytes: u64, times: u64, over: u64) -> u64 {
     (bytes as f64 * times as f64 / over.max(1) as f64).round() as u64
 }
 
+impl RowSize {
+    /// Of the `held` steps, those that the column lacks are older than its field.
+    fn new(size: Weight, width: Option<usize>, fields: &[&Field], held: u64) -> Self {
+        if let Some(width) = width {
+            return Self { mean_bytes: width as u64, apart_bytes: 0 };
+        }
+        let default = fields.first().and_then(|field| field.default.as_ref());
+        let apart_bytes = default.map_or(0, |default| default.len() as u64);
+        let bytes = size.decoded_bytes + apart_bytes * held.saturating_sub(size.rows);
+        Self { mean_bytes: bytes / held.max(size.rows).max(1), apart_bytes }
+    }
+}
+
 impl Weight {
     fn add(&mut self, blob: &Blob<'_>) {
         self.disk_bytes += (blob.content.len() as u64) << u8::from(blob.key().has_spare());
@@ -128,38 +152,63 @@ impl Scales<'_> {
         let Some(rows) = record.rows.as_ref().filter(is_current) else { return Ok(()) };
         let fields = layout.schema.stored();
         let members = |numbers: &[usize]| numbers.iter().map(|&n| &fields[n]).collect::<Vec<_>>();
+        let held = record.head.saturating_sub(record.oldest);
         for (column, stored) in layout.steps.columns.iter().zip(&rows.steps) {
             let size = self.weigh(stored, column.width, snapshot)?;
-            self.footprint.holds_removed_steps |=
-                size.rows > record.head.saturating_sub(record.oldest);
-            self.footprint.mean_row_bytes.push(size.decoded_bytes / size.rows.max(1));
-            self.share_out(size, &members(&column.fields), |name| Holding::Field(name.into()));
+            self.footprint.holds_removed_steps |= size.rows > held;
+            let members = members(&column.fields);
+            self.footprint.rows.push(RowSize::new(size, column.width, &members, held));
+            self.share_out(size, (&members, column.width), |name| Holding::Field(name.into()));
         }
         for (column, stored) in layout.finals.columns.iter().zip(&rows.finals) {
             let size = self.weigh(stored, column.width, snapshot)?;
             let holding = |name: &str| Holding::FinalValues(format!("{NEXT_PREFIX}{name}"));
-            self.share_out(size, &members(&column.fields), holding);
+            self.share_out(size, (&members(&column.fields), column.width), holding);
         }
         for overlay in &rows.overlays {
             let Some(field) = fields.get(overlay.field as usize) else { continue };
             let mut size =
                 self.weigh(&overlay.values, field.width().map(|w| w.max(1)), snapshot)?;
             size.disk_bytes += self.weigh(&overlay.owners, Some(1), snapshot)?.disk_bytes;
-            self.share_out(size, &[field], |name| Holding::Overwritten(name.into()));
+            if let (None, Some(cell)) = (field.width(), layout.steps.cells[overlay.field as usize])
+                && let Some(rows) = self.footprint.rows.get_mut(cell.column)
+            {
+                rows.mean_bytes += size.decoded_bytes / held.max(size.rows).max(1);
+                rows.apart_bytes = rows.apart_bytes.max(size.decoded_bytes / size.rows.max(1));
+            }
+            self.share_out(size, (&[field], None), |name| Holding::Overwritten(name.into()));
         }
         Ok(())
     }
 
-    fn share_out(&mut self, size: Weight, fields: &[&Field], holding: impl Fn(&str) -> Holding) {
-        let row_bytes: usize = fields.iter().filter_map(|field| field.width()).sum();
+    fn share_out(
+        &mut self,
+        size: Weight,
+        (fields, row_bytes): (&[&Field], Option<usize>),
+        holding: impl Fn(&str) -> Holding,
+    ) {
+        let used: usize = fields.iter().filter_map(|field| field.width()).sum();
+        let row_bytes = row_bytes.unwrap_or(used);
+        let share = |width: usize| scaled(size.disk_bytes, width as u64, row_bytes as u64);
+        if used < row_bytes {
+            let parts = &mut self.footprint.parts;
+            let known = parts.iter().position(|part| matches!(part.holding, Holding::Dropped));
+            let part = match known {
+                Some(known) => &mut parts[known],
+                None => parts.push_mut(Weight::default().into_part(Holding::Dropped)),
+            };
+            part.disk_bytes += share(row_bytes - used);
+            part.is_estimate |= size.is_estimate;
+            part.is_shared = true;
+        }
         for field in fields {
             let mut part = size.into_part(holding(&field.name));
             part.raw_bytes = match field.width() {
                 Some(width) => size.rows.saturating_mul(width as u64),
                 None => size.decoded_bytes.saturating_sub(LENGTH_BYTES * size.rows),
             };
-            if let (Some(width), 2..) = (field.width(), fields.len()) {
-                part.disk_bytes = scaled(size.disk_bytes, width as u64, row_bytes as u64);
+            if let Some(width) = field.width().filter(|&width| width < row_bytes) {
+                part.disk_bytes = share(width);
                 part.is_shared = true;
             }
             self.footprint.parts.push(part);

@@ -5,6 +5,7 @@ mod facts;
 mod moments;
 mod page;
 mod picture;
+mod ranking;
 
 use std::io::Write;
 use std::ops::ControlFlow;

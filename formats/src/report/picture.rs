@@ -24,6 +24,8 @@ pub(super) struct Geometry {
     is_channel_first: bool,
     /// How many pictures a step holds. The last is shown.
     pub stacked: usize,
+    /// That of a thumbnail.
+    longest_side: usize,
 }
 
 /// A shrunk frame, as rows of pixels that are one value each, or three if it is in colour.
@@ -48,9 +50,27 @@ impl Geometry {
             _ => return None,
         };
         let is_picture = (1..=MOST_CHANNELS).contains(&channels)
-            && height.min(width) >= SHORTEST_SIDE_WITH_CHANNELS;
-        let dtype = field.dtype();
-        is_picture.then_some(Self { dtype, height, width, channels, is_channel_first, stacked })
+            && height.min(width) >= SHORTEST_SIDE_WITH_CHANNELS
+            && !field.is_ragged();
+        let (dtype, longest_side) = (field.dtype(), LONGEST_SIDE);
+        is_picture.then_some(Self {
+            dtype,
+            height,
+            width,
+            channels,
+            is_channel_first,
+            stacked,
+            longest_side,
+        })
+    }
+
+    pub fn within(self, longest_side: usize) -> Self {
+        Self { longest_side, ..self }
+    }
+
+    /// Those of a thumbnail that does not compress.
+    pub fn bytes(&self) -> usize {
+        self.size().0 * self.size().1 * self.values_per_pixel()
     }
 
     pub fn is_colour(&self) -> bool {
@@ -64,7 +84,7 @@ impl Geometry {
 
     /// So many pixels each way become one.
     pub fn shrinkage(&self) -> usize {
-        self.height.max(self.width).div_ceil(LONGEST_SIDE)
+        self.height.max(self.width).div_ceil(self.longest_side)
     }
 
     /// The width and height of a thumbnail.
@@ -73,7 +93,7 @@ impl Geometry {
         (shrunk(self.width) * self.panels(), shrunk(self.height))
     }
 
-    pub fn values_per_pixel(&self) -> usize {
+    fn values_per_pixel(&self) -> usize {
         if self.is_colour() { 3 } else { 1 }
     }
 

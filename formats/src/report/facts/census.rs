@@ -8,6 +8,7 @@ use engine::seam::{Episodes, HeldTable, decode_attributes};
 use super::texts::Texts;
 use super::view::spread;
 use crate::report::distribution::{Distribution, DistributionTally};
+use crate::report::ranking::Ranking;
 
 const MOST_ATTRIBUTE_SETS: u64 = 256;
 const MOST_ATTRIBUTE_BYTES: usize = 32 << 20;
@@ -22,6 +23,8 @@ pub(crate) struct Census {
     /// Episodes that have ended and lost no step. If there are any, only they are measured.
     pub whole: u64,
     pub lengths: Distribution,
+    pub shortest: Ranking,
+    pub longest: Ranking,
     /// The most steps, of any stream, from a measured episode's first to its last.
     pub longest_span: u64,
     pub priorities: Distribution,
@@ -46,6 +49,7 @@ impl Census {
         let episodes = held.episodes;
         let whole = episodes.iter().filter(|(id, _)| is_whole(episodes, *id)).count() as u64;
         let (mut ends, mut lengths, mut longest_span) = ([0; 4], DistributionTally::new(), 0);
+        let (mut shortest, mut longest) = (Ranking::of_least(), Ranking::of_greatest());
         for (id, episode) in episodes.iter() {
             let [terminated, truncated, cut, open] = &mut ends;
             *match episodes.end_of(episode) {
@@ -55,7 +59,11 @@ impl Census {
                 None => open,
             } += 1;
             if whole == 0 || is_whole(episodes, id) {
-                lengths.push(episodes.live_len(id).into());
+                let length = episodes.live_len(id).into();
+                lengths.push(length);
+                for ranking in [&mut shortest, &mut longest] {
+                    ranking.push(episodes.episode_ids.id_of(id), length);
+                }
                 let span = last_step(episodes, id) + 1 - episodes.step_at(episode, 0);
                 longest_span = span.max(longest_span);
             }
@@ -70,6 +78,8 @@ impl Census {
             ends,
             whole,
             lengths,
+            shortest,
+            longest,
             longest_span,
             priorities: priorities.finish(),
             attributes,

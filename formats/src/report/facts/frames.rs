@@ -1,12 +1,13 @@
 //! A few frames of each field that is a picture, from the oldest step to the newest.
 
-use engine::model::{Context, Field, Result};
+use engine::model::{Context, Field, Result, Schema};
+use engine::seam::Episodes;
 
 use super::OnShare;
 use super::view::{TableView, spread};
 use crate::report::picture::Geometry;
 
-const MOST_FRAMES: usize = 6;
+pub(super) const MOST_FRAMES: usize = 6;
 const MOST_GALLERIES: usize = 12;
 
 pub(crate) struct Galleries {
@@ -27,19 +28,20 @@ pub(crate) struct Gallery {
 
 pub(crate) struct GalleryFrame {
     pub episode: u64,
-    /// Among the episode's live steps.
-    pub index: u32,
+    /// In the episode, where steps that have gone count too.
+    pub position: u32,
     pub png: Vec<u8>,
+}
+
+pub(super) fn pictures(schema: &Schema) -> impl Iterator<Item = (&Field, Geometry)> {
+    schema.stored().iter().filter_map(|field| Some((field, Geometry::of(field)?)))
 }
 
 impl Galleries {
     pub(super) fn pick(view: &TableView<'_>, budget: usize, advance: OnShare<'_>) -> Result<Self> {
-        let fields = view.schema.stored().iter();
-        let pictures: Vec<_> = fields.filter_map(|f| Some((f, Geometry::of(f)?))).collect();
+        let pictures = Vec::from_iter(pictures(view.schema));
         let shown = &pictures[..pictures.len().min(MOST_GALLERIES)];
-        let bytes = |(_, geometry): &(_, Geometry)| {
-            geometry.size().0 * geometry.size().1 * geometry.values_per_pixel()
-        };
+        let bytes = |(_, geometry): &(_, Geometry)| geometry.bytes();
         // Every camera gets the same steps, and as many as fit if none of them compresses.
         let count = (budget / shown.iter().map(bytes).sum::<usize>().max(1)).clamp(1, MOST_FRAMES);
         let steps = view.hold(|held| {
@@ -51,14 +53,17 @@ impl Galleries {
         let mut steps = steps.unwrap_or_default();
         steps.dedup();
 
+        // In a full table, the oldest step is about to go.
+        let locate =
+            |all: &Episodes, step: u64| Some(step.max(all.oldest)).filter(|&s| all.is_live(s));
         let mut frames = Self { shown: Vec::new(), left_out: 0, bytes: 0 };
-        for (done, &(field, geometry)) in shown.iter().enumerate() {
+        for (done, &picture) in shown.iter().enumerate() {
             if steps.is_empty() || frames.bytes >= budget {
                 break;
             }
             advance(done as f64 / shown.len() as f64)?;
-            let gallery = frames.shown.push_mut(Gallery::new(view, field, geometry, &steps)?);
-            frames.bytes += gallery.frames.iter().map(|frame| frame.png.len()).sum::<usize>();
+            let gallery = frames.shown.push_mut(Gallery::new(view, picture, &steps, locate)?);
+            frames.bytes += gallery.bytes();
         }
         frames.left_out = if steps.is_empty() { 0 } else { pictures.len() - frames.shown.len() };
         Ok(frames)
@@ -66,17 +71,26 @@ impl Galleries {
 }
 
 impl Gallery {
-    fn new(view: &TableView<'_>, field: &Field, geometry: Geometry, steps: &[u64]) -> Result<Self> {
+    pub(super) fn bytes(&self) -> usize {
+        self.frames.iter().map(|frame| frame.png.len()).sum()
+    }
+
+    /// `locate` gives the number of the live step that one of `steps` stands for when it is read.
+    pub(super) fn new(
+        view: &TableView<'_>,
+        (field, geometry): (&Field, Geometry),
+        steps: &[u64],
+        locate: fn(&Episodes, u64) -> Option<u64>,
+    ) -> Result<Self> {
         let mut thumbnails = Vec::new();
         let plan = view.hold(|held| held.plan(&[field.name()]))?;
         for (&step, plan) in steps.iter().zip(plan.iter().cycle()) {
-            let read = view.read(|held| {
-                // In a full table, the oldest step is about to go.
-                let step = step.max(held.episodes.oldest);
-                let live = held.live(step..step + 1);
-                let place = live.first().map(|&step| held.episodes.place_of(step));
-                let place = place.map(|(id, index)| (held.episodes.episode_ids.id_of(id), index));
-                Ok((place, vec![held.start_reading(plan, live)?]))
+            let read = view.read(field, |held| {
+                let (all, step) = (held.episodes, locate(held.episodes, step));
+                let place = step.map(|step| all.place_of(step)).map(|(number, index)| {
+                    (all.episode_ids.id_of(number), all.position_at(number, index))
+                });
+                Ok((place, vec![held.start_reading(plan, Vec::from_iter(step))?]))
             })?;
             if let Some((Some(place), batches)) = read {
                 let thumbnail =
@@ -86,8 +100,8 @@ impl Gallery {
         }
         let levels = geometry.levels(thumbnails.iter().map(|(_, thumbnail)| thumbnail));
         let place = || format!("{}: field {:?}", view.table.place(), field.name);
-        let frames = thumbnails.iter().map(|&((episode, index), ref thumbnail)| {
-            Ok(GalleryFrame { episode, index, png: geometry.png(thumbnail, levels).at(place)? })
+        let frames = thumbnails.iter().map(|&((episode, position), ref thumbnail)| {
+            Ok(GalleryFrame { episode, position, png: geometry.png(thumbnail, levels).at(place)? })
         });
         let frames = frames.collect::<Result<_>>()?;
         let has_non_finite = thumbnails.iter().any(|(_, thumbnail)| thumbnail.has_non_finite());

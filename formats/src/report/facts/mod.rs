@@ -1,34 +1,40 @@
 //! Reading what the page says. Each table gets a bounded amount of reading, in short holds of its
 //! lock, so the parts of a page may be from moments a few seconds apart.
 
+mod actions;
 mod census;
 mod frames;
 mod numbers;
 mod returns;
+mod texts;
+mod unusual;
+mod values;
 mod view;
 
-mod texts;
-mod values;
-
+pub(super) use actions::{Dimension, Trace};
 pub(super) use census::Census;
-pub(super) use frames::{Galleries, Gallery};
+pub(super) use frames::{Galleries, Gallery, GalleryFrame};
 pub(super) use numbers::{ElementSet, NumberSummary};
 pub(super) use returns::{ReturnSummary, TrendPoint};
-
 pub(super) use texts::Texts;
+pub(super) use unusual::{Portrait, Reason, Shortlist, Unusual};
 pub(super) use values::{FieldValues, Summary};
 
+use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use engine::model::{ErrorKind, Result, Schema, bail};
 use engine::seam::Footprint;
 use engine::{CheckpointInfo, Database, Table};
 
+use super::ranking::MOST_RANKED;
 use crate::containers::file_name;
 use view::TableView;
 
 /// Later tables are only listed.
 const MOST_DESCRIBED_TABLES: usize = 12;
+/// With more, each list of unusual episodes has only its first.
+const MOST_TABLES_WITH_FULL_LISTS: usize = 4;
 /// The PNGs of a whole page.
 const PICTURE_BYTES: usize = 2 << 20;
 
@@ -39,6 +45,8 @@ pub(super) struct Facts {
     /// The file's name, without its folder, since a page is for sharing.
     pub name: String,
     pub read_at: SystemTime,
+    /// The checkpoint that the database was opened at.
+    pub at_checkpoint: Option<String>,
     pub disk_bytes: u64,
     /// Also those that were not asked for.
     pub table_count: usize,
@@ -76,7 +84,10 @@ pub(super) struct Description {
     pub values: Vec<FieldValues>,
     pub storage: Footprint,
     pub frames: Galleries,
+    pub unusual: Unusual,
     pub lacks_decoder: bool,
+    /// The fields that have a frame which the decoder has refused.
+    pub undecodable: BTreeSet<String>,
 }
 
 impl Facts {
@@ -90,29 +101,49 @@ impl Facts {
             bail!(NotFound, "{path}: there is no table {name:?}, only {names:?}");
         }
         let described = chosen.len().min(MOST_DESCRIBED_TABLES);
-        let (mut tables, mut picture_bytes) = (Vec::new(), PICTURE_BYTES);
+        let per_list = if described <= MOST_TABLES_WITH_FULL_LISTS { MOST_RANKED } else { 1 };
+        let (mut tables, mut picture_bytes, mut table_count) =
+            (Vec::new(), PICTURE_BYTES, all.len());
         for (number, table) in chosen.into_iter().enumerate() {
-            let facts = tables.push_mut(TableFacts::list(table)?);
-            if number < described && matches!(facts.contents, TableContents::OnlyListed) {
-                let advance = &mut |share| advance((number as f64 + share) / described as f64);
-                let described = describe(table, picture_bytes / (described - number), advance)?;
-                if let Some(Description { census, frames, .. }) = &described {
-                    (facts.steps, facts.episodes) = (census.steps, census.episodes);
-                    picture_bytes = picture_bytes.saturating_sub(frames.bytes);
+            let read = TableFacts::list(table).and_then(|mut facts| {
+                if number < described && matches!(facts.contents, TableContents::OnlyListed) {
+                    let advance = &mut |share| advance((number as f64 + share) / described as f64);
+                    let room = (per_list, picture_bytes / (described - number));
+                    let described = describe(table, room, advance)?;
+                    if let Some(Description { census, frames, unusual, .. }) = &described {
+                        (facts.steps, facts.episodes) = (census.steps, census.episodes);
+                        picture_bytes =
+                            picture_bytes.saturating_sub(frames.bytes + unusual.picture_bytes());
+                    }
+                    facts.contents = described
+                        .map_or(TableContents::Blank, |d| TableContents::Described(d.into()));
                 }
-                facts.contents =
-                    described.map_or(TableContents::Blank, |d| TableContents::Described(d.into()));
+                Ok(facts)
+            });
+            match read {
+                Err(cause) if only.is_none() && has_gone(db, table, cause.kind()) => {
+                    table_count -= 1
+                }
+                read => tables.push(read?),
             }
         }
         Ok(Self {
             name: file_name(db.path()).into(),
             read_at: SystemTime::now(),
             disk_bytes: db.disk_bytes()?,
-            table_count: all.len(),
+            at_checkpoint: db.checkpoint_name().map(String::from),
+            table_count,
             tables,
             checkpoints: db.checkpoints()?,
         })
     }
+}
+
+/// Whether a read has failed since the writer has deleted the table. Another may have its name.
+fn has_gone(db: &Database, table: &Table, cause: ErrorKind) -> bool {
+    cause == ErrorKind::NotFound
+        && db.checkpoint_name().is_none()
+        && table.hold(|_| Ok(())).is_err()
 }
 
 impl TableFacts {
@@ -133,7 +164,7 @@ impl TableFacts {
 
 fn describe(
     table: &Table,
-    picture_bytes: usize,
+    (per_list, picture_bytes): (usize, usize),
     advance: OnShare<'_>,
 ) -> Result<Option<Description>> {
     advance(0.0)?;
@@ -143,12 +174,26 @@ fn describe(
         Ok(Some((schema.clone(), held.groups(), mutable, Census::take(held)?)))
     })?;
     let Some((schema, groups, mutable, census)) = start else { return Ok(None) };
-    let view = TableView { table, schema: &schema, groups, lacks_decoder: false.into() };
     let storage = table.footprint(&mut |share| advance(0.1 * share))?;
+    let step_bytes = |(column, numbers): (usize, &Vec<usize>)| {
+        let widths: usize = numbers.iter().filter_map(|&n| schema.stored()[n].width()).sum();
+        storage.rows.get(column).map_or(0, |rows| rows.mean_bytes).max(widths as u64)
+    };
+    let view = TableView {
+        table,
+        schema: &schema,
+        step_bytes: groups.iter().enumerate().map(step_bytes).collect(),
+        groups,
+        lacks_decoder: false.into(),
+        undecodable: BTreeSet::new().into(),
+    };
     let returns = ReturnSummary::sum(&view, &census, &mut |share| advance(0.1 + 0.2 * share))?;
-    let values = values::scan(&view, &storage, &mut |share| advance(0.3 + 0.65 * share))?;
+    let values = values::scan(&view, &storage, &mut |share| advance(0.3 + 0.55 * share))?;
+    let (known, room) = ((&census, returns.as_ref(), &values[..]), (per_list, picture_bytes / 2));
+    let unusual = Unusual::find(&view, known, room, &mut |share| advance(0.85 + 0.1 * share))?;
+    let picture_bytes = picture_bytes.saturating_sub(unusual.picture_bytes());
     let frames = Galleries::pick(&view, picture_bytes, &mut |share| advance(0.95 + 0.05 * share))?;
-    let lacks_decoder = view.lacks_decoder.get();
+    let (lacks_decoder, undecodable) = (view.lacks_decoder.get(), view.undecodable.take());
     Ok(Some(Description {
         schema,
         mutable,
@@ -157,6 +202,8 @@ fn describe(
         values,
         storage,
         frames,
+        unusual,
         lacks_decoder,
+        undecodable,
     }))
 }

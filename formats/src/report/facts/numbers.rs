@@ -4,6 +4,7 @@ use std::mem::take;
 use std::ops::Range;
 
 use engine::model::cast::widen;
+use engine::model::shape::entry_bytes;
 use engine::model::{Array, DType, Field, Result, memory};
 
 use crate::report::moments::Moments;
@@ -19,7 +20,10 @@ pub(crate) struct NumberSummary {
     /// The id of the first step with an element that is not finite.
     pub first_not_finite: Option<u64>,
     pub not_finite: ElementSet,
+    /// A ragged value counts as one element.
     pub constant: ElementSet,
+    /// For a ragged field, the lengths of the side that varies.
+    pub lengths: Option<Moments>,
     /// Until it is finished: for each element, whether it has been NaN or infinite.
     was_not_finite: Vec<u8>,
     first_row: Vec<u8>,
@@ -48,14 +52,45 @@ impl ElementSet {
 }
 
 impl NumberSummary {
-    pub(super) fn new(field: &Field, width: usize) -> Result<Self> {
+    pub(super) fn new(field: &Field) -> Result<Self> {
+        let Some(width) = field.width() else {
+            return Ok(Self { lengths: Some(Moments::default()), ..Self::default() });
+        };
         let was_not_finite = memory::zeroed(field.shape.iter().product())?;
         let (first_row, changed) = (memory::zeroed(width)?, memory::zeroed(width)?);
         Ok(Self { was_not_finite, first_row, changed, ..Self::default() })
     }
 
+    /// Ragged steps have no elements in common, so they are only compared whole.
+    fn add_ragged(&mut self, rows: &Array, ids: &[u64]) {
+        let (dtype, mut numbers) = (rows.dtype(), Vec::new());
+        let lengths = self.lengths.get_or_insert_default();
+        if lengths.count() == 0 {
+            self.first_row = rows.row(0).into();
+            self.constant.push(0);
+        }
+        let entry_bytes = entry_bytes(dtype, rows.shape()).unwrap_or(1);
+        let length = |item: &Vec<u8>| (item.len() / entry_bytes) as f64;
+        lengths.add(&Vec::from_iter(rows.items().iter().map(length)));
+        for (item, &id) in rows.items().iter().zip(ids) {
+            for part in item.chunks(ELEMENTS_AT_ONCE * dtype.size().unwrap_or(1)) {
+                widen(part, dtype, &mut numbers);
+                self.moments.add(&numbers);
+            }
+            if self.moments.not_finite() > 0 {
+                self.first_not_finite.get_or_insert(id);
+            }
+            if self.first_not_finite.is_some() || *item != self.first_row {
+                self.constant = ElementSet::default();
+            }
+        }
+    }
+
     /// `rows` are those of the steps `ids`.
     pub(super) fn add(&mut self, rows: &Array, ids: &[u64]) {
+        if self.lengths.is_some() {
+            return self.add_ragged(rows, ids);
+        }
         if self.moments.count() == 0 {
             self.first_row.copy_from_slice(rows.row(0));
         }

@@ -12,6 +12,7 @@ use super::OnShare;
 use super::census::{Census, is_whole, last_step};
 use super::view::{TableView, block, spread};
 use crate::report::distribution::{Distribution, DistributionTally};
+use crate::report::ranking::Ranking;
 
 /// Of the column that holds the reward, which is read whole.
 const BUDGET_BYTES: u64 = 1 << 30;
@@ -26,8 +27,12 @@ const TREND_POINTS: u64 = 80;
 pub(crate) struct ReturnSummary {
     pub distribution: Distribution,
     pub is_sample: bool,
-    /// The first episode whose return is not finite.
-    pub first_not_finite: Option<u64>,
+    /// Of the finite returns.
+    pub lowest: Ranking,
+    /// By id.
+    pub not_finite: Ranking,
+    /// The returns of the episodes in these rankings and the census's, by id.
+    ranked: BTreeMap<u64, f64>,
     /// The finite returns, by where their episodes begin.
     pub trend: Vec<TrendPoint>,
 }
@@ -51,18 +56,26 @@ struct Unfinished {
     last_step: u64,
 }
 
-struct Summer {
+struct Summer<'a> {
+    census: &'a Census,
     held: Range<u64>,
     only_whole: bool,
     longest_span: u64,
     /// At most one for each stream.
     unfinished: BTreeMap<u64, Unfinished>,
     tally: DistributionTally,
-    first_not_finite: Option<u64>,
+    lowest: Ranking,
+    not_finite: Ranking,
+    ranked: BTreeMap<u64, f64>,
     trend: Vec<Option<TrendPoint>>,
 }
 
 impl ReturnSummary {
+    /// The return of an episode that is in a ranking, if it was read.
+    pub(super) fn of(&self, id: u64) -> Option<f64> {
+        self.ranked.get(&id).copied()
+    }
+
     pub(super) fn sum(
         view: &TableView<'_>,
         census: &Census,
@@ -71,24 +84,25 @@ impl ReturnSummary {
         let fields = view.schema.stored();
         let is_reward =
             |&number: &usize| fields[number].name == REWARD && fields[number].is_one_number();
-        let Some(group) = view.groups.iter().find(|group| group.iter().any(is_reward)) else {
+        let Some(group) = view.groups.iter().position(|group| group.iter().any(is_reward)) else {
             return Ok(None);
         };
         let start = view.hold(|held| Ok((held.plan(&[REWARD])?, held.episodes.held())))?;
         let Some((plan, span)) = start else { return Ok(None) };
 
-        let step_bytes =
-            group.iter().filter_map(|&number| fields[number].width()).sum::<usize>() as u64;
-        let budget = BUDGET_BYTES / step_bytes.max(LEAST_STEP_BYTES);
+        let budget = BUDGET_BYTES / view.step_bytes[group].max(LEAST_STEP_BYTES);
         let blocks = (span.end - span.start).div_ceil(BLOCK_STEPS);
         let sections = sections(blocks, budget, census.longest_span);
         let mut summer = Summer {
+            census,
             held: span.clone(),
             only_whole: census.whole > 0,
             longest_span: BUDGETS_PER_EPISODE * budget,
             unfinished: BTreeMap::new(),
             tally: DistributionTally::new(),
-            first_not_finite: None,
+            lowest: Ranking::of_least(),
+            not_finite: Ranking::of_least(),
+            ranked: BTreeMap::new(),
             trend: vec![None; TREND_POINTS as usize],
         };
         let mut rewards = Vec::new();
@@ -100,7 +114,7 @@ impl ReturnSummary {
             if !may_begin && summer.unfinished.is_empty() {
                 continue;
             }
-            let read = view.read(|held| {
+            let read = view.read(&fields[view.groups[group][0]], |held| {
                 let live = held.live(steps.clone());
                 Ok((live.clone(), vec![held.start_reading(&plan, live)?]))
             })?;
@@ -120,7 +134,9 @@ impl ReturnSummary {
         Ok(Some(Self {
             distribution: summer.tally.finish(),
             is_sample: blocks > budget.div_ceil(BLOCK_STEPS),
-            first_not_finite: summer.first_not_finite,
+            lowest: summer.lowest,
+            not_finite: summer.not_finite,
+            ranked: summer.ranked,
             trend: summer.trend.into_iter().flatten().collect(),
         }))
     }
@@ -135,7 +151,7 @@ fn sections(blocks: u64, budget: u64, longest_span: u64) -> Vec<Range<u64>> {
     spread(blocks - len + 1, wanted).map(|start| start..start + len).collect()
 }
 
-impl Summer {
+impl Summer<'_> {
     fn add(&mut self, episodes: &Episodes, step: u64, reward: f64, may_begin: bool) {
         let (id, index) = episodes.place_of(step);
         let is_first = || match episodes.is_broken(id) {
@@ -162,10 +178,24 @@ impl Summer {
         }
     }
 
+    fn rank(&mut self, id: u64, sum: f64) {
+        match sum.is_finite() {
+            true => self.lowest.push(id, sum),
+            false => self.not_finite.push(id, 0.0),
+        }
+        let rankings =
+            [&self.census.shortest, &self.census.longest, &self.lowest, &self.not_finite];
+        let is_ranked = |id: u64| rankings.iter().any(|ranking| ranking.has(id));
+        if is_ranked(id) {
+            self.ranked.retain(|&other, _| is_ranked(other));
+            self.ranked.insert(id, sum);
+        }
+    }
+
     fn finish(&mut self, id: u64, first_step: u64, sum: f64) {
+        self.rank(id, sum);
         self.tally.push(sum);
         if !sum.is_finite() {
-            self.first_not_finite = Some(self.first_not_finite.map_or(id, |first| first.min(id)));
             return;
         }
         let Range { start, end } = self.held;

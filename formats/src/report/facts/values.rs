@@ -45,13 +45,7 @@ pub(super) fn scan(
     advance: OnShare<'_>,
 ) -> Result<Vec<FieldValues>> {
     let (fields, columns) = (view.schema.stored(), &view.groups);
-    let step_bytes = |column: usize| {
-        let width = |&number: &usize| match fields[number].width() {
-            Some(width) => width as u64,
-            None => storage.mean_row_bytes.get(column).copied().unwrap_or(0),
-        };
-        columns[column].iter().map(width).sum::<u64>().max(LEAST_STEP_BYTES)
-    };
+    let step_bytes = |column: usize| view.step_bytes[column].max(LEAST_STEP_BYTES);
     let mut order: Vec<usize> = (0..columns.len()).collect();
     order.sort_by_key(|&column| step_bytes(column));
 
@@ -63,7 +57,10 @@ pub(super) fn scan(
             budget = budget.min(INTEGER_FRAME_BUDGET_BYTES);
         }
         let advance = &mut |share| advance((done as f64 + share) / order.len() as f64);
-        let values = scan_column(view, column, (step_bytes(column), budget), advance)?;
+        let apart = storage.rows.get(column).map_or(0, |rows| rows.apart_bytes);
+        let most_steps = (BLOCK_BYTES.end / apart.max(1)).max(1);
+        let values =
+            scan_column(view, (column, most_steps), (step_bytes(column), budget), advance)?;
         let steps = values.first().map_or(0, |values| values.rows);
         bytes_left = bytes_left.saturating_sub(steps * step_bytes(column));
         all.extend(values);
@@ -72,9 +69,10 @@ pub(super) fn scan(
     Ok(all)
 }
 
+/// No read has more than `most_steps`.
 fn scan_column(
     view: &TableView<'_>,
-    column: usize,
+    (column, most_steps): (usize, u64),
     (step_bytes, budget): (u64, u64),
     advance: OnShare<'_>,
 ) -> Result<Vec<FieldValues>> {
@@ -98,15 +96,16 @@ fn scan_column(
     let len = (block_bytes / step_bytes).clamp(1, MOST_BLOCK_STEPS);
     let blocks = (span.end - span.start).div_ceil(len);
     let wanted = budget.div_ceil(len * step_bytes).max(1);
-    let are_strings = fields[numbers[0]].width().is_none();
+    let first = &fields[numbers[0]];
     for number in spread(blocks, wanted) {
         let mut steps = block(&span, len, number);
         while !steps.is_empty() {
-            let read = view.read(|held| {
+            let read = view.read(first, |held| {
                 let start = steps.start.max(held.episodes.oldest).min(steps.end);
-                // Strings may be of any size, but a chunk of them is small.
-                let end = held.end_of_block(column, start).filter(|_| are_strings);
-                let end = end.map_or(steps.end, |end| end.min(steps.end));
+                let end = match first.width() {
+                    Some(_) => steps.end,
+                    None => end_of_read(held, column, start..steps.end.min(start + most_steps)),
+                };
                 let live = held.live(start..end);
                 let last = if has_finals { with_finals(held, &live) } else { Vec::new() };
                 let own = held.start_reading(&plans[0], live)?;
@@ -123,6 +122,14 @@ fn scan_column(
     Ok(all)
 }
 
+/// Strings and ragged values may be of any size, but a chunk of them is small. Steps in no chunk
+/// are either the tail, or older than their field and so followed by chunks.
+fn end_of_read(held: &HeldTable<'_>, column: usize, steps: Range<u64>) -> u64 {
+    let first_chunk = || steps.clone().find(|&step| held.end_of_block(column, step).is_some());
+    let end = held.end_of_block(column, steps.start).or_else(first_chunk);
+    end.map_or(steps.end, |end| end.min(steps.end))
+}
+
 /// The steps whose next values are no other step's.
 fn with_finals(held: &HeldTable<'_>, steps: &[u64]) -> Vec<u64> {
     let episodes = held.episodes;
@@ -135,8 +142,8 @@ fn with_finals(held: &HeldTable<'_>, steps: &[u64]) -> Vec<u64> {
 
 impl FieldValues {
     fn new((number, field, is_final): (usize, Field, bool)) -> Result<Self> {
-        let summary = match field.width() {
-            Some(width) => Summary::Numbers(NumberSummary::new(&field, width)?),
+        let summary = match field.dtype.size() {
+            Some(_) => Summary::Numbers(NumberSummary::new(&field)?),
             None => Summary::Texts(Texts::default()),
         };
         Ok(Self { number, field, is_final, rows: 0, is_sample: false, summary })

@@ -2,9 +2,9 @@
 
 use maud::{Markup, html};
 
-use super::words::{count, grouped, number, number_in_steps};
+use super::words::{self, count, grouped, number, number_in_steps};
 use crate::report::distribution::{Histogram, Scale, round_step};
-use crate::report::facts::TrendPoint;
+use crate::report::facts::{Dimension, Trace, TrendPoint};
 
 const MOST_TICKS: f64 = 7.0;
 const AXIS_CHARACTERS: usize = 32;
@@ -74,15 +74,20 @@ fn ticks(histogram: &Histogram) -> Vec<(f64, String)> {
     ticks
 }
 
+/// How far below the top of a chart a value is, of 100.
+fn depth(value: f64, (low, high): (f64, f64)) -> f64 {
+    // Halved, so that no difference overflows.
+    let range = high / 2.0 - low / 2.0;
+    if range > 0.0 { 100.0 - 100.0 * ((value / 2.0 - low / 2.0) / range) } else { 50.0 }
+}
+
 /// The mean as a line, inside a band from the least to the greatest.
 pub(super) fn trend(points: &[TrendPoint]) -> Markup {
     let [first, .., last] = points else { return html! {} };
     let low = points.iter().map(|point| point.min).fold(f64::MAX, f64::min);
     let high = points.iter().map(|point| point.max).fold(f64::MIN, f64::max);
     let place = |point: &TrendPoint, value: f64| {
-        // Halved, so that no difference overflows.
-        let share = (value / 2.0 - low / 2.0) / (high / 2.0 - low / 2.0).max(f64::MIN_POSITIVE);
-        format!("{},{:.1} ", point.part - first.part, 100.0 - 100.0 * share)
+        format!("{},{:.1} ", point.part - first.part, depth(value, (low, high)))
     };
     let line =
         |value: fn(&TrendPoint) -> f64| points.iter().map(move |point| place(point, value(point)));
@@ -102,4 +107,47 @@ pub(super) fn trend(points: &[TrendPoint]) -> Markup {
             span { "episode " (grouped(last.last_episode)) }
         }
     }
+}
+
+/// A line for each dimension, one below the other, since their units may differ.
+pub(super) fn actions(dimensions: &[Dimension], trace: &Trace) -> Markup {
+    let Some((first, last)) = trace.positions.first().zip(trace.positions.last()) else {
+        return html! {};
+    };
+    let lanes = dimensions.iter().zip(&trace.lines);
+    html! {
+        div.lanes {
+            @for (Dimension { field, index, range }, values) in lanes {
+                @let (line, gaps) = paths(values, range.unwrap_or_default());
+                span.label {
+                    (words::name(field.name())) @if !field.is_one_number() { "[" (index) "]" }
+                }
+                svg viewBox={ "-.5 0 " (values.len()) " 100" } preserveAspectRatio="none"
+                    role="img" aria-label="Action by step" {
+                    path.line d=(line) {}
+                    @if !gaps.is_empty() { path.gaps d=(gaps) {} }
+                }
+                span.range { @if let Some((low, high)) = range {
+                    (number(*low)) @if low < high { " to " (number(*high)) }
+                } }
+            }
+            div.steps { span { "step " (first) } @if last > first { span { "step " (last) } } }
+        }
+    }
+}
+
+/// The finite values as a line, and upright marks where the others interrupt it.
+fn paths(values: &[f64], range: (f64, f64)) -> (String, String) {
+    let (mut line, mut gaps, mut is_joined) = (String::new(), String::new(), false);
+    for (x, &value) in values.iter().enumerate() {
+        let y = depth(value, range);
+        match (value.is_finite(), is_joined) {
+            (true, true) => line += &format!(" {x},{y:.0}"),
+            // A point comes twice, so that it is a dot if no other follows.
+            (true, false) => line += &format!("M{x},{y:.0} {x},{y:.0}"),
+            (false, _) => gaps += &format!("M{x},0v99"),
+        }
+        is_joined = value.is_finite();
+    }
+    (line, gaps)
 }

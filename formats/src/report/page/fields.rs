@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use engine::model::Field;
 use engine::model::schema::NEXT_PREFIX;
-use engine::seam::{FieldFootprint, Footprint, Holding};
+use engine::seam::{FieldFootprint, Holding};
 use maud::{Markup, html};
 
 use super::findings::{Constancy, constancy, non_finite, non_finite_counts};
 use super::words::{self, count, grouped, number, percent};
-use crate::report::facts::{Description, FieldValues, Summary, Texts};
+use crate::report::facts::{Description, FieldValues, NumberSummary, Summary, Texts};
 
 const MOST_STORAGE_ROWS: usize = 24;
 
@@ -95,6 +95,12 @@ fn variety(texts: &Texts) -> String {
 
 fn tags(values: &FieldValues, steps: u64) -> Markup {
     html! {
+        @if let Summary::Numbers(NumberSummary { lengths: Some(all), .. }) = &values.summary {
+            span.tag {
+                "length " (number(all.min))
+                @if all.min < all.max { " to " (number(all.max)) ", mean " (number(all.mean())) }
+            } " "
+        }
         @if let Some(numbers) = non_finite(values) {
             span.tag.bad { (non_finite_counts(&numbers.moments)) } " "
         }
@@ -123,7 +129,7 @@ pub(super) fn disk_cell(parts: &[FieldFootprint]) -> Markup {
     bytes_cell(bytes, parts.iter().any(|part| part.is_estimate))
 }
 
-pub(super) fn storage(storage: &Footprint) -> Markup {
+pub(super) fn storage(Description { storage, schema, .. }: &Description) -> Markup {
     let parts = &storage.parts[..];
     let (listed, others) = parts.split_at(parts.len().min(MOST_STORAGE_ROWS));
     let total: u64 = parts.iter().map(|part| part.disk_bytes).sum();
@@ -158,6 +164,9 @@ pub(super) fn storage(storage: &Footprint) -> Markup {
                 @if parts.iter().any(|part| (1..part.disk_bytes).contains(&part.raw_bytes)) {
                     "A ratio under 1 comes from bookkeeping, or from a spare copy. "
                 }
+                @if schema.stored().iter().any(|field| field.default.is_some()) {
+                    "Neither size includes an added field’s default in the steps before it. "
+                }
                 @if storage.holds_removed_steps {
                     "Both sizes include removed steps that share a chunk with live ones. "
                 }
@@ -173,6 +182,7 @@ fn label(holding: &Holding) -> Markup {
             Holding::Field(name) => (words::name(name)),
             Holding::FinalValues(name) => { (words::name(name)) " " span.tag { "final values" } }
             Holding::Overwritten(name) => { (words::name(name)) " " span.tag { "updates" } }
+            Holding::Dropped => "Left by dropped fields",
             Holding::EpisodeLog => "Episodes, flags and attributes",
             Holding::PriorityLog => "Priorities",
         }

@@ -1,6 +1,6 @@
 //! What may be wrong with a table's data, said first and in words.
 
-use engine::model::DType;
+use engine::model::{DType, shape};
 use maud::{Markup, html};
 
 use super::words::{self, count, grouped};
@@ -37,8 +37,9 @@ pub(super) fn constancy(values: &FieldValues) -> Option<Constancy<'_>> {
     }
 }
 
+/// A ragged value counts as one.
 fn elements(values: &FieldValues) -> usize {
-    values.field.shape().iter().product()
+    shape::cells(values.field.shape())
 }
 
 /// As in `3 NaN and 1 infinite`.
@@ -54,7 +55,7 @@ pub(super) fn render(description: &Description) -> Markup {
     let broken: Vec<_> = all.iter().filter_map(|v| Some((v, non_finite(v)?))).collect();
     let constant: Vec<_> = all.iter().filter_map(|v| Some((v, constancy(v)?))).collect();
     let returns = description.returns.as_ref();
-    let broken_return = returns.and_then(|r| Some((r.first_not_finite?, r.distribution.moments)));
+    let broken_return = returns.and_then(|r| Some((r.not_finite.first()?, r.distribution.moments)));
     let is_sample = all.iter().any(|values| values.is_sample && values.field.dtype().is_float());
     let more = |found: usize| count((found - MOST_FINDINGS) as u64, "more field");
     html! {
@@ -81,6 +82,12 @@ pub(super) fn render(description: &Description) -> Markup {
                 li.finding.warn {
                     "Video was not read, since no decoder was found. "
                     code { "pip install 'replaydb[video]'" } " brings one."
+                }
+            }
+            @for name in description.undecodable.iter().take(MOST_FINDINGS) {
+                li.finding.bad {
+                    (words::name(name)) " has frames that cannot be decoded. Its figures leave out \
+                    the steps around them."
                 }
             }
             @for (values, constancy) in constant.iter().take(MOST_FINDINGS) {

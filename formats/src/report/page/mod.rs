@@ -5,6 +5,7 @@ mod episodes;
 mod fields;
 mod findings;
 mod samples;
+mod unusual;
 mod words;
 
 use std::path::Path;
@@ -52,7 +53,9 @@ pub(super) fn render(facts: &Facts) -> Markup {
                 (header(facts, &title))
                 main {
                     @if facts.tables.len() > 1 { (overview(facts)) }
-                    @for (number, table) in sections() { (section(number, table, field_rows)) }
+                    @for (number, table) in sections() {
+                        (section(facts, number, table, field_rows))
+                    }
                     (checkpoints(facts))
                 }
                 footer { "replaydb " (env!("CARGO_PKG_VERSION")) ", file format " (FORMAT_VERSION) }
@@ -87,6 +90,9 @@ fn header(facts: &Facts, title: &str) -> Markup {
         header {
             p.eyebrow { "replaydb report · " (words::time(facts.read_at)) " UTC" }
             h1 { bdi { (title) } }
+            @if let Some(name) = &facts.at_checkpoint {
+                p.note { "As it was at checkpoint " (words::name(name)) "." }
+            }
             dl.tiles { @for (label, value) in tiles { div { dt { (label) } dd { (value) } } } }
             @if let [table @ TableFacts { contents: TableContents::Lost { is_missing }, .. }] = &facts.tables[..] {
                 p.finding.bad { (loss(table, *is_missing)) }
@@ -177,7 +183,7 @@ fn remarks(table: &TableFacts) -> Markup {
     }
 }
 
-fn section(number: usize, table: &TableFacts, field_rows: usize) -> Markup {
+fn section(facts: &Facts, number: usize, table: &TableFacts, field_rows: usize) -> Markup {
     html! {
         section id={ "table-" (number) } {
             h2 { span.kind { "Table " } (words::name(&table.name)) }
@@ -192,23 +198,29 @@ fn section(number: usize, table: &TableFacts, field_rows: usize) -> Markup {
                 (remarks(table))
             }
             @match &table.contents {
-                TableContents::Described(description) => (describe(description, field_rows)),
+                TableContents::Described(description) => (describe(facts, table, description, field_rows)),
                 _ => p.note { "Nothing has been written to it, so it has no fields yet." },
             }
         }
     }
 }
 
-fn describe(description: &Description, field_rows: usize) -> Markup {
+fn describe(
+    facts: &Facts,
+    table: &TableFacts,
+    description: &Description,
+    field_rows: usize,
+) -> Markup {
     html! {
         @if description.census.steps > 0 {
             (findings::render(description))
             (episodes::render(description))
             (samples::frames(&description.frames))
+            (unusual::render(facts, table, description))
         }
         (fields::values(description, field_rows))
         (samples::texts(description))
-        (fields::storage(&description.storage))
+        (fields::storage(description))
     }
 }
 

@@ -6,7 +6,9 @@ use engine::model::DType;
 use maud::{Markup, html};
 
 use super::words::{self, count, grouped, number};
-use crate::report::facts::{Description, FieldValues, Galleries, Gallery, Summary, Texts};
+use crate::report::facts::{
+    Description, FieldValues, Galleries, Gallery, GalleryFrame, Summary, Texts,
+};
 
 const MOST_TEXT_FIELDS: usize = 8;
 const MOST_ATTRIBUTE_EXAMPLES: usize = 3;
@@ -22,6 +24,31 @@ pub(super) fn frames(frames: &Galleries) -> Markup {
             p.note {
                 "Not shown, to keep the page small: " (count(frames.left_out as u64, "field")) "."
             }
+        }
+    }
+}
+
+fn image(frame: &GalleryFrame, (width, height): (usize, usize)) -> Markup {
+    html! {
+        img src={ "data:image/png;base64," (STANDARD.encode(&frame.png)) } alt=(place(frame))
+            width=(width) height=(height);
+    }
+}
+
+fn place(frame: &GalleryFrame) -> String {
+    format!("episode {}, step {}", frame.episode, frame.position)
+}
+
+/// In one row, however narrow that makes them.
+pub(super) fn episode_frames(gallery: &Gallery) -> Markup {
+    html! {
+        @if !gallery.frames.is_empty() {
+            div.frames.film[gallery.geometry.panels() == 1] { @for frame in &gallery.frames {
+                figure {
+                    (image(frame, gallery.geometry.size()))
+                    figcaption { "step " (frame.position) }
+                }
+            } }
         }
     }
 }
@@ -50,11 +77,9 @@ fn gallery(gallery: &Gallery) -> Markup {
         figure.card {
             figcaption { (words::name(field.name())) " " span.type { (field) } }
             div.frames { @for frame in frames {
-                @let place = format!("episode {}, step {}", frame.episode, frame.index);
                 figure.strip[geometry.panels() > 1] {
-                    img src={ "data:image/png;base64," (STANDARD.encode(&frame.png)) } alt=(place)
-                        width=(width * zoom) height=(height * zoom);
-                    figcaption { (place) }
+                    (image(frame, (width * zoom, height * zoom)))
+                    figcaption { (place(frame)) }
                 }
             } }
             @if !notes.0.is_empty() { p.note { (notes) } }

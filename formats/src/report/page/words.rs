@@ -37,6 +37,20 @@ pub(super) fn text(text: &str) -> Markup {
     html! { bdi { (String::from_iter(shown)) } }
 }
 
+/// A name as one word of a POSIX shell, or `stand_in` if the page cannot show it as it is. `guard`
+/// goes before one that would be taken for an option.
+pub(super) fn argument(name: &str, stand_in: &str, guard: &str) -> String {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "._-/".contains(letter);
+    let guard = if name.starts_with('-') { guard } else { "" };
+    if plain_name(name) != name || name.contains(char::REPLACEMENT_CHARACTER) {
+        stand_in.into()
+    } else if name.chars().all(is_plain) {
+        format!("{guard}{name}")
+    } else {
+        format!("'{guard}{}'", name.replace('\'', r"'\''"))
+    }
+}
+
 /// As in `1,024`.
 pub(super) fn grouped(number: u64) -> String {
     match number {
