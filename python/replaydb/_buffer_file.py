@@ -35,6 +35,8 @@ _SETTINGS = ("_given_path", "path", "name", "capacity", "_keep_last", "_open_opt
 class BufferFile:
     """A table that is opened on first use, so that loading a model only to run it takes no lock."""
 
+    images: Mapping[str, Literal["jpeg", "png"]] | None = None
+
     def __init__(
         self,
         path: str | os.PathLike[str],
@@ -90,18 +92,36 @@ class BufferFile:
 
     def _open_table(self) -> Table:
         exists = any(table.name == self.name for table in self.database.tables())
-        table = self.database.table(self.name, capacity=None if exists else self.capacity)
-        if self.capacity not in (None, table.capacity):
-            problem = (
+        capacity = None if exists else self.capacity
+        table = self.database.table(self.name, capacity=capacity, images=self.images)
+        if self.capacity not in (None, table.capacity) and not self._may_resize(table):
+            warnings.warn(
                 f"{self._place} keeps its capacity of {table.capacity}; for one of "
-                f"{self.capacity}, choose another path or table"
+                f"{self.capacity}, choose another path or table",
+                stacklevel=1,
             )
-            # An import has no capacity, and a model always gives one.
-            if table.capacity is not None and not self.is_readonly:
-                raise InvalidInputError(problem)
-            warnings.warn(problem, stacklevel=1)
         # Frameworks reset their environments without telling the buffer.
         return table._splitting()
+
+    def _may_resize(self, table: Table) -> bool:
+        # An import has no capacity, and a model always gives one, which would evict the dataset.
+        is_dataset = table.capacity is None and table._recorded_steps() < len(table)
+        return not (self.is_readonly or is_dataset)
+
+    def _fit(self, table: Table, sharer: "BufferFile | None" = None) -> None:
+        """Gives the table this buffer's capacity. Merely looking at a table does not."""
+        if self.capacity in (None, table.capacity) or not self._may_resize(table):
+            return
+        if sharer:
+            raise InvalidInputError(
+                f"{self._place} has another buffer, with a capacity of {table.capacity}; give this "
+                f"one the same, and not {self.capacity}, or a path of its own"
+            )
+        if evicted := table.resize(self.capacity):
+            warnings.warn(
+                f"{self._place} now holds at most {self.capacity}, which evicted {evicted} steps",
+                stacklevel=1,
+            )
 
     def claim(self) -> Table:
         """The table, to record in or to train on. Fails if that would mix two runs."""
@@ -116,7 +136,9 @@ class BufferFile:
                 "another path, load a save of that run, or pass existing='keep' to train on its "
                 "steps too, or existing='clear' to remove them"
             )
-        if not (self.is_readonly or other and self._existing == "keep"):
+        sharer = other if self._existing == "keep" else None
+        self._fit(table, sharer)
+        if not (self.is_readonly or sharer):
             self._take_over()
         self._is_claimed = True
         return table
@@ -195,6 +217,7 @@ class BufferFile:
         state = self.database.restore(save.checkpoint, tables=tables, keep_open=keep_open)
         self.table, self._run = table, _saves.run_of(save.checkpoint)
         self._take_over()
+        self._fit(table)
         return state
 
     def _start_as_copy(self, source: Path, checkpoint: str) -> None:

@@ -118,6 +118,23 @@ def test_the_model_that_saved_gives_way_to_the_one_that_loads():
     assert loader.learn(4).replay_buffer.size() == 24
 
 
+def test_a_save_is_loaded_into_a_buffer_of_the_models_size():
+    model = model_at("run.replay", buffer_size=12)
+    model.learn(20).save_replay_buffer("buffer")
+    saved = observations(model.replay_buffer.table)
+    smaller = model_at("run.replay", buffer_size=4)
+    with pytest.warns(UserWarning, match="evicted 8 steps"):
+        smaller.load_replay_buffer("buffer")
+    assert observations(smaller.replay_buffer.table) == saved[-4:]
+    del smaller
+    larger = model_at("run.replay", buffer_size=24)
+    larger.load_replay_buffer("buffer")
+    buffer = larger.learn(8).replay_buffer
+    assert observations(buffer.table)[:12] == saved
+    assert (buffer.size(), buffer.pos, buffer.full, buffer.buffer_size) == (20, 20, False, 24)
+    assert larger.learn(8).replay_buffer.size() == 24
+
+
 def test_a_save_is_freed_once_it_is_overwritten_but_not_when_it_is_renamed():
     model = model_at("run.replay", buffer_size=8)
     for turn in range(6):

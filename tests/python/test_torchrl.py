@@ -270,10 +270,19 @@ def test_what_would_have_no_effect_is_refused(path, options, cause):
         ReplayBuffer(**{"path": path} | options)
 
 
-def test_a_capacity_that_the_table_does_not_have_is_refused(path):
-    len(ReplayBuffer(path, 10))
+def test_a_run_goes_on_with_another_capacity_but_a_look_changes_nothing(path):
+    [data] = collector(cartpole(), frames=30, total=30)
+    first = ReplayBuffer(path, 10)
+    first.extend(data)
     with pytest.raises(replaydb.InvalidInputError, match="capacity of 10"):
-        len(ReplayBuffer(path, 20))
+        ReplayBuffer(path, 20, existing="keep").extend(data)
+    assert (len(ReplayBuffer(path, 5)), first.table.capacity) == (10, 10)
+    first.dumps(path.with_name("save"))
+    del first
+    larger = ReplayBuffer(path, 25)
+    larger.loads(path.with_name("save"))
+    larger.extend(data)
+    assert len(larger) == 25
 
 
 def test_an_imported_dataset_is_sampled_in_torchrls_layout(path, datasets):

@@ -23,17 +23,6 @@ Augmentation = Callable[[torch.Tensor], torch.Tensor]
 Images = Mapping[str, Literal["jpeg", "png"]]
 
 
-class _File(BufferFile):
-    images: Images
-
-    def _open_table(self) -> Table:
-        if self.images:
-            exists = any(table.name == self.name for table in self.database.tables())
-            capacity = None if exists else self.capacity
-            self.database.table(self.name, capacity=capacity, images=self.images)
-        return super()._open_table()
-
-
 class ReplayBuffer(original.ReplayBuffer):
     """`lerobot.rl.buffer.ReplayBuffer`, whose steps outlive the process.
 
@@ -85,8 +74,9 @@ class ReplayBuffer(original.ReplayBuffer):
             image_augmentation_function = torch.compile(shift) if use_drq else shift
         self.image_augmentation_function = image_augmentation_function
         self._images = dict(images or {})
-        self._file = _File(path, table, capacity, None, open_options, existing)
-        self._file.images = {_steps.field_of(key): kind for key, kind in self._images.items()}
+        self._file = BufferFile(path, table, capacity, None, open_options, existing)
+        if self._images:
+            self._file.images = {_steps.field_of(key): kind for key, kind in self._images.items()}
         self._seed = int(torch.randint(2**31, ())) if seed is None else seed
         self._sampler: Sampler | None = None
         self._lock = threading.RLock()

@@ -1,5 +1,4 @@
 import os
-import warnings
 import weakref
 from collections.abc import Mapping
 from contextlib import suppress
@@ -312,6 +311,10 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self._forget_environments()
         if self._stacks and not side_tables:
             self._lead_ins.clear()
+        if self._file.capacity not in (None, saved_file.capacity):
+            self.buffer_size = max((self._file.capacity or 0) // self.n_envs, 1)
+            self.full = self.size() >= self.buffer_size
+            self.pos = 0 if self.full else self.size()
 
     def _take_settings_of(self, own: Any) -> None:
         """`own` is the buffer that the model was made with, which this one replaces."""
@@ -325,11 +328,6 @@ class ReplayBuffer(buffers.ReplayBuffer):
             raise InvalidInputError(
                 f"the save has frame_stack and frame_pad {stacking}; give the model the same"
             )
-        if own._file.capacity != self._file.capacity:
-            warnings.warn(
-                f"a loaded buffer keeps its size of {self._file.capacity} steps", stacklevel=1
-            )
-            own._file.capacity = self._file.capacity
         taken = ["_file", "_is_path_from_a_saved_model", "_conflict", "n_steps", "gamma"]
         taken += ["_is_seed_given", "_seed"] if own._is_seed_given else []
         self.__dict__.update({name: own.__dict__[name] for name in taken})
