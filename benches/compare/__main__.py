@@ -2,7 +2,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from . import bounds, cache_rows, camera_rows, growth_rows, plots, studies
+from . import bounds, cache_rows, camera_rows, edit_rows, growth_rows, plots, studies
 from .race import BENCHES, BenchmarkError, Track
 from .report import Report
 from .rows import ROWS, Section
@@ -11,7 +11,7 @@ STEPS = 1_000_000
 _NUMBERED: dict[int, Section] = dict(enumerate(ROWS, 1))
 _NUMBERED |= cache_rows.ROWS | growth_rows.ROWS | camera_rows.ROWS
 TARGETS = {str(n): row for n, row in _NUMBERED.items()}
-TARGETS |= {"recording": camera_rows.recording, "bounds": bounds.run}
+TARGETS |= {"recording": camera_rows.recording, "editing": edit_rows.editing, "bounds": bounds.run}
 SECTIONS = TARGETS | {study.__name__: study for study in (studies.scaling, studies.training)}
 
 
@@ -25,7 +25,7 @@ def main() -> int:
         "sections",
         nargs="*",
         metavar="SECTION",
-        help=f"any of {', '.join(SECTIONS)}; by default the rows, recording and bounds",
+        help=f"any of {', '.join(SECTIONS)}; by default the rows, recording, editing and bounds",
     )
     parser.add_argument("--rounds", type=int, default=9, help="how many to take the median of")
     parser.add_argument(

@@ -20,7 +20,16 @@ BENCHES = Path(__file__).parent.parent
 # With glibc's defaults, the peers' frame batches spend nine tenths of their time in page faults.
 _FOR_PEERS = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
 # The modules whose work another build can do beside this one.
-_REPLAYDB = ("replaydb", "cache", "dataloader", "growth", "video", "dataset", "recording")
+_REPLAYDB = (
+    "replaydb",
+    "cache",
+    "dataloader",
+    "growth",
+    "video",
+    "dataset",
+    "recording",
+    "editing",
+)
 # Seconds between looks at a contestant's memory. They are rarer while its time counts.
 _WATCH_WARM_UP, _WATCH_TIMED = 0.004, 0.025
 

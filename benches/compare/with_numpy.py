@@ -1,11 +1,14 @@
 """The buffer that people write themselves: an array for each field."""
 
+import filecmp
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
 
-from .measure import BATCH, Arrays, Rounds, ensure, fresh_files, once, per_call
+from .measure import BATCH, Array, Arrays, Rounds, ensure, flush, fresh_files, once, per_call
+from .sequences import check_padded, sequences
 from .vectors import BLOCK, TRANSITIONS, loading_order, sized_for
 
 
@@ -41,4 +44,37 @@ def load(folder: Path, steps: int, shuffled: bool) -> Rounds:
     for path in fresh_files(folder):
         seconds = once(write)
         ensure(path.stat().st_size == sum(values.nbytes for values in arrays.values()), "length")
+        yield seconds
+
+
+def copy_file(folder: Path, source: str) -> Rounds:
+    def work() -> None:
+        shutil.copyfile(Path(source, "db"), path)
+        flush(folder)
+
+    for path in fresh_files(folder):
+        seconds = once(work)
+        ensure(filecmp.cmp(Path(source, "db"), path, shallow=False), "copy")
+        yield seconds
+
+
+def padded_lists(_: Path, steps: int) -> Rounds:
+    rows, random = sequences(steps), np.random.default_rng(0)
+
+    def pad(chosen: list[Array]) -> tuple[Array, Array]:
+        lengths = np.fromiter(map(len, chosen), np.int32, len(chosen))
+        mask = np.arange(lengths.max(), dtype=np.int32) < lengths[:, None]
+        array = np.zeros(mask.shape, chosen[0].dtype)
+        for row, values in zip(array, chosen, strict=True):
+            row[: len(values)] = values
+        return array, mask
+
+    def draw() -> tuple[Array, dict[str, tuple[Array, Array]]]:
+        numbers = random.integers(steps, size=BATCH)
+        chosen = numbers.tolist()
+        return numbers, {name: pad([own[n] for n in chosen]) for name, own in rows.items()}
+
+    while True:
+        seconds = per_call(draw)
+        check_padded(rows, *draw())
         yield seconds
