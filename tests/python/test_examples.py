@@ -1,5 +1,6 @@
 """The examples learn, and the DQN resumes exactly. `REPLAYDB_FULL=1` trains it to the end."""
 
+import json
 import os
 import random
 import re
@@ -9,6 +10,8 @@ import time
 
 import pytest
 from conftest import ROOT
+
+import replaydb
 
 IS_FULL = bool(os.environ.get("REPLAYDB_FULL"))
 
@@ -44,3 +47,26 @@ def test_dqn_ends_with_the_same_weights_after_kills(tmp_path):
 def test_training_with_a_dataset(tmp_path, datasets, name, steps):
     process = start(name, tmp_path / "run.replay", datasets / "cartpole.hdf5", "--steps", steps)
     assert finish(process)[0] >= 150
+
+
+def test_no_group_of_rollouts_is_lost_or_trained_on_twice_after_kills(tmp_path):
+    def finished(path):
+        with start("rollouts.py", path) as process:
+            *_, counts, chance, weights = process.stdout
+        with replaydb.open(path, readonly=True) as db:
+            progress, waiting = json.loads(db.checkpoints()[-1].state), db.table("groups")
+            prompts = waiting.get(waiting.ids())["prompt"].tolist()
+        return progress, prompts, float(chance.split()[-1]), counts, weights
+
+    delays = random.Random(0)
+    for _ in range(5):
+        with start("rollouts.py", tmp_path / "killed.replay") as process:
+            assert next(process.stdout).startswith("version")
+            time.sleep(delays.uniform(0, 0.02))
+            process.kill()
+    progress, waiting, chance, *_ = killed = finished(tmp_path / "killed.replay")
+    assert killed == finished(tmp_path / "whole.replay")
+    assert len(set(progress["trained"])) == len(progress["trained"]) == 400
+    assert progress["expired"] > 0 and not set(waiting) & set(progress["trained"])
+    assert 400 + progress["expired"] + len(waiting) / 6 == progress["prompts"]
+    assert chance > 0.5
