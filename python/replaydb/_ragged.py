@@ -8,6 +8,14 @@ from typing import Any
 from ._errors import InvalidInputError
 
 
+def entries_of(offsets: Any, rows: Any) -> Any:
+    """Where the values of `rows` are, one row after another."""
+    import numpy as np
+
+    lengths = offsets[rows + 1] - offsets[rows]
+    return np.arange(lengths.sum()) + np.repeat(offsets[rows + 1] - lengths.cumsum(), lengths)
+
+
 class Ragged:
     """Rows of several lengths, end to end: row i is `values[offsets[i]:offsets[i + 1]]`.
 
@@ -32,7 +40,7 @@ class Ragged:
         is_list = given.ndim == 1 and given.size > 0 and given.dtype.kind in "iu"
         if not is_list or given[0] != 0 or given[-1] != entries or (given[1:] < given[:-1]).any():
             raise InvalidInputError(
-                f"offsets must be whole numbers that rise from 0 to the length of values, not {given}"
+                f"offsets must be whole numbers that rise from 0 to len(values), not {given}"
             )
         self.values, self.offsets = values, given.astype(np.int64)
 
@@ -57,18 +65,33 @@ class Ragged:
     def __iter__(self) -> Iterator[Any]:
         return (self.values[start:end] for start, end in pairwise(self.offsets.tolist()))
 
-    def __getitem__(self, index: int | slice) -> Any:
-        """A row, or for a slice a `Ragged`. Both share its memory."""
-        if not isinstance(index, slice):
-            row = range(len(self))[operator.index(index)]
-            return self.values[int(self.offsets[row]) : int(self.offsets[row + 1])]
-        rows = range(len(self))[index]
-        if rows.step != 1:
-            raise InvalidInputError("a slice of a Ragged cannot have a step")
-        offsets = self.offsets[rows.start : rows.start + len(rows) + 1]
-        return self._unchecked(
-            self.values[int(offsets[0]) : int(offsets[-1])], offsets - offsets[0]
-        )
+    def __getitem__(self, index: Any) -> Any:
+        """A row, or a `Ragged` for a slice, a list of rows or a mask.
+
+        A row, and a slice without a step, share its memory.
+        """
+        if isinstance(index, slice) and index.step in (None, 1):
+            rows = range(len(self))[index]
+            offsets = self.offsets[rows.start : rows.start + len(rows) + 1]
+            return self._unchecked(
+                self.values[int(offsets[0]) : int(offsets[-1])], offsets - offsets[0]
+            )
+        if isinstance(index, slice | list) or getattr(index, "ndim", 0) > 0:
+            return self._chosen(index)
+        row = range(len(self))[operator.index(index)]
+        return self.values[int(self.offsets[row]) : int(self.offsets[row + 1])]
+
+    def _chosen(self, index: Any) -> Ragged:
+        import numpy as np
+
+        offsets = np.array(self.offsets.tolist(), np.int64)
+        rows = np.arange(len(self))[index.tolist() if hasattr(index, "tolist") else index]
+        if rows.ndim != 1:
+            raise InvalidInputError(f"rows are chosen along one axis, not {rows.ndim}")
+        kept = np.concatenate([[0], np.cumsum(np.diff(offsets)[rows])])
+        if not isinstance(self.offsets, np.ndarray):
+            kept = self.offsets.new_tensor(kept)
+        return self._unchecked(self.values[entries_of(offsets, rows)], kept)
 
     def __repr__(self) -> str:
         return f"<replaydb.Ragged {self._outline()}>"
@@ -80,7 +103,7 @@ class Ragged:
         return f"{values.dtype}{[*sides, *values.shape[1:]]}"
 
     def padded(self, length: int | None = None, fill: Any = 0) -> tuple[Any, Any]:
-        """One array, whose rows are filled up to `length` or to the longest, and a mask of what is real.
+        """One array, filled up to `length` or to the longest row, and a mask of what is real.
 
         A row that is longer than `length` is an error. If `values` is ragged too, `length` is for
         its rows, and the mask has an axis more.

@@ -58,7 +58,9 @@ class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
             # Every epoch reads them again.
             sampler_options["episodes"] = list(sampler_options["episodes"])
         path, self._table_name = committed_place(source, table)
+        self._checkpoint = None
         if isinstance(source, Table):
+            self._checkpoint = source.database._checkpoint
             # Wrong options are reported here rather than in a worker.
             _sampler(source, sampler_options)
         self._path = absolute(path)
@@ -134,7 +136,12 @@ class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
 
     def _table(self) -> Table:
         if self._opened is None or self._opened[0] != os.getpid():
-            database = open(self._path, readonly=True, cache_bytes=self._cache_bytes)
+            database = open(
+                self._path,
+                readonly=True,
+                cache_bytes=self._cache_bytes,
+                checkpoint=self._checkpoint,
+            )
             self._opened = os.getpid(), database.table(self._table_name)
         return self._opened[1]
 

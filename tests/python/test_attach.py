@@ -131,9 +131,9 @@ def test_a_copy_can_take_the_place_of_a_source_in_use(db, tmp_path, dataset):
 @pytest.mark.parametrize(
     "change",
     [
-        "table.add({'observation': [0] * 8, 'reward': 0})",
+        "table.remove([99])",
+        "table.drop_field('reward')",
         "table.clear()",
-        "table.end_episode(attributes={'a': 1})",
     ],
 )
 def test_a_changed_source_is_an_error_at_once_and_later_until_it_is_restored(
@@ -157,6 +157,34 @@ def test_a_changed_source_is_an_error_at_once_and_later_until_it_is_restored(
     with replaydb.open(dataset) as source:
         source.restore()
     assert drawn(replaydb.open(run)) == {7, 8}
+
+
+def test_a_source_grows_and_each_run_keeps_the_steps_that_it_attached(tmp_path):
+    def record(table, count):
+        seen = np.arange(len(table), len(table) + count)
+        table.extend({"observation": seen, "next_observation": seen + 1})
+        table.database.commit()
+
+    def assert_holds(table, count):
+        batch = table.sampler(seed=0).sample(500)
+        assert set(batch["observation"]) == set(range(count))
+        assert_array_equal(batch["next_observation"], batch["observation"] + 1)
+        assert_array_equal(batch["truncated"], batch["observation"] == count - 1)
+
+    runs = {}
+    for _ in range(3):
+        with replaydb.open(tmp_path / "source", keep_open=True) as source:
+            for _ in range(2):
+                record(source.table(), 3)
+                count = len(source.table())
+                runs[count] = replaydb.open(tmp_path / f"run-{count}")
+                runs[count].attach(source.path)
+                for count, run in runs.items():
+                    assert_holds(run.table(), count)
+    for count, run in runs.items():
+        run.close()
+        with replaydb.open(run.path) as again:
+            assert_holds(again.attach(tmp_path / "source"), count)
 
 
 def test_other_values_of_the_same_shape_are_a_change_but_the_same_import_is_not(

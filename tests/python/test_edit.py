@@ -261,7 +261,7 @@ def test_the_commands_list_remove_and_resize_and_cut_no_episode(cli):
         db.table().add({"observation": 0, "next_observation": 1, "reward": -np.inf})
         db.table().set_attributes(0, {"task": '=SUM(1,"2")', "id": -5})
     assert "no table" in cli.error("remove", "--episodes", 1, "--table", "typo")
-    assert "no episode 5" in cli.error("remove", "--episodes", "1-99999999999999")
+    assert "no episode 5" in cli.error("remove", "--episodes", "1-99999")
     removed = json.loads(cli.run("remove", "--episodes", "1,2-3", "--json").stdout)
     assert removed == {"removed_episodes": 3, "removed_steps": 12, "steps": 3}
     assert "1 step evicted" in cli.run("resize", 2).stdout

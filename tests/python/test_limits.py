@@ -90,7 +90,7 @@ def refusal(call, folder):
         ("new.add({'x': shared(1000, 4)})", "268435456 bytes a step"),
         ("new.add({'x': shared(3000, 3, [])})", "268435456 bytes a step"),
         ("new.add({'x': shared(3000, 3, np.zeros(0))})", "268435456 bytes a step"),
-        ("new.add({'x': [[], shared(3000, 3)]})", "inhomogeneous"),
+        ("new.add({'x': [[], shared(3000, 3)]})", "256 MiB"),
         ("new.add({'x': deque([shared(3000, 3)])})", "268435456 bytes a step"),
         ("table.extend({'x': shared(1000, 4, [])})", "its shape is [1000, 1000, 1000, 0]"),
         ("new.extend({'x': np.zeros((2**26, 0))}, priorities=1)", "1024 such steps"),

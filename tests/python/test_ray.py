@@ -198,6 +198,19 @@ def check_vector_writes_and_slices_match_an_embedded_table(table, tmp_path, auto
     assert (table.get(batch.step_ids[batch.mask])["a/x"] == batch["a/x"][batch.mask]).all()
 
 
+def check_ragged_rows_are_joined_across_shards(db):
+    table = db.table("ragged", schema={"x": ("int64", (None,)), "n": ("int64", ())})
+    rows = replaydb.Ragged(np.repeat(np.arange(7), np.arange(7)), np.cumsum([0, *range(7)]))
+    for _ in range(2):
+        table.add_vector({"x": rows, "n": np.arange(7)}, autoreset="disabled")
+    batch = table.get(table.ids()[::-1])
+    assert [row.tolist() for row in batch["x"]] == [[n] * n for n in batch["n"]]
+    batch = table.sampler(slice_length=2).sample(50)
+    assert [[row.tolist() for row in pair] for pair in batch["x"]] == [
+        [[n] * n] * 2 for n in batch["n"][:, 0]
+    ]
+
+
 def check_new_steps_get_the_largest_priority_of_any_shard(table):
     ids = fill(table, [1, 1, 0])
     assert table.update_priorities(ids, [1000, 2]) == 2
@@ -262,6 +275,7 @@ def check_what_cannot_be_right_is_refused(db, table):
     for call, reason in [
         (lambda: table.sampler(strategy="max_heap"), "no order"),
         (lambda: table.sampler(episodes=[0]), "episodes"),
+        (lambda: table.sampler(whole_episodes=True), "whole"),
         (lambda: db.table("no", rate_limiter=replaydb.Queue(5)), "no order"),
         (lambda: db.table("no", max_times_sampled=1), "max_times_sampled"),
         (lambda: table.sampler(alpha=0.7), 'strategy="prioritized"'),

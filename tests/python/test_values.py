@@ -146,7 +146,7 @@ def circular():
     ("value", "cause"),
     [
         (None, "NoneType"),
-        ([[1, 2], [3]], "inhomogeneous"),
+        ([[1, 2], [3]], "several lengths"),
         (["a", 1], "int"),
         ([1, "a"], "of type int"),
         (1j, "complex128"),

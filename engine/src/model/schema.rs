@@ -164,12 +164,15 @@ impl Field {
             bail!(InvalidInput, "field {name:?} has {rank} axes; the limit is {MAX_RANK}");
         }
         let fixed = self.shape.strip_prefix(&[Self::VARIABLE]).unwrap_or(&self.shape);
-        if shape::is_ragged(fixed) || (self.is_ragged() && fixed.contains(&0)) {
+        if shape::is_ragged(fixed) {
             bail!(
                 InvalidInput,
-                "field {name:?} is {self}, but only the first side can vary, and then no other can \
-                 be 0"
+                "field {name:?} is {self}: it has rows of several lengths within one step, but only \
+                 a step's first axis can vary; pad them, or make each row a step"
             );
+        }
+        if self.is_ragged() && fixed.contains(&0) {
+            bail!(InvalidInput, "field {name:?} is {self}, but a ragged field has no side of 0");
         }
         // An empty axis does not excuse the others, which a batch's shape must still multiply.
         let sides = fixed.iter().map(|&side| side.max(1));

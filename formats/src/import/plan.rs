@@ -9,7 +9,7 @@ use std::time::Instant;
 use engine::Table;
 use engine::model::limits::check_step_count;
 use engine::model::schema::ImageFormats;
-use engine::model::{Attribute, Context, Result, Schema, error, memory};
+use engine::model::{Attribute, Context, Field, Result, Schema, error, memory};
 use engine::seam::{HeldTable, SourceProgress, decode_attributes};
 use rayon::prelude::*;
 
@@ -65,6 +65,17 @@ impl TargetTable {
     }
 }
 
+/// Those of the first source, but ragged where any other's are: a file may happen to have one length.
+fn fields_of(first: &Planned, all: &[Planned]) -> Vec<Field> {
+    let mut fields = first.mapping.fields(&first.listing);
+    let others = all.iter().flat_map(|source| source.mapping.fields(&source.listing));
+    let ragged: HashSet<_> = others.filter(Field::is_ragged).map(|field| field.name).collect();
+    for field in fields.iter_mut().filter(|field| ragged.contains(&field.name)) {
+        field.shape.iter_mut().take(1).for_each(|side| *side = Field::VARIABLE);
+    }
+    fields
+}
+
 pub(super) struct ImportPlan {
     pub schema: Schema,
     sources: Vec<Planned>,
@@ -92,7 +103,7 @@ impl ImportPlan {
         let place = || first.location.path.display();
         let schema = match target.schema.take() {
             Some(schema) => schema,
-            None => Schema::new(first.mapping.fields(&first.listing))
+            None => Schema::new(fields_of(first, &sources))
                 .and_then(|schema| schema.with_images(&target.images, &target.mutable))
                 .at(place)?,
         };

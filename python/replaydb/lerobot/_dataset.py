@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
-from .. import Table
+from .. import InvalidInputError, Table
 from .._paths import committed_place
 from ._folder import Resize, describe
 from ._reader import Transform
@@ -40,6 +40,11 @@ class Dataset(LeRobotDataset):
         depth_output_unit: Literal["m", "mm"] = "mm",
         tolerance_s: float = 1e-4,
     ) -> None:
+        if isinstance(path, Table) and (checkpoint := path.database._checkpoint) is not None:
+            raise InvalidInputError(
+                f"the table is that of checkpoint {checkpoint!r}, and a Dataset reads the last "
+                f"commit; give it the copy that backup(path, checkpoint={checkpoint!r}) writes"
+            )
         super().__init__(
             REPO_ID,
             describe(*committed_place(path, table), fps, resize),

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from .._batch import Batch
 from .._errors import InvalidInputError
+from .._ragged import Ragged, entries_of
 from ._ids import with_shard
 
 Arrays = Batch[NDArray[Any]]
@@ -17,14 +18,8 @@ def merge(parts: Mapping[int, Arrays], positions: NDArray[np.intp]) -> Arrays:
     """`positions` says where each row goes, for the parts' rows one after another."""
     _check_alike(parts)
 
-    def join(arrays: list[Any]) -> NDArray[Any]:
-        rows = sum(map(len, arrays))
-        joined = np.empty((rows, *arrays[0].shape[1:]), arrays[0].dtype)
-        start = 0
-        for array in arrays:
-            joined[positions[start : start + len(array)]] = array
-            start += len(array)
-        return joined
+    def join(arrays: list[Any]) -> Any:
+        return _joined(arrays, positions)
 
     batches = list(parts.values())
     first = batches[0]
@@ -42,9 +37,27 @@ def merge(parts: Mapping[int, Arrays], positions: NDArray[np.intp]) -> Arrays:
     return merged
 
 
+def _joined(arrays: list[Any], positions: NDArray[np.intp]) -> Any:
+    if isinstance(arrays[0], Ragged):
+        lengths = _joined([array.lengths for array in arrays], positions)
+        offsets = np.concatenate([[0], np.cumsum(lengths)])
+        places = entries_of(offsets, positions)
+        return Ragged(_joined([array.values for array in arrays], places), offsets)
+    joined = np.empty((len(positions), *arrays[0].shape[1:]), arrays[0].dtype)
+    start = 0
+    for array in arrays:
+        joined[positions[start : start + len(array)]] = array
+        start += len(array)
+    return joined
+
+
+def _row_shape(array: Any) -> tuple[int | None, ...]:
+    return (None, *_row_shape(array.values)) if isinstance(array, Ragged) else array.shape[1:]
+
+
 def _check_alike(parts: Mapping[int, Arrays]) -> None:
     layouts = {
-        shard: {name: (array.dtype, array.shape[1:]) for name, array in batch.items()}
+        shard: {name: (array.dtype, _row_shape(array)) for name, array in batch.items()}
         for shard, batch in parts.items()
     }
     first, expected = next(iter(layouts.items()))

@@ -222,9 +222,10 @@ def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
             f'a sharded table is sampled "uniform" or "prioritized", not {strategy!r}: '
             "no order is kept among the steps of different shards"
         )
-    if "episodes" in options:
+    if "episodes" in options or options.get("whole_episodes"):
         raise InvalidInputError(
-            "a sharded sampler cannot choose episodes: each shard numbers its own"
+            "a sharded sampler cannot choose episodes or draw whole ones, since each shard numbers "
+            "its own; use slice_length, or one database behind a server"
         )
     # Iterators can be neither sent nor read twice.
     if not isinstance(options.get("fields", ""), str):

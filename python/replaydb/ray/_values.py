@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import InvalidInputError
+from .._ragged import Ragged
 
 
 def whole(name: str, value: Any, least: int = 0) -> int:
@@ -24,6 +25,8 @@ def whole(name: str, value: Any, least: int = 0) -> int:
 
 def portable(value: Any) -> Any:
     """Tensors become arrays, so that a shard needs no GPU, and PyTorch only for bfloat16."""
+    if isinstance(value, Ragged):
+        return value._map(portable, portable)
     if not hasattr(value, "detach"):
         return value
     tensor = value.detach().cpu()
@@ -69,7 +72,7 @@ def count_rows(fields: Mapping[str, Any]) -> int:
     lengths = set()
 
     def note(value: Any) -> None:
-        has_rows = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+        has_rows = isinstance(value, list | tuple | Ragged) or getattr(value, "ndim", 0) > 0
         lengths.add(len(value) if has_rows else -1)
 
     map_fields(fields, note)

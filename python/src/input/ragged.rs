@@ -5,7 +5,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyList, PyTuple, PyType};
-use replaydb::{Field, Shape, Value};
+use replaydb::{Field, Shape, Value, limits};
 
 use super::array::to_array;
 use super::nested::Nested;
@@ -93,8 +93,14 @@ fn joined<'py>(given: &Object<'py>, entries: usize) -> PyResult<Object<'py>> {
         false => to_array(&leaf)?.array.shape().to_vec(),
     };
     // A list may have one large row many times.
-    let elements = sides.iter().chain(&inner).skip(1).copied().fold(entries, usize::saturating_mul);
-    replaydb::memory::check(elements.saturating_mul(size_of::<f64>())).map_err(to_python)?;
+    let entry = sides.iter().chain(&inner).skip(1).copied().fold(1, usize::saturating_mul);
+    let longest = rows.iter().filter_map(|row| row.len().ok()).max().unwrap_or(0);
+    if entry.saturating_mul(longest) > limits::MAX_VALUE_BYTES {
+        let limit = limits::MAX_VALUE_BYTES >> 20;
+        return Err(invalid(format!("one of its rows is over the limit of {limit} MiB")));
+    }
+    let bytes = [entries, size_of::<f64>()].into_iter().fold(entry, usize::saturating_mul);
+    replaydb::memory::check(bytes).map_err(to_python)?;
     let module = match first.get_type().module()?.to_cow()?.as_ref() {
         _ if super::is_literal(&leaf) => {
             let all = PyList::empty(py);

@@ -124,6 +124,13 @@ def test_files_that_each_have_one_length(cli, name, first):
 
 
 @any_log
+def test_a_file_of_one_length_before_a_ragged_one(cli, name):
+    parts = [lists([3] * 3, 2), lists([4, 1], 2)]
+    cli.run("import", *(save(cli, f"{n}-{name}", observation=part) for n, part in enumerate(parts)))
+    assert_ragged(stored(cli)["observation"], parts[0] + parts[1])
+
+
+@any_log
 def test_regrouped_episodes(cli, name):
     values, ends = lists([2, 0, 1, 5, 3, 0], 2), [False] * 4 + [True] * 2
     cli.run("import", save(cli, name, observation=values, episode=[0, 1] * 3, terminated=ends))
