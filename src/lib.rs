@@ -69,8 +69,8 @@ pub use engine::model::{Shape, interrupt::with_interrupts, limits, memory, visib
 pub use engine::system::ffmpeg::look_in as look_for_ffmpeg_in;
 #[cfg(feature = "formats")]
 pub use formats::{
-    Done, Export, ExportSummary, Import, ImportProgress, ImportSummary, LastRow, ReportOptions,
-    SourceSummary, episodes_to_arrow, scan_to_arrow,
+    Axes, Done, Export, ExportSummary, Import, ImportProgress, ImportSummary, LastRow,
+    ReportOptions, SourceSummary, episodes_to_arrow, scan_to_arrow,
 };
 #[cfg(all(feature = "remote", unix))]
 #[doc(inline)]

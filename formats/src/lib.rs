@@ -15,6 +15,6 @@ mod to_arrow;
 mod values;
 
 pub use export::{Export, ExportSummary};
-pub use import::{Done, Import, ImportProgress, ImportSummary, LastRow, SourceSummary};
+pub use import::{Axes, Done, Import, ImportProgress, ImportSummary, LastRow, SourceSummary};
 pub use report::ReportOptions;
 pub use to_arrow::{episodes_to_arrow, scan_to_arrow};

@@ -238,6 +238,8 @@ class Table:
         episode_column: str | None = None,
         step_limit: _Count | None = None,
         join: bool = False,
+        axes: Literal["step", "episode,time", "env,time", "time,episode", "time,env"] | None = None,
+        columns: Iterable[str] | None = None,
         split: Iterable[str] | None = None,
         last_row: Literal["final", "step"] | None = None,
         done: Literal["terminated", "truncated"] | None = None,

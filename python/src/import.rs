@@ -2,7 +2,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 use replaydb::visible::escaped;
-use replaydb::{Done, Import, ImportSummary, LastRow, NonFinite, SourceSummary, Table};
+use replaydb::{Axes, Done, Import, ImportSummary, LastRow, NonFinite, SourceSummary, Table};
 
 use crate::arguments::{Object, choice, field_name, names, whole};
 use crate::errors::at;
@@ -10,6 +10,13 @@ use crate::schema::{dtype_from, record, to_fields};
 use crate::signals::interruptible;
 
 const LAST_ROWS: [(&str, LastRow); 2] = [("final", LastRow::Final), ("step", LastRow::Step)];
+const AXES: [(&str, Axes); 5] = [
+    ("step", Axes::Step),
+    ("episode,time", Axes::EpisodeTime),
+    ("env,time", Axes::EnvTime),
+    ("time,episode", Axes::TimeEpisode),
+    ("time,env", Axes::TimeEnv),
+];
 const DONES: [(&str, Done); 2] = [("terminated", Done::Terminated), ("truncated", Done::Truncated)];
 
 /// Applies one keyword. `None` leaves an option as it is.
@@ -58,6 +65,8 @@ pub fn set(
         "step_limit" => &|import| Ok(import.step_limit(whole(name, value)?)),
         "join" => &|import| Ok(import.join(flag()?)),
         "split" => &|import| Ok(import.splits(list()?.iter().flat_map(|names| names.split(',')))),
+        "axes" => &|import| Ok(import.axes(choice(name, text()?, &AXES)?)),
+        "columns" => &|import| Ok(import.columns(list()?.iter().flat_map(|all| all.split(',')))),
         "last_row" => &|import| Ok(import.last_row(choice(name, text()?, &LAST_ROWS)?)),
         "done" => &|import| Ok(import.done(choice(name, text()?, &DONES)?)),
         "realign" => &|import| Ok(import.realign(flag()?)),

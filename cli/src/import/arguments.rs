@@ -14,14 +14,16 @@ const IMAGES: &str = "Images";
 pub struct Arguments {
     /// The database, which is created if need be
     pub db: PathBuf,
-    /// Files, datasets' folders, or folders that are searched for them
+    /// Files, datasets' folders, or folders that are searched for them; as paths, or as hf://, s3://,
+    /// gs:// or https:// URLs
     #[arg(required = true, value_name = "SOURCE")]
     sources: Vec<PathBuf>,
     /// The table, which is created if need be
     #[arg(long, value_name = "NAME", default_value = "default")]
     pub table: String,
     /// Read every source as d4rl, npz, minari, rlds, lerobot, robomimic, d3rlpy, zarr, dqn-replay,
-    /// ogbench, episode-npz, vd4rl, dreamerv3, sb-expert, parquet, jsonl or csv [default: by content]
+    /// ogbench, episode-npz, vd4rl, dreamerv3, sb-expert, aloha, arrays, parquet, jsonl, csv or replaydb
+    /// [default: by content]
     #[arg(long, value_name = "F")]
     format: Option<String>,
     /// How many threads to use [default: one for each core]
@@ -49,6 +51,9 @@ pub struct Arguments {
     /// Leave these fields out
     #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = FIELDS)]
     exclude: Vec<String>,
+    /// CSV without a header: the names of its columns
+    #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = FIELDS)]
+    columns: Option<Vec<String>>,
     /// Give a field another name; may be repeated
     #[arg(long, value_name = "OLD=NEW", value_parser = pair, help_heading = FIELDS)]
     rename: Vec<(String, String)>,
@@ -62,10 +67,10 @@ pub struct Arguments {
     /// Stop after the first N episodes
     #[arg(long, value_name = "N", help_heading = EPISODES)]
     pub max_episodes: Option<NonZeroU64>,
-    /// D4RL and logs: end an episode where this column changes
+    /// Arrays and logs: end an episode where this column changes
     #[arg(long, value_name = "NAME", help_heading = EPISODES)]
     episode_column: Option<String>,
-    /// D4RL and logs: truncate an episode at N steps
+    /// Arrays and logs: truncate an episode at N steps
     #[arg(long, value_name = "N", help_heading = EPISODES)]
     step_limit: Option<NonZeroU64>,
     /// Logs: let episodes run on from one file to the next
@@ -74,10 +79,13 @@ pub struct Arguments {
     /// RLDS's splits, or all; robomimic's masks
     #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = EPISODES)]
     split: Option<Vec<String>>,
-    /// RLDS: what an episode's last row is [default: judged for each episode]
+    /// Arrays: what their leading axes count [default: by their shapes and flags]
+    #[arg(long, value_name = "WHAT", help_heading = EPISODES)]
+    axes: Option<Axes>,
+    /// RLDS and arrays: what an episode's last row is [default: by the data]
     #[arg(long, value_name = "WHAT", help_heading = EPISODES)]
     last_row: Option<LastRow>,
-    /// What a single done flag means, in LeRobot, robomimic, DQN Replay and logs
+    /// What a single done flag means, in LeRobot, robomimic, DQN Replay, arrays and logs
     #[arg(long, value_name = "WHAT", help_heading = EPISODES)]
     done: Option<Done>,
     /// robomimic: pair each observation with the following row's action [default: for LIBERO]
@@ -102,6 +110,19 @@ pub struct Arguments {
 enum LastRow {
     Final,
     Step,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Axes {
+    Step,
+    #[value(name = "episode,time")]
+    EpisodeTime,
+    #[value(name = "env,time")]
+    EnvTime,
+    #[value(name = "time,episode")]
+    TimeEpisode,
+    #[value(name = "time,env")]
+    TimeEnv,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -159,6 +180,14 @@ impl Arguments {
         import = with(import, self.jpeg_quality, Import::jpeg_quality);
         import = with(import, &self.resize, |import, (name, height, width)| {
             import.resize(name.as_deref(), *height, *width)
+        });
+        import = with(import, &self.columns, Import::columns);
+        import = with(import, self.axes, |import, axes| match axes {
+            Axes::Step => import.axes(replaydb::Axes::Step),
+            Axes::EpisodeTime => import.axes(replaydb::Axes::EpisodeTime),
+            Axes::EnvTime => import.axes(replaydb::Axes::EnvTime),
+            Axes::TimeEpisode => import.axes(replaydb::Axes::TimeEpisode),
+            Axes::TimeEnv => import.axes(replaydb::Axes::TimeEnv),
         });
         import = with(import, self.last_row, |import, last_row| match last_row {
             LastRow::Final => import.last_row(replaydb::LastRow::Final),

@@ -1,7 +1,6 @@
 //! Parquet and Arrow files, and their columns as arrays.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io::BufReader;
 use std::path::Path;
 
@@ -15,6 +14,7 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder as ParquetFile;
 
 use super::head;
+use crate::containers::{SourceFile, open_file};
 use crate::errors::{contain, unreadable};
 use crate::values::{deal, zeroed};
 
@@ -22,8 +22,8 @@ const MISSING: &str = "a value is missing";
 
 /// A file whose footer has been read.
 pub(crate) enum TableFile {
-    Parquet(Box<ParquetFile<File>>),
-    Ipc(Box<FileReader<BufReader<File>>>),
+    Parquet(Box<ParquetFile<SourceFile>>),
+    Ipc(Box<FileReader<BufReader<SourceFile>>>),
 }
 
 /// What Parquet's footer says of one column in one row group.
@@ -39,7 +39,7 @@ pub(crate) type LeafBatches = Box<dyn Iterator<Item = Result<Leaves>> + Send>;
 
 impl TableFile {
     pub fn open(path: &Path) -> Result<Self> {
-        let (is_ipc, file) = (head(path)?.starts_with(b"ARROW1"), File::open(path)?);
+        let (is_ipc, file) = (head(path)?.starts_with(b"ARROW1"), open_file(path)?);
         if is_ipc {
             let open =
                 || FileReader::try_new_buffered(file, None).map_err(|e| unreadable("Arrow", &e));

@@ -1,13 +1,14 @@
 //! A source's files and their names.
 
 use std::borrow::Cow;
-use std::fs::File;
 use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
 use engine::model::paths::refuse_special_file;
 use engine::model::{Context, Result, bail};
 use walkdir::{DirEntry, WalkDir};
+
+use crate::containers::open_file;
 
 /// Enough for the longest title of a report.
 const HEAD_BYTES: u64 = 4096;
@@ -16,7 +17,7 @@ const HEAD_BYTES: u64 = 4096;
 pub(crate) fn head(path: &Path) -> Result<Vec<u8>> {
     refuse_special_file(path)?;
     let mut head = Vec::new();
-    File::open(path)?.take(HEAD_BYTES).read_to_end(&mut head)?;
+    open_file(path)?.take(HEAD_BYTES).read_to_end(&mut head)?;
     if head.is_empty() {
         bail!(InvalidInput, "the file is empty");
     }

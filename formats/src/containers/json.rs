@@ -8,6 +8,7 @@ use jiter::{Jiter, JiterError, Peek};
 use serde_json::{Map, Value as Json};
 
 use super::head;
+use crate::containers::open_file;
 use crate::errors::unreadable;
 
 const MAX_DEPTH: usize = 64;
@@ -57,7 +58,7 @@ pub(crate) fn read_text(path: &Path) -> Result<Vec<u8>> {
     }
     head(path)?;
     let mut text = Vec::new();
-    let mut file = encoding_rs_io::DecodeReaderBytes::new(std::fs::File::open(path)?);
+    let mut file = encoding_rs_io::DecodeReaderBytes::new(open_file(path)?);
     std::io::Read::read_to_end(&mut file, &mut text)?;
     Ok(text)
 }

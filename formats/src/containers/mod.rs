@@ -9,12 +9,14 @@ mod hdf5;
 pub(crate) mod json;
 pub(crate) mod mp4;
 mod npy;
+mod source_file;
 mod zarr;
 mod zip;
 
 pub(crate) use files::*;
 pub(crate) use hdf5::Hdf5;
 pub(crate) use npy::NpzFile;
+pub(crate) use source_file::{SourceFile, open_file};
 pub(crate) use zarr::Zarr;
 pub(crate) use zip::member_names;
 

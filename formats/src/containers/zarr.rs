@@ -17,6 +17,7 @@ use super::bands::{BandReader, Chunked};
 use super::npy::number_type;
 use super::zip::ZipMember;
 use super::{ArrayEntry, ArrayReader, Container, blosc, zip};
+use crate::containers::open_file;
 use crate::errors::unreadable;
 
 const HEADER: &str = "/.zarray";
@@ -40,7 +41,7 @@ impl Stored {
         }
         let mut bytes = memory::zeroed(len as usize)?;
         match self {
-            Self::File(path) => std::fs::File::open(path)?.read_exact(&mut bytes)?,
+            Self::File(path) => open_file(path)?.read_exact(&mut bytes)?,
             Self::Member(member) => {
                 let mut stream = member.open()?;
                 stream.read_exact(&mut bytes).map_err(|cause| unreadable("ZIP", &cause))?;

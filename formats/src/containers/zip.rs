@@ -1,7 +1,6 @@
 //! The members of a ZIP archive. The ZIP library lends out only one at a time, and ours are read
 //! side by side.
 
-use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::Arc;
@@ -13,6 +12,7 @@ use flate2::CrcReader;
 use flate2::bufread::{DeflateDecoder, MultiGzDecoder};
 use zip::{CompressionMethod, ZipArchive};
 
+use crate::containers::open_file;
 use crate::errors::unreadable;
 
 /// Deflate cannot do better.
@@ -41,7 +41,7 @@ pub(super) type MemberStream = CrcReader<Box<dyn Read + Send>>;
 
 pub(super) fn members(path: &Path, container: &str) -> Result<Vec<(String, ZipMember)>> {
     let unreadable = |cause| unreadable(container, &cause);
-    let mut archive = ZipArchive::new(BufReader::new(File::open(path)?)).map_err(unreadable)?;
+    let mut archive = ZipArchive::new(BufReader::new(open_file(path)?)).map_err(unreadable)?;
     check_source_arrays(archive.len(), MAX_SOURCE_ARRAYS)?;
     let (mut members, file_bytes, path) = (Vec::new(), path.metadata()?.len(), Arc::from(path));
     for index in 0..archive.len() {
@@ -85,7 +85,7 @@ impl ZipMember {
     }
 
     pub fn open(&self) -> Result<MemberStream> {
-        let mut file = File::open(&self.path)?;
+        let mut file = open_file(&self.path)?;
         file.seek(SeekFrom::Start(self.offset))?;
         let stored = BufReader::with_capacity(64 << 10, file.take(self.stored_bytes));
         Ok(CrcReader::new(match self.packing {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use engine::model::limits::MAX_CHOSEN_EPISODES;
 use engine::model::{DType, Result, bail};
 
-use super::source::{Choices, Done};
+use super::source::{Axes, Choices, Done};
 use super::waves::WAVE_BYTES;
 use super::{ImportProgress, LastRow};
 
@@ -64,16 +64,21 @@ impl<'a> Import<'a> {
         fn priority(column: impl Into<String>) => choices.priority = Some(column.into());
         /// Stops after the first `count` episodes of all sources, with those that the table has.
         fn max_episodes(count: u64) => choices.max_episodes = Some(count);
-        /// In D4RL's layout and in logs, ends an episode where this column changes.
+        /// In D4RL's layout, other arrays and logs, ends an episode where this column changes.
         fn episode_column(column: impl Into<String>)
             => choices.episode_column = Some(column.into());
-        /// In D4RL's layout and in logs, truncates an episode at this length.
+        /// In D4RL's layout, other arrays and logs, truncates an episode at this length.
         fn step_limit(steps: u64) => choices.step_limit = Some(steps);
         /// In logs, lets episodes run on from one file to the next.
         fn join(join: bool) => choices.join = join;
-        /// Says what the last row of an RLDS episode is, instead of judging each episode.
+        /// Says what the leading axes of arrays in no named format count, where that is ambiguous.
+        fn axes(axes: Axes) => choices.axes = Some(axes);
+        /// Names the columns of a CSV file that has no header.
+        fn columns(columns: impl IntoIterator<Item = impl Into<String>>)
+            => choices.columns = Some(names(columns));
+        /// Says what an episode's last row is, in RLDS and in arrays of no named format.
         fn last_row(last_row: LastRow) => choices.last_row = Some(last_row);
-        /// Says what a single `done` flag means, in LeRobot, robomimic, DQN Replay and logs.
+        /// Says what a single `done` flag means, in LeRobot, robomimic, DQN Replay, arrays and logs.
         fn done(done: Done) => choices.done = Some(done);
         /// Whether to pair each observation with the following row's action and reward, in
         /// robomimic's layout. By default only LIBERO's are, since it records each after its row's

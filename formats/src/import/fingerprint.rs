@@ -1,7 +1,6 @@
 //! A hash of a source's whole content, so that a moved or renamed source is still recognised, and a
 //! changed one never is.
 
-use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
@@ -10,6 +9,7 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use super::source::Listing;
+use crate::containers::open_file;
 
 /// Parts are hashed in parallel, and then their hashes are.
 const PART_BYTES: u64 = 4 << 20;
@@ -39,7 +39,7 @@ fn hash_file(path: &Path, advance: &(impl Fn(u64) -> Result<()> + Sync)) -> Resu
     let len = path.metadata()?.len();
     let hash_part = |part: u64| {
         let (start, end) = (part * PART_BYTES, len.min((part + 1) * PART_BYTES));
-        let mut file = File::open(path)?;
+        let mut file = open_file(path)?;
         file.seek(SeekFrom::Start(start))?;
         let (mut hash, mut buffer) = (Xxh3::new(), vec![0; READ_BYTES.min(len as usize)]);
         for offset in (start..end).step_by(READ_BYTES) {

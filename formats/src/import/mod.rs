@@ -20,7 +20,7 @@ mod summary;
 mod waves;
 
 pub use builder::Import;
-pub use source::{Done, LastRow};
+pub use source::{Axes, Done, LastRow};
 pub use summary::{ImportProgress, ImportSummary, SourceSummary};
 
 use std::time::Instant;

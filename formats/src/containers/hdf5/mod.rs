@@ -3,7 +3,6 @@
 mod files;
 mod links;
 
-use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -17,6 +16,7 @@ use rust_hdf5::{ByteOrder, Complex64, DatatypeMessage, H5Attribute, H5Dataset, H
 
 use super::bands::{BandReader, Chunked, TASK_BYTES};
 use super::{ArrayEntry, ArrayReader, Container, RowReader};
+use crate::containers::{SourceFile, open_file};
 use crate::errors;
 use files::Files;
 use links::LinkTree;
@@ -29,7 +29,7 @@ impl Hdf5 {
     /// Whether the file at `path`, which starts with `head`, is one.
     pub fn recognises(path: &Path, head: &[u8]) -> bool {
         // A user block of 512 bytes, or any larger power of two, may come first.
-        let follows_a_user_block = |mut file: File| {
+        let follows_a_user_block = |mut file: SourceFile| {
             let read = |power: u64| {
                 let mut bytes = [0; 8];
                 file.seek(SeekFrom::Start(1 << power)).ok()?;
@@ -37,7 +37,7 @@ impl Hdf5 {
             };
             (9..63).map_while(read).any(|bytes| bytes == SIGNATURE)
         };
-        head.starts_with(SIGNATURE) || File::open(path).is_ok_and(follows_a_user_block)
+        head.starts_with(SIGNATURE) || open_file(path).is_ok_and(follows_a_user_block)
     }
 
     pub fn open(path: &Path, may_leave_folder: bool) -> Result<Self> {

@@ -5,7 +5,6 @@ mod write;
 
 pub(crate) use write::Mp4Writer;
 
-use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::iter::repeat_n;
 use std::path::Path;
@@ -18,6 +17,7 @@ use mp4_atom::{
 };
 
 use super::head;
+use crate::containers::{SourceFile, open_file};
 
 const MAX_FRAMES: u64 = 1 << 26;
 const REMEDY: &str = "`ffmpeg -i OLD -c copy NEW.mp4` rewrites it as a plain MP4 file";
@@ -45,7 +45,7 @@ pub(crate) struct Sample {
 }
 
 pub(crate) struct Mp4 {
-    file: File,
+    file: SourceFile,
     file_bytes: u64,
     pub stream: Stream,
     /// Whether it has one channel of over 8 bits.
@@ -63,7 +63,7 @@ impl Mp4 {
         if head(path)?.get(4..8).is_none_or(|kind| ![b"ftyp", b"moov"].iter().any(|k| kind == *k)) {
             bail!(InvalidInput, "it is no MP4 file; if it is another kind of video, {REMEDY}");
         }
-        let mut file = File::open(path)?;
+        let mut file = open_file(path)?;
         let file_bytes = file.metadata()?.len();
         let moov = panics::caught(|| read_index(&mut file, file_bytes)).map_err(malformed)??;
         let Some(track) = moov.trak.iter().find(|track| track.mdia.hdlr.handler == b"vide".into())
@@ -96,7 +96,7 @@ impl Mp4 {
     }
 }
 
-fn read_index(file: &mut File, file_bytes: u64) -> Result<Moov> {
+fn read_index(file: &mut SourceFile, file_bytes: u64) -> Result<Moov> {
     while let Some(header) = Option::<Header>::read_from(file).map_err(malformed)? {
         let (start, len) = (file.stream_position()?, header.size.map(|size| size as u64));
         let Some(len) = len.filter(|&len| len <= file_bytes.saturating_sub(start)) else { break };

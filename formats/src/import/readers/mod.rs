@@ -12,6 +12,7 @@ mod flat;
 mod lerobot;
 mod logs;
 mod minari;
+mod names;
 mod rlds;
 mod robomimic;
 

@@ -7,8 +7,8 @@ mod block;
 mod options;
 
 pub(crate) use block::*;
+pub use options::{Axes, Done, LastRow};
 pub(crate) use options::{Choices, Options};
-pub use options::{Done, LastRow};
 
 use std::path::PathBuf;
 use std::sync::Arc;

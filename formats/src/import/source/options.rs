@@ -27,6 +27,22 @@ pub enum Done {
     Truncated,
 }
 
+/// What the leading axes of arrays in no named format count.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum Axes {
+    /// There is one, with a row for each step.
+    Step,
+    /// Episodes, and then time. What follows an episode's first flag is padding.
+    EpisodeTime,
+    /// Environments, and then time. A flag is followed by the environment's next episode.
+    EnvTime,
+    /// As [`Self::EpisodeTime`], with time first.
+    TimeEpisode,
+    /// As [`Self::EnvTime`], with time first.
+    TimeEnv,
+}
+
 /// The choices that decide what is stored.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Choices {
@@ -40,6 +56,8 @@ pub(crate) struct Choices {
     pub episode_column: Option<String>,
     pub step_limit: Option<u64>,
     pub join: bool,
+    pub axes: Option<Axes>,
+    pub columns: Option<Vec<String>>,
     pub splits: Option<Vec<String>>,
     pub last_row: Option<LastRow>,
     pub done: Option<Done>,
@@ -107,6 +125,8 @@ format_options! {
     episode_column: Option<String> as "an episode column",
     step_limit: Option<u64> as "a step limit",
     join: bool as "joining files",
+    axes: Option<Axes> as "a meaning for the leading axes",
+    columns: Option<Vec<String>> as "names for a CSV file's columns",
     splits: Option<Vec<String>> as "a split",
     last_row: Option<LastRow> as "a reading of the last row",
     done: Option<Done> as "a meaning for `done`",

@@ -8,12 +8,12 @@ use engine::model::cast::Number;
 use engine::model::{Array, DType, ErrorKind, Field, Result, shape};
 
 use super::file::{LogFile, OnMarks, ReadRows, Scan};
-use super::names::{Cue, Meaning, Named};
 use super::order::Mark;
 use super::survey::{LogSurvey, Profile};
 use crate::containers::arrow::{
     LeafBatches, Leaves, TableFile, ValueCount, field_of, list_lengths, string_at,
 };
+use crate::import::readers::names::{Cue, Meaning, Named};
 use crate::values::guessed_width;
 
 pub(super) const MAGIC: &[u8] = b"PAR1";

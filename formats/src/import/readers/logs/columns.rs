@@ -1,16 +1,15 @@
 //! Which of a log's columns are imported, and as what.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use engine::model::schema::{NEXT_PREFIX, TERMINATED, TRUNCATED};
 use engine::model::{DType, Field, Result, bail, error};
 
-use super::names::{self, Meaning, Named, SPELLINGS};
 use super::survey::{LogSurvey, Profile, common_type};
-use crate::import::source::{Choices, Done, Listing, Options, SourceColumn};
+use crate::import::readers::names::{self, Meaning, Named};
+use crate::import::source::{Listing, SourceColumn};
 use crate::manifest::Manifest;
 
-const KEYS_LISTED: usize = 32;
 /// How pandas names an index, and we a column with an empty heading.
 const UNNAMED: [&str; 2] = ["Unnamed: ", "__index_level_"];
 const FLOATS_NOTE: &str =
@@ -58,12 +57,15 @@ pub(super) fn of_export(manifest: &Manifest, listing: &mut Listing) -> Result<Ve
 pub(super) fn choose(survey: &LogSurvey, listing: &mut Listing) -> Result<Vec<LogPick>> {
     let options = &listing.options.clone();
     let (choices, mut candidates) = (&options.choices, candidates(survey, listing));
-    check_steps(&candidates, survey, options)?;
-    SPELLINGS.iter().try_for_each(|known| settle_rivals(&mut candidates, known.0, choices))?;
-    let is_episode = |named: &&Named| named.cue(choices) == Some(names::Cue::Episode);
-    listing.episode_key =
-        candidates.iter().map(|c| &c.named).find(is_episode).map(|n| n.key.clone());
-    let clearing_flag = read_done(&mut candidates, listing);
+    if matches!(&survey.columns[..], [(only, _)] if only == "item") {
+        bail!(
+            InvalidInput,
+            "its one column, \"item\", is how RLlib writes whole episodes in MessagePack, which \
+             may hold pickles and is not read; write steps with output_write_episodes=False"
+        );
+    }
+    let mut named = Vec::from_iter(candidates.iter_mut().map(|candidate| &mut candidate.named));
+    let clearing_flag = names::settle(&mut named, listing)?;
     candidates.sort_by_key(|candidate| candidate.named.name.starts_with(NEXT_PREFIX));
 
     let (mut picks, mut taken, mut pickled) = (Vec::new(), Vec::new(), Vec::new());
@@ -93,8 +95,7 @@ pub(super) fn choose(survey: &LogSurvey, listing: &mut Listing) -> Result<Vec<Lo
     }
     let has_flag = taken.iter().any(|t| t.named.role(choices).is_some_and(Meaning::is_flag));
     if !has_flag && listing.episode_key.is_none() && listing.step_limit.is_none() {
-        let note = "no column ends its episodes; --episode-column or --step-limit divides it";
-        listing.notes.push(note.into());
+        listing.notes.push(names::NO_ENDS.into());
     }
     Ok(picks)
 }
@@ -147,90 +148,6 @@ fn candidates<'a>(survey: &'a LogSurvey, listing: &mut Listing) -> Vec<Candidate
         }
     }
     candidates
-}
-
-fn check_steps(candidates: &[Candidate<'_>], survey: &LogSurvey, options: &Options) -> Result<()> {
-    let named: Vec<_> = candidates.iter().map(|candidate| candidate.named.clone()).collect();
-    let Choices { fields, renames, .. } = &options.choices;
-    let is_told = options.episode_column().is_some() || fields.is_some() || !renames.is_empty();
-    let is_acting = |n: &Named| matches!(n.meaning, Some(Meaning::Observation | Meaning::Action));
-    if is_told || names::are_of_steps(&named) || named.iter().any(is_acting) {
-        return Ok(());
-    }
-    let keys: Vec<_> = survey.columns.iter().map(|column| &column.0).take(KEYS_LISTED).collect();
-    if keys == ["item"] {
-        bail!(
-            InvalidInput,
-            "its one column, \"item\", is how RLlib writes whole episodes in MessagePack, which \
-             may hold pickles and is not read; write steps with output_write_episodes=False"
-        );
-    }
-    bail!(
-        InvalidInput,
-        "it does not look like steps, since no column is named as an observation or an action: it \
-         has {keys:?}; name them as in --rename OLD=observation, or choose some with --fields"
-    );
-}
-
-/// Of several columns with one meaning, those that the options set aside keep their own names.
-fn settle_rivals(
-    candidates: &mut [Candidate<'_>],
-    meaning: Meaning,
-    choices: &Choices,
-) -> Result<()> {
-    let roots = |candidates: &[Candidate<'_>]| -> BTreeSet<String> {
-        let rivals = candidates.iter().filter(|c| c.named.meaning == Some(meaning));
-        rivals.map(|rival| rival.named.root.clone()).collect()
-    };
-    if roots(candidates).len() < 2 {
-        return Ok(());
-    }
-    for Candidate { named, .. } in candidates.iter_mut() {
-        let current = named.root.strip_prefix(NEXT_PREFIX).unwrap_or(&named.root);
-        let mut given = choices.exclude.iter().chain(choices.renames.iter().map(|pair| &pair.0));
-        if named.meaning == Some(meaning) && given.any(|g| *g == named.root || g == current) {
-            named.make_plain();
-        }
-    }
-    let rivals = Vec::from_iter(roots(candidates));
-    let [first, second, ..] = &rivals[..] else { return Ok(()) };
-    // An option that gives our own name would take both.
-    let ours = SPELLINGS[meaning as usize].1[0];
-    let other = if second == ours { first } else { second };
-    let advice = match meaning {
-        Meaning::Episode => "choose one with --episode-column".into(),
-        _ => format!("use --exclude {other}, or --rename {other}=NEW to keep it as a plain field"),
-    };
-    bail!(InvalidInput, "the columns {first:?} and {second:?} both mean {ours}; {advice}");
-}
-
-/// Names a `done` column. If it stands for the one flag that is missing, returns the other.
-fn read_done(candidates: &mut [Candidate<'_>], listing: &mut Listing) -> Option<Meaning> {
-    let options = &listing.options;
-    let find = |role| {
-        let is_flag = |named: &Named| named.cue(&options.choices) == Some(names::Cue::End);
-        let has_role = |named: &Named| named.role(&options.choices) == Some(role) && is_flag(named);
-        candidates.iter().position(|candidate| has_role(&candidate.named))
-    };
-    let done = find(Meaning::Done)?;
-    let key = |number: usize| &candidates[number].named.key;
-    let beside =
-        |flag, name| format!("{:?} is read as {name} where {:?} is not set", key(done), key(flag));
-    let alone = |name, other| {
-        format!("{:?} is read as {name}; --done {other} reads it as {other}", key(done))
-    };
-    let (name, note, clearing) = match (find(Meaning::Terminated), find(Meaning::Truncated)) {
-        (Some(_), Some(_)) => return None,
-        (Some(flag), None) => (TRUNCATED, beside(flag, TRUNCATED), Some(Meaning::Terminated)),
-        (None, Some(flag)) => (TERMINATED, beside(flag, TERMINATED), Some(Meaning::Truncated)),
-        (None, None) => match options.done() {
-            Some(Done::Truncated) => (TRUNCATED, alone(TRUNCATED, TERMINATED), None),
-            _ => (TERMINATED, alone(TERMINATED, TRUNCATED), None),
-        },
-    };
-    listing.notes.push(note);
-    candidates[done].named.name = name.into();
-    clearing
 }
 
 impl Candidate<'_> {

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use engine::model::{Array, Error, Field, Result};
 
-use super::names::{Cue, Named};
 use super::order::Mark;
 use super::survey::LogSurvey;
 use super::text::Syntax;
@@ -12,6 +11,7 @@ use super::{columnar, text};
 use crate::containers::arrow::TableFile;
 use crate::containers::{has_ending, head};
 use crate::errors::in_part;
+use crate::import::readers::names::{Cue, Named};
 use crate::import::source::Options;
 use crate::manifest::Manifest;
 

@@ -7,7 +7,7 @@ use engine::model::{Result, bail, memory};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::file::{LogFile, Scan};
-use super::names::{Cue, TIME};
+use crate::import::readers::names::{Cue, TIME};
 use crate::import::source::{CUT, Listing, Options, Span};
 
 /// An episode's id and its stream's, each an integer or the hash of something else.

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 
 use super::file::{LogFile, Scan};
-use super::names::{Cue, Named};
 use super::order::Id;
+use crate::import::readers::names::{Cue, Named};
 use crate::import::source::Options;
 
 /// The rows of one episode in one or more files.

@@ -1,6 +1,5 @@
 //! TFRecord: each record is a length, its checksum, a payload and the payload's checksum.
 
-use std::fs::File;
 use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::Path;
@@ -9,6 +8,7 @@ use engine::model::{Result, bail, memory};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::containers::head;
+use crate::containers::{SourceFile, open_file};
 
 const HEADER_BYTES: u64 = 12;
 const FOOTER_BYTES: u64 = 4;
@@ -26,8 +26,8 @@ pub(super) fn length(header: &[u8]) -> Option<u64> {
 }
 
 /// For reading a little here and there.
-pub(super) fn open(path: &Path) -> Result<BufReader<File>> {
-    Ok(BufReader::with_capacity(1 << 10, File::open(path)?))
+pub(super) fn open(path: &Path) -> Result<BufReader<SourceFile>> {
+    Ok(BufReader::with_capacity(1 << 10, open_file(path)?))
 }
 
 /// Where each payload is, and a hash of their lengths and checksums, found without reading them.
@@ -74,7 +74,7 @@ impl RecordRun {
     pub fn read(path: &Path, records: &[Range<u64>]) -> Result<Self> {
         let start = records.first().map_or(0, |first| first.start);
         let len = records.last().map_or(0, |last| last.end + FOOTER_BYTES) - start;
-        let (mut file, mut bytes) = (File::open(path)?, memory::with_capacity(len as usize)?);
+        let (mut file, mut bytes) = (open_file(path)?, memory::with_capacity(len as usize)?);
         file.seek(SeekFrom::Start(start))?;
         if (file.take(len).read_to_end(&mut bytes)? as u64) < len {
             bail!(InvalidInput, "the file changed during the import");

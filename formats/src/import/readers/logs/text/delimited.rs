@@ -11,8 +11,8 @@ use super::stream::{TextStream, is_line_end};
 use super::{Sink, TextChunk, TextRecord};
 use crate::errors::unreadable;
 use crate::import::readers::logs::cells::{CellNumbers, LogCell};
-use crate::import::readers::logs::names::Named;
 use crate::import::readers::logs::survey::check_column_count;
+use crate::import::readers::names::Named;
 use crate::import::source::Choices;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";

@@ -9,7 +9,7 @@ use jiter::{Jiter, JiterError, LinePosition, Peek};
 use super::stream::{TextStream, is_line_end};
 use super::{Sink, TextChunk, TextRecord};
 use crate::import::readers::logs::cells::{CellNumbers, LogCell};
-use crate::import::readers::logs::names::Named;
+use crate::import::readers::names::Named;
 use crate::import::source::Choices;
 
 const BATCH_TYPES: [&str; 2] = ["SampleBatch", "MultiAgentBatch"];

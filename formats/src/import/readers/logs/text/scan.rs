@@ -6,9 +6,9 @@ use rayon::prelude::*;
 use super::{Sink, Syntax, TextChunk, TextChunks};
 use crate::import::readers::logs::cells::LogCell;
 use crate::import::readers::logs::file::{LogFile, OnMarks, Scan};
-use crate::import::readers::logs::names::{Cue, Named};
 use crate::import::readers::logs::order::Mark;
 use crate::import::readers::logs::survey::LogSurvey;
+use crate::import::readers::names::{Cue, Named};
 
 /// A column, within a chunk.
 struct ColumnScan {

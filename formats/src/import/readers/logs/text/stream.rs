@@ -1,6 +1,5 @@
 //! A file's text, with the line that has been reached.
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
@@ -8,6 +7,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use engine::model::{Context, Error, Result, bail};
 use flate2::read::MultiGzDecoder;
 
+use crate::containers::open_file;
 use crate::errors::unreadable;
 
 /// A row of CSV or a JSON object, which may be a batch of steps.
@@ -36,7 +36,7 @@ pub(super) struct TextStream {
 
 impl TextStream {
     pub fn open(path: &Path) -> Result<Self> {
-        let mut file = BufReader::new(File::open(path)?);
+        let mut file = BufReader::new(open_file(path)?);
         let bytes: Box<dyn Read + Send> = match file.fill_buf()?.starts_with(GZIP_MAGIC) {
             true => Box::new(MultiGzDecoder::new(file)),
             false => Box::new(file),

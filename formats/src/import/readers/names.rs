@@ -1,8 +1,11 @@
-//! What a column means, by its name alone.
+//! What a column of a log, or an array in no named format, means by its name alone.
+
+use std::collections::BTreeSet;
 
 use engine::model::schema::{NEXT_PREFIX, REWARD, TERMINATED, TRUNCATED, is_within};
+use engine::model::{Result, bail};
 
-use crate::import::source::{Choices, Options};
+use crate::import::source::{self, Choices, Listing, Options};
 use Meaning::*;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -18,7 +21,7 @@ pub(super) enum Meaning {
 }
 
 /// The spellings of each meaning, in order. The first is ours; the last two keep the column's own.
-pub(super) const SPELLINGS: [(Meaning, &[&str]); 8] = [
+const SPELLINGS: [(Meaning, &[&str]); 8] = [
     (Observation, &["observation", "observations", "obs", "state", "states"]),
     (
         NextObservation,
@@ -41,6 +44,9 @@ pub(super) const SPELLINGS: [(Meaning, &[&str]); 8] = [
 /// Columns that tell apart episodes with the same id, or with none.
 const STREAMS: [&str; 4] = ["env_id", "env_index", "env_idx", "agent_index"];
 pub(super) const TIME: &str = "t";
+pub(super) const NO_ENDS: &str =
+    "no column ends its episodes; --episode-column or --step-limit divides it";
+const KEYS_LISTED: usize = 32;
 
 impl Meaning {
     /// Whether it is one of a step's values, which may have elements or members.
@@ -166,4 +172,86 @@ pub(super) fn are_of_steps(columns: &[Named]) -> bool {
     let has_flag = [Terminated, Truncated, Done].into_iter().any(has);
     let values = [Observation, NextObservation, Action, Reward].into_iter().filter(|&m| has(m));
     values.count() + usize::from(has_flag) + usize::from(has(Episode) && has(Observation)) >= 2
+}
+
+/// Leaves each meaning to one column, finds the episode's, and names a `done` column. If that stands
+/// for the one flag that is missing, returns the other, which clears it.
+pub(super) fn settle(columns: &mut [&mut Named], listing: &mut Listing) -> Result<Option<Meaning>> {
+    let options = &listing.options.clone();
+    check_steps(columns, options)?;
+    SPELLINGS.iter().try_for_each(|known| settle_rivals(columns, known.0, &options.choices))?;
+    let episode = columns.iter().find(|named| named.cue(&options.choices) == Some(Cue::Episode));
+    listing.episode_key = episode.map(|named| named.key.clone());
+    Ok(read_done(columns, listing))
+}
+
+fn check_steps(columns: &[&mut Named], options: &Options) -> Result<()> {
+    let named = Vec::from_iter(columns.iter().map(|named| Named::clone(named)));
+    let Choices { fields, renames, .. } = &options.choices;
+    let is_told = options.episode_column().is_some() || fields.is_some() || !renames.is_empty();
+    let is_acting = |named: &Named| matches!(named.meaning, Some(Observation | Action));
+    if is_told || are_of_steps(&named) || named.iter().any(is_acting) {
+        return Ok(());
+    }
+    let keys = Vec::from_iter(named.iter().map(|named| &named.key).take(KEYS_LISTED));
+    bail!(
+        InvalidInput,
+        "it does not look like steps, since no column is named as an observation or an action: it \
+         has {keys:?}; name them as in --rename OLD=observation, or choose some with --fields"
+    );
+}
+
+/// Of several columns with one meaning, those that the options set aside keep their own names.
+fn settle_rivals(columns: &mut [&mut Named], meaning: Meaning, choices: &Choices) -> Result<()> {
+    let roots = |columns: &[&mut Named]| -> BTreeSet<String> {
+        let rivals = columns.iter().filter(|named| named.meaning == Some(meaning));
+        rivals.map(|rival| rival.root.clone()).collect()
+    };
+    if roots(columns).len() < 2 {
+        return Ok(());
+    }
+    for named in columns.iter_mut() {
+        let current = named.root.strip_prefix(NEXT_PREFIX).unwrap_or(&named.root);
+        let mut given = choices.exclude.iter().chain(choices.renames.iter().map(|pair| &pair.0));
+        if named.meaning == Some(meaning) && given.any(|g| *g == named.root || g == current) {
+            named.make_plain();
+        }
+    }
+    let rivals = Vec::from_iter(roots(columns));
+    let [first, second, ..] = &rivals[..] else { return Ok(()) };
+    // An option that gives our own name would take both.
+    let ours = SPELLINGS[meaning as usize].1[0];
+    let other = if second == ours { first } else { second };
+    let advice = match meaning {
+        Episode => "choose one with --episode-column".into(),
+        _ => format!("use --exclude {other}, or --rename {other}=NEW to keep it as a plain field"),
+    };
+    bail!(InvalidInput, "the columns {first:?} and {second:?} both mean {ours}; {advice}");
+}
+
+fn read_done(columns: &mut [&mut Named], listing: &mut Listing) -> Option<Meaning> {
+    let options = &listing.options;
+    let find = |role| {
+        let is_flag = |named: &Named| named.cue(&options.choices) == Some(Cue::End);
+        columns.iter().position(|own| own.role(&options.choices) == Some(role) && is_flag(own))
+    };
+    let done = find(Done)?;
+    let key = |number: usize| &columns[number].key;
+    let beside =
+        |flag, name| format!("{:?} is read as {name} where {:?} is not set", key(done), key(flag));
+    let alone = |name, other| {
+        format!("{:?} is read as {name}; --done {other} reads it as {other}", key(done))
+    };
+    let (name, note, clearing) = match (find(Terminated), find(Truncated)) {
+        (Some(_), Some(_)) => return None,
+        (Some(flag), None) => (TRUNCATED, beside(flag, TRUNCATED), Some(Terminated)),
+        (None, Some(flag)) => (TERMINATED, beside(flag, TERMINATED), Some(Truncated)),
+        (None, None) => match options.done() {
+            Some(source::Done::Truncated) => (TRUNCATED, alone(TRUNCATED, TERMINATED), None),
+            _ => (TERMINATED, alone(TERMINATED, TRUNCATED), None),
+        },
+    };
+    listing.notes.push(note);
+    columns[done].name = name.into();
+    clearing
 }
