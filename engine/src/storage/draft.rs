@@ -40,16 +40,18 @@ impl Draft {
         let target = fs::canonicalize(target).unwrap_or(target.into());
         let is_taken = fs::metadata(&target).is_ok_and(|file| file.len() > 0);
         let place = || "it exists and cannot be replaced";
-        let replaced =
-            (is_taken && !reuses).then(|| WriterLock::take(&target)).transpose().at(place)?;
-        let reused = reuses.then(|| Store::open_writer(&target)).transpose().at(place)?;
+        let mut replaced =
+            is_taken.then(|| WriterLock::where_offered(&target)).transpose().at(place)?;
+        // Without a lock, two copies could write into it at once.
+        let reused = replaced.take_if(|lock| reuses && lock.is_held);
+        let reused = reused.map(Store::open_locked).transpose().at(place)?;
 
         // One name for each target, so that what a killed copy left is removed by the next.
         let name = [".".as_ref(), target.file_name().unwrap_or_default(), ".partial".as_ref()];
         let path = std::path::absolute(&target)?.with_file_name(OsString::from_iter(name));
         if path.exists() {
             let advice = "another copy to it is under way; try again when that is done";
-            let _left = WriterLock::take(&path).at(|| advice)?;
+            let _left = WriterLock::where_offered(&path).at(|| advice)?;
             fs::remove_file(&path)?;
         }
         let (store, new_file) = match reused {
@@ -57,7 +59,7 @@ impl Draft {
             None => {
                 File::create_new(&path)?;
                 let path = TempPath::try_from_path(path)?;
-                (Store::create(&path)?, Some((path, replaced)))
+                (Store::create(WriterLock::where_offered(&path)?)?, Some((path, replaced)))
             }
         };
         #[cfg(unix)]
@@ -119,11 +121,16 @@ impl Draft {
             stopped.clone()
         });
         stopped.and(written.at(|| &target))?;
-        let Some((path, _replaced)) = self.new_file else {
+        let Some((mut path, _replaced)) = self.new_file else {
             // The copy is whole already. Someone who still reads the earlier one keeps its space.
             let _ = self.store.trim(|| Ok(()));
             return Ok(());
         };
+        // Without locks, a later copy takes this draft for a killed one's, and starts its own.
+        if !self.store.is_at(&path) {
+            path.disable_cleanup(true);
+            bail!(Locked, "{target}: another copy to it has begun, so this one is given up");
+        }
         self.store.close();
         path.persist(&self.target).map_err(|failure| failure.error).at(|| &target)?;
         sync_folder_of(&self.target).at(|| &target)

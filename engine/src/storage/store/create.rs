@@ -5,17 +5,17 @@ use std::io;
 use std::path::Path;
 
 use super::contents::Contents;
-
-use super::file::{Store, WriterLock};
+use super::file::Store;
 use super::head::{FirstPage, Head, MAGIC};
+use super::lock::WriterLock;
+use super::mount::{is_not_offered, sync_folder_of};
 use super::records::{LineageRecord, RootRecord};
 use crate::model::ids::random_seed;
 use crate::model::{Result, bail};
 
 impl Store {
     /// For an empty file, which is a database after its first write.
-    pub fn create(path: &Path) -> Result<Self> {
-        let WriterLock(disk) = WriterLock::take(path)?;
+    pub fn create(WriterLock { disk, .. }: WriterLock) -> Result<Self> {
         disk.write(0, MAGIC)?;
         Ok(Self::of_writer(Contents::empty(&disk, Head::default()), &FirstPage::default()))
     }
@@ -34,7 +34,8 @@ pub(crate) fn create_if_absent(path: &Path) -> Result<()> {
     if let Some(file) =
         empty_file.as_ref().filter(|file| file.metadata().is_ok_and(|m| m.len() == 0))
     {
-        file.lock()?;
+        // The draft's own lock says what to do where there are none.
+        file.lock().or_else(|error| if is_not_offered(&error) { Ok(()) } else { Err(error) })?;
     }
     if is_empty_file && fs::metadata(&path)?.len() > 0 {
         return Ok(());
@@ -45,7 +46,7 @@ pub(crate) fn create_if_absent(path: &Path) -> Result<()> {
     }
     // Built under another name, so that a kill cannot leave half a database at `path`.
     let draft = draft_in(folder)?.into_temp_path();
-    Store::create(&draft)?.write(|transaction| {
+    Store::create(WriterLock::take(&draft)?)?.write(|transaction| {
         let lineage = LineageRecord { identity: Some(random_seed()?), ..LineageRecord::default() };
         let root = &mut RootRecord { lineage, ..RootRecord::default() };
         transaction.put_root(root, std::iter::empty()).map(drop)
@@ -62,12 +63,4 @@ pub(crate) fn create_if_absent(path: &Path) -> Result<()> {
 /// A new, hidden file with the usual permissions. It is removed unless it is renamed.
 pub(crate) fn draft_in(folder: &Path) -> io::Result<tempfile::NamedTempFile> {
     tempfile::Builder::new().prefix(".replaydb-").make_in(folder, |path| File::create_new(path))
-}
-
-/// Makes a rename to `path` durable.
-pub fn sync_folder_of(path: &Path) -> Result<()> {
-    if let Some(folder) = std::path::absolute(path)?.parent().filter(|_| cfg!(unix)) {
-        File::open(folder)?.sync_all()?;
-    }
-    Ok(())
 }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use redb::StorageBackend;
 use redb::backends::FileBackend;
 
+use super::mount::{is_not_offered, try_sync_folder_of};
 use super::scattered::Scattered;
 use crate::model::paths::refuse_special_file;
 use crate::model::{Error, Result, bail, error, memory};
@@ -114,9 +115,23 @@ impl Disk {
         Ok(())
     }
 
-    pub fn try_lock_for_writing(&self) -> Result<bool> {
+    /// `None` if the file system has no locks.
+    pub fn try_lock_for_writing(&self) -> Result<Option<bool>> {
         let (start, end) = bounds(WRITER_BYTES);
-        self.file.try_lock_range(start, end).map_err(explain)
+        match self.file.try_lock_range(start, end).map_err(io::Error::from) {
+            Err(error) if is_not_offered(&error) => Ok(None),
+            taken => taken.map(Some).map_err(explain),
+        }
+    }
+
+    /// Any other failure, such as a folder that may not be listed, says nothing of the file system.
+    pub fn can_sync_folder(&self) -> bool {
+        let sync = || try_sync_folder_of(&self.path.canonicalize()?);
+        self.scattered.is_none() || sync().unwrap_or(true)
+    }
+
+    pub fn is_at(&self, path: &Path) -> bool {
+        same_file::Handle::from_path(path).is_ok_and(|found| found == self.identity)
     }
 
     /// Whether another opening of the file has locked any of `bytes`.

@@ -2,7 +2,6 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
@@ -11,35 +10,14 @@ use super::disk::Disk;
 use super::format1;
 use super::head::FirstPage;
 use super::lease::Lease;
+use super::lock::WriterLock;
 use super::snapshot::Snapshot;
 use super::transaction::Transaction;
 use super::writer::Writer;
 use crate::model::{Error, Result, bail, error};
 
-/// How long to wait for another process that may be about to let go.
-const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 /// How often a reader starts again because a writer has overtaken it.
 const ATTEMPTS: usize = 1000;
-
-/// The right to write to a file, or to replace it.
-pub(crate) struct WriterLock(pub(super) Arc<Disk>);
-
-impl WriterLock {
-    pub fn take(path: &Path) -> Result<Self> {
-        let (disk, start) = (Disk::open(path, true)?, Instant::now());
-        while !disk.try_lock_for_writing()? {
-            if start.elapsed() >= LOCK_PATIENCE {
-                bail!(
-                    Locked,
-                    "another process has it open for writing, and a database has one writer at a time; stop \
-                     that one, open it read-only, or write through `replaydb serve`"
-                );
-            }
-            std::thread::sleep(Duration::from_millis(20));
-        }
-        Ok(Self(disk.into()))
-    }
-}
 
 /// What a reader has last seen of the file.
 #[derive(Default)]
@@ -99,9 +77,13 @@ impl Store {
         Ok(Self { latest: contents.map(Arc::new).into(), role: Role::Reader(watch.into()) })
     }
 
-    /// It upgrades a file of an earlier format.
     pub fn open_writer(path: &Path) -> Result<Self> {
-        let (WriterLock(disk), mut watch) = (WriterLock::take(path)?, Watch::default());
+        Self::open_locked(WriterLock::take(path)?)
+    }
+
+    /// It upgrades a file of an earlier format.
+    pub fn open_locked(WriterLock { disk, .. }: WriterLock) -> Result<Self> {
+        let mut watch = Watch::default();
         let contents = watch.look(&disk, true)?.ok_or_else(closed)?;
         let store = Self::of_writer(contents, &watch.first_page);
         if let Role::Writer(writer) = &store.role {
@@ -114,6 +96,10 @@ impl Store {
     pub(super) fn of_writer(contents: Contents, first_page: &FirstPage) -> Self {
         let role = Role::Writer(Box::new(Writer::new(&contents, first_page).into()));
         Self { latest: Some(contents.into()).into(), role }
+    }
+
+    pub fn is_at(&self, path: &Path) -> bool {
+        self.known().is_ok_and(|contents| contents.disk.is_at(path))
     }
 
     pub(super) fn known(&self) -> Result<Arc<Contents>> {

@@ -16,6 +16,8 @@ mod head;
 #[cfg(feature = "testing")]
 pub(super) mod intercept;
 mod lease;
+mod lock;
+mod mount;
 mod order;
 mod output;
 mod pages;
@@ -33,13 +35,14 @@ mod transaction;
 mod writer;
 
 pub(crate) use blob::{Blob, BlobKey, spared};
-pub use create::sync_folder_of;
 pub(crate) use create::{create_if_absent, draft_in};
 pub(crate) use extents::{Extent, ExtentSet};
-pub(crate) use file::{Store, WriterLock};
+pub(crate) use file::Store;
 pub use head::FORMAT_VERSION;
 #[cfg(feature = "testing")]
 pub use head::forge_format;
+pub(crate) use lock::WriterLock;
+pub use mount::sync_folder_of;
 pub(crate) use order::in_order_of_steps;
 pub(crate) use scattered::Span;
 pub(crate) use segment::Location;

@@ -199,8 +199,8 @@ impl<'a> Snapshot<'a> {
 pub(super) fn overtaken() -> Error {
     error!(
         Io,
-        "this process was suspended while it read a commit, and the writer has reused that \
-         commit's space; run it again"
+        "this process was suspended while it read a commit, or its file system gives no locks, \
+         and the writer has reused that commit's space; run it again"
     )
 }
 
