@@ -15,6 +15,7 @@ mod restore;
 mod rewind;
 mod run;
 mod session;
+mod staged;
 
 pub use backup::BackupOptions;
 
@@ -26,6 +27,7 @@ pub use options::OpenOptions;
 pub use recovery::{RecoveryOptions, salvage, verify};
 pub use restore::{RestoreOptions, Resumed};
 pub(crate) use session::Session;
+pub(crate) use staged::StagedWrites;
 
 pub(crate) use run::Exit;
 

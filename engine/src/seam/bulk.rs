@@ -1,7 +1,7 @@
 //! Writing many steps: over many transactions, under a journal that says how far it has come, and
 //! invisible until one last transaction adds them to the table.
 
-use crate::database::Database;
+use crate::database::{Database, StagedWrites};
 use crate::handles::Table;
 use crate::model::limits::check_name;
 use crate::model::{Attributes, Author, Context, Result, Schema, TableOptions, bail};
@@ -12,6 +12,7 @@ pub struct BulkWrite<'a> {
     db: &'a Database,
     table: &'a str,
     identity: u128,
+    writes: StagedWrites,
 }
 
 #[doc(hidden)]
@@ -26,7 +27,7 @@ impl Database {
         self.session.check_writable()?;
         self.session.check_disk()?;
         let _alone = self.session.importing.lock();
-        write(BulkWrite { db: self, table, identity: 0 })
+        write(BulkWrite { db: self, table, identity: 0, writes: StagedWrites::default() })
     }
 
     /// An empty stage. It has the columns of `table`, if that has these fields.
@@ -67,17 +68,17 @@ impl BulkWrite<'_> {
     /// Writes what has been staged, with a journal that a later run can go on from. It encodes in
     /// the current rayon pool.
     pub fn save(&self, stage: &mut Stage, progress: &[SourceProgress]) -> Result<()> {
-        let (engine, mut outbox) = (&self.db.session, Outbox::default());
-        let enter_journal = stage.capture(self.identity, progress, &mut outbox);
-        outbox.encode()?;
-        let mut catalog = engine.lock_catalog()?;
-        enter_journal(&mut catalog);
-        let written = catalog.write(&engine.storage, &mut outbox, false);
-        engine.conclude(&mut catalog, outbox, written)
+        self.start_saving(stage, progress).and_then(|()| self.writes.finish())
+    }
+
+    /// As [`Self::save`], but it does not wait for the disk. The next call reports a failure.
+    pub fn start_saving(&self, stage: &mut Stage, progress: &[SourceProgress]) -> Result<()> {
+        self.writes.start(&self.db.session, (stage, self.identity), progress)
     }
 
     /// Frees whatever is staged.
     pub fn abandon(&self) -> Result<()> {
+        self.writes.finish()?;
         let mut catalog = self.db.session.lock_catalog()?;
         catalog.drop_stage(&self.db.session.storage);
         self.db.session.write(&mut catalog, Outbox::default())

@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use zstd::bulk::{Compressor, Decompressor};
 
 use super::{Blocks, Chunk, Form, WIDE_ROW_BYTES, entry_of};
-use crate::model::{Context, Result, bail, error};
+use crate::model::{Context, Field, Result, bail, error};
 use crate::storage::store::{Blob, BlobKey};
 
 /// The bits of a blob's encoding. With none set, the content is the chunk's plain bytes.
@@ -17,6 +17,8 @@ const LISTED: u8 = 8;
 
 const ZSTD_LEVEL: i32 = 3;
 const PROBE_BYTES: usize = 4096;
+/// A smaller image file may be mostly its header, which the next one repeats.
+const DENSE_FILE_BYTES: usize = 8 << 10;
 
 thread_local! {
     // A context costs more to make than a small chunk costs to compress.
@@ -107,11 +109,17 @@ impl Chunk {
     /// that shrink a lot.
     pub fn encode(&self, key: BlobKey) -> Result<Blob<'static>> {
         let may_compress = matches!(self.form, Form::Items | Form::Plain(WIDE_ROW_BYTES..));
-        if let Some(blob) =
-            may_compress.then(|| compressed(key, &self.bytes, 1)).transpose()?.flatten()
-        {
-            return Ok(blob);
-        }
+        let blob = may_compress.then(|| compressed(key, &self.bytes, 1)).transpose()?.flatten();
+        blob.map_or_else(|| self.encode_uncompressed(key), Ok)
+    }
+
+    /// Whether its items are all large image files of `field`, on which zstd is not worth trying.
+    pub fn has_dense_files(&self, field: &Field) -> bool {
+        let is_dense = |len: usize| len >= DENSE_FILE_BYTES && Some(len) != field.width();
+        (0..self.rows()).all(|row| is_dense(self.item(row).len()))
+    }
+
+    pub fn encode_uncompressed(&self, key: BlobKey) -> Result<Blob<'static>> {
         let (encoding, content) = match self.form {
             Form::Plain(width) => (BLOCKS, Blocks::of(width).encode(key, &self.bytes)),
             _ if self.has_pairs() => (LISTED | FRAMES, self.with_listing(key)),

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::Column;
+use super::{Column, Purpose};
 use crate::model::image::{LABEL_BYTES, Label, label_of};
 
 pub(super) const ITEM_CHUNK_BYTES: usize = 256 << 10;
@@ -30,6 +30,11 @@ impl Column {
     }
 
     pub fn push_item(&mut self, item: &[u8]) {
+        if self.tail_rows == 0 && self.purpose == Purpose::Stage {
+            // Growing by doubling would copy each item twice more.
+            let likely = (self.rows_per_chunk * item.len()).min(self.item_chunk_bytes);
+            self.tail.reserve(likely + likely / 8);
+        }
         self.tail.push_item(item);
         self.count_item();
         if self.tail.bytes().len() >= self.item_chunk_bytes {

@@ -80,6 +80,8 @@ pub(crate) struct Column {
     next_log_key: BlobKey,
     /// Chunks before this one have been handed to a transaction.
     first_unwritten: u64,
+    /// What the others take.
+    staged_bytes: usize,
 }
 
 impl Column {
@@ -110,6 +112,7 @@ impl Column {
             chunk_series: storage.new_series(),
             next_log_key: BlobKey { series: storage.new_series(), index: 0 },
             first_unwritten: 0,
+            staged_bytes: 0,
         }
     }
 
@@ -155,9 +158,9 @@ impl Column {
         self.directory.entry(chunk).map(|entry| entry.first_row + entry.rows as u64)
     }
 
-    /// The unwritten bytes of a column that is not cached.
+    /// The memory of the sealed chunks that no transaction has yet.
     pub fn staged_bytes(&self) -> usize {
-        self.shelf.cache.unwritten_bytes()
+        self.staged_bytes
     }
 
     /// Adds a fixed-width row that is made of `parts`.
@@ -291,7 +294,11 @@ impl Column {
 
     fn seal(&mut self) {
         let mut chunk = std::mem::replace(&mut self.tail, Chunk::new(self.width));
-        chunk.shrink_to_fit();
+        // Shrinking is a copy, and a staged chunk is soon gone.
+        if self.purpose != Purpose::Stage || chunk.memory() > chunk.bytes().len() / 4 * 5 {
+            chunk.shrink_to_fit();
+        }
+        self.staged_bytes += chunk.memory();
         self.tail_charge.set(0);
         self.shelf.pin(self.tail_chunk, chunk);
         let key = BlobKey { series: self.chunk_series, index: self.tail_chunk };
@@ -350,6 +357,7 @@ impl Column {
     fn hand_over_chunks(&mut self, outbox: &mut Outbox) -> f32 {
         let (slots, column_chunks) = (self.shelf.read(), self.directory.chunks());
         let first = std::mem::replace(&mut self.first_unwritten, self.tail_chunk);
+        self.staged_bytes = 0;
         let share = |number: u64| (number - first) as f32 / (self.tail_chunk - first + 1) as f32;
         for entry in self.directory.entries_from(first) {
             if let Some(chunk) = slots.unwritten(entry.number) {

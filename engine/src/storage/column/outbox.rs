@@ -81,7 +81,10 @@ impl Parcel<'_> {
                 } else if let Some(frames) = chunk.to_frames() {
                     *chunk = Arc::new(frames);
                 }
-                let blob = chunk.encode(entry.key)?;
+                let blob = match image_field.as_ref().is_some_and(|f| chunk.has_dense_files(f)) {
+                    true => chunk.encode_uncompressed(entry.key)?,
+                    false => chunk.encode(entry.key)?,
+                };
                 *is_dear = StoredForm::of(blob.encoding, chunk.width()) == StoredForm::Whole;
                 blob
             }

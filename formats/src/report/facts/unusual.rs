@@ -78,7 +78,7 @@ impl Unusual {
         let (mut actions, mut episodes) = (Actions::of(values), Vec::new());
         for (done, &id) in ids.iter().enumerate() {
             advance(done as f64 / ids.len() as f64)?;
-            let Some((length, end, step_ids)) = outline(view, id)? else { continue };
+            let Some(Outline { length, end, step_ids }) = outline(view, id)? else { continue };
             let frames = camera.filter(|_| frame_count > 0).map(|(field, geometry)| {
                 Gallery::new(view, (field, geometry), &thinned(&step_ids, frame_count), live_number)
             });
@@ -118,9 +118,15 @@ fn shortlists(census: &Census, returns: Option<&ReturnSummary>, most: usize) -> 
     lists.into_iter().flatten().collect()
 }
 
-/// An episode's length and end, and evenly spread steps from its first to its last. Those are ids,
-/// since a repack between two reads would change their numbers.
-fn outline(view: &TableView<'_>, id: u64) -> Result<Option<(u32, Option<End>, Vec<u64>)>> {
+struct Outline {
+    length: u32,
+    end: Option<End>,
+    /// Evenly spread from its first step to its last. A repack between two reads would change
+    /// their numbers, but not their ids.
+    step_ids: Vec<u64>,
+}
+
+fn outline(view: &TableView<'_>, id: u64) -> Result<Option<Outline>> {
     let found = view.hold(|held| {
         let all = held.episodes;
         let is_live = |&number: &u64| all.live_len(number) > 0;
@@ -130,7 +136,7 @@ fn outline(view: &TableView<'_>, id: u64) -> Result<Option<(u32, Option<End>, Ve
             let steps = (0..).zip(all.steps_of(number));
             let steps = steps.filter(|(index, _)| chosen.next_if_eq(index).is_some());
             let step_ids = steps.map(|(_, step)| all.step_ids.id_of(step)).collect();
-            (length, all.end_of(all.episode(number)), step_ids)
+            Outline { length, end: all.end_of(all.episode(number)), step_ids }
         }))
     })?;
     Ok(found.flatten())
