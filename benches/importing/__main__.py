@@ -13,6 +13,7 @@ from .race import THREADS, Result, race
 
 COLUMNS = ["Dataset", "Steps", "Source", "Database", "Owner's loader", "Its time"]
 COLUMNS += ["Import, 1 thread", "2 threads", "Loader / 1 thread", "Loader / 2 threads"]
+COLUMNS += ["Copy and sync", "2 threads / copy"]
 
 
 def row(cells: list[str]) -> None:
@@ -27,9 +28,10 @@ def report(case: Case, result: Result) -> None:
         size(result.database_bytes),
     ]
     ours = [result.imports[threads] for threads in THREADS]
+    floor = [duration(result.copy), f"{number(ours[-1] / result.copy)}x"]
     for loader, seconds in result.loaders.items():
         ratios = [f"{number(seconds / each)}x" for each in ours]
-        row([*dataset, case.loaders[loader], *map(duration, [seconds, *ours]), *ratios])
+        row([*dataset, case.loaders[loader], *map(duration, [seconds, *ours]), *ratios, *floor])
         dataset = [""] * len(dataset)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import tempfile
@@ -25,6 +26,7 @@ class Result:
 
     loaders: dict[str, float]
     imports: dict[int, float]
+    copy: float
     source_bytes: int
     database_bytes: int
 
@@ -33,6 +35,7 @@ def race(case: Case, home: Home, binary: Path, rounds: int) -> Result:
     source, database_bytes = home.dataset(case), 0
     loads: dict[str, list[float]] = {loader: [] for loader in case.loaders}
     imports: dict[int, list[float]] = {threads: [] for threads in THREADS}
+    copies = []
     for path in files(source):
         path.read_bytes()
     with home.worker(case, "load", source) as worker, suppress(EOFError, BrokenPipeError):
@@ -45,9 +48,11 @@ def race(case: Case, home: Home, binary: Path, rounds: int) -> Result:
             for threads, times in imports.items():
                 seconds, database_bytes = _import(case, source, binary, threads, home.folder)
                 times.append(seconds)
+            copies.append(_copy(source, home.folder))
     return Result(
         {loader: statistics.median(times) for loader, times in loads.items()},
         {threads: statistics.median(times) for threads, times in imports.items()},
+        statistics.median(copies),
         disk_bytes(source),
         database_bytes,
     )
@@ -59,6 +64,18 @@ def _load(worker: "subprocess.Popen[str]", loader: str) -> float:
     if not (reply := worker.stdout.readline()):
         raise EOFError
     return float(reply)
+
+
+def _copy(source: Path, disk: Path) -> float:
+    """The floor: the source's bytes into one plain file, which is synced."""
+    with tempfile.TemporaryFile(dir=disk, buffering=0) as copy:
+        os.sync()
+        start = time.perf_counter()
+        for path in files(source):
+            with path.open("rb", buffering=0) as original:
+                shutil.copyfileobj(original, copy, 1 << 20)
+        os.fsync(copy.fileno())
+        return time.perf_counter() - start
 
 
 def _import(case: Case, source: Path, binary: Path, threads: int, disk: Path) -> tuple[float, int]:

@@ -22,6 +22,7 @@ use std::io;
 
 use arguments::{Arguments, Command, Salvage};
 use clap::Parser;
+pub use import::ImportBar;
 use output::Outcome;
 use recovery::Recovery;
 use replaydb::visible::escaped;

@@ -24,7 +24,7 @@ pub fn unless_interrupted() -> ControlFlow<()> {
 }
 
 pub fn style() -> Result<ProgressStyle, TemplateError> {
-    ProgressStyle::with_template("{msg:9} {wide_bar} {percent:>3}%  {eta} left")
+    ProgressStyle::with_template("{msg:9} {wide_bar} {percent:>3}%  {eta} left{prefix}")
 }
 
 /// A bar for a share of the work, which goes when this is dropped.

@@ -7,6 +7,7 @@
 mod containers;
 mod errors;
 mod export;
+mod fetch;
 mod import;
 mod lerobot;
 mod manifest;

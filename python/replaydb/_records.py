@@ -101,7 +101,8 @@ class Statistics:
 class ImportedSource:
     """One dataset of an import. A dry run finds no episodes, and for some formats guesses steps."""
 
-    path: Path
+    path: Path | str
+    """A URL is a text, without any password or query."""
     format: str
     skipped: bool
     """Whether the table already had it."""

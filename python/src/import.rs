@@ -1,8 +1,10 @@
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 use replaydb::visible::escaped;
 use replaydb::{Axes, Done, Import, ImportSummary, LastRow, NonFinite, SourceSummary, Table};
+use replaydb_cli::ImportBar;
 
 use crate::arguments::{Object, choice, field_name, names, whole};
 use crate::errors::at;
@@ -95,7 +97,11 @@ pub fn run(
     is_dry: bool,
 ) -> PyResult<ImportSummary> {
     interruptible(py, |go_on| {
-        let import = import.on_progress(|_| go_on());
+        let bar = ImportBar::default();
+        let import = import.on_progress(|progress| {
+            bar.show_for_urls(progress);
+            go_on()
+        });
         if is_dry { import.preview(Some(table)) } else { table.import_dataset(import) }
     })
 }
@@ -111,6 +117,11 @@ pub fn report<'py>(py: Python<'py>, summary: &ImportSummary) -> PyResult<Object<
             let warning = escaped(&format!("{}: {warning}", path.display()));
             py.import("warnings")?.call_method1("warn", (warning,))?;
         }
+        // A `Path` would lose one of a URL's two slashes.
+        let path = match source.is_url {
+            true => path.as_os_str().into_bound_py_any(py)?,
+            false => path.into_bound_py_any(py)?,
+        };
         let mapping = source.mapping.iter().cloned().into_py_dict(py)?;
         record(py, "ImportedSource")?.call1((
             path, format, is_skipped, steps, episodes, splits, cuts, mapping, casts, left_out,

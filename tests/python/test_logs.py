@@ -269,14 +269,92 @@ def test_two_columns_with_one_meaning(cli):
     assert_holds(cli, steps | {"phase": steps["t"]})
 
 
+PLACE_OF_ROW_5 = {"log.csv": "line 7", "log.jsonl": "line 6", "log.parquet": "row 5"}
+
+
 @any_format
 def test_what_cannot_be_stored_is_left_out(cli, name):
-    rows = [row | {"gap": 1.5, "grid": [[1, 2]]} for row in rows_of(make())]
-    rows[5] |= {"gap": None, "grid": [[1]]}
-    gap, grid = load(cli, name, rows)["left_out"]
-    place = {"log.csv": "line 7", "log.jsonl": "line 6", "log.parquet": "row 5"}[name]
-    assert gap.startswith(f"gap ({place}") and grid.startswith(f"grid ({place}")
+    rows = [row | {"grid": [[1, 2]]} for row in rows_of(make())]
+    rows[5] |= {"grid": [[1]]}
+    [grid] = load(cli, name, rows)["left_out"]
+    assert grid.startswith(f"grid ({PLACE_OF_ROW_5[name]}")
     assert_holds(cli, make())
+
+
+@any_format
+def test_a_missing_value_does_not_cost_its_column(cli, name):
+    whole = {"task": "go", "speed": 1.5, "lives": 3, "goal": [0.5, 1.5]}
+    rows = [row | whole for row in rows_of(make())]
+    rows[5] |= dict.fromkeys(whole)
+    source = load(cli, name, rows)
+    assert source["left_out"] == []
+    assert any(f"is NaN: {PLACE_OF_ROW_5[name]}" in note for note in source["notes"])
+    columns = {key: np.array([whole[key]] * 12, float) for key in ["speed", "lives", "goal"]}
+    for column in columns.values():
+        column[5] = np.nan
+    assert_holds(cli, make() | columns | {"task": ["go"] * 5 + [""] + ["go"] * 6})
+
+
+@any_format
+def test_long_integers_beside_a_missing_one_keep_their_digits(cli, name):
+    ids = [2**60 + number for number in range(12)]
+    rows = rows_of(make() | {"seed": ids})
+    rows[5]["seed"] = None
+    load(cli, name, rows)
+    assert_holds(cli, make() | {"seed": [str(row["seed"] or "") for row in rows]})
+
+
+@any_format
+def test_whole_numbers_and_fractions_in_their_next_share_a_type(cli, name):
+    load(cli, name, rows_of({"obs": [0, 1], "next_obs": [1.0, 1.5], "done": [False, True]}))
+    arrays, _ = stored(cli)
+    np.testing.assert_array_equal(arrays["observation"], np.array([0.0, 1.0]), strict=True)
+    np.testing.assert_array_equal(arrays["next_observation"], np.array([1, 1.5]), strict=True)
+
+
+def test_fractions_or_a_gap_in_a_later_file_widen_the_field(cli):
+    save(cli.folder / "runs/1.csv", "obs,lives,done\n0,3,1\n")
+    save(cli.folder / "runs/2.csv", "obs,lives,done\n0.5,,0\n1,2,1\n")
+    cli.run("import", "runs")
+    arrays, _ = stored(cli)
+    np.testing.assert_equal([arrays["observation"], arrays["lives"]], [[0, 0.5, 1], [3, np.nan, 2]])
+
+
+@pytest.mark.parametrize(
+    "name, content",
+    [
+        ("a.csv", 'action,reward\n1,"1,234.5"\n1,0.5\n1,"-2,000"\n'),
+        ("a.csv", "action;reward\n1;1.234,5\n1;0,5\n1;-2.000\n"),
+        ("a.csv", "action;reward\n1;1\u202f234,5\n1;0,5\n1;\u22122\u202f000\n"),
+        ("a.jsonl", as_jsonl({"action": 1, "reward": r} for r in ["1234.5", "0.5", -2000])),
+    ],
+    ids=["commas", "points", "spaces", "strings"],
+)
+def test_numbers_as_spreadsheets_and_loggers_save_them(cli, name, content):
+    load(cli, name, content)
+    assert stored(cli)[0]["reward"].tolist() == [1234.5, 0.5, -2000]
+
+
+def test_strings_of_digits_can_stay_text(cli):
+    steps = make() | {"code": ["007"] * 12, "version": ["1.10"] * 12}
+    notes = load(cli, "log.jsonl", rows_of(steps), "--dry-run")["notes"]
+    assert any('["version"] are read as numbers' in note for note in notes)
+    load(cli, "log.jsonl", rows_of(steps), "--cast", "version=text")
+    assert_holds(cli, steps)
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_csv_without_a_header(cli, separator):
+    steps = without(make(), "episode", "next_observation", "t")
+    path, names = cli.folder / "log.csv", "obs_0,obs_1,obs_2,action,reward,terminated,truncated"
+    np.savetxt(path, np.column_stack(list(steps.values())), delimiter=separator)
+    text = path.read_text()
+    assert "no header" in (message := refusal(cli, "log.csv", text)) and "--columns" in message
+    assert "has 7 cells" in refusal(cli, "log.csv", text, "--columns", "obs,action")
+    assert "is a header" in refusal(cli, "a.csv", f"{names}\n{text}", "--columns", names)
+    with replaydb.open(cli.db) as db:
+        db.table().import_dataset(path, columns=names.split(","))
+    assert_holds(cli, steps | {"action": steps["action"].astype(float)})
 
 
 @any_format
@@ -285,8 +363,7 @@ def test_a_fault_in_a_step_names_its_place(cli, name, fault):
     rows = rows_of(make())
     rows[5] |= fault
     message, [key] = refusal(cli, name, rows), fault
-    place = {"log.csv": "line 7", "log.jsonl": "line 6", "log.parquet": "row 5"}[name]
-    assert f'"{key}"' in message and place in message
+    assert f'"{key}"' in message and PLACE_OF_ROW_5[name] in message
     assert load(cli, name, rows, "--exclude", key)["steps"] == 12
 
 

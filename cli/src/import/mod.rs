@@ -1,10 +1,12 @@
 mod arguments;
+mod bar;
 
 use std::collections::HashSet;
 
 pub use arguments::Arguments;
-use indicatif::{HumanBytes, HumanCount, ProgressBar};
-use replaydb::{Database, ErrorKind, Field, Import, ImportProgress, ImportSummary, SourceSummary};
+pub use bar::ImportBar;
+use indicatif::{HumanBytes, HumanCount};
+use replaydb::{Database, ErrorKind, Field, Import, ImportSummary, SourceSummary};
 use serde_json::{Value, json};
 
 use crate::output::{Outcome, Report, columns, count, fields_json, notice};
@@ -15,14 +17,14 @@ const SOURCES_SHOWN: usize = 20;
 
 pub fn run(arguments: &Arguments) -> Outcome {
     progress::catch_interrupts()?;
-    let bar = ProgressBar::no_length().with_style(progress::style()?);
+    let bar = ImportBar::default();
     let import = arguments.to_import().on_progress(|stage| {
-        show(&bar, stage);
+        bar.show(stage);
         progress::unless_interrupted()
     });
     let result =
-        if arguments.dry_run { preview(arguments, import) } else { store(arguments, import) };
-    bar.finish_and_clear();
+        if arguments.dry_run { preview(arguments, import) } else { store(arguments, import, &bar) };
+    drop(bar);
     let (summary, disk_bytes) = result?;
     for source in summary.sources.iter().filter(|source| source.is_skipped) {
         let path = source.path.display();
@@ -38,20 +40,6 @@ pub fn run(arguments: &Arguments) -> Outcome {
     Ok(Report::new(lines(arguments, &summary, disk_bytes), json(arguments, &summary, disk_bytes)))
 }
 
-fn show(bar: &ProgressBar, progress: ImportProgress) {
-    let (stage, done, total) = match progress {
-        ImportProgress::Checking { done, total } => ("checking", done, total),
-        ImportProgress::Importing { done, total } => ("importing", done, total),
-        _ => return,
-    };
-    if bar.message() != stage {
-        bar.reset();
-        bar.set_message(stage);
-        bar.set_length(total);
-    }
-    bar.set_position(done);
-}
-
 type Imported = replaydb::Result<(ImportSummary, Option<u64>)>;
 
 fn preview(arguments: &Arguments, import: Import<'_>) -> Imported {
@@ -62,11 +50,16 @@ fn preview(arguments: &Arguments, import: Import<'_>) -> Imported {
     Ok((import.preview(tables.iter().find(|table| table.name() == arguments.table))?, None))
 }
 
-fn store(arguments: &Arguments, import: Import<'_>) -> Imported {
+fn store(arguments: &Arguments, import: Import<'_>, bar: &ImportBar) -> Imported {
     let is_new = !arguments.db.exists();
     let db = Database::options().keep_open(true).commit_interval(None).open(&arguments.db)?;
     let summary = db.import(&arguments.table, import).inspect_err(|error| {
-        if is_new && matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::MissingFile) {
+        let has_nothing_to_resume = match error.kind() {
+            ErrorKind::InvalidInput | ErrorKind::MissingFile => true,
+            ErrorKind::Denied | ErrorKind::Disconnected => !bar.is_importing(),
+            _ => false,
+        };
+        if is_new && has_nothing_to_resume {
             // The error that brought us here is the one to report.
             let _ = std::fs::remove_file(&arguments.db);
         }

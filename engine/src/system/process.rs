@@ -42,7 +42,7 @@ pub fn forks() -> Option<u64> {
 }
 
 /// A static of which each forked child gets a fresh one.
-pub(crate) struct PerProcess<T>(OnceLock<Box<Generation<T>>>);
+pub struct PerProcess<T>(OnceLock<Box<Generation<T>>>);
 
 struct Generation<T> {
     origin: Origin,
@@ -51,6 +51,7 @@ struct Generation<T> {
 }
 
 impl<T: Default> PerProcess<T> {
+    #[allow(clippy::new_without_default, reason = "it is only for statics")]
     pub const fn new() -> Self {
         Self(OnceLock::new())
     }

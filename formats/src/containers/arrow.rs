@@ -91,6 +91,12 @@ impl TableFile {
         counts.collect()
     }
 
+    /// Parquet then reads no page after those of its first `rows`.
+    pub fn up_to(self, rows: usize) -> Self {
+        let Self::Parquet(file) = self else { return self };
+        Self::Parquet(file.with_limit(rows).into())
+    }
+
     /// Reads at least the columns that have these leaves. An Arrow file keeps its own batches.
     pub fn batches(self, keys: &[&str], batch_rows: usize) -> Result<LeafBatches> {
         let (container, mut batches): (_, Box<dyn Iterator<Item = _> + Send>) = match self {
@@ -189,7 +195,7 @@ fn element_type(kind: &DataType) -> Option<DType> {
 type ListStart<'a> = Box<dyn Fn(usize) -> usize + 'a>;
 
 /// The elements of `array`, if it has lists.
-fn unnest(array: &ArrayRef) -> Option<(ArrayRef, ListStart<'_>)> {
+pub(crate) fn unnest(array: &ArrayRef) -> Option<(ArrayRef, ListStart<'_>)> {
     let (values, start): (_, ListStart<'_>) = match array.data_type() {
         DataType::List(_) => {
             let lists = array.as_list::<i32>();

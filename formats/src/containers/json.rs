@@ -1,5 +1,6 @@
 //! JSON as Python writes it, with bare `NaN` and `Infinity`, which come as null.
 
+use std::io::{BufReader, Read};
 use std::path::Path;
 
 use engine::model::limits::{MAX_SOURCE_ATTRIBUTE_BYTES, MAX_SOURCE_METADATA_BYTES};
@@ -7,7 +8,7 @@ use engine::model::{Attribute, Attributes, Context, Result, bail};
 use jiter::{Jiter, JiterError, Peek};
 use serde_json::{Map, Value as Json};
 
-use super::head;
+use super::{head, unicode};
 use crate::containers::open_file;
 use crate::errors::unreadable;
 
@@ -58,9 +59,12 @@ pub(crate) fn read_text(path: &Path) -> Result<Vec<u8>> {
     }
     head(path)?;
     let mut text = Vec::new();
-    let mut file = encoding_rs_io::DecodeReaderBytes::new(open_file(path)?);
-    std::io::Read::read_to_end(&mut file, &mut text)?;
-    Ok(text)
+    let Err(cause) = unicode::decoded(BufReader::new(open_file(path)?)).read_to_end(&mut text)
+    else {
+        return Ok(text);
+    };
+    let line = text.split(|&byte| byte == b'\n').count() as u64;
+    Err(unicode::fault(&cause, line).unwrap_or_else(|| cause.into()))
 }
 
 /// Its errors start with `name`.

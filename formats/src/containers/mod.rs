@@ -3,18 +3,22 @@
 
 pub(crate) mod arrow;
 mod bands;
-mod blosc;
 mod files;
 mod hdf5;
 pub(crate) mod json;
+mod lines;
 pub(crate) mod mp4;
 mod npy;
 mod source_file;
+mod text;
+mod undecodable;
+pub(crate) mod unicode;
 mod zarr;
 mod zip;
 
 pub(crate) use files::*;
 pub(crate) use hdf5::Hdf5;
+pub(crate) use lines::Lines;
 pub(crate) use npy::NpzFile;
 pub(crate) use source_file::{SourceFile, open_file};
 pub(crate) use zarr::Zarr;
@@ -34,6 +38,11 @@ use crate::values::{numbers, zeroed};
 pub(crate) trait RowReader: Send {
     /// Fills `rows` of `out` with the array's rows from `start` on.
     fn read(&mut self, start: u64, out: &mut Array, rows: Range<usize>) -> Result<()>;
+
+    /// Fails if no row could be read, for lack of a decoder.
+    fn check_codecs(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// What it would keep between reads, so as to decode nothing twice.
     fn buffer_bytes(&self) -> usize {
@@ -83,7 +92,7 @@ impl ArrayReader {
         if bytes > limit {
             bail!(InvalidInput, "{name:?} has chunks of {bytes} bytes; the limit is {limit}");
         }
-        Ok(())
+        self.reader.check_codecs().at(|| format!("{name:?}"))
     }
 
     /// As [`RowReader::read`], into an array of any type that the numbers fit, or of byte strings.
@@ -140,6 +149,12 @@ impl dyn Container + '_ {
     /// Whether it has an array or a group of this name.
     pub fn has(&self, name: &str) -> bool {
         self.names_after(name).any(|rest| is_within(rest, ""))
+    }
+
+    /// The path of the array of this name, or of the first in the group of this name.
+    pub fn first_within(&self, name: &str) -> String {
+        let rest = self.names_after(name).find(|rest| is_within(rest, ""));
+        format!("{name}{}", rest.unwrap_or_default())
     }
 
     pub fn entry(&self, name: &str) -> Result<ArrayEntry> {

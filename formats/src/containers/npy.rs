@@ -6,14 +6,15 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use engine::model::limits::{MAX_NPZ_ARRAYS, MAX_VALUE_BYTES, check_source_arrays};
-use engine::model::{Array, DType, Error, Result, bail, error, memory};
+use engine::model::{Array, DType, Error, Result, bail, memory};
 use npyz::{Endianness, NpyHeader, Order, TypeChar, TypeStr};
 
 use super::zip::{MemberStream, ZipMember};
-use super::{ArrayEntry, ArrayReader, Container, RowReader, zip};
+use super::{ArrayEntry, ArrayReader, Container, RowReader, text, zip};
 use crate::errors;
 
 const MAX_HEADER_BYTES: u32 = 1 << 16;
+pub(super) const PICKLED: &str = "pickled, and pickles are never loaded";
 const STRUCTURED: &str = "a structured array, which cannot be stored";
 
 pub(crate) struct NpzFile {
@@ -101,7 +102,7 @@ fn entry(name: String, member: ZipMember) -> Result<ArrayEntry> {
         errors::contain("a NumPy array", || NpyHeader::from_reader(&*header).map_err(unreadable))?;
     let shape = header.shape().to_vec();
     if header.uses_pickled_array() {
-        return Ok(Err("pickled, and pickles are never loaded".into()));
+        return Ok(Err(PICKLED.into()));
     }
     let npyz::DType::Plain(kind) = header.dtype() else { return Ok(Err(STRUCTURED.into())) };
     let element_bytes = kind.num_bytes().unwrap_or(usize::MAX);
@@ -204,9 +205,9 @@ impl RowReader for NpyReader {
             self.read_raw(&mut input, start, out.rows_mut(rows))?;
         } else {
             let mut padded = memory::zeroed(self.element_bytes)?;
-            for row in rows {
+            for (own, row) in (start..).zip(rows) {
                 self.read_raw(&mut input, start, &mut padded)?;
-                out.set_row(row, &unpad(&padded, out.dtype())?);
+                out.set_row(row, &unpad(&padded, out.dtype(), own)?);
             }
         }
         match &mut input {
@@ -218,13 +219,16 @@ impl RowReader for NpyReader {
 }
 
 /// NumPy pads strings with zeros, and keeps text as UTF-32.
-fn unpad(padded: &[u8], dtype: DType) -> Result<Vec<u8>> {
+pub(super) fn unpad(padded: &[u8], dtype: DType, row: u64) -> Result<Vec<u8>> {
     let len = padded.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
     if dtype == DType::Bytes {
         return Ok(padded[..len].to_vec());
     }
     let units = padded[..len.next_multiple_of(4)].as_chunks().0.iter();
-    let text: Option<String> =
-        units.map(|unit| char::from_u32(u32::from_le_bytes(*unit))).collect();
-    text.map(String::into_bytes).ok_or_else(|| error!(InvalidInput, "a text is not valid Unicode"))
+    let character = |unit: u32| {
+        let place = format_args!("row {row}");
+        char::from_u32(unit).ok_or_else(|| text::invalid(place, format_args!("it has U+{unit:X}")))
+    };
+    let text: Result<String> = units.map(|unit| character(u32::from_le_bytes(*unit))).collect();
+    text.map(String::into_bytes)
 }

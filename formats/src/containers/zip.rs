@@ -1,7 +1,7 @@
 //! The members of a ZIP archive. The ZIP library lends out only one at a time, and ours are read
 //! side by side.
 
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Take};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use flate2::CrcReader;
 use flate2::bufread::{DeflateDecoder, MultiGzDecoder};
 use zip::{CompressionMethod, ZipArchive};
 
-use crate::containers::open_file;
+use crate::containers::{SourceFile, open_file};
 use crate::errors::unreadable;
 
 /// Deflate cannot do better.
@@ -84,10 +84,20 @@ impl ZipMember {
         Ok(Self { path: path.into(), offset: 0, stored_bytes, bytes, crc: 0, packing })
     }
 
-    pub fn open(&self) -> Result<MemberStream> {
+    /// Whether it is not compressed.
+    pub fn is_stored(&self) -> bool {
+        self.packing == ZipPacking::Stored
+    }
+
+    /// Its bytes as they are in the file, from `start` on.
+    pub fn stored_from(&self, start: u64) -> Result<Take<SourceFile>> {
         let mut file = open_file(&self.path)?;
-        file.seek(SeekFrom::Start(self.offset))?;
-        let stored = BufReader::with_capacity(64 << 10, file.take(self.stored_bytes));
+        file.seek(SeekFrom::Start(self.offset.saturating_add(start)))?;
+        Ok(file.take(self.stored_bytes.saturating_sub(start)))
+    }
+
+    pub fn open(&self) -> Result<MemberStream> {
+        let stored = BufReader::with_capacity(64 << 10, self.stored_from(0)?);
         Ok(CrcReader::new(match self.packing {
             ZipPacking::Stored => Box::new(stored),
             ZipPacking::Deflated => Box::new(DeflateDecoder::new(stored)),

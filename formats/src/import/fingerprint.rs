@@ -1,5 +1,5 @@
 //! A hash of a source's whole content, so that a moved or renamed source is still recognised, and a
-//! changed one never is.
+//! changed one never is. For a file on a server, its version stands for its content.
 
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -10,6 +10,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use super::source::Listing;
 use crate::containers::open_file;
+use crate::fetch::FetchedFile;
 
 /// Parts are hashed in parallel, and then their hashes are.
 const PART_BYTES: u64 = 4 << 20;
@@ -37,6 +38,9 @@ pub(super) fn fingerprint(
 
 fn hash_file(path: &Path, advance: &(impl Fn(u64) -> Result<()> + Sync)) -> Result<u128> {
     let len = path.metadata()?.len();
+    if let Some(file) = FetchedFile::open(path) {
+        return advance(len).map(|()| file.fingerprint());
+    }
     let hash_part = |part: u64| {
         let (start, end) = (part * PART_BYTES, len.min((part + 1) * PART_BYTES));
         let mut file = open_file(path)?;

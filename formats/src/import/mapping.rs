@@ -99,8 +99,9 @@ impl Mapping {
                 }
             }
             if field.dtype != column.field.dtype {
-                if column.field.dtype.size().is_none() {
-                    bail!(InvalidInput, "{:?} is {}, so it has no cast", column.key, column.field);
+                if column.field.dtype.size().and(field.dtype.size()).is_none() {
+                    let (key, from, to) = (&column.key, &column.field, field.dtype);
+                    bail!(InvalidInput, "{key:?} is {from}, so it has no cast to {to}");
                 }
                 mapping.casts.push(format!("{} from {} to {field}", field.name, column.field));
             }

@@ -10,6 +10,7 @@ mod divider;
 mod fingerprint;
 mod known;
 mod mapping;
+mod opening;
 mod overlap;
 mod plan;
 mod planned;
@@ -29,6 +30,7 @@ use engine::model::{Context, ErrorKind, Result};
 use engine::seam::{BulkWrite, Importer, Workers};
 use engine::{Database, Table};
 
+use crate::fetch::{Sources, Traffic, with_sources};
 use plan::ImportPlan;
 use staging::Staging;
 
@@ -39,24 +41,58 @@ impl Import<'_> {
     /// # Errors
     /// `InvalidInput` if a source cannot be read, or does not fit the options or the table.
     pub fn preview(self, table: Option<&Table>) -> Result<ImportSummary> {
-        let start = Instant::now();
-        let plan = Workers::new(self.threads)?.run(|| ImportPlan::new(&self, table))?;
-        Ok(plan.summary(start, plan.is_empty().then_some(&[])))
+        let cache_bytes = table.map_or(0, |table| table.database().cache_bytes());
+        self.with_sources(cache_bytes, |sources, start| {
+            let plan = self.plan(&Workers::new(self.threads)?, sources, table)?;
+            Ok(plan.summary(start, plan.is_empty().then_some(&[])))
+        })
     }
 
-    fn run(self, db: &Database, table: &str, write: BulkWrite<'_>) -> Result<ImportSummary> {
+    fn with_sources(
+        &self,
+        cache_bytes: usize,
+        work: impl FnOnce(&Sources, Instant) -> Result<ImportSummary>,
+    ) -> Result<ImportSummary> {
         let start = Instant::now();
+        let report = |Traffic { received_bytes: done, awaited_bytes, wait }| {
+            self.report(ImportProgress::Fetching { done, total: done + awaited_bytes, wait })
+        };
+        with_sources(&self.sources, readers::surroundings, cache_bytes, &report, |sources| {
+            let mut summary = work(sources, start)?;
+            summary.sources.iter_mut().for_each(|source| source.show_urls(sources));
+            Ok(summary)
+        })
+    }
+
+    fn plan(
+        &self,
+        workers: &Workers,
+        sources: &Sources,
+        table: Option<&Table>,
+    ) -> Result<ImportPlan> {
+        let plan = || ImportPlan::new(self, sources, table);
+        match self.threads {
+            None if sources.has_urls() => Workers::new(Some(opening::THREADS_FOR_URLS))?.run(plan),
+            _ => workers.run(plan),
+        }
+    }
+
+    fn run(
+        &self,
+        (db, table, write): (&Database, &str, BulkWrite<'_>),
+        sources: &Sources,
+        start: Instant,
+    ) -> Result<ImportSummary> {
         // Threads of its own, because they wait for commits, which need the database's.
         let workers = Workers::new(self.threads.or(Some(db.threads())))?;
-        let existing = db.find_table(table);
-        let plan = workers.run(|| ImportPlan::new(&self, existing.as_ref()))?;
+        let plan = self.plan(&workers, sources, db.find_table(table).as_ref())?;
         if plan.is_empty() {
             return Ok(plan.summary(start, Some(&[])));
         }
 
-        let mut staging = Staging::open(write, table, &plan, &self).at(|| db.path().display())?;
+        let mut staging = Staging::open(write, table, &plan, self).at(|| db.path().display())?;
         let resumed_steps = staging.steps();
-        let staged = workers.run(|| staging.run(&self, db.cache_bytes()));
+        let staged = workers.run(|| staging.run(self, sources, db.cache_bytes()));
         if staged.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidInput) {
             // The same sources would fail again, so there is nothing to go on from.
             staging.write.abandon()?;
@@ -82,6 +118,10 @@ impl Importer for Import<'_> {
     type Summary = ImportSummary;
 
     fn import_into(self, db: &Database, table: &str) -> Result<ImportSummary> {
-        db.bulk_write(table, |write| self.run(db, table, write))
+        db.bulk_write(table, |write| {
+            self.with_sources(db.cache_bytes(), |sources, start| {
+                self.run((db, table, write), sources, start)
+            })
+        })
     }
 }

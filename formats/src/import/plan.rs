@@ -9,7 +9,7 @@ use std::time::Instant;
 use engine::Table;
 use engine::model::limits::check_step_count;
 use engine::model::schema::ImageFormats;
-use engine::model::{Attribute, Context, Field, Result, Schema, error, memory};
+use engine::model::{Attribute, Context, DType, Field, Result, Schema, error, memory};
 use engine::seam::{HeldTable, SourceProgress, decode_attributes};
 use rayon::prelude::*;
 
@@ -17,8 +17,8 @@ use super::fingerprint::fingerprint;
 use super::planned::Planned;
 use super::readers::Location;
 use super::source::{Listing, Options};
-use super::{Import, ImportProgress, ImportSummary, SourceSummary, overlap, readers};
-use crate::errors::in_order;
+use super::{Import, ImportProgress, ImportSummary, SourceSummary, opening, overlap, readers};
+use crate::fetch::Sources;
 use crate::manifest::FINGERPRINT;
 
 /// What the index takes for a step.
@@ -27,8 +27,6 @@ const INDEX_BYTES: usize = 20;
 const STEPS_HELD: usize = 8;
 /// Storing even an empty step takes some.
 const MIN_STEP_BYTES: usize = 8;
-/// Later sources are closed after planning, and opened again when it is their turn.
-const SOURCES_KEPT_OPEN: usize = 32;
 
 /// What matters about the table that is imported into.
 #[derive(Default)]
@@ -65,13 +63,21 @@ impl TargetTable {
     }
 }
 
-/// Those of the first source, but ragged where any other's are: a file may happen to have one length.
+/// Those of the first source, but ragged where any other's are, and float64 where any other log's
+/// are: a file may happen to have one length, or whole numbers and no gap.
 fn fields_of(first: &Planned, all: &[Planned]) -> Vec<Field> {
     let mut fields = first.mapping.fields(&first.listing);
     let others = all.iter().flat_map(|source| source.mapping.fields(&source.listing));
     let ragged: HashSet<_> = others.filter(Field::is_ragged).map(|field| field.name).collect();
     for field in fields.iter_mut().filter(|field| ragged.contains(&field.name)) {
         field.shape.iter_mut().take(1).for_each(|side| *side = Field::VARIABLE);
+    }
+    let logs = all.iter().filter(|source| source.location.is_log());
+    let floats = logs.flat_map(|source| source.mapping.fields(&source.listing));
+    let floats: HashSet<_> = floats.filter(|f| f.dtype == DType::F64).map(|f| f.name).collect();
+    let is_whole = |field: &Field| field.dtype.size().is_some() && !field.dtype.is_float();
+    for field in fields.iter_mut().filter(|field| is_whole(field) && floats.contains(&field.name)) {
+        field.dtype = DType::F64;
     }
     fields
 }
@@ -85,18 +91,28 @@ pub(super) struct ImportPlan {
 
 impl ImportPlan {
     /// Runs in the current rayon pool.
-    pub fn new(import: &Import<'_>, table: Option<&Table>) -> Result<Self> {
+    pub fn new(import: &Import<'_>, given: &Sources, table: Option<&Table>) -> Result<Self> {
         let options = Arc::new(Options::new(import.choices.clone())?);
         let target = table.map(|table| table.hold(TargetTable::of));
-        let mut target = target.transpose()?.unwrap_or_default();
-        let locations = readers::find(&import.sources, &options)?;
-        let open = |(number, location): (usize, &Location)| {
-            let source = Planned::new(location, &target.mutable, options.clone());
-            let mut source = source.at(|| location.path.display())?;
-            source.dataset.take_if(|_| number >= SOURCES_KEPT_OPEN);
-            Ok(source)
+        let target = target.transpose()?.unwrap_or_default();
+        let locations = readers::find(&given.paths, &options)?;
+        let plan = || Self::of(&locations, import, &options, (table, target));
+        let plan = opening::sparing_disk(&locations, plan)?;
+        let paths = |source| {
+            let Planned { listing, location, .. }: &Planned = source;
+            listing.files.iter().chain([&location.path]).map(|path| &**path)
         };
-        let mut sources = in_order(locations.par_iter().enumerate().map(open))?;
+        given.expect(plan.to_import().flat_map(paths));
+        given.check().map(|()| plan)
+    }
+
+    fn of(
+        locations: &[Location],
+        import: &Import<'_>,
+        options: &Arc<Options>,
+        (table, mut target): (Option<&Table>, TargetTable),
+    ) -> Result<Self> {
+        let mut sources = opening::open(locations, &target.mutable, options)?;
         options.check_all_used()?;
 
         let first = sources.first().ok_or_else(|| error!(InvalidInput, "no source was given"))?;

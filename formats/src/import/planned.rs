@@ -27,6 +27,7 @@ pub(super) struct Planned {
     pub known: KnownSteps,
     pub warnings: Vec<String>,
     pub file_bytes: u64,
+    pub is_fetched_whole: bool,
     pub is_skipped: bool,
 }
 
@@ -42,6 +43,7 @@ impl Planned {
             file_bytes: size_of_files(&listing)?,
             known: KnownSteps::default(),
             warnings: Vec::new(),
+            is_fetched_whole: location.is_fetched_whole(),
             is_skipped: false,
             listing,
         })

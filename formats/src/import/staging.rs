@@ -12,6 +12,7 @@ use super::plan::ImportPlan;
 use super::planned::Planned;
 use super::waves::{Decoded, Waves};
 use super::{Import, ImportProgress, attributes};
+use crate::fetch::Sources;
 use crate::values::numbers;
 
 pub(super) struct Staging<'a> {
@@ -79,12 +80,15 @@ impl<'a> Staging<'a> {
     }
 
     /// Stores rows while the next are decoded.
-    pub fn run(&mut self, import: &Import<'_>, cache_bytes: usize) -> Result<()> {
+    pub fn run(&mut self, import: &Import<'_>, given: &Sources, cache_bytes: usize) -> Result<()> {
         let (sources, wave_bytes) = (self.sources.clone(), import.wave_bytes);
         let total: u64 = sources.iter().map(|source| source.new_steps()).sum();
         let mut waves = Waves::new(sources, &self.progress, cache_bytes, wave_bytes);
         let mut blocks = waves.next_until(|| true);
         while !blocks.is_empty() && !self.is_full() {
+            if let Err(failure) = given.check() {
+                return self.save().and(Err(failure));
+            }
             let is_stored = AtomicBool::new(false);
             let store = || {
                 let stored = self.store(blocks);
@@ -114,7 +118,7 @@ impl<'a> Staging<'a> {
             self.store_block(source, &decoded).at(|| decoded.place(source))?;
         }
         if self.stage.is_worth_saving() {
-            self.save()?;
+            self.write.start_saving(&mut self.stage, &self.progress)?;
         }
         Ok(())
     }

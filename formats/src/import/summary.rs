@@ -6,6 +6,7 @@ use engine::model::Schema;
 use engine::seam::SourceProgress;
 
 use super::planned::Planned;
+use crate::fetch::{Sources, is_remote};
 
 const VIDEO_NOTE: &str = "video is stored as it is, and decoded when it is sampled; --resize \
     224x224 --jpeg-quality 90 stores frames that are faster to sample";
@@ -16,6 +17,15 @@ const IMAGES_NOTE: &str =
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 #[non_exhaustive]
 pub enum ImportProgress {
+    /// Fetching from URLs, which goes on beside the other two.
+    Fetching {
+        /// Bytes received.
+        done: u64,
+        /// Bytes asked for so far.
+        total: u64,
+        /// What is left of a wait that a server's rate limit has asked for.
+        wait: Duration,
+    },
     /// Hashing the sources, to recognise those that are already in the table.
     Checking {
         /// Bytes hashed.
@@ -71,8 +81,10 @@ impl ImportSummary {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct SourceSummary {
-    /// Its file or folder.
+    /// Its file or folder, or its URL without any password or query.
     pub path: PathBuf,
+    /// Whether `path` is a URL.
+    pub is_url: bool,
     /// The name of its format.
     pub format: &'static str,
     /// Its size.
@@ -123,6 +135,7 @@ impl SourceSummary {
             .extend(done.warnings.iter().map(|(text, count)| format!("{text} ({count} in all)")));
         Self {
             path: location.path.clone(),
+            is_url: is_remote(&location.path),
             format: listing.format,
             file_bytes: source.file_bytes,
             is_skipped: source.is_skipped,
@@ -137,5 +150,13 @@ impl SourceSummary {
             notes,
             warnings,
         }
+    }
+
+    pub(super) fn show_urls(&mut self, sources: &Sources) {
+        if self.is_url {
+            self.path = sources.shown(&self.path.to_string_lossy()).into();
+        }
+        let texts = [&mut self.left_out, &mut self.notes, &mut self.warnings];
+        texts.into_iter().flatten().for_each(|text| *text = sources.shown(text));
     }
 }

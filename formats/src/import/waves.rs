@@ -8,6 +8,7 @@ use engine::model::{Context, Result};
 use engine::seam::{SourceProgress, count_non_finite};
 use rayon::prelude::*;
 
+use super::opening::WHOLE_SOURCES_AT_ONCE;
 use super::planned::Planned;
 use super::source::{Dataset, OpenedPart, Part, SourceBlock};
 
@@ -146,10 +147,12 @@ impl<'a> Waves<'a> {
                 (self.next, self.dataset) = ((number + 1, 0, 0), None);
                 continue;
             }
+            let most_sources =
+                if source.is_fetched_whole { WHOLE_SOURCES_AT_ONCE } else { SOURCES_PER_WAVE };
             if let (Some(first), Some(last)) = (self.parts.front(), self.parts.back())
                 && ((bytes >= self.wave_bytes && self.parts.len().is_multiple_of(threads))
                     || last.bytes_left() > whole_bytes
-                    || number - first.numbers.0 >= SOURCES_PER_WAVE
+                    || number - first.numbers.0 >= most_sources
                     || self.parts.len() >= PARTS_PER_WAVE)
             {
                 return;

@@ -1,5 +1,6 @@
 """Deals the sources of an import out to the shards."""
 
+import re
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
@@ -11,13 +12,15 @@ from .._errors import InvalidInputError
 from .._records import ImportSummary
 from ._link import Link
 
+_URL = re.compile(r"\w\w+:/")
 _SKIPPED = "skipped, since it is already in the table; again=True imports it anyway"
 
 
 def import_dataset(
     link: Link, table: str, sources: Iterable[str | PathLike[str]], options: dict[str, Any]
 ) -> ImportSummary:
-    paths = [Path(source).absolute() for source in sources]
+    paths = [str(source) for source in sources]
+    paths = [path if _URL.match(path) else str(Path(path).absolute()) for path in paths]
     if not options.get("again"):
         paths = list(dict.fromkeys(paths))
     if not paths:
@@ -31,13 +34,13 @@ def import_dataset(
     previews = [
         link.ask_all("import_dataset", table, unit, options | {"dry_run": True}) for unit in units
     ]
-    _check_fields(link, table, units, previews)
+    _check_fields(link, table, previews)
     dealt = _deal(link.ask_all("on_table", table, "__len__", (), {}), units, previews)
     calls = {shard: (table, own, options | {"dry_run": is_dry}) for shard, own in dealt.items()}
     parts = [reply.value for reply in link.call("import_dataset", calls, repeats=False).values()]
 
-    def position(path: Path) -> int:
-        return next((n for n, given in enumerate(paths) if path.is_relative_to(given)), 0)
+    def position(path: Path | str) -> int:
+        return next((n for n, given in enumerate(paths) if Path(path).is_relative_to(given)), 0)
 
     imported = [source for part in parts for source in part.sources]
     imported.sort(key=lambda source: position(source.path))
@@ -52,26 +55,25 @@ def import_dataset(
     return summary
 
 
-def _check_fields(
-    link: Link, table: str, units: list[list[Path]], previews: list[list[ImportSummary]]
-) -> None:
+def _check_fields(link: Link, table: str, previews: list[list[ImportSummary]]) -> None:
     """No shard would notice that its sources differ from another's."""
     schemas = [schema for schema in link.ask_all("attribute", table, "schema") if schema]
     expected = schemas[0] if schemas else previews[0][0].fields
-    for unit, by_shard in zip(units, previews, strict=True):
+    for by_shard in previews:
         for preview in by_shard:
             if preview.fields and expected and preview.fields != expected:
                 name = min(name for name, _ in preview.fields.items() ^ expected.items())
+                path = preview.sources[0].path
                 raise InvalidInputError(
-                    f"{unit[0]}: field {name!r} is {preview.fields.get(name, 'absent')}, but "
+                    f"{path}: field {name!r} is {preview.fields.get(name, 'absent')}, but "
                     f"{expected.get(name, 'absent')} in the rest of the table; give it a schema, "
                     "or use `cast` or `fields`"
                 )
 
 
 def _deal(
-    loads: list[int], units: list[list[Path]], previews: list[list[ImportSummary]]
-) -> dict[int, list[Path]]:
+    loads: list[int], units: list[list[str]], previews: list[list[ImportSummary]]
+) -> dict[int, list[str]]:
     """A source goes where any of it is; the others, largest first, to the emptiest shard."""
     owners = {}
     for number in sorted(range(len(units)), key=lambda number: -previews[number][0].steps):
@@ -79,7 +81,7 @@ def _deal(
         shard = loads.index(min(loads)) if shard is None else shard
         loads[shard] += previews[number][shard].steps
         owners[number] = shard
-    dealt: dict[int, list[Path]] = {}
+    dealt: dict[int, list[str]] = {}
     for number, unit in enumerate(units):
         dealt.setdefault(owners[number], []).extend(unit)
     return dealt

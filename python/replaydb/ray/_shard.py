@@ -213,7 +213,7 @@ class Shard:
             self._shared_priority[name] = largest
         return live
 
-    def import_dataset(self, name: str, sources: list[Path], options: dict[str, Any]) -> Any:
+    def import_dataset(self, name: str, sources: list[str], options: dict[str, Any]) -> Any:
         summary = self._table(name).import_dataset(*sources, **options)
         if not options["dry_run"]:
             self._db.commit()

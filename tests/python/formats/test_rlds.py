@@ -256,3 +256,72 @@ def test_another_container_is_refused_by_name(cli):
     source = copy_of(cli, "rlds-control")
     with refused(cli, source, "rlds-control", "array_record"):
         edit_info(source, lambda info: info.update(fileFormat="array_record"))
+
+
+@pytest.mark.parametrize("split", [None, "eval"])
+def test_without_dataset_info_the_shards_names_give_the_splits(cli, split):
+    source = copy_of(cli, "rlds-control")
+    (source / "1.0.0" / "dataset_info.json").unlink()
+    (source / "1.0.0" / f"{SECOND_SHARD}_index.json").write_text("{}")
+    assert imported(cli, source, *(["--split", split] if split else []))["warnings"] == []
+    assert_holds(cli, control(split or "train"))
+
+
+def test_without_dataset_info_missing_shards_are_counted(cli):
+    folder = copy_of(cli, "rlds-control") / "1.0.0"
+    for name in ("dataset_info.json", SECOND_SHARD):
+        (folder / name).unlink()
+    assert_mentions(imported(cli, folder)["warnings"], "1 of the 2 shards")
+    assert_holds(cli, control("train")[:2])
+    for shard in folder.glob("*.tfrecord*"):
+        shard.unlink()
+    assert_mentions(refusal(cli, folder), "no shard")
+
+
+def test_fixed_sequences_and_undeclared_sides_that_agree_are_tensors(cli):
+    [reason] = imported(cli, FIXTURES / "rlds-sides")["left_out"]
+    assert_mentions(reason, "growing", "no fixed shape")
+    assert_holds(cli, [read(e, "step").without("growing") for e in seeded.rlds_sides()])
+
+
+def test_only_the_episodes_that_are_taken_must_agree_in_their_sides(cli):
+    cli.run("import", FIXTURES / "rlds-sides", "--max-episodes", 2)
+    assert_holds(cli, [read(episode, "step") for episode in seeded.rlds_sides()[:2]])
+
+
+def test_a_sequence_that_is_not_of_its_declared_length_is_refused(cli):
+    features = copy_of(cli, "rlds-sides") / "1.0.0" / "features.json"
+    features.write_text(features.read_text().replace('"length": "3"', '"length": "6"'))
+    assert_mentions(refusal(cli, features.parent), "record 0", "grid", "sequence of 3")
+
+
+@pytest.mark.parametrize("most", [1, 2, 3])
+def test_a_limit_needs_nothing_after_its_last_episode(cli, most):
+    folder = copy_of(cli, "rlds-control") / "1.0.0"
+    left = most
+    for shard in sorted(folder.glob("*-train.*")):
+        kept = tfrecord.records(shard)[:left]
+        shard.write_bytes(b"".join(map(tfrecord.framed, kept)) + b"?" * (len(kept) == left))
+        left -= len(kept)
+        if not kept:
+            shard.unlink()
+    cli.run("import", folder, "--max-episodes", most)
+    assert_holds(cli, control("train")[:most])
+
+
+def test_a_record_without_a_step_does_not_count_towards_a_limit(cli, tmp_path):
+    episodes = seeded.rlds_control("train")
+    episodes[1]["steps"] = {name: values[-1:] for name, values in episodes[1]["steps"].items()}
+    tfrecord.write_rlds(tmp_path / "own", episodes)
+    cli.run("import", "own", "--max-episodes", 2)
+    assert_holds(cli, [read(episodes[number], "final") for number in (0, 2)])
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("uint8", 256), ("int16", -32769), ("bool", 2)])
+def test_an_integer_that_does_not_fit_its_type_is_refused(cli, tmp_path, dtype, value):
+    episodes = seeded.rlds_control("train")
+    for number, episode in enumerate(episodes):
+        counts = np.full(len(episode["steps"]["reward"]), value if number else 1)
+        episode["steps"]["count"] = counts if number else counts.astype(dtype)
+    tfrecord.write_rlds(tmp_path / "own", episodes)
+    assert_mentions(refusal(cli, "own"), "record 1", f"{value} does not fit {dtype}")

@@ -21,7 +21,8 @@ LOG = "episode,observation,action,reward,terminated\n0,1,2,3,False\n0,4,5,6,True
 )
 def test_transitions_are_not_taken_for_a_layout_that_shifts_rows(cli, names):
     np.savez(cli.folder / "own.npz", **dict.fromkeys(names.split(), np.arange(6) % 2))
-    assert "which D4RL's layout needs" in refusal(cli, cli.folder / "own.npz")
+    [source] = cli.json("import", cli.folder / "own.npz")["sources"]
+    assert (source["format"], source["steps"]) == ("arrays", 6)
 
 
 def test_files_of_a_folder_that_are_passed_over_are_named(cli):

@@ -8,6 +8,7 @@ use fast_image_resize::images::{TypedImage, TypedImageRef};
 use fast_image_resize::{FilterType, PixelTrait, ResizeAlg, ResizeOptions, Resizer, pixels};
 use libjpeg_turbo_rs::{self as jpeg, PixelFormat, Subsampling};
 
+use super::REVERSED_CHANNELS;
 use crate::model::dtype::DType;
 use crate::model::error::{Error, Result, bail, error};
 use crate::model::memory;
@@ -98,6 +99,7 @@ pub fn field_of(name: &str, file: &[u8]) -> Result<Field> {
 
 /// Checks a file's header and end against `field`, without decoding it.
 pub fn check(file: &[u8], field: &Field) -> Result<()> {
+    let file = file.strip_prefix(REVERSED_CHANNELS).unwrap_or(file);
     let is_jpeg = file.starts_with(JPEG_START);
     contain(|| ImageHeader::of(file))?.channels_for(field, is_jpeg)?;
     // Cameras pad their files, so the mark need not be the last bytes.
@@ -108,7 +110,16 @@ pub fn check(file: &[u8], field: &Field) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn decode(file: &[u8], field: &Field, out: &mut [u8]) -> Result<()> {
+pub(super) fn decode(item: &[u8], field: &Field, out: &mut [u8]) -> Result<()> {
+    let file = item.strip_prefix(REVERSED_CHANNELS);
+    decode_file(file.unwrap_or(item), field, out)?;
+    if file.is_some() && field.dtype == DType::U8 && field.shape.get(2) == Some(&3) {
+        out.as_chunks_mut::<3>().0.iter_mut().for_each(|pixel| pixel.reverse());
+    }
+    Ok(())
+}
+
+fn decode_file(file: &[u8], field: &Field, out: &mut [u8]) -> Result<()> {
     contain(|| {
         if file.starts_with(PNG_START) {
             return decode_png(file, field, out);

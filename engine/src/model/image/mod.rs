@@ -30,6 +30,8 @@ use super::dtype::DType;
 use super::error::{Result, bail};
 use super::schema::Field;
 
+/// Comes before a colour file whose channels are read in reverse, as OpenCV reads them.
+pub const REVERSED_CHANNELS: &[u8] = b"\0bgr";
 const JPEG_QUALITY: u8 = 90;
 const MAX_JPEG_SIDE: usize = 65_500;
 

@@ -1,5 +1,6 @@
 //! An HDF5 file, and the other files that it names: where they are, and whether they may be read.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use rust_hdf5::H5File;
 
 use super::unreadable;
 use crate::containers::folder_of;
+use crate::fetch::OnDisk;
 
 /// A file may link to one for each episode, which would be more than a process can have open.
 const MOST_OPEN: usize = 16;
@@ -28,8 +30,8 @@ pub(super) struct Files {
     main_file: Arc<H5File>,
     /// The folder that other files must be in, by its own name and by that of the file's link.
     folders: Option<[PathBuf; 2]>,
-    /// By their canonical paths.
-    known: Mutex<HashMap<PathBuf, Arc<Path>>>,
+    /// By their canonical paths. The library reads only files on disk, and opens some itself.
+    known: Mutex<HashMap<PathBuf, (Arc<Path>, OnDisk)>>,
     open: Mutex<VecDeque<(Arc<Path>, Arc<H5File>)>>,
 }
 
@@ -67,10 +69,11 @@ impl Files {
         let (main, real): (Arc<Path>, _) =
             (std::path::absolute(path)?.into(), path.canonicalize()?);
         let folders = [folder_of(&main).canonicalize()?, folder_of(&real).into()];
+        let on_disk = OnDisk::new(&real)?;
         Ok(Self {
             main_file: open(&main)?,
             folders: (!may_leave_folder).then_some(folders),
-            known: Mutex::new([(real, main.clone())].into()),
+            known: Mutex::new([(real, (main.clone(), on_disk))].into()),
             open: Mutex::default(),
             main,
         })
@@ -96,7 +99,13 @@ impl Files {
             bail!(InvalidInput, "it leads to {name:?}, which is a folder");
         }
         let found = std::path::absolute(found)?;
-        Ok(Some(self.known.lock().entry(real).or_insert(found.into()).clone()))
+        Ok(Some(match self.known.lock().entry(real) {
+            Entry::Occupied(known) => known.get().0.clone(),
+            Entry::Vacant(new) => {
+                let on_disk = OnDisk::new(new.key())?;
+                new.insert((found.into(), on_disk)).0.clone()
+            }
+        }))
     }
 
     pub fn require(&self, naming: Naming, from: &Path, name: &str) -> Result<Arc<Path>> {
@@ -122,7 +131,7 @@ impl Files {
     /// Those that have been found, without the main one.
     pub fn others(&self) -> Vec<PathBuf> {
         let known = self.known.lock();
-        let others = known.values().filter(|file| **file != self.main);
+        let others = known.values().map(|file| &file.0).filter(|file| **file != self.main);
         let mut others: Vec<PathBuf> = others.map(|file| file.to_path_buf()).collect();
         others.sort_unstable();
         others

@@ -1,25 +1,32 @@
 //! HDF5 as a container. Nothing else that reads names the HDF5 library.
 
+mod attributes;
 mod files;
+mod filters;
 mod links;
+mod strings;
 
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use bytemuck::cast_slice_mut;
-use engine::model::limits::{MAX_SOURCE_ATTRIBUTE_BYTES, MAX_VALUE_BYTES};
-use engine::model::{Array, Attribute, Attributes, DType, Error, Result, bail, memory};
+use engine::model::limits::MAX_VALUE_BYTES;
+use engine::model::{Array, Attributes, DType, Error, Result, error};
 use parking_lot::Mutex;
 use rayon::prelude::*;
-use rust_hdf5::{ByteOrder, Complex64, DatatypeMessage, H5Attribute, H5Dataset, Hdf5Error};
+use rust_hdf5::format::FormatError;
+use rust_hdf5::{ByteOrder, DatatypeMessage, H5Dataset, Hdf5Error};
 
 use super::bands::{BandReader, Chunked, TASK_BYTES};
-use super::{ArrayEntry, ArrayReader, Container, RowReader};
+use super::undecodable::REMEDY;
+use super::{ArrayEntry, ArrayReader, Container, text};
 use crate::containers::{SourceFile, open_file};
 use crate::errors;
 use files::Files;
+pub(super) use filters::decompress_blosc;
 use links::LinkTree;
+use strings::StringReader;
 
 const SIGNATURE: &[u8] = b"\x89HDF\r\n\x1a\n";
 
@@ -63,35 +70,25 @@ impl Container for Hdf5 {
     }
 
     fn attributes(&self, group: &str) -> Result<Attributes> {
-        errors::contain("HDF5", || {
-            let group = self.0.group(group)?;
-            let read =
-                |name: String| attribute(&group.attr(&name).ok()?).map(|value| (name, value));
-            Ok(group.attr_names().map_err(unreadable)?.into_iter().filter_map(read).collect())
-        })
-    }
-}
-
-/// `None` for an array, a long text, or a type that attributes do not have.
-fn attribute(stored: &H5Attribute) -> Option<Attribute> {
-    if stored.shape().ok()?.iter().any(|&side| side != 1) {
-        return None;
-    }
-
-    match dtype(&stored.datatype().ok()?)? {
-        DType::Text => {
-            let text = stored.read_strings_lossy().ok()?.pop()?;
-            (text.len() <= MAX_SOURCE_ATTRIBUTE_BYTES).then(|| text.into())
-        }
-        DType::Bool => Some((stored.read_raw().ok()? != [0]).into()),
-        dtype if dtype.is_float() => Some(stored.read_numeric_as::<f64>().ok()?.pop()?.into()),
-        _ => stored.read_numeric_as::<i128>().ok()?.pop().map(Attribute::Int),
+        errors::contain("HDF5", || attributes::of(&self.0.group(group)?))
     }
 }
 
 fn unreadable(cause: Hdf5Error) -> Error {
+    // The library has no kinds of error for these, and calls some damage unsupported too.
+    let is_filter =
+        |what: &str| ["filter id", "BZIP2", "blosc2"].iter().any(|f| what.starts_with(f));
     match &cause {
         Hdf5Error::Io(cause) => errors::unreadable("HDF5", cause),
+        Hdf5Error::Unsupported(what) if what.ends_with("not UTF-8") => {
+            text::invalid("a name in it", what)
+        }
+        Hdf5Error::Format(FormatError::UnsupportedFeature(what)) if is_filter(what) => {
+            error!(
+                InvalidInput,
+                "it is stored with a filter that cannot be read ({what}); {REMEDY}"
+            )
+        }
         other => errors::unreadable("HDF5", other),
     }
 }
@@ -131,6 +128,9 @@ fn entry(name: String, dataset: H5Dataset, shape: Vec<u64>) -> ArrayEntry {
     let unsupported = || format!("of the type {datatype}, which cannot be stored");
     let plain = dtype(&datatype);
     let dtype = plain.or_else(|| ragged_dtype(&datatype)).ok_or_else(unsupported)?;
+    if let Some(filter) = filters::unknown(&dataset) {
+        return Ok(ArrayReader::undecodable(name, dtype, shape, &filter));
+    }
     // The library decodes a whole chunk to read any part of it.
     let (chunk, element) = (dataset.chunk_dims(), dataset.element_size() as u64);
     let chunk_bytes =
@@ -147,8 +147,7 @@ fn entry(name: String, dataset: H5Dataset, shape: Vec<u64>) -> ArrayEntry {
         if width > MAX_VALUE_BYTES {
             return Err(format!("of texts of {width} bytes, over the limit of {MAX_VALUE_BYTES}"));
         }
-        let reader =
-            Box::new(StringReader { dataset, dtype, width, shape: shape.clone(), all: None });
+        let reader = Box::new(StringReader::new(dataset, dtype, width, shape.clone()));
         return Ok(ArrayReader { name, dtype, shape, reader, string_bytes: width, chunk_bytes });
     };
     let row_bytes = shape.iter().skip(1).fold(element_bytes as u64, |n, &s| n.saturating_mul(s));
@@ -160,78 +159,6 @@ fn entry(name: String, dataset: H5Dataset, shape: Vec<u64>) -> ArrayEntry {
         TensorReader { dataset, shape: shape.clone(), element_bytes, row_bytes, chunk_columns };
     let reader = Box::new(BandReader::new(tensor, rows, row_bytes, chunk_rows));
     Ok(ArrayReader { name, dtype, shape, reader, string_bytes: 0, chunk_bytes })
-}
-
-/// Reads texts, byte strings or ragged values.
-struct StringReader {
-    dataset: H5Dataset,
-    dtype: DType,
-    /// 0 for strings of any length.
-    width: usize,
-    shape: Vec<u64>,
-    /// The library reads byte strings only all at once.
-    all: Option<Vec<Vec<u8>>>,
-}
-
-impl StringReader {
-    /// Checks the lengths that texts claim. Any number of rows may point at one long text.
-    fn check_lengths(&self, starts: &[u64], counts: &[u64]) -> Result<()> {
-        // The library's only type of the size of such a pointer, whose first 32 bits are the length.
-        if self.width > 0 || self.dataset.element_size() != size_of::<Complex64>() {
-            return Ok(());
-        }
-        let pointers = match starts {
-            [] => self.dataset.read_raw::<Complex64>(),
-            _ => self.dataset.read_slice::<Complex64>(starts, counts),
-        };
-        let pointers = pointers.map_err(unreadable)?;
-        let size = self.dtype.size().unwrap_or(1);
-        let lengths = pointers.iter().map(|pointer| pointer.re.to_bits() as u32 as usize * size);
-        if let Some(length) = lengths.clone().find(|&length| length > MAX_VALUE_BYTES) {
-            let kind = if self.is_ragged() { "list" } else { "text" };
-            bail!(InvalidInput, "a {kind} has {length} bytes; the limit is {MAX_VALUE_BYTES}");
-        }
-        // The library holds them as they are stored, as bytes and as text.
-        memory::check(3 * lengths.sum::<usize>())
-    }
-}
-
-impl RowReader for StringReader {
-    fn is_ragged(&self) -> bool {
-        self.dtype.size().is_some()
-    }
-
-    fn read(&mut self, start: u64, out: &mut Array, rows: Range<usize>) -> Result<()> {
-        let axes = self.shape.len();
-        let (starts, counts) = (&[start][..axes], &[rows.len() as u64][..axes]);
-        errors::contain("HDF5", || {
-            if out.dtype() == DType::Text {
-                self.check_lengths(starts, counts)?;
-                let texts = match axes {
-                    0 => self.dataset.read_strings(),
-                    _ => self.dataset.read_strings_slice(starts, counts),
-                };
-                let texts = texts.map_err(unreadable)?.into_iter().map(String::into_bytes);
-                out.items_mut()[rows].iter_mut().zip(texts).for_each(|(item, text)| *item = text);
-                return Ok(());
-            }
-            if self.all.is_none() {
-                self.check_lengths(&[0][..axes], &self.shape)?;
-                let all = self.dataset.read_vlen_bytes().map_err(unreadable)?;
-                let (dtype, size) = (self.dtype, self.dtype.size().unwrap_or(1));
-                if let Some(row) = all.iter().position(|item| !item.len().is_multiple_of(size)) {
-                    bail!(
-                        InvalidInput,
-                        "row {row} is no whole number of {dtype}, so it is damaged"
-                    );
-                }
-                self.all = Some(all);
-            }
-            let stored = self.all.iter_mut().flatten().skip(start as usize);
-            out.items_mut()[rows].iter_mut().zip(stored).for_each(|(a, b)| std::mem::swap(a, b));
-            Ok(())
-        })
-    }
 }
 
 struct TensorReader {

@@ -64,7 +64,7 @@ impl Mp4 {
             bail!(InvalidInput, "it is no MP4 file; if it is another kind of video, {REMEDY}");
         }
         let mut file = open_file(path)?;
-        let file_bytes = file.metadata()?.len();
+        let file_bytes = file.size()?;
         let moov = panics::caught(|| read_index(&mut file, file_bytes)).map_err(malformed)??;
         let Some(track) = moov.trak.iter().find(|track| track.mdia.hdlr.handler == b"vide".into())
         else {
@@ -88,7 +88,7 @@ impl Mp4 {
         }
         let mut packet = memory::with_capacity(len as usize)?;
         self.file.seek(SeekFrom::Start(offset))?;
-        (&self.file).take(len.into()).read_to_end(&mut packet)?;
+        (&mut self.file).take(len.into()).read_to_end(&mut packet)?;
         if packet.len() != len as usize || !framing::is_whole(&packet, &self.stream) {
             bail!(InvalidInput, "its packet, at byte {offset}, is damaged");
         }

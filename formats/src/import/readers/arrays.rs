@@ -8,6 +8,7 @@ use engine::model::schema::is_within;
 use engine::model::{Array, DType, Field, Result, bail};
 use rayon::prelude::*;
 
+use super::image_rows;
 use crate::containers::{ArrayFile, ArrayReader};
 use crate::errors::{in_order, in_part};
 use crate::import::source::{
@@ -25,7 +26,7 @@ pub(super) enum Timing {
     Final,
     /// Row t + 1.
     Following,
-    /// Row t, and the array ends before the group's last row, which only has final values.
+    /// Row t, but the array lacks the group's rows that only have final values.
     Short,
 }
 
@@ -41,12 +42,15 @@ pub(super) struct Pick {
     pub around: (String, String),
     /// What it holds, where its header does not tell.
     pub declared: Option<Field>,
+    /// For image files.
+    pub has_reversed_channels: bool,
 }
 
 impl Pick {
     pub fn new(key: &str, name: impl Into<String>, timing: Timing) -> Self {
         let (around, key, name) = ((String::new(), key.into()), key.into(), name.into());
-        Self { key, name, timing, is_optional: false, around, declared: None }
+        let (is_optional, has_reversed_channels) = (false, false);
+        Self { key, name, timing, is_optional, around, declared: None, has_reversed_channels }
     }
 
     /// An array that keeps its name, and is left out if it does not fit.
@@ -93,6 +97,8 @@ pub(super) struct ArrayGroup {
     pub stored_rows: (u64, String),
     /// How many of those rows are in use.
     pub rows: u64,
+    /// Those that a [`Timing::Short`] array lacks, in order.
+    pub final_rows: Vec<u64>,
     pub spans: Vec<Span>,
     /// Whether its last episode goes on in the following group.
     pub runs_on: bool,
@@ -101,8 +107,7 @@ pub(super) struct ArrayGroup {
 impl ArrayGroup {
     /// A group as long as the array `measure`, or as the first array under that name.
     pub fn new(container: &ArrayFile, id: &str, measure: &str) -> Result<Self> {
-        let rest = container.names_after(measure).find(|rest| is_within(rest, ""));
-        let measure = format!("{measure}{}", rest.unwrap_or_default());
+        let measure = container.first_within(measure);
         let rows = container.rows_of(&measure)?;
         Ok(Self {
             name: id.trim_end_matches('/').into(),
@@ -110,6 +115,7 @@ impl ArrayGroup {
             id: id.into(),
             stored_rows: (rows, measure),
             rows,
+            final_rows: Vec::new(),
             spans: Vec::new(),
             runs_on: false,
         })
@@ -117,6 +123,10 @@ impl ArrayGroup {
 
     pub fn all_rows(&self) -> Range<usize> {
         0..self.rows as usize
+    }
+
+    fn rows_lacked_by(&self, pick: &Pick) -> &[u64] {
+        if pick.timing == Timing::Short { &self.final_rows } else { &[] }
     }
 }
 
@@ -138,10 +148,14 @@ fn header(pick: &Pick, group: &ArrayGroup) -> Result<Result<ArrayHeader, String>
         Err(reason) => return Ok(Err(reason)),
     };
     let (shape, (stored, measure)) = (&array.shape, &group.stored_rows);
-    let is_short = pick.timing == Timing::Short;
-    if shape.first() != Some(&stored.saturating_sub(is_short.into())) {
+    let lacked = group.rows_lacked_by(pick).len() as u64;
+    if shape.first() != Some(&stored.saturating_sub(lacked)) {
         let found = shape.first().map_or("is a scalar".into(), |rows| format!("has {rows} rows"));
-        let rule = if is_short { ", which should be one more" } else { "" };
+        let rule = match lacked {
+            0 => String::new(),
+            1 => ", which should be one more".into(),
+            _ => format!(", which should be {lacked} more"),
+        };
         return Ok(Err(format!("{path:?} {found}, but {measure:?} has {stored}{rule}")));
     }
     array.check_chunks()?;
@@ -226,24 +240,34 @@ struct Arrays {
 /// Reads one pick's array in one group.
 struct PickReader {
     field: Field,
-    /// How many rows ahead of the steps it is.
-    shift: u64,
     own: ArrayReader,
-    /// How many of that array's rows the group uses.
-    rows: u64,
     /// Where it finds the row after the group's last.
     following: Option<ArrayReader>,
 }
 
 impl PickReader {
-    fn read(&mut self, start: u64, count: usize) -> Result<Array> {
-        let (mut array, start) = (zeroed(&self.field, count)?, start + self.shift);
-        let own = count.min(self.rows.saturating_sub(start) as usize);
-        if own > 0 {
-            self.own.read(start, &mut array, 0..own)?;
+    fn read(&mut self, pick: &Pick, group: &ArrayGroup, rows: Range<u64>) -> Result<Array> {
+        let mut array = zeroed(&self.field, (rows.end - rows.start) as usize)?;
+        let shift = u64::from(pick.timing == Timing::Following);
+        let (start, end) = (rows.start + shift, group.rows.min(rows.end + shift));
+        let (lacked, place) = (group.rows_lacked_by(pick), |row: u64| (row - start) as usize);
+        let (mut row, mut passed) = (start, lacked.partition_point(|&lacked| lacked < start));
+        while row < end {
+            let stop = lacked.get(passed).map_or(end, |&lacked| lacked.min(end));
+            if row < stop {
+                self.own.read(row - passed as u64, &mut array, place(row)..place(stop))?;
+            }
+            (row, passed) = (stop + 1, passed + 1);
         }
-        if let Some(following) = self.following.as_mut().filter(|_| own < count) {
-            following.read(0, &mut array, own..own + 1)?;
+        let is_beyond = !rows.is_empty() && end < rows.end + shift;
+        if let Some(following) = self.following.as_mut().filter(|_| is_beyond) {
+            following.read(0, &mut array, place(end)..place(end) + 1)?;
+        }
+        for file in array.items_mut().iter_mut().filter(|_| self.field.is_encoded) {
+            image_rows::drop_padding(file);
+            if pick.has_reversed_channels && !file.is_empty() {
+                image_rows::reverse_channels(file);
+            }
         }
         Ok(array)
     }
@@ -256,11 +280,8 @@ impl Dataset for Arrays {
             let is_shifted = pick.timing == Timing::Following;
             let next = self.groups.get(number + 1).filter(|_| group.runs_on && is_shifted);
             let open = |group: &ArrayGroup| group.container.reader(&pick.path(group));
-            let own = open(group)?;
-            let rows = group.rows.min(own.shape.first().copied().unwrap_or(0));
             let following = next.filter(|next| next.rows > 0).map(open).transpose()?;
-            let (field, shift) = (column.field.clone(), is_shifted.into());
-            Ok(PickReader { field, shift, own, rows, following })
+            Ok(PickReader { field: column.field.clone(), own: open(group)?, following })
         };
         let mut readers: Vec<PickReader> =
             self.picks.iter().zip(&listing.columns).map(reader).collect::<Result<_>>()?;
@@ -287,8 +308,9 @@ impl Part for GroupPart {
     fn read(&mut self, rows: usize) -> Result<(SourceBlock, bool)> {
         let (group, start) = (&self.all.groups[self.number], self.row);
         let rows = rows.min((group.rows - start) as usize);
-        let arrays = in_order(self.readers.par_iter_mut().map(|r| r.read(start, rows)))?;
         self.row += rows as u64;
+        let readers = self.readers.par_iter_mut().zip(&self.all.picks);
+        let arrays = in_order(readers.map(|(own, pick)| own.read(pick, group, start..self.row)))?;
         let spans = spans_within(&group.spans, start as usize..self.row as usize);
         Ok((SourceBlock { rows, arrays, spans }, self.row == group.rows))
     }

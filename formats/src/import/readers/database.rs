@@ -9,6 +9,7 @@ use engine::seam::{Extract, ExtractBlock, ExtractEnding, ExtractPlace};
 use engine::{Database, Selection};
 use xxhash_rust::xxh3::xxh3_128;
 
+use crate::fetch::OnDisk;
 use crate::import::source::{
     Dataset, Ending, Final, Listing, Opened, OpenedPart, Part, SourceBlock, SourceColumn, Span,
 };
@@ -20,9 +21,11 @@ const CACHE_BYTES: usize = 0;
 struct Table {
     extract: Extract,
     has_priorities: bool,
+    _on_disk: OnDisk,
 }
 
 pub(super) fn open(path: &Path, listing: &mut Listing) -> Opened {
+    let _on_disk = OnDisk::new(path)?;
     let db = Database::options().read_only(true).cache_bytes(CACHE_BYTES).open(path)?;
     let source = match (listing.options.source_table(), &db.tables()?[..]) {
         (Some(name), _) => db.table(&name)?,
@@ -62,7 +65,7 @@ pub(super) fn open(path: &Path, listing: &mut Listing) -> Opened {
     listing.files.clear();
     (listing.steps, listing.attributes) = (extract.steps, extract.table.held().own_attributes()?);
     listing.add_part("", extract.steps);
-    Ok(Arc::new(Table { extract, has_priorities }))
+    Ok(Arc::new(Table { extract, has_priorities, _on_disk }))
 }
 
 impl Dataset for Table {

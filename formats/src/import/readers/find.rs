@@ -8,6 +8,7 @@ use engine::model::{Context, Result, bail};
 use walkdir::WalkDir;
 
 use super::final_rows::ChunkName;
+use super::urls::presumed_head;
 use super::{Kind, dqn_replay, forced, logs, minari, names, rlds};
 use crate::containers::{Hdf5, file_name, folder_of, has_ending, head, is_hidden};
 use crate::import::source::Options;
@@ -19,7 +20,8 @@ const ENDINGS: [&str; 4] = [".h5", ".hdf5", ".npz", ".zarr.zip"];
 const DATABASE_STARTS: [&[u8]; 2] = [b"replaydb\x1a", b"redb\x1a"];
 const OTHERS_NAMED: usize = 8;
 /// How deep LeRobot and Zarr keep their files.
-const DEEPEST_PART: usize = 4;
+pub(super) const DEEPEST_PART: usize = 4;
+pub(super) const PART_FOLDERS: [&str; 3] = ["data", "meta", "videos"];
 
 /// One source: a file, a dataset's folder, or a chain of files.
 #[derive(Clone, Debug)]
@@ -41,6 +43,10 @@ impl Location {
 
     fn folder(path: &Path, kind: Kind) -> Self {
         Self { path: path.into(), kind, files: Vec::new(), passed_over: Vec::new(), earlier: None }
+    }
+
+    pub fn is_log(&self) -> bool {
+        self.kind == Kind::Log
     }
 
     /// Names the files that were passed over, of those that are empty or of those that are not.
@@ -82,7 +88,7 @@ pub(crate) fn find(sources: &[PathBuf], options: &Options) -> Result<Vec<Locatio
         }
         match source.metadata().at(|| source.display())?.is_dir() {
             true => found.extend(search(source, forced)?),
-            false => found.push(of_file(source, forced).at(|| source.display())?),
+            false => found.push(of_file(source, None, forced).at(|| source.display())?),
         }
     }
     // A shell's pattern names a checkpoint once for each of its files.
@@ -144,7 +150,7 @@ fn check_is_no_part(source: &Path) -> Result<()> {
     let path = source.canonicalize()?;
     let roots = path.ancestors().skip(1).take(DEEPEST_PART).filter_map(|folder| {
         let inner = path.strip_prefix(folder).ok()?.iter().next()?;
-        of_folder(folder).filter(|_| ["data", "meta", "videos"].iter().any(|part| inner == *part))
+        of_folder(folder).filter(|_| PART_FOLDERS.iter().any(|part| inner == *part))
     });
     let mut roots = roots.filter(|root| matches!(root.kind, Kind::LeRobot | Kind::Zarr));
     match roots.next().filter(|_| !path.ends_with("meta/info.json")) {
@@ -157,8 +163,8 @@ fn check_is_no_part(source: &Path) -> Result<()> {
     }
 }
 
-fn of_file(path: &Path, forced: Option<Kind>) -> Result<Location> {
-    let (head, folder) = (head(path)?, folder_of(path));
+fn of_file(path: &Path, presumed: Option<Vec<u8>>, forced: Option<Kind>) -> Result<Location> {
+    let (head, folder) = (presumed.map_or_else(|| head(path), Ok)?, folder_of(path));
     let root = match &*file_name(path) {
         "info.json" => of_folder(folder_of(folder)).or_else(|| of_folder(&folder.join(".."))),
         minari::METADATA | minari::HDF5_FILE | rlds::FEATURES | rlds::INFO => of_folder(folder),
@@ -211,7 +217,7 @@ fn search(folder: &Path, forced: Option<Kind>) -> Result<Vec<Location>> {
             log_files.push(entry.into_path());
         } else if matches!(forced, Some(Kind::Log | Kind::LeRobot | Kind::Rlds)) {
         } else if has_ending(path, &ENDINGS) || dqn_replay::is_stored_field(path) {
-            datasets.push(of_file(path, forced).at(|| path.display())?);
+            datasets.push(of_file(path, presumed_head(path), forced).at(|| path.display())?);
         }
     }
     if datasets.is_empty() && is_allowed(Kind::Log) {

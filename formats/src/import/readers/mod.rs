@@ -1,22 +1,27 @@
 //! The formats that can be imported, and how each is recognised.
 
+mod any;
 mod arrays;
 mod d3rlpy;
 mod d4rl;
 mod database;
+mod diffusion;
 mod dqn_replay;
 mod exported;
 mod final_rows;
 mod find;
-mod flat;
+mod image_rows;
+mod layouts;
 mod lerobot;
 mod logs;
 mod minari;
 mod names;
 mod rlds;
 mod robomimic;
+mod urls;
 
 pub(super) use find::{Location, find};
+pub(super) use urls::surroundings;
 
 use std::sync::Arc;
 
@@ -25,8 +30,11 @@ use serde_json::Value as Json;
 
 use super::source::{Dataset, Listing, Opened, Options};
 use crate::containers::{
-    ArrayFile, Container, Hdf5, NpzFile, member_names, refuse_special_files_in,
+    ArrayFile, Container, Hdf5, NpzFile, Zarr, member_names, refuse_special_files_in,
 };
+use any::Layout;
+
+const MISSING_ARRAYS_NAMED: usize = 16;
 
 /// What is at a location, as far as that shows without parsing it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,7 +52,7 @@ enum Kind {
 }
 
 /// The names that users give, and the kind that each implies. A layout of arrays implies none.
-const FORMATS: [(&str, Option<Kind>); 18] = [
+const FORMATS: [(&str, Option<Kind>); 20] = [
     ("d4rl", Some(Kind::Hdf5)),
     ("npz", Some(Kind::Zip)),
     ("minari", Some(Kind::Minari)),
@@ -59,6 +67,8 @@ const FORMATS: [(&str, Option<Kind>); 18] = [
     ("vd4rl", None),
     ("dreamerv3", Some(Kind::DreamerV3)),
     ("sb-expert", None),
+    ("aloha", None),
+    ("arrays", None),
     ("parquet", Some(Kind::Log)),
     ("jsonl", Some(Kind::Log)),
     ("csv", Some(Kind::Log)),
@@ -78,41 +88,6 @@ fn forced(options: &Options) -> Result<Option<(&'static str, Option<Kind>)>> {
     options.choices.format.as_ref().map(find).transpose()
 }
 
-/// The layout of a file of arrays, by their names. `None` if it is to be judged as D4RL's.
-fn layout_of(file: &dyn Container, kind: Kind) -> Option<&'static str> {
-    let has_all = |names: &[&str]| names.iter().all(|name| file.has(name));
-    let has_any = |names: &[&str]| names.iter().any(|name| file.has(name));
-    let is_numbered = |rest: &str| rest.starts_with(char::is_numeric) && rest.contains('/');
-    match kind {
-        _ if file.has(crate::manifest::ARRAY_KEY) => None,
-        Kind::Hdf5 if file.names_after("episode_").any(is_numbered) => Some("minari"),
-        _ if file.names_after("data/").any(|key| key.ends_with("/actions")) => Some("robomimic"),
-        _ if has_any(&["episode_terminals", "discrete_action"])
-            || has_all(&["columns", "num_episodes"]) =>
-        {
-            Some("d3rlpy")
-        }
-        _ if has_all(&["observations", "actions", "rewards", "terminals"]) => None,
-        _ if has_all(&["obs", "episode_starts"]) => Some("sb-expert"),
-        _ if has_all(&["observation", "step_type"]) => Some("vd4rl"),
-        Kind::Zip if has_all(&["is_first", "stepid"]) => Some("dreamerv3"),
-        Kind::Zip
-            if has_all(&["action", "reward"])
-                && has_any(&["discount", "is_first", "is_last", "is_terminal"])
-                && !has_any(&["done", "terminated", "next_observation"]) =>
-        {
-            Some("episode-npz")
-        }
-        Kind::Zip
-            if has_all(&["observations", "terminals"])
-                && !has_any(&["reward", "rewards", "timeouts", "next_observations"]) =>
-        {
-            Some("ogbench")
-        }
-        _ => None,
-    }
-}
-
 /// Reads and checks the headers. It runs in the current rayon pool.
 pub(super) fn open(at: &Location, options: Arc<Options>) -> Result<(Listing, Arc<dyn Dataset>)> {
     let mut listing = Listing { options, files: at.files.clone(), ..Listing::default() };
@@ -130,12 +105,12 @@ fn open_as(kind: Kind, location: &Location, listing: &mut Listing) -> Opened {
         Kind::Hdf5 => Arc::new(Hdf5::open(path, listing.options.follow_links())?),
         Kind::Zip => {
             let npz = NpzFile::open(path)?;
-            if npz.names().is_empty() && member_names(path)?.any(|name| name.ends_with(".zarray")) {
+            if npz.names().is_empty() && member_names(path)?.any(|name| Zarr::is_marked_by(&name)) {
                 return open_as(Kind::Zarr, location, listing);
             }
             Arc::new(npz)
         }
-        Kind::Zarr => return flat::open_zarr(path, listing),
+        Kind::Zarr => return open_zarr(location, listing),
         Kind::Minari => return minari::open(path, listing),
         Kind::Rlds => return rlds::open(path, listing),
         Kind::LeRobot => return lerobot::open(path, listing),
@@ -144,18 +119,38 @@ fn open_as(kind: Kind, location: &Location, listing: &mut Listing) -> Opened {
         Kind::Database => return database::open(path, listing),
         Kind::Log => return logs::open(files, listing),
     };
-    let forced = forced(&listing.options)?.map(|format| format.0);
-    listing.format = forced.or_else(|| layout_of(&*file, kind)).unwrap_or(listing.format);
+    open_arrays(&file, kind, location, listing)
+}
+
+fn open_zarr(location: &Location, listing: &mut Listing) -> Opened {
+    let zarr = Arc::new(Zarr::open(&location.path)?);
+    listing.files.extend(zarr.files());
+    let dataset = open_arrays(&(zarr.clone() as _), Kind::Zarr, location, listing)?;
+    let is_taken = |name: &&String| listing.columns.iter().any(|c| name.ends_with(&c.key));
+    let missing = zarr.names().iter().filter(is_taken).filter_map(|name| zarr.missing_chunks(name));
+    listing.warnings.extend(missing.take(MISSING_ARRAYS_NAMED).collect::<Vec<_>>());
+    Ok(dataset)
+}
+
+fn open_arrays(file: &ArrayFile, kind: Kind, at: &Location, listing: &mut Listing) -> Opened {
+    listing.format = match forced(&listing.options)? {
+        Some((name, _)) => name,
+        None if listing.options.choices.axes.is_some() => "arrays",
+        None => layouts::layout_of(&**file, kind),
+    };
     let dataset = match listing.format {
-        "minari" => minari::groups::open(&file, &Json::Null, listing),
-        "dreamerv3" => return final_rows::open_dreamer(files, listing),
-        "robomimic" => robomimic::open(&file, listing),
-        "d3rlpy" => d3rlpy::open(&file, listing),
-        "sb-expert" => flat::open_expert(&file, listing),
-        "vd4rl" => final_rows::open_vd4rl(&file, listing),
-        "episode-npz" => final_rows::open_episode(&file, listing),
-        "ogbench" => final_rows::open_ogbench(&file, listing),
-        _ => d4rl::open(&file, listing),
+        "minari" => minari::groups::open(file, &Json::Null, listing),
+        "dreamerv3" => return final_rows::open_dreamer(&at.files, listing),
+        "robomimic" => robomimic::open(file, listing),
+        "d3rlpy" => d3rlpy::open(file, listing),
+        "zarr" => diffusion::open(file, listing),
+        "vd4rl" => final_rows::open_vd4rl(file, listing),
+        "episode-npz" => final_rows::open_episode(file, listing),
+        "ogbench" => final_rows::open_ogbench(file, listing),
+        "d4rl" | "npz" => d4rl::open(file, listing),
+        "sb-expert" => any::open(file, Layout::SB_EXPERT, listing),
+        "aloha" => any::open(file, Layout::ALOHA, listing),
+        _ => any::open(file, Layout::of_file(&at.path), listing),
     };
     listing.files.extend(file.linked_files());
     dataset

@@ -106,10 +106,18 @@ pub(super) struct Named {
 
 impl Named {
     pub fn new(key: &str, choices: &Choices) -> Self {
-        let (key, element) = match element_of(key.trim(), choices) {
-            Some((stem, number)) => (stem, Some(number)),
-            None => (key.trim(), None),
-        };
+        match element_of(key.trim(), choices) {
+            Some((stem, number)) => Self::of_element(stem, Some(number), choices),
+            None => Self::of_element(key.trim(), None, choices),
+        }
+    }
+
+    /// For an array, which is no element of a vector, whatever number its name ends in.
+    pub fn whole(key: &str, choices: &Choices) -> Self {
+        Self::of_element(key, None, choices)
+    }
+
+    fn of_element(key: &str, element: Option<usize>, choices: &Choices) -> Self {
         let (root, member) = key.split_once(['/', '.']).map_or((key, None), |(r, m)| (r, Some(m)));
         let is_whole = member.is_none() && element.is_none();
         let known = look_up(root)

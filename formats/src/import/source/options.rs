@@ -147,8 +147,8 @@ impl Options {
         for (name, size) in &choices.resizes {
             check_image_size(name.as_deref().unwrap_or("images"), *size)?;
         }
-        if let Some((name, dtype)) = choices.casts.iter().find(|cast| cast.1.size().is_none()) {
-            bail!(InvalidInput, "{name:?} cannot be cast to {dtype}, only to a type of number");
+        if let Some((name, dtype)) = choices.casts.iter().find(|cast| cast.1 == DType::Bytes) {
+            bail!(InvalidInput, "{name:?} cannot be cast to {dtype}, only to numbers or text");
         }
         Ok(Self { choices, ..Self::default() })
     }

@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use engine::model::image::{DepthScale, Label};
-use engine::model::{Context, Field, Result, bail};
+use engine::model::{Context, Field, Result, bail, error};
 use serde_json::Value as Json;
 
+use super::intact::{Intact, after_episodes};
 use super::meta::MetaEpisode;
 use super::video::Video;
 use crate::import::source::{Listing, SourceColumn};
@@ -39,7 +40,10 @@ impl Camera {
             return Ok(None);
         } else if let [(name, episode), ..] = missing[..] {
             let advice = format!("--exclude {} leaves the camera out", name_of(key));
-            bail!(InvalidInput, "{name} is missing, which episode {episode} needs; {advice}");
+            let cause =
+                error!(InvalidInput, "{name} is missing, which episode {episode} needs; {advice}");
+            let before = episodes.iter().take_while(|other| other.index != *episode).count();
+            return Err(after_episodes(before, cause));
         }
         listing.files.extend(videos.iter().map(|video| folder.join(video.0)));
         let (name, episode) = videos[0];
@@ -92,6 +96,24 @@ impl Camera {
         let is_known = previous.is_some_and(|previous| previous.group == label.group);
         items.push(label.with(if is_known { &[] } else { group }));
         Ok(distance <= EXACT_FRAMES * frame_seconds)
+    }
+}
+
+/// A video gets its index of frames last, so the ones that a kill has met cannot be opened.
+pub(super) fn stop_at_unfinished_videos(folder: &Path, intact: &mut Intact) {
+    let unfinished = |(camera, (name, _)): (usize, &(String, f64))| {
+        let cause = folder.join(name).is_file().then(|| Video::open(folder, name).err())??;
+        let first = intact.episodes.iter().position(|e| e.videos[camera].0 == *name)?;
+        Some((
+            first,
+            cause.at(format!("{name}: episode {}, frame 0", intact.episodes[first].index)),
+        ))
+    };
+    let last_videos = intact.episodes.last().into_iter().flat_map(|last| &last.videos);
+    if let Some((first, cause)) = last_videos.enumerate().filter_map(unfinished).min_by_key(|f| f.0)
+    {
+        intact.episodes.truncate(first);
+        intact.fault = Some(cause);
     }
 }
 

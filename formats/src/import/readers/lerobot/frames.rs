@@ -11,13 +11,14 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::cameras::Camera;
-use super::meta::MetaEpisode;
+use super::depth::DepthFiles;
+use super::ending::Endings;
+use super::intact::after_episodes;
+use super::meta::{EPISODE_INDEX, MetaEpisode};
 use super::video::Video;
 use crate::containers::arrow::{LeafBatches, Leaves, TableFile};
 use crate::errors::in_order;
-use crate::import::source::{
-    Dataset, Listing, OpenedPart, Part, SourceBlock, SourceColumn, Span, terminated_if,
-};
+use crate::import::source::{Dataset, Listing, OpenedPart, Part, SourceBlock, SourceColumn, Span};
 use crate::values::zeroed;
 
 const INEXACT: &str = "in an episode, a row has no frame at its timestamp and got the nearest";
@@ -26,6 +27,7 @@ const INEXACT: &str = "in an episode, a row has no frame at its timestamp and go
 pub(super) enum ReadFrom {
     Table(String),
     Camera(Camera),
+    Depth(DepthFiles),
     Task,
 }
 
@@ -36,7 +38,7 @@ pub(super) struct LeRobot {
     pub parts: Vec<Range<usize>>,
     pub columns: Vec<(SourceColumn, ReadFrom)>,
     pub tasks: Option<HashMap<i64, String>>,
-    pub terminates: bool,
+    pub endings: Endings,
     pub frame_seconds: f64,
 }
 
@@ -79,6 +81,8 @@ struct BatchRows<'a> {
     leaves: Leaves,
     /// Each episode with its rows here.
     episodes: Vec<(&'a MetaEpisode, Range<usize>)>,
+    /// How many of the dataset's come before those.
+    earlier: usize,
     /// The rows whose frames are not quite at their times.
     inexact: Mutex<Vec<usize>>,
 }
@@ -104,9 +108,10 @@ impl BatchRows<'_> {
     fn frames(&self, field: &Field, camera: &Camera, video: &mut Option<Video>) -> Result<Array> {
         let of = (&*self.dataset.folder, self.dataset.frame_seconds, field);
         let (times, mut items): (Vec<f64>, _) = (self.leaves.numbers("timestamp")?, Vec::new());
-        for (episode, rows) in &self.episodes {
+        for ((episode, rows), earlier) in self.episodes.iter().zip(self.earlier..) {
             for row in rows.clone() {
-                if !camera.push_frame(of, (episode, times[row]), video, &mut items)? {
+                let is_exact = camera.push_frame(of, (episode, times[row]), video, &mut items);
+                if !is_exact.map_err(|cause| after_episodes(earlier, cause))? {
                     self.inexact.lock().push(row);
                 }
             }
@@ -118,10 +123,11 @@ impl BatchRows<'_> {
 impl TablePart {
     fn next_rows<'a>(&mut self, dataset: &'a LeRobot, wanted: usize) -> Result<BatchRows<'a>> {
         let open = || {
-            let mut keys = vec!["episode_index", "timestamp", "task_index", "next.done"];
+            let mut keys = vec![EPISODE_INDEX, "timestamp", "task_index"];
+            keys.extend(dataset.endings.keys());
             keys.extend(dataset.columns.iter().map(|column| &*column.0.key));
             let path = dataset.folder.join(&dataset.episodes[self.episodes.start].table);
-            TableFile::open(&path)?.batches(&keys, wanted)
+            TableFile::open(&path)?.up_to(self.rows.end as usize).batches(&keys, wanted)
         };
         let batches = self.batches.take().map_or_else(open, Ok)?;
         let first = self.rows.start;
@@ -139,15 +145,16 @@ impl TablePart {
             }
         }
         (leaves.len, self.rows.start) = (len, first + len as u64);
-        Ok(BatchRows { dataset, leaves, episodes, inexact: Mutex::default() })
+        let earlier = self.episodes.start;
+        Ok(BatchRows { dataset, leaves, episodes, earlier, inexact: Mutex::default() })
     }
 
     fn spans(&mut self, rows: &BatchRows<'_>) -> Result<Vec<Span>> {
         let values =
             |key, is_needed: bool| is_needed.then(|| rows.leaves.numbers::<i64>(key)).transpose();
-        let indexes = values("episode_index", rows.leaves.get("episode_index").is_ok())?;
+        let indexes = values(EPISODE_INDEX, rows.leaves.get(EPISODE_INDEX).is_ok())?;
         let tasks = values("task_index", rows.dataset.tasks.is_some())?;
-        let dones = values("next.done", rows.dataset.terminates)?;
+        let end_at = rows.dataset.endings.of_rows(&rows.leaves)?;
         let mut spans = Vec::new();
         for (episode, own) in rows.episodes.iter().cloned() {
             let (index, first) = (episode.index, rows.leaves.first);
@@ -173,8 +180,8 @@ impl TablePart {
                 break;
             }
             let EpisodeSoFar { attributes, is_inexact, .. } = std::mem::take(&mut self.open);
-            let is_done = dones.as_ref().is_some_and(|dones| dones[own.clone()].last() > Some(&0));
-            let span = Span::episode(own, terminated_if(is_done)).described(attributes);
+            let end = end_at(own.end.saturating_sub(1));
+            let span = Span::episode(own, end).described(attributes);
             spans.push(span.warned(is_inexact.then_some(INEXACT)));
             self.episodes.start += 1;
         }
@@ -192,6 +199,7 @@ impl Part for TablePart {
         let is_skipped = self.rows.start <= self.skipped_rows;
         let read = |((column, from), video): (&(SourceColumn, ReadFrom), _)| match from {
             ReadFrom::Table(leaf) => rows.leaves.array(leaf, &column.field),
+            ReadFrom::Depth(files) => files.read(&rows.leaves, &column.field),
             ReadFrom::Task => rows.tasks(),
             ReadFrom::Camera(_) if is_skipped => zeroed(&column.field, rows.leaves.len),
             ReadFrom::Camera(camera) => rows.frames(&column.field, camera, video),

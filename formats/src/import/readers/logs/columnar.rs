@@ -2,14 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use arrow_array::Array as _;
+use arrow_array::{Array as _, ArrayRef};
 use arrow_schema::DataType;
 use engine::model::cast::Number;
 use engine::model::{Array, DType, ErrorKind, Field, Result, shape};
 
-use super::file::{LogFile, OnMarks, ReadRows, Scan};
+use super::file::{LogFile, LogSource, OnMarks, ReadRows, Scan};
+use super::gaps;
 use super::order::Mark;
-use super::survey::{LogSurvey, Profile};
+use super::profile::Profile;
+use super::survey::LogSurvey;
 use crate::containers::arrow::{
     LeafBatches, Leaves, TableFile, ValueCount, field_of, list_lengths, string_at,
 };
@@ -89,11 +91,19 @@ pub(super) fn scan(scan: Scan<'_>, on_marks: OnMarks<'_>) -> Result<LogSurvey> {
             DataType::List(element) | DataType::LargeList(element) => Some(element.data_type()),
             _ => None,
         };
+        let is_missing = gaps::first_null(values).is_some();
+        if is_missing {
+            profile.see_missing(|| file.place(0));
+        }
         let field = match field_of(key, values) {
             Ok(field) => {
-                profile.declare(&field, file.place(0));
+                profile.declare(field.dtype);
+                if !is_missing || field.shape.is_empty() {
+                    profile.see_shape(&field.shape, || file.place(0));
+                }
                 field
             }
+            Err(_) if values.data_type().is_null() => continue,
             // Lists that are all empty have no type, and take that of the log's other files.
             Err(_) if element == Some(&DataType::Null) => {
                 profile.see_shape(&[0], || file.place(0));
@@ -172,11 +182,14 @@ fn check(
             let profile = &mut survey.columns[*number].1;
             see_lengths(file, &leaves, &field.name, profile)?;
             let field = &Field::new(&*field.name, field.dtype, &profile.common_shape());
-            match (leaves.array(&field.name, field), cue) {
-                (Ok(values), Some(cue)) => mark(&mut marks, *cue, field, &values),
-                (Ok(_), None) => {}
-                (Err(error), _) if error.kind() != ErrorKind::InvalidInput => return Err(error),
-                (Err(error), _) => profile.fail(|| {
+            let column = leaves.get(&field.name)?;
+            match gaps::filled(&leaves, field) {
+                Ok(values) => {
+                    see_values(column, &values, profile, |row| file.place(leaves.first + row));
+                    cue.iter().for_each(|&cue| mark(&mut marks, cue, field, (column, &values)));
+                }
+                Err(error) if error.kind() != ErrorKind::InvalidInput => return Err(error),
+                Err(error) => profile.fail(|| {
                     file.blame(error).to_string().replacen(&format!("{:?}, ", field.name), "", 1)
                 }),
             }
@@ -186,9 +199,32 @@ fn check(
     Ok(())
 }
 
-fn mark(marks: &mut [Mark], cue: Cue, field: &Field, values: &Array) {
-    for (row, mark) in marks.iter_mut().enumerate() {
-        let bytes = values.row(row);
+/// What decides its type, should any value be missing.
+fn see_values(
+    column: &ArrayRef,
+    values: &Array,
+    profile: &mut Profile,
+    place: impl Fn(u64) -> String,
+) {
+    if let Some(row) = gaps::first_null(column) {
+        profile.see_missing(|| place(row as u64));
+    }
+    if let Some(row) = gaps::first_hole(column) {
+        profile.see_hole(|| place(row as u64));
+    }
+    if let dtype @ (DType::I64 | DType::U64) = values.dtype() {
+        let all = values.items().iter().map(Vec::as_slice).chain([values.as_bytes()]);
+        for bytes in all.flat_map(|bytes| bytes.as_chunks::<8>().0) {
+            if let Number::Int(value) = Number::read(dtype, bytes) {
+                profile.see_integer(value);
+            }
+        }
+    }
+}
+
+fn mark(marks: &mut [Mark], cue: Cue, field: &Field, (column, values): (&ArrayRef, &Array)) {
+    for row in gaps::present(column).into_iter().flatten() {
+        let (mark, bytes) = (&mut marks[row], values.row(row));
         mark.set(cue, field.is_one_number().then(|| Number::read(field.dtype, bytes)), bytes);
     }
 }
@@ -200,21 +236,23 @@ fn was_missed(leaves: &Leaves, field: &Field) -> bool {
     !field.is_ragged() && !has_gaps && lengths.iter().any(|len| field.shape.first() != Some(len))
 }
 
-pub(super) fn reader(path: PathBuf, fields: Vec<Field>) -> ReadRows {
+pub(super) fn reader(path: PathBuf, sources: Vec<LogSource>) -> ReadRows {
     let mut opened = None;
     Box::new(move |rows| {
         let batches = match &mut opened {
             Some(batches) => batches,
-            None => opened.insert(batches(&path, fields.iter(), rows)?),
+            None => opened.insert(batches(&path, sources.iter().map(|s| &s.field), rows)?),
         };
         let Some(leaves) = batches.next().transpose()? else { return Ok(None) };
-        let read = |field: &Field| {
-            leaves.array(&field.name, field).map_err(|error| match was_missed(&leaves, field) {
-                true => error.advise(MISSED_ADVICE),
-                false => error,
-            })
+        let read = |LogSource { field, may_have_gaps }: &LogSource| match leaves.get(&field.name) {
+            Ok(_) if *may_have_gaps => gaps::filled(&leaves, field),
+            // Another of the log's files has the column.
+            Err(_) if *may_have_gaps => gaps::blank(field, leaves.len),
+            _ => leaves.array(&field.name, field).map_err(|error| {
+                if was_missed(&leaves, field) { error.advise(MISSED_ADVICE) } else { error }
+            }),
         };
-        let arrays = fields.iter().map(read);
+        let arrays = sources.iter().map(read);
         Ok(Some((leaves.len, arrays.collect::<Result<_>>()?)))
     })
 }

@@ -3,37 +3,26 @@
 use std::collections::HashMap;
 
 use engine::model::schema::{NEXT_PREFIX, TERMINATED, TRUNCATED};
-use engine::model::{DType, Field, Result, bail, error};
+use engine::model::{DType, Field, Result, bail};
 
-use super::survey::{LogSurvey, Profile, common_type};
+use super::candidate::{Candidate, candidates};
+use super::file::LogSource;
+use super::survey::LogSurvey;
+use super::{notation, pairs};
 use crate::import::readers::names::{self, Meaning, Named};
 use crate::import::source::{Listing, SourceColumn};
 use crate::manifest::Manifest;
 
-/// How pandas names an index, and we a column with an empty heading.
-const UNNAMED: [&str; 2] = ["Unnamed: ", "__index_level_"];
 const FLOATS_NOTE: &str =
     "fractions in text are float64; --cast NAME=float32 stores a field in half the room";
 
 /// How to make one column of the listing.
 pub(super) struct LogPick {
     pub field: Field,
-    /// Each has the name of the column that it is read from. Several are a vector's elements.
-    pub sources: Vec<Field>,
+    /// Several are a vector's elements.
+    pub sources: Vec<LogSource>,
     /// The number of a flag that clears this one.
     pub unless: Option<usize>,
-}
-
-/// A column, or all those of a vector.
-struct Candidate<'a> {
-    named: Named,
-    members: Vec<LogColumn<'a>>,
-}
-
-struct LogColumn<'a> {
-    element: Option<usize>,
-    key: &'a str,
-    profile: &'a Profile,
 }
 
 pub(super) fn of_export(manifest: &Manifest, listing: &mut Listing) -> Result<Vec<LogPick>> {
@@ -46,7 +35,8 @@ pub(super) fn of_export(manifest: &Manifest, listing: &mut Listing) -> Result<Ve
         let (key, field) = column?;
         if listing.wants(key, &field.name) {
             listing.add(SourceColumn::new(key, field.clone()))?;
-            let sources = vec![Field { name: key.into(), ..field.clone() }];
+            let source = Field { name: key.into(), ..field.clone() };
+            let sources = vec![LogSource { field: source, may_have_gaps: false }];
             picks.push(LogPick { field, sources, unless: None });
         }
     }
@@ -83,12 +73,8 @@ pub(super) fn choose(survey: &LogSurvey, listing: &mut Listing) -> Result<Vec<Lo
     }
     refuse_pickled(&pickled)?;
     check_distinct(&taken)?;
-    pair_ragged(&mut picks, listing);
-    let floats = taken.iter().zip(&picks).filter(|pair| pair.1.field.dtype == DType::F64);
-    let floats: Vec<_> = floats.flat_map(|pair| &pair.0.members).collect();
-    check_decimal_marks(&floats, listing)?;
-    let has_text_floats = listing.format != "parquet" && !floats.is_empty();
-    listing.note_if(has_text_floats && choices.casts.is_empty(), FLOATS_NOTE);
+    pairs::align(&mut picks, listing);
+    note_readings(&taken, &picks, listing)?;
     let role = |role| taken.iter().position(|taken| taken.named.role(choices) == Some(role));
     if let Some(done) = role(Meaning::Done) {
         picks[done].unless = clearing_flag.and_then(role);
@@ -100,144 +86,32 @@ pub(super) fn choose(survey: &LogSurvey, listing: &mut Listing) -> Result<Vec<Lo
     Ok(picks)
 }
 
-/// A field and its next values are stored as one, so if either is ragged, both are.
-fn pair_ragged(picks: &mut [LogPick], listing: &mut Listing) {
-    let renamed = |column: &SourceColumn| {
-        let (options, name) = (&listing.options, &column.field.name);
-        let rename = |(old, new): &(String, String)| {
-            Some(format!("{new}{}", options.matches(old, &column.key, name)?))
+/// Says how the columns are read where there is more than one way, or refuses to choose.
+fn note_readings(taken: &[&Candidate<'_>], picks: &[LogPick], listing: &mut Listing) -> Result<()> {
+    let (mut numbers, mut has_floats) = (Vec::new(), false);
+    for (Candidate { named: Named { key, .. }, members }, pick) in taken.iter().zip(picks) {
+        let field = &pick.field;
+        let filler = match field.dtype.size() {
+            None => "empty",
+            Some(_) if !field.is_ragged() => "NaN",
+            Some(_) => "an empty list, or NaN within one",
         };
-        options.choices.renames.iter().rev().find_map(rename).unwrap_or_else(|| name.clone())
-    };
-    let numbers: HashMap<String, usize> = listing.columns.iter().map(renamed).zip(0..).collect();
-    for (name, &next) in &numbers {
-        let current = name.strip_prefix(NEXT_PREFIX).and_then(|name| numbers.get(name));
-        let Some(&current) = current else { continue };
-        for (own, other) in [(current, next), (next, current)] {
-            let (other, LogPick { field, sources, .. }) =
-                (picks[other].field.clone(), &mut picks[own]);
-            let is_empty = field.shape.first() == Some(&0);
-            if !other.is_ragged() || !(is_empty || field.shape.get(1..) == other.shape.get(1..)) {
-                continue;
-            }
-            field.shape = other.shape;
-            field.dtype = if is_empty { other.dtype } else { field.dtype };
-            for source in sources.iter_mut().filter(|source| !source.shape.is_empty()) {
-                *source = Field::new(&*source.name, field.dtype, &field.shape);
-            }
-            listing.columns[own].field = field.clone();
+        let gap = members.iter().find_map(|member| member.profile.gap());
+        listing.notes.extend(gap.map(|gap| format!("what {key:?} lacks is {filler}: {gap}")));
+        if field.dtype.size().is_some() {
+            numbers.extend(members.iter().map(|member| (member.key, member.profile)));
+            has_floats |= field.dtype == DType::F64;
         }
     }
-}
-
-fn candidates<'a>(survey: &'a LogSurvey, listing: &mut Listing) -> Vec<Candidate<'a>> {
-    let (mut candidates, mut vectors) = (Vec::<Candidate>::new(), HashMap::new());
-    for (key, profile) in &survey.columns {
-        if key.trim().is_empty() || UNNAMED.iter().any(|start| key.starts_with(start)) {
-            if profile.has_values() {
-                listing.leave_out(key, "a column with no name, such as an index");
-            }
-            continue;
-        }
-        let (named, new) = (Named::new(key, &listing.options.choices), candidates.len());
-        let member = LogColumn { element: named.element, key, profile };
-        let vector = named.element.map(|_| *vectors.entry(named.key.to_lowercase()).or_insert(new));
-        match vector.and_then(|number| candidates.get_mut(number)) {
-            Some(vector) => vector.members.push(member),
-            None => candidates.push(Candidate { named, members: vec![member] }),
-        }
-    }
-    candidates
-}
-
-impl Candidate<'_> {
-    /// `None` if it is left out.
-    fn pick(&mut self, listing: &mut Listing) -> Result<Option<LogPick>> {
-        let options = &listing.options;
-        let (key, role) = (self.named.key.clone(), self.named.role(&options.choices));
-        let is_priority = options.choices.priority.as_ref() == Some(&key);
-        self.members.sort_by_key(|member| member.element);
-        let found = self.check_elements().and_then(|()| {
-            let is_element = |member: &LogColumn<'_>| member.element.is_some();
-            self.members.retain(|m| !is_element(m) || !options.excludes(m.key, m.key));
-            self.field(role, is_priority)
-        });
-        let field = match found {
-            Ok(field) => field,
-            Err((key, reason)) if role.is_some() || is_priority => {
-                bail!(InvalidInput, "column {key:?}: {reason}")
-            }
-            Err((_, reason)) => {
-                listing.leave_out(&key, reason);
-                return Ok(None);
-            }
-        };
-        // Numbers that are printed in an unknown way would otherwise pass for texts unnoticed.
-        let suspect = self.members.first().and_then(|LogColumn { profile, .. }| match role {
-            Some(Meaning::Episode) => None,
-            Some(_) if listing.format == "csv" => profile.text.clone(),
-            _ => profile.mixture(),
-        });
-        listing.warnings.extend(suspect.map(|why| format!("{key:?} is stored as text: {why}")));
-        // One short row may as well be damage.
-        let uneven = self.members.first().and_then(|member| member.profile.unevenness());
-        listing.warnings.extend(uneven.map(|why| format!("{key:?} is stored as ragged: {why}")));
-        let source = |member: &LogColumn<'_>| {
-            let shape = if member.element.is_some() { &[][..] } else { &field.shape };
-            Field::new(member.key, field.dtype, shape)
-        };
-        let sources = self.members.iter().map(source).collect();
-        Ok(Some(LogPick { field, sources, unless: None }))
-    }
-
-    /// Elements count from 0 or from 1. An error has a key and a reason.
-    fn check_elements(&self) -> Result<(), (String, String)> {
-        let numbers = self.members.iter().filter_map(|member| Some((member.element?, member.key)));
-        let first = numbers.clone().next().map_or(0, |first| first.0.min(1));
-        let misplaced = (first..).zip(numbers).find(|(expected, found)| *expected != found.0);
-        let Some((expected, (_, key))) = misplaced else { return Ok(()) };
-        Err((self.named.key.clone(), format!("{key:?} is where element {expected} should be")))
-    }
-
-    fn field(&self, role: Option<Meaning>, is_priority: bool) -> Result<Field, (String, String)> {
-        let is_flag = role.is_some_and(Meaning::is_flag);
-        let is_reward = role == Some(Meaning::Reward);
-        let mut whole: Option<Field> = None;
-        for &LogColumn { element, key, profile } in &self.members {
-            let blame = |reason: String| (key.to_owned(), reason);
-            let mut field = profile.field(&self.named.name).map_err(blame)?;
-            let fault = match role {
-                Some(Meaning::Episode) => profile.blank.clone(),
-                Some(_) => profile.mixture(),
-                None => None,
-            };
-            fault.map_or(Ok(()), |fault| Err(blame(fault)))?;
-            let is_single = is_flag || is_priority || element.is_some();
-            if let Some(uneven) = profile.unevenness()
-                && (is_single || role == Some(Meaning::Episode))
-            {
-                return Err(blame(format!("{uneven}; it must be one value for each step")));
-            }
-            if field.dtype.size().is_none() && (is_single || is_reward) {
-                let found = profile.text.clone().unwrap_or_else(|| format!("it is {field}"));
-                return Err(blame(format!("{found}, which is not a number")));
-            }
-            if (is_flag || element.is_some()) && !field.is_one_number() {
-                return Err(blame(format!("it is {field}, and not one number for each step")));
-            }
-            field.dtype = match &whole {
-                _ if is_flag && profile.is_binary() => DType::Bool,
-                Some(whole) => common_type(whole.dtype, field.dtype).unwrap_or(field.dtype),
-                None if is_reward && !field.dtype.is_float() => DType::F64,
-                None => field.dtype,
-            };
-            if element.is_some() {
-                field.shape = vec![self.members.len()];
-            }
-            whole = Some(field);
-        }
-        whole.ok_or_else(|| (self.named.key.clone(), "all its elements are excluded".into()))
-    }
+    listing.notes.extend(notation::check(&numbers)?.map(Into::into));
+    let quoted = numbers.iter().filter(|column| column.1.quoted_number.is_some());
+    let quoted = Vec::from_iter(quoted.map(|column| column.0));
+    listing.notes.extend((!quoted.is_empty()).then(|| {
+        format!("the strings in {quoted:?} are read as numbers; --cast NAME=text keeps them")
+    }));
+    let has_text_floats = has_floats && listing.format != "parquet";
+    listing.note_if(has_text_floats && listing.options.choices.casts.is_empty(), FLOATS_NOTE);
+    Ok(())
 }
 
 fn refuse_pickled(keys: &[String]) -> Result<()> {
@@ -262,23 +136,4 @@ fn check_distinct(taken: &[&Candidate<'_>]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Where a file has both marks, one of them may separate thousands.
-fn check_decimal_marks(floats: &[&LogColumn<'_>], listing: &mut Listing) -> Result<()> {
-    let find = |finding: fn(&Profile) -> &Option<String>| {
-        let name =
-            |m: &&LogColumn<'_>| Some(format!("{} in {:?}", finding(m.profile).as_ref()?, m.key));
-        floats.iter().find_map(name)
-    };
-    let Some(comma) = find(|profile| &profile.decimal_comma) else { return Ok(()) };
-    let unclear = match find(|profile| &profile.decimal_point) {
-        Some(point) => error!(InvalidInput, "{comma}, but {point}"),
-        None if floats.iter().any(|member| member.profile.has_sure_comma) => {
-            listing.notes.push("commas in numbers are read as decimal marks".into());
-            return Ok(());
-        }
-        None => error!(InvalidInput, "{comma}, whose comma may separate thousands"),
-    };
-    Err(unclear.advise("save it with decimal points, and nothing between thousands"))
 }

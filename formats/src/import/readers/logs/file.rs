@@ -2,8 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use engine::model::{Array, Error, Field, Result};
+use engine::model::schema::NEXT_PREFIX;
+use engine::model::{Array, DType, Error, Field, Result};
 
+use super::notation::Notation;
 use super::order::Mark;
 use super::survey::LogSurvey;
 use super::text::Syntax;
@@ -12,7 +14,7 @@ use crate::containers::arrow::TableFile;
 use crate::containers::{has_ending, head};
 use crate::errors::in_part;
 use crate::import::readers::names::{Cue, Named};
-use crate::import::source::Options;
+use crate::import::source::{Choices, Options};
 use crate::manifest::Manifest;
 
 /// A scan of one file.
@@ -40,10 +42,29 @@ impl Scan<'_> {
     }
 }
 
+/// Whether the options keep a column, or the one whose next values it has, as it is written.
+pub(super) fn is_cast_to_text(named: &Named, options: &Options) -> bool {
+    let own = [&named.key, &named.name].map(String::as_str);
+    let current = own.map(|name| name.strip_prefix(NEXT_PREFIX).unwrap_or(name));
+    let is_named = |given| {
+        [own, current].iter().any(|[key, name]| options.matches(given, key, name).is_some())
+    };
+    options.choices.casts.iter().any(|(given, dtype)| *dtype == DType::Text && is_named(given))
+}
+
+/// A column that is to be read.
+#[derive(Clone)]
+pub(super) struct LogSource {
+    /// With the column's key as its name.
+    pub field: Field,
+    /// Whether a missing value is NaN or empty, and no error.
+    pub may_have_gaps: bool,
+}
+
 /// Takes the marks of consecutive rows.
 pub(super) type OnMarks<'a> = &'a mut dyn FnMut(&[Mark]) -> Result<()>;
 
-/// Decodes about so many more rows, and gives their number and an array for each field that it was
+/// Decodes about so many more rows, and gives their number and an array for each source that it was
 /// opened with; or nothing at the end.
 pub(super) type ReadRows = Box<dyn FnMut(usize) -> Result<Option<(usize, Vec<Array>)>> + Send>;
 
@@ -55,17 +76,21 @@ pub(super) struct LogFile {
     pub rows: u64,
     /// Parquet has none.
     syntax: Option<Syntax>,
+    pub notation: Notation,
 }
 
 impl LogFile {
-    pub fn open(path: &Path, forced: Option<&str>) -> Result<Self> {
+    pub fn open(path: &Path, choices: &Choices) -> Result<Self> {
+        let forced = choices.format.as_deref().map(str::to_ascii_lowercase);
+        let forced = forced.as_deref();
         let has_magic = head(path)?.starts_with(columnar::MAGIC);
         let is_parquet = match forced {
             Some(format) => format == "parquet",
             None => has_magic || has_ending(path, &[".parquet"]),
         };
-        let syntax = (!is_parquet).then(|| Syntax::of(path, forced)).transpose()?;
-        Ok(Self { path: path.into(), name: String::new(), rows: 0, syntax })
+        let syntax = (!is_parquet).then(|| Syntax::of(path, forced, choices)).transpose()?;
+        let notation = syntax.as_ref().map(Syntax::notation).unwrap_or_default();
+        Ok(Self { path: path.into(), name: String::new(), rows: 0, syntax, notation })
     }
 
     pub fn format(&self) -> &'static str {
@@ -111,11 +136,10 @@ impl LogFile {
         }
     }
 
-    /// Each of `fields` has the name of the column that it is read from.
-    pub fn reader(&self, fields: Vec<Field>) -> Result<ReadRows> {
+    pub fn reader(&self, sources: Vec<LogSource>) -> Result<ReadRows> {
         match &self.syntax {
-            Some(syntax) => text::reader(&self.path, syntax.clone(), fields),
-            None => Ok(columnar::reader(self.path.clone(), fields)),
+            Some(syntax) => text::reader(self, syntax.clone(), sources),
+            None => Ok(columnar::reader(self.path.clone(), sources)),
         }
     }
 }

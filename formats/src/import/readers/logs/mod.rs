@@ -3,13 +3,18 @@
 //! Opening a log scans it, which settles each column's type and whether the rows are in the order
 //! of their episodes. Its parts then read it again.
 
+mod candidate;
 mod cells;
 mod columnar;
 mod columns;
 mod file;
+mod gaps;
+mod notation;
 mod order;
+mod pairs;
 mod parts;
 mod pieces;
+mod profile;
 mod regroup;
 mod survey;
 mod text;
@@ -22,11 +27,11 @@ use engine::model::limits::check_step_count;
 use engine::model::{Context, Result, bail};
 use rayon::prelude::*;
 
+use super::exported;
 use super::names::{self, Named};
-use super::{exported, forced};
 use crate::containers::{folder_of, has_ending, head};
 use crate::errors::in_order;
-use crate::import::source::{Choices, Listing, Opened};
+use crate::import::source::{Choices, Listing, Opened, Options};
 use file::{LogFile, Scan};
 use order::Order;
 use parts::ScannedLog;
@@ -38,7 +43,8 @@ pub(super) const ENDINGS: &[&str] =
 
 /// Whether its first row has the names of a step.
 fn starts_with_step(path: &Path) -> Result<bool> {
-    let (file, choices) = (LogFile::open(path, None)?, Choices::default());
+    let choices = Choices::default();
+    let file = LogFile::open(path, &choices)?;
     let named: Vec<_> = file.first_keys()?.iter().map(|key| Named::new(key, &choices)).collect();
     Ok(names::are_of_steps(&named) || file.manifest()?.is_some())
 }
@@ -71,7 +77,7 @@ pub(super) fn choose(files: Vec<PathBuf>) -> Vec<PathBuf> {
 
 pub(super) fn open(paths: &[PathBuf], listing: &mut Listing) -> Opened {
     let options = &listing.options.clone();
-    let mut files = open_files(paths, forced(options)?.map(|format| format.0))?;
+    let mut files = open_files(paths, &options.choices)?;
     let Some(first) = files.first() else { bail!(InvalidInput, "it has no file") };
     listing.format = first.format();
     listing.step_limit = options.step_limit();
@@ -85,14 +91,16 @@ pub(super) fn open(paths: &[PathBuf], listing: &mut Listing) -> Opened {
         return log.opened(listing);
     }
     listing.notes.extend(first.note());
+    if listing.format == "csv" {
+        options.columns();
+    }
 
-    let (mut survey, mut order) = (LogSurvey::default(), Order::default());
-    for file in &mut files {
-        let scan = Scan { file, options, reads_values: true };
-        let found = scan.run(&mut |marks| order.check(marks, file))?;
-        file.rows = found.rows;
-        survey.append(found)?;
-        check_step_count(survey.rows)?;
+    let (mut survey, mut order) = scan(&mut files, options)?;
+    let allows_decimal_comma = files.iter().any(|file| file.notation.allows_decimal_comma);
+    if let Some((mark, note)) = notation::thousands(&survey, allows_decimal_comma) {
+        listing.notes.push(note);
+        files.iter_mut().for_each(|file| file.notation.thousands = Some(mark));
+        (survey, order) = scan(&mut files, options)?;
     }
     if survey.rows == 0 {
         bail!(InvalidInput, "it has no rows");
@@ -102,13 +110,25 @@ pub(super) fn open(paths: &[PathBuf], listing: &mut Listing) -> Opened {
     ScannedLog { files, picks, spans, order }.opened(listing)
 }
 
-fn open_files(paths: &[PathBuf], forced: Option<&'static str>) -> Result<Vec<LogFile>> {
+fn scan(files: &mut [LogFile], options: &Options) -> Result<(LogSurvey, Order)> {
+    let (mut survey, mut order) = (LogSurvey::default(), Order::default());
+    for file in files {
+        let scan = Scan { file, options, reads_values: true };
+        let found = scan.run(&mut |marks| order.check(marks, file))?;
+        file.rows = found.rows;
+        survey.append(found)?;
+        check_step_count(survey.rows)?;
+    }
+    Ok((survey, order))
+}
+
+fn open_files(paths: &[PathBuf], choices: &Choices) -> Result<Vec<LogFile>> {
     let open = |path: &PathBuf| {
         if paths.len() == 1 {
-            return LogFile::open(path, forced);
+            return LogFile::open(path, choices);
         }
         let name = path.strip_prefix(folder_of(&paths[0])).unwrap_or(path).display().to_string();
-        let mut file = LogFile::open(path, forced).at(|| &name)?;
+        let mut file = LogFile::open(path, choices).at(|| &name)?;
         file.name = name;
         Ok(file)
     };

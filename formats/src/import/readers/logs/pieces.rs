@@ -27,7 +27,8 @@ struct LogPiece {
 impl LogPiece {
     /// `None` without an episode column. A file that cannot be read is reported when it is opened.
     fn of(path: &Path, options: &Options) -> Option<Self> {
-        let (file, choices) = (&LogFile::open(path, None).ok()?, &options.choices);
+        let choices = &options.choices;
+        let file = &LogFile::open(path, choices).ok()?;
         let is_episode = |key: &String| Named::new(key, choices).cue(choices) == Some(Cue::Episode);
         if !file.first_keys().ok()?.iter().any(is_episode) {
             return None;

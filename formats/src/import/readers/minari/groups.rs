@@ -2,15 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use engine::model::{Array, Attributes, Context, DType, Field, Result, bail};
+use engine::model::{Attributes, Context, Result, bail};
 use rayon::prelude::*;
 use serde_json::Value as Json;
 
-use super::{FLAGS, has_final, image_field, is_required, name_of, order, own_attributes, spans};
-use crate::containers::{ArrayFile, ArrayReader};
+use super::{FLAGS, has_final, is_required, name_of, order, own_attributes, spans};
+use crate::containers::ArrayFile;
 use crate::errors::in_order;
 use crate::import::readers::arrays::{ArrayGroup, Pick, Timing, assemble};
 use crate::import::readers::exported;
+use crate::import::readers::image_rows::encoded_field;
 use crate::import::source::{Final, Listing, Opened};
 use crate::manifest::{METADATA_KEY, Manifest, ManifestField};
 
@@ -55,6 +56,7 @@ fn group(file: &ArrayFile, id: &str) -> Result<ArrayGroup> {
             "{key:?} has {rows} rows, but should have one more than the {steps} of \"{id}rewards\""
         );
     }
+    group.final_rows = vec![steps];
     let [terminations, truncations] = FLAGS.map(|flag| file.flags(&format!("{id}{flag}"), steps));
     let attributes = file.attributes(&group.name).and_then(|all| own_attributes(all, steps));
     group.spans = spans(&terminations?, &truncations?, &attributes.at(|| &group.name)?);
@@ -91,13 +93,4 @@ fn as_exported(manifest: &Manifest, groups: &mut [ArrayGroup]) -> Result<Vec<Pic
         }
     }
     Ok(picks)
-}
-
-/// The field, if the array's first row is an image file.
-fn encoded_field(name: &str, mut array: ArrayReader) -> Option<Field> {
-    let has_files = array.may_have_byte_strings() && array.shape.first() > Some(&0);
-    let mut first = Array::try_zeroed_rows(DType::Bytes, 1, &[]).ok()?;
-    array.check_chunks().ok().filter(|()| has_files)?;
-    array.read(0, &mut first, 0..1).ok()?;
-    image_field(name, first.row(0))
 }

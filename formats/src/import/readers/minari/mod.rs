@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use engine::model::schema::is_within;
-use engine::model::{Attributes, Context, DType, End, Field, Result, bail, image};
+use engine::model::{Attributes, Context, End, Result, bail};
 use serde_json::Value as Json;
 
 use super::arrays::{rank, runs};
@@ -74,13 +74,6 @@ fn is_required(key: &str) -> bool {
 
 fn order(a: &str, b: &str) -> Ordering {
     rank(a, REQUIRED).cmp(&rank(b, REQUIRED)).then(alphanumeric_sort::compare_str(a, b))
-}
-
-/// The field for frames like `file`, if it is an image. Minari saves grey ones from two axes.
-fn image_field(name: &str, file: &[u8]) -> Option<Field> {
-    let mut field = image::field_of(name, file).ok().filter(|field| field.dtype == DType::U8)?;
-    field.shape.pop_if(|channels| *channels == 1);
-    Some(field)
 }
 
 /// A flag in the middle of an episode divides it.

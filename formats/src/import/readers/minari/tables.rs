@@ -12,12 +12,11 @@ use engine::model::{Array, Attribute, Attributes, Context, DType, Field, Result,
 use rayon::prelude::*;
 use serde_json::Value as Json;
 
-use super::{
-    FLAGS, METADATA, has_final, image_field, is_required, name_of, order, own_attributes, spans,
-};
+use super::{FLAGS, METADATA, has_final, is_required, name_of, order, own_attributes, spans};
 use crate::containers::arrow::TableFile;
 use crate::containers::{arrow, json};
 use crate::errors::in_order;
+use crate::import::readers::image_rows::image_field;
 use crate::import::source::{Dataset, Listing, Opened, OpenedPart, SourceBlock, SourceColumn};
 use crate::values::zeroed;
 

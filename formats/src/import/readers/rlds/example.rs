@@ -1,11 +1,13 @@
 //! `tf.Example`: a protocol buffer that maps keys to lists of byte strings, floats or integers.
 
 use std::collections::HashMap;
-use std::fs::File;
+use std::io::ErrorKind::{InvalidData, UnexpectedEof};
 use std::io::{self, BufReader, Read, Seek};
 use std::ops::Range;
 
 use engine::model::{Result, error};
+
+use crate::containers::SourceFile;
 
 const LENGTH_DELIMITED: u64 = 2;
 const FIRST_FIELD: u8 = 1 << 3 | LENGTH_DELIMITED as u8;
@@ -35,7 +37,7 @@ fn read_header(file: &mut impl Read) -> io::Result<(u64, Vec<u8>)> {
         header.extend(byte);
     }
     let len = header.strip_prefix(&[FIRST_FIELD]).and_then(|mut rest| varint(&mut rest));
-    Ok((len.ok_or(io::ErrorKind::InvalidData)?, header))
+    Ok((len.ok_or(InvalidData)?, header))
 }
 
 /// The number and the bytes of each field. A list of numbers has the same bytes, packed or not.
@@ -85,6 +87,7 @@ pub(super) fn integers<'a>(runs: &'a [&'a [u8]]) -> impl Iterator<Item = i64> + 
         .flat_map(|&(mut run)| std::iter::from_fn(move || varint(&mut run).map(|bits| bits as i64)))
 }
 
+#[derive(Default)]
 pub(super) struct Example<'a>(HashMap<&'a [u8], List<'a>>);
 
 impl<'a> Example<'a> {
@@ -93,9 +96,20 @@ impl<'a> Example<'a> {
     }
 
     /// A record with at least these `keys` of the one at `place`. The others are not read, which
-    /// for a robot's images is nearly all of it.
+    /// for a robot's images is nearly all of it. `None` if it is malformed.
     pub fn excerpt(
-        file: &mut BufReader<File>,
+        file: &mut BufReader<SourceFile>,
+        place: &Range<u64>,
+        keys: &[&str],
+    ) -> Result<Option<Vec<u8>>> {
+        match Self::try_excerpt(file, place, keys) {
+            Err(cause) if matches!(cause.kind(), InvalidData | UnexpectedEof) => Ok(None),
+            excerpt => Ok(Some(excerpt?)),
+        }
+    }
+
+    fn try_excerpt(
+        file: &mut BufReader<SourceFile>,
         place: &Range<u64>,
         keys: &[&str],
     ) -> io::Result<Vec<u8>> {
@@ -155,6 +169,8 @@ impl<'a> Example<'a> {
     /// Whether a flag is set in the last row.
     pub fn last_flag(&self, key: &str) -> bool {
         let Some(List::Integers(runs)) = self.get(key) else { return false };
-        integers(runs).last().is_some_and(|flag| flag != 0)
+        // Only a number's last byte is below 0x80, so the one before marks where the last starts.
+        let mut bytes = runs.iter().copied().flatten().rev();
+        bytes.next().into_iter().chain(bytes.take_while(|&&b| b >= 0x80)).any(|b| b & 0x7f != 0)
     }
 }

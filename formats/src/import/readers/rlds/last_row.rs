@@ -2,15 +2,13 @@
 //! step there, and some do either, by how the episode ended.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
-use std::path::Path;
 
 use engine::model::Result;
 use engine::model::schema::is_within;
 
 use super::example::Example;
-use super::features::{FLAGS, Feature, Readable};
-use super::records;
+use super::features::Feature;
+use super::readable::{FLAGS, Readable};
 use crate::values::is_blank;
 
 pub(super) struct Judge {
@@ -30,6 +28,7 @@ impl Judge {
             let own = features.iter().filter(|f| f.depth > 0 && is_within(&f.key, group));
             telling.extend(own.filter_map(|feature| feature.content.clone().ok()));
         }
+        telling.retain(|feature| !feature.is_unmeasured());
         telling.iter().try_for_each(|feature| feature.field.check())?;
         Ok(Self { telling, ends_in_steps: [false; 2] })
     }
@@ -59,24 +58,19 @@ impl Judge {
         actions.all(|action| !action.field.dtype.is_float())
     }
 
-    /// Looks at a shard's last rows, until it has seen enough. It passes over the other features,
-    /// and over a damaged record, which is reported when it is imported.
-    pub fn survey(&self, shard: &Path, places: &[Range<u64>]) -> Result<Seen> {
-        let keys: Vec<&str> = self.telling.iter().flat_map(Readable::keys).chain(FLAGS).collect();
-        let (mut file, mut seen) = (records::open(shard)?, Seen::default());
-        let last_row = |place: &Range<u64>| {
-            let excerpt = Example::excerpt(&mut file, place, &keys).ok()?;
-            let example = Example::parse(&excerpt).ok()?;
-            let is_blank = self.is_final(&example, example.get(FLAGS[1])?.len(), |_| None).ok()?;
-            example.last_flag(FLAGS[1]).then_some((is_blank, ending(&example)))
-        };
-        for (is_blank, ending) in places.iter().filter_map(last_row) {
-            seen.insert((is_blank, ending));
-            if is_blank && !self.has_discrete_actions() {
-                break;
-            }
-        }
-        Ok(seen)
+    pub fn telling(&self) -> &[Readable] {
+        &self.telling
+    }
+
+    /// What an episode adds to [`Seen`], if it has "is_last" and can be read.
+    pub fn last_row_of(&self, example: &Example<'_>) -> Option<(bool, usize)> {
+        let is_blank = self.is_final(example, example.get(FLAGS[1])?.len(), |_| None).ok()?;
+        example.last_flag(FLAGS[1]).then_some((is_blank, ending(example)))
+    }
+
+    /// Whether no further episode could change the conclusion.
+    pub fn has_enough(&self, seen: &Seen) -> bool {
+        !self.has_discrete_actions() && seen.iter().any(|&(is_blank, _)| is_blank)
     }
 
     /// Takes in what all shards have shown, and returns whether any episode has a final observation.

@@ -1,7 +1,7 @@
 //! TFRecord: each record is a length, its checksum, a payload and the payload's checksum.
 
 use std::io::{BufReader, Read, Seek, SeekFrom};
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::path::Path;
 
 use engine::model::{Result, bail, memory};
@@ -11,7 +11,7 @@ use crate::containers::head;
 use crate::containers::{SourceFile, open_file};
 
 const HEADER_BYTES: u64 = 12;
-const FOOTER_BYTES: u64 = 4;
+pub(super) const FOOTER_BYTES: u64 = 4;
 /// That of a protocol buffer.
 const MAX_RECORD_BYTES: u64 = 2 << 30;
 
@@ -31,7 +31,11 @@ pub(super) fn open(path: &Path) -> Result<BufReader<SourceFile>> {
 }
 
 /// Where each payload is, and a hash of their lengths and checksums, found without reading them.
-pub(super) fn index(path: &Path) -> Result<(Vec<Range<u64>>, u128)> {
+/// `visit` may read in each, and can make it the last.
+pub(super) fn walk(
+    path: &Path,
+    mut visit: impl FnMut(&mut BufReader<SourceFile>, &Range<u64>) -> Result<ControlFlow<()>>,
+) -> Result<(Vec<Range<u64>>, u128)> {
     let file_bytes = path.metadata()?.len();
     if file_bytes > 0 {
         head(path)?;
@@ -55,11 +59,13 @@ pub(super) fn index(path: &Path) -> Result<(Vec<Range<u64>>, u128)> {
         if len > MAX_RECORD_BYTES {
             bail!(InvalidInput, "record {number} has {len} bytes; the limit is {MAX_RECORD_BYTES}");
         }
-        file.seek_relative(len as i64)?;
+        let place = offset + HEADER_BYTES..offset + HEADER_BYTES + len;
+        let (flow, position) = (visit(&mut file, &place)?, file.stream_position()?);
+        file.seek_relative(place.end as i64 - position as i64)?;
         file.read_exact(&mut footer)?;
         [&header[..], &footer].iter().for_each(|bytes| hash.update(bytes));
-        memory::push(&mut records, offset + HEADER_BYTES..offset + HEADER_BYTES + len)?;
-        offset += HEADER_BYTES + len + FOOTER_BYTES;
+        offset = if flow.is_break() { file_bytes } else { place.end + FOOTER_BYTES };
+        memory::push(&mut records, place)?;
     }
     Ok((records, hash.digest128()))
 }

@@ -1,189 +1,150 @@
-//! CSV, with whichever separator its header has.
+//! CSV, with whichever separator its first row has.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::path::Path;
 
-use csv::{ByteRecord, Reader, ReaderBuilder};
 use engine::model::limits::check_array_name;
 use engine::model::{Context, Result, bail, error};
 
+use super::header::{FirstRow, are_numbered, notation_of};
+use super::rows::{RowReader, next_cells};
 use super::stream::{TextStream, is_line_end};
 use super::{Sink, TextChunk, TextRecord};
-use crate::errors::unreadable;
-use crate::import::readers::logs::cells::{CellNumbers, LogCell};
+use crate::import::readers::logs::cells::CellNumbers;
+use crate::import::readers::logs::notation::Notation;
 use crate::import::readers::logs::survey::check_column_count;
-use crate::import::readers::names::Named;
 use crate::import::source::Choices;
 
-const SEPARATORS: [u8; 4] = *b",;\t|";
-/// How far the header is looked for, and how much of each line is looked at.
-const SEARCHED_LINES: u64 = 32;
-const SEARCHED_BYTES: usize = 1 << 20;
-const SEARCHED_LINE_BYTES: usize = 16 << 10;
-
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct Dialect {
-    separator: u8,
-    header_line: u64,
-    has_title: bool,
+    first: FirstRow,
     /// Whether a space follows each separator, and is no part of the cell.
     is_spaced: bool,
-    /// As it is written, since a log that was appended to may repeat it.
-    header: Vec<u8>,
+    /// Its cells, if it has one, since a log that was appended to may repeat it.
+    header: Option<Vec<String>>,
+    /// None if neither a header nor the user names them.
     pub keys: Vec<String>,
     /// The columns up to the last that has a name.
     named_columns: usize,
 }
 
-/// How many of a line's cells are names that we know, and how many are not empty.
-fn judge(line: &[u8], separator: u8) -> (usize, usize) {
-    let line = String::from_utf8_lossy(&line[..line.len().min(SEARCHED_LINE_BYTES)]);
-    let cells = line.split(char::from(separator));
-    let cells = cells.map(|cell| cell.trim_matches(['"', '#', ' ', '\t', '\r', '\n']));
-    let (cells, choices) = (cells.filter(|cell| !cell.is_empty()), Choices::default());
-    let known = cells.clone().filter(|cell| Named::new(cell, &choices).meaning.is_some());
-    (known.count(), cells.count())
+fn open_at(path: &Path, line: u64) -> Result<TextStream> {
+    let mut stream = TextStream::open(path)?;
+    while stream.line < line && stream.take_until(&mut Vec::new(), is_line_end)? {}
+    Ok(stream)
 }
 
-/// The header's line and separator, and whether a title is above it. It is the first line with
-/// several known names, or else the first with several cells.
-fn find_header(mut stream: TextStream) -> Result<(u64, u8, bool)> {
-    let (mut line, mut bytes, mut first_text) = (Vec::new(), 0, None);
-    let (mut best, mut best_rank) = (None, (false, false));
-    while stream.line <= SEARCHED_LINES && bytes < SEARCHED_BYTES {
-        let number = stream.line;
-        line.clear();
-        let has_more = stream.take_until(&mut line, is_line_end)?;
-        bytes += line.len();
-        let judged = SEPARATORS.into_iter().rev().map(|mark| (judge(&line, mark), mark));
-        let ((known, cells), separator) = judged.max_by_key(|judged| judged.0).unwrap_or_default();
-        let is_blank = line.iter().all(|byte| byte.is_ascii_whitespace() || b",;|".contains(byte));
-        if !is_blank && !line.starts_with(b"sep=") && !line.starts_with(b"\"sep=") {
-            let rank = (known > 1, cells > 1 && !line.starts_with(b"#"));
-            let first_text = *first_text.get_or_insert(number);
-            if best.is_none() || rank > best_rank {
-                (best, best_rank) = (Some((number, separator, first_text < number)), rank);
-            }
-        }
-        if !has_more || best_rank == (true, true) {
-            break;
-        }
-    }
-    best.ok_or_else(|| error!(InvalidInput, "it has no header in its first {SEARCHED_LINES} lines"))
+/// Files that are put end to end each bring their byte-order mark.
+fn bare(name: &[u8]) -> &[u8] {
+    name.strip_prefix("\u{feff}".as_bytes()).unwrap_or(name).trim_ascii()
 }
 
 impl Dialect {
-    pub fn of(path: &Path) -> Result<Self> {
-        let (header_line, separator, has_title) = find_header(TextStream::open(path)?)?;
+    pub fn of(path: &Path, choices: &Choices) -> Result<Self> {
+        let given = choices.columns.as_ref();
+        let first = FirstRow::find(TextStream::open(path)?, given.map(Vec::len))?;
+        let cells = next_cells(&mut open_at(path, first.line)?, first.separator)?;
+        let is_spaced = cells.iter().skip(1).all(|cell| cell.starts_with(' '));
+        let mut dialect =
+            Self { first, is_spaced, header: None, keys: Vec::new(), named_columns: 0 };
+        let (line, is_header) = (first.line, first.is_header(&cells, choices));
+        if let Some(names) = given {
+            check_fit(names, &cells, is_header, line)?;
+            dialect.name_columns(names, "--columns")?;
+        } else if is_header {
+            dialect.name_columns(&cells, &format!("line {line}, the header,"))?;
+            dialect.header = Some(cells);
+        }
+        Ok(dialect)
+    }
 
-        let mut dialect = Self { separator, header_line, has_title, ..Self::default() };
-        let header = dialect.skip_header(&mut TextStream::open(path)?)?;
-        let (mut cells, mut seen) = (ByteRecord::new(), HashSet::new());
-        let read = dialect.reader(&header).read_byte_record(&mut cells);
-        read.map_err(|cause| unreadable("CSV", &cause))?;
-        for (number, cell) in cells.iter().enumerate() {
-            let Ok(mut key) = str::from_utf8(cell).map(str::trim) else {
-                bail!(InvalidInput, "line {header_line} is not in UTF-8; save the file as UTF-8");
-            };
+    fn name_columns(&mut self, names: &[String], origin: &str) -> Result<()> {
+        check_column_count(names.len())?;
+        let mut seen = HashSet::new();
+        for (number, name) in names.iter().enumerate() {
+            let mut key = name.trim();
             if number == 0 {
                 // NumPy writes its header as a comment.
                 key = key.strip_prefix("# ").unwrap_or(key);
             }
             check_array_name(key)?;
             if key.is_empty() {
-                dialect.keys.push(format!("Unnamed: {number}"));
+                self.keys.push(format!("Unnamed: {number}"));
                 continue;
             }
             if !seen.insert(key) {
-                bail!(InvalidInput, "line {header_line}, the header, has {key:?} twice");
+                bail!(InvalidInput, "{origin} has {key:?} twice");
             }
-            dialect.keys.push(key.into());
-            dialect.named_columns = number + 1;
+            self.keys.push(key.into());
+            self.named_columns = number + 1;
         }
-        dialect.is_spaced = cells.iter().skip(1).all(|cell| cell.starts_with(b" "));
-        dialect.header = header.trim_ascii().into();
-        Ok(dialect)
+        Ok(())
+    }
+
+    pub fn notation(&self) -> Notation {
+        notation_of(self.first.separator)
     }
 
     pub fn note(&self) -> Option<String> {
-        let line = self.header_line;
-        self.has_title
-            .then(|| format!("the header is in line {line}, and what is above is skipped"))
+        let (line, row) = (self.first.line, self.header.as_ref().map_or("first row", |_| "header"));
+        (self.first.has_title)
+            .then(|| format!("the {row} is in line {line}, and what is above is skipped"))
     }
 
-    /// Returns the header.
-    pub(super) fn skip_header(&self, stream: &mut TextStream) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        while stream.line < self.header_line && stream.take_until(&mut bytes, is_line_end)? {}
-        bytes.clear();
-        while bytes.trim_ascii().is_empty() && self.take_row(stream, &mut bytes)? {}
-        Ok(bytes)
-    }
-
-    /// Appends a row, whose quoted cells may have several lines. Returns false at the end.
-    fn take_row(&self, stream: &mut TextStream, out: &mut Vec<u8>) -> Result<bool> {
-        // As in the csv crate, a quote opens only at the start of a cell or right after another.
-        let (mut is_quoted, mut may_open, mut cells) = (false, true, 1);
-        let line = stream.line;
-        let has_more = stream.take_until(out, |byte| {
-            if byte == b'"' && (is_quoted || may_open) {
-                (is_quoted, may_open) = (!is_quoted, true);
-            } else if !is_quoted {
-                may_open = byte == self.separator;
-                cells += usize::from(may_open);
-                return is_line_end(byte) || check_column_count(cells).is_err();
-            }
-            false
-        })?;
-        check_column_count(cells).at(|| format!("line {line}"))?;
-        if is_quoted {
-            bail!(InvalidInput, "line {line}: a quote is not closed, so the file may be cut off");
+    /// The text from the first row on.
+    pub(super) fn open(&self, path: &Path) -> Result<(TextStream, RowReader)> {
+        let FirstRow { line, separator, .. } = self.first;
+        if self.keys.is_empty() {
+            bail!(
+                InvalidInput,
+                "it has no header, since line {line} has numbers; name its columns in order, as in \
+                 --columns obs_0,obs_1,action,reward,terminated,truncated"
+            );
         }
-        Ok(has_more)
+        Ok((open_at(path, line)?, RowReader::new(separator)))
     }
 
-    /// Appends the next row that has values.
+    /// Appends the next row that has values, and is not the header.
     pub(super) fn next_row(
         &self,
-        stream: &mut TextStream,
-        out: &mut Vec<u8>,
+        (stream, rows): (&mut TextStream, &mut RowReader),
+        chunk: &mut TextChunk,
     ) -> Result<Option<TextRecord>> {
-        let is_filler =
-            |&byte: &u8| byte.is_ascii_whitespace() || [self.separator, b'"'].contains(&byte);
-        loop {
-            let (line, start) = (stream.line, out.len());
-            let has_more = self.take_row(stream, out)?;
-            let row = &out[start..];
-            if !row.iter().all(is_filler) && row.trim_ascii() != self.header {
-                return Ok(Some(TextRecord { line, indent: 0, end: out.len() }));
+        let (start, first_cell) = (chunk.bytes.len(), chunk.cell_ends.len());
+        while let Some(record) = rows.next(stream, chunk)? {
+            let is_blank = chunk.bytes[start..].iter().all(u8::is_ascii_whitespace);
+            if !is_blank && !self.repeats_header(chunk, first_cell..record.end) {
+                return Ok(Some(record));
             }
-            out.truncate(start);
-            if !has_more {
-                return Ok(None);
-            }
+            chunk.bytes.truncate(start);
+            chunk.cell_ends.truncate(first_cell);
         }
+        Ok(None)
     }
 
-    fn reader<'a>(&self, bytes: &'a [u8]) -> Reader<&'a [u8]> {
-        let mut builder = ReaderBuilder::new();
-        builder.delimiter(self.separator).has_headers(false).flexible(true).from_reader(bytes)
+    fn repeats_header(&self, chunk: &TextChunk, cells: Range<usize>) -> bool {
+        let cell = |cell| &chunk.bytes[chunk.cell_start(cell)..chunk.cell_start(cell + 1)];
+        let is_same = |(own, name): (&[u8], &String)| bare(own) == bare(name.as_bytes());
+        let header = self.header.as_ref().filter(|header| header.len() == cells.len());
+        header.is_some_and(|header| cells.map(cell).zip(header).all(is_same))
     }
 
-    pub(super) fn parse(&self, chunk: &TextChunk, sink: &mut impl Sink) -> Result<()> {
+    pub(super) fn parse(
+        &self,
+        chunk: &TextChunk,
+        mut numbers: CellNumbers,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
         let columns = self.keys.iter().map(|key| sink.column(key)).collect::<Result<Vec<_>>>()?;
-        let (mut reader, mut cells) = (self.reader(&chunk.bytes), ByteRecord::new());
-        let mut numbers = CellNumbers::default();
-        for &TextRecord { line, .. } in &chunk.records {
-            reader.read_byte_record(&mut cells).map_err(|cause| unreadable("CSV", &cause))?;
-            self.check_length(&cells).at(|| format!("line {line}"))?;
-            for (cell, column) in cells.iter().zip(&columns) {
+        let (cell, mut start) = (chunk.cells()?, 0);
+        for &TextRecord { line, end, .. } in &chunk.records {
+            let cells = (std::mem::replace(&mut start, end)..end).map(&cell);
+            self.check_length(cells.clone()).at(|| format!("line {line}"))?;
+            for (cell, column) in cells.zip(&columns) {
                 let Some(column) = *column else { continue };
-                let cell = cell.strip_prefix(b" ").filter(|_| self.is_spaced).unwrap_or(cell);
-                let cell = match str::from_utf8(cell) {
-                    Ok(text) => numbers.read_csv(text, self.separator != b','),
-                    Err(_) => LogCell::Unfit("text that is not in UTF-8; save the file as UTF-8"),
-                };
-                sink.push(column, cell, line)?;
+                let cell = cell.strip_prefix(' ').filter(|_| self.is_spaced).unwrap_or(cell);
+                sink.push(column, numbers.read_csv(cell), line)?;
             }
             sink.end_record(1, line)?;
         }
@@ -191,20 +152,45 @@ impl Dialect {
     }
 
     /// Separators at the end of a row make no difference.
-    fn check_length(&self, cells: &ByteRecord) -> Result<()> {
+    fn check_length<'a>(&self, cells: impl ExactSizeIterator<Item = &'a str>) -> Result<()> {
         let (found, expected) = (cells.len(), self.keys.len());
         if let Some(key) = self.keys[..self.named_columns].get(found) {
             bail!(InvalidInput, "it ends before the column {key:?}, so the file may be cut off");
         }
-        if found > expected && cells.iter().skip(expected).any(|cell| !cell.trim_ascii().is_empty())
-        {
+        if found > expected && cells.skip(expected).any(|cell| !cell.trim_ascii().is_empty()) {
+            let origin = self.header.as_ref().map_or("--columns", |_| "the header");
             bail!(
                 InvalidInput,
-                "it has {found} cells, but the header has {expected}; a value with {:?} in it \
-                 needs quotes",
-                char::from(self.separator)
+                "it has {found} cells, but {origin} has {expected}; a value with {:?} in it needs \
+                 quotes",
+                char::from(self.first.separator)
             );
         }
         Ok(())
     }
+}
+
+/// Refuses `--columns` unless the first row is a step, with a cell for each name.
+fn check_fit(names: &[String], cells: &[String], is_header: bool, line: u64) -> Result<()> {
+    if is_header {
+        let header = error!(InvalidInput, "--columns was given, but line {line} is a header");
+        return Err(header.advise("leave the option out, and change names with --rename"));
+    }
+    if are_numbered(cells) {
+        bail!(
+            InvalidInput,
+            "line {line} counts from 0, so it may be a step or pandas' header for columns without \
+             names; delete it if it is a header, or else write the names above it"
+        );
+    }
+    let has_more = cells.iter().skip(names.len()).any(|cell| !cell.trim().is_empty());
+    if has_more || cells.len() < names.len() {
+        let (names, cells) = (names.len(), cells.len());
+        bail!(
+            InvalidInput,
+            "--columns has {names} names, but line {line} has {cells} cells; name each column, \
+             and leave some out with --exclude"
+        );
+    }
+    Ok(())
 }

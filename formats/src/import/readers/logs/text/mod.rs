@@ -2,7 +2,9 @@
 
 mod decode;
 mod delimited;
+mod header;
 mod objects;
+mod rows;
 mod scan;
 mod stream;
 
@@ -13,11 +15,14 @@ use std::path::Path;
 
 use engine::model::{Result, bail};
 
-use super::cells::LogCell;
+use super::cells::{CellNumbers, LogCell};
+use super::notation::Notation;
 use crate::containers::has_ending;
+use crate::import::source::Choices;
 use delimited::Dialect;
 use objects::{JsonLayout, Splitter};
-use stream::TextStream;
+use rows::RowReader;
+use stream::{TextStream, is_line_end};
 
 /// What one thread parses at a time, and what all of them do.
 const CHUNK_BYTES: usize = 256 << 10;
@@ -42,14 +47,27 @@ struct TextRecord {
     line: u64,
     /// The bytes before it in its first line.
     indent: usize,
-    /// In its chunk, where the next starts.
+    /// Where the next starts, among its chunk's cells of CSV or bytes of JSON.
     end: usize,
 }
 
 #[derive(Default)]
 struct TextChunk {
     bytes: Vec<u8>,
+    /// Where each cell of CSV ends in `bytes`.
+    cell_ends: Vec<u32>,
     records: Vec<TextRecord>,
+}
+
+impl TextChunk {
+    /// About as much as it had in the file.
+    fn text_bytes(&self) -> usize {
+        self.bytes.len() + self.cell_ends.len()
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.bytes.len() + size_of_val(&self.cell_ends[..])
+    }
 }
 
 #[derive(Clone)]
@@ -59,9 +77,9 @@ pub(crate) enum Syntax {
 }
 
 impl Syntax {
-    pub fn of(path: &Path, forced: Option<&str>) -> Result<Self> {
-        let start = TextStream::open(path)?.start()?;
-        if start.contains(&0) {
+    pub fn of(path: &Path, forced: Option<&str>, choices: &Choices) -> Result<Self> {
+        let start = TextStream::open(path)?.start();
+        if start.iter().take_while(|&&byte| !is_line_end(byte)).any(|&byte| byte == 0) {
             bail!(
                 InvalidInput,
                 "it has a zero byte, so it is neither UTF-8 text nor UTF-16 with a byte-order mark"
@@ -76,50 +94,64 @@ impl Syntax {
         };
         Ok(match is_json {
             true => Self::Json(JsonLayout::of(TextStream::open(path)?)?),
-            false => Self::Csv(Dialect::of(path)?),
+            false => Self::Csv(Dialect::of(path, choices)?),
         })
     }
 
-    fn parse(&self, chunk: &TextChunk, sink: &mut impl Sink) -> Result<()> {
+    /// Before a scan has shown more.
+    pub fn notation(&self) -> Notation {
         match self {
-            Self::Csv(dialect) => dialect.parse(chunk, sink),
-            Self::Json(layout) => layout.parse(chunk, sink),
+            Self::Csv(dialect) => dialect.notation(),
+            Self::Json(_) => Notation::default(),
         }
     }
+
+    fn parse(&self, chunk: &TextChunk, notation: Notation, sink: &mut impl Sink) -> Result<()> {
+        match self {
+            Self::Csv(dialect) => dialect.parse(chunk, CellNumbers::new(notation), sink),
+            Self::Json(layout) => layout.parse(chunk, CellNumbers::new(notation), sink),
+        }
+    }
+}
+
+enum Cutter {
+    Rows(Box<(Dialect, RowReader)>),
+    Objects(Splitter),
 }
 
 /// A file's records, from front to back.
 struct TextChunks {
     stream: TextStream,
-    objects: Splitter,
+    cutter: Cutter,
+    least_text_bytes: usize,
 }
 
 impl TextChunks {
     fn open(path: &Path, syntax: &Syntax) -> Result<Self> {
-        let mut stream = TextStream::open(path)?;
-        if let Syntax::Csv(dialect) = syntax {
-            dialect.skip_header(&mut stream)?;
-        }
-        Ok(Self { stream, objects: Splitter::default() })
+        let Syntax::Csv(dialect) = syntax else {
+            let (stream, cutter) = (TextStream::open(path)?, Cutter::Objects(Splitter::default()));
+            return Ok(Self { stream, cutter, least_text_bytes: 0 });
+        };
+        let (stream, rows) = dialect.open(path)?;
+        let cutter = Cutter::Rows((dialect.clone(), rows).into());
+        Ok(Self { stream, cutter, least_text_bytes: dialect.keys.len() * CHUNK_BYTES_PER_COLUMN })
     }
 
     /// The next round of chunks, with `records` at most. Empty at the end.
-    fn next(&mut self, syntax: &Syntax, mut records: usize) -> Result<Vec<TextChunk>> {
-        let chunk_bytes = match syntax {
-            Syntax::Csv(dialect) => CHUNK_BYTES.max(dialect.keys.len() * CHUNK_BYTES_PER_COLUMN),
-            Syntax::Json(_) => CHUNK_BYTES,
-        };
+    fn next(&mut self, mut records: usize) -> Result<Vec<TextChunk>> {
         let (mut chunks, mut chunk, mut bytes) = (Vec::new(), TextChunk::default(), 0);
-        while records > 0 && bytes < ROUND_BYTES.max(2 * chunk_bytes) {
-            let record = match syntax {
-                Syntax::Csv(dialect) => dialect.next_row(&mut self.stream, &mut chunk.bytes)?,
-                Syntax::Json(_) => self.objects.next(&mut self.stream, &mut chunk.bytes)?,
+        while records > 0 && bytes < ROUND_BYTES.max(2 * self.least_text_bytes) {
+            let record = match &mut self.cutter {
+                Cutter::Rows(rows) => {
+                    rows.0.next_row((&mut self.stream, &mut rows.1), &mut chunk)?
+                }
+                Cutter::Objects(objects) => objects.next(&mut self.stream, &mut chunk.bytes)?,
             };
             let Some(record) = record else { break };
             chunk.records.push(record);
             records -= 1;
-            if chunk.bytes.len() >= chunk_bytes {
-                bytes += chunk.bytes.len();
+            if chunk.held_bytes() >= CHUNK_BYTES && chunk.text_bytes() >= self.least_text_bytes {
+                bytes += chunk.held_bytes();
                 chunks.push(std::mem::take(&mut chunk));
             }
         }

@@ -1,6 +1,7 @@
 //! JSON objects, one in each line or all in an array. Each is a step, or one of RLlib's batches.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use engine::model::limits::check_array_name;
 use engine::model::{Error, Result, bail, error};
@@ -142,10 +143,14 @@ impl JsonLayout {
         Some(format!("the steps are those of its one policy, {policy:?}"))
     }
 
-    pub(super) fn parse(&self, chunk: &TextChunk, sink: &mut impl Sink) -> Result<()> {
-        let (key, numbers) = (String::new(), CellNumbers::default());
-        let mut walk =
-            ObjectWalk { layout: self, sink, key, numbers, line: 0, longest: (false, 0) };
+    pub(super) fn parse(
+        &self,
+        chunk: &TextChunk,
+        numbers: CellNumbers,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        let (key, line, longest, step, filled) = Default::default();
+        let mut walk = ObjectWalk { layout: self, sink, key, numbers, line, longest, step, filled };
         let mut start = 0;
         for &record in &chunk.records {
             let bytes = chunk.bytes[start..record.end].trim_ascii_end();
@@ -170,6 +175,9 @@ struct ObjectWalk<'a, S> {
     line: u64,
     /// A batch has as many steps as its longest list. Lists with a meaning go first.
     longest: (bool, usize),
+    /// Within a batch's list of objects: the one at hand, and the values that each member has had.
+    step: Option<usize>,
+    filled: BTreeMap<usize, usize>,
 }
 
 impl<S: Sink> ObjectWalk<'_, S> {
@@ -192,6 +200,10 @@ impl<S: Sink> ObjectWalk<'_, S> {
                 Peek::Object => self.object(json, is_batch, depth + 1)?,
                 start => {
                     let column = self.sink.column(&self.key)?;
+                    if let Some((column, step)) = column.zip(self.step) {
+                        let filled = self.filled.insert(column, step + 1).unwrap_or(0);
+                        self.skip(column, filled..step)?;
+                    }
                     self.value(json, start, column)?;
                 }
             }
@@ -220,32 +232,46 @@ impl<S: Sink> ObjectWalk<'_, S> {
 
     fn list_of_steps(&mut self, json: &mut Jiter<'_>, depth: usize) -> Walked {
         let (mut next, mut steps, mut known_column) = (json.known_array()?, 0, None);
+        let (mut objects, mut nulls) = (0, 0);
         while let Some(start) = next {
+            objects += usize::from(start == Peek::Object);
+            nulls += usize::from(start == Peek::Null);
             if start == Peek::Object {
+                self.step = Some(steps);
                 self.object(json, false, depth + 1)?;
+                self.step = None;
             } else {
                 let column = known_column.map_or_else(|| self.sink.column(&self.key), Ok)?;
                 self.value(json, start, *known_column.insert(column))?;
             }
             (next, steps) = (json.array_step()?, steps + 1);
         }
+        if let Some(Some(own)) = known_column.filter(|_| objects > 0 && nulls + objects == steps) {
+            self.skip(own, nulls..steps)?;
+        }
+        for (column, filled) in std::mem::take(&mut self.filled) {
+            self.skip(column, filled..steps)?;
+        }
         let has_meaning = Named::new(&self.key, &Choices::default()).meaning.is_some();
         self.longest = self.longest.max((has_meaning, steps));
         Ok(())
     }
 
+    /// These steps of a batch have no value in the column.
+    fn skip(&mut self, column: usize, mut steps: Range<usize>) -> Result<()> {
+        steps.try_for_each(|_| self.sink.push(column, LogCell::Missing, self.line))
+    }
+
     fn value(&mut self, json: &mut Jiter<'_>, start: Peek, column: Option<usize>) -> Walked {
         let Some(column) = column else { return Ok(json.known_skip(start)?) };
         let cell = match start {
-            Peek::Null => json.known_null().map(|()| LogCell::Null)?,
-            Peek::String => LogCell::Text(json.known_str()?),
+            Peek::Null => json.known_null().map(|()| LogCell::Missing)?,
+            Peek::String => self.numbers.read_quoted(json.known_str()?),
             _ => {
                 let from = json.current_index();
                 json.known_skip(start)?;
-                match str::from_utf8(json.slice_to_current(from)) {
-                    Ok(text) => self.numbers.read_json(text),
-                    Err(_) => LogCell::Unfit("a list of texts"),
-                }
+                let text = str::from_utf8(json.slice_to_current(from));
+                self.numbers.read_json(text.map_err(|cause| error!(InvalidInput, "{cause}"))?)
             }
         };
         Ok(self.sink.push(column, cell, self.line)?)
