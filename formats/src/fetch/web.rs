@@ -249,11 +249,13 @@ fn bail_with<T>(cause: &str) -> Fetched<T> {
 /// Another origin gets no header but the range, and no body, and so no credentials of any kind.
 pub(super) fn redirected(request: &Request, url: Url) -> Request {
     let is_own = url.origin() == request.url().origin();
-    let own = request.try_clone().filter(|_| is_own);
-    let mut next = own.unwrap_or_else(|| Request::new(request.method().clone(), url.clone()));
+    let mut next = request.try_clone().filter(|_| is_own).unwrap_or_else(|| {
+        let mut bare = Request::new(request.method().clone(), url.clone());
+        let range = request.headers().get(header::RANGE);
+        bare.headers_mut().extend(range.map(|range| (header::RANGE, range.clone())));
+        bare
+    });
     *next.url_mut() = url;
-    let range = request.headers().get(header::RANGE);
-    next.headers_mut().extend(range.map(|range| (header::RANGE, range.clone())));
     next
 }
 

@@ -71,7 +71,12 @@ def seaweed(tmp_path_factory):
                     endpoint_override=endpoint,
                     region="us-east-1",
                     allow_bucket_creation=True,
+                    request_timeout=120,
                 )
+            # A new server keeps its first upload waiting, and fails any others meanwhile.
+            client.create_dir("private")
+            with client.open_output_stream("private/first") as first:
+                first.write(b"first")
             yield endpoint, client
         finally:
             server.kill()

@@ -89,6 +89,10 @@ def put_the_index_first_and_cut(video):
 )
 def test_a_killed_recording_names_its_last_file_and_the_option(cli, recording, damage):
     root = shutil.copytree(recording, cli.folder / "killed")
+    # A recording that is resumed starts another file of episodes.
+    [listed] = episode_files(root)
+    pq.write_table(pq.read_table(listed)[2:], listed.with_name("file-001.parquet"))
+    edit_table(listed, lambda table: table[:2])
     paths = [files(root)[-1] for files, _ in damage]
     for path, (_, change) in zip(paths, damage, strict=True):
         change(path)
@@ -231,7 +235,7 @@ def test_a_tiff_that_is_cut_off_or_of_another_size_is_refused(cli):
         ("truncated", ["--done", "terminated"], "xxtt"),
         ("terminated", ["--done", "terminated"], "tttt"),
         ("terminated", [], "ttxx"),
-        ("success", ["--rename", "success=terminated"], "ttxx"),
+        ("won", ["--rename", "won=terminated"], "ttxx"),
     ],
 )
 def test_an_episode_gets_one_flag(cli, column, options, ends):

@@ -156,12 +156,21 @@ def test_a_vector_of_columns_beside_ragged_next_values(cli):
 
 
 @any_log
-@pytest.mark.parametrize("odd", [[[1, 2, 3]], [[1, 2], [3]], [[1, None]], None])
+@pytest.mark.parametrize("odd", [[[1, 2, 3]], [[1, 2], [3]]])
 def test_only_the_first_axis_may_differ(cli, name, odd):
     values = [[], [[1, 2]], [[3, 4], [5, 6]], odd]
     assert_mentions(refusal(cli, save(cli, name, obs=values)), '"obs"', place(name, 3))
     [left_out] = imported(cli, save(cli, name, grid=values))["left_out"]
     assert_mentions(left_out, "^grid", place(name, 3))
+
+
+@any_log
+@pytest.mark.parametrize("odd, filled", [([[1, None]], [[1, np.nan]]), (None, [])])
+def test_a_missing_list_or_element(cli, name, odd, filled):
+    values = [[], [[1, 2]], [[3, 4], [5, 6]]]
+    assert_mentions(refusal(cli, save(cli, name, obs=[*values, odd])), '"obs"', place(name, 3))
+    assert_mentions(imported(cli, save(cli, name, grid=[*values, odd]))["notes"], place(name, 3))
+    np.testing.assert_equal([row.tolist() for row in stored(cli)["grid"]], [*values, filled])
 
 
 @any_log

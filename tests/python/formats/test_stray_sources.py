@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from expected import copy_of, refusal
+from expected import copy_of
 from test_zarr import arrays, write
 
 LOG = "episode,observation,action,reward,terminated\n0,1,2,3,False\n0,4,5,6,True\n"

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import termios
 import threading
+import time
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -47,7 +48,7 @@ def stalled(line, site, is_due, **options):
 
 def test_dropped_connections_and_errors_are_tried_again(cli, hub, served):
     path = write(served / "steps.npz", steps(2000))
-    faults = {2: "cut", 4: 503, 6: "cut", 8: 403}
+    faults = {1: "cut", 2: 503, 4: "cut", 5: 403}
 
     def meddle(request, reply, count=itertools.count()):  # noqa: B008
         fault = faults.pop(next(count), None)
@@ -111,10 +112,13 @@ def test_after_a_kill_what_was_stored_is_not_fetched_again(cli, hub, served):
         write(served / f"{number}.npz", steps(4000, number))
 
     def is_due(request):
-        return request.key == "22.npz" and request.start in range(1, 3 * MIB)
+        return request.key == "22.npz" and request.start in range(100_000, 3 * MIB)
 
-    with stalled(cli.line("import", HUB), hub.storage, is_due):
-        pass
+    with stalled(cli.line("import", HUB), hub.storage, is_due) as process:
+        # No transaction is this large, so the first is over.
+        while cli.db.stat().st_blocks * 512 < 50 * MIB:
+            assert process.poll() is None
+            time.sleep(0.01)
     assert leftovers(cli)
     hub.storage.requests.clear()
     assert cli.json("import", HUB)["resumed_steps"] >= 8000

@@ -173,7 +173,7 @@ fn of_file(path: &Path, presumed: Option<Vec<u8>>, forced: Option<Kind>) -> Resu
     if let Some(root) = root.filter(|root| forced.is_none_or(|kind| kind == root.kind)) {
         return Ok(root);
     }
-    // ZIP comes first, since an archive may hold HDF5's signature where a user block would end.
+    // What shows at the start comes first, since HDF5's signature is looked for all over a file.
     let is_zip = head.starts_with(b"PK\x03\x04") || head.starts_with(b"PK\x05\x06");
     let kind = match forced {
         Some(Kind::Minari) => Kind::Hdf5,
@@ -184,10 +184,11 @@ fn of_file(path: &Path, presumed: Option<Vec<u8>>, forced: Option<Kind>) -> Resu
         None if DATABASE_STARTS.iter().any(|start| head.starts_with(start)) => Kind::Database,
         None if is_zip && ChunkName::of(path).is_some() => Kind::DreamerV3,
         None if is_zip => Kind::Zip,
+        None if rlds::is_shard(&head) => Kind::Rlds,
+        None if head.starts_with(logs::PARQUET_START) => Kind::Log,
         None if Hdf5::recognises(path, &head) => Kind::Hdf5,
         None if dqn_replay::parse_name(path).is_some() => Kind::DqnReplay,
-        None if rlds::is_shard(&head) => Kind::Rlds,
-        None if logs::recognises(path, &head) => Kind::Log,
+        None if logs::recognises(path) => Kind::Log,
         None if head.starts_with(b"\x80") => {
             bail!(InvalidInput, "it is pickled, and pickles are never loaded")
         }

@@ -32,7 +32,11 @@ impl Stretches {
     /// By one of [`BOUNDS`], which has a flag for each step or a number for each episode.
     pub fn bounded(file: &ArrayFile, path: &str, steps: usize) -> Result<Self> {
         let numbers = file.numbers(path, |number| number as i64)?;
-        let are_flags = numbers.len() == steps && numbers.iter().all(|n| (0..=1).contains(n));
+        let (len, are_binary) = (numbers.len(), numbers.iter().all(|n| (0..=1).contains(n)));
+        let are_flags = are_binary && len == steps;
+        if are_binary && !are_flags && len > 2 && !path.ends_with("lengths") {
+            bail!(InvalidInput, "{path:?} has {len} flags, but the actions have {steps} rows");
+        }
         let flagged = (0..).zip(&numbers).filter(|row| *row.1 == 1).map(|row| row.0);
         let (are_starts, total) = (path.ends_with("starts"), steps as i64);
         let sum = |sum: &mut i64, length: &i64| {

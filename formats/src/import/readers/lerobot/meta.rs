@@ -282,7 +282,8 @@ fn tasks_in_table(path: &Path) -> Result<HashMap<i64, String>> {
         let leaves = leaves?;
         for (row, index) in leaves.numbers("task_index")?.into_iter().enumerate() {
             let text = arrow::string_at(leaves.get(key)?, row).unwrap_or_default();
-            tasks.insert(index, String::from_utf8_lossy(text).into_owned());
+            let invalid = |_| error!(InvalidInput, "task {index} is not UTF-8");
+            tasks.insert(index, str::from_utf8(text).map_err(invalid)?.into());
         }
     }
     Ok(tasks)

@@ -18,7 +18,7 @@ use crate::containers::arrow::{
 use crate::import::readers::names::{Cue, Meaning, Named};
 use crate::values::guessed_width;
 
-pub(super) const MAGIC: &[u8] = b"PAR1";
+pub(crate) const PARQUET_START: &[u8] = b"PAR1";
 const SCAN_BYTES: usize = 4 << 20;
 /// Strings may be far longer than they are taken to be.
 const MAX_ROWS_WITH_STRINGS: usize = 1024;

@@ -83,7 +83,7 @@ impl LogFile {
     pub fn open(path: &Path, choices: &Choices) -> Result<Self> {
         let forced = choices.format.as_deref().map(str::to_ascii_lowercase);
         let forced = forced.as_deref();
-        let has_magic = head(path)?.starts_with(columnar::MAGIC);
+        let has_magic = head(path)?.starts_with(columnar::PARQUET_START);
         let is_parquet = match forced {
             Some(format) => format == "parquet",
             None => has_magic || has_ending(path, &[".parquet"]),

@@ -19,6 +19,7 @@ mod regroup;
 mod survey;
 mod text;
 
+pub(super) use columnar::PARQUET_START;
 pub(super) use pieces::sequences;
 
 use std::path::{Path, PathBuf};
@@ -49,11 +50,9 @@ fn starts_with_step(path: &Path) -> Result<bool> {
     Ok(names::are_of_steps(&named) || file.manifest()?.is_some())
 }
 
-/// Whether a file that starts with `head`, and is of no other format, may be a log.
-pub(super) fn recognises(path: &Path, head: &[u8]) -> bool {
-    head.starts_with(columnar::MAGIC)
-        || has_ending(path, ENDINGS)
-        || starts_with_step(path).unwrap_or(false)
+/// Whether a file that is of no other format may be a log.
+pub(super) fn recognises(path: &Path) -> bool {
+    has_ending(path, ENDINGS) || starts_with_step(path).unwrap_or(false)
 }
 
 /// Those of a folder's files that hold steps, or all if none seems to, since options may name their
