@@ -44,7 +44,7 @@ impl Number {
             value as f64
         }
         match self {
-            Self::Int(value) => nearest(value),
+            Self::Int(value) => i64::try_from(value).map_or_else(|_| nearest(value), |v| v as f64),
             Self::Float(value) => value,
         }
     }

@@ -192,48 +192,58 @@ impl dyn Container + '_ {
 
     /// An array with one value in each row. A scalar comes as one row.
     pub fn values(&self, name: &str) -> Result<Array> {
-        let array = self.reader(name)?;
-        let shape = &array.shape;
-        if shape.iter().skip(1).any(|&side| side != 1) {
-            bail!(InvalidInput, "{name:?} has the shape {shape:?}, not one number a step");
-        }
-        if array.reader.is_ragged() {
-            bail!(InvalidInput, "{name:?} is {}, not one number a step", array.field(name));
-        }
-        array.check_chunks()?;
-        let rows = shape.first().copied().unwrap_or(1);
-        let ArrayReader { dtype, mut reader, .. } = array;
-        let mut read = || {
-            check_step_count(rows)?;
-            let mut values = Array::try_zeroed_rows(dtype, rows as usize, &[])?;
-            reader.read(0, &mut values, 0..rows as usize).map(|()| values)
-        };
-        read().at(|| format!("{name:?}"))
+        values_of(name, self.reader(name)?)
     }
 
     /// Applies `meaning` to the number in each row.
     pub fn numbers<T>(&self, name: &str, meaning: impl Fn(f64) -> T) -> Result<Vec<T>> {
-        let array = self.values(name)?;
-        if array.dtype().size().is_none() {
-            bail!(InvalidInput, "{name:?} is {}, not numbers", array.dtype());
-        }
-        if let Some(row) = numbers(&array).position(f64::is_nan) {
-            bail!(InvalidInput, "{name:?} is NaN in row {row}");
-        }
-        Ok(numbers(&array).map(meaning).collect())
+        numbers_of(name, self.reader(name)?, meaning)
     }
 
     /// As [`Self::numbers`], for an array that must have so many rows.
     pub fn flags_by(&self, name: &str, rows: u64, is_set: fn(f64) -> bool) -> Result<Vec<bool>> {
-        let found = self.reader(name)?.shape.first().copied().unwrap_or(1);
+        let array = self.reader(name)?;
+        let found = array.shape.first().copied().unwrap_or(1);
         if found != rows {
             bail!(InvalidInput, "{name:?} has {found} rows, but there should be {rows}");
         }
-        self.numbers(name, is_set)
+        numbers_of(name, array, is_set)
     }
 
     /// Whatever is not zero is true.
     pub fn flags(&self, name: &str, rows: u64) -> Result<Vec<bool>> {
         self.flags_by(name, rows, |number| number != 0.0)
     }
+}
+
+fn values_of(name: &str, array: ArrayReader) -> Result<Array> {
+    let shape = &array.shape;
+    if shape.iter().skip(1).any(|&side| side != 1) {
+        bail!(InvalidInput, "{name:?} has the shape {shape:?}, not one number a step");
+    }
+    if array.reader.is_ragged() {
+        bail!(InvalidInput, "{name:?} is {}, not one number a step", array.field(name));
+    }
+    array.check_chunks()?;
+    let rows = shape.first().copied().unwrap_or(1);
+    let ArrayReader { dtype, mut reader, .. } = array;
+    let mut read = || {
+        check_step_count(rows)?;
+        let mut values = Array::try_zeroed_rows(dtype, rows as usize, &[])?;
+        reader.read(0, &mut values, 0..rows as usize).map(|()| values)
+    };
+    read().at(|| format!("{name:?}"))
+}
+
+fn numbers_of<T>(name: &str, array: ArrayReader, meaning: impl Fn(f64) -> T) -> Result<Vec<T>> {
+    let array = values_of(name, array)?;
+    if array.dtype().size().is_none() {
+        bail!(InvalidInput, "{name:?} is {}, not numbers", array.dtype());
+    }
+    if array.dtype().is_float()
+        && let Some(row) = numbers(&array).position(f64::is_nan)
+    {
+        bail!(InvalidInput, "{name:?} is NaN in row {row}");
+    }
+    Ok(numbers(&array).map(meaning).collect())
 }
