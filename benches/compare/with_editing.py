@@ -2,6 +2,7 @@
 
 import shutil
 import statistics
+import time
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,16 @@ def write_vectors(folder: Path, steps: int) -> Rounds:
     return write(folder, WIDE.blocks(steps))
 
 
+def _fill_cache(sampler: Any) -> None:
+    """A batch starts a thread that loads the rest, and an edit would compete with that."""
+    busy = 1.0
+    while busy > 0.01:
+        sampler.sample(BATCH)
+        start = time.process_time()
+        time.sleep(0.1)
+        busy = time.process_time() - start
+
+
 def edit(folder: Path, source: str, call: str) -> Rounds:
     """Of a table in use, which has a capacity. Each edit ends with a sync."""
     shutil.copyfile(Path(source, "db"), folder / "db")
@@ -32,7 +43,7 @@ def edit(folder: Path, source: str, call: str) -> Rounds:
         table, turns = db.table(), count()
         steps, sampler = len(table), table.sampler(seed=0)
         table.resize(steps)
-        sampler.sample(BATCH)
+        _fill_cache(sampler)
         # From all over the table, and never one twice.
         episodes = np.random.default_rng(0).permutation(table.num_episodes)
 
