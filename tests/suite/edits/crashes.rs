@@ -52,6 +52,7 @@ fn simulate(seed: u64, counts: &mut Counts, usual_calls: &mut BTreeMap<String, u
         let (name, first_call) = (operation.name(), disk.state().calls);
         // A little past the last call, so that some crashes come after the edit has returned.
         let horizon = usual_calls.get(&name).map_or(1000, |calls| calls + calls / 3 + 4);
+        let horizon = if counts.get(&name).is_some_and(|n| n[0] == 0) { 2 } else { horizon };
         disk.state().fault = crashes.then(|| (Fault::Dead, random.random_range(0..horizon)));
         let outcome = operation.run(&db, &memory);
         if outcome.is_ok() {
