@@ -50,7 +50,7 @@ pub use model::{
     Value,
 };
 pub use sampling::{
-    FramePad, GetOptions, GoalFrom, Hindsight, SamplerOptions, SliceBy, Strategy, WindowPad,
+    FramePad, GetOptions, Goal, GoalFrom, Hindsight, SamplerOptions, SliceBy, Strategy, WindowPad,
 };
 #[cfg(feature = "testing")]
 #[doc(hidden)]

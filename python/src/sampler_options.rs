@@ -3,7 +3,7 @@
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use replaydb::{Hindsight, SamplerOptions};
+use replaydb::{Goal, Hindsight, SamplerOptions};
 
 use crate::arguments::{self, Object, set, whole};
 use crate::batch::{Keys, to_batch};
@@ -17,7 +17,12 @@ pub fn parse(name: Option<&str>, keywords: &Bound<'_, PyDict>) -> PyResult<Sampl
     let episodes = take(&given, "episodes")?.as_ref().map(arguments::episodes).transpose()?;
     let (windows, hindsight) = (take(&given, "windows")?, hindsight(&given)?);
     let resize = take(&given, "resize")?.as_ref().map(sizes).transpose()?;
+    let goals = take(&given, "goals")?.map(|all| entries("goals", &all)).transpose()?;
     let mut options: SamplerOptions = keywords::read("options", given.clone())?;
+    for (name, given) in goals.into_iter().flatten() {
+        let place = format_args!("the goal {name:?} must be a replaydb.Goal of numbers");
+        options = options.goal(&name, goal(&given).map_err(|cause| at(given.py(), place, cause))?);
+    }
     for (name, [height, width]) in resize.into_iter().flatten() {
         options = options.resize(name, height, width);
     }
@@ -59,6 +64,15 @@ pub fn size(given: &Object<'_>) -> PyResult<[usize; 2]> {
         return Err(invalid(format!("it must be (height, width), not {given:?}")));
     };
     Ok([whole("the height", &height)?, whole("the width", &width)?])
+}
+
+fn goal(given: &Object<'_>) -> PyResult<Goal> {
+    if !given.is_instance(&given.py().import("replaydb._goals")?.getattr("Goal")?)? {
+        return Err(invalid(format!("it is {given:?}")));
+    }
+    let settings = given.getattr("__dict__")?.call_method0("copy")?;
+    let field: Option<String> = value(&settings, "field")?;
+    Ok(set(keywords::read("goal", settings)?, field, Goal::field))
 }
 
 fn value<'py, T: FromPyObjectOwned<'py>>(given: &Object<'py>, name: &str) -> PyResult<Option<T>> {

@@ -317,10 +317,7 @@ impl Sampler {
     ) -> Result<Started> {
         let Some(rows) = state.steps().rows() else { return Err(self.nothing_to_sample(state)) };
         let steps = std::mem::take(&mut drawn.steps);
-        Ok(Started(
-            plan.start((rows, state.episodes(), self.0.table.shared.ids), steps, at)?,
-            drawn,
-        ))
+        Ok(Started(plan.start((rows, state.index(), self.0.table.shared.ids), steps, at)?, drawn))
     }
 
     /// Runs `draw` with a current plan and a view that is not empty.
@@ -349,7 +346,10 @@ impl Sampler {
                 if state.steps().rows().is_none() {
                     return Err(self.nothing_to_sample(state));
                 }
-                let prepared = self.prepared(state);
+                let has_pool = |prepared: &Arc<Preparation>| {
+                    prepared.plan.goal_pool.iter().all(|key| state.index().view(key).is_some())
+                };
+                let prepared = self.prepared(state).filter(has_pool);
                 let view =
                     prepared.as_ref().and_then(|prepared| state.index().view(&prepared.view));
                 let (Some(prepared), Some(view)) = (prepared, view) else { return Ok(None) };
@@ -409,6 +409,7 @@ impl Sampler {
         let key = options.view_key(plan.rule, state.episodes());
         let view = state.lease_view(key);
         plan.episodes.clone_from(&view.only);
+        plan.goal_pool = options.goal_pool(&view).map(|key| state.lease_view(key));
         let layout_version = state.versions().layout;
         *prepared.lock() = Some(Arc::new(Preparation { layout_version, plan, view }));
         Ok(())

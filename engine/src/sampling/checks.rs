@@ -5,7 +5,7 @@ use super::options::{SamplerOptions, Strategy};
 use crate::model::limits::{
     MAX_BATCH_STEPS, check_array_name, check_exponent, check_image_size, check_name,
 };
-use crate::model::{Result, Settings, bail};
+use crate::model::{Context, Result, Settings, bail};
 
 impl SamplerOptions {
     #[doc(hidden)]
@@ -28,7 +28,11 @@ impl SamplerOptions {
         if self.turns.is_some_and(|turns| turns.every == 0) {
             bail!(InvalidInput, "turns must come every 1 or more batches, not every 0");
         }
+        if self.ended_only && self.across_episodes {
+            bail!(InvalidInput, "across_episodes excludes ended_only");
+        }
         self.check_windows()?;
+        self.check_goals()?;
         self.resize.iter().try_for_each(|(name, &size)| check_image_size(name, size))?;
         let lengths = [
             ("slice_length", self.slice_length),
@@ -97,6 +101,18 @@ impl SamplerOptions {
         Ok(())
     }
 
+    fn check_goals(&self) -> Result<()> {
+        if self.goals.len() > Self::MAX_GOALS {
+            bail!(InvalidInput, "there are over {} goals, which is the limit", Self::MAX_GOALS);
+        }
+        if self.hindsight.is_some() && !self.goals.is_empty() {
+            bail!(InvalidInput, "goals exclude hindsight; give each a sampler of its own");
+        }
+        self.goals.iter().try_for_each(|(name, goal)| {
+            check_array_name(name).and_then(|()| goal.check().at(|| format!("the goal {name:?}")))
+        })
+    }
+
     /// Refuses what a table that removes sampled steps cannot serve.
     pub(crate) fn check_against(&self, table: &Settings) -> Result<()> {
         if table.max_times_sampled.is_some() && (self.is_by_episode() || self.turns.is_some()) {
@@ -118,6 +134,8 @@ impl SamplerOptions {
                 "removing a sampled one takes it from the slices and windows before it",
                 "use strategy=\"fifo\"",
             )
+        } else if self.ended_only {
+            ("an episode that is longer than the limiter allows never ends", "leave ended_only out")
         } else if self.stride > Some(1) {
             ("no slice starts between two strides", "leave stride out")
         } else if is_slice && self.across_episodes && self.bootstraps() {

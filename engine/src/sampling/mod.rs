@@ -4,6 +4,7 @@
 mod checks;
 pub(crate) mod draw;
 mod get;
+mod goals;
 mod hindsight;
 mod options;
 mod plan;
@@ -11,6 +12,7 @@ mod read;
 mod whole;
 
 pub use get::GetOptions;
+pub use goals::Goal;
 pub use hindsight::{GoalFrom, Hindsight};
 pub use options::{FramePad, SamplerOptions, SliceBy, Strategy, WindowPad};
 pub use plan::Plan;

@@ -5,6 +5,7 @@ use std::fmt::{self, Debug};
 
 use serde::{Deserialize, Serialize};
 
+use super::goals::Goal;
 use super::hindsight::Hindsight;
 use crate::index::{Episodes, HeapOrder, Rule, ViewKey, Weighting};
 use crate::model::{Batch, IdSet, Result};
@@ -126,6 +127,7 @@ pub struct SamplerOptions {
     pub(crate) windows: Vec<(String, Vec<i64>)>,
     pub(crate) window_pad: Option<WindowPad>,
     pub(crate) episodes: Option<IdSet>,
+    pub(crate) ended_only: bool,
     pub(crate) n_step: Option<usize>,
     pub(crate) gamma: Option<f64>,
     pub(crate) sum_rewards: Option<bool>,
@@ -135,6 +137,7 @@ pub struct SamplerOptions {
     pub(crate) resize: BTreeMap<String, (usize, usize)>,
     pub(crate) channels_first: bool,
     pub(crate) hindsight: Option<Hindsight>,
+    pub(crate) goals: BTreeMap<String, Goal>,
 }
 
 /// Which batches of a sequence are one sampler's.
@@ -145,6 +148,8 @@ pub(crate) struct Turns {
 }
 
 impl SamplerOptions {
+    /// The most goals that a sampler can have.
+    pub const MAX_GOALS: usize = 64;
     /// The most offsets that a sampler's windows can have between them.
     pub const MAX_OFFSETS: usize = 1 << 20;
 
@@ -199,6 +204,9 @@ impl SamplerOptions {
         /// Draws only from the episodes with these ids.
         fn episodes(ids: impl IntoIterator<Item = u64>)
             => episodes = Some(BTreeSet::from_iter(ids).into());
+        /// Draws only from episodes that have ended, so that a final or future goal is not taken
+        /// from a part of one.
+        fn ended_only(ended_only: bool) => ended_only = ended_only;
         /// With `false`, an n-step `reward` is the window's own rewards, as `(n, steps, ...)`
         /// padded with zeros, and `reward_mask` marks the real ones. This is for trainers that clip
         /// or normalise each before summing.
@@ -241,6 +249,14 @@ impl SamplerOptions {
             (name.into(), offsets.into_iter().take(Self::MAX_OFFSETS + 1).collect());
         self.windows.retain(|window| window.0 != name);
         self.windows.push((name, offsets));
+        self
+    }
+
+    /// Gives each step a goal, as the array `name`, or those nested under it. It is stacked and
+    /// resized as its field is. [`Batch::masks`](crate::Batch::masks) is true where it is the step
+    /// itself.
+    pub fn goal(mut self, name: impl Into<String>, goal: Goal) -> Self {
+        self.goals.insert(name.into(), goal);
         self
     }
 
@@ -292,6 +308,18 @@ impl SamplerOptions {
         }
     }
 
+    /// The view of the steps that can be random goals, beside the sampler's `own`.
+    pub(crate) fn goal_pool(&self, own: &ViewKey) -> Option<ViewKey> {
+        let behind = self.frame_stack.unwrap_or(1) as u32 - 1;
+        self.goals.values().any(Goal::may_be_random).then(|| ViewKey {
+            rule: Rule { behind, needs_next: own.rule.needs_next, ..Rule::ANY_STEP },
+            one_per_episode: false,
+            weighting: None,
+            heap: None,
+            only: own.only.clone(),
+        })
+    }
+
     pub(crate) fn depends_on_priorities(&self) -> bool {
         self.weighting().is_some() || self.strategy.heap_order().is_some()
     }
@@ -334,6 +362,7 @@ impl Debug for SamplerOptions {
             ("windows", (!windows.is_empty()).then(|| format!("{{{windows}}}"))),
             ("window_pad", self.window_pad.map(chosen)),
             ("episodes", self.episodes.as_ref().map(|ids| format!("[{} ids]", ids.0.len()))),
+            ("ended_only", self.ended_only.then(|| shown(true))),
             ("n_step", self.n_step.map(shown)),
             ("gamma", self.gamma.map(shown)),
             ("sum_rewards", self.sum_rewards.map(shown)),
@@ -343,6 +372,7 @@ impl Debug for SamplerOptions {
             ("resize", (!self.resize.is_empty()).then(|| shown(&self.resize))),
             ("channels_first", self.channels_first.then(|| shown(true))),
             ("hindsight", self.hindsight.as_ref().map(|hindsight| chosen(hindsight.from))),
+            ("goals", (!self.goals.is_empty()).then(|| shown(self.goals.keys()))),
         ];
         let given =
             settings.into_iter().filter_map(|(name, value)| Some(format!("{name}={}", value?)));

@@ -9,7 +9,7 @@ use super::hindsight::discounted_sum;
 use super::plan::route::{DRAWN, Located, Route, RouteId, real_len};
 use super::plan::{Content, Plan, PlannedArray, Relabelling};
 use super::whole::WholeEpisodes;
-use crate::index::Episodes;
+use crate::index::{Episodes, Index};
 use crate::model::cast::Number;
 use crate::model::limits::check_batch;
 use crate::model::{
@@ -52,10 +52,11 @@ impl Plan {
     /// `cursor` is the sampler's when they were drawn, and decides their goals.
     pub(crate) fn start(
         &self,
-        (rows, episodes, ids): (&Rows, &Episodes, IdSpace),
+        (rows, index, ids): (&Rows, &Index, IdSpace),
         drawn: Vec<u64>,
         cursor: &Cursor,
     ) -> Result<Unfinished> {
+        let episodes = &index.episodes;
         let (drawn, whole) = match self.rule.is_whole {
             true => {
                 WholeEpisodes::from_firsts(&drawn, self, episodes).map(|(a, b)| (a, Some(b)))?
@@ -66,7 +67,7 @@ impl Plan {
         let mut reading = Reading { plan: self, rows, episodes, ids, located: SmallVec::new() };
         reading.located.push(drawn.into());
         for (id, (route, _)) in self.routes.iter().enumerate().skip(1) {
-            reading.located.push(reading.locate(id, route, cursor)?);
+            reading.located.push(reading.locate((id, route), index, cursor)?);
         }
         reading.start(whole)
     }
@@ -114,7 +115,12 @@ impl Reading<'_> {
         self.located[DRAWN].steps.len()
     }
 
-    fn locate(&self, id: RouteId, route: &Route, cursor: &Cursor) -> Result<Located> {
+    fn locate(
+        &self,
+        (id, route): (RouteId, &Route),
+        index: &Index,
+        cursor: &Cursor,
+    ) -> Result<Located> {
         let Self { plan, episodes, located, .. } = self;
         match (route, &plan.relabelling) {
             (Route::Along(from, axis), _) => {
@@ -127,7 +133,11 @@ impl Reading<'_> {
             (&Route::NextStack { stacks, next }, _) => {
                 located[next].after_stacks(&located[stacks].steps, plan.last_axis(id))
             }
-            (&Route::Goal(from), Some(Relabelling { hindsight, .. })) => {
+            (Route::Goal(from, goal, number), _) => {
+                let pool = plan.goal_pool.as_deref();
+                goal.pick(&located[*from].steps, (index, pool), (*number, cursor))
+            }
+            (&Route::Relabel(from), Some(Relabelling { hindsight, .. })) => {
                 let steps = (&located[from].steps[..], plan.last_axis(from));
                 hindsight.pick(steps, &plan.rule, episodes, cursor).map(Located::from)
             }

@@ -89,7 +89,7 @@ impl SharedTable {
             bail!(InvalidInput, "its fields have changed while it was read; try again");
         }
         plan.check_size(steps.len())?;
-        plan.start((rows, state.episodes(), self.ids), steps, &Cursor::default()).map(Some)
+        plan.start((rows, state.index(), self.ids), steps, &Cursor::default()).map(Some)
     }
 
     pub fn metrics(&self) -> TableMetrics {

@@ -106,7 +106,7 @@ impl Picker<'_> {
         })
     }
 
-    fn uniform(self, random: &mut Random) -> Vec<u64> {
+    pub fn uniform(self, random: &mut Random) -> Vec<u64> {
         let Self { view, index, count, .. } = self;
         let (members, held) = (view.len(), index.episodes.held());
         let width = held.end - held.start;

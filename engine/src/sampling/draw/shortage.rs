@@ -23,6 +23,9 @@ pub(crate) fn shortage(key: Option<&ViewKey>, episodes: &Episodes, has_windows: 
             NothingToSample,
             "no episode has ended and still has all its steps; end one with a flag or end_episode"
         ),
+        _ if rule.ahead == u32::MAX && episodes.stretches().all(|s| s.outline.end.is_none()) => {
+            error!(NothingToSample, "no episode has ended; wait for one, or call end_episode")
+        }
         longest if has_windows && longest >= rule.span => error!(
             NothingToSample,
             "every step's window, from {} before it to {} after, reaches a step that has been \

@@ -6,8 +6,9 @@ use super::{Content, Plan, PlannedArray, Relabelling, contents};
 use crate::index::Rule;
 use crate::model::image::Rendering;
 use crate::model::schema::{REWARD, covering, is_within};
-use crate::model::{DType, Field, Result, Schema, Shape, bail, shape};
+use crate::model::{Context, DType, Field, Result, Schema, Shape, bail, shape};
 use crate::sampling::get::GetOptions;
+use crate::sampling::goals::Goal;
 use crate::sampling::hindsight::Hindsight;
 use crate::sampling::options::{FramePad, SamplerOptions, WindowPad};
 use crate::storage::Rows;
@@ -68,7 +69,11 @@ impl Plan {
             let place = windowed.unwrap_or_else(|| builder.anchor(array));
             builder.add(array, place);
         }
-        builder.plan.names = wanted.iter().map(|array| array.field.name.clone()).collect();
+        let mut names = Vec::from_iter(wanted.iter().map(|array| array.field.name.clone()));
+        for (number, (name, goal)) in options.goals.iter().enumerate() {
+            builder.goal((name, number), goal, &mut names).at(|| format!("the goal {name:?}"))?;
+        }
+        builder.plan.names = names.into();
         if let Some(hindsight) = &options.hindsight {
             builder.relabel(hindsight)?;
         }
@@ -102,6 +107,9 @@ impl<'a> Builder<'a> {
         let mut rule = Rule { behind: depth - 1, span, stride, needs_next, ..Rule::ANY_STEP };
         (rule.allows_short, rule.is_across_episodes) = (options.pad, options.across_episodes);
         rule.is_whole = options.whole_episodes;
+        if options.ended_only {
+            (rule.ahead, rule.ahead_without_next) = (u32::MAX, u32::MAX);
+        }
         let routes = vec![(Route::Drawn, Shape::new())];
         let plan = Plan { routes, rule, gamma: options.discount(), ..Plan::default() };
         let mut builder = Self { schema, options, plan, steps: DRAWN };
@@ -128,9 +136,10 @@ impl<'a> Builder<'a> {
             Route::Horizon(lookaheads) => {
                 routes[lookaheads].1[..routes[lookaheads].1.len() - 1].into()
             }
-            Route::Goal(from) | Route::Next(from) | Route::NextStack { stacks: from, .. } => {
-                routes[from].1.clone()
-            }
+            Route::Relabel(from)
+            | Route::Goal(from, ..)
+            | Route::Next(from)
+            | Route::NextStack { stacks: from, .. } => routes[from].1.clone(),
         };
         routes.push((route, axes));
         routes.len() - 1
@@ -214,6 +223,28 @@ impl<'a> Builder<'a> {
         self.plan.outputs.push(PlannedArray { content, route, frames, dtype, shape });
     }
 
+    /// Adds the goal's arrays and mask, and their names to the batch's `names`.
+    fn goal(
+        &mut self,
+        (name, number): (&str, usize),
+        goal: &Goal,
+        names: &mut Vec<String>,
+    ) -> Result<()> {
+        let is_taken = |other: &&String| is_within(other, name) || is_within(name, other);
+        if let Some(other) = names.iter().find(is_taken) {
+            bail!(InvalidInput, "the batch has {other:?} already; choose another name");
+        }
+        let (schema, field) = (self.schema, goal.field_name());
+        let route = self.route(Route::Goal(self.steps, goal.clone(), number));
+        for number in schema.numbers_within(field)? {
+            let stored = &schema.stored()[number];
+            names.push(format!("{name}{}", &stored.name[field.len()..]));
+            self.add(&Wanted::stored(number, stored, false), route);
+        }
+        self.plan.masks.push((name.into(), route));
+        Ok(())
+    }
+
     /// Refuses an option for images that applies to none.
     fn check_renderings(&self) -> Result<()> {
         let images = || self.plan.outputs.iter().filter_map(|output| output.frames.as_ref());
@@ -257,7 +288,7 @@ impl<'a> Builder<'a> {
                 self.add(&Wanted { is_stacked: false, ..input }, place);
             }
         }
-        let goal_steps = self.route(Route::Goal(self.steps));
+        let goal_steps = self.route(Route::Relabel(self.steps));
         let goal = Wanted::stored(achieved, &schema.stored()[achieved], true);
         self.add(&Wanted { is_stacked: false, ..goal }, goal_steps);
         self.plan.relabelling =

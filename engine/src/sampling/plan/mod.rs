@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use self::route::{Route, RouteId};
 use super::hindsight::Hindsight;
-use crate::index::Rule;
+use crate::index::{Rule, ViewKey};
 use crate::model::image::Rendering;
 use crate::model::limits::check_batch;
 use crate::model::{Context, DType, Field, Recycler, Result, Shape, memory, shape};
@@ -81,7 +81,7 @@ pub struct Plan {
     pub(super) names: Arc<[String]>,
     /// The route to each slice's steps, and whether there can be padding among them.
     pub(super) slice: Option<(RouteId, bool)>,
-    /// Each window's name and route.
+    /// The name and route of each window, and then of each goal.
     pub(super) masks: Vec<(String, RouteId)>,
     /// The route to the flags that end each of [`Content::Discount`]'s lookaheads.
     pub(super) lookahead_ends: RouteId,
@@ -95,6 +95,8 @@ pub struct Plan {
     pub(crate) rule: Rule,
     /// The only episodes that slices may run on into.
     pub(crate) episodes: Option<Arc<Vec<u64>>>,
+    /// The view that random goals come from.
+    pub(crate) goal_pool: Option<Arc<ViewKey>>,
     /// That of the layout that it was made for.
     pub(crate) fields_key: u64,
     steps_per_sample: u64,

@@ -4,6 +4,7 @@ use std::iter::repeat_n;
 
 use crate::index::{Episodes, Rule};
 use crate::model::{End, Result, memory};
+use crate::sampling::goals::Goal;
 use crate::storage::NO_ROW;
 
 /// A route's place in its plan. It comes after those that it starts from.
@@ -19,7 +20,9 @@ pub(in crate::sampling) enum Route {
     /// The last real step of each lookahead.
     Horizon(RouteId),
     /// The step whose next achieved goal is each step's new goal.
-    Goal(RouteId),
+    Relabel(RouteId),
+    /// The step that is each one's goal, and the goal's place among the sampler's.
+    Goal(RouteId, Goal, usize),
     /// Where each step's next values and flags are.
     Next(RouteId),
     /// Each stack without its oldest frame, and with its step's next value as the newest.
@@ -54,7 +57,7 @@ pub(in crate::sampling) struct Located {
     pub pending: Vec<(usize, u32)>,
     /// A cell whose step ends its episode.
     pub ends: Vec<(usize, End)>,
-    /// For an axis that has one: 1 where the step is real.
+    /// For an axis that has one, 1 where the step is real; for a goal, where it is its own.
     pub mask: Vec<u8>,
 }
 
