@@ -55,16 +55,18 @@ pub use engine::testing;
 pub use engine::{
     Allocator, Array, Attribute, Attributes, Autoreset, BackupOptions, Batch, Batches,
     CheckpointInfo, CompactOptions, DType, Damage, Database, DefaultPriority, Element, EndReason,
-    EpisodeInfo, Error, ErrorKind, FORMAT_VERSION, Field, Findings, FramePad, GetOptions, GoalFrom,
-    Hindsight, ImageFormat, Metrics, Mix, NonFinite, OnDiscontinuity, OpenOptions, Prefetch,
-    RateLimiter, RecoveryOptions, Remover, RestoreOptions, Result, Resumed, Sampler,
+    EpisodeInfo, Error, ErrorKind, FORMAT_VERSION, Field, Findings, FramePad, GetOptions, Goal,
+    GoalFrom, Hindsight, ImageFormat, Metrics, Mix, NonFinite, OnDiscontinuity, OpenOptions,
+    Prefetch, RateLimiter, RecoveryOptions, Remover, RestoreOptions, Result, Resumed, Sampler,
     SamplerOptions, Scan, Schema, Selection, ServerMetrics, SliceBy, Statistics, StatisticsOptions,
     Step, Steps, Strategy, Table, TableMetrics, TableOptions, Value, Waits, WindowPad,
     close_inherited_files, salvage, verify,
 };
 // For the command and the bindings.
 #[doc(hidden)]
-pub use engine::model::{Shape, interrupt::with_interrupts, limits, memory, visible};
+pub use engine::model::{
+    Shape, interrupt::with_interrupts, limits, memory, paths::refuse_address, visible,
+};
 #[doc(hidden)]
 pub use engine::system::ffmpeg::look_in as look_for_ffmpeg_in;
 #[cfg(feature = "formats")]

@@ -1,11 +1,12 @@
 """An embedded, transactional, on-disk replay database for reinforcement learning.
 
 Start with `replaydb.open`, or `replaydb.connect` for a server. The modules `replaydb.gymnasium`,
-`replaydb.torch`, `replaydb.sb3`, `replaydb.torchrl`, `replaydb.lerobot` and `replaydb.ray` connect
-it to those frameworks, and are imported by name.
+`replaydb.pettingzoo`, `replaydb.torch`, `replaydb.jax`, `replaydb.sb3`, `replaydb.torchrl`,
+`replaydb.dreamer`, `replaydb.lerobot` and `replaydb.ray` connect it to those frameworks, and are
+imported by name.
 """
 
-from . import _decoder, _lifetime, _native
+from . import _decoder, _lifetime, _native, _pytrees
 from ._batch import Batch
 from ._errors import (
     ClosedError,
@@ -25,6 +26,7 @@ from ._errors import (
     StorageError,
     TimedOutError,
 )
+from ._goals import Goal
 from ._limiters import MinSize, Queue, SampleToInsertRatio, Stack
 from ._native import (
     Batches,
@@ -71,6 +73,7 @@ __all__ = [
     "ExportSummary",
     "Field",
     "Findings",
+    "Goal",
     "ImportSummary",
     "ImportedSource",
     "InvalidInputError",
@@ -104,3 +107,4 @@ __all__ = [
 
 _lifetime.install_hooks()
 _decoder.offer_libraries()
+_pytrees.register_once_jax_is_imported()

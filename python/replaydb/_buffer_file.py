@@ -1,5 +1,6 @@
 """What the frameworks' buffers share: one table, which one buffer at a time records in."""
 
+import copy
 import gc
 import os
 import warnings
@@ -14,13 +15,14 @@ from . import (
     ClosedError,
     Database,
     InvalidInputError,
+    NotFoundError,
     ResumeWarning,
     Sampler,
     Table,
     _saves,
     open,
 )
-from ._paths import absolute
+from ._paths import Source, absolute, address_of, connect_to, connection_of, table_name
 from ._saves import Save
 
 Existing = Literal["keep", "clear"]
@@ -29,18 +31,22 @@ Existing = Literal["keep", "clear"]
 _holders: "weakref.WeakValueDictionary[tuple[Path, str], BufferFile]" = (
     weakref.WeakValueDictionary()
 )
-_SETTINGS = ("_given_path", "path", "name", "capacity", "_keep_last", "_open_options")
+_served: "weakref.WeakSet[BufferFile]" = weakref.WeakSet()
+_SETTINGS = ("_given_path", "path", "address", "name", "capacity", "_keep_last", "_open_options")
+_CONNECT_OPTIONS = ("token", "ca_file", "timeout")
 
 
 class BufferFile:
     """A table that is opened on first use, so that loading a model only to run it takes no lock."""
 
     images: Mapping[str, Literal["jpeg", "png"]] | None = None
+    address: str | None = None
+    """A server's. `path` is then only a name."""
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
-        name: str,
+        source: Source,
+        name: str | None,
         capacity: int | None,
         keep_last: int | None,
         open_options: Mapping[str, Any] | None,
@@ -50,26 +56,65 @@ class BufferFile:
             raise InvalidInputError(f"keep_last must be at least 1, not {keep_last}")
         if existing not in ("keep", "clear", None):
             raise InvalidInputError(f"existing must be 'keep' or 'clear', not {existing!r}")
-        self._given_path, self.path = os.fspath(path), absolute(path)
-        self.name, self.capacity, self._keep_last = name, capacity, keep_last
-        self._open_options = dict(open_options or {})
+        self.name, self.capacity, self._keep_last = table_name(source, name), capacity, keep_last
+        self.address, self._open_options = address_of(source), dict(open_options or {})
+        if self.address is not None:
+            if others := self._open_options.keys() - {*_CONNECT_OPTIONS}:
+                raise InvalidInputError(
+                    f"for a server, open_options can have {_CONNECT_OPTIONS}, not {others.pop()!r}"
+                )
+            # It has a connection of its own, and so its own streams.
+            self._open_options = connection_of(source) | self._open_options
+            self._given_path, self.path = self.address, Path(self.address)
+        elif isinstance(source, Table):
+            if open_options:
+                raise InvalidInputError(
+                    "open_options are for a path, and the table is open already"
+                )
+            self.database, self.path = source.database, source.database.path
+            self._given_path = os.fspath(self.path)
+            self._open_options = {"readonly": True} if self.database._is_read_only else {}
+        else:
+            self._given_path, self.path = os.fspath(source), absolute(source)
         self._start(existing)
 
     def _start(self, existing: Existing | None) -> None:
         self._existing, self._run = existing, _saves.new_run()
         self._own_saves: set[str] = set()
         self._others_steps, self._is_claimed, self._is_displaced = 0, False, False
+        if self.address is not None:
+            _served.add(self)
+
+    def join(self) -> None:
+        """Makes this a copy of a served buffer, which records beside it from another process."""
+        self._start("keep")
+        self.capacity = None
+        for name in ("database", "table"):
+            self.__dict__.pop(name, None)
+
+    def without_token(self) -> "BufferFile":
+        """A copy of the settings that can be saved."""
+        other = copy.copy(self)
+        other._open_options = {k: v for k, v in self._open_options.items() if k != "token"}
+        return other
+
+    def keywords(self) -> dict[str, Any]:
+        """Those of an adapter that say where it is."""
+        options = self._open_options or None
+        return {"path": self._given_path, "table": self.name, "open_options": options}
 
     @property
     def is_readonly(self) -> bool:
         return bool(self._open_options.get("readonly"))
 
     @property
-    def _place(self) -> str:
-        return f"{self.path}: table {self.name!r}"
+    def place(self) -> str:
+        return f"{self.address or self.path}: table {self.name!r}"
 
     @cached_property
     def database(self) -> Database:
+        if self.address is not None:
+            return connect_to(self.address, self._open_options)
         if not self.is_readonly:
             self.path.parent.mkdir(parents=True, exist_ok=True)
         return open(self.path, **self._open_options)
@@ -82,7 +127,7 @@ class BufferFile:
         if recorded and self._existing == "clear":
             if recorded != len(table):
                 raise InvalidInputError(
-                    f"{self._place} also has imported steps, which existing='clear' would remove; "
+                    f"{self.place} also has imported steps, which existing='clear' would remove; "
                     "import them into a new path, or pass existing='keep' and empty the buffer"
                 )
             self._take_over()
@@ -96,7 +141,7 @@ class BufferFile:
         table = self.database.table(self.name, capacity=capacity, images=self.images)
         if self.capacity not in (None, table.capacity) and not self._may_resize(table):
             warnings.warn(
-                f"{self._place} keeps its capacity of {table.capacity}; for one of "
+                f"{self.place} keeps its capacity of {table.capacity}; for one of "
                 f"{self.capacity}, choose another path or table",
                 stacklevel=1,
             )
@@ -114,12 +159,12 @@ class BufferFile:
             return
         if sharer:
             raise InvalidInputError(
-                f"{self._place} has another buffer, with a capacity of {table.capacity}; give this "
+                f"{self.place} has another buffer, with a capacity of {table.capacity}; give this "
                 f"one the same, and not {self.capacity}, or a path of its own"
             )
         if evicted := table.resize(self.capacity):
             warnings.warn(
-                f"{self._place} now holds at most {self.capacity}, which evicted {evicted} steps",
+                f"{self.place} now holds at most {self.capacity}, which evicted {evicted} steps",
                 stacklevel=1,
             )
 
@@ -132,7 +177,7 @@ class BufferFile:
         if self._existing is None and (self._others_steps or other):
             whose = f"{self._others_steps} steps that another run recorded"
             raise InvalidInputError(
-                f"{self._place} has {whose if self._others_steps else 'another buffer'}; choose "
+                f"{self.place} has {whose if self._others_steps else 'another buffer'}; choose "
                 "another path, load a save of that run, or pass existing='keep' to train on its "
                 "steps too, or existing='clear' to remove them"
             )
@@ -146,7 +191,7 @@ class BufferFile:
     def _check_not_displaced(self) -> None:
         if self._is_displaced:
             raise InvalidInputError(
-                f"{self._place} has since been loaded or cleared by another buffer; to use both, "
+                f"{self.place} has since been loaded or cleared by another buffer; to use both, "
                 "give each its own path"
             )
 
@@ -199,17 +244,23 @@ class BufferFile:
         # The buffer that made a save is taken to be done once that save is loaded.
         if (other := self._other_holder()) and save.checkpoint not in other._own_saves:
             raise InvalidInputError(
-                f"{self._place} is in use by another buffer, which loading would rewind; give this "
+                f"{self.place} is in use by another buffer, which loading would rewind; give this "
                 "one a path of its own, or delete the other first"
             )
-        if not (self.path.exists() and _saves.has_checkpoint(self.database, save.checkpoint)):
+        is_there = self.address is not None or self.path.exists()
+        if not (is_there and _saves.has_checkpoint(self.database, save.checkpoint)):
+            if self.address is not None:
+                raise NotFoundError(
+                    f"{self.address} does not have the save {save.checkpoint!r}; serve the file "
+                    "that it was made in, or load a later one"
+                )
             self._start_as_copy(save.find(pointer), save.checkpoint)
         table = self._open_table()
         tables = [self.name, *side_tables]
         if self.database._has_others_imports_since(save.checkpoint, self.name):
             tables = []
             warnings.warn(
-                f"{self._place} has been imported into since the save, so it is left as it is and "
+                f"{self.place} has been imported into since the save, so it is left as it is and "
                 "the run does not go on exactly; for the save alone, load it at a new path",
                 ResumeWarning,
                 stacklevel=1,
@@ -235,16 +286,32 @@ class BufferFile:
             original.backup(self.path, checkpoint=checkpoint, overwrite=True)
 
     def moved_to(self, path: Path) -> "BufferFile":
-        settings = (self.name, self.capacity, self._keep_last, self._open_options, self._existing)
-        return BufferFile(path, *settings)
+        options = {} if self.address else self._open_options
+        return BufferFile(path, self.name, self.capacity, self._keep_last, options, self._existing)
+
+    def way_from(self, pointer: Path | None) -> str | None:
+        """From the folder of a file that holds a save's name to the database."""
+        if pointer is None or self.address is not None:
+            return None
+        return os.path.relpath(self.path.resolve(), pointer.resolve().parent)
 
     def as_given_here(self) -> Path:
         """What the path that it was given means in the present folder."""
         return Path(self._given_path).absolute()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: self.__dict__[name] for name in _SETTINGS}
+        return {name: getattr(self, name) for name in _SETTINGS}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         self._start(None)
+
+
+def _join_served() -> None:
+    for file in list(_served):
+        if file._is_claimed:
+            file.join()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_join_served)

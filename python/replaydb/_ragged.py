@@ -126,6 +126,8 @@ class Ragged:
         if isinstance(values, np.ndarray):
             mask = np.arange(length, dtype=np.int32) < lengths.astype(np.int32)[:, None]
             array = np.full(shape, fill, values.dtype)
+        elif not hasattr(values, "new_full"):
+            raise InvalidInputError("pad it before it goes to JAX, whose shapes must be fixed")
         else:
             import torch
 

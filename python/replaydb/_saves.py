@@ -62,12 +62,6 @@ def has_checkpoint(database: Database, name: str) -> bool:
     return any(checkpoint.name == name for checkpoint in database.checkpoints())
 
 
-def way_to(database: Path, pointer: Path | None) -> str | None:
-    if pointer is None:
-        return None
-    return os.path.relpath(database.resolve(), pointer.resolve().parent)
-
-
 def new_run() -> str:
     return f"run={uuid.uuid4().hex[:8]}"
 

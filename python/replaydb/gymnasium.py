@@ -4,67 +4,19 @@ Values are stored in their spaces' dtypes, and rewards as float32. A Dict space 
 as `observation/position`, and a Tuple space `observation/0`.
 """
 
-from collections.abc import Iterator
 from typing import Any, SupportsFloat
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.wrappers import Autoreset
 
 from . import InvalidInputError, Table
+from ._spaces import Fields, Flattener, check_was_reset, step_of
 
 __all__ = ["Recorder", "VectorRecorder"]
 
-_LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Text)
 _FINAL_KEYS = ("final_obs", "final_observation")
-_Fields = dict[str, Any]
-
-
-class _Flattener:
-    """Copies a value of a space, or a batch of them, into an array for each field."""
-
-    def __init__(self, name: str, space: spaces.Space[Any]) -> None:
-        self._leaves = list(_leaves(name, space, ()))
-
-    def __call__(self, value: Any) -> _Fields:
-        fields = {}
-        for name, keys, dtype in self._leaves:
-            leaf = value
-            for key in keys:
-                leaf = leaf[key]
-            given = np.asarray(leaf, dtype=object if dtype.hasobject else None)
-            # A copy, because environments reuse their arrays.
-            fields[name] = given.astype(dtype)
-            if given.dtype != dtype and dtype.kind != "f" and (fields[name] != given).any():
-                raise InvalidInputError(f"field {name!r}: {given} does not fit its space's {dtype}")
-        return fields
-
-
-def _leaves(
-    name: str, space: spaces.Space[Any], keys: tuple[Any, ...]
-) -> Iterator[tuple[str, tuple[Any, ...], np.dtype[Any]]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, inner in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _leaves(f"{name}/{key}", inner, (*keys, key))
-    elif isinstance(space, _LEAVES):
-        yield name, keys, np.dtype(object if isinstance(space, spaces.Text) else space.dtype)
-    else:
-        raise InvalidInputError(f"{name!r} is a {type(space).__name__} space, with no fixed shape")
-
-
-def _step(
-    before: _Fields, action: _Fields, after: _Fields, reward: Any, terminated: Any, truncated: Any
-) -> _Fields:
-    return {
-        **before,
-        **action,
-        "reward": np.asarray(reward, np.float32),
-        **{f"next_{name}": value for name, value in after.items()},
-        "terminated": terminated,
-        "truncated": truncated,
-    }
 
 
 def _has_autoreset(env: gymnasium.Env[Any, Any]) -> bool:
@@ -74,20 +26,15 @@ def _has_autoreset(env: gymnasium.Env[Any, Any]) -> bool:
     )
 
 
-def _check_was_reset(observation: _Fields) -> None:
-    if not observation:
-        raise gymnasium.error.ResetNeeded("call reset on the recorder before step")
-
-
 class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Records one environment on `stream`. A reset in the middle of an episode cuts it."""
 
     def __init__(self, env: gymnasium.Env[Any, Any], table: Table, *, stream: int = 0) -> None:
         super().__init__(env)
         self._table, self._stream = table, stream
-        self._flatten_observation = _Flattener("observation", env.observation_space)
-        self._flatten_action = _Flattener("action", env.action_space)
-        self._observation: _Fields = {}
+        self._flatten_observation = Flattener("observation", env.observation_space)
+        self._flatten_action = Flattener("action", env.action_space)
+        self._observation: Fields = {}
         self._autoresets, self._is_filler_due = _has_autoreset(env), False
 
     def reset(
@@ -99,14 +46,14 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        _check_was_reset(self._observation)
+        check_was_reset(bool(self._observation))
         taken = self._flatten_action(action)
         observation, reward, terminated, truncated, info = self.env.step(action)
         before, self._observation = self._observation, self._flatten_observation(observation)
         is_real = not self._is_filler_due
         self._is_filler_due = self._autoresets and (terminated or truncated)
         if is_real:
-            step = _step(before, taken, self._observation, reward, terminated, truncated)
+            step = step_of(before, taken, self._observation, reward, terminated, truncated)
             self._table.add(step, stream=self._stream)
         return observation, reward, terminated, truncated, info
 
@@ -119,12 +66,12 @@ class VectorRecorder(VectorWrapper):
     ) -> None:
         super().__init__(env)
         self._table, self._first_stream = table, first_stream
-        self._flatten_observation = _Flattener("observation", env.single_observation_space)
-        self._flatten_action = _Flattener("action", env.single_action_space)
+        self._flatten_observation = Flattener("observation", env.single_observation_space)
+        self._flatten_action = Flattener("action", env.single_action_space)
         # The attribute comes first, since environments of one class can share their metadata.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
-        self._observation: _Fields = {}
+        self._observation: Fields = {}
         self._has_ended = np.zeros(env.num_envs, bool)
 
     def reset(
@@ -140,7 +87,7 @@ class VectorRecorder(VectorWrapper):
         return observation, info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        _check_was_reset(self._observation)
+        check_was_reset(bool(self._observation))
         taken = self._flatten_action(actions)
         observation, reward, terminated, truncated, info = self.env.step(actions)
         before, self._observation = self._observation, self._flatten_observation(observation)
@@ -155,14 +102,14 @@ class VectorRecorder(VectorWrapper):
             )
         # Fillers are tracked here and not by the table, which a restore can rewind.
         self._table.add_vector(
-            _step(before, taken, after, reward, terminated, truncated),
+            step_of(before, taken, after, reward, terminated, truncated),
             autoreset="disabled",
             where=None if self._mode == AutoresetMode.SAME_STEP else is_real,
             first_stream=self._first_stream,
         )
         return observation, reward, terminated, truncated, info
 
-    def _with_final_observations(self, info: dict[str, Any]) -> _Fields:
+    def _with_final_observations(self, info: dict[str, Any]) -> Fields:
         if "final_obs" not in info:
             raise InvalidInputError(
                 "under same-step autoreset, an end needs info['final_obs']; "

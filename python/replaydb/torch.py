@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -11,8 +11,16 @@ import torch.distributed
 from torch.utils.data import IterableDataset, default_collate, get_worker_info
 from torch.utils.data._utils.collate import default_collate_fn_map
 
-from . import Batch, InvalidInputError, Sampler, Table, open
-from ._paths import absolute, committed_place
+from . import Batch, InvalidInputError, NotFoundError, Sampler, Table, open
+from ._paths import (
+    Source,
+    absolute,
+    address_of,
+    committed_place,
+    connect_to,
+    connection_of,
+    table_name,
+)
 
 __all__ = ["ReplayDataset"]
 
@@ -29,9 +37,10 @@ class _Place(NamedTuple):
 class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
     """Whole batches from a table, for `DataLoader(dataset, batch_size=None)`.
 
-    `source` is a table, or the path of a database that has one named `table` or "default". Each
-    worker opens the file read-only, and follows its commits. They share the steps through the
-    system's page cache, and each has a cache of `cache_bytes` for what is stored compressed.
+    `source` is a table, or the path or address of a database that has one named `table` or
+    "default". Each worker connects to a server, or opens a file read-only and follows its commits.
+    They share a file's steps through the system's page cache, and each has a cache of `cache_bytes`
+    for what is stored compressed.
 
     An epoch has `batches` batches over all the workers of one rank, or no end. Each worker, epoch
     and rank has its own stream, which depends only on `seed`; with `strategy="shuffled"`, all the
@@ -43,7 +52,7 @@ class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
 
     def __init__(
         self,
-        source: Table | str | os.PathLike[str],
+        source: Source,
         batch_size: int,
         *,
         table: str | None = None,
@@ -57,13 +66,16 @@ class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
         if sampler_options.get("episodes") is not None:
             # Every epoch reads them again.
             sampler_options["episodes"] = list(sampler_options["episodes"])
-        path, self._table_name = committed_place(source, table)
-        self._checkpoint = None
+        self._table_name, self._checkpoint = table_name(source, table), None
+        self._address, self._connection = address_of(source), connection_of(source)
+        if self._address is None:
+            self._path = absolute(committed_place(source, table)[0])
+        elif cache_bytes is not None:
+            raise InvalidInputError("cache_bytes is for a file; give it to `replaydb serve`")
         if isinstance(source, Table):
             self._checkpoint = source.database._checkpoint
             # Wrong options are reported here rather than in a worker.
             _sampler(source, sampler_options)
-        self._path = absolute(path)
         self._batch_size, self._batches, self._timeout = batch_size, batches, timeout
         self._seed, self._rank, self._cache_bytes = seed, rank, cache_bytes
         self._sampler_options = sampler_options
@@ -134,24 +146,30 @@ class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
             rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
         return _Place(rank if self._rank is None else self._rank, ranks)
 
+    def _open(self) -> Table:
+        if self._address is None:
+            options = {"cache_bytes": self._cache_bytes, "checkpoint": self._checkpoint}
+            return open(self._path, readonly=True, **cast(Any, options)).table(self._table_name)
+        # Asking by name would make a table of a misspelt one.
+        tables = {t.name: t for t in connect_to(self._address, self._connection).tables()}
+        if self._table_name not in tables:
+            raise NotFoundError(
+                f"{self._address}: there is no table {self._table_name!r}, only {list(tables)}"
+            )
+        return tables[self._table_name]
+
     def _table(self) -> Table:
         if self._opened is None or self._opened[0] != os.getpid():
-            database = open(
-                self._path,
-                readonly=True,
-                cache_bytes=self._cache_bytes,
-                checkpoint=self._checkpoint,
-            )
-            self._opened = os.getpid(), database.table(self._table_name)
+            self._opened = os.getpid(), self._open()
         return self._opened[1]
 
 
 def _sampler(table: Table, options: dict[str, Any]) -> Sampler:
     sampler = table.sampler(**options)
-    if sampler._is_limited():
+    if table.database.address is None and sampler._is_limited():
         raise InvalidInputError(
             f"table {table.name!r} has a rate limiter or max_times_sampled, which would not count "
-            "what a ReplayDataset reads; use table.sampler(...).batches(n) and batch.to_torch()"
+            "what a ReplayDataset reads; serve it, or use table.sampler(...).batches(n)"
         )
     return sampler
 

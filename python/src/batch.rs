@@ -116,7 +116,8 @@ fn to_numpy(py: Python<'_>, mut array: Array) -> PyResult<Object<'_>> {
         DType::I32 => lend::<i32>(py, array),
         DType::I64 => lend::<i64>(py, array),
         DType::U8 => lend::<u8>(py, array),
-        DType::U16 | DType::BF16 => lend::<u16>(py, array),
+        DType::U16 => lend::<u16>(py, array),
+        DType::BF16 => as_bfloat16(lend::<u16>(py, array)?),
         DType::U32 => lend::<u32>(py, array),
         DType::U64 => lend::<u64>(py, array),
         DType::F16 => lend::<f16>(py, array),
@@ -131,6 +132,17 @@ fn to_numpy(py: Python<'_>, mut array: Array) -> PyResult<Object<'_>> {
             Ok(PyBytes::new_with(py, item.len(), fill)?.into_any())
         }),
         DType::Text => objects(py, &array, |item| Ok(PyString::from_bytes(py, item)?.into_any())),
+    }
+}
+
+/// NumPy has no such type, so they stay bits unless `ml_dtypes` is installed.
+fn as_bfloat16(bits: Object<'_>) -> PyResult<Object<'_>> {
+    static TYPE: PyOnceLock<Option<Py<PyAny>>> = PyOnceLock::new();
+    let py = bits.py();
+    let find = || Some(py.import("ml_dtypes").ok()?.getattr("bfloat16").ok()?.unbind());
+    match TYPE.get_or_init(py, find) {
+        Some(dtype) => bits.call_method1(intern!(py, "view"), (dtype,)),
+        None => Ok(bits),
     }
 }
 

@@ -58,7 +58,8 @@ pub fn open<'py>(
     options = set(options, optional_whole("threads", threads)?, OpenOptions::threads);
     options = set(options, checkpoint, OpenOptions::checkpoint);
     let inner = call(py, || options.open(&path))?;
-    Database::new(py, Box::new(inner), std::path::absolute(path)?, readonly || checkpoint.is_some())
+    let (path, is_read_only) = (std::path::absolute(path)?, readonly || checkpoint.is_some());
+    Database { inner: Box::new(inner), path, is_read_only, connection: None }.into_python(py)
 }
 
 /// The trainer's bytes, from a file or else from a server's database. `listed` is as
@@ -93,12 +94,29 @@ pub fn connect<'py>(
     timeout: f64,
     write_batch: Option<&Object<'_>>,
 ) -> PyResult<Bound<'py, Database>> {
+    let trusted = ca_file.as_ref().map(std::path::absolute).transpose()?;
+    let connection = Some(Connection { token: token.map(Into::into), ca_file: trusted, timeout });
     let mut options = Client::options().timeout(seconds("timeout", timeout)?);
     options = set(options, token, |options, token| options.token(token));
     options = set(options, ca_file, |options, path| options.ca_file(path));
     options = options.write_batch(optional_whole("write_batch", write_batch)?.unwrap_or(1));
     let client = call(py, || options.connect(address))?;
-    Database::new(py, Box::new(client), PathBuf::new(), false)
+    Database { inner: Box::new(client), path: PathBuf::new(), is_read_only: false, connection }
+        .into_python(py)
+}
+
+/// Whether `open` would refuse it as a server's address.
+#[pyfunction]
+pub fn is_address(#[pyo3(from_py_with = encodable)] text: &str) -> bool {
+    replaydb::refuse_address(text.as_ref()).is_err()
+}
+
+/// The keywords with which another process can `connect` in the same way.
+#[derive(Clone, IntoPyObject)]
+struct Connection {
+    token: Option<String>,
+    ca_file: Option<PathBuf>,
+    timeout: f64,
 }
 
 /// One file of tables, priorities, samplers and checkpoints, from `replaydb.open` or
@@ -111,17 +129,15 @@ pub struct Database {
     inner: Box<dyn DatabaseCalls>,
     /// Empty for a server's.
     path: PathBuf,
+    #[pyo3(get, name = "_is_read_only")]
     is_read_only: bool,
+    #[pyo3(get, name = "_connection")]
+    connection: Option<Connection>,
 }
 
 impl Database {
-    fn new(
-        py: Python<'_>,
-        inner: Box<dyn DatabaseCalls>,
-        path: PathBuf,
-        is_read_only: bool,
-    ) -> PyResult<Bound<'_, Self>> {
-        let database = Bound::new(py, Self { inner, path, is_read_only })?;
+    fn into_python(self, py: Python<'_>) -> PyResult<Bound<'_, Self>> {
+        let database = Bound::new(py, self)?;
         py.import("replaydb._lifetime")?.call_method1("close_at_exit", (&database,))?;
         Ok(database)
     }
@@ -144,7 +160,7 @@ impl Database {
     /// The file's absolute path. A server does not tell.
     #[getter]
     fn path(&self) -> PyResult<&PathBuf> {
-        self.embedded("the path, which a ReplayDataset needs,").map(|_| &self.path)
+        self.embedded("the file's path").map(|_| &self.path)
     }
 
     /// The server's address, or `None` if the file is open in this process.
@@ -302,8 +318,7 @@ impl Database {
         #[pyo3(from_py_with = encodable)] name: &str,
         state: &[u8],
     ) -> PyResult<()> {
-        let db = self.embedded("a checkpoint outside the run")?;
-        call(py, || db.outside_the_run().checkpoint(name, state))
+        call(py, || self.inner.checkpoint_outside_run(name, state.into()))
     }
 
     /// The checkpoints, oldest first.
@@ -477,8 +492,7 @@ impl Database {
         checkpoint: &str,
         table: &str,
     ) -> PyResult<bool> {
-        let db = self.embedded("a buffer")?;
-        call(py, || db.has_others_imports_since(checkpoint, table))
+        call(py, || self.inner.has_others_imports_since(checkpoint, table))
     }
 
     fn __repr__(&self, py: Python<'_>) -> String {

@@ -64,7 +64,7 @@ mod _native {
     #[pymodule_export]
     use super::arrow::{Scan, episode_stream};
     #[pymodule_export]
-    use super::database::{Database, checkpoint_state, connect, open};
+    use super::database::{Database, checkpoint_state, connect, is_address, open};
     #[pymodule_export]
     use super::recovery::{salvage, verify};
     #[pymodule_export]

@@ -500,6 +500,7 @@ impl Table {
     ///     drawn step. Those outside the episode are padded, and false in `batch.masks[field]`.
     ///     A step whose window reaches one that is gone, or still to come, is not drawn.
     /// episodes: draws only from the episodes with these ids.
+    /// ended_only=False: draws only from episodes that have ended.
     /// n_step, gamma=0.99, sum_rewards=True: `reward` is the discounted sum over the m steps left,
     ///     at most n, and `discount` is `gamma ** m`, or 0 if terminated. Unsummed, `reward` is
     ///     `(n, n_step)` with a `reward_mask`.
@@ -509,9 +510,11 @@ impl Table {
     /// hindsight="future", "final" or "episode", compute_reward, hindsight_share=0.8, goal_fields:
     ///     relabels goals. `compute_reward(achieved, desired, rows)` gives the new rewards, and gets
     ///     one row for each single transition whose reward is needed.
+    /// goals={name: Goal(...)}: `batch[name]` is the observation of the step itself, a later one or
+    ///     any, and `batch.masks[name]` is true where it is the step itself.
     ///
-    /// Slices, stacks, windows, `n_step` and hindsight all combine. An option without the one that
-    /// it belongs to is an error.
+    /// Slices, stacks, windows and `n_step` combine, also with hindsight or goals. An option without
+    /// the one that it belongs to is an error.
     #[pyo3(signature = (name = None, **options))]
     fn sampler(
         this: Bound<'_, Self>,
@@ -543,8 +546,7 @@ impl Table {
 
     /// How many of its steps were neither imported nor attached.
     fn _recorded_steps(&self, py: Python<'_>) -> PyResult<u64> {
-        let table = self.embedded("a buffer")?;
-        call(py, || table.recorded_steps())
+        call(py, || self.inner.recorded_steps())
     }
 
     /// The same table, whose `extend` and `add_vector` cut episodes at discontinuities.

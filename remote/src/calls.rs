@@ -92,6 +92,12 @@ calls! {
         Change fn rename_table(old: &str, new: &str) -> ();
         /// Deletes a table.
         Change fn delete_table(name: &str) -> ();
+        /// For the frameworks' buffers.
+        #[doc(hidden)]
+        Change fn checkpoint_outside_run(name: &str, state: Vec<u8>) -> ();
+        /// For the frameworks' buffers.
+        #[doc(hidden)]
+        Read fn has_others_imports_since(checkpoint: &str, table: &str) -> bool;
     }
     by_hand {
         fn table_with(name: &str, options: TableOptions) -> Result<AnyTable> => any_table;
@@ -120,6 +126,9 @@ calls! {
         Read fn is_empty() -> bool;
         /// The number of episodes that have a live step.
         Read fn num_episodes() -> u64;
+        /// For the frameworks' buffers.
+        #[doc(hidden)]
+        Read fn recorded_steps() -> u64;
         /// Removes every step, and commits.
         Change fn clear() -> ();
         /// Removes the steps of episodes, and returns how many of the episodes had any.

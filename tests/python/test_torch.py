@@ -2,6 +2,7 @@ import multiprocessing
 import os
 import pickle
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -130,6 +131,6 @@ def test_what_a_dataset_could_not_honour_is_refused(db, filled, monkeypatch):
         iter(ReplayDataset(db.path, 1, table="queue"))
 
 
-def test_a_servers_address_is_not_taken_for_a_path():
+def test_a_path_that_looks_like_an_address_is_refused():
     with pytest.raises(replaydb.InvalidInputError, match="connect"):
-        ReplayDataset("127.0.0.1:7470", 1)
+        ReplayDataset(Path("127.0.0.1:7470"), 1)

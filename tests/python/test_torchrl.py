@@ -262,7 +262,7 @@ def test_a_field_and_a_group_of_one_name_both_come_back(path):
         ({"alpha": 0.7}, "strategy='prioritized'"),
         ({"strategy": "shuffled", "beta": 0.5}, "strategy='prioritized'"),
         ({"slice_by": "start"}, "slice_len"),
-        ({"path": "127.0.0.1:7470"}, "connect"),
+        ({"path": "127.0.0.1:7470", "open_options": {"threads": 1}}, "for a server"),
     ],
 )
 def test_what_would_have_no_effect_is_refused(path, options, cause):

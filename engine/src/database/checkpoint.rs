@@ -38,6 +38,12 @@ impl Database {
         self.checkpoint_keeping_last(name, state, usize::MAX)
     }
 
+    /// A checkpoint that `resume` does not go on from, and that does not make this opening the run.
+    #[doc(hidden)]
+    pub fn checkpoint_outside_run(&self, name: &str, state: impl AsRef<[u8]>) -> Result<()> {
+        self.outside_the_run().checkpoint(name, state.as_ref())
+    }
+
     /// As [`Self::checkpoint`], and of the checkpoints that were made in this way, deletes all but
     /// the newest `keep_last` in the same transaction.
     ///

@@ -1,7 +1,6 @@
 """LeRobot's replay buffer, with its steps in a file."""
 
 import functools
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -16,6 +15,7 @@ from lerobot.rl import buffer as original
 
 from .. import InvalidInputError, Sampler, Table
 from .._buffer_file import BufferFile, Existing
+from .._paths import Source
 from . import _steps, _transfer
 from ._steps import CAMERA, State, Transition, is_picture, to_tensor
 
@@ -48,8 +48,8 @@ class ReplayBuffer(original.ReplayBuffer):
         storage_device: str = "cpu",
         optimize_memory: bool = False,
         *,
-        path: str | os.PathLike[str],
-        table: str = "default",
+        path: Source,
+        table: str | None = None,
         existing: Existing | None = None,
         images: Images | None = None,
         seed: int | None = None,

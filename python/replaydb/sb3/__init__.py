@@ -1,5 +1,9 @@
-"""A replay buffer for the off-policy algorithms of Stable-Baselines3."""
+"""Replay buffers for the off-policy algorithms of Stable-Baselines3."""
 
+from ._adoption import adopt, keep_loaded_buffers_on_disk
 from ._buffer import ReplayBuffer
+from ._her import HerReplayBuffer
 
-__all__ = ["ReplayBuffer"]
+__all__ = ["HerReplayBuffer", "ReplayBuffer", "adopt"]
+
+keep_loaded_buffers_on_disk()

@@ -1,4 +1,3 @@
-import os
 import weakref
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,6 +9,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from numpy.typing import NDArray
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common import buffers
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
@@ -17,9 +17,11 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from .. import Batch, ClosedError, Database, InvalidInputError, Sampler, Table
 from .._buffer_file import BufferFile, Existing
-from .._saves import Save, delete_overwritten, way_to
+from .._paths import Source
+from .._saves import Save, delete_overwritten
 from . import _callers
 from ._lead_ins import LeadIns
+from ._memory import steps_of
 from ._stacks import ChannelsOrder, FramePad, Stack, equal
 
 _Arrays = Batch[NDArray[Any]]
@@ -32,7 +34,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
     it or, if the model's `path` is another, starts that file as a copy of it. These go in
     `replay_buffer_kwargs`:
 
-    path, table: where the steps are.
+    path, table: a file or a server's address, and the table's name there; or an open table.
     existing: "keep" or "clear" the steps that another run has recorded there. Without it they are
         an error. Imported steps are always kept.
     n_steps, gamma: n-step returns; by default the model's.
@@ -40,7 +42,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         which are then stored once. The defaults suit `VecFrameStack`.
     keep_last: each save deletes all but that many of this run's newest saves.
     seed: for the draws; by default it comes from NumPy's generator, which the model seeds.
-    open_options: keywords for `replaydb.open`, such as `cache_bytes`.
+    open_options: keywords for `replaydb.open`, such as `cache_bytes`, or for `replaydb.connect`.
     """
 
     def __init__(
@@ -53,8 +55,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
         optimize_memory_usage: bool = False,
         handle_timeout_termination: bool = True,
         *,
-        path: str | os.PathLike[str],
-        table: str = "default",
+        path: Source,
+        table: str | None = None,
         existing: Existing | None = None,
         n_steps: int | None = None,
         gamma: float | None = None,
@@ -91,6 +93,12 @@ class ReplayBuffer(buffers.ReplayBuffer):
             existing = None
         capacity = self.buffer_size * n_envs
         self._file = BufferFile(path, table, capacity, keep_last, open_options, existing)
+        if model is not None and (isinstance(path, Table) or self._file.address):
+            # The model saves these, and must have no open table or token among them.
+            model.replay_buffer_kwargs = {
+                **model.replay_buffer_kwargs,
+                **self._file.without_token().keywords(),
+            }
         self._seed = int(np.random.randint(2**31)) if seed is None else seed
         self._frame_stack = frame_stack
         self._frame_pad: FramePad = frame_pad or "zero"
@@ -126,7 +134,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
     def _sampler(self) -> Sampler:
         if self._conflict:
             raise InvalidInputError(self._conflict)
-        options: dict[str, Any] = {}
+        options = self._choice_of_steps()
         if self._stacks:
             options.update(frame_stack=self._frame_stack, frame_pad=self._frame_pad)
         fields = ["observation", "next_observation", "action", "reward", "terminated"]
@@ -135,6 +143,10 @@ class ReplayBuffer(buffers.ReplayBuffer):
             options.update(n_step=self.n_steps, sum_rewards=False)
             fields.append("reward_mask")
         return self._file.sampler(self._seed, {"fields": fields, **options})
+
+    def _choice_of_steps(self) -> dict[str, Any]:
+        """More options for the sampler."""
+        return {}
 
     @cached_property
     def _lead_ins(self) -> LeadIns:
@@ -163,9 +175,11 @@ class ReplayBuffer(buffers.ReplayBuffer):
     ) -> None:
         table = self._file.claim()
         done = np.asarray(done, bool).reshape(self.n_envs)
-        truncated = np.zeros_like(done)
-        if self.handle_timeout_termination:
-            truncated = done & [bool(info.get("TimeLimit.truncated")) for info in infos]
+        terminated = truncated = done
+        if True in done.tolist():
+            timeouts = [bool(info.get("TimeLimit.truncated")) for info in infos]
+            truncated = done & timeouts & self.handle_timeout_termination
+            terminated = done & ~truncated
         steps, stacks, next_stacks = {}, {}, {}
         for name, (key, space) in self._parts.items():
             before, after = (
@@ -175,15 +189,18 @@ class ReplayBuffer(buffers.ReplayBuffer):
                 stacks[name], next_stacks[name] = self._frames(name, before, after, done)
                 before, after = stacks[name][:, -1], next_stacks[name][:, -1]
             steps[name], steps[f"next_{name}"] = before, after
-        steps["action"] = self._rows(action, self.action_space).astype(self._action_dtype)
+        steps["action"] = self._rows(action, self.action_space).astype(
+            self._action_dtype, copy=False
+        )
         steps["reward"] = np.asarray(reward, np.float32).reshape(self.n_envs)
-        steps["terminated"], steps["truncated"] = done & ~truncated, truncated
+        steps["terminated"], steps["truncated"] = terminated, truncated
         if stacks:
             self._cut_where_restarted(stacks)
         ids = table.add_vector(steps, autoreset="same_step")
         if stacks:
             self._keep_lead_ins(np.asarray(ids), stacks, done)
-            self._last_stacks = {name: frames.copy() for name, frames in next_stacks.items()}
+            # Images are views with their channels last, and reordering those is slow.
+            self._last_stacks = {name: frames.copy("K") for name, frames in next_stacks.items()}
         self._was_done = done.copy()
         self.pos = (self.pos + 1) % self.buffer_size
         self.full = self.full or self.pos == 0
@@ -225,6 +242,34 @@ class ReplayBuffer(buffers.ReplayBuffer):
         for env in np.flatnonzero(self._lead_ins_due):
             lead_ins.keep(int(ids[env]), {name: frames[env] for name, frames in stacks.items()})
             self._lead_ins_due[env] = 0 if done[env] else self._lead_ins_due[env] - 1
+
+    def _fill_from(self, source: buffers.ReplayBuffer) -> None:
+        """Adds the steps of one of SB3's own buffers, which may have other environments."""
+        table = self._file.claim()
+        if recorded := table._recorded_steps():
+            raise InvalidInputError(
+                f"{self._file.place} has {recorded} steps already; to move another buffer's "
+                "there, call reset() on this one first, or choose another path"
+            )
+        own_envs, self.n_envs = self.n_envs, source.n_envs
+        try:
+            self._forget_environments()
+            for step in steps_of(source):
+                self.add(*step)
+            for env in range(source.n_envs):
+                table.end_episode(env)
+        except BaseException:
+            table.remove(table.ids()[len(table) - table._recorded_steps() :])
+            raise
+        finally:
+            self.n_envs = own_envs
+            self._forget_environments()
+            self._count_rows()
+        table.database.commit()
+
+    def _count_rows(self) -> None:
+        self.full = self.size() >= self.buffer_size
+        self.pos = 0 if self.full else self.size()
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         """`ReplayBufferSamples`, or `DictReplayBufferSamples` for Dict observations."""
@@ -280,8 +325,9 @@ class ReplayBuffer(buffers.ReplayBuffer):
             weakref.finalize(file, _delete_overwritten_if_possible, *arguments).atexit = False
         passing = ("_sampler", "_lead_ins", "_last_stacks")
         return {name: value for name, value in self.__dict__.items() if name not in passing} | {
+            "_file": self._file.without_token(),
             "_checkpoint": checkpoint,
-            "_relative_path": way_to(self._file.path, pointer),
+            "_relative_path": self._file.way_from(pointer),
             "_side_tables": side_tables,
         }
 
@@ -311,10 +357,9 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self._forget_environments()
         if self._stacks and not side_tables:
             self._lead_ins.clear()
-        if self._file.capacity not in (None, saved_file.capacity):
+        if self._file.capacity not in (None, self.buffer_size * self.n_envs):
             self.buffer_size = max((self._file.capacity or 0) // self.n_envs, 1)
-            self.full = self.size() >= self.buffer_size
-            self.pos = 0 if self.full else self.size()
+            self._count_rows()
 
     def _take_settings_of(self, own: Any) -> None:
         """`own` is the buffer that the model was made with, which this one replaces."""
@@ -323,12 +368,16 @@ class ReplayBuffer(buffers.ReplayBuffer):
                 f"the save is in {self._file.path}, which training on it would change; make the "
                 "model with replay_buffer_class=replaydb.sb3.ReplayBuffer and a path of its own"
             )
+        if isinstance(own, HerReplayBuffer) != isinstance(self, HerReplayBuffer):
+            raise InvalidInputError(
+                f"the save is of a {type(self).__name__}; give the model that replay_buffer_class"
+            )
         stacking = (self._frame_stack, self._frame_pad)
         if own._stacks and (own._frame_stack, own._frame_pad) != stacking:
             raise InvalidInputError(
                 f"the save has frame_stack and frame_pad {stacking}; give the model the same"
             )
-        taken = ["_file", "_is_path_from_a_saved_model", "_conflict", "n_steps", "gamma"]
+        taken = ["_file", "_is_path_from_a_saved_model", "_conflict", "n_steps", "gamma", "n_envs"]
         taken += ["_is_seed_given", "_seed"] if own._is_seed_given else []
         self.__dict__.update({name: own.__dict__[name] for name in taken})
 

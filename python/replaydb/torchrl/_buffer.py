@@ -1,4 +1,3 @@
-import os
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
@@ -9,8 +8,9 @@ from torchrl.data.replay_buffers.utils import pin_memory_output
 
 from .. import InvalidInputError, Table
 from .._buffer_file import BufferFile, Existing
+from .._paths import Source
 from ._fields import to_tensordict
-from ._parts import ONE_WRITER, Storage, TableSampler, Writer
+from ._parts import Storage, TableSampler, Writer
 
 
 class ReplayBuffer(TensorDictReplayBuffer):
@@ -37,10 +37,10 @@ class ReplayBuffer(TensorDictReplayBuffer):
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: Source,
         capacity: int | None = None,
         *,
-        table: str = "default",
+        table: str | None = None,
         existing: Existing | None = None,
         strategy: Literal["uniform", "prioritized", "shuffled"] = "uniform",
         alpha: float | None = None,
@@ -112,9 +112,10 @@ class ReplayBuffer(TensorDictReplayBuffer):
             )
 
     def share(self, shared: bool = True) -> Any:
+        """For a collector's processes, each of which then writes to the buffer's server."""
         if shared:
-            raise InvalidInputError(ONE_WRITER)
-        return super().share(False)
+            self._storage.share()
+        return super().share(shared)
 
     def __iter__(self) -> Iterator[Any]:
         """Batches without end or, if they are shuffled, for one round."""

@@ -1,9 +1,13 @@
 """The storage, writer and sampler that TorchRL expects a buffer to have. An index is a step id."""
 
+import ctypes
 import json
+import multiprocessing
 import os
 from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import cached_property
+from multiprocessing.context import get_spawning_popen
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -13,15 +17,15 @@ import torch
 from numpy.typing import NDArray
 from torchrl.data.replay_buffers import samplers, storages, writers
 
-from .. import Batch, InvalidInputError, MissingFileError, Sampler
+from .. import Batch, InvalidInputError, MissingFileError, Sampler, Table
 from .._buffer_file import BufferFile
-from .._saves import Save, delete_overwritten, way_to
+from .._saves import Save, delete_overwritten
 from ._fields import Key, to_fields, to_tensordict
 
 _POINTER = "replaydb.json"
-ONE_WRITER = (
-    "only one process can write to a replaydb buffer, so it cannot be shared or pickled; iterate "
-    "over a multi-process collector and extend the buffer with what it yields"
+_ONE_WRITER = (
+    "only one process can write to a file, so its buffer cannot be shared or pickled; give it the "
+    "address of `replaydb serve`, or iterate over the collector and extend the buffer"
 )
 
 
@@ -33,13 +37,34 @@ class Storage(storages.Storage):
     ) -> None:
         super().__init__(2**32 - 2 if file.capacity is None else file.capacity)
         self.file, self.device, self._sampler = file, device, sampler
-        self.write_count: int | None = None
+        self._count: Any = ctypes.c_int64(-1)
+        self._count_lock: Any = nullcontext()
+
+    @property
+    def write_count(self) -> int:
+        """Until it is first needed, the table's length stands for it."""
+        return len(self) if self._count.value < 0 else int(self._count.value)
+
+    def claim(self) -> Table:
+        table = self.file.claim()
+        if self._count.value < 0:
+            self._count.value = len(table)
+        return table
+
+    def share(self) -> None:
+        if self.file.address is None:
+            raise InvalidInputError(_ONE_WRITER)
+        self.claim()
+        if isinstance(self._count_lock, nullcontext):
+            self._count = multiprocessing.get_context("spawn").Value("q", self._count.value)
+            self._count_lock = self._count.get_lock()
 
     def __len__(self) -> int:
         return len(self.file.table)
 
-    def note_change(self, write_count: int | None) -> None:
-        self.write_count = write_count
+    def note_change(self, *, written: int = 0, write_count: int | None = None) -> None:
+        with self._count_lock:
+            self._count.value = self._count.value + written if write_count is None else write_count
         self._bump_mutation_revision()
 
     def get(self, index: Any) -> Any:
@@ -70,7 +95,7 @@ class Storage(storages.Storage):
 
     def _empty(self) -> None:
         self.file.clear()
-        self.note_change(self.write_count)
+        self.note_change()
 
     def state_dict(self) -> dict[str, Any]:
         return self._save(None)
@@ -82,7 +107,7 @@ class Storage(storages.Storage):
         Path(path).mkdir(exist_ok=True)
         pointer, draft = Path(path, _POINTER), Path(path, f"{_POINTER}.tmp")
         saved = self._save(Path(path))
-        saved["relative_path"] = way_to(self.file.path, pointer)
+        saved["relative_path"] = self.file.way_from(pointer)
         # By rename, so that a kill leaves the old pointer or the new one.
         with draft.open("w") as file:
             json.dump(saved, file)
@@ -107,10 +132,21 @@ class Storage(storages.Storage):
         # A collector may be restored too. If it is not, its next write splits the episodes.
         state = json.loads(self.file.load(save, pointer, keep_open=True))
         self._sampler.take_up(state["sampler"])
-        self.note_change(state["write_count"])
+        self.note_change(write_count=-1 if state["write_count"] is None else state["write_count"])
 
     def __getstate__(self) -> dict[str, Any]:
-        raise InvalidInputError(ONE_WRITER)
+        if self.file.address is None:
+            raise InvalidInputError(_ONE_WRITER)
+        self.claim()
+        state: dict[str, Any] = super().__getstate__()
+        # Only a child process can share the count.
+        if get_spawning_popen() is None:
+            state |= {"_count": ctypes.c_int64(self._count.value), "_count_lock": nullcontext()}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.file.join()
 
 
 class _SavedByTheStorage:
@@ -136,35 +172,33 @@ class Writer(_SavedByTheStorage, writers.Writer):
 
     @property
     def _write_count(self) -> int:
-        count = self._storage.write_count
-        return len(self._storage) if count is None else count
+        return self._storage.write_count
 
     def add(self, data: Any) -> torch.Tensor:
         """One step of one environment, or of each of a batch of them."""
-        count = self._write_count
         fields = to_fields(data.reshape(-1), self._traj_key)
-        ids = self._storage.file.claim().add_vector(fields, autoreset="disabled")
-        return self._written(ids, count).reshape(data.batch_size)
+        ids = self._storage.claim().add_vector(fields, autoreset="disabled")
+        return self._written(ids).reshape(data.batch_size)
 
     def extend(self, data: Any) -> torch.Tensor:
         """The last batch axis is time, and any before it are environments."""
         if not data.ndim:
             raise InvalidInputError("extend needs a batch axis; use add for one step")
-        table, count = self._storage.file.claim(), self._write_count
+        table = self._storage.claim()
         streams = data.batch_size[:-1].numel()
         fields = to_fields(data.reshape(streams, data.batch_size[-1]), self._traj_key)
         ids = [
             table.extend({name: values[stream] for name, values in fields.items()}, stream=stream)
             for stream in range(streams)
         ]
-        return self._written(np.array(ids, np.uint64), count).reshape(data.batch_size)
+        return self._written(np.array(ids, np.uint64)).reshape(data.batch_size)
 
-    def _written(self, ids: NDArray[np.uint64], count_before: int) -> torch.Tensor:
-        self._storage.note_change(count_before + ids.size)
+    def _written(self, ids: NDArray[np.uint64]) -> torch.Tensor:
+        self._storage.note_change(written=ids.size)
         return torch.from_numpy(ids.view(np.int64))
 
     def _empty(self, empty_write_count: bool = True) -> None:
-        self._storage.note_change(0 if empty_write_count else self._write_count)
+        self._storage.note_change(write_count=0 if empty_write_count else self._write_count)
 
 
 class TableSampler(_SavedByTheStorage, samplers.Sampler):
@@ -179,6 +213,9 @@ class TableSampler(_SavedByTheStorage, samplers.Sampler):
     @cached_property
     def _sampler(self) -> Sampler:
         return self._file.sampler(self._seed, self._options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_sampler"}
 
     def settings(self) -> dict[str, Any]:
         """The seed names the saved position, which a buffer with another must take up."""
