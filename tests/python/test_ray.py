@@ -605,3 +605,44 @@ def check_the_example_resumes(cluster, tmp_path, monkeypatch, capsys):
     printed = run(120)
     assert int(re.search(r"resumed at update 60 with (\d+) steps", printed)[1]) >= 1000
     assert "step 120" in printed and "step 60" not in printed
+
+
+def check_a_lost_node_loses_no_committed_step(cluster, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    disk, folder = Path.home() / "third", ray_cluster.OWN_DISK / "lost"
+    disk.mkdir()
+
+    def start_node():
+        with monkeypatch.context() as patch:
+            patch.chdir(disk)
+            return cluster.add_node(resources={"third": 100})
+
+    def train(db, start, stop):
+        table = db.table("online")
+        sampler = table.sampler("learner", strategy="prioritized", seed=0)
+        for turn in range(start, stop):
+            table.extend({"reward": turn * 10.0 + np.arange(10)}, stream=turn % 2)
+            batch = sampler.sample(16)
+            table.update_priorities(batch.ids, 1 + batch["reward"])
+        return table
+
+    node, placed = start_node(), [{"resources": {name: 1}} for name in ("first", "third")]
+    options = {"shards": 2, "actor_options": placed, "commit_interval": None}
+    with pytest.raises(replaydb.DisconnectedError, match="shard 1"):
+        with replaydb.ray.open(folder, **options) as db:
+            train(db, 0, 6)
+            db.commit()
+            train(db, 6, 8)
+            cluster.remove_node(node, allow_graceful=False)
+            # Ray still takes the node for alive.
+            with ThreadPoolExecutor() as pool:
+                opening = pool.submit(replaydb.ray.open, folder, shards=2, readonly=True)
+                train(db, 8, 10)
+    with pytest.raises(replaydb.MissingFileError, match="shard 1 is on no node that is up"):
+        opening.result()
+    start_node()
+    with replaydb.ray.open(folder, shards=2) as db:
+        table = train(db, 10, 12)
+        turns, counts = np.unique(table.get(table.ids())["reward"] // 10, return_counts=True)
+    # The first node has committed its later steps at the close.
+    assert (turns.tolist(), set(counts)) == ([0, 1, 2, 3, 4, 5, 6, 8, 10, 11], {10})

@@ -9,7 +9,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import ray
-from ray.exceptions import ActorUnschedulableError, GetTimeoutError, TaskUnschedulableError
+from ray.exceptions import (
+    ActorUnschedulableError,
+    GetTimeoutError,
+    NodeDiedError,
+    TaskUnschedulableError,
+)
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from .._errors import DisconnectedError, InvalidInputError, MissingFileError
@@ -71,7 +76,12 @@ class Placement:
         known: list[dict[str, Any]] = ray.nodes()  # type: ignore[no-untyped-call]
         self._nodes = {node["NodeID"]: node for node in known if node["Alive"]}
         looks = [self._look.options(**_pinned_to(n)).remote(files) for n in sorted(self._nodes)]
-        seen = ray.get(looks)
+        seen = []
+        for look in looks:
+            # Ray takes a node that has just died for alive, for up to half a minute.
+            with contextlib.suppress(NodeDiedError, TaskUnschedulableError):
+                seen.append(ray.get(look))
+        self._nodes = {node: self._nodes[node] for node, _ in seen}
         self._holders = [
             {node: has[shard] for node, has in seen if has[shard]} for shard in range(len(files))
         ]

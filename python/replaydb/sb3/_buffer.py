@@ -189,9 +189,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
                 stacks[name], next_stacks[name] = self._frames(name, before, after, done)
                 before, after = stacks[name][:, -1], next_stacks[name][:, -1]
             steps[name], steps[f"next_{name}"] = before, after
-        steps["action"] = self._rows(action, self.action_space).astype(
-            self._action_dtype, copy=False
-        )
+        steps["action"] = np.asarray(self._rows(action, self.action_space), self._action_dtype)
         steps["reward"] = np.asarray(reward, np.float32).reshape(self.n_envs)
         steps["terminated"], steps["truncated"] = terminated, truncated
         if stacks:
