@@ -107,7 +107,10 @@ class Rllib:
 
     def __init__(self, shards: int, has_episodes: bool) -> None:
         kind: Any = ray.remote(_Episodes if has_episodes else _Timesteps)
-        actors = (kind.options(num_cpus=0, **_on(shard)) for shard in range(shards))
+        actors = (
+            kind.options(num_cpus=0, enable_task_events=False, **_on(shard))
+            for shard in range(shards)
+        )
         self._actors = [actor.remote(CAPACITY // shards) for actor in actors]
         self._turns = cycle(self._actors)
 

@@ -26,6 +26,7 @@ class Link:
     def __init__(self, actors: list[Any], epochs: list[int]) -> None:
         self.actors = actors
         self.is_closed = False
+        self._callers: dict[tuple[int, bool, str | None], Any] = {}
         self._lock, self._commit_lock = threading.Lock(), threading.Lock()
         self._ledgers = [Ledger(epoch) for epoch in epochs]
         # The shard, life and epoch of each write since the last commit.
@@ -53,15 +54,13 @@ class Link:
         """
         if self.is_closed:
             raise ClosedError("the sharded database has been closed")
-        options: dict[str, Any] = {"max_task_retries": _RETRIES if repeats else 0}
+        group = None
         if method == "admit":
             [(_, is_writer, *_)] = calls.values()
-            options["concurrency_group"] = "writers" if is_writer else "samplers"
+            group = "writers" if is_writer else "samplers"
         pending = {
-            shard: self.actors[shard]
-            .call.options(**options)
-            .remote(method, method in _EXCLUSIVE, *arguments)
-            for shard, arguments in calls.items()
+            shard: self._caller(shard, repeats, group).remote((method, method in _EXCLUSIVE, given))
+            for shard, given in calls.items()
         }
         replies: dict[int, Reply] = {}
         errors: list[Exception] = []
@@ -81,6 +80,14 @@ class Link:
         if errors:
             raise errors[0]
         return replies
+
+    def _caller(self, shard: int, repeats: bool, group: str | None) -> Any:
+        if (caller := self._callers.get((shard, repeats, group))) is None:
+            options = {"max_task_retries": _RETRIES if repeats else 0, "concurrency_group": group}
+            caller = self._callers[shard, repeats, group] = self.actors[shard].call.options(
+                **options
+            )
+        return caller
 
     def _explain_death(self, shard: int, cause: Exception, was_repeated: bool) -> Exception:
         if was_repeated:

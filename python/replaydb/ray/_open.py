@@ -24,6 +24,8 @@ from ._values import whole
 _Path = str | os.PathLike[str]
 _Options = Mapping[str, Any]
 
+# Recording each call for Ray's dashboard adds to its cost.
+_USUAL_OPTIONS = {"num_cpus": 0, "enable_task_events": False}
 _FIXED_OPTIONS = {"max_restarts": -1, "max_task_retries": 0, "max_concurrency": 8}
 # Each side that waits for a limiter has threads of its own, so that it holds up no others.
 _WAITING_THREADS = 32
@@ -75,7 +77,7 @@ def open(
     def start(shards: list[int]) -> None:
         for shard in shards:
             settings = placement.options(shard, actor_options[shard]) | _FIXED_OPTIONS
-            started[shard] = actor.options(**{"num_cpus": 0} | settings).remote(
+            started[shard] = actor.options(**_USUAL_OPTIONS | settings).remote(
                 files[shard], options
             )
         for shard in shards:

@@ -76,10 +76,12 @@ class Shard:
         # An import's warnings are in its summary, and are given again where it was called.
         warnings.filterwarnings("ignore", module=__name__)
 
-    def call(self, method: str, is_exclusive: bool, *arguments: Any) -> Reply:
+    def call(self, request: tuple[str, bool, tuple[Any, ...]]) -> Reply:
+        """It has one argument, since Ray serialises each by itself."""
+        method, is_exclusive, arguments = request
         if is_exclusive:
             with self._lock:
-                return self.call(method, False, *arguments)
+                return self.call((method, False, arguments))
         try:
             return Reply(getattr(self, method)(*arguments), None, self._life, self._epoch)
         except (Error, TypeError) as error:
