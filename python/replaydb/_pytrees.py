@@ -3,6 +3,7 @@
 import importlib
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
@@ -12,10 +13,16 @@ from ._ragged import Ragged
 
 
 def register_once_jax_is_imported() -> None:
-    if "jax" in sys.modules:
-        register()
+    if sys.modules.get("jax"):
+        _register_if_offered()
     else:
         sys.meta_path.insert(0, _JaxFinder())
+
+
+def _register_if_offered() -> None:
+    # A JAX that is too old for this must not keep either package from being imported.
+    with suppress(ImportError, AttributeError):
+        register()
 
 
 class _JaxFinder:
@@ -29,7 +36,7 @@ class _JaxFinder:
 
         def execute_and_register(module: ModuleType) -> None:
             execute(module)
-            register()
+            _register_if_offered()
 
         spec.loader.exec_module = execute_and_register  # type: ignore[method-assign]
         return spec

@@ -130,7 +130,6 @@ def test_a_folder_is_read_in_numeric_order_and_later_files_are_cast(cli, tmp_pat
     [
         ({"terminals": np.zeros(301)}, '"terminals" has 301 rows, but "observations"'),
         ({"infos/x": np.zeros(299)}, '"infos/x" has 299 rows'),
-        ({"rewards": None}, 'no "rewards"'),
         ({"next_observations": np.zeros((300, 4))}, "shape is [4]"),
         ({"timeouts": np.zeros((300, 2))}, "one number a step"),
         ({"timeouts": np.full(300, np.nan)}, "NaN"),
@@ -139,10 +138,16 @@ def test_a_folder_is_read_in_numeric_order_and_later_files_are_cast(cli, tmp_pat
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_inconsistent_files_are_refused(cli, tmp_path, write, change, cause):
-    arrays = {k: v for k, v in (make() | change).items() if v is not None}
-    message = cli.error("import", write(tmp_path / "bad-data", arrays))
+    message = cli.error("import", write(tmp_path / "bad-data", make() | change))
     assert "bad-data" in message and cause in message
     assert not cli.db.exists()
+
+
+@pytest.mark.parametrize(("write", "format"), [(write_hdf5, "d4rl"), (write_npz, "npz")])
+def test_without_rewards_it_is_not_d4rl(cli, tmp_path, write, format):
+    path = write(tmp_path / "demos", {k: v for k, v in make().items() if k != "rewards"})
+    assert 'no "rewards"' in cli.error("import", path, "--format", format)
+    assert cli.json("import", path)["sources"][0]["format"] == "arrays"
 
 
 @either_container

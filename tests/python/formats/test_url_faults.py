@@ -175,7 +175,9 @@ def test_pieces_are_fetched_side_by_side(cli, serve, served):
 @pytest.mark.parametrize("stage", ["listing", "reading"])
 def test_a_bar_shows_and_ctrl_c_ends_a_wait(cli, hub, served, interface, stage):
     write(served / "steps.hdf5", steps(100))
-    script = f"import replaydb; replaydb.open('{cli.db}').table().import_dataset('{HUB}')"
+    # A process that was started in the background ignores Ctrl-C.
+    script = "import replaydb, signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+    script += f"replaydb.open('{cli.db}').table().import_dataset('{HUB}')"
     line = cli.line("import", HUB) if interface == "command" else [sys.executable, "-c", script]
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 100))

@@ -131,7 +131,7 @@ def test_wrong_requests_are_refused_while_another_client_goes_on(server, cli):
             (lambda: put(client, extend, large), "too large"),
             (lambda: put(client, extend, *[large[:2]] * 10), "at most 300000"),
             (lambda: put(client, extend, pa.record_batch({"task": ["a", None]})), "nulls"),
-            (lambda: put(client, extend, pa.record_batch({"task": [[1], [2, 3]]})), "fixed-size"),
+            (lambda: put(client, extend, pa.record_batch({"task": [[1], [2, 3]]})), "shape is"),
             (lambda: table.extend({"observation": FRAMES}), "limit is 300000"),
             (lambda: sampler.sample(200), "limit is 10000000"),
         ]
