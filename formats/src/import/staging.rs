@@ -15,6 +15,9 @@ use super::{Import, ImportProgress, attributes};
 use crate::fetch::Sources;
 use crate::values::numbers;
 
+/// A transaction that is under way holds its chunks twice, which a smaller budget has no room for.
+const LEAST_CACHE_TO_SAVE_MEANWHILE: usize = 256 << 20;
+
 pub(super) struct Staging<'a> {
     pub write: BulkWrite<'a>,
     sources: Vec<&'a Planned>,
@@ -91,7 +94,7 @@ impl<'a> Staging<'a> {
             }
             let is_stored = AtomicBool::new(false);
             let store = || {
-                let stored = self.store(blocks);
+                let stored = self.store(blocks, cache_bytes);
                 is_stored.store(true, Relaxed);
                 stored
             };
@@ -107,7 +110,7 @@ impl<'a> Staging<'a> {
         self.save()
     }
 
-    fn store(&mut self, wave: Vec<Result<Decoded>>) -> Result<()> {
+    fn store(&mut self, wave: Vec<Result<Decoded>>, cache_bytes: usize) -> Result<()> {
         for decoded in wave {
             if self.is_full() {
                 break;
@@ -117,10 +120,11 @@ impl<'a> Staging<'a> {
             self.has_non_finite |= decoded.has_non_finite;
             self.store_block(source, &decoded).at(|| decoded.place(source))?;
         }
-        if self.stage.is_worth_saving() {
-            self.write.start_saving(&mut self.stage, &self.progress)?;
+        match self.stage.is_worth_saving() {
+            true if cache_bytes < LEAST_CACHE_TO_SAVE_MEANWHILE => self.save(),
+            true => self.write.start_saving(&mut self.stage, &self.progress),
+            false => Ok(()),
         }
-        Ok(())
     }
 
     fn store_block(&mut self, source: &Planned, decoded: &Decoded) -> Result<()> {
