@@ -167,7 +167,9 @@ def test_what_does_not_fit_in_memory_is_an_error_and_changes_nothing(tmp_path, c
     assert error.startswith("OutOfMemoryError True")
 
 
-def test_what_is_large_and_fits_is_not_refused(tmp_path):
+def test_what_is_large_and_fits_is_not_refused(tmp_path, monkeypatch):
+    # Otherwise glibc reserves a fifth of the cap for its threads, and the last batch may not fit.
+    monkeypatch.setitem(ENVIRONMENT, "MALLOC_ARENA_MAX", "1")
     code = """
 new.extend({"x": wide(100, 2**16, value=np.arange(2**16)[::-1]), "y": range(100), "z": ["a"] * 100})
 last = new.get(new.ids()[-1:])
