@@ -70,6 +70,9 @@ pub use engine::model::{
 #[doc(hidden)]
 pub use engine::system::ffmpeg::look_in as look_for_ffmpeg_in;
 #[cfg(feature = "formats")]
+#[doc(hidden)]
+pub use formats::lerobot_meta;
+#[cfg(feature = "formats")]
 pub use formats::{
     Axes, Done, Export, ExportSummary, Import, ImportProgress, ImportSummary, LastRow,
     ReportOptions, SourceSummary, episodes_to_arrow, scan_to_arrow,

@@ -59,7 +59,8 @@ pub fn run(given: &Arguments, as_json: bool) -> Result<(), Box<dyn std::error::E
     if given.commit_interval.is_some() {
         open = open.commit_interval(given.commit_interval);
     }
-    let mut options = ServeOptions::new().listen(&given.listen);
+    let mut options =
+        ServeOptions::new().listen(&given.listen).lerobot_meta(replaydb::lerobot_meta);
     options = given.token.iter().fold(options, ServeOptions::token);
     options = given.max_request_bytes.into_iter().fold(options, ServeOptions::max_request_bytes);
     options = given.max_reply_bytes.into_iter().fold(options, ServeOptions::max_reply_bytes);

@@ -15,7 +15,7 @@ mod report;
 mod to_arrow;
 mod values;
 
-pub use export::{Export, ExportSummary};
+pub use export::{Export, ExportSummary, lerobot_meta};
 pub use import::{Axes, Done, Import, ImportProgress, ImportSummary, LastRow, SourceSummary};
 pub use report::ReportOptions;
 pub use to_arrow::{episodes_to_arrow, scan_to_arrow};

@@ -42,6 +42,7 @@ class BufferFile:
     images: Mapping[str, Literal["jpeg", "png"]] | None = None
     address: str | None = None
     """A server's. `path` is then only a name."""
+    _has_callers_database = False
 
     def __init__(
         self,
@@ -72,7 +73,7 @@ class BufferFile:
                     "open_options are for a path, and the table is open already"
                 )
             self.database, self.path = source.database, source.database.path
-            self._given_path = os.fspath(self.path)
+            self._given_path, self._has_callers_database = os.fspath(self.path), True
             self._open_options = {"readonly": True} if self.database._is_read_only else {}
         else:
             self._given_path, self.path = os.fspath(source), absolute(source)
@@ -272,6 +273,11 @@ class BufferFile:
         return state
 
     def _start_as_copy(self, source: Path, checkpoint: str) -> None:
+        if self._has_callers_database:
+            raise InvalidInputError(
+                f"{self.path} is open, so it cannot start as a copy of the save in {source}; give "
+                "the buffer a new path in place of the table, or a table of that file"
+            )
         if self.path.exists():
             if self.database.checkpoints() or any(map(len, self.database.tables())):
                 raise InvalidInputError(

@@ -3,10 +3,20 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from . import Database, InvalidInputError, MissingFileError, Table, _native, connect, open
+from . import (
+    Database,
+    InvalidInputError,
+    MissingFileError,
+    NotFoundError,
+    Table,
+    _native,
+    connect,
+    open,
+)
 
 # A file, a server's address, or an open table of either.
 Source = Table | str | os.PathLike[str]
@@ -53,10 +63,44 @@ def table_name(source: Source, table: str | None) -> str:
     return source.name
 
 
-def committed_place(source: Source, table: str | None) -> tuple[str | os.PathLike[str], str]:
-    """The file and the table's name, for other processes to open. A `Table` is committed first."""
-    name = table_name(source, table)
-    if not isinstance(source, Table):
-        return source, name
-    source.database.commit()
-    return source.database.path, name
+@dataclass(frozen=True)
+class Place:
+    """A table that any process can open for reading."""
+
+    location: str
+    """A file's absolute path, or a server's address."""
+    table: str
+    options: Mapping[str, Any]
+    """For `open` or `connect`."""
+
+    @classmethod
+    def of(cls, source: Source, table: str | None) -> "Place":
+        """A `Table` is committed first."""
+        name, address = table_name(source, table), address_of(source)
+        if not isinstance(source, Table):
+            return cls(address or os.fspath(absolute(source)), name, {})
+        database = source.database
+        database.commit()
+        if address is not None:
+            return cls(address, name, connection_of(source))
+        return cls(os.fspath(absolute(database.path)), name, {"checkpoint": database._checkpoint})
+
+    @property
+    def is_served(self) -> bool:
+        return _native.is_address(self.location)
+
+    def check_cache(self, cache_bytes: int | None) -> None:
+        if cache_bytes is not None and self.is_served:
+            raise InvalidInputError("cache_bytes is for a file; give it to `replaydb serve`")
+
+    def open(self, cache_bytes: int | None = None) -> Table:
+        if not self.is_served:
+            database = open(self.location, readonly=True, cache_bytes=cache_bytes, **self.options)
+            return database.table(self.table)
+        # Asking by name would make a table of a misspelt one.
+        tables = {table.name: table for table in connect_to(self.location, self.options).tables()}
+        if self.table not in tables:
+            raise NotFoundError(
+                f"{self.location}: there is no table {self.table!r}, only {list(tables)}"
+            )
+        return tables[self.table]

@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterator
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,16 +11,8 @@ import torch.distributed
 from torch.utils.data import IterableDataset, default_collate, get_worker_info
 from torch.utils.data._utils.collate import default_collate_fn_map
 
-from . import Batch, InvalidInputError, NotFoundError, Sampler, Table, open
-from ._paths import (
-    Source,
-    absolute,
-    address_of,
-    committed_place,
-    connect_to,
-    connection_of,
-    table_name,
-)
+from . import Batch, InvalidInputError, Sampler, Table
+from ._paths import Place, Source
 
 __all__ = ["ReplayDataset"]
 
@@ -29,9 +21,9 @@ _MAX_WORKERS = 128
 _RANKS_PER_MACHINE = 32
 
 
-class _Place(NamedTuple):
-    rank: int
-    ranks: int
+class _Rank(NamedTuple):
+    number: int
+    among: int
 
 
 class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
@@ -66,21 +58,16 @@ class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
         if sampler_options.get("episodes") is not None:
             # Every epoch reads them again.
             sampler_options["episodes"] = list(sampler_options["episodes"])
-        self._table_name, self._checkpoint = table_name(source, table), None
-        self._address, self._connection = address_of(source), connection_of(source)
-        if self._address is None:
-            self._path = absolute(committed_place(source, table)[0])
-        elif cache_bytes is not None:
-            raise InvalidInputError("cache_bytes is for a file; give it to `replaydb serve`")
+        self._source = Place.of(source, table)
+        self._source.check_cache(cache_bytes)
         if isinstance(source, Table):
-            self._checkpoint = source.database._checkpoint
             # Wrong options are reported here rather than in a worker.
             _sampler(source, sampler_options)
         self._batch_size, self._batches, self._timeout = batch_size, batches, timeout
         self._seed, self._rank, self._cache_bytes = seed, rank, cache_bytes
         self._sampler_options = sampler_options
-        # A process that unpickled the dataset, and the place of the one that pickled it.
-        self._sender: tuple[int, _Place] | None = None
+        # A process that unpickled the dataset, and the rank of the one that pickled it.
+        self._sender: tuple[int, _Rank] | None = None
         # Each worker of each rank counts its epochs here, where the count outlives it.
         self._epochs = torch.zeros(_RANKS_PER_MACHINE, _MAX_WORKERS, dtype=torch.int32)
         self._share_epochs()
@@ -88,7 +75,7 @@ class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next iteration that of `epoch`."""
-        self._epochs[self._place().rank % _RANKS_PER_MACHINE] = epoch
+        self._epochs[self._own_rank().number % _RANKS_PER_MACHINE] = epoch
 
     def __len__(self) -> int:
         if self._batches is None:
@@ -100,23 +87,23 @@ class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
         if workers > _MAX_WORKERS:
             raise InvalidInputError(f"there are {workers} workers; the limit is {_MAX_WORKERS}")
-        place = self._place()
-        epochs = self._epochs[place.rank % _RANKS_PER_MACHINE]
+        rank = self._own_rank()
+        epochs = self._epochs[rank.number % _RANKS_PER_MACHINE]
         epoch = int(epochs[worker])
         epochs[worker] += 1
         if worker == 0:
             # A later loader may have more workers, which must agree on its epoch.
             epochs[workers:] = epoch + 1
-        options, key = self._sampler_options, [place.rank, epoch, worker]
+        options, key = self._sampler_options, [rank.number, epoch, worker]
         if options.get("strategy") == "shuffled":
-            options, key = options | {"_turns": self._turns(place, worker, workers)}, [epoch]
+            options, key = options | {"_turns": self._turns(rank, worker, workers)}, [epoch]
         seed = np.random.SeedSequence(self._seed, spawn_key=key).generate_state(1, np.uint64)
         sampler = _sampler(self._table(), options | {"seed": int(seed[0])})
         turns = itertools.count() if self._batches is None else range(worker, len(self), workers)
         return (sampler.sample(self._batch_size, timeout=self._timeout).to_torch() for _ in turns)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_opened": None, "_sender": self._place()}
+        return {**self.__dict__, "_opened": None, "_sender": self._own_rank()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _sender=(os.getpid(), state["_sender"]))
@@ -125,42 +112,30 @@ class ReplayDataset(IterableDataset[Batch[torch.Tensor]]):
     def _share_epochs(self) -> None:
         self._epochs.share_memory_()  # type: ignore[no-untyped-call]
 
-    def _turns(self, place: _Place, worker: int, workers: int) -> tuple[int, int]:
+    def _turns(self, rank: _Rank, worker: int, workers: int) -> tuple[int, int]:
         """The worker's first batch among those of all ranks, and the distance to its next."""
         if self._batches is not None:
-            return place.rank * self._batches + worker, workers
-        if place.rank >= place.ranks:
+            return rank.number * self._batches + worker, workers
+        if rank.number >= rank.among:
             raise InvalidInputError(
-                f"rank {place.rank} cannot share endless shuffled rounds without knowing how many "
+                f"rank {rank.number} cannot share endless shuffled rounds without knowing how many "
                 "ranks there are; give `batches`, or set WORLD_SIZE on every rank"
             )
-        return worker * place.ranks + place.rank, workers * place.ranks
+        return worker * rank.among + rank.number, workers * rank.among
 
-    def _place(self) -> _Place:
-        # A spawned worker is not in the process group, so it goes by its loader's place.
+    def _own_rank(self) -> _Rank:
+        # A spawned worker is not in the process group, so it goes by its loader's rank.
         if get_worker_info() and self._sender and self._sender[0] == os.getpid():
             return self._sender[1]
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             rank, ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
         else:
             rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-        return _Place(rank if self._rank is None else self._rank, ranks)
-
-    def _open(self) -> Table:
-        if self._address is None:
-            options = {"cache_bytes": self._cache_bytes, "checkpoint": self._checkpoint}
-            return open(self._path, readonly=True, **cast(Any, options)).table(self._table_name)
-        # Asking by name would make a table of a misspelt one.
-        tables = {t.name: t for t in connect_to(self._address, self._connection).tables()}
-        if self._table_name not in tables:
-            raise NotFoundError(
-                f"{self._address}: there is no table {self._table_name!r}, only {list(tables)}"
-            )
-        return tables[self._table_name]
+        return _Rank(rank if self._rank is None else self._rank, ranks)
 
     def _table(self) -> Table:
         if self._opened is None or self._opened[0] != os.getpid():
-            self._opened = os.getpid(), self._open()
+            self._opened = os.getpid(), self._source.open(self._cache_bytes)
         return self._opened[1]
 
 

@@ -1,3 +1,4 @@
+use std::any::Any;
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -528,20 +529,15 @@ impl Table {
         Ok(Sampler { inner, table: this.unbind(), keys: Keys::default() })
     }
 
-    /// Writes the folder through which LeRobot reads the table, and returns the notes.
-    fn _write_lerobot_meta(
-        &self,
-        py: Python<'_>,
-        path: PathBuf,
-        fps: Option<f64>,
-    ) -> PyResult<Vec<String>> {
-        let table = self.embedded("a LeRobot dataset")?;
-        let summary = interruptible(py, |go_on| {
-            let export =
-                Export::new(path).format("lerobot").meta_only(true).on_progress(|_| go_on());
-            table.export(set(export, fps, Export::fps))
-        });
-        Ok(summary?.notes)
+    /// The files, by name, through which LeRobot reads the table.
+    fn _lerobot_meta(&self, py: Python<'_>, fps: Option<f64>) -> PyResult<Vec<(String, Vec<u8>)>> {
+        match (&*self.inner as &dyn Any).downcast_ref::<replaydb::remote::Table>() {
+            Some(served) => call(py, || served.lerobot_meta(fps)),
+            None => {
+                let table = self.embedded("a LeRobot dataset")?;
+                call(py, || replaydb::lerobot_meta(table, fps))
+            }
+        }
     }
 
     /// How many of its steps were neither imported nor attached.

@@ -39,6 +39,7 @@ pub(super) mod extras {
     pub const MASK: &str = "_mask";
     pub const ATTRIBUTES: &str = "_attributes";
     pub const STATE: &str = "_state";
+    pub const FILES: &str = "_files";
     pub const BLOCK: &str = "_block";
 }
 
@@ -76,6 +77,8 @@ pub(super) enum Call {
     /// Without a cursor it begins a scan. The result is the cursor to go on with.
     Scan { table: String, #[serde(default)] selection: Selection, cursor: Option<ScanCursor> },
     Statistics { table: String, scope: StatisticsScope },
+    /// The result is the files' names, and each has a row.
+    LeRobotMeta { table: String, fps: Option<f64> },
 
     /// Each row is one write, and they are numbered from `sequence` on. It may wait `timeout` for a
     /// rate limiter, and has none if that has admitted it before a crash.

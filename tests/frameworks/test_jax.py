@@ -98,3 +98,28 @@ def test_prefetched_batches_are_the_samplers_own(table, exact):
         next(batches)
         table.database.restore("here")
         np.testing.assert_array_equal(next(batches).ids, plain.sample(8).ids)
+
+
+def test_a_killed_run_resumes_with_the_batches_that_it_would_have_had(tmp_path):
+    script = """if True:
+        import itertools, os, sys
+        import jax, numpy as np, replaydb, replaydb.jax
+        db = replaydb.open("run.replay")
+        table = db.table()
+        sampler = table.sampler("learner", strategy="prioritized", seed=0)
+        if db.resume() is None:
+            table.extend({"reward": np.float32(range(100))})
+        for turn, batch in enumerate(itertools.islice(replaydb.jax.batches(sampler, 8), 6)):
+            table.update_priorities(batch.ids, jax.jit(lambda b: b["reward"] * b.weights)(batch))
+            print(batch.ids.tolist(), batch.weights.tolist(), flush=True)
+            if turn == 2:
+                db.checkpoint("here", b"state")
+        db.commit()
+        os.kill(os.getpid(), 9)
+    """
+    command = [sys.executable, "-c", script]
+    first, second = (
+        subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE).stdout.splitlines()
+        for _ in range(2)
+    )
+    assert len(first) == 6 and second[:3] == first[3:] != first[:3]

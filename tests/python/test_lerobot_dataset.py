@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, default_collate
 
 import replaydb
 from replaydb import InvalidInputError
-from replaydb.lerobot import Dataset, _source
+from replaydb.lerobot import Dataset
 
 WINDOWS = {"action": [n / 10 for n in range(9)], STATE: [-0.2, 0.0], TOP: [-0.2, 0.0]}
 
@@ -110,11 +110,11 @@ def test_workers_divide_the_cache(monkeypatch):
         budgets.append(options["cache_bytes"])
         return replaydb.open(path, **options)
 
-    monkeypatch.setattr(_source, "open", watched)
+    monkeypatch.setattr(replaydb._paths, "open", watched)
     dataset = Dataset(imported("av1"), cache_bytes=64 << 20)
     options = {"collate_fn": lambda _: budgets[-1], "multiprocessing_context": "fork"}
     assert list(DataLoader(dataset, 14, num_workers=2, **options)) == [32 << 20] * 2
-    assert budgets == [64 << 20]
+    assert budgets == [None, 64 << 20]
 
 
 def test_a_table_that_is_being_recorded(db):

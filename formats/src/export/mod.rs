@@ -19,7 +19,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use engine::Table;
-use engine::model::{Context, Progress, Result, bail, error};
+use engine::model::{Context, Progress, Result, bail, error, interrupt};
 use engine::seam::Exporter;
 
 use destination::Destination;
@@ -105,9 +105,6 @@ impl<'a> Export<'a> {
         fn format(name: impl Into<String>) => format = Some(name.into());
         /// For `lerobot`, the steps in a second; by default the table's attribute `fps`.
         fn fps(fps: f64) => lerobot.fps = Some(fps);
-        /// For the Python package, through which LeRobot reads the steps from the table.
-        #[doc(hidden)]
-        fn meta_only(only: bool) => lerobot.is_meta_only = only;
         /// Also replaces a file or a dataset that is not an earlier export, but no database.
         fn overwrite(overwrite: bool) => overwrite = overwrite;
         /// Calls `report` after each block with the share that is done, with no lock held. If it
@@ -116,6 +113,23 @@ impl<'a> Export<'a> {
         fn on_progress(report: impl FnMut(f64) -> ControlFlow<()> + 'a)
             => progress = Progress::new(report);
     }
+}
+
+/// The files, by name, through which the Python package lets LeRobot read the steps from `table`.
+#[doc(hidden)]
+pub fn lerobot_meta(table: &Table, fps: Option<f64>) -> Result<Vec<(String, Vec<u8>)>> {
+    table.database().commit()?;
+    let (folder, mut interruption) = (tempfile::tempdir()?, Ok(()));
+    let progress = Progress::new(|_| {
+        interruption = interrupt::check();
+        if interruption.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    });
+    let settings = lerobot::Settings { fps, is_meta_only: true };
+    let written = Exported::new(table, progress)
+        .and_then(|mut exported| lerobot::write(&mut exported, folder.path(), settings));
+    interruption.and(written.at(|| table.place()))?;
+    let read = |name: String| Ok((name.clone(), std::fs::read(folder.path().join(name))?));
+    lerobot::all_files(folder.path()).map(|(name, _)| read(name)).collect()
 }
 
 /// What an export wrote.

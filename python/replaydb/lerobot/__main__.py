@@ -1,4 +1,4 @@
-"""`lerobot-train`, where `--dataset.root` is a replaydb file."""
+"""`lerobot-train`, where `--dataset.root` is a replaydb file or a server's address."""
 
 import argparse
 import sys
@@ -10,6 +10,7 @@ from lerobot.scripts.lerobot_train import train
 from lerobot.utils.import_utils import register_third_party_plugins
 
 from .. import Error, InvalidInputError
+from .._paths import Place, address_of
 from ._dataset import REPO_ID
 from ._folder import describe
 from ._source import OWN_FILE
@@ -50,12 +51,11 @@ def _point_at_table(config: TrainPipelineConfig, own: argparse.Namespace) -> Non
         raise InvalidInputError(
             "LeRobot applies --max_eval_samples only to its own format; lower --dataset.eval_split"
         )
-    root = Path(dataset.root)
-    if not root.exists():
+    root, is_served = Path(dataset.root), address_of(str(dataset.root)) is not None
+    if not (is_served or root.exists()):
         raise InvalidInputError(f"{root} does not exist; name a replaydb file with --dataset.root")
-    if not root.is_dir():
-        table = "default" if own.table is None else own.table
-        dataset.root = str(describe(root, table, own.fps, own.resize))
+    if is_served or not root.is_dir():
+        dataset.root = str(describe(Place.of(str(dataset.root), own.table), own.fps, own.resize))
     elif not (root / OWN_FILE).is_file() or (root / "data").exists():
         raise InvalidInputError(
             f"{root} is a folder; import it with `replaydb import`, or train with lerobot-train"

@@ -1,5 +1,6 @@
 """`LeRobotDataset` for a table."""
 
+import json
 import os
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
@@ -7,7 +8,7 @@ from typing import Any, Literal
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
 from .. import InvalidInputError, Table
-from .._paths import committed_place
+from .._paths import Place, Source
 from ._folder import Resize, describe
 from ._reader import Transform
 
@@ -17,16 +18,16 @@ REPO_ID = "local/replaydb"
 class Dataset(LeRobotDataset):
     """A `LeRobotDataset` of the steps that a table has now.
 
-    `path` is a database that has a table named `table` or "default", or a table, which is committed
-    first. `fps` is needed unless the table has that attribute. `resize` is `(height, width)` for
-    every camera, or a mapping from cameras to such. `cache_bytes` holds decoded frames, and a
-    loader's workers divide it between them. The other options are LeRobot's, and its `episodes`
-    count from 0, in the order in which they began.
+    `path` is a file or a server's address, with a table named `table` or "default"; or a table,
+    which is committed first. `fps` is needed unless the table has that attribute. `resize` is
+    `(height, width)` for every camera, or a mapping from cameras to such. `cache_bytes` holds
+    decoded frames, and a loader's workers divide it between them. The other options are LeRobot's,
+    and its `episodes` count from 0, in the order in which they began.
     """
 
     def __init__(
         self,
-        path: Table | str | os.PathLike[str],
+        path: Source,
         *,
         delta_timestamps: dict[str, list[float]] | None = None,
         episodes: Iterable[int] | None = None,
@@ -45,9 +46,16 @@ class Dataset(LeRobotDataset):
                 f"the table is that of checkpoint {checkpoint!r}, and a Dataset reads the last "
                 f"commit; give it the copy that backup(path, checkpoint={checkpoint!r}) writes"
             )
+        place = Place.of(path, table)
+        # The folder is kept, so a token must not go there.
+        options = (
+            {"connection": json.dumps(place.options, default=os.fspath)} if place.is_served else {}
+        )
+        if cache_bytes is not None:
+            options["cache_bytes"] = str(int(cache_bytes))
         super().__init__(
             REPO_ID,
-            describe(*committed_place(path, table), fps, resize),
+            describe(place, fps, resize),
             episodes=None if episodes is None else list(episodes),
             episode_filter=episode_filter,
             image_transforms=image_transforms,
@@ -55,5 +63,5 @@ class Dataset(LeRobotDataset):
             tolerance_s=tolerance_s,
             return_uint8=return_uint8,
             depth_output_unit=depth_output_unit,
-            storage_options=None if cache_bytes is None else {"cache_bytes": str(int(cache_bytes))},
+            storage_options=options or None,
         )

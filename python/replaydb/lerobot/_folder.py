@@ -11,7 +11,8 @@ from typing import Any
 
 from lerobot.utils.constants import HF_LEROBOT_HOME
 
-from .. import InvalidInputError, Table, open
+from .. import InvalidInputError, Table
+from .._paths import Place
 from ._source import OWN_FILE, StepIds, fingerprint
 
 Resize = Sequence[int] | Mapping[str, Sequence[int]]
@@ -19,17 +20,20 @@ CAMERA_TYPES = ("image", "video")
 _INFO = "meta/info.json"
 
 
-def describe(
-    path: str | os.PathLike[str], name: str, fps: float | None, resize: Resize | None
-) -> Path:
+def describe(place: Place, fps: float | None, resize: Resize | None) -> Path:
     """The folder for a table as it is now. One that exists is never changed."""
-    with open(path, readonly=True) as database:
-        table, home = database.table(name), Path(HF_LEROBOT_HOME).absolute() / "replaydb"
+    table, home = place.open(), Path(HF_LEROBOT_HOME).absolute() / "replaydb"
+    with table.database:
         home.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=home, prefix=".") as workspace:
             draft = Path(workspace, "draft")
-            table._write_lerobot_meta(draft, fps)
-            _complete(draft, table, Path(path).resolve(), resize)
+            for name, contents in table._lerobot_meta(fps):
+                if not (file := draft / name).resolve().is_relative_to(draft.resolve()):
+                    raise InvalidInputError(f"{place.location} has sent a file named {name!r}")
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(contents)
+            location = place.location if place.is_served else os.path.realpath(place.location)
+            _complete(draft, table, location, resize)
             folder = home / _digest(draft)
             try:
                 draft.rename(folder)
@@ -40,14 +44,14 @@ def describe(
     return folder
 
 
-def _complete(folder: Path, table: Table, path: Path, resize: Resize | None) -> None:
+def _complete(folder: Path, table: Table, location: str, resize: Resize | None) -> None:
     info, own = (json.loads((folder / name).read_bytes()) for name in (_INFO, OWN_FILE))
     features, fields, schema = info["features"], own["fields"], table.schema or {}
     cameras = {key: fields[key] for key in features if features[key]["dtype"] in CAMERA_TYPES}
     sizes = _sizes(resize, cameras)
     for key, size in sizes.items():
         _show_size(features[key], schema[fields[key]].shape, *size)
-    own |= {"path": str(path), "table": table.name, "cameras": list(cameras.values())}
+    own |= {"path": location, "table": table.name, "cameras": list(cameras.values())}
     own["resize"] = {fields[key]: size for key, size in sizes.items()}
     ids = StepIds(folder)
     # A wrong size is reported here rather than in a worker.

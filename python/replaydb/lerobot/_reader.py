@@ -1,5 +1,6 @@
 """LeRobot's items, put together a batch at a time."""
 
+import json
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -41,12 +42,13 @@ class Reader(BaseDatasetReader):
     ) -> None:
         options = dict(storage_options or {})
         cache_bytes = int(options.pop("cache_bytes")) if "cache_bytes" in options else None
+        connection = json.loads(options.pop("connection", "{}"))
         if options or video_decoder_cache_size is not None:
             name = next(iter(options), "video_decoder_cache_size")
             raise InvalidInputError(f"{name} does not apply to replaydb; set cache_bytes instead")
         if depth_output_unit not in ("m", "mm"):
             raise InvalidInputError(f"depth_output_unit is 'm' or 'mm', not {depth_output_unit!r}")
-        self._source = Source(meta.root, cache_bytes)
+        self._source = Source(meta.root, cache_bytes, connection)
         self._fields = dict(self._source.fields)
         if self._source.check():
             self._fields[_TASK_INDEX] = _TASK

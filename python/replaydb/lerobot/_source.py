@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from torch.utils.data import get_worker_info
 
-from .. import InvalidInputError, MissingFileError, NotFoundError, Table, open
+from .. import InvalidInputError, MissingFileError, NotFoundError, Table
 from .._native import default_cache_bytes
+from .._paths import Place
 
 OWN_FILE = "meta/replaydb.json"
 _IDS_FILE = "meta/replaydb.ids"
@@ -59,10 +60,13 @@ class _Opened(NamedTuple):
 class Source:
     """Reads fields by frame number."""
 
-    def __init__(self, folder: Path, cache_bytes: int | None) -> None:
+    def __init__(
+        self, folder: Path, cache_bytes: int | None, connection: Mapping[str, Any]
+    ) -> None:
         own = json.loads((folder / OWN_FILE).read_bytes())
         self.fields: dict[str, str] = own["fields"]
-        self._path, self._name, self._cameras = own["path"], own["table"], own["cameras"]
+        self._place, self._cameras = Place(own["path"], own["table"], connection), own["cameras"]
+        self._place.check_cache(cache_bytes)
         self._resize, self._fingerprint = own["resize"], own["fingerprint"]
         self._folder, self._ids, self._cache_bytes = folder, StepIds(folder), cache_bytes
         self._opened: _Opened | None = None
@@ -112,11 +116,11 @@ class Source:
         if (worker := get_worker_info()) is not None:
             budget = (default_cache_bytes() if budget is None else budget) // worker.num_workers
         try:
-            return open(self._path, readonly=True, cache_bytes=budget).table(self._name)
+            return self._place.open(budget)
         except MissingFileError as cause:
             raise MissingFileError(
-                f"{self._path}, which {self._folder} describes, does not exist; name the file "
-                "where it is now, as with --dataset.root"
+                f"{self._place.location}, which {self._folder} describes, does not exist; name the "
+                "file where it is now, as with --dataset.root"
             ) from cause
         except NotFoundError as cause:
             raise self._changed("it no longer exists") from cause
@@ -134,6 +138,7 @@ class Source:
 
     def _changed(self, how: str) -> InvalidInputError:
         return InvalidInputError(
-            f"{self._path}: table {self._name!r} has changed since {self._folder} described it: "
-            f"{how}. To read it as it is now, make a new Dataset or give the file as --dataset.root"
+            f"{self._place.location}: table {self._place.table!r} has changed since {self._folder} "
+            f"described it: {how}. To read it as it is now, make a new Dataset or give the file as "
+            "--dataset.root"
         )

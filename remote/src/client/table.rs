@@ -175,6 +175,15 @@ impl Table {
         results::into_statistics(reply.result, &arrays.into_sheet())
     }
 
+    /// The files, by name, through which the Python package lets LeRobot read this table.
+    #[doc(hidden)]
+    pub fn lerobot_meta(&self, fps: Option<f64>) -> Result<Vec<(String, Vec<u8>)>> {
+        let call = Call::LeRobotMeta { table: self.name().into(), fps };
+        let (sent, names) = self.read::<Vec<String>>(&call)?;
+        let files = sent.get(extras::FILES).into_iter().flat_map(|array| array.items());
+        Ok(names.into_iter().zip(files.cloned()).collect())
+    }
+
     /// Writes one step.
     pub fn add(&self, step: &Step<'_>) -> Result<Option<u64>> {
         let Step { values, priority, stream, timeout } = step;

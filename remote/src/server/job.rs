@@ -161,6 +161,15 @@ impl Job<'_> {
                 let compute = || Ok(results::from_statistics(&table.statistics(options)?));
                 self.answer_with(rows * size_of::<f64>() * elements, compute)
             }
+            Call::LeRobotMeta { table, fps } => self.answer_with(0, || {
+                let Some(make) = shared.lerobot_meta else {
+                    bail!(InvalidInput, "only `replaydb serve` describes tables to LeRobot");
+                };
+                let (names, files): (Vec<_>, Vec<_>) =
+                    make(&self.table(&table)?, fps)?.into_iter().unzip();
+                let column = WireArray::copy_of(extras::FILES, &Value::byte_strings(&files), false);
+                Ok((names, Sheet { rows: files.len(), columns: vec![column] }))
+            }),
             Call::Write { to, sequence, timeout } => {
                 let (table, client) = (self.table(&to.table)?, self.client()?);
                 let (written, epoch) = shared.write(

@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 
 use engine::model::ids::random_seed;
 use engine::model::{Context, Result, bail};
-use engine::{Database, OpenOptions};
+use engine::{Database, OpenOptions, Table};
 use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Runtime;
 
@@ -35,6 +35,9 @@ const MOST_CALLS_AT_ONCE: usize = 8192;
 const TIME_TO_FINISH_CALLS: Duration = Duration::from_secs(5);
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(200);
 
+/// Gives a table's files for LeRobot, by name. The formats are not this crate's to know.
+type LeRobotMeta = fn(&Table, Option<f64>) -> Result<Vec<(String, Vec<u8>)>>;
+
 /// Settings for [`Server::start`].
 #[derive(Clone)]
 #[must_use]
@@ -46,6 +49,7 @@ pub struct ServeOptions {
     max_reply_bytes: usize,
     max_shared_bytes: usize,
     grace: Duration,
+    lerobot_meta: Option<LeRobotMeta>,
 }
 
 impl Default for ServeOptions {
@@ -58,6 +62,7 @@ impl Default for ServeOptions {
             max_reply_bytes: 512 << 20,
             max_shared_bytes: 256 << 20,
             grace: Duration::from_secs(3),
+            lerobot_meta: None,
         }
     }
 }
@@ -86,6 +91,8 @@ impl ServeOptions {
         fn max_shared_bytes(bytes: usize) => max_shared_bytes = bytes;
         /// How long a client may be gone before its open episodes are cut; 3 seconds by default.
         fn grace(grace: Duration) => grace = grace;
+        #[doc(hidden)]
+        fn lerobot_meta(make: LeRobotMeta) => lerobot_meta = Some(make);
     }
 }
 
@@ -98,6 +105,7 @@ struct Shared {
     database: u64,
     started: Instant,
     max_request_bytes: usize,
+    lerobot_meta: Option<LeRobotMeta>,
     replies: Arc<Budget>,
     blocks: Arc<Blocks>,
     attendance: Attendance,
@@ -146,6 +154,7 @@ impl Server {
             database,
             started: Instant::now(),
             max_request_bytes: options.max_request_bytes,
+            lerobot_meta: options.lerobot_meta,
             replies: Budget::new(options.max_reply_bytes),
             blocks: Blocks::new(options.max_shared_bytes),
             attendance: Attendance::new(options.grace),

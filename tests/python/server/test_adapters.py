@@ -1,20 +1,24 @@
 """Each adapter takes a server's address or an open table, wherever it takes a path."""
 
 import gc
+import shutil
 import zipfile
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
+from lerobot_sets import assert_same, imported, items
 from stable_baselines3 import DQN
 from test_dreamer import feed, starts
+from test_lerobot_buffer import PLAIN, filled, rows
 from test_sb3 import distinct, model_with, short
 from torch.utils.data import DataLoader
 from torchrl.collectors import MultiSyncCollector
 from torchrl.envs import GymEnv
 
 import replaydb
+import replaydb.lerobot
 import replaydb.torchrl
 from replaydb.dreamer import Replay
 from replaydb.torch import ReplayDataset
@@ -64,6 +68,37 @@ def test_dreamer_writes_states_back_and_resumes(place):
     replay.load(saved)
     again = replay.sample(9)
     assert starts(again) == starts(data) and not again["dyn/deter"].any()
+
+
+def test_lerobots_buffer_has_the_same_transitions(place, tmp_path):
+    ours, plain = (
+        filled(replaydb.lerobot.ReplayBuffer(50, path=path, **PLAIN), range(30))
+        for path in (place, tmp_path / "plain.replay")
+    )
+    assert_same(rows(ours), rows(plain))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_lerobots_dataset_reads_video_from_a_server_whose_token_it_does_not_save(server):
+    shutil.copy(imported("av1"), server.cli.db)
+    server.start("--token", TOKEN)
+    options = {"delta_timestamps": {"action": [0, 0.1]}, "resize": (32, 48)}
+    served = replaydb.lerobot.Dataset(server.connect(token=TOKEN).table(), **options)
+    local = replaydb.lerobot.Dataset(imported("av1"), **options)
+    assert_same(items(served), items(local))
+    loader = DataLoader(served, 7, num_workers=2, multiprocessing_context="fork")
+    assert_same(list(loader), list(DataLoader(local, 7)))
+    assert not any(TOKEN.encode() in file.read_bytes() for file in served.root.rglob("*.*"))
+    with pytest.raises(replaydb.DeniedError):
+        replaydb.lerobot.Dataset(server.address)
+
+
+def test_loading_another_files_save_leaves_the_callers_database_open(tmp_path):
+    saved = feed(Replay(4, directory=tmp_path), range(10)).save()
+    with replaydb.open(tmp_path / "own.replay") as db:
+        with pytest.raises(replaydb.InvalidInputError, match="new path in place of the table"):
+            Replay(4, path=db.table()).load(saved)
+        assert db.table().add({"x": 1}) == 0
 
 
 def test_no_save_has_the_token_and_it_survives_the_servers_death(server, tmp_path, monkeypatch):

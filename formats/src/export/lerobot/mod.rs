@@ -96,15 +96,18 @@ fn write_ids(table: &Exported<'_>, folder: &Path) -> Result<()> {
     Ok(fs::write(folder.join(IDS_FILE), bytemuck::cast_slice(&runs))?)
 }
 
-/// The size of each, by its name.
-fn files_in(folder: &Path) -> Json {
-    let all = WalkDir::new(folder).sort_by_file_name().into_iter().flatten();
-    let describe = |file: walkdir::DirEntry| {
+/// The name and the size of each.
+pub(super) fn all_files(folder: &Path) -> impl Iterator<Item = (String, u64)> {
+    let describe = move |file: walkdir::DirEntry| {
         let name = file.path().strip_prefix(folder).ok()?.to_string_lossy().replace('\\', "/");
-        let len = file.metadata().ok().filter(|file| !file.is_dir())?.len();
-        (name != OWN_FILE).then(|| (name, len.into()))
+        Some((name, file.metadata().ok().filter(|file| !file.is_dir())?.len()))
     };
-    Json::Object(all.filter_map(describe).collect())
+    WalkDir::new(folder).sort_by_file_name().into_iter().flatten().filter_map(describe)
+}
+
+/// The size of each but our own, by its name.
+fn files_in(folder: &Path) -> Json {
+    all_files(folder).filter(|(name, _)| name != OWN_FILE).collect()
 }
 
 /// Whether it has exactly the files that an export wrote.
