@@ -19,11 +19,11 @@ from compare.vectors import Vectors, numbers_of
 from ray.cluster_utils import Cluster
 from serving.isolation import ensure_ray_is_confined, keep_to_loopback, ray_environment
 
-from .systems import Replaydb, Rllib, System
+from .systems import BATCH, Replaydb, Rllib, System
 
 SHARDS = (1, 2, 4)
-EPISODE, BATCH, STEPS = 500, 512, 40_000
-SECONDS_PER_ROUND = 1.0
+EPISODE, STEPS = 500, 40_000
+SECONDS_PER_ROUND, SECONDS_TO_SETTLE = 1.0, 0.2
 VECTORS = Vectors(episode=EPISODE)
 
 
@@ -36,6 +36,8 @@ def cpu_seconds() -> np.ndarray:
 
 def cost(call: Callable[[], object]) -> np.ndarray:
     """A call's seconds, and its processor time here and elsewhere."""
+    # What the system before has asked for ahead would be counted here.
+    time.sleep(SECONDS_TO_SETTLE)
     before, start = cpu_seconds(), time.perf_counter()
     for calls in count(1):
         call()
@@ -57,7 +59,7 @@ def race(systems: dict[str, System], shards: int, rounds: int) -> None:
         system.write(episodes[turn % len(episodes)], turn % shards)
 
     def learn(system: System) -> None:
-        observations, rewards = system.learn(BATCH)
+        observations, rewards = system.learn()
         ensure(len(rewards) == BATCH, "size of a batch")
         ensure((observations == steps["observation"][numbers_of(rewards)]).all(), "observations")
 
@@ -94,7 +96,8 @@ def main() -> None:
             print("| A call's CPU in the caller, ms | In the cluster |\n" + "|---" * 7 + "|")
             for shards in SHARDS:
                 systems: dict[str, System] = {
-                    "replaydb": Replaydb(shards, Path(folder, str(shards))),
+                    "replaydb": Replaydb(shards, Path(folder, str(shards)), is_exact=False),
+                    "replaydb, exact": Replaydb(shards, Path(folder, f"{shards}e"), is_exact=True),
                     "RLlib, timesteps": Rllib(shards, has_episodes=False),
                     "RLlib, episodes": Rllib(shards, has_episodes=True),
                 }

@@ -1,5 +1,6 @@
 """A prioritized buffer in several Ray actors: replaydb's, and each of RLlib's two."""
 
+from collections import deque
 from itertools import cycle
 from pathlib import Path
 from typing import Any, Protocol
@@ -10,14 +11,15 @@ from compare.measure import ALPHA, BETA, Array, Arrays
 
 import replaydb.ray
 
-CAPACITY = 200_000
+CAPACITY, BATCH = 200_000, 512
+PREFETCH = 16
 
 
 class System(Protocol):
     def write(self, steps: Arrays, stream: int) -> None:
         """One episode, which the buffer has when this returns."""
 
-    def learn(self, count: int) -> tuple[Array, Array]:
+    def learn(self) -> tuple[Array, Array]:
         """Draws a batch and sends its priorities. Returns its observations and rewards."""
 
     def close(self) -> None: ...
@@ -28,18 +30,23 @@ def _on(shard: int) -> dict[str, Any]:
 
 
 class Replaydb:
-    def __init__(self, shards: int, folder: Path) -> None:
+    """A batch is from all shards. Unless `is_exact`, they are drawn ahead, and nobody waits for
+    their priorities."""
+
+    def __init__(self, shards: int, folder: Path, is_exact: bool) -> None:
         placed = [_on(shard) for shard in range(shards)]
         self._db = replaydb.ray.open(folder, shards=shards, actor_options=placed)
         self._table = self._db.table(capacity=CAPACITY)
-        self._sampler = self._table.sampler(strategy="prioritized", alpha=ALPHA, beta=BETA)
+        sampler = self._table.sampler(strategy="prioritized", alpha=ALPHA, beta=BETA)
+        self._batches = sampler.batches(BATCH, prefetch=PREFETCH, exact=is_exact)
+        self._options: dict[str, Any] = {"wait": is_exact}
 
     def write(self, steps: Arrays, stream: int) -> None:
         self._table.extend(steps, stream=stream)
 
-    def learn(self, count: int) -> tuple[Array, Array]:
-        batch = self._sampler.sample(count)
-        self._table.update_priorities(batch.ids, 0.5 + np.random.random(count))
+    def learn(self) -> tuple[Array, Array]:
+        batch = next(self._batches)
+        self._table.update_priorities(batch.ids, 0.5 + np.random.random(BATCH), **self._options)
         return batch["observation"], batch["reward"]
 
     def close(self) -> None:
@@ -103,7 +110,8 @@ class _Episodes:
 
 
 class Rllib:
-    """As in Ape-X, a batch is all from one actor, and nobody waits for its priorities."""
+    """As in Ape-X, a batch is all from one actor and is drawn ahead, and nobody waits for its
+    priorities."""
 
     def __init__(self, shards: int, has_episodes: bool) -> None:
         kind: Any = ray.remote(_Episodes if has_episodes else _Timesteps)
@@ -113,14 +121,19 @@ class Rllib:
         )
         self._actors = [actor.remote(CAPACITY // shards) for actor in actors]
         self._turns = cycle(self._actors)
+        self._ahead: deque[tuple[Any, Any]] = deque()
 
     def write(self, steps: Arrays, stream: int) -> None:
         ray.get(self._actors[stream % len(self._actors)].add.remote(steps))
 
-    def learn(self, count: int) -> tuple[Array, Array]:
-        actor = next(self._turns)
-        batch = ray.get(actor.sample.remote(count))
-        actor.update.remote(0.5 + np.random.random(count))
+    def learn(self) -> tuple[Array, Array]:
+        # An update is of the actor's last batch, so each can have only one under way.
+        while len(self._ahead) < len(self._actors):
+            actor = next(self._turns)
+            self._ahead.append((actor, actor.sample.remote(BATCH)))
+        actor, drawing = self._ahead.popleft()
+        batch = ray.get(drawing)
+        actor.update.remote(0.5 + np.random.random(BATCH))
         return batch["obs"], batch["rewards"]
 
     def close(self) -> None:

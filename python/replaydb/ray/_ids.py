@@ -29,6 +29,12 @@ def with_shard(ids: Ids, shard: int) -> Ids:
     return ids | (np.uint64(shard) << _SHARD_SHIFT)
 
 
+def own_ids(ids: Ids, shard: int) -> Ids:
+    """Those that are of a shard, as it knows them."""
+    own: Ids = ids[ids >> _SHARD_SHIFT == shard] & _LOCAL_BITS
+    return own
+
+
 def to_ids(given: Any) -> Ids:
     ids = to_array("ids", given)
     if ids.size and (ids.dtype.kind not in "ui" or ids.min() < 0):

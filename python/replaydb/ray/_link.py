@@ -15,11 +15,12 @@ Calls = Mapping[int, tuple[Any, ...]]
 
 # The calls that hold their shard's lock. Commits, imports and waits go on beside them.
 _EXCLUSIVE = {
-    *("on_table", "add_vector", "update", "update_priorities", "survey", "draw"),
+    *("on_table", "add_vector", "update", "update_priorities", "update_each", "survey", "draw"),
     *("restore", "resume", "settle_schema", "number_copy"),
 }
 # A call that kills its shard every time must fail in the end.
 _RETRIES = 10
+_LONGEST_HOLD_SECONDS = 0.1
 
 
 class Link:
@@ -31,6 +32,11 @@ class Link:
         self._ledgers = [Ledger(epoch) for epoch in epochs]
         # The shard, life and epoch of each write since the last commit.
         self._uncommitted: set[tuple[int, str, int]] = set()
+        # Updates that nobody waits for. No later call may overtake them.
+        self._held: dict[int, list[tuple[Any, ...]]] = {}
+        self._sending = threading.Lock()
+        self._timer: threading.Timer | None = None
+        self._unreported: Exception | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Link, (self.actors, [ledger.epoch for ledger in self._ledgers])
@@ -52,8 +58,15 @@ class Link:
 
         A call is sent again after its shard has died only if it `repeats` harmlessly.
         """
+        self._check_open()
+        self._send_held()
+        return self._call(method, calls, is_write, repeats)
+
+    def _check_open(self) -> None:
         if self.is_closed:
             raise ClosedError("the sharded database has been closed")
+
+    def _call(self, method: str, calls: Calls, is_write: bool, repeats: bool) -> dict[int, Reply]:
         group = None
         if method == "admit":
             [(_, is_writer, *_)] = calls.values()
@@ -106,6 +119,7 @@ class Link:
 
     def commit(self) -> None:
         with self._commit_lock:
+            self._send_held()
             with self._lock:
                 written, self._uncommitted = self._uncommitted, set()
             try:
@@ -120,6 +134,7 @@ class Link:
                 f"shards {lost} have restarted or been restored, and may have lost what this "
                 "handle wrote to them between its last commit and then; all else is committed"
             )
+        self._report_failure()
 
     def note_restore(self, replies: Mapping[int, Reply], is_whole: bool) -> None:
         with self._lock:
@@ -142,8 +157,7 @@ class Link:
     def is_current(self, epochs: Iterable[tuple[int, int]]) -> bool:
         return all(epoch >= self._ledgers[shard].epoch for shard, epoch in epochs)
 
-    def update(self, method: str, table: str, routes: Mapping[int, Route], values: Calls) -> int:
-        """Sends each shard its ids with the epoch that they are of, and counts the live ones."""
+    def _with_epochs(self, table: str, routes: Mapping[int, Route], values: Calls) -> Calls:
         calls = {}
         with self._lock:
             for shard, (_, ids) in routes.items():
@@ -152,6 +166,11 @@ class Link:
                 if ledger.has_stale(ids):
                     raise _stale([shard], "nothing was changed")
                 calls[shard] = (table, ledger.epoch, ids, *values[shard])
+        return calls
+
+    def update(self, method: str, table: str, routes: Mapping[int, Route], values: Calls) -> int:
+        """Sends each shard its ids with the epoch that they are of, and counts the live ones."""
+        calls = self._with_epochs(table, routes, values)
         replies = self.call(method, calls, is_write=True)
         if refused := [shard for shard, reply in replies.items() if reply.value is None]:
             with self._lock:
@@ -159,6 +178,41 @@ class Link:
                     self._ledgers[shard].refuse(replies[shard].epoch, routes[shard].ids)
             raise _stale(refused, "only other shards were updated")
         return sum(reply.value for reply in replies.values())
+
+    def hold_priorities(self, table: str, routes: Mapping[int, Route], values: Calls) -> None:
+        """They go before this handle's next call, with the others that are held by then."""
+        self._check_open()
+        self._report_failure()
+        calls = self._with_epochs(table, routes, values)
+        with self._lock:
+            for shard, call in calls.items():
+                self._held.setdefault(shard, []).append(call)
+            if self._timer is None:
+                self._timer = threading.Timer(_LONGEST_HOLD_SECONDS, self._send_held)
+                self._timer.start()
+
+    def _send_held(self) -> None:
+        with self._sending:
+            with self._lock:
+                held, self._held, timer, self._timer = self._held, {}, self._timer, None
+            if timer is None:
+                return
+            timer.cancel()
+            try:
+                calls = {shard: (updates,) for shard, updates in held.items()}
+                replies = self._call("update_each", calls, is_write=False, repeats=True)
+            except Exception as error:
+                self._unreported = error
+                return
+            with self._lock:
+                # One that was refused keeps its old epoch, so the next commit says that it is lost.
+                for shard, reply in replies.items():
+                    self._uncommitted |= {(shard, reply.life, call[1]) for call in held[shard]}
+
+    def _report_failure(self) -> None:
+        if (error := self._unreported) is not None:
+            self._unreported = None
+            raise error
 
 
 def _stale(shards: list[int], outcome: str) -> StaleIdsError:

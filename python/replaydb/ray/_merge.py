@@ -1,4 +1,4 @@
-"""Makes one batch of the shards' parts."""
+"""Makes one batch of the shards' parts, and several of one."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._batch import Batch
+from .._batch import FOR_THE_LOSS, FOR_THE_TABLE, Batch
 from .._errors import InvalidInputError
 from .._ragged import Ragged, entries_of
 from ._ids import with_shard
@@ -35,6 +35,17 @@ def merge(parts: Mapping[int, Arrays], positions: NDArray[np.intp]) -> Arrays:
         merged.masks = {name: join([one.masks[name] for one in batches]) for name in first.masks}
     merged._bfloat16 = first._bfloat16
     return merged
+
+
+def rows_of(batch: Arrays, rows: slice) -> Arrays:
+    part: Arrays = Batch({name: array[rows] for name, array in batch.items()})
+    for name in (*FOR_THE_TABLE, *FOR_THE_LOSS):
+        if (array := getattr(batch, name)) is not None:
+            setattr(part, name, array[rows])
+    if batch.masks:
+        part.masks = {name: mask[rows] for name, mask in batch.masks.items()}
+    part._bfloat16 = batch._bfloat16
+    return part
 
 
 def _joined(arrays: list[Any], positions: NDArray[np.intp]) -> Any:

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._errors import Error, InvalidInputError, NothingToSampleError, TimedOutError
-from ._ids import Ids
+from ._ids import own_ids
 from ._limiter import Deadline, Limiter
 from ._link import Link
-from ._merge import Arrays, merge
+from ._merge import Arrays, merge, rows_of
 from ._shard import Masses
 from ._values import whole
 
@@ -29,8 +29,8 @@ _POLL_SECONDS = 0.02
 
 class _Drawn(NamedTuple):
     batch: Arrays
-    origins: dict[int, tuple[int, Ids]]
-    """Each shard's epoch and own ids."""
+    epochs: dict[int, int]
+    """Of each shard that it has steps of."""
 
 
 class Sampler:
@@ -89,7 +89,8 @@ class Sampler:
     def batches(self, n: float, *, prefetch: int = 2, exact: bool = True) -> "Batches":
         """An endless iterator of batches of `n`.
 
-        With `exact=False` a thread draws up to `prefetch` ahead, which gives up exact resume.
+        With `exact=False` a thread draws up to `prefetch` ahead, which gives up exact resume. It
+        draws half of them at once, so a larger `prefetch` takes fewer calls.
         """
         return Batches(self, whole("n", n, least=1), 0 if exact else whole("prefetch", prefetch))
 
@@ -166,13 +167,12 @@ class Sampler:
             for shard, seed, rows in zip(chosen, seeds, counts, strict=True)
             if rows
         }
-        parts, origins, masses = {}, {}, list(masses)
+        parts, epochs, masses = {}, {}, list(masses)
         for shard, reply in self._link.call("draw", calls).items():
             if reply.value is None or (reply.value[1].total > 0) != by_mass:
                 return None
             part, masses[shard] = reply.value
-            parts[shard] = part
-            origins[shard] = (reply.epoch, part.ids if part.step_ids is None else part.step_ids)
+            parts[shard], epochs[shard] = part, reply.epoch
 
         least = min((shard.least for shard in masses if shard.least > 0), default=0.0)
         for shard, part in parts.items():
@@ -180,12 +180,14 @@ class Sampler:
                 step_masses = part.probabilities * masses[shard].total
                 part.weights = ((least / step_masses) ** beta).astype(np.float32)
             part.probabilities = part.probabilities * shares[shard]
-        return _Drawn(merge(parts, random.permutation(count)), origins)
+        return _Drawn(merge(parts, random.permutation(count)), epochs)
 
     def _hand_over(self, drawn: _Drawn) -> Arrays:
-        for shard, (epoch, ids) in drawn.origins.items():
-            self._link.hand_over(shard, epoch, ids)
-        return drawn.batch
+        batch = drawn.batch
+        ids = batch.ids if batch.step_ids is None else batch.step_ids
+        for shard, epoch in drawn.epochs.items():
+            self._link.hand_over(shard, epoch, own_ids(ids, shard))
+        return batch
 
 
 class Batches(Iterator[Arrays]):
@@ -193,25 +195,31 @@ class Batches(Iterator[Arrays]):
 
     def __init__(self, sampler: Sampler, count: int, depth: int) -> None:
         self._sampler, self._count, self._depth = sampler, count, depth
+        # A limiter might never admit several at once.
+        self._per_draw = 1 if sampler._limiter.has_ratio else max(1, depth // 2)
         self._thread = ThreadPoolExecutor(1, "replaydb-prefetch")
-        self._ahead: deque[Future[_Drawn]] = deque()
+        # A draw, and which of its batches.
+        self._ahead: deque[tuple[Future[_Drawn], int]] = deque()
 
     def __next__(self) -> Arrays:
         drawn = self._take() or self._sampler._draw(self._count, None)
         # The thread never waits for steps or the limiter, so it cannot keep the process alive.
-        while len(self._ahead) < self._depth:
-            self._ahead.append(self._thread.submit(self._sampler._draw, self._count, 0))
+        while len(self._ahead) + self._per_draw <= self._depth:
+            future = self._thread.submit(self._sampler._draw, self._count * self._per_draw, 0)
+            self._ahead.extend((future, place) for place in range(self._per_draw))
         return self._sampler._hand_over(drawn)
 
     def _take(self) -> _Drawn | None:
         while self._ahead:
+            future, place = self._ahead.popleft()
             try:
-                drawn = self._ahead.popleft().result()
+                batch, epochs = future.result()
             except Error:
                 # If the cause lasts, the caller's own draw meets it.
                 continue
-            if self._sampler._link.is_current((n, one[0]) for n, one in drawn.origins.items()):
-                return drawn
+            if self._sampler._link.is_current(epochs.items()):
+                start = place * self._count
+                return _Drawn(rows_of(batch, slice(start, start + self._count)), epochs)
         return None
 
 

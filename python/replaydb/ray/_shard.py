@@ -215,6 +215,10 @@ class Shard:
             self._shared_priority[name] = largest
         return live
 
+    def update_each(self, priority_updates: list[tuple[Any, ...]]) -> None:
+        for arguments in priority_updates:
+            self.update_priorities(*arguments)
+
     def import_dataset(self, name: str, sources: list[str], options: dict[str, Any]) -> Any:
         summary = self._table(name).import_dataset(*sources, **options)
         if not options["dry_run"]:

@@ -1,7 +1,7 @@
 from collections.abc import Iterable, Mapping
 from enum import Enum
 from os import PathLike
-from typing import Any, SupportsFloat, SupportsIndex
+from typing import Any, Literal, SupportsFloat, SupportsIndex, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -177,16 +177,33 @@ class Table:
         }
         return self._link.update("update", self.name, routes, parts)
 
-    def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> int:
+    @overload
+    def update_priorities(
+        self, ids: ArrayLike, priorities: ArrayLike, *, wait: Literal[True] = True
+    ) -> int: ...
+
+    @overload
+    def update_priorities(
+        self, ids: ArrayLike, priorities: ArrayLike, *, wait: Literal[False]
+    ) -> None: ...
+
+    def update_priorities(
+        self, ids: ArrayLike, priorities: ArrayLike, *, wait: bool = True
+    ) -> int | None:
         """Sends each priority to its id's shard, and returns how many of the ids were live.
 
-        Ids from before their shard's crash or restore raise `StaleIdsError`.
+        Ids from before their shard's crash or restore raise `StaleIdsError`. With `wait=False` it
+        returns at once, and the priorities go before this handle's next call, or within a tenth
+        of a second. The next `commit` raises if they were lost.
         """
         given = to_ids(ids)
         routes, values = route(given, len(self._link)), to_priorities(priorities, given.size)
         largest = float(values.max(initial=0))
         parts = {shard: (values[part.positions], largest) for shard, part in routes.items()}
-        return self._link.update("update_priorities", self.name, routes, parts)
+        if wait:
+            return self._link.update("update_priorities", self.name, routes, parts)
+        self._link.hold_priorities(self.name, routes, parts)
+        return None
 
     def sampler(self, name: str | None = None, **options: Any) -> Sampler:
         """Makes a "uniform" or "prioritized" sampler, with `replaydb.Table.sampler`'s options."""
