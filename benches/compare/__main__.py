@@ -12,7 +12,8 @@ _NUMBERED: dict[int, Section] = dict(enumerate(ROWS, 1))
 _NUMBERED |= cache_rows.ROWS | growth_rows.ROWS | camera_rows.ROWS
 TARGETS = {str(n): row for n, row in _NUMBERED.items()}
 TARGETS |= {"recording": camera_rows.recording, "editing": edit_rows.editing, "bounds": bounds.run}
-SECTIONS = TARGETS | {study.__name__: study for study in (studies.scaling, studies.training)}
+_STUDIES = (studies.scaling, studies.training, studies.trainers)
+SECTIONS = TARGETS | {study.__name__: study for study in _STUDIES}
 
 
 def main() -> int:

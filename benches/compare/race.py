@@ -17,6 +17,7 @@ from typing import Any
 from .measure import private_bytes
 
 BENCHES = Path(__file__).parent.parent
+FRAMEWORKS, NEED_FRAMEWORKS = BENCHES.parent / "target" / "frameworks", ("dreamer", "jax")
 # With glibc's defaults, the peers' frame batches spend nine tenths of their time in page faults.
 _FOR_PEERS = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
 # The modules whose work another build can do beside this one.
@@ -172,6 +173,9 @@ class Track:
         if contestant.module == "reverb":
             python = self._reverb_python()
             environment |= {"PYTHONPATH": str(BENCHES), "TF_CPP_MIN_LOG_LEVEL": "3"}
+        if contestant.module in NEED_FRAMEWORKS:
+            paths = f"{environment['PYTHONPATH']}{os.pathsep}{FRAMEWORKS}"
+            environment |= {"PYTHONPATH": paths, "JAX_PLATFORMS": "cpu"}
         if contestant.module not in (*_REPLAYDB, "bounds"):
             environment |= _FOR_PEERS
         settings = json.dumps(contestant.settings, default=lambda files: str(files.folders[build]))

@@ -1,7 +1,7 @@
-"""Measurements without targets: how cost grows, and a whole training loop."""
+"""Measurements beside the rows: how cost grows, and whole training loops."""
 
 from . import plots
-from .race import Contestant, Track
+from .race import FRAMEWORKS, NEED_FRAMEWORKS, Contestant, Track
 from .report import Panels, Report, duration, number
 from .rows import entries
 from .vectors import NARROW, sized_for
@@ -48,3 +48,25 @@ def training(track: Track, report: Report) -> None:
     saves = f"{duration(own['saving'])} / {duration(ours['saving'])}"
     report.ratio(f"a save, its own / replaydb's: {saves}", own["saving"] / ours["saving"])
     report.ratio("private memory, its own / replaydb's", own["memory"] / ours["memory"])
+
+
+def trainers(track: Track, report: Report) -> None:
+    def race(title: str, work: str, **settings: float) -> None:
+        report.heading(title)
+        if work.partition(".")[0] in NEED_FRAMEWORKS and not FRAMEWORKS.is_dir():
+            report.unmeasured("scripts/test-frameworks has not installed JAX and DreamerV3")
+            return
+        ours, own = track.race(
+            Contestant("replaydb", work, with_replaydb=True, **settings),
+            Contestant("its own buffer", work, with_replaydb=False, **settings),
+        )
+        report.results(ours, own)
+        report.times(own, ours, least=1)
+
+    tenth = track.steps // 10
+    race("A step of SB3's DQN with hindsight, on 15 bits", "sb3.hindsight", capacity=tenth // 5)
+    race("A step of TorchRL's prioritized DQN, on CartPole", "torchrl_dqn.train", capacity=tenth)
+    race("An update of a value function in JAX, on vectors", "jax.train", steps=track.steps)
+    for seconds in (0.05, 0.0):
+        title = f"An update of DreamerV3, with {1e3 * seconds:g} ms on a simulated accelerator"
+        race(title, "dreamer.train", capacity=tenth // 2, device_seconds=seconds)
