@@ -14,15 +14,14 @@ use arrow_buffer::{Buffer, OffsetBuffer};
 use arrow_flight::FlightData;
 use arrow_ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteContext, IpcWriteOptions};
 use arrow_schema::{ArrowError, DataType, Field, Schema};
-use engine::model::limits::{MAX_ARRAYS, MAX_BATCH_STEPS, MAX_RANK, check_array_name};
+use engine::model::limits::MAX_BATCH_STEPS;
 use engine::model::shape::{VARIABLE, entry_bytes, is_ragged, split_ragged};
 use engine::model::{Context, DType, Error, Result, bail, error};
 use engine::system::panics;
 use flatbuffers::VerifierOptions;
 use serde::{Deserialize, Serialize};
 
-use super::results::{MASKS, REWARD_INPUTS};
-use super::sheet::{Head, Sheet, WireArray};
+use super::sheet::{Head, Sheet, WireArray, check_column_count};
 
 const EXTENSION: &str = "ARROW:extension:name";
 const EXTENSION_METADATA: &str = "ARROW:extension:metadata";
@@ -190,20 +189,9 @@ impl IpcDecoder {
         let message = message.map_err(malformed)?;
         match (&self.heads, message.header_as_schema(), message.header_as_record_batch()) {
             (None, Some(schema), _) => {
-                if schema.fields().is_some_and(|fields| fields.len() > 2 * MAX_ARRAYS) {
-                    bail!(
-                        InvalidInput,
-                        "it has over {} columns, which is the limit",
-                        2 * MAX_ARRAYS
-                    );
-                }
+                check_column_count(schema.fields().map_or(0, |fields| fields.len()))?;
                 let schema = arrow_ipc::convert::try_fb_to_schema(schema).map_err(malformed)?;
-                let read = |f: &Arc<Field>| {
-                    check_array_name(
-                        f.name().trim_start_matches(MASKS).trim_start_matches(REWARD_INPUTS),
-                    )?;
-                    head_of(f).at(|| format!("column {:?}", f.name()))
-                };
+                let read = |f: &Arc<Field>| head_of(f).at(|| format!("column {:?}", f.name()));
                 let (heads, fields): (_, Vec<_>) =
                     schema.fields().iter().map(read).collect::<Result<_>>()?;
                 self.heads = Some((heads, Schema::new(fields).into()));
@@ -265,16 +253,7 @@ fn head_of(field: &Field) -> Result<(Head, Field)> {
         is_literal: metadata.contains_key(LITERAL),
         is_extra: metadata.contains_key(EXTRA),
     };
-    if is_ragged(&head.shape) {
-        if entry_bytes(dtype, &head.shape).is_none()
-            || head.shape.iter().filter(|&&n| n == VARIABLE).count() > 1
-        {
-            bail!(
-                InvalidInput,
-                "its lists can vary in length at only one level, and must have numbers"
-            );
-        }
-    } else if metadata.get(EXTENSION).is_some_and(|name| name == TENSOR) {
+    if !is_ragged(&head.shape) && metadata.get(EXTENSION).is_some_and(|name| name == TENSOR) {
         let text = metadata.get(EXTENSION_METADATA).map_or("", |text| &**text);
         let (TensorMetadata { shape, permutation }, elements) =
             (serde_json::from_str(text).map_err(malformed)?, head.elements());
@@ -286,10 +265,7 @@ fn head_of(field: &Field) -> Result<(Head, Field)> {
             );
         }
     }
-    // A field's own axes may come after those of a slice and a stack, or of an update's ids.
-    if head.shape.len() > 2 * MAX_RANK {
-        bail!(InvalidInput, "it has {} axes; the limit is {MAX_RANK}", head.shape.len());
-    }
+    head.check()?;
     let opaque = match dtype.size().filter(|_| dtype != DType::Bool) {
         Some(size) => DataType::FixedSizeBinary(size as i32),
         None => data_type.clone(),

@@ -1,4 +1,5 @@
-//! One database for many processes and machines: a [`Server`] on Arrow Flight, and its [`Client`].
+//! One database for many processes and machines: a [`Server`] and its [`Client`]. Other programs
+//! reach the server by Arrow Flight.
 //!
 //! ```
 //! use replaydb::remote::{Client, ServeOptions, Server};
@@ -34,11 +35,14 @@ mod block;
 pub mod calls;
 mod client;
 mod ipc;
+mod line;
+mod message;
 mod peer;
 mod protocol;
 mod results;
 mod server;
 mod sheet;
+mod spin;
 
 pub use address::DEFAULT_ADDRESS;
 pub use client::{Batches, Client, ConnectOptions, Mix, Sampler, Table};

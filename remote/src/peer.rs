@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::{IpAddr, SocketAddr};
 
-use tokio::net::{TcpStream, UnixStream};
+use socket2::Socket;
 
 pub(super) type User = u32;
 
@@ -24,17 +24,32 @@ pub(super) fn can_tell_tcp_users() -> bool {
     fs::File::open(TCP_TABLES[0]).is_ok()
 }
 
-pub(super) fn unix_user(stream: &UnixStream) -> Option<User> {
-    stream.peer_cred().ok().map(|peer| peer.uid()).filter(is_one_user)
+/// It reads files, so it is not for a thread that serves other connections.
+pub(super) fn peer_user(socket: &Socket) -> Option<User> {
+    let user = match socket.local_addr().ok()?.as_socket() {
+        Some(near) => tcp_user(socket, canonical(near)),
+        None => unix_user(socket),
+    };
+    user.filter(is_one_user)
 }
 
-/// It reads files, so it is not for a thread that serves other connections.
-pub(super) fn tcp_user(stream: &TcpStream) -> Option<User> {
-    let (near, far) = (canonical(stream.local_addr().ok()?), canonical(stream.peer_addr().ok()?));
-    let read = || TCP_TABLES.map(|path| fs::read_to_string(path).unwrap_or_default()).concat();
-    let user = (0..READINGS).find_map(|_| owner(&read(), far, near))?;
+#[cfg(target_os = "linux")]
+fn unix_user(socket: &Socket) -> Option<User> {
+    use nix::sys::socket::{getsockopt, sockopt};
+    getsockopt(socket, sockopt::PeerCredentials).ok().map(|peer| peer.uid())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn unix_user(socket: &Socket) -> Option<User> {
+    nix::unistd::getpeereid(socket).ok().map(|(user, _)| user.as_raw())
+}
+
+fn tcp_user(socket: &Socket, near: SocketAddr) -> Option<User> {
+    let far = canonical(socket.peer_addr().ok()?.as_socket()?);
+    let mut tables = TCP_TABLES.iter().cycle().take(READINGS * TCP_TABLES.len());
+    let user = tables.find_map(|path| owner(&fs::read_to_string(path).ok()?, far, near))?;
     // After a reset, the row may be that of a later socket with the same port.
-    stream.peer_addr().ok().and(Some(user)).filter(is_one_user)
+    socket.peer_addr().ok().and(Some(user))
 }
 
 fn is_one_user(&user: &User) -> bool {

@@ -1,5 +1,6 @@
 //! What a client asks and a server answers, beside any arrays. Both are JSON.
 
+use std::io;
 use std::time::Duration;
 
 use engine::model::{Error, ErrorKind, Field, Result, Schema, TableOptions, bail, error};
@@ -8,26 +9,10 @@ use engine::{CheckpointInfo, GetOptions, SamplerOptions, Selection};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
-use tonic::metadata::AsciiMetadataValue;
-use tonic::{Code, Status};
 
 use super::block::BlockId;
 
 pub(super) const VERSION: u32 = 2;
-/// Names a client across its connections.
-pub(super) const CLIENT_HEADER: &str = "replaydb-client";
-/// The launch of the server that the client knows of.
-pub(super) const LAUNCH_HEADER: &str = "replaydb-launch";
-/// In a refusal: an [`ErrorKind`], or one of the two below.
-const KIND_HEADER: &str = "replaydb-error";
-const RESTARTED: &str = "restarted";
-const UNKNOWN_SAMPLER: &str = "unknown_sampler";
-/// An error travels in headers, whose size clients limit.
-const LONGEST_MESSAGE: usize = 2000;
-
-pub(super) const STREAM_WINDOW_BYTES: u32 = 4 << 20;
-pub(super) const CONNECTION_WINDOW_BYTES: u32 = 32 << 20;
-pub(super) const FRAME_BYTES: u32 = 1 << 20;
 /// A peer that does not answer a ping in time has vanished.
 pub(super) const PING_INTERVAL: Duration = Duration::from_secs(5);
 pub(super) const PING_TIMEOUT: Duration = Duration::from_secs(15);
@@ -43,13 +28,22 @@ pub(super) mod extras {
     pub const BLOCK: &str = "_block";
 }
 
+/// A client's first message on a line. The answer is the server's launch.
+#[derive(Deserialize, Serialize)]
+pub(super) struct Greeting {
+    pub version: u32,
+    /// Names it across its lines.
+    pub client: u128,
+    pub token: Option<String>,
+    /// Whether this is the line that has only pings, and lasts for as long as the client is there.
+    pub is_watch: bool,
+}
+
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
 #[rustfmt::skip]
 pub(super) enum Call {
     Hello,
-    /// Stays open for as long as the client is there.
-    Attend,
     Leave,
     Plain { on: Target, call: PlainCall },
 
@@ -271,27 +265,18 @@ pub(super) fn duration(seconds: Option<f64>) -> Option<Duration> {
     seconds.map(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX))
 }
 
-/// The header that presents `token`.
-pub(super) fn authorization(token: &str) -> Result<AsciiMetadataValue> {
-    let is_plain = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
-    match format!("Bearer {token}").parse() {
-        Ok(header) if is_plain => Ok(header),
-        _ => bail!(InvalidInput, "a token must be printable ASCII, without spaces, and not empty"),
+/// Flight's clients present it in a header.
+pub(super) fn check_token(token: &str) -> Result<()> {
+    if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        bail!(InvalidInput, "a token must be printable ASCII, without spaces, and not empty");
     }
-}
-
-/// The layers around it say only that the transport has failed.
-pub(super) fn innermost_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), innermost_cause)
-}
-
-/// A refusal to connect, which the transport has wrapped.
-fn own_cause(error: &(dyn std::error::Error + 'static)) -> Option<Error> {
-    error.downcast_ref().cloned().or_else(|| own_cause(error.source()?))
+    Ok(())
 }
 
 /// Why a call has no result.
+#[derive(Deserialize, Serialize)]
 pub(super) enum Failure {
+    #[serde(with = "kind_and_message")]
     Refused(Error),
     /// The client must greet the server again, and resend what that has lost.
     Restarted,
@@ -306,57 +291,25 @@ impl From<Error> for Failure {
     }
 }
 
-impl From<Failure> for Status {
-    fn from(failure: Failure) -> Self {
-        let (code, kind, message) = match failure {
-            Failure::Unreachable(message) => return Self::unavailable(message),
-            Failure::Restarted => {
-                (Code::Aborted, RESTARTED.into(), "the server has restarted".into())
-            }
-            Failure::UnknownSampler => {
-                (Code::NotFound, UNKNOWN_SAMPLER.into(), "no such sampler".into())
-            }
-            Failure::Refused(error) => {
-                let code = match error.kind() {
-                    ErrorKind::Closed | ErrorKind::Interrupted => {
-                        return Self::unavailable("the server is stopping");
-                    }
-                    ErrorKind::InvalidInput | ErrorKind::StaleIds => Code::InvalidArgument,
-                    ErrorKind::NotFound | ErrorKind::MissingFile => Code::NotFound,
-                    ErrorKind::NothingToSample | ErrorKind::ReadOnly => Code::FailedPrecondition,
-                    ErrorKind::TimedOut => Code::DeadlineExceeded,
-                    ErrorKind::OutOfMemory => Code::ResourceExhausted,
-                    ErrorKind::Corrupt => Code::DataLoss,
-                    _ => Code::Internal,
-                };
-                let kind = serde_json::to_value(error.kind()).unwrap_or_default();
-                (code, kind.as_str().unwrap_or_default().to_owned(), error.to_string())
-            }
-        };
-        let mut status = Self::new(code, &message[..message.floor_char_boundary(LONGEST_MESSAGE)]);
-        if let Ok(kind) = kind.parse() {
-            status.metadata_mut().insert(KIND_HEADER, kind);
-        }
-        status
+impl From<io::Error> for Failure {
+    fn from(cause: io::Error) -> Self {
+        Self::Unreachable(match cause.kind() {
+            io::ErrorKind::UnexpectedEof => "the connection was closed".into(),
+            _ => cause.to_string(),
+        })
     }
 }
 
-impl From<Status> for Failure {
-    fn from(status: Status) -> Self {
-        if let Some(refusal) = own_cause(&status) {
-            return Self::Refused(refusal);
-        }
-        let kind = match (status.metadata().get(KIND_HEADER).map(|k| k.to_str()), status.code()) {
-            (Some(Ok(RESTARTED)), _) => return Self::Restarted,
-            (Some(Ok(UNKNOWN_SAMPLER)), _) => return Self::UnknownSampler,
-            (Some(Ok(kind)), _) => serde_json::from_value(kind.into()).unwrap_or(ErrorKind::Io),
-            (_, Code::Unauthenticated) => ErrorKind::Denied,
-            (_, Code::OutOfRange | Code::Unimplemented) => ErrorKind::InvalidInput,
-            _ => {
-                let cause = std::error::Error::source(&status).map(innermost_cause);
-                return Self::Unreachable(cause.unwrap_or(status.message().into()));
-            }
-        };
-        Self::Refused(Error::new(kind, status.message()))
+mod kind_and_message {
+    use serde::{Deserializer, Serializer};
+
+    use super::{Deserialize, Error, ErrorKind, Serialize};
+
+    pub fn serialize<S: Serializer>(error: &Error, to: S) -> Result<S::Ok, S::Error> {
+        (error.kind(), error.to_string()).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Error, D::Error> {
+        <(ErrorKind, String)>::deserialize(from).map(|(kind, message)| Error::new(kind, message))
     }
 }

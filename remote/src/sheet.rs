@@ -1,15 +1,18 @@
 //! A sheet: named arrays with one leading axis, as they travel.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use arrow_buffer::Buffer;
 use bytemuck::Pod;
 use engine::model::cast::convert;
+use engine::model::limits::{MAX_ARRAYS, MAX_RANK, check_array_name};
 use engine::model::loan::Loan;
 use engine::model::{
-    Array, Context, DType, Element, Field, NamedValue, Recycler, Result, Value, bail, error, shape,
+    Array, Context, DType, Element, Field, NamedValue, Result, Value, bail, error, shape,
 };
+use serde::{Deserialize, Serialize};
+
+use crate::results::{MASKS, REWARD_INPUTS};
 
 /// The empty rows that a request may have beyond one for each of its bytes.
 const MOST_EMPTY_ROWS: usize = 1 << 20;
@@ -21,11 +24,19 @@ pub(super) fn empty_rows(shape: &[usize]) -> usize {
     shape[..first_zero].iter().fold(1, |product, &side| product.saturating_mul(side))
 }
 
-#[derive(Clone, Debug, PartialEq)]
+pub(super) fn check_column_count(count: usize) -> Result<()> {
+    if count > 2 * MAX_ARRAYS {
+        bail!(InvalidInput, "it has over {} columns, which is the limit", 2 * MAX_ARRAYS);
+    }
+    Ok(())
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub(super) struct Head {
     pub name: String,
     pub dtype: DType,
     /// Of one row.
+    #[serde(with = "shape")]
     pub shape: Vec<usize>,
     pub is_literal: bool,
     /// Whether it is no field of a step, whatever its name.
@@ -36,6 +47,24 @@ impl Head {
     pub fn of(name: &str, value: &Value<'_>, is_extra: bool) -> Self {
         let (dtype, is_literal) = (value.dtype, value.is_literal);
         Self { name: name.into(), dtype, shape: value.shape.to_vec(), is_literal, is_extra }
+    }
+
+    /// For one that has come from outside.
+    pub fn check(&self) -> Result<()> {
+        let Self { name, dtype, shape, .. } = self;
+        check_array_name(name.trim_start_matches(MASKS).trim_start_matches(REWARD_INPUTS))?;
+        // A field's own axes may come after those of a slice and a stack, or of an update's ids.
+        if shape.len() > 2 * MAX_RANK {
+            bail!(InvalidInput, "it has {} axes; the limit is {MAX_RANK}", shape.len());
+        }
+        let varying = shape.iter().filter(|&&side| side == shape::VARIABLE).count();
+        if varying > shape::entry_bytes(*dtype, shape).map_or(0, |_| 1) {
+            bail!(
+                InvalidInput,
+                "its lists can vary in length at only one level, and must have numbers"
+            );
+        }
+        Ok(())
     }
 
     pub fn describes(&self, name: &str, value: &Value<'_>) -> bool {
@@ -67,14 +96,17 @@ pub(super) struct GrowingArray {
     pub head: Head,
     bytes: Vec<u8>,
     bounds: Vec<usize>,
+    /// The size that it had when it was last taken. Growing to that would copy it twice.
+    usual_bytes: usize,
 }
 
 impl GrowingArray {
     pub fn new(head: Head) -> Self {
-        Self { head, bytes: Vec::new(), bounds: vec![0] }
+        Self { head, bytes: Vec::new(), bounds: vec![0], usual_bytes: 0 }
     }
 
     pub fn push(&mut self, value: &Value<'_>) {
+        self.bytes.reserve_exact(std::mem::take(&mut self.usual_bytes));
         self.bytes.extend_from_slice(value.raw());
         for item in value.items() {
             self.bytes.extend_from_slice(item);
@@ -82,7 +114,17 @@ impl GrowingArray {
         }
     }
 
-    pub fn finish(self) -> WireArray {
+    /// Leaves it empty, for more rows of the same kind.
+    pub fn take(&mut self) -> WireArray {
+        let next = Self { usual_bytes: self.bytes.len(), ..Self::new(self.head.clone()) };
+        // It may be kept for long, and counts as no more than it holds.
+        if self.bytes.capacity() > 2 * self.bytes.len() {
+            self.bytes.shrink_to_fit();
+        }
+        std::mem::replace(self, next).finish()
+    }
+
+    fn finish(self) -> WireArray {
         WireArray { head: self.head, bytes: Buffer::from_vec(self.bytes), bounds: self.bounds }
     }
 }
@@ -197,7 +239,7 @@ impl Sheet {
 
     /// Makes a request of pieces with the same heads, unless it is far larger than its bytes.
     pub fn join(mut pieces: Vec<Self>) -> Result<Self> {
-        let rows: usize = pieces.iter().map(|piece| piece.rows).sum();
+        let rows = pieces.iter().map(|piece| piece.rows).fold(0, usize::saturating_add);
         let limit = MOST_EMPTY_ROWS + pieces.iter().map(Self::bytes).sum::<usize>();
         for WireArray { head, .. } in pieces.iter().take(1).flat_map(|piece| &piece.columns) {
             if empty_rows(&head.shape).saturating_mul(rows) > limit {
@@ -215,45 +257,25 @@ impl Sheet {
         if pieces.len() <= 1 {
             return Ok(pieces.pop().unwrap_or_default());
         }
-        let mut whole = Assembly::new(rows);
-        pieces.iter().try_for_each(|piece| whole.push(piece, &Arc::default()))?;
-        Ok(whole.into_sheet())
+        let whole_column = |(position, first): (usize, &WireArray)| {
+            let mut whole = GrowingArray::new(first.head.clone());
+            whole.bytes.reserve_exact(pieces.iter().map(|p| p.columns[position].bytes.len()).sum());
+            pieces.iter().for_each(|p| whole.push(&p.columns[position].value(0..p.rows, &[])));
+            whole.finish()
+        };
+        Ok(Self { rows, columns: pieces[0].columns.iter().enumerate().map(whole_column).collect() })
     }
 }
 
-/// Arrays that are filled from pieces with the same heads, each while it is still in the cache.
+/// A sheet that has arrived, in arrays of its own.
 pub(super) struct Assembly {
     rows: usize,
-    filled: usize,
     pub columns: Vec<(Head, Array)>,
 }
 
 impl Assembly {
-    pub fn new(rows: usize) -> Self {
-        Self { rows, filled: 0, columns: Vec::new() }
-    }
-
-    pub fn is_whole(&self) -> bool {
-        self.filled == self.rows
-    }
-
-    pub fn push(&mut self, piece: &Sheet, recycler: &Arc<Recycler>) -> Result<()> {
-        if piece.rows > self.rows - self.filled {
-            bail!(InvalidInput, "there are more than the {} rows that were announced", self.rows);
-        }
-        for WireArray { head, .. } in &piece.columns[self.columns.len()..] {
-            let outline = (head.dtype, self.rows, &head.shape[..]);
-            self.columns
-                .push((head.clone(), Array::reusing(recycler, outline, (1, std::iter::empty()))?));
-        }
-        for (column, (head, array)) in piece.columns.iter().zip(&mut self.columns) {
-            let (value, first) = (column.value(0..piece.rows, &[]), self.filled * head.elements());
-            let bytes = &mut array.bytes_mut()[first * head.element_bytes().unwrap_or(0)..];
-            bytes[..value.raw().len()].copy_from_slice(value.raw());
-            (first..).zip(value.items()).for_each(|(position, item)| array.set_row(position, item));
-        }
-        self.filled += piece.rows;
-        Ok(())
+    pub fn whole(rows: usize, columns: Vec<(Head, Array)>) -> Self {
+        Self { rows, columns }
     }
 
     /// Adds a field that has come through shared memory.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use engine::model::{Error, NamedValue, Result};
 use engine::seam::WriteKind;
 
-use super::link::Payload;
+use crate::message::Payload;
 use crate::protocol::Destination;
 use crate::sheet::{GrowingArray, Head, Sheet, empty_rows};
 
@@ -71,11 +71,10 @@ impl Bundle {
     }
 
     fn take(&mut self, sequence: u64) -> Result<Parcel> {
-        let finish = |column: &mut GrowingArray| {
-            std::mem::replace(column, GrowingArray::new(column.head.clone())).finish()
+        let sheet = Sheet {
+            rows: self.rows,
+            columns: self.columns.iter_mut().map(GrowingArray::take).collect(),
         };
-        let sheet =
-            Sheet { rows: self.rows, columns: self.columns.iter_mut().map(finish).collect() };
         (self.rows, self.weight) = (0, 0);
         let (to, last) = (self.to.clone(), sequence + sheet.rows as u64 - 1);
         Ok(Parcel { to, sequence, last, payload: Payload::of(&sheet)? })

@@ -13,10 +13,11 @@ use serde::de::DeserializeOwned;
 use super::ConnectOptions;
 use super::backlog::Backlog;
 use super::ledger::Ledger;
-use super::link::{Link, Payload, RETRY_INTERVAL};
+use super::link::{Link, RETRY_INTERVAL};
 use super::mapped::Returns;
 use super::updates::Updates;
 use crate::address::Address;
+use crate::message::Payload;
 use crate::protocol::{Call, Effect, Failure, Hello, PlainCall, Reply, Target, VERSION, from_json};
 use crate::sheet::Assembly;
 
@@ -28,7 +29,7 @@ pub(super) type Received<T> = (Reply<T>, Assembly);
 pub(super) struct Connection {
     pub address: String,
     pub options: ConnectOptions,
-    link: Link,
+    link: Arc<Link>,
     origin: Origin,
     /// What the server said when it was last greeted.
     pub server: Mutex<Hello>,
@@ -114,13 +115,6 @@ impl Connection {
     pub fn greet(&self) -> Result<(), Failure> {
         let (Reply::<Hello> { epoch, result, .. }, _) =
             self.attempt(&Call::Hello, &Payload::default(), 0)?;
-        if result.version != VERSION {
-            return Err(error!(
-                Unsupported,
-                "it speaks protocol {}, not {VERSION}", result.version
-            )
-            .into());
-        }
         let mut server = self.server.lock();
         if server.version == VERSION && server.database != result.database {
             return Err(error!(

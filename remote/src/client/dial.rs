@@ -1,106 +1,73 @@
-//! Making a connection, and making sure that it leads to the right user's server before anything is
-//! sent. Any user of a machine can listen on a port that is free.
+//! Making a line, and making sure that it leads to the right user's server before anything is sent.
+//! Any user of a machine can listen on a port that is free.
 
 use std::io;
-use std::path::PathBuf;
+use std::net::{TcpStream, ToSocketAddrs};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use engine::model::error::{Cause, Context, Result, bail, error};
-use hyper_util::rt::TokioIo;
-use tokio::net::{TcpStream, UnixStream};
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
-use tower::service_fn;
+use engine::model::error::{Context, Result, bail, error};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{ClientConfig, ClientConnection, RootCertStore};
+use socket2::Socket;
 
 use super::ConnectOptions;
 use crate::address::Address;
-use crate::peer::{User, own_user, tcp_user, unix_user};
-use crate::protocol::{
-    CONNECTION_WINDOW_BYTES, FRAME_BYTES, PING_INTERVAL, PING_TIMEOUT, STREAM_WINDOW_BYTES,
-    innermost_cause,
-};
+use crate::line::{Line, ciphers};
+use crate::peer::{User, own_user, peer_user};
+use crate::protocol::Failure;
 
-const CONNECT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// It can read any process's memory anyway.
 const ROOT: User = 0;
 
-/// It connects at the first call, and again whenever the connection has been lost.
-pub(super) fn channel(address: &Address, options: &ConnectOptions) -> Result<Channel> {
-    let trust = Arc::new(Trust { has_token: options.token.is_some(), first: OnceLock::new() });
-    Ok(match address.clone() {
-        Address::Tcp { host_and_port, has_tls } if has_tls || options.ca_file.is_some() => {
-            let trusted = match &options.ca_file {
-                Some(path) => {
-                    let pem = std::fs::read(path).at(|| path.display())?;
-                    ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem))
-                }
-                None => ClientTlsConfig::new().with_native_roots(),
-            };
-            let endpoint = endpoint(format!("https://{host_and_port}"))?;
-            endpoint.tls_config(trusted).map_err(unusable)?.connect_lazy()
-        }
-        Address::Tcp { host_and_port, .. } => endpoint(format!("http://{host_and_port}"))?
-            .connect_with_connector_lazy(service_fn(move |_| {
-                dial_tcp(host_and_port.clone(), trust.clone())
-            })),
-        Address::Unix(_) if options.ca_file.is_some() => {
-            bail!(InvalidInput, "a Unix socket has no TLS; leave out ca_file")
-        }
-        Address::Unix(path) => endpoint("http://localhost".into())?.connect_with_connector_lazy(
-            service_fn(move |_| dial_unix(path.clone(), trust.clone())),
-        ),
-    })
-}
-
-fn endpoint(uri: String) -> Result<Endpoint> {
-    Ok((Endpoint::from_shared(uri).map_err(unusable)?)
-        .connect_timeout(CONNECT_TIMEOUT)
-        .initial_stream_window_size(STREAM_WINDOW_BYTES)
-        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .max_frame_size(FRAME_BYTES)
-        .http2_keep_alive_interval(PING_INTERVAL)
-        .keep_alive_timeout(PING_TIMEOUT))
-}
-
-fn unusable(cause: tonic::transport::Error) -> engine::Error {
-    error!(InvalidInput, "cannot connect: {}", innermost_cause(&cause))
-}
-
-async fn dial_tcp(host_and_port: String, trust: Arc<Trust>) -> Result<TokioIo<TcpStream>, Cause> {
-    let stream = TcpStream::connect(host_and_port).await?;
-    stream.set_nodelay(true)?;
-    if stream.peer_addr()?.ip().to_canonical().is_loopback() {
-        let user = tcp_user(&stream);
-        // A server that has just died is not another user's.
-        if user.is_none() && stream.peer_addr().is_err() {
-            return Err(io::Error::from(io::ErrorKind::ConnectionReset).into());
-        }
-        trust.check(user)?;
-    }
-    Ok(TokioIo::new(stream))
-}
-
-async fn dial_unix(path: PathBuf, trust: Arc<Trust>) -> Result<TokioIo<UnixStream>, Cause> {
-    let stream = match UnixStream::connect(path).await {
-        Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => Err(error!(
-            Denied,
-            "this user may not open the socket; its owner can start the server with a token, and \
-             let others write to the socket with chmod"
-        ))?,
-        other => other?,
-    };
-    trust.check(unix_user(&stream))?;
-    Ok(TokioIo::new(stream))
-}
-
-/// With a token the server may be anyone's, but it must stay the same user's.
-struct Trust {
+pub(super) struct Dialler {
+    address: Address,
+    tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
     has_token: bool,
-    first: OnceLock<Option<User>>,
+    /// With a token the server may be anyone's, but it must stay the same user's.
+    first_user: OnceLock<Option<User>>,
 }
 
-impl Trust {
-    fn check(&self, user: Option<User>) -> Result<(), Cause> {
-        let first = *self.first.get_or_init(|| user);
+impl Dialler {
+    pub fn new(address: &Address, options: &ConnectOptions) -> Result<Self> {
+        let ca_file = options.ca_file.as_deref();
+        let tls = match address {
+            Address::Tcp { host_and_port, has_tls } if *has_tls || ca_file.is_some() => {
+                Some((tls_settings(ca_file)?, server_name(host_and_port)?))
+            }
+            Address::Unix(_) if ca_file.is_some() => {
+                bail!(InvalidInput, "a Unix socket has no TLS; leave out ca_file")
+            }
+            _ => None,
+        };
+        let (address, has_token) = (address.clone(), options.token.is_some());
+        Ok(Self { address, tls, has_token, first_user: OnceLock::new() })
+    }
+
+    pub fn dial(&self) -> Result<Line, Failure> {
+        let socket = match &self.address {
+            Address::Tcp { host_and_port, .. } => dial_tcp(host_and_port)?,
+            Address::Unix(path) => dial_unix(path)?,
+        };
+        if let Some((settings, name)) = self.tls.clone() {
+            let tls = ClientConnection::new(settings, name).map_err(unusable)?;
+            return Ok(Line::new(socket, Some(tls.into()))?);
+        }
+        if socket.peer_addr()?.as_socket().is_none_or(|far| far.ip().to_canonical().is_loopback()) {
+            let user = peer_user(&socket);
+            // A server that has just died is not another user's.
+            socket.peer_addr()?;
+            self.check_trust(user)?;
+        }
+        Ok(Line::new(socket, None)?)
+    }
+
+    fn check_trust(&self, user: Option<User>) -> Result<(), Failure> {
+        let first = *self.first_user.get_or_init(|| user);
         let is_trusted = match user {
             Some(user) if user == own_user() || user == ROOT => true,
             _ => self.has_token && user == first,
@@ -119,8 +86,55 @@ impl Trust {
         let refusal = format!("{doubt}, so nothing was sent; {remedy}");
         // It may have died just now, which is for the next attempt to find.
         if user.is_none() && first.is_some() {
-            return Err(refusal.into());
+            return Err(Failure::Unreachable(refusal));
         }
         Err(error!(Denied, "{refusal}").into())
+    }
+}
+
+fn tls_settings(ca_file: Option<&Path>) -> Result<Arc<ClientConfig>> {
+    let mut trusted = RootCertStore::empty();
+    trusted.add_parsable_certificates(match ca_file {
+        Some(path) => {
+            let pem = std::fs::read(path).at(|| path.display())?;
+            CertificateDer::pem_slice_iter(&pem).flatten().collect()
+        }
+        None => rustls_native_certs::load_native_certs().certs,
+    });
+    if trusted.is_empty() {
+        let place = ca_file.map_or("this system".into(), |path| path.display().to_string());
+        bail!(InvalidInput, "{place} has no certificate to trust; give a PEM file as ca_file");
+    }
+    let settings = ClientConfig::builder_with_provider(ciphers());
+    let settings = settings.with_safe_default_protocol_versions().map_err(unusable)?;
+    Ok(settings.with_root_certificates(trusted).with_no_client_auth().into())
+}
+
+fn server_name(host_and_port: &str) -> Result<ServerName<'static>> {
+    let (host, _) = host_and_port.rsplit_once(':').unwrap_or_default();
+    host.trim_matches(['[', ']']).to_owned().try_into().map_err(unusable)
+}
+
+fn unusable(cause: impl std::fmt::Display) -> engine::Error {
+    error!(InvalidInput, "cannot connect with TLS: {cause}")
+}
+
+fn dial_tcp(host_and_port: &str) -> io::Result<Socket> {
+    let mut dialled = Err(io::ErrorKind::AddrNotAvailable.into());
+    for address in host_and_port.to_socket_addrs()? {
+        dialled = dialled.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
+    }
+    dialled.and_then(|stream| stream.set_nodelay(true).map(|()| stream.into()))
+}
+
+fn dial_unix(path: &Path) -> Result<Socket, Failure> {
+    match UnixStream::connect(path) {
+        Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => Err(error!(
+            Denied,
+            "this user may not open the socket; its owner can start the server with a token, and \
+             let others write to the socket with chmod"
+        )
+        .into()),
+        other => Ok(other?.into()),
     }
 }

@@ -1,107 +1,61 @@
-//! The connection: one attempt at one call. Its own thread does all the talking.
+//! A client's lines: one for each call that is under way, and one by which each side knows that the
+//! other is there.
 
+use std::io::IoSlice;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::{RecvTimeoutError, sync_channel};
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
-use arrow_flight::flight_service_client::FlightServiceClient;
-use arrow_flight::{FlightData, FlightDescriptor};
-use bytes::Bytes;
 use engine::model::ids::random_seed;
 use engine::model::{Recycler, Result, error, interrupt};
 use parking_lot::Mutex;
-use serde::de::IgnoredAny;
-use tokio::runtime::Handle;
-use tokio::sync::oneshot;
-use tonic::metadata::MetadataMap;
-use tonic::transport::Channel;
-use tonic::{Request, Streaming};
 
-use super::{ConnectOptions, dial};
+use super::ConnectOptions;
+use super::dial::Dialler;
 use crate::address::Address;
-use crate::ipc::{IpcDecoder, encode_rows, encode_schema};
+use crate::line::{End, Line, Patience};
+use crate::message::{self, Contents, MAGIC, Payload};
 use crate::protocol::{
-    CLIENT_HEADER, Call, Failure, LAUNCH_HEADER, Reply, authorization, from_json, to_json,
+    Call, Failure, Greeting, PING_INTERVAL, PING_TIMEOUT, VERSION, check_token, from_json, to_json,
 };
-use crate::sheet::{Assembly, Sheet};
 
 /// A write is not interrupted sooner, since it would then be unknown whether it has landed.
 const WRITE_TURN: Duration = Duration::from_secs(1);
+const TIME_TO_CANCEL: Duration = Duration::from_secs(1);
 pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
-/// A sheet as messages, which cost nothing to clone.
-#[derive(Clone, Default)]
-pub(super) struct Payload {
-    messages: Vec<FlightData>,
-    /// Memory for the reply's arrays.
-    recycler: Option<Arc<Recycler>>,
-}
-
-impl Payload {
-    pub fn for_reply_in(recycler: &Arc<Recycler>) -> Self {
-        Self { messages: Vec::new(), recycler: Some(recycler.clone()) }
-    }
-
-    pub fn of(sheet: &Sheet) -> Result<Self> {
-        Ok(Self {
-            messages: vec![encode_schema(sheet)?, encode_rows(sheet, 0..sheet.rows)?],
-            recycler: None,
-        })
-    }
-
-    /// With room for the call itself.
-    pub fn bytes(&self) -> usize {
-        self.messages.iter().map(|data| 512 + data.data_header.len() + data.data_body.len()).sum()
-    }
-}
-
-#[derive(Clone)]
-struct Line {
-    channel: Channel,
-    headers: MetadataMap,
-}
-
-impl Line {
-    async fn open(self, call: Vec<u8>, payload: Payload) -> Result<Streaming<FlightData>, Failure> {
-        let mut messages = payload.messages;
-        messages.resize(messages.len().max(1), FlightData::default());
-        messages[0].flight_descriptor = Some(FlightDescriptor::new_cmd(call));
-        let request =
-            Request::from_parts(self.headers, Default::default(), futures::stream::iter(messages));
-        let mut client =
-            FlightServiceClient::new(self.channel).max_decoding_message_size(usize::MAX);
-        Ok(client.do_exchange(request).await?.into_inner())
-    }
-}
-
 pub(super) struct Link {
-    runtime: Handle,
-    line: Line,
-    connections: Arc<AtomicU64>,
-    /// Dropping it ends the thread, and with that the connection.
-    stop: Mutex<Option<oneshot::Sender<()>>>,
+    dialler: Dialler,
+    client: u128,
+    token: Option<String>,
+    /// Each with the launch of the server that it leads to.
+    idle: Mutex<Vec<(Line, u64)>>,
+    watch: Mutex<Option<End>>,
+    connections: AtomicU64,
+    /// How often the server has not answered in time. Each ends the calls that are waiting for it.
+    silences: AtomicU64,
+    /// It keeps nothing.
+    no_recycler: Arc<Recycler>,
+    is_closed: AtomicBool,
 }
 
 impl Link {
-    pub fn new(address: &Address, options: &ConnectOptions) -> Result<Self> {
-        let mut headers = MetadataMap::new();
-        let id = u128::from(random_seed()?) << 64 | u128::from(random_seed()?);
-        insert_number(&mut headers, CLIENT_HEADER, id);
-        if let Some(token) = &options.token {
-            headers.insert("authorization", authorization(token)?);
-        }
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let channel = {
-            let _context = runtime.enter();
-            dial::channel(address, options)?
-        };
-        let (line, handle, (stop, stopped)) =
-            (Line { channel, headers }, runtime.handle().clone(), oneshot::channel());
-        let run = move || drop(runtime.block_on(stopped));
-        std::thread::Builder::new().name("replaydb-client".into()).spawn(run)?;
-        Ok(Self { runtime: handle, line, connections: Arc::default(), stop: Some(stop).into() })
+    pub fn new(address: &Address, options: &ConnectOptions) -> Result<Arc<Self>> {
+        options.token.as_deref().map(check_token).transpose()?;
+        Ok(Arc::new(Self {
+            dialler: Dialler::new(address, options)?,
+            client: u128::from(random_seed()?) << 64 | u128::from(random_seed()?),
+            token: options.token.clone(),
+            idle: Mutex::default(),
+            watch: Mutex::default(),
+            connections: 0.into(),
+            silences: 0.into(),
+            no_recycler: Arc::default(),
+            is_closed: false.into(),
+        }))
     }
 
     /// How often it has got through to a server.
@@ -109,76 +63,138 @@ impl Link {
         self.connections.load(SeqCst)
     }
 
-    /// Keeps a call open from now on, by which the server knows that this client is there.
-    pub fn attend(&self) -> Result<()> {
-        let (line, call, connections) =
-            (self.line.clone(), to_json(&Call::Attend)?, self.connections.clone());
-        self.runtime.spawn(async move {
-            loop {
-                if let Ok(mut replies) = line.clone().open(call.clone(), Payload::default()).await {
-                    connections.fetch_add(1, SeqCst);
-                    while let Ok(Some(_)) = replies.message().await {}
-                }
-                tokio::time::sleep(RETRY_INTERVAL).await;
+    /// Keeps a line open from now on, by which the server knows that this client is there.
+    pub fn attend(self: &Arc<Self>) -> Result<()> {
+        let link = self.clone();
+        let attend = move || {
+            while link.check_open().is_ok() {
+                let _ = link.watch_the_server();
+                link.watch.lock().take();
+                link.idle.lock().clear();
+                thread::sleep(RETRY_INTERVAL);
             }
-        });
-        Ok(())
+        };
+        Ok(thread::Builder::new().name("replaydb-client".into()).spawn(attend).map(drop)?)
+    }
+
+    /// Returns when the server or the client has gone.
+    fn watch_the_server(&self) -> Result<(), Failure> {
+        let patience = |waited| self.check_open().and_then(|()| self.check_silence(waited));
+        let mut line = self.dialler.dial()?;
+        *self.watch.lock() = Some(line.end().clone());
+        self.greet(&mut line, true, &patience)?;
+        self.connections.fetch_add(1, SeqCst);
+        loop {
+            let since = Instant::now();
+            while since.elapsed() < PING_INTERVAL && !line.has_input()? {
+                self.check_open()?;
+            }
+            self.exchange(&mut line, (&[], &Payload::default()), &patience)??;
+        }
     }
 
     /// Returns the reply's JSON and its rows. `launch` is that of the server that it is meant for.
     pub fn call(
-        &self,
+        self: &Arc<Self>,
         call: &Call,
         payload: &Payload,
         launch: u64,
-    ) -> Result<(Bytes, Assembly), Failure> {
-        let mut turn = if let Call::Write { .. } = call { WRITE_TURN } else { interrupt::TURN };
-        let (mut line, call, payload) = (self.line.clone(), to_json(call)?, payload.clone());
-        insert_number(&mut line.headers, LAUNCH_HEADER, launch.into());
-        let recycler = payload.recycler.clone().unwrap_or_default();
-        let exchange = async move { receive(line.open(call, payload).await?, &recycler).await };
-        let (sender, outcome) = sync_channel(1);
-        let task = self.runtime.spawn(async move { drop(sender.send(exchange.await)) });
-        loop {
-            match outcome.recv_timeout(std::mem::replace(&mut turn, interrupt::TURN)) {
-                Ok(outcome) => return outcome,
-                Err(RecvTimeoutError::Timeout) => {
-                    if let Err(error) = interrupt::check() {
-                        // Waiting for the task to end puts the cancellation before any later call.
-                        task.abort();
-                        drop(outcome.recv());
-                        return Err(error.into());
-                    }
-                }
-                Err(_) => return Err(error!(Closed, "the connection is closed").into()),
+    ) -> Result<Contents, Failure> {
+        let (json, start, silences) = (to_json(call)?, Instant::now(), self.silences.load(SeqCst));
+        let patience = |waited| {
+            self.check_open()?;
+            // Only pings tell a server that is busy from one that has gone.
+            let is_unwatched = waited >= PING_TIMEOUT && self.watch.lock().is_none();
+            if is_unwatched || self.silences.load(SeqCst) != silences {
+                return Err(silent());
             }
+            let is_spared = matches!(call, Call::Write { .. }) && start.elapsed() < WRITE_TURN;
+            Ok(if is_spared { Ok(()) } else { interrupt::check() }?)
+        };
+        let idle = self.idle.lock().pop();
+        let (mut line, its_launch) = idle.map_or_else(|| self.open(&patience), Ok)?;
+        let exchanged = match its_launch == launch || matches!(call, Call::Hello) {
+            true => self.exchange(&mut line, (&json, payload), &patience),
+            false => Ok(Err(Failure::Restarted)),
+        };
+        match &exchanged {
+            Ok(_) => self.idle.lock().push((line, its_launch)),
+            Err(Failure::Refused(_)) => line.cancel(TIME_TO_CANCEL),
+            Err(_) => self.idle.lock().clear(),
+        }
+        exchanged?
+    }
+
+    /// It dials on a thread, since neither looking up a name nor connecting can be interrupted.
+    fn open(self: &Arc<Self>, patience: Patience<'_>) -> Result<(Line, u64), Failure> {
+        let (link, (sender, dialled)) = (self.clone(), sync_channel(1));
+        thread::Builder::new().spawn(move || drop(sender.send(link.dialler.dial())))?;
+        let mut line = loop {
+            match dialled.recv_timeout(interrupt::TURN) {
+                Ok(line) => break line?,
+                Err(RecvTimeoutError::Timeout) => patience(Duration::ZERO)?,
+                Err(RecvTimeoutError::Disconnected) => return Err(silent()),
+            }
+        };
+        let patience = |waited| patience(waited).and_then(|()| self.check_silence(waited));
+        self.greet(&mut line, false, &patience).map(|launch| (line, launch))
+    }
+
+    /// Returns the server's launch.
+    fn greet(&self, line: &mut Line, is_watch: bool, wait: Patience<'_>) -> Result<u64, Failure> {
+        let (client, token, mut magic) = (self.client, self.token.clone(), [0; MAGIC.len()]);
+        let greeting = to_json(&Greeting { version: VERSION, client, token, is_watch })?;
+        line.write(&mut [IoSlice::new(&MAGIC)], wait)?;
+        message::send(line, Ok((&greeting, &Payload::default())), wait)?;
+        line.read(&mut magic, wait)?;
+        if magic != MAGIC {
+            return Err(error!(
+                Unsupported,
+                "what answers there does not speak protocol {VERSION}; run the same version of \
+                 replaydb on both sides, with no proxy for HTTP between them"
+            )
+            .into());
+        }
+        let (json, _) = message::receive(line, (usize::MAX, &self.no_recycler), wait)??;
+        Ok(from_json("the greeting", &json)?)
+    }
+
+    fn exchange(
+        &self,
+        line: &mut Line,
+        request: (&[u8], &Payload),
+        patience: Patience<'_>,
+    ) -> Result<Result<Contents, Failure>, Failure> {
+        message::send(line, Ok(request), patience)?;
+        if !line.has_input_soon()? {
+            patience(interrupt::TURN)?;
+        }
+        let recycler = request.1.recycler.as_ref().unwrap_or(&self.no_recycler);
+        message::receive(line, (usize::MAX, recycler), patience)
+    }
+
+    fn check_silence(&self, waited: Duration) -> Result<(), Failure> {
+        if waited < PING_TIMEOUT {
+            return Ok(());
+        }
+        self.silences.fetch_add(1, SeqCst);
+        Err(silent())
+    }
+
+    fn check_open(&self) -> Result<(), Failure> {
+        match self.is_closed.load(SeqCst) {
+            true => Err(error!(Closed, "the connection is closed").into()),
+            false => Ok(()),
         }
     }
 
     pub fn close(&self) {
-        self.stop.lock().take();
+        self.is_closed.store(true, SeqCst);
+        self.watch.lock().take().inspect(End::hang_up);
+        self.idle.lock().clear();
     }
 }
 
-async fn receive(
-    mut replies: Streaming<FlightData>,
-    recycler: &Arc<Recycler>,
-) -> Result<(Bytes, Assembly), Failure> {
-    let cut_off = || Failure::Unreachable("the reply was cut off".into());
-    let (first, mut decoder) =
-        (replies.message().await?.ok_or_else(cut_off)?, IpcDecoder::default());
-    let reply: Reply<IgnoredAny> = from_json("the reply", &first.app_metadata)?;
-    let mut arrays = Assembly::new(reply.rows);
-    decoder.push(&first)?;
-    while let Some(data) = replies.message().await? {
-        decoder.push(&data)?;
-        decoder.pieces.drain(..).try_for_each(|piece| arrays.push(&piece, recycler))?;
-    }
-    if arrays.is_whole() { Ok((first.app_metadata, arrays)) } else { Err(cut_off()) }
-}
-
-fn insert_number(headers: &mut MetadataMap, name: &'static str, number: u128) {
-    if let Ok(value) = format!("{number:x}").parse() {
-        headers.insert(name, value);
-    }
+fn silent() -> Failure {
+    Failure::Unreachable("it does not answer".into())
 }

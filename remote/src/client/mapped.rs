@@ -8,8 +8,8 @@ use memmap2::{MmapMut, MmapOptions};
 use parking_lot::Mutex;
 
 use super::connection::Connection;
-use super::link::Payload;
 use crate::block::{BlockId, Mapped};
+use crate::message::Payload;
 use crate::protocol::{Call, extras};
 
 /// The names of the blocks to give back with the next draw.

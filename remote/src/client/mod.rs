@@ -27,10 +27,10 @@ use engine::model::{Context, Result, TableOptions};
 use engine::{CheckpointInfo, Metrics, RestoreOptions, Resumed};
 use serde::de::DeserializeOwned;
 
+use super::message::Payload;
 use super::protocol::{Call, PlainCall, TableInfo, Target, extras};
 use super::sheet::Sheet;
 use connection::{Connection, SharedConnection};
-use link::Payload;
 
 /// Settings for connecting a [`Client`].
 #[derive(Clone)]

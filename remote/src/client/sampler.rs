@@ -14,9 +14,9 @@ use serde::de::DeserializeOwned;
 
 use super::batches::Batches;
 use super::connection::{Received, SharedConnection};
-use super::link::Payload;
 use super::mapped;
 use super::table::Table;
+use crate::message::Payload;
 use crate::protocol::{Call, Draw, Failure, LentField, NewSampler, PlainCall, Target};
 use crate::results;
 

@@ -8,7 +8,7 @@ use parking_lot::MutexGuard;
 
 use super::backlog::{Backlog, Bundle, Parcel, WriteRow};
 use super::connection::Connection;
-use super::link::Payload;
+use crate::message::Payload;
 use crate::protocol::{Call, Failure, Written};
 
 const BATCH_BYTES: usize = 1 << 20;

@@ -17,8 +17,8 @@ use serde::de::DeserializeOwned;
 
 use super::backlog::WriteRow;
 use super::connection::SharedConnection;
-use super::link::Payload;
 use super::sampler::Sampler;
+use crate::message::Payload;
 use crate::protocol::{Call, Doubt, Failure, PlainCall, TableInfo, Target, Updated, extras};
 use crate::results::{self, ID};
 use crate::sheet::{Sheet, WireArray};

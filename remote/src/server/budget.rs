@@ -6,7 +6,7 @@ use std::time::Instant;
 use engine::model::{Result, bail, interrupt};
 use parking_lot::{Condvar, Mutex};
 
-/// A smaller reply is bounded by the number of calls that a connection may have.
+/// A smaller reply is bounded by the number of calls that can be under way.
 const UNCOUNTED_BYTES: usize = 1 << 20;
 
 pub(super) struct Budget {

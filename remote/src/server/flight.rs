@@ -1,32 +1,43 @@
-//! Flight's methods. Each is another way to send the same calls, and to take their answers.
+//! Arrow Flight, for other programs. Each of its methods is another way to send the same calls,
+//! and to take their answers.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
 
-use arrow_flight::flight_service_server::FlightService;
+use arrow_flight::flight_service_server::{FlightService, FlightServiceServer};
 use arrow_flight::{
     Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo,
     HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
 };
-use engine::model::interrupt::with_interrupts;
-use engine::model::{Result, error};
+use engine::model::{ErrorKind, Result, error};
 use futures::stream::{self, BoxStream, StreamExt};
-use tokio::task::JoinError;
-use tonic::metadata::MetadataMap;
-use tonic::{Request, Response, Status, Streaming};
+use http_body_util::BodyExt;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tonic::body::Body;
+use tonic::codegen::http;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::Server;
+use tonic::transport::server::Connected;
+use tonic::{Code, Request, Response, Status, Streaming};
+use tower::ServiceExt;
 
-use super::Shared;
-use super::job::{Answer, Job};
+use super::job::Answer;
+use super::listener::Access;
+use super::{LONGEST_STALL, Shared};
 use crate::ipc::{IpcDecoder, encode_rows, encode_schema};
-use crate::protocol::{CLIENT_HEADER, Call, Failure, LAUNCH_HEADER, from_json};
+use crate::protocol::{Call, Failure, PING_INTERVAL, PING_TIMEOUT, from_json};
 use crate::sheet::Sheet;
 
+const STREAM_WINDOW_BYTES: u32 = 4 << 20;
+const CONNECTION_WINDOW_BYTES: u32 = 32 << 20;
+const FRAME_BYTES: u32 = 1 << 20;
+const MOST_CALLS_PER_CONNECTION: u32 = 64;
+/// An error travels in headers, whose size clients limit.
+const LONGEST_MESSAGE: usize = 2000;
 /// Small enough to stay in the processor's cache while gRPC copies it.
 const PIECE_BYTES: usize = 256 << 10;
-/// A reply of which the client takes nothing for this long is dropped, to make room for others.
-const LONGEST_STALL: Duration = Duration::from_secs(15);
 /// What a message counts as beside its bytes, so that empty ones cannot come without end.
 const BYTES_PER_MESSAGE: usize = 256;
 const ACTIONS: [(&str, &str); 4] = [
@@ -39,24 +50,60 @@ const ACTIONS: [(&str, &str); 4] = [
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 type Answered<T> = Result<Response<T>, Status>;
 
-pub(super) struct Flight(pub Arc<Shared>);
+pub(super) trait Connection: AsyncRead + AsyncWrite + Send + Unpin {}
 
-/// A call, from its headers until the client has its answer or has gone.
-struct Visit {
-    shared: Arc<Shared>,
-    client: Option<u128>,
-    launch: Option<u128>,
-    is_over: Arc<AtomicBool>,
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Connection for T {}
+
+impl Connected for Box<dyn Connection> {
+    type ConnectInfo = ();
+
+    fn connect_info(&self) {}
 }
 
-impl Visit {
-    fn new(shared: &Arc<Shared>, headers: &MetadataMap) -> Self {
-        let number = |name| u128::from_str_radix(headers.get(name)?.to_str().ok()?, 16).ok();
-        let (client, launch) = (number(CLIENT_HEADER), number(LAUNCH_HEADER));
-        client.into_iter().for_each(|client| shared.attendance.begin_call(client));
-        Self { shared: shared.clone(), client, launch, is_over: Arc::default() }
-    }
+pub(super) type Arrivals = UnboundedSender<Box<dyn Connection>>;
 
+/// Serves the connections that are sent to it, all with the same access.
+pub(super) fn serve(shared: &Arc<Shared>, access: Access) -> Arrivals {
+    let check = move |request: Request<()>| {
+        let header = request.metadata().get("authorization");
+        let token = header.and_then(|header| header.to_str().ok()?.strip_prefix("Bearer "));
+        access.check(token).map_err(Failure::from)?;
+        Ok(request)
+    };
+    let service = FlightServiceServer::new(Flight(shared.clone()))
+        .max_decoding_message_size(shared.max_request_bytes);
+    let service = InterceptedService::new(service, check).map_request(fail_if_cancelled);
+    let server = Server::builder()
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .max_frame_size(FRAME_BYTES)
+        .max_concurrent_streams(MOST_CALLS_PER_CONNECTION)
+        .http2_keepalive_interval(Some(PING_INTERVAL))
+        .http2_keepalive_timeout(Some(PING_TIMEOUT));
+    let (arrivals, mut arrived) = unbounded_channel();
+    let incoming = stream::poll_fn(move |context| arrived.poll_recv(context));
+    tokio::spawn(server.serve_with_incoming(service, incoming.map(std::io::Result::Ok)));
+    arrivals
+}
+
+/// tonic would pass off a request that its client has cancelled half-way as a whole one.
+fn fail_if_cancelled(request: http::Request<Body>) -> http::Request<Body> {
+    request.map(|body| Body::new(body.map_err(|status| Status::aborted(status.message()))))
+}
+
+/// Says that its call is over when it is dropped, which it is if the client has gone.
+#[derive(Default)]
+struct Awaited(Arc<AtomicBool>);
+
+impl Drop for Awaited {
+    fn drop(&mut self) {
+        self.0.store(true, SeqCst);
+    }
+}
+
+struct Flight(Arc<Shared>);
+
+impl Flight {
     /// Reads a request whose first message has the call as its descriptor's command.
     async fn receive(
         &self,
@@ -65,8 +112,8 @@ impl Visit {
         let (mut call, mut decoder, mut bytes) = (None, IpcDecoder::default(), 0);
         while let Some(data) = messages.message().await? {
             bytes += BYTES_PER_MESSAGE + data.data_header.len() + data.data_body.len();
-            if bytes > self.shared.max_request_bytes {
-                let limit = self.shared.max_request_bytes;
+            if bytes > self.0.max_request_bytes {
+                let limit = self.0.max_request_bytes;
                 return Err(Status::out_of_range(format!(
                     "a request may have at most {limit} bytes"
                 )));
@@ -83,35 +130,36 @@ impl Visit {
     }
 
     async fn run(&self, call: Call, decoder: IpcDecoder) -> Result<Answer, Status> {
-        let is_greeting = matches!(call, Call::Hello | Call::Attend);
-        if !is_greeting
-            && self.launch.is_some_and(|launch| launch != u128::from(self.shared.launch))
-        {
-            return Err(Failure::Restarted.into());
-        }
-        let (shared, client, is_over) = (self.shared.clone(), self.client, self.is_over.clone());
+        let (shared, awaited) = (self.0.clone(), Awaited::default());
+        let is_over = awaited.0.clone();
         let work = move || {
-            let epoch = shared.epoch().into();
-            let job = Job { shared: &shared, client, epoch, sheet: Sheet::join(decoder.pieces)? };
-            let watched = shared.clone();
-            let check = move || match is_over.load(SeqCst) || watched.is_stopping.load(SeqCst) {
-                true => Err("nobody is waiting for it".into()),
-                false => Ok(()),
-            };
-            with_interrupts(check, || job.run(call))
+            let request = (call, Sheet::join(decoder.pieces)?);
+            shared.carry_out(None, request, move || is_over.load(SeqCst))
         };
-        let failed = |cause: JoinError| match cause.is_cancelled() {
-            true => Failure::from(error!(Closed, "the server is stopping")),
-            false => error!(Io, "the server failed: {cause}").into(),
-        };
-        Ok(tokio::task::spawn_blocking(work).await.map_err(failed)??)
+        let stopping = |_| Status::unavailable("the server is stopping");
+        Ok(tokio::task::spawn_blocking(work).await.map_err(stopping)??)
     }
 }
 
-impl Drop for Visit {
-    fn drop(&mut self) {
-        self.is_over.store(true, SeqCst);
-        self.client.into_iter().for_each(|client| self.shared.attendance.end_call(client));
+impl From<Failure> for Status {
+    fn from(failure: Failure) -> Self {
+        let error = match failure {
+            Failure::Refused(error) => error,
+            Failure::Unreachable(message) => return Self::unavailable(message),
+            Failure::Restarted | Failure::UnknownSampler => return Self::not_found("no sampler"),
+        };
+        let code = match error.kind() {
+            ErrorKind::Denied => Code::Unauthenticated,
+            ErrorKind::InvalidInput | ErrorKind::StaleIds => Code::InvalidArgument,
+            ErrorKind::NotFound | ErrorKind::MissingFile => Code::NotFound,
+            ErrorKind::NothingToSample | ErrorKind::ReadOnly => Code::FailedPrecondition,
+            ErrorKind::TimedOut => Code::DeadlineExceeded,
+            ErrorKind::OutOfMemory => Code::ResourceExhausted,
+            ErrorKind::Corrupt => Code::DataLoss,
+            _ => Code::Internal,
+        };
+        let message = error.to_string();
+        Self::new(code, &message[..message.floor_char_boundary(LONGEST_MESSAGE)])
     }
 }
 
@@ -164,43 +212,32 @@ impl FlightService for Flight {
         &self,
         request: Request<Streaming<FlightData>>,
     ) -> Answered<Replies<FlightData>> {
-        let visit = Visit::new(&self.0, request.metadata());
-        let (call, decoder) = visit.receive(request.into_inner()).await?;
-        let stays_open = matches!(call, Call::Attend);
-        let replies = send(visit.run(call, decoder).await?)?;
-        if !stays_open {
-            return Ok(Response::new(replies));
-        }
-        let silence =
-            stream::unfold(visit, |visit| async { Some((std::future::pending().await, visit)) });
-        Ok(Response::new(replies.chain(silence).boxed()))
+        let (call, decoder) = self.receive(request.into_inner()).await?;
+        Ok(Response::new(send(self.run(call, decoder).await?)?))
     }
 
     async fn do_get(&self, request: Request<Ticket>) -> Answered<Replies<FlightData>> {
-        let (visit, call) =
-            (Visit::new(&self.0, request.metadata()), parse(&request.get_ref().ticket)?);
-        Ok(Response::new(send(visit.run(call, IpcDecoder::default()).await?)?))
+        let call = parse(&request.get_ref().ticket)?;
+        Ok(Response::new(send(self.run(call, IpcDecoder::default()).await?)?))
     }
 
     async fn do_put(
         &self,
         request: Request<Streaming<FlightData>>,
     ) -> Answered<Replies<PutResult>> {
-        let visit = Visit::new(&self.0, request.metadata());
-        let (call, decoder) = visit.receive(request.into_inner()).await?;
-        let app_metadata = visit.run(call, decoder).await?.json.into();
+        let (call, decoder) = self.receive(request.into_inner()).await?;
+        let app_metadata = self.run(call, decoder).await?.json.into();
         Ok(Response::new(stream::iter([Ok(PutResult { app_metadata })]).boxed()))
     }
 
     async fn do_action(&self, request: Request<Action>) -> Answered<Replies<arrow_flight::Result>> {
-        let (visit, Action { r#type, body }) =
-            (Visit::new(&self.0, request.metadata()), request.into_inner());
+        let Action { r#type, body } = request.into_inner();
         let mut call: serde_json::Map<_, _> =
             from_json("the action", if body.is_empty() { b"{}" } else { &body })
                 .map_err(Failure::from)?;
         call.insert("op".into(), r#type.into());
         let call = parse(serde_json::Value::from(call).to_string().as_bytes())?;
-        let body = visit.run(call, IpcDecoder::default()).await?.json.into();
+        let body = self.run(call, IpcDecoder::default()).await?.json.into();
         Ok(Response::new(stream::iter([Ok(arrow_flight::Result { body })]).boxed()))
     }
 

@@ -1,13 +1,16 @@
 //! Carrying out one call. No call names a file.
 
 use std::cell::Cell;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use engine::model::ids::{FIRST_CLIENT_STREAM, read_ids};
+use engine::model::interrupt::with_interrupts;
 use engine::model::limits::check_name;
-use engine::model::{Array, Batch, Field, Result, Steps, Value, bail, error, interrupt};
+use engine::model::{Array, Batch, ErrorKind, Field, Result, Steps, Value, bail, error, interrupt};
 use engine::seam::{decode_attributes, encode_attributes};
+use engine::system::panics;
 use engine::{
     Database, GetOptions, Metrics, Mix, RestoreOptions, Sampler, ServerMetrics, StatisticsOptions,
     Table,
@@ -35,21 +38,55 @@ pub(super) struct Answer {
 /// A batch's answer, apart from its reservation.
 pub(super) type KeptAnswer = (Vec<u8>, Sheet);
 
+impl Shared {
+    /// Its waits end when `is_over` says that nobody wants the answer.
+    pub fn carry_out(
+        self: &Arc<Self>,
+        client: Option<u128>,
+        (call, sheet): (Call, Sheet),
+        is_over: impl Fn() -> bool + 'static,
+    ) -> Result<Answer, Failure> {
+        let (job, shared) =
+            (Job { shared: self, client, epoch: self.epoch().into(), sheet }, self.clone());
+        let check = move || match is_over() || shared.check_running().is_err() {
+            true => Err("nobody is waiting for it".into()),
+            false => Ok(()),
+        };
+        let answer = with_interrupts(check, || panics::caught(|| job.run(call)));
+        match answer.map_err(|cause| error!(Io, "the server failed: {cause}"))? {
+            Err(Failure::Refused(error))
+                if matches!(error.kind(), ErrorKind::Closed | ErrorKind::Interrupted) =>
+            {
+                Err(stopping())
+            }
+            other => other,
+        }
+    }
+
+    pub fn check_running(&self) -> Result<(), Failure> {
+        if self.is_stopping.load(SeqCst) { Err(stopping()) } else { Ok(()) }
+    }
+}
+
+fn stopping() -> Failure {
+    Failure::Unreachable("the server is stopping".into())
+}
+
 /// One call under way.
-pub(super) struct Job<'a> {
-    pub shared: &'a Shared,
-    pub client: Option<u128>,
+struct Job<'a> {
+    shared: &'a Shared,
+    client: Option<u128>,
     /// Read before the work and again after any wait, so that ids are never marked as newer than
     /// they are.
-    pub epoch: Cell<u64>,
-    pub sheet: Sheet,
+    epoch: Cell<u64>,
+    sheet: Sheet,
 }
 
 impl Job<'_> {
-    pub fn run(&self, call: Call) -> Result<Answer, Failure> {
+    fn run(&self, call: Call) -> Result<Answer, Failure> {
         let (shared, db) = (self.shared, &self.db());
         Ok(match call {
-            Call::Hello | Call::Attend => {
+            Call::Hello => {
                 let [applied, updated] =
                     self.client.map_or(Ok([0; 2]), |client| db.last_numbers(client))?;
                 self.answer(Hello {

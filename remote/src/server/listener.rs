@@ -4,63 +4,79 @@ use std::io;
 use std::net::{TcpListener, ToSocketAddrs};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow_flight::flight_service_server::FlightServiceServer;
 use engine::model::{Context, Result, bail, error};
-use futures::stream::{self, Stream, StreamExt};
-use http_body_util::BodyExt;
 use nix::sys::resource::Resource::RLIMIT_NOFILE;
 use nix::sys::resource::{getrlimit, setrlimit};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use socket2::Socket;
 use subtle::ConstantTimeEq;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
 use tokio::runtime::Runtime;
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
-use tonic::body::Body;
-use tonic::codegen::http;
-use tonic::metadata::AsciiMetadataValue;
-use tonic::service::interceptor::InterceptedService;
-use tonic::transport::server::{Connected, TcpIncoming};
-use tonic::transport::{Identity, Server, ServerTlsConfig};
-use tonic::{Request, Status};
-use tower::ServiceExt;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
 
-use super::flight::Flight;
-use super::{ServeOptions, Shared};
+use super::flight::{self, Arrivals};
+use super::{LONGEST_STALL, ServeOptions, Shared, lines};
 use crate::address::Address;
-use crate::peer::{User, can_tell_tcp_users, own_user, tcp_user, unix_user};
-use crate::protocol::{
-    CONNECTION_WINDOW_BYTES, FRAME_BYTES, PING_INTERVAL, PING_TIMEOUT, STREAM_WINDOW_BYTES,
-    authorization, innermost_cause,
-};
+use crate::line::{Line, ciphers};
+use crate::message::MAGIC;
+use crate::peer::{can_tell_tcp_users, own_user, peer_user};
+use crate::protocol::check_token;
 
-const MOST_CALLS_PER_CONNECTION: u32 = 64;
 const PAUSE_AFTER_A_FAILURE: Duration = Duration::from_millis(100);
-const WRONG_TOKEN: &str = "the token is missing or wrong; give the one that the server has";
-const ANOTHER_USER: &str = "this server has no token, so it serves only the user who started it, \
-    and this connection is not known to be that user's; start it with a token, and give that here";
+/// Connections that wait to be accepted. The system has a limit of its own.
+const BACKLOG: i32 = 4096;
+/// macOS refuses more.
+const ENOUGH_DESCRIPTORS: u64 = 10_240;
 
-type Checked = Result<Request<()>, Status>;
+/// What a connection may do.
+#[derive(Clone)]
+pub(super) enum Access {
+    All,
+    WithToken(Arc<str>),
+    Nothing,
+}
 
-enum Socket {
-    Tcp(TcpListener),
-    Unix(UnixListener),
+impl Access {
+    pub fn check(&self, given: Option<&str>) -> Result<()> {
+        let given = given.unwrap_or_default().as_bytes();
+        match self {
+            Self::All => Ok(()),
+            Self::WithToken(token) if token.as_bytes().ct_eq(given).into() => Ok(()),
+            Self::WithToken(_) => {
+                bail!(Denied, "the token is missing or wrong; give the one that the server has")
+            }
+            Self::Nothing => bail!(
+                Denied,
+                "this server has no token, so it serves only the user who started it, and this \
+                 connection is not known to be that user's; start it with a token, and give that here"
+            ),
+        }
+    }
 }
 
 pub(super) struct Listener {
     socket: Socket,
     address: Address,
-    transport: Server,
+    token: Option<Arc<str>>,
+    tls: Option<TlsAcceptor>,
 }
 
 impl Listener {
     pub fn bind(address: &Address, options: &ServeOptions) -> Result<Self> {
-        options.token.as_deref().map(authorization).transpose()?;
-        let transport = transport(options)?;
-        // Each client takes a descriptor, and the usual limit is 1,024.
-        let _ = getrlimit(RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(RLIMIT_NOFILE, most, most));
+        options.token.as_deref().map(check_token).transpose()?;
+        let tls = options.tls.as_ref().map(tls_acceptor).transpose()?;
+        // Each client takes some descriptors, and the usual limit is 1,024, or 256 on macOS.
+        if let Ok((now, most)) = getrlimit(RLIMIT_NOFILE) {
+            let raise = |to| setrlimit(RLIMIT_NOFILE, to, most);
+            let _ = raise(most).or_else(|_| raise(now.max(ENOUGH_DESCRIPTORS)));
+        }
         let (socket, address) = match address {
             Address::Tcp { has_tls: true, .. } | Address::Unix(_)
                 if options.tls.is_some() == matches!(address, Address::Unix(_)) =>
@@ -86,138 +102,107 @@ impl Listener {
                 let socket = TcpListener::bind(&candidates[..])?;
                 let (host_and_port, has_tls) =
                     (socket.local_addr()?.to_string(), options.tls.is_some());
-                socket.set_nonblocking(true)?;
-                (Socket::Tcp(socket), Address::Tcp { host_and_port, has_tls })
+                (Socket::from(socket), Address::Tcp { host_and_port, has_tls })
             }
             Address::Unix(path) => {
                 remove_if_abandoned(path)?;
-                let socket = UnixListener::bind(path)?;
-                socket.set_nonblocking(true)?;
-                (Socket::Unix(socket), address.clone())
+                (UnixListener::bind(path)?.into(), address.clone())
             }
         };
-        Ok(Self { socket, address, transport })
+        socket.listen(BACKLOG)?;
+        socket.set_nonblocking(true)?;
+        Ok(Self { socket, address, token: options.token.as_deref().map(Arc::from), tls })
     }
 
     pub fn address(&self) -> &Address {
         &self.address
     }
 
-    pub fn serve(
-        self,
-        runtime: &Runtime,
-        shared: &Arc<Shared>,
-        options: &ServeOptions,
-    ) -> Result<()> {
-        let token = options.token.as_deref().map(authorization).transpose()?;
-        let (transport, shared) = (self.transport, shared.clone());
-        let door = Door { transport, shared, token };
-        let _context = runtime.enter();
-        match self.socket {
-            Socket::Tcp(socket) => {
-                let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(socket)?);
-                door.open(incoming.with_nodelay(Some(true)), tcp_user);
+    pub fn serve(self, runtime: &Runtime, shared: &Arc<Shared>) -> Result<()> {
+        let (Self { socket, token, tls, .. }, _context) = (self, runtime.enter());
+        let with_flight = |access: Access| (flight::serve(shared, access.clone()), access);
+        let door = Arc::new(Door {
+            shared: shared.clone(),
+            tls,
+            others: token.is_none().then(|| with_flight(Access::Nothing)),
+            welcome: with_flight(token.map_or(Access::All, Access::WithToken)),
+        });
+        let (listening, watched) = (socket.try_clone()?, for_tokio(socket)?);
+        runtime.spawn(async move {
+            loop {
+                match watched.async_io(tokio::io::Interest::READABLE, || listening.accept()).await {
+                    Ok((socket, _)) => drop(tokio::spawn(door.clone().admit(socket))),
+                    // It is out of descriptors, say.
+                    Err(_) => tokio::time::sleep(PAUSE_AFTER_A_FAILURE).await,
+                }
             }
-            Socket::Unix(socket) => {
-                let socket = tokio::net::UnixListener::from_std(socket)?;
-                let incoming = stream::poll_fn(move |context| {
-                    socket.poll_accept(context).map(|accepted| Some(accepted.map(|both| both.0)))
-                });
-                door.open(incoming, unix_user);
-            }
-        }
+        });
         Ok(())
     }
 }
 
-trait Accepted: AsyncRead + AsyncWrite + Connected + Send + Unpin + 'static {}
+/// Waiting, reading and writing are the same for a Unix socket.
+pub(super) fn for_tokio(socket: Socket) -> io::Result<TcpStream> {
+    socket.set_nonblocking(true)?;
+    TcpStream::from_std(socket.into())
+}
 
-impl<T: AsyncRead + AsyncWrite + Connected + Send + Unpin + 'static> Accepted for T {}
-
+/// It tells replaydb's own clients from Flight's.
 struct Door {
-    transport: Server,
     shared: Arc<Shared>,
-    token: Option<AsciiMetadataValue>,
+    tls: Option<TlsAcceptor>,
+    welcome: (Arrivals, Access),
+    /// Without a token, other users are served too, but only with the reason.
+    others: Option<(Arrivals, Access)>,
 }
 
 impl Door {
-    /// Lets in the calls that have the token or, if there is none, the connections of the server's
-    /// own user. The others are served too, but only with the reason.
-    fn open<C: Accepted>(
-        self,
-        mut incoming: impl Stream<Item = io::Result<C>> + Send + Unpin + 'static,
-        user_of: fn(&C) -> Option<User>,
-    ) {
-        if let Some(token) = self.token.clone() {
-            return self.serve(incoming, move |request| {
-                let given = request.metadata().get("authorization");
-                match token.as_bytes().ct_eq(given.map_or(&[], |given| given.as_bytes())).into() {
-                    true => Ok(request),
-                    false => Err(Status::unauthenticated(WRONG_TOKEN)),
-                }
-            });
-        }
-        let own = self.queue(Ok);
-        let others = self.queue(|_| Err(Status::unauthenticated(ANOTHER_USER)));
-        tokio::spawn(async move {
-            while let Some(accepted) = incoming.next().await {
-                let (Ok(connection), own, others) = (accepted, own.clone(), others.clone()) else {
-                    // It is out of descriptors, say.
-                    tokio::time::sleep(PAUSE_AFTER_A_FAILURE).await;
-                    continue;
-                };
-                tokio::task::spawn_blocking(move || {
-                    let queue = if user_of(&connection) == Some(own_user()) { own } else { others };
-                    drop(queue.send(connection));
-                });
+    async fn admit(self: Arc<Self>, socket: Socket) -> Option<()> {
+        // A Unix socket has no such delay.
+        let _ = socket.set_tcp_nodelay(true);
+        let (socket, (flight, access)) = match &self.others {
+            Some(others) => {
+                let (user, socket) = spawn_blocking(|| (peer_user(&socket), socket)).await.ok()?;
+                (socket, if user == Some(own_user()) { &self.welcome } else { others })
             }
-        });
-    }
-
-    fn queue<C: Accepted>(
-        &self,
-        check: impl Fn(Request<()>) -> Checked + Clone + Send + Sync + 'static,
-    ) -> UnboundedSender<C> {
-        let (sender, mut connections) = unbounded_channel();
-        self.serve(stream::poll_fn(move |context| connections.poll_recv(context)).map(Ok), check);
-        sender
-    }
-
-    fn serve<C: Accepted>(
-        &self,
-        incoming: impl Stream<Item = io::Result<C>> + Send + 'static,
-        check: impl Fn(Request<()>) -> Checked + Clone + Send + Sync + 'static,
-    ) {
-        let service = FlightServiceServer::new(Flight(self.shared.clone()))
-            .max_decoding_message_size(self.shared.max_request_bytes);
-        let service = InterceptedService::new(service, check).map_request(fail_if_cancelled);
-        tokio::spawn(self.transport.clone().serve_with_incoming(service, incoming));
+            None => (socket, &self.welcome),
+        };
+        let (stream, mut first) = (for_tokio(socket).ok()?, [0]);
+        let (stream, tls) = if let Some(tls) = &self.tls {
+            let secured = timeout(LONGEST_STALL, tls.accept(stream)).await.ok()?.ok()?;
+            if secured.get_ref().1.alpn_protocol().is_some() {
+                return flight.send(Box::new(secured)).ok();
+            }
+            let (stream, tls) = secured.into_inner();
+            (stream, Some(tls.into()))
+        } else {
+            timeout(LONGEST_STALL, stream.peek(&mut first)).await.ok()?.ok()?;
+            if first[0] != MAGIC[0] {
+                return flight.send(Box::new(stream)).ok();
+            }
+            (stream, None)
+        };
+        let line = Line::new(stream.into_std().ok()?.into(), tls).ok()?;
+        lines::serve(self.shared.clone(), line, access.clone()).await
     }
 }
 
-/// tonic would pass off a request that its client has cancelled half-way as a whole one.
-fn fail_if_cancelled(request: http::Request<Body>) -> http::Request<Body> {
-    request.map(|body| Body::new(body.map_err(|status| Status::aborted(status.message()))))
-}
-
-fn transport(options: &ServeOptions) -> Result<Server> {
-    let transport = Server::builder()
-        .initial_stream_window_size(STREAM_WINDOW_BYTES)
-        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .max_frame_size(FRAME_BYTES)
-        .max_concurrent_streams(MOST_CALLS_PER_CONNECTION)
-        .http2_keepalive_interval(Some(PING_INTERVAL))
-        .http2_keepalive_timeout(Some(PING_TIMEOUT));
-    let Some((certificate, key)) = &options.tls else { return Ok(transport) };
+fn tls_acceptor((certificate, key): &(PathBuf, PathBuf)) -> Result<TlsAcceptor> {
     let read = |path: &Path| std::fs::read(path).at(|| path.display());
-    let identity = Identity::from_pem(read(certificate)?, read(key)?);
-    transport.tls_config(ServerTlsConfig::new().identity(identity)).map_err(|cause| {
+    let (chain, secret) = (read(certificate)?, read(key)?);
+    let configure = || -> Result<_, Box<dyn std::error::Error>> {
+        let chain = CertificateDer::pem_slice_iter(&chain).collect::<Result<_, _>>()?;
+        let mut settings = rustls::ServerConfig::builder_with_provider(ciphers())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(chain, PrivateKeyDer::from_pem_slice(&secret)?)?;
+        // Flight's clients ask for it, and replaydb's own for nothing.
+        settings.alpn_protocols = vec![b"h2".into()];
+        Ok(Arc::new(settings).into())
+    };
+    configure().map_err(|cause| {
         let (certificate, key) = (certificate.display(), key.display());
-        error!(
-            InvalidInput,
-            "{certificate} and {key} cannot serve TLS: {}",
-            innermost_cause(&cause)
-        )
+        error!(InvalidInput, "{certificate} and {key} cannot serve TLS: {cause}")
     })
 }
 

@@ -6,6 +6,7 @@ mod budget;
 mod flight;
 mod handouts;
 mod job;
+mod lines;
 mod listener;
 mod writes;
 
@@ -30,8 +31,10 @@ use budget::Budget;
 use handouts::Handouts;
 use listener::Listener;
 
-/// Each call that waits for a rate limiter holds a thread.
+/// Each call that waits for a rate limiter holds a thread, as does each line that is busy.
 const MOST_CALLS_AT_ONCE: usize = 8192;
+/// A message of which nothing moves for this long is dropped, to make room for others.
+const LONGEST_STALL: Duration = Duration::from_secs(15);
 const TIME_TO_FINISH_CALLS: Duration = Duration::from_secs(5);
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -165,7 +168,7 @@ impl Server {
             is_stopping: false.into(),
         });
         let address = listener.address().clone();
-        listener.serve(&runtime, &shared, &options)?;
+        listener.serve(&runtime, &shared)?;
         let keeper = shared.clone();
         let keep_house = move || {
             while !keeper.is_stopping.load(SeqCst) {

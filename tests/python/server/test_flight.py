@@ -3,6 +3,7 @@
 import contextlib
 import json
 import subprocess
+import time
 
 import numpy as np
 import pyarrow as pa
@@ -228,9 +229,16 @@ def certificate(folder, name):
 
 def test_tls_serves_only_those_who_trust_the_certificate(server, cli):
     (own, key), (other, _) = certificate(cli.folder, "own"), certificate(cli.folder, "other")
-    filled(server.start("--tls-cert", own, "--tls-key", key, listen="127.0.0.1:0"), ca_file=own)
+    options = ["--tls-cert", own, "--tls-key", key, "--max-shared-bytes", 0]
+    filled(server.start(*options, listen="127.0.0.1:0"), ca_file=own)
     with flight.connect(server.address, tls_root_certs=own.read_bytes()) as client:
         assert len(sample(client, 2).read_all()) == 2
+    table = server.connect(ca_file=own).table()
+    for _ in range(2):
+        batch = table.sampler(fields=["observation"]).sample(100)
+        assert np.array_equal(batch["observation"], FRAMES[batch.ids])
+        # Long enough for the server to put the line aside.
+        time.sleep(0.2)
     with pytest.raises(replaydb.DisconnectedError, match="certificate"):
         server.connect(ca_file=other)
     with pytest.raises(replaydb.DisconnectedError):

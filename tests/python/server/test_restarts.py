@@ -91,12 +91,12 @@ class Relay:
     def run(self, target):
         with suppress(OSError):
             while True:
-                with self.listener.accept()[0] as client, socket.socket(socket.AF_UNIX) as server:
-                    server.connect(target)
-                    self.forward(client, server)
+                ends = [self.listener.accept()[0], target]
+                threading.Thread(target=self.forward, args=ends, daemon=True).start()
 
-    def forward(self, client, server):
-        with suppress(ConnectionError):
+    def forward(self, client, target):
+        with client, socket.socket(socket.AF_UNIX) as server, suppress(ConnectionError):
+            server.connect(target)
             while data := (source := select.select([client, server], [], [])[0][0]).recv(1 << 16):
                 if source is server and self.loses_a_reply and self.word in data:
                     self.loses_a_reply = False
