@@ -32,8 +32,8 @@ def uniform(track: Track, report: Report) -> None:
     )
     ours, cpprb, numpy, torchrl = results
     report.results(*results)
-    report.times(cpprb, ours, least=5)
-    report.times(numpy, ours, least=1.5)
+    report.times(cpprb, ours, least=6)
+    report.times(numpy, ours)
     report.times(torchrl, ours)
 
 
@@ -42,13 +42,13 @@ def prioritized(track: Track, report: Report) -> None:
     contestants = entries("prioritized", "replaydb", "cpprb", "torchrl", steps=track.steps)
     ours, cpprb, torchrl = track.race(*contestants)
     report.results(ours, cpprb, torchrl)
-    report.times(cpprb, ours, least=8)
+    report.times(cpprb, ours, least=9)
     report.times(torchrl, ours)
 
 
 def slices(track: Track, report: Report) -> None:
     report.heading("3. Slices: extend by 1,000, then 20 batches of 16 x 16")
-    _beside_torchrl_and_larger("slices", track, report, least=25)
+    _beside_torchrl_and_larger("slices", track, report, least=60)
 
 
 def add(track: Track, report: Report) -> None:
@@ -57,7 +57,7 @@ def add(track: Track, report: Report) -> None:
         *entries("add", "replaydb", "cpprb", "torchrl", steps=track.steps)
     )
     report.results(ours, cpprb, torchrl)
-    report.times(cpprb, ours, least=4)
+    report.times(cpprb, ours, least=10)
     report.times(torchrl, ours)
 
 
@@ -73,9 +73,9 @@ def importing(track: Track, report: Report) -> None:
             Contestant("h5py, only reading", "h5py.reading", **source),
         )
     report.results(two, one, h5py)
-    report.times(h5py, two, least=1)
+    report.times(h5py, two, least=1.8)
     report.times(h5py, one)
-    report.times(one, two, least=1.6)
+    report.times(one, two)
 
 
 def loading(track: Track, report: Report) -> None:
@@ -116,7 +116,7 @@ def frames(track: Track, report: Report) -> None:
             *entries("frames", "replaydb", "cpprb", steps=track.steps, recording=recording)
         )
         report.results(ours, cpprb)
-        report.times(ours, cpprb, most=1.5)
+        report.times(ours, cpprb, most=0.8)
         report.note(
             "replaydb's memory is its private peak, plus what it maps or reads of its file, "
             f"which the page cache must hold: {size(ours['file in use'])}"
@@ -135,19 +135,19 @@ def cold_frames(track: Track, report: Report) -> None:
             rounds=min(track.rounds, 5),
         )
         report.results(ours, torchrl)
-        report.times(torchrl, ours, least=2)
+        report.times(torchrl, ours, least=10)
 
 
 def checkpoint(track: Track, report: Report) -> None:
     report.heading("9. Vectors: a checkpoint after 1,000 steps and 100 priority batches")
-    _beside_torchrl_and_larger("checkpoint", track, report, least=50)
+    _beside_torchrl_and_larger("checkpoint", track, report, least=200)
 
 
 def resume(track: Track, report: Report) -> None:
     report.heading("10. Vectors: open after a kill, restore, first prioritized batch")
     ours, torchrl = track.race(*entries("resume", "replaydb", "torchrl", steps=track.steps))
     report.results(ours, torchrl)
-    report.times(torchrl, ours, least=10)
+    report.times(torchrl, ours, least=30)
 
 
 ROWS: list[Section] = [

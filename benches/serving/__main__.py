@@ -6,16 +6,16 @@ from pathlib import Path
 from compare.race import BENCHES, BenchmarkError, Track
 
 from .isolation import keep_to_loopback
-from .rows import PAYLOADS, Bench, actors_and_learner, matrix
+from .rows import Bench, actors_and_learner, inserts, samples
 from .team import start_team
 
-ROWS = ["11", *PAYLOADS]
+ROWS = {"11": actors_and_learner, "11b": inserts, "samples": samples}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(
         "benches/serve",
-        description="Measures `replaydb serve` beside Reverb and a Ray actor, in a network "
+        description="Measures `replaydb serve` beside Reverb, in a network "
         "namespace with only loopback. Exits with 1 if a target is missed, and with 3 if a system "
         "fails or gives a wrong result.",
     )
@@ -23,10 +23,9 @@ def main() -> int:
         "rows",
         nargs="*",
         metavar="ROW",
-        help=f"11 for two actors and a learner, or a payload of the matrix: {', '.join(PAYLOADS)}",
+        help="11 for two actors and a learner, 11b for inserts, or samples; by default all",
     )
-    parser.add_argument("--rounds", type=int, default=9, help="for the medians of row 11")
-    parser.add_argument("--matrix-rounds", type=int, default=5, help="for those of the matrix")
+    parser.add_argument("--rounds", type=int, default=5, help="how many to take the median of")
     parser.add_argument(
         "--scale", type=float, default=1.0, help="shrinks tables and rounds, for a quick try"
     )
@@ -39,7 +38,7 @@ def main() -> int:
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.rows if name not in ROWS]:
         parser.error(f"there is no row {unknown[0]!r}, only {', '.join(ROWS)}")
-    if min(arguments.rounds, arguments.matrix_rounds) < 1 or not 0 < arguments.scale <= 1:
+    if arguments.rounds < 1 or not 0 < arguments.scale <= 1:
         parser.error("rounds must be positive, and --scale above 0 and at most 1")
 
     arguments.folder.mkdir(parents=True, exist_ok=True)
@@ -52,11 +51,10 @@ def main() -> int:
             start_team("replaydb", track) as ours,
             start_team("socket", track) as socket,
             start_team("reverb", track) as reverb,
+            start_team("bare", track) as bare,
         ):
-            bench = Bench(track, ours, socket, reverb, arguments.scale)
-            is_met = "11" not in chosen or actors_and_learner(bench, arguments.rounds)
-            if payloads := [name for name in PAYLOADS if name in chosen]:
-                matrix(bench, payloads, arguments.matrix_rounds)
+            bench = Bench(track, ours, socket, reverb, bare, arguments.rounds, arguments.scale)
+            is_met = all([ROWS[name](bench) for name in chosen])
     except (BenchmarkError, OSError, subprocess.CalledProcessError) as error:
         print(f"benches/serve: {error}", file=sys.stderr)
         return 3

@@ -14,8 +14,6 @@ from typing import Any
 
 from compare.race import _FOR_PEERS, BENCHES, BenchmarkError, Track
 
-from .isolation import ray_environment
-
 Figures = dict[str, float]
 # For queues to reach the lengths that they will keep.
 _SETTLING_SECONDS = 0.2
@@ -138,12 +136,9 @@ def start_team(name: str, track: Track) -> Iterator[Team]:
     """A process for the server, and three for clients."""
     with ExitStack() as stack:
         python, environment = sys.executable, dict(os.environ)
-        if name in ("reverb", "ray"):
-            environment |= _FOR_PEERS | {"PYTHONPATH": str(BENCHES.resolve())}
         if name == "reverb":
+            environment |= _FOR_PEERS | {"PYTHONPATH": str(BENCHES.resolve())}
             python, environment["TF_CPP_MIN_LOG_LEVEL"] = track._reverb_python(), "3"
-        if name == "ray":
-            environment |= stack.enter_context(ray_environment())
         log = track.home / f"serving-{name}.log"
         messages = stack.enter_context(log.open("w"))
 

@@ -112,13 +112,14 @@ class Worker:
                     time.sleep(max(0, due - now))
 
     def _read(self, client: Client) -> Generator[int, None, None]:
-        """Checks the first batch and the last, neither of which is timed."""
+        """Reads every byte. It checks the first batch and the last, neither of which is timed."""
         with closing(self._system.batches(client)) as batches:
             batch = next(batches)
             client.items.check(batch, client.batch)
             while not self._stopping.is_set():
                 yield len(batch["values"])
                 batch = next(batches)
+                ensure(batch["values"].max() < 1, "values")
             client.items.check(batch, client.batch)
             ensure(client.batch < 16 or len(set(batch["number"])) > 1, "draws: all are the same")
 
