@@ -93,12 +93,8 @@ def delete_overwritten(database: Database, newest: str, pointer: Path) -> None:
     stamp, *tags = _tags(newest)
     if stamp.encode() not in pointer.read_bytes():
         return
-    for path in (pointer, pointer.parent):
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    _native.sync(pointer)
+    _native.sync(pointer.parent)
     saves = _saves_with(database, newest, tags[-1:])
     for name in saves[: saves.index(newest)] if newest in saves else []:
         database.delete_checkpoint(name)

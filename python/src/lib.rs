@@ -59,6 +59,12 @@ fn file_birth(path: PathBuf) -> Option<u128> {
     Some(path.metadata().ok()?.created().ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos())
 }
 
+/// Makes a file or a folder durable. On macOS, Python's `os.fsync` does not.
+#[pyfunction]
+fn sync(py: Python<'_>, path: PathBuf) -> PyResult<()> {
+    Ok(py.detach(|| std::fs::File::open(path)?.sync_all())?)
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
@@ -74,6 +80,7 @@ mod _native {
     #[pymodule_export]
     use super::{
         close_inherited_files, default_cache_bytes, file_birth, look_for_ffmpeg_in, run_command,
+        sync,
     };
 
     #[pymodule_export]

@@ -3,7 +3,6 @@
 import ctypes
 import json
 import multiprocessing
-import os
 from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import cached_property
@@ -17,7 +16,7 @@ import torch
 from numpy.typing import NDArray
 from torchrl.data.replay_buffers import samplers, storages, writers
 
-from .. import Batch, InvalidInputError, MissingFileError, Sampler, Table
+from .. import Batch, InvalidInputError, MissingFileError, Sampler, Table, _native
 from .._buffer_file import BufferFile
 from .._saves import Save, delete_overwritten
 from ._fields import Key, to_fields, to_tensordict
@@ -109,10 +108,8 @@ class Storage(storages.Storage):
         saved = self._save(Path(path))
         saved["relative_path"] = self.file.way_from(pointer)
         # By rename, so that a kill leaves the old pointer or the new one.
-        with draft.open("w") as file:
-            json.dump(saved, file)
-            file.flush()
-            os.fsync(file.fileno())
+        draft.write_text(json.dumps(saved))
+        _native.sync(draft)
         draft.replace(pointer)
         delete_overwritten(self.file.database, saved["checkpoint"], pointer)
 
