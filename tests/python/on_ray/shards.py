@@ -22,9 +22,9 @@ def cluster():
         yield started
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def db(cluster, tmp_path_factory):
-    """Three shards, which all checks share since each takes a second to start."""
+    """Three shards, which the checks of a file share since each takes a second to start."""
     placed = [{"resources": {node: 1}} for node in NODES]
     folder = tmp_path_factory.mktemp("shards")
     with replaydb.ray.open(folder, shards=3, actor_options=placed, commit_interval=None) as opened:
