@@ -5,7 +5,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
-use crate::system::cpu::vectorised;
+use crate::system::cpu::widely_vectorised;
 
 /// Each power is a long chain of operations, so several vectors of them go side by side.
 const SIDE_BY_SIDE: usize = 16;
@@ -32,7 +32,7 @@ pub(crate) fn powers<T: Copy>(
     exponent: f64,
     out: &mut [f32],
 ) {
-    vectorised(
+    widely_vectorised(
         #[inline(always)]
         || {
             for (out, values) in out.chunks_mut(SIDE_BY_SIDE).zip(values.chunks(SIDE_BY_SIDE)) {

@@ -21,7 +21,17 @@ pub(crate) fn prefetch_address<T>(address: *const T) {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         _mm_prefetch::<_MM_HINT_T0>(address.cast());
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    #[allow(unsafe_code)]
+    // SAFETY: every such processor has the instruction, and a prefetch neither reads nor faults.
+    unsafe {
+        std::arch::asm!(
+            "prfm pldl1keep, [{}]",
+            in(reg) address,
+            options(nostack, preserves_flags, readonly)
+        );
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = address;
 }
 
@@ -47,6 +57,26 @@ pub(crate) fn vectorised<T>(work: impl FnOnce() -> T) -> T {
         // SAFETY: the processor has every feature that the function enables.
         return unsafe { with_avx2(work) };
     }
+    work()
+}
+
+/// As [`vectorised`], but with AVX-512 where it can be. It is for arithmetic that fills whole vectors.
+#[inline(always)]
+pub(crate) fn widely_vectorised<T>(work: impl FnOnce() -> T) -> T {
+    // Processors that have only the first slow their clock down for it.
+    #[cfg(target_arch = "x86_64")]
+    if has_avx2() && is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512vbmi2")
+    {
+        #[allow(unsafe_code)]
+        // SAFETY: the processor has every feature that the function enables.
+        return unsafe { with_avx512(work) };
+    }
+    vectorised(work)
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512f")]
+fn with_avx512<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
