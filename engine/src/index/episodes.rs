@@ -129,6 +129,11 @@ impl Episodes {
         self.runs.prefetch_membership(step);
     }
 
+    #[inline]
+    pub(crate) fn prefetch_episode_of(&self, step: u64) {
+        self.episodes.prefetch(self.episode_of(step));
+    }
+
     /// The step after a live one in its episode.
     #[inline]
     pub fn following(&self, step: u64) -> Option<u64> {

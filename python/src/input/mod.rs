@@ -4,7 +4,9 @@ mod array;
 mod nested;
 mod ragged;
 
-use numpy::{PyArrayDescrMethods, PyReadonlyArray1, PyUntypedArray, PyUntypedArrayMethods};
+use numpy::{
+    PyArrayDescr, PyArrayDescrMethods, PyReadonlyArray1, PyUntypedArray, PyUntypedArrayMethods,
+};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
@@ -227,6 +229,17 @@ impl<'py> Fields<'py> {
     /// Converts the value, unless the write has become large.
     #[inline]
     fn sequence(&mut self, value: &Object<'py>) -> PyResult<Data<'py>> {
+        // A step's usual value needs none of the looking below, which takes 8% of an `add`.
+        if let Ok(array) = value.cast_exact::<PyUntypedArray>()
+            && let descriptor = array.dtype()
+            && !holds_objects(descriptor.kind())
+            && let bytes @ 1..=LARGEST_COPIED_BYTES =
+                array.len().saturating_mul(descriptor.itemsize())
+            && self.bytes <= LARGEST_UNCHECKED_BYTES - bytes
+        {
+            self.bytes += bytes;
+            return tensor(array, &descriptor, (dtype_of(&descriptor)?, false));
+        }
         if let Some((rows, values)) = Rows::of(value)? {
             let values = Sequence::new(&values)?;
             replaydb::memory::check(values.bytes()).map_err(to_python)?;
@@ -307,25 +320,32 @@ impl<'py> Sequence<'py> {
             return strings();
         }
         let whole = self.leaf.as_ref().filter(|_| sides.is_empty()).cloned();
-        let Converted { mut array, is_bfloat16 } = whole.map_or_else(|| to_array(value), Ok)?;
-        let (py, descriptor) = (value.py(), array.dtype());
+        let Converted { array, is_bfloat16 } = whole.map_or_else(|| to_array(value), Ok)?;
+        let descriptor = array.dtype();
         if holds_objects(descriptor.kind()) {
             return strings();
         }
         let dtype = if is_bfloat16 { DType::BF16 } else { dtype_of(&descriptor)? };
-        let shape = Shape::from_slice(array.shape());
-        let is_small = array.len().saturating_mul(descriptor.itemsize()) <= LARGEST_COPIED_BYTES;
-        if descriptor.is_native_byteorder() == Some(false) {
-            let native = descriptor.call_method1("newbyteorder", ("=",))?;
-            array = array.call_method1("astype", (native,))?.cast_into()?;
-        }
-        let memory = if is_small {
-            Memory::Copied(array.call_method0(intern!(py, "tobytes"))?.cast_into()?)
-        } else {
-            Memory::Borrowed(array.call_method0("ravel")?.call_method1("view", ("u1",))?.extract()?)
-        };
-        Ok(Data::Tensor { dtype, shape, memory, is_literal: is_literal(leaf) })
+        tensor(&array, &descriptor, (dtype, is_literal(leaf)))
     }
+}
+
+#[inline(always)]
+fn tensor<'py>(
+    array: &Bound<'py, PyUntypedArray>,
+    descriptor: &Bound<'py, PyArrayDescr>,
+    (dtype, is_literal): (DType, bool),
+) -> PyResult<Data<'py>> {
+    let is_small = array.len().saturating_mul(descriptor.itemsize()) <= LARGEST_COPIED_BYTES;
+    let swap = || array.call_method1("astype", (descriptor.call_method1("newbyteorder", ("=",))?,));
+    let swapped = (descriptor.is_native_byteorder() == Some(false)).then(swap).transpose()?;
+    let native = swapped.as_ref().unwrap_or(array);
+    let memory = if is_small {
+        Memory::Copied(native.call_method0(intern!(array.py(), "tobytes"))?.cast_into()?)
+    } else {
+        Memory::Borrowed(native.call_method0("ravel")?.call_method1("view", ("u1",))?.extract()?)
+    };
+    Ok(Data::Tensor { dtype, shape: Shape::from_slice(array.shape()), memory, is_literal })
 }
 
 impl Data<'_> {

@@ -89,6 +89,10 @@ impl Axis {
         only: Option<&Vec<u64>>,
     ) -> Result<Located> {
         origins.iter().for_each(|&origin| all.prefetch_membership(origin));
+        origins
+            .iter()
+            .filter(|&&origin| origin != NO_ROW)
+            .for_each(|&o| all.prefetch_episode_of(o));
         let (len, rule) = (self.len(), Rule { needs_next: self.needs_next, ..Rule::ANY_STEP });
         let mut steps = memory::with_capacity(origins.len() * len)?;
         let mut mask = memory::zeroed(if self.has_mask { origins.len() * len } else { 0 })?;

@@ -94,9 +94,10 @@ fn decode(blob: Blob<'_>, allowed: u8) -> Result<Vec<u8>> {
         })
 }
 
-/// For what is always read whole. Saving less than a quarter is not worth decoding.
+/// For what is always read whole. Saving less than half is not worth the time: for a log of
+/// priorities that is a third of a checkpoint, and a fifth of a resume.
 pub(crate) fn encode_bytes(key: BlobKey, bytes: &[u8]) -> Result<Blob<'_>> {
-    compressed(key, bytes, 3)?.map_or_else(|| Blob::new(key, 0, bytes.len(), bytes.into()), Ok)
+    compressed(key, bytes, 2)?.map_or_else(|| Blob::new(key, 0, bytes.len(), bytes.into()), Ok)
 }
 
 pub(crate) fn decode_bytes(blob: Blob<'_>) -> Result<Vec<u8>> {

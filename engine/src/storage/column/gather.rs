@@ -20,6 +20,9 @@ pub(crate) const NO_ROW: u64 = u64::MAX;
 const STRIDE: usize = 8;
 /// Consecutive rows prefetched before any is copied; few enough to stay in the first-level cache.
 const LONGEST_RUN: usize = 128;
+/// Short runs are prefetched so many ahead, or until they have so many bytes.
+const RUNS_AHEAD: usize = 16;
+const BYTES_AHEAD: usize = 4096;
 /// Wide rows are looked up so many at a time.
 const WIDE_STRIDE: usize = 64;
 
@@ -212,21 +215,32 @@ impl Column {
         }
     }
 
-    /// Looks up each run of consecutive rows once, and prefetches the next while it copies.
+    /// Looks up each run of consecutive rows once, and prefetches the next ones while it copies.
     fn gather_runs(&self, slots: &Slots, width: usize, group: Group, misses: &mut Misses) {
         let (Group { targets, rows, span, mut cells }, mut index) = (group, 0);
         let mut copy = |(first, bytes): (usize, &[u8])| {
             let sources = bytes.chunks_exact(width).map(|row| &row[span.start..]);
             cells.iter_mut().for_each(|cells| cells.copy(first, sources.clone()));
         };
-        let mut waiting: (usize, &[u8]) = (0, &[]);
+        let mut waiting: [(usize, &[u8]); RUNS_AHEAD] = [(0, &[]); _];
+        let (mut copied, mut found, mut bytes_ahead) = (0, 0, 0);
         while let Some(&row) = rows.get(index) {
             let mut count = 1;
             match (row != NO_ROW).then(|| self.find_bytes(slots, row, width)) {
                 Some(Ok(bytes)) => {
                     count = run_len(&rows[index..], (bytes.len() / width).min(LONGEST_RUN));
-                    prefetch_bytes(&bytes[..count * width]);
-                    copy(std::mem::replace(&mut waiting, (index, &bytes[..count * width])));
+                    let run = &bytes[..count * width];
+                    prefetch_bytes(run);
+                    bytes_ahead += run.len();
+                    while copied < found
+                        && (bytes_ahead > BYTES_AHEAD || found - copied == RUNS_AHEAD)
+                    {
+                        copy(waiting[copied % RUNS_AHEAD]);
+                        bytes_ahead -= waiting[copied % RUNS_AHEAD].1.len();
+                        copied += 1;
+                    }
+                    waiting[found % RUNS_AHEAD] = (index, run);
+                    found += 1;
                 }
                 Some(Err(place)) => {
                     let most =
@@ -241,7 +255,7 @@ impl Column {
             }
             index += count;
         }
-        copy(waiting);
+        (copied..found).for_each(|run| copy(waiting[run % RUNS_AHEAD]));
     }
 }
 
