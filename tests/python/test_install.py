@@ -41,26 +41,15 @@ def run(*command, cwd):
     return done.stdout
 
 
-@pytest.fixture(scope="module")
-def repository(tmp_path_factory):
-    """A commit of the files as they are now."""
-    folder = tmp_path_factory.mktemp("repository")
-    run("git", "init", "--quiet", cwd=folder)
-    git = ["git", f"--git-dir={folder / '.git'}", f"--work-tree={ROOT}"]
-    run(*git, "add", "--all", cwd=ROOT)
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    run(*git, *identity, "commit", "--no-verify", "--no-gpg-sign", "-m", "Test", cwd=ROOT)
-    return folder
-
-
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_it_imports_samples_checkpoints_and_resumes(tmp_path, datasets, request, source):
+@pytest.mark.parametrize("source", ["wheel", "sdist"])
+def test_installed_it_imports_samples_checkpoints_and_resumes(tmp_path, datasets, source):
     if source == "wheel":
         already_built = ["--features", "replaydb/testing", "--compression-method", "stored"]
         run(sys.executable, "-m", "maturin", "build", *already_built, "--out", tmp_path, cwd=ROOT)
         [requirement] = tmp_path.glob("replaydb-*-cp310-abi3-*.whl")
     else:
-        requirement = f"git+{request.getfixturevalue('repository').as_uri()}"
+        run(sys.executable, "-m", "maturin", "sdist", "--out", tmp_path, cwd=ROOT)
+        [requirement] = tmp_path.glob("replaydb-*.tar.gz")
     venv.create(tmp_path / "env", with_pip=True)
     python, command = tmp_path / "env/bin/python", tmp_path / "env/bin/replaydb"
     run(python, "-m", "pip", "install", "--no-cache-dir", requirement, cwd=tmp_path)

@@ -3,7 +3,8 @@
 //!
 //! `tests/python/test_randomness.py` derives the uniform ones independently.
 
-use replaydb::{SamplerOptions, SliceBy, Strategy};
+use replaydb::{Goal, ImageFormat, SamplerOptions, SliceBy, Step, Strategy, TableOptions, Value};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::support::*;
 
@@ -37,4 +38,33 @@ fn each_strategy_draws_the_pinned_steps() {
     ];
     assert_eq!(drawn, pinned);
     assert_eq!(weights, [0.002623955, 0.002347035, 0.002780735]);
+}
+
+/// These have floating-point or vector code, and `scripts/test-arm` runs this on another processor.
+#[test]
+fn returns_goals_and_resized_images_have_the_same_bytes_on_every_processor() {
+    let scratch = Scratch::new();
+    let images = TableOptions::new().images([("lossy", ImageFormat::Jpeg)]);
+    let table = scratch.open().table_with("cameras", images).unwrap();
+    for t in 0..60 {
+        let pixels = noise(t, 40 * 56 * 3);
+        let frame = || Value::from(&pixels).with_shape(&[40, 56, 3]);
+        let step = Step::new().with("lossy", frame()).with("observation", frame());
+        let step = step.with("reward", 1.0 / (t as f32 + 3.0)).with("terminated", t % 20 == 19);
+        table.add(&step.priority(0.1 * t as f32)).unwrap();
+    }
+    let hash = |options: SamplerOptions| {
+        let batch = table.sampler(options.seed(42)).unwrap().sample(64).unwrap();
+        let arrays = batch.iter().map(|(_, array)| array.as_bytes());
+        let all = Vec::from_iter(arrays.chain([bytemuck::cast_slice(&batch.weights)]));
+        xxh3_64(&all.concat()) as u32
+    };
+    let hashes = [
+        hash(prioritized().fields(["reward"]).n_step(5, 0.99)),
+        hash(seeded().goal("goal", Goal::new().future(0.7).random(0.3).gamma(0.9))),
+        hash(seeded().fields(["lossy"])),
+        hash(seeded().resize("lossy", 17, 23).channels_first(true)),
+        hash(seeded().fields(["observation"]).resize("observation", 50, 31)),
+    ];
+    assert_eq!(hashes, [2706127511, 1409728272, 1361636657, 2501290768, 1238919278]);
 }

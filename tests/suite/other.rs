@@ -1,4 +1,5 @@
-//! A test starts this binary again to play another process.
+//! A test starts this binary again to play another process. If it is for another processor,
+//! `REPLAYDB_EMULATOR` has the command that runs it.
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
@@ -17,7 +18,7 @@ impl Other {
     pub fn start_after(shell_commands: &str, path: &Path) -> Self {
         let test = std::thread::current().name().unwrap().to_owned();
         let mut child = Command::new("sh")
-            .args(["-c", &format!("{shell_commands}; exec \"$0\" \"$@\"")])
+            .args(["-c", &format!("{shell_commands}; exec $REPLAYDB_EMULATOR \"$0\" \"$@\"")])
             .arg(std::env::current_exe().unwrap())
             .args([&test, "--exact", "--nocapture", "--include-ignored"])
             .env("REPLAYDB_TEST_PATH", path)
