@@ -46,8 +46,8 @@
 //! `OutOfMemory`.
 
 #[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-struct Readme;
+#[doc = include_str!("../docs/rust.md")]
+struct Manual;
 
 #[cfg(feature = "testing")]
 #[doc(hidden)]

@@ -66,6 +66,8 @@ def main() -> int:
         return 3
     if report.panels_by_cache:
         plots.draw(report.panels_by_cache, "cache, in % of the file", track.home / "cache.svg")
+    if report.leads:
+        plots.draw_leads(report.leads, track.home / "speed.svg")
     report.summary()
     if arguments.steps != STEPS or arguments.rounds < 5:
         print(f"The targets are meant for {STEPS:,} steps, and five rounds or more.")

@@ -40,6 +40,7 @@ def vectors(track: Track, report: Report) -> None:
     for ours in (*shares, reader):
         report.times(cpprb, ours, least=1.5)
     _plot(report, "vectors", shares, cpprb)
+    report.lead("A batch from 10M steps, 1% cached", cpprb, shares[0])
 
 
 def frames(track: Track, report: Report) -> None:
@@ -61,6 +62,7 @@ def frames(track: Track, report: Report) -> None:
         compression = steps * FRAME_BYTES / table.disk
         report.ratio("the raw frames / the file", compression, least=None if noise else 6)
         _plot(report, name, shares, cpprb)
+        report.lead("Stacks of frames, 1% cached", cpprb, shares[0])
 
 
 def on_disk(track: Track, report: Report) -> None:

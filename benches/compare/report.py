@@ -28,6 +28,8 @@ class Report:
     missed: list[str] = field(default_factory=list)
     panels_by_cache: Panels = field(default_factory=dict)
     """Gathered over several rows, for one plot."""
+    leads: dict[str, float] = field(default_factory=dict)
+    """How many times as fast replaydb is, for the plot in the README."""
     _title: str = ""
 
     def heading(self, title: str) -> None:
@@ -64,6 +66,11 @@ class Report:
         self, a: Result, b: Result, *, least: float | None = None, most: float | None = None
     ) -> None:
         self.ratio(f"{a.label} / {b.label}", a["seconds"] / b["seconds"], least=least, most=most)
+
+    def lead(self, work: str, peer: Result, ours: Result) -> None:
+        """Of several games, the least counts."""
+        name, lead = f"{work} ({peer.label})", peer["seconds"] / ours["seconds"]
+        self.leads[name] = min(lead, self.leads.get(name, lead))
 
     def summary(self) -> None:
         if total := self.met + len(self.missed):

@@ -14,7 +14,9 @@ def entries(work: str, *modules: str, **settings: object) -> list[Contestant]:
     return [Contestant(NAMES[module], f"{module}.{work}", **settings) for module in modules]
 
 
-def _beside_torchrl_and_larger(work: str, track: Track, report: Report, least: float) -> None:
+def _beside_torchrl_and_larger(
+    work: str, title: str, track: Track, report: Report, least: float
+) -> None:
     """For work whose cost must not follow the table's size."""
     ours, torchrl, large = track.race(
         *entries(work, "replaydb", "torchrl", steps=track.steps),
@@ -23,6 +25,7 @@ def _beside_torchrl_and_larger(work: str, track: Track, report: Report, least: f
     report.results(ours, torchrl, large)
     report.times(torchrl, ours, least=least)
     report.times(large, ours, most=2)
+    report.lead(title, torchrl, ours)
 
 
 def uniform(track: Track, report: Report) -> None:
@@ -33,6 +36,7 @@ def uniform(track: Track, report: Report) -> None:
     ours, cpprb, numpy, torchrl = results
     report.results(*results)
     report.times(cpprb, ours, least=6)
+    report.lead("A uniform batch", cpprb, ours)
     report.times(numpy, ours)
     report.times(torchrl, ours)
 
@@ -43,12 +47,13 @@ def prioritized(track: Track, report: Report) -> None:
     ours, cpprb, torchrl = track.race(*contestants)
     report.results(ours, cpprb, torchrl)
     report.times(cpprb, ours, least=9)
+    report.lead("A prioritized batch and its update", cpprb, ours)
     report.times(torchrl, ours)
 
 
 def slices(track: Track, report: Report) -> None:
     report.heading("3. Slices: extend by 1,000, then 20 batches of 16 x 16")
-    _beside_torchrl_and_larger("slices", track, report, least=60)
+    _beside_torchrl_and_larger("slices", "Writes and slices", track, report, least=60)
 
 
 def add(track: Track, report: Report) -> None:
@@ -58,6 +63,7 @@ def add(track: Track, report: Report) -> None:
     )
     report.results(ours, cpprb, torchrl)
     report.times(cpprb, ours, least=10)
+    report.lead("Adding a step", cpprb, ours)
     report.times(torchrl, ours)
 
 
@@ -117,6 +123,7 @@ def frames(track: Track, report: Report) -> None:
         )
         report.results(ours, cpprb)
         report.times(ours, cpprb, most=0.8)
+        report.lead("Stacks of Atari frames", cpprb, ours)
         report.note(
             "replaydb's memory is its private peak, plus what it maps or reads of its file, "
             f"which the page cache must hold: {size(ours['file in use'])}"
@@ -140,7 +147,7 @@ def cold_frames(track: Track, report: Report) -> None:
 
 def checkpoint(track: Track, report: Report) -> None:
     report.heading("9. Vectors: a checkpoint after 1,000 steps and 100 priority batches")
-    _beside_torchrl_and_larger("checkpoint", track, report, least=200)
+    _beside_torchrl_and_larger("checkpoint", "A checkpoint", track, report, least=200)
 
 
 def resume(track: Track, report: Report) -> None:
@@ -148,6 +155,7 @@ def resume(track: Track, report: Report) -> None:
     ours, torchrl = track.race(*entries("resume", "replaydb", "torchrl", steps=track.steps))
     report.results(ours, torchrl)
     report.times(torchrl, ours, least=30)
+    report.lead("Resuming after a kill", torchrl, ours)
 
 
 ROWS: list[Section] = [

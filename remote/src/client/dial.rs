@@ -12,13 +12,13 @@ use engine::model::error::{Context, Result, bail, error};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
-use socket2::Socket;
+use socket2::{Socket, TcpKeepalive};
 
 use super::ConnectOptions;
 use crate::address::Address;
 use crate::line::{Line, ciphers};
 use crate::peer::{User, own_user, peer_user};
-use crate::protocol::Failure;
+use crate::protocol::{Failure, PING_INTERVAL, PING_TIMEOUT};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// It can read any process's memory anyway.
@@ -124,7 +124,11 @@ fn dial_tcp(host_and_port: &str) -> io::Result<Socket> {
     for address in host_and_port.to_socket_addrs()? {
         dialled = dialled.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
     }
-    dialled.and_then(|stream| stream.set_nodelay(true).map(|()| stream.into()))
+    let socket = Socket::from(dialled?);
+    socket.set_tcp_nodelay(true)?;
+    // Only one line has pings, and a firewall may forget the others without telling either side.
+    let probes = TcpKeepalive::new().with_time(PING_TIMEOUT).with_interval(PING_INTERVAL);
+    socket.set_tcp_keepalive(&probes).map(|()| socket)
 }
 
 fn dial_unix(path: &Path) -> Result<Socket, Failure> {

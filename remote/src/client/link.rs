@@ -118,7 +118,10 @@ impl Link {
             false => Ok(Err(Failure::Restarted)),
         };
         match &exchanged {
-            Ok(_) => self.idle.lock().push((line, its_launch)),
+            Ok(_) => {
+                let mut idle = self.idle.lock();
+                idle.extend(self.check_open().map(|()| (line, its_launch)));
+            }
             Err(Failure::Refused(_)) => line.cancel(TIME_TO_CANCEL),
             Err(_) => self.idle.lock().clear(),
         }
