@@ -42,6 +42,7 @@ __all__ = [
     "open",
     "run_command",
     "salvage",
+    "sync",
     "verify",
 ]
 

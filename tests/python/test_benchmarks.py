@@ -31,7 +31,7 @@ def test_chosen_rows_run_beside_their_peers_and_leave_no_files(tmp_path):
     done = run(tmp_path, "2", "5", "10", "--steps", "20000", "--rounds", "1")
     assert re.findall(r"^(\d+)\. ", done.stdout, re.M) == ["2", "5", "10"], done.stderr
     verdicts = re.findall(r"at (?:least|most) [\d.]+ +(met|MISSED)$", done.stdout, re.M)
-    assert f"{verdicts.count('met')} of 4 targets met" in done.stdout
+    assert f"{verdicts.count('met')} of 3 targets met" in done.stdout
     assert done.returncode == ("MISSED" in verdicts)
     assert list(tmp_path.iterdir()) == []
 

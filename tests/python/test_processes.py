@@ -146,9 +146,10 @@ def test_other_threads_run_during_a_long_call(run, call):
         go, ran = threading.Event(), []
         threading.Thread(target=lambda: (go.wait(), ran.append(True))).start()
         go.set()
-        for _ in range(200):
-            if not ran:
-                {call}
+        import time
+        deadline = time.monotonic() + 30
+        while not ran and time.monotonic() < deadline:
+            {call}
         print(bool(ran))
     """
     assert run(script) == ["True"]

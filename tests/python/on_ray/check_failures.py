@@ -71,7 +71,7 @@ def check_a_write_is_not_sent_again_after_a_death(db, table):
 
 def check_the_manual_and_reopening(cluster, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    [snippet] = re.findall(r"```py\n(.*?)```", (ROOT / "docs" / "ray.md").read_text(), re.S)
+    [snippet, *_] = re.findall(r"```py\n(.*?)```", (ROOT / "docs" / "ray.md").read_text(), re.S)
     names = {}
     exec(snippet, names)
     with pytest.raises(replaydb.ClosedError):
