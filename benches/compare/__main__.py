@@ -66,7 +66,7 @@ def main() -> int:
         return 3
     if report.panels_by_cache:
         plots.draw(report.panels_by_cache, "cache, in % of the file", track.home / "cache.svg")
-    if report.leads:
+    if not arguments.sections:
         plots.draw_leads(report.leads, track.home / "speed.svg")
     report.summary()
     if arguments.steps != STEPS or arguments.rounds < 5:
