@@ -119,6 +119,8 @@ def test_a_frozen_server_is_given_up_while_one_that_only_waits_is_not(server, tm
         table = server.start().connect(timeout=0).table(rate_limiter=replaydb.MinSize(1))
         waiting = ThreadPoolExecutor().submit(table.sampler().sample, 1, timeout=120)
         frozen.process.send_signal(signal.SIGSTOP)
+        # Its threads run on until each has met the signal.
+        os.waitid(os.P_PID, frozen.process.pid, os.WSTOPPED)
         with pytest.raises(replaydb.DisconnectedError, match="does not answer"):
             len(lost)
         threading.Timer(2, table.add, [{"x": 3}]).start()
