@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -22,6 +23,7 @@ Rounds = Iterator[float | dict[str, float]]
 BATCH = 256
 ALPHA, BETA = 0.6, 0.4
 PAGE = 4096
+_WOKEN_BYTES = 512 << 20
 
 
 class WrongResultError(Exception):
@@ -74,6 +76,17 @@ def fresh_files(folder: Path) -> Iterator[Path]:
         # Otherwise the next sync would also wait for the removal.
         os.sync()
         yield folder / "db"
+
+
+def wake_memory() -> None:
+    """Uses and frees memory, which the next contestant then gets.
+
+    A virtual machine may hand free pages back to its host, and take a hundred times as long to get
+    them again. Who met such pages would depend on the order of the turns.
+    """
+    # Otherwise it would push files out of the page cache.
+    if os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGESIZE") > 4 * _WOKEN_BYTES:
+        np.ones(_WOKEN_BYTES, np.uint8)
 
 
 def process_figure(file: str, *names: str, process: int | str = "self") -> int:

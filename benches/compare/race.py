@@ -9,12 +9,12 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .measure import private_bytes
+from .measure import private_bytes, wake_memory
 
 BENCHES = Path(__file__).parent.parent
 FRAMEWORKS, NEED_FRAMEWORKS = BENCHES.parent / "target" / "frameworks", ("dreamer", "jax")
@@ -90,6 +90,7 @@ class _Worker:
     def run_round(self) -> Figures:
         process, has_replied = self._process, False
         assert process.stdin and process.stdout
+        wake_memory()
         with suppress(BrokenPipeError):
             os.write(process.stdin.fileno(), b"\n")
         while not has_replied:
@@ -167,11 +168,12 @@ class Track:
 
     @contextmanager
     def _start(self, contestant: Contestant, build: Path | None, folder: Path) -> Iterator[_Worker]:
-        python, environment = sys.executable, os.environ | offline(self.home)
+        python, environment, log = sys.executable, os.environ | offline(self.home), None
         if build:
             environment["PYTHONPATH"] = f"{build}{os.pathsep}{BENCHES}"
         if contestant.module == "reverb":
-            python = self._reverb_python()
+            # Its writers warn thousands of times a second.
+            python, log = self._reverb_python(), (self.home / "reverb.log").open("w")
             environment |= {"PYTHONPATH": str(BENCHES), "TF_CPP_MIN_LOG_LEVEL": "3"}
         if contestant.module in NEED_FRAMEWORKS:
             paths = f"{environment['PYTHONPATH']}{os.pathsep}{FRAMEWORKS}"
@@ -180,13 +182,17 @@ class Track:
             environment |= _FOR_PEERS
         settings = json.dumps(contestant.settings, default=lambda files: str(files.folders[build]))
         work = [contestant.module, contestant.function, str(folder), settings]
-        with subprocess.Popen(
-            [python, "-m", "compare.worker", *work],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=environment,
-            text=True,
-        ) as process:
+        with (
+            log or nullcontext(),
+            subprocess.Popen(
+                [python, "-m", "compare.worker", *work],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=environment,
+                text=True,
+            ) as process,
+        ):
             yield _Worker(contestant.label, process)
 
     @contextmanager

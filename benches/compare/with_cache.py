@@ -30,6 +30,7 @@ _WARM_UP_SECONDS = 10
 # So few rows are drawn from a cold file that hardly any shares a page with an earlier one.
 _PAGES_PER_COLD_ROW = 50
 _OPENS_PER_ROUND = 5
+_ATTEMPTS = 3
 
 
 def write_vectors(folder: Path, steps: int) -> Rounds:
@@ -61,6 +62,7 @@ def _in_page_cache(folder: Path, source: str, percent: int | None) -> replaydb.T
 
 
 def _warm_batches(
+    table: replaydb.Table,
     sample: Callable[[], replaydb.Batch[Array]],
     check: Callable[[replaydb.Batch[Array]], object],
     batches_per_pass: int,
@@ -72,22 +74,28 @@ def _warm_batches(
             break
     while True:
         check(sample())
-        before = bytes_from_disk()
-        seconds = per_call(sample)
-        ensure(bytes_from_disk() - before < 1 << 20, "setup: the page cache has lost the file")
+        # Some systems drop pages that lie idle during the others' turns.
+        for _ in range(_ATTEMPTS):
+            before = bytes_from_disk()
+            seconds = per_call(sample)
+            if is_warm := bytes_from_disk() - before < 1 << 20:
+                break
+            _read_through(Path(table.database.path))
+        ensure(is_warm, "setup: the page cache has lost the file")
         yield seconds
 
 
 def uniform(folder: Path, source: str, percent: int | None = None) -> Rounds:
     table = _in_page_cache(folder, source, percent)
     sampler = table.sampler(seed=0)
-    yield from _warm_batches(lambda: sampler.sample(BATCH), WIDE.check, len(table) // BATCH)
+    yield from _warm_batches(table, lambda: sampler.sample(BATCH), WIDE.check, len(table) // BATCH)
 
 
 def frames(folder: Path, source: str, percent: int, recording: str, noise: bool) -> Rounds:
     table, data = _in_page_cache(folder, source, percent), Frames(recording, noise)
     sampler = table.sampler(frame_stack=DEPTH)
     yield from _warm_batches(
+        table,
         lambda: sampler.sample(STACKS),
         lambda batch: check_stacks(data, batch),
         len(table) // (STACKS * DEPTH),

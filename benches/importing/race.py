@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from compare.measure import disk_bytes, files
+from compare.measure import disk_bytes, files, wake_memory
 from compare.race import BenchmarkError
 
 from .cases import Case
@@ -60,6 +60,7 @@ def race(case: Case, home: Home, binary: Path, rounds: int) -> Result:
 
 def _load(worker: "subprocess.Popen[str]", loader: str) -> float:
     assert worker.stdin and worker.stdout
+    wake_memory()
     os.write(worker.stdin.fileno(), f"{loader}\n".encode())
     if not (reply := worker.stdout.readline()):
         raise EOFError
@@ -70,6 +71,7 @@ def _copy(source: Path, disk: Path) -> float:
     """The floor: the source's bytes into one plain file, which is synced."""
     with tempfile.TemporaryFile(dir=disk, buffering=0) as copy:
         os.sync()
+        wake_memory()
         start = time.perf_counter()
         for path in files(source):
             with path.open("rb", buffering=0) as original:
@@ -84,6 +86,7 @@ def _import(case: Case, source: Path, binary: Path, threads: int, disk: Path) ->
         command = [binary, "import", Path(folder, "db"), source, "--threads", threads, "--json"]
         # Otherwise its commit would also wait for what others wrote or removed.
         os.sync()
+        wake_memory()
         start = time.perf_counter()
         done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
         seconds = time.perf_counter() - start

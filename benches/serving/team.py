@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from compare.measure import wake_memory
 from compare.race import _FOR_PEERS, BENCHES, BenchmarkError, Track
 
 Figures = dict[str, float]
@@ -84,6 +85,7 @@ class Team:
 
     def measure(self, seconds: float, *loads: Load) -> Rates:
         """Over a time in which all clients are at work, so neither starting nor stopping counts."""
+        wake_memory()
         with self._running(loads, "stop") as groups:
             time.sleep(_SETTLING_SECONDS)
             processes = [process for group in groups for process in group]
