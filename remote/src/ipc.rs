@@ -169,7 +169,7 @@ fn item_of(values: &ArrayRef) -> Arc<Field> {
 #[derive(Default)]
 pub(super) struct IpcDecoder {
     /// With the opaque types to read them as.
-    heads: Option<(Vec<Head>, Arc<Schema>)>,
+    heads: Option<(Vec<Arc<Head>>, Arc<Schema>)>,
     pub pieces: Vec<Sheet>,
 }
 
@@ -228,7 +228,7 @@ impl IpcDecoder {
     }
 }
 
-fn head_of(field: &Field) -> Result<(Head, Field)> {
+fn head_of(field: &Field) -> Result<(Arc<Head>, Field)> {
     let (mut data_type, mut lists, metadata) = (field.data_type(), Vec::new(), field.metadata());
     while let DataType::FixedSizeList(item, 0..)
     | DataType::List(item)
@@ -275,10 +275,10 @@ fn head_of(field: &Field) -> Result<(Head, Field)> {
         DataType::List(_) => DataType::new_list(item, true),
         _ => DataType::new_large_list(item, true),
     };
-    Ok((head, Field::new("", lists.iter().rfold(opaque, nest), true)))
+    Ok((head.into(), Field::new("", lists.iter().rfold(opaque, nest), true)))
 }
 
-fn column_of(head: &Head, mut array: &ArrayRef) -> Result<WireArray> {
+fn column_of(head: &Arc<Head>, mut array: &ArrayRef) -> Result<WireArray> {
     let (mut offsets, entry) = (Vec::new(), entry_bytes(head.dtype, &head.shape).unwrap_or(0));
     while array.null_count() == 0 {
         array = if let Some(lists) = array.as_fixed_size_list_opt() {

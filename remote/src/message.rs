@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use arrow_buffer::Buffer;
 use bytemuck::{cast_slice, cast_slice_mut};
+use bytes::Bytes;
 use engine::model::shape::entry_bytes;
 use engine::model::{Array, Context, DType, Error, Recycler, Result, bail, error};
 
@@ -26,10 +27,15 @@ const _: () = assert!(cfg!(target_endian = "little"));
 /// A sheet that is ready to be sent, any number of times. It shares the sheet's bytes.
 #[derive(Default)]
 pub(super) struct Payload {
-    outline: Vec<u8>,
+    outline: Bytes,
     parts: Vec<Buffer>,
     /// Memory for the reply's arrays.
-    pub recycler: Option<Arc<Recycler>>,
+    recycler: Option<Arc<Recycler>>,
+}
+
+pub(super) fn outline_of(sheet: &Sheet) -> Result<Bytes> {
+    let heads = Vec::from_iter(sheet.columns.iter().map(|column| &*column.head));
+    to_json(&(sheet.rows, heads)).map(Bytes::from)
 }
 
 impl Payload {
@@ -38,15 +44,18 @@ impl Payload {
     }
 
     pub fn of(sheet: &Sheet) -> Result<Self> {
-        let heads = Vec::from_iter(sheet.columns.iter().map(|column| &column.head));
-        let mut parts = Vec::with_capacity(heads.len());
+        Ok(Self::with_outline(sheet, outline_of(sheet)?))
+    }
+
+    pub fn with_outline(sheet: &Sheet, outline: Bytes) -> Self {
+        let mut parts = Vec::with_capacity(sheet.columns.len());
         for WireArray { head, bytes, bounds } in &sheet.columns {
             if head.element_bytes().is_none() {
                 parts.push(bounds.windows(2).map(|at| (at[1] - at[0]) as u64).collect());
             }
             parts.push(bytes.clone());
         }
-        Ok(Self { outline: to_json(&(sheet.rows, heads))?, parts, recycler: None })
+        Self { outline, parts, recycler: None }
     }
 
     /// With room for the call itself.
@@ -77,29 +86,85 @@ pub(super) fn send(
 /// A message's JSON and its rows.
 pub(super) type Contents = (Vec<u8>, Assembly);
 
-/// Reads a message of up to `limit` bytes. After an outer error the line is of no more use. An inner
-/// one is the other side's failure, or the reason why the message has been skipped.
-pub(super) fn receive(
-    line: &mut Line,
-    (limit, recycler): (usize, &Arc<Recycler>),
-    patience: Patience<'_>,
-) -> Result<Result<Contents, Failure>, Failure> {
-    let mut prefix = [0u64; 4];
-    line.read(cast_slice_mut(&mut prefix), patience)?;
-    let left = prefix[1..].iter().copied().fold(0, u64::saturating_add);
-    let mut reader = Reader { line, patience, left, broken: None };
-    let contents = match left <= limit as u64 {
-        true => reader.contents(prefix[1], prefix[2], recycler),
-        false => Err(error!(
-            InvalidInput,
-            "the request has {left} bytes; this server's limit is {limit}"
-        )),
-    };
-    reader.finish()?;
-    Ok(match contents {
-        Ok((json, _)) if prefix[0] != 0 => Err(from_json("the refusal", &json)?),
-        other => other.map_err(Failure::from),
-    })
+/// How one side reads its messages.
+#[derive(Default)]
+pub(super) struct Receiver {
+    /// The most bytes that a message may have.
+    limit: Option<usize>,
+    recycler: Option<Arc<Recycler>>,
+    /// The last one. An actor's writes repeat it, and reading it takes a tenth of a small one.
+    outline: Outline,
+}
+
+#[derive(Default)]
+struct Outline {
+    json: Vec<u8>,
+    rows: usize,
+    heads: Vec<Arc<Head>>,
+}
+
+impl Outline {
+    fn read(json: Vec<u8>) -> Result<Self> {
+        if json.is_empty() {
+            return Ok(Self::default());
+        }
+        let (rows, heads): (usize, Vec<Head>) = from_json("its outline", &json)?;
+        check_column_count(heads.len())?;
+        heads.iter().try_for_each(|head| head.check().at(|| format!("column {:?}", head.name)))?;
+        Ok(Self { json, rows, heads: heads.into_iter().map(Arc::new).collect() })
+    }
+}
+
+impl Receiver {
+    pub fn up_to(limit: usize) -> Self {
+        Self { limit: Some(limit), ..Self::default() }
+    }
+
+    pub fn of_reply_to(request: &Payload) -> Self {
+        Self { recycler: request.recycler.clone(), ..Self::default() }
+    }
+
+    /// After an outer error the line is of no more use. An inner one is the other side's failure,
+    /// or the reason why the message has been skipped.
+    pub fn receive(
+        &mut self,
+        line: &mut Line,
+        patience: Patience<'_>,
+    ) -> Result<Result<Contents, Failure>, Failure> {
+        let mut prefix = [0u64; 4];
+        line.read(cast_slice_mut(&mut prefix), patience)?;
+        let left = prefix[1..].iter().copied().fold(0, u64::saturating_add);
+        let mut reader = Reader { line, patience, left, broken: None };
+        let contents = match self.limit.filter(|&limit| left > limit as u64) {
+            None => self.contents(&mut reader, prefix[1], prefix[2]),
+            Some(limit) => Err(error!(
+                InvalidInput,
+                "the request has {left} bytes; this server's limit is {limit}"
+            )),
+        };
+        reader.finish()?;
+        Ok(match contents {
+            Ok((json, _)) if prefix[0] != 0 => Err(from_json("the refusal", &json)?),
+            other => other.map_err(Failure::from),
+        })
+    }
+
+    fn contents(&mut self, reader: &mut Reader<'_>, json: u64, outline: u64) -> Result<Contents> {
+        let (json, outline) = (reader.bytes(json)?, reader.bytes(outline)?);
+        if outline != self.outline.json {
+            self.outline = Outline::read(outline)?;
+        }
+        let (Outline { rows, heads, .. }, recycler) = (&self.outline, self.recycler.as_ref());
+        let mut columns = Vec::with_capacity(heads.len());
+        for head in heads {
+            let array = reader.array(head, *rows, recycler);
+            columns.push((head.clone(), array.at(|| format!("column {:?}", head.name))?));
+        }
+        if reader.left > 0 {
+            return Err(malformed("it is longer than its columns"));
+        }
+        Ok((json, Assembly { rows: *rows, columns }))
+    }
 }
 
 /// Allocates nothing that the rest of its message could not fill.
@@ -111,32 +176,21 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn contents(&mut self, json: u64, outline: u64, recycler: &Arc<Recycler>) -> Result<Contents> {
-        let (json, outline) = (self.bytes(json)?, self.bytes(outline)?);
-        let (rows, heads): (usize, Vec<Head>) = if outline.is_empty() {
-            Default::default()
-        } else {
-            from_json("its outline", &outline)?
-        };
-        check_column_count(heads.len())?;
-        let column = |head: Head| {
-            let array = self.array(&head, rows, recycler).at(|| format!("column {:?}", head.name));
-            Ok((head, array?))
-        };
-        let columns = heads.into_iter().map(column).collect::<Result<_>>()?;
-        if self.left > 0 {
-            return Err(malformed("it is longer than its columns"));
-        }
-        Ok((json, Assembly::whole(rows, columns)))
-    }
-
-    fn array(&mut self, head: &Head, rows: usize, recycler: &Arc<Recycler>) -> Result<Array> {
-        head.check()?;
+    fn array(
+        &mut self,
+        head: &Head,
+        rows: usize,
+        recycler: Option<&Arc<Recycler>>,
+    ) -> Result<Array> {
         let cells = rows.saturating_mul(head.elements());
         let cell_bytes = head.element_bytes().unwrap_or(size_of::<u64>());
         self.expect(cells.saturating_mul(cell_bytes) as u64)?;
-        let outline = (head.dtype, rows, &head.shape[..]);
-        let mut array = Array::reusing(recycler, outline, (1, std::iter::empty()))?;
+        let mut array = match recycler {
+            Some(own) => {
+                Array::reusing(own, (head.dtype, rows, &head.shape), (1, std::iter::empty()))
+            }
+            None => Array::try_zeroed_rows(head.dtype, rows, &head.shape),
+        }?;
         if !array.has_items() {
             self.fill(array.bytes_mut())?;
             return Ok(array);

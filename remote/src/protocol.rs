@@ -237,8 +237,10 @@ pub(super) struct Written {
     /// The number of the client's last write that is known to be committed.
     pub durable: u64,
     /// The first write that was refused. The others were made.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub refusal: Option<(ErrorKind, String)>,
     /// The steps of a write that the rate limiter has held back. It must get a new number.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub held_back: Option<u64>,
     /// As in [`TableInfo`], since a table's rate limiter can change.
     pub can_block_writes: bool,

@@ -1,6 +1,7 @@
 //! A sheet: named arrays with one leading axis, as they travel.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow_buffer::Buffer;
 use bytemuck::Pod;
@@ -85,7 +86,7 @@ impl Head {
 
 #[derive(Clone)]
 pub(super) struct WireArray {
-    pub head: Head,
+    pub head: Arc<Head>,
     pub bytes: Buffer,
     /// For strings and ragged values, where each starts, and where the last ends.
     pub bounds: Vec<usize>,
@@ -93,16 +94,18 @@ pub(super) struct WireArray {
 
 /// A column that rows are still being added to.
 pub(super) struct GrowingArray {
-    pub head: Head,
+    pub head: Arc<Head>,
     bytes: Vec<u8>,
+    /// Empty unless it has items.
     bounds: Vec<usize>,
     /// The size that it had when it was last taken. Growing to that would copy it twice.
     usual_bytes: usize,
 }
 
 impl GrowingArray {
-    pub fn new(head: Head) -> Self {
-        Self { head, bytes: Vec::new(), bounds: vec![0], usual_bytes: 0 }
+    pub fn new(head: Arc<Head>) -> Self {
+        let bounds = if head.element_bytes().is_some() { Vec::new() } else { vec![0] };
+        Self { head, bytes: Vec::new(), bounds, usual_bytes: 0 }
     }
 
     pub fn push(&mut self, value: &Value<'_>) {
@@ -140,25 +143,36 @@ impl AsRef<[u8]> for Contents {
 impl WireArray {
     /// All of `value` is one row.
     pub fn one_row(name: &str, value: &Value<'_>, is_extra: bool) -> Self {
-        let mut growing = GrowingArray::new(Head::of(name, value, is_extra));
-        growing.push(value);
-        growing.finish()
+        Self::copied(Head::of(name, value, is_extra).into(), value)
     }
 
     /// The first axis of `value` is the rows.
     pub fn copy_of(name: &str, value: &Value<'_>, is_extra: bool) -> Self {
-        let mut array = Self::one_row(name, value, is_extra);
-        array.head.shape.remove(0);
-        array
+        let mut head = Head::of(name, value, is_extra);
+        head.shape.remove(0);
+        Self::copied(head.into(), value)
+    }
+
+    fn copied(head: Arc<Head>, value: &Value<'_>) -> Self {
+        let mut growing = GrowingArray::new(head);
+        growing.push(value);
+        growing.finish()
+    }
+
+    /// The first axis of `array` is the rows.
+    pub fn of_array(name: &str, array: Array, is_extra: bool) -> Self {
+        let (dtype, shape) = (array.dtype(), array.shape()[1..].to_vec());
+        Self::holding(
+            Head { name: name.into(), dtype, shape, is_literal: false, is_extra }.into(),
+            array,
+        )
     }
 
     /// A tensor is not copied.
-    pub fn of_array(name: &str, array: Array, is_extra: bool) -> Self {
+    fn holding(head: Arc<Head>, array: Array) -> Self {
         if array.has_items() {
-            return Self::copy_of(name, &Value::from(&array), is_extra);
+            return Self::copied(head, &Value::from(&array));
         }
-        let (dtype, shape) = (array.dtype(), array.shape()[1..].to_vec());
-        let head = Head { name: name.into(), dtype, shape, is_literal: false, is_extra };
         Self { head, bytes: bytes::Bytes::from_owner(Contents(array)).into(), bounds: Vec::new() }
     }
 
@@ -269,26 +283,22 @@ impl Sheet {
 
 /// A sheet that has arrived, in arrays of its own.
 pub(super) struct Assembly {
-    rows: usize,
-    pub columns: Vec<(Head, Array)>,
+    pub rows: usize,
+    pub columns: Vec<(Arc<Head>, Array)>,
 }
 
 impl Assembly {
-    pub fn whole(rows: usize, columns: Vec<(Head, Array)>) -> Self {
-        Self { rows, columns }
-    }
-
     /// Adds a field that has come through shared memory.
     pub fn insert(&mut self, position: usize, field: Field, loan: Box<dyn Loan>) -> Result<()> {
         let array = Array::in_loan(&field, self.rows, loan)?;
         let Field { name, dtype, shape, .. } = field;
         let head = Head { name, dtype, shape, is_literal: false, is_extra: false };
-        self.columns.insert(position.min(self.columns.len()), (head, array));
+        self.columns.insert(position.min(self.columns.len()), (head.into(), array));
         Ok(())
     }
 
     pub fn into_sheet(self) -> Sheet {
-        let column = |(head, array)| WireArray { head, ..WireArray::of_array("", array, false) };
+        let column = |(head, array)| WireArray::holding(head, array);
         Sheet { rows: self.rows, columns: self.columns.into_iter().map(column).collect() }
     }
 }

@@ -66,7 +66,16 @@ impl Engine {
 
     /// Writes sealed chunks without committing the steps in them.
     pub fn spill(&self) -> Result<()> {
+        self.spill_from(0)
+    }
+
+    /// As [`Self::spill`], unless fewer than `bytes` are left when its turn comes. Writers that have
+    /// waited together would otherwise each sync the little that the one before has added.
+    pub(super) fn spill_from(&self, bytes: usize) -> Result<()> {
         let mut catalog = self.lock_catalog()?;
+        if self.storage.cache.unwritten_bytes() < bytes {
+            return Ok(());
+        }
         self.tables.read().iter().for_each(|table| table.state.write().spill());
         let outbox = self.storage.spills.take();
         catalog.forget_spilled();

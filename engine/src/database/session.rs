@@ -94,12 +94,11 @@ impl Session {
         self.check_process()?;
         self.announce()?;
         let (cache, [least, most]) = (&self.storage.cache, MAX_UNWRITTEN_BYTES);
+        let limit = (cache.budget / 16).clamp(least, most);
         match cache.unwritten_bytes() {
             ..START_SPILLING_BYTES => {}
-            bytes if bytes < (cache.budget / 16).clamp(least, most) => {
-                self.storage.spills.request()
-            }
-            _ => self.spill()?,
+            bytes if bytes < limit => self.storage.spills.request(),
+            _ => self.spill_from(limit)?,
         }
         Ok(())
     }

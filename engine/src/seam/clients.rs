@@ -182,10 +182,14 @@ impl Database {
         Ok(all.fold([0; 2], |most, own| [0, 1].map(|kind| most[kind].max(own[kind].unwrap_or(0)))))
     }
 
-    /// The number of each client's last write that is committed.
-    pub fn durable_writes(&self) -> Result<HashMap<u128, u64>> {
-        let mut durable = HashMap::new();
-        for (client, sequence) in self.session.lock_catalog()?.last_writes() {
+    /// The number of each client's last write that is committed, after a commit if it `commits`.
+    pub fn durable_writes(&self, commits: bool) -> Result<HashMap<u128, u64>> {
+        // Beside many writers, each turn at the catalog comes after a long spill.
+        let (mut catalog, mut durable) = (self.session.lock_catalog()?, HashMap::new());
+        if commits {
+            self.session.commit_with(&mut catalog)?;
+        }
+        for (client, sequence) in catalog.last_writes() {
             let last = durable.entry(client).or_insert(sequence);
             *last = sequence.max(*last);
         }

@@ -4,10 +4,11 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
+use bytes::Bytes;
 use engine::model::{Error, NamedValue, Result};
 use engine::seam::WriteKind;
 
-use crate::message::Payload;
+use crate::message::{Payload, outline_of};
 use crate::protocol::Destination;
 use crate::sheet::{GrowingArray, Head, Sheet, empty_rows};
 
@@ -47,15 +48,17 @@ pub(super) struct Bundle {
     columns: Vec<GrowingArray>,
     pub rows: usize,
     pub weight: usize,
+    /// That of the last parcel, with its number of rows.
+    outline: (usize, Bytes),
 }
 
 impl Bundle {
     pub fn new(write: &WriteRow<'_>) -> Self {
         let heads = write.fields.iter().map(|(name, value)| Head::of(name, value, false));
         let extras = write.extras.iter().map(|(name, value)| Head::of(name, value, true));
-        let columns = heads.chain(extras).map(GrowingArray::new).collect();
+        let columns = heads.chain(extras).map(|head| GrowingArray::new(head.into())).collect();
         let to = Destination { table: write.table.into(), kind: write.kind, splits: write.splits };
-        Self { to, columns, rows: 0, weight: 0 }
+        Self { to, columns, rows: 0, weight: 0, outline: Default::default() }
     }
 
     pub fn fits(&self, write: &WriteRow<'_>) -> bool {
@@ -77,7 +80,11 @@ impl Bundle {
         };
         (self.rows, self.weight) = (0, 0);
         let (to, last) = (self.to.clone(), sequence + sheet.rows as u64 - 1);
-        Ok(Parcel { to, sequence, last, payload: Payload::of(&sheet)? })
+        if self.outline.0 != sheet.rows {
+            self.outline = (sheet.rows, outline_of(&sheet)?);
+        }
+        let payload = Payload::with_outline(&sheet, self.outline.1.clone());
+        Ok(Parcel { to, sequence, last, payload })
     }
 }
 

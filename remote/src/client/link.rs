@@ -10,14 +10,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use engine::model::ids::random_seed;
-use engine::model::{Recycler, Result, error, interrupt};
+use engine::model::{Result, error, interrupt};
 use parking_lot::Mutex;
 
 use super::ConnectOptions;
 use super::dial::Dialler;
 use crate::address::Address;
 use crate::line::{End, Line, Patience};
-use crate::message::{self, Contents, MAGIC, Payload};
+use crate::message::{self, Contents, MAGIC, Payload, Receiver};
 use crate::protocol::{
     Call, Failure, Greeting, PING_INTERVAL, PING_TIMEOUT, VERSION, check_token, from_json, to_json,
 };
@@ -37,8 +37,6 @@ pub(super) struct Link {
     connections: AtomicU64,
     /// How often the server has not answered in time. Each ends the calls that are waiting for it.
     silences: AtomicU64,
-    /// It keeps nothing.
-    no_recycler: Arc<Recycler>,
     is_closed: AtomicBool,
 }
 
@@ -53,7 +51,6 @@ impl Link {
             watch: Mutex::default(),
             connections: 0.into(),
             silences: 0.into(),
-            no_recycler: Arc::default(),
             is_closed: false.into(),
         }))
     }
@@ -89,7 +86,7 @@ impl Link {
             while since.elapsed() < PING_INTERVAL && !line.has_input()? {
                 self.check_open()?;
             }
-            self.exchange(&mut line, (&[], &Payload::default()), &patience)??;
+            Self::exchange(&mut line, (&[], &Payload::default()), &patience)??;
         }
     }
 
@@ -114,7 +111,7 @@ impl Link {
         let idle = self.idle.lock().pop();
         let (mut line, its_launch) = idle.map_or_else(|| self.open(&patience), Ok)?;
         let exchanged = match its_launch == launch || matches!(call, Call::Hello) {
-            true => self.exchange(&mut line, (&json, payload), &patience),
+            true => Self::exchange(&mut line, (&json, payload), &patience),
             false => Ok(Err(Failure::Restarted)),
         };
         match &exchanged {
@@ -158,12 +155,11 @@ impl Link {
             )
             .into());
         }
-        let (json, _) = message::receive(line, (usize::MAX, &self.no_recycler), wait)??;
+        let (json, _) = Receiver::default().receive(line, wait)??;
         Ok(from_json("the greeting", &json)?)
     }
 
     fn exchange(
-        &self,
         line: &mut Line,
         request: (&[u8], &Payload),
         patience: Patience<'_>,
@@ -172,8 +168,7 @@ impl Link {
         if !line.has_input_soon()? {
             patience(interrupt::TURN)?;
         }
-        let recycler = request.1.recycler.as_ref().unwrap_or(&self.no_recycler);
-        message::receive(line, (usize::MAX, recycler), patience)
+        Receiver::of_reply_to(request.1).receive(line, patience)
     }
 
     fn check_silence(&self, waited: Duration) -> Result<(), Failure> {

@@ -4,7 +4,7 @@ use std::io::IoSlice;
 use std::sync::Arc;
 use std::time::Duration;
 
-use engine::model::{Recycler, error};
+use engine::model::error;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
@@ -12,7 +12,7 @@ use super::job::Answer;
 use super::listener::{Access, for_tokio};
 use super::{LONGEST_STALL, Shared};
 use crate::line::Line;
-use crate::message::{self, Contents, MAGIC, Payload};
+use crate::message::{self, Contents, MAGIC, Payload, Receiver};
 use crate::protocol::{Failure, Greeting, VERSION, from_json, to_json};
 use crate::sheet::Sheet;
 
@@ -25,8 +25,7 @@ struct Caller {
     line: Line,
     client: u128,
     is_watch: bool,
-    /// It keeps nothing.
-    no_recycler: Arc<Recycler>,
+    receiver: Receiver,
 }
 
 /// Returns when the line has ended.
@@ -51,8 +50,7 @@ impl Caller {
         if magic != MAGIC {
             return Err(Failure::Unreachable("it is not a client".into()));
         }
-        let no_recycler = Arc::default();
-        let greeting = message::receive(&mut line, (LONGEST_GREETING, &no_recycler), &patience)?;
+        let greeting = Receiver::up_to(LONGEST_GREETING).receive(&mut line, &patience)?;
         line.write(&mut [IoSlice::new(&MAGIC)], &patience)?;
         let Greeting { client, is_watch, .. } = match greeting.and_then(|g| check(&g.0, access)) {
             Ok(greeting) => greeting,
@@ -61,7 +59,8 @@ impl Caller {
             }
         };
         shared.attendance.begin_line(client, is_watch);
-        let mut caller = Self { shared, line, client, is_watch, no_recycler };
+        let receiver = Receiver::up_to(shared.max_request_bytes);
+        let mut caller = Self { shared, line, client, is_watch, receiver };
         let json = to_json(&caller.shared.launch)?;
         caller.send(Ok(Answer { json, sheet: None })).map(|()| caller)
     }
@@ -71,8 +70,7 @@ impl Caller {
         while self.line.has_input_soon()? {
             self.shared.check_running()?;
             let patience = |waited| check_stall(&self.shared, waited);
-            let room = (self.shared.max_request_bytes, &self.no_recycler);
-            let request = message::receive(&mut self.line, room, &patience)?;
+            let request = self.receiver.receive(&mut self.line, &patience)?;
             self.send(request.and_then(|request| self.answer(request)))?;
         }
         Ok(self)

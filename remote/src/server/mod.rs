@@ -12,10 +12,10 @@ mod writes;
 
 use std::fmt::{self, Debug};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
-use std::thread::{self, JoinHandle};
+use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
 use engine::model::ids::random_seed;
@@ -119,6 +119,9 @@ struct Shared {
     first_use: OnceLock<()>,
     /// Whether any but replaydb's own clients have written.
     has_other_programs: AtomicBool,
+    /// The bytes that clients have written since the keeper last committed for them.
+    written_bytes: AtomicUsize,
+    keeper: OnceLock<Thread>,
     is_stopping: AtomicBool,
 }
 
@@ -165,6 +168,8 @@ impl Server {
             rewinding: RwLock::default(),
             first_use: OnceLock::new(),
             has_other_programs: false.into(),
+            written_bytes: 0.into(),
+            keeper: OnceLock::new(),
             is_stopping: false.into(),
         });
         let address = listener.address().clone();
@@ -178,6 +183,7 @@ impl Server {
             }
         };
         let keeper = thread::Builder::new().name("replaydb-keeper".into()).spawn(keep_house)?;
+        shared.keeper.get_or_init(|| keeper.thread().clone());
         let socket = if let Address::Unix(path) = &address { Some(path.clone()) } else { None };
         Ok(Self { shared, address: address.to_string(), socket, running: Some((runtime, keeper)) })
     }

@@ -1,6 +1,7 @@
 //! Clients' writes and rewinds, kept apart from each other, and what follows when a client goes.
 
 use std::sync::atomic::Ordering::SeqCst;
+use std::thread::Thread;
 use std::time::Duration;
 
 use engine::seam::{Verdict, Write, decode_attributes};
@@ -9,6 +10,10 @@ use engine::{Database, ErrorKind, Result, Steps, Table};
 use super::Shared;
 use crate::protocol::{Destination, Written, extras};
 use crate::sheet::Sheet;
+
+/// Clients keep their writes until those are committed. This bounds what all keep together, and is
+/// half of what makes one of them wait for a commit of its own.
+const BYTES_BETWEEN_COMMITS: usize = 32 << 20;
 
 impl Shared {
     /// Makes the writes that are numbered from `first` on. Also returns their epoch.
@@ -45,6 +50,10 @@ impl Shared {
                 }
                 Err(other) => return Err(other),
             }
+        }
+        let earlier = self.written_bytes.fetch_add(sheet.bytes(), SeqCst);
+        if (earlier..earlier + sheet.bytes()).contains(&BYTES_BETWEEN_COMMITS) {
+            self.keeper.get().into_iter().for_each(Thread::unpark);
         }
         written.can_block_writes = table.rate_limiter().is_some_and(|own| own.can_block_writes());
         written.durable = self.attendance.durable.lock().get(&client).copied().unwrap_or(0);
@@ -89,7 +98,9 @@ impl Shared {
             |client| self.attendance.has_vanished(client),
             || self.rewinding.read(),
         )?;
-        *self.attendance.durable.lock() = self.db.durable_writes()?;
+        let reset = |bytes| (bytes > BYTES_BETWEEN_COMMITS).then_some(0);
+        let commits = self.written_bytes.fetch_update(SeqCst, SeqCst, reset).is_ok();
+        *self.attendance.durable.lock() = self.db.durable_writes(commits)?;
         // Rates are measured from earlier readings.
         self.db.metrics().map(drop)
     }

@@ -344,3 +344,12 @@ def test_fifty_kills_among_sixteen_actors_lose_no_acknowledged_step_and_repeat_n
     for actor, count in enumerate(acknowledged):
         own = t[actor_of == actor]
         assert own.tolist() == list(range(len(own))) and len(own) >= count
+
+
+def test_the_server_commits_what_many_clients_keep_before_any_one_has_much(server):
+    server.start(*NO_TIMED_COMMITS)
+    tables = [server.connect().table() for _ in range(8)]
+    for table in tables * 5:
+        table.add({"x": np.zeros(1 << 20, np.uint8)})
+    with replaydb.open(server.cli.db, readonly=True) as follower:
+        eventually(lambda: len(follower.table()) >= 32)
