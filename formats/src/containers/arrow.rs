@@ -284,7 +284,7 @@ pub(crate) fn copy(
     Ok(())
 }
 
-fn first_missing(values: &ArrayRef) -> Option<usize> {
+pub(crate) fn first_missing(values: &ArrayRef) -> Option<usize> {
     let nulls = values.logical_nulls().filter(|nulls| nulls.null_count() > 0)?;
     nulls.iter().position(|is_valid| !is_valid)
 }

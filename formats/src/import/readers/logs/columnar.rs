@@ -13,7 +13,7 @@ use super::order::Mark;
 use super::profile::Profile;
 use super::survey::LogSurvey;
 use crate::containers::arrow::{
-    LeafBatches, Leaves, TableFile, ValueCount, field_of, list_lengths, string_at,
+    LeafBatches, Leaves, TableFile, ValueCount, field_of, first_missing, list_lengths, string_at,
 };
 use crate::import::readers::names::{Cue, Meaning, Named};
 use crate::values::guessed_width;
@@ -91,7 +91,7 @@ pub(super) fn scan(scan: Scan<'_>, on_marks: OnMarks<'_>) -> Result<LogSurvey> {
             DataType::List(element) | DataType::LargeList(element) => Some(element.data_type()),
             _ => None,
         };
-        let is_missing = gaps::first_null(values).is_some();
+        let is_missing = first_missing(values).is_some();
         if is_missing {
             profile.see_missing(|| file.place(0));
         }
@@ -206,7 +206,7 @@ fn see_values(
     profile: &mut Profile,
     place: impl Fn(u64) -> String,
 ) {
-    if let Some(row) = gaps::first_null(column) {
+    if let Some(row) = first_missing(column) {
         profile.see_missing(|| place(row as u64));
     }
     if let Some(row) = gaps::first_hole(column) {

@@ -17,11 +17,6 @@ pub(super) fn present(values: &ArrayRef) -> Vec<Range<usize>> {
     }
 }
 
-pub(super) fn first_null(values: &ArrayRef) -> Option<usize> {
-    let nulls = values.logical_nulls().filter(|nulls| nulls.null_count() > 0)?;
-    nulls.iter().position(|is_valid| !is_valid)
-}
-
 fn has_nulls(values: &ArrayRef) -> bool {
     values.logical_null_count() > 0 || has_holes(values)
 }
