@@ -15,6 +15,14 @@ impl Aliases {
         self.ids.get(number.wrapping_sub(self.first) as usize).copied().unwrap_or(number)
     }
 
+    /// Replaces numbers by their ids.
+    #[inline]
+    pub fn rename(&self, numbers: &mut [u64]) {
+        if !self.ids.is_empty() {
+            numbers.iter_mut().for_each(|number| *number = self.id_of(*number));
+        }
+    }
+
     /// `None` if it was left behind, or was never given out.
     #[inline]
     pub fn number_of(&self, id: u64) -> Option<u64> {

@@ -354,7 +354,10 @@ impl Episodes {
 
     /// Makes `id` the stream's open episode, with no steps yet.
     pub(super) fn open(&mut self, stream: u32, id: u64, outline: Outline, first_position: u32) {
-        let previous = self.latest_episode(stream).map_or(0, |previous| id - previous) as u32;
+        let state =
+            self.streams.entry(stream).or_insert(Stream { last_episode: id, is_open: true });
+        let previous = (id - state.last_episode) as u32;
+        *state = Stream { last_episode: id, is_open: true };
         self.episodes.get_mut(id - u64::from(previous)).next = previous;
         *self.episodes.get_mut(id) =
             Episode { outline, stream, previous, first_position, ..Episode::default() };
@@ -363,7 +366,6 @@ impl Episodes {
             Some(last) => *last.into_mut() += 1,
             None => *self.page_counts.entry(page).or_default() += 1,
         }
-        self.streams.insert(stream, Stream { last_episode: id, is_open: true });
         self.next_episode = self.next_episode.max(id + 1);
     }
 
@@ -411,7 +413,7 @@ impl Episodes {
         if let Some(steps) = &mut episode.scattered {
             steps.shrink_to_fit();
         }
-        self.streams.insert(episode.stream, Stream { last_episode: id, is_open: false });
+        self.streams.get_mut(&episode.stream).into_iter().for_each(|state| state.is_open = false);
         if episode.outline.len == 0 {
             self.forget(id);
         }

@@ -95,7 +95,7 @@ impl Index {
             self.episodes.open(stream, id, Outline::default(), 0);
             id
         });
-        let (before, head) = (self.episodes.episode(id).outline, self.episodes.head);
+        let (before, head) = (self.outline_for_views(id), self.episodes.head);
         self.episodes.append(id, count, has_next);
         let first = self.episodes.oldest.clamp(head, head + count);
         self.priorities.insert(first..head + count, |step| priority_at((step - head) as usize));
@@ -104,10 +104,16 @@ impl Index {
 
     fn end(&mut self, stream: u32, end: End) {
         if let Some(id) = self.episodes.open_episode(stream) {
-            let before = self.episodes.episode(id).outline;
+            let before = self.outline_for_views(id);
             self.episodes.end(id, end);
             self.tell_views(id, &before);
         }
+    }
+
+    /// Reading a whole outline waits for the writes to its parts, a fifth of a short episode's time.
+    #[inline(always)]
+    fn outline_for_views(&self, id: u64) -> Outline {
+        if self.views.is_empty() { Outline::default() } else { self.episodes.episode(id).outline }
     }
 
     fn discard(&mut self, stream: u32) {

@@ -57,7 +57,7 @@ impl<T: Clone + Default, const N: usize> Paged<T, N> {
     fn allocate(&mut self, index: u64) -> &mut [T] {
         let position = self.make_room(index / N as u64);
         let len = (index.min(N as u64) as usize + 1).next_power_of_two().min(N);
-        let mut page = vec![T::default(); len].into_boxed_slice();
+        let mut page = Box::from_iter((0..len).map(|_| T::default()));
         let old = &mut self.pages[position];
         page[..old.len()].swap_with_slice(old);
         *old = page;

@@ -179,12 +179,11 @@ impl Reading<'_> {
             }
         }
         for route in [DRAWN].into_iter().chain(plan.slice.map(|slice| slice.0)) {
-            let mut steps = std::mem::take(&mut self.located[route].steps);
-            steps
-                .iter_mut()
-                .filter(|step| **step != NO_ROW)
-                .for_each(|step| *step = self.id_of(*step));
-            self.located[route].steps = steps;
+            let steps = &mut self.located[route].steps;
+            self.episodes.step_ids.rename(steps);
+            // Padding stays as it is, since all its bits are set.
+            let table = self.ids.id(0);
+            steps.iter_mut().for_each(|step| *step |= table);
         }
         let decodes = !plan.leaves_encoded && plan.outputs.iter().any(|o| o.frames.is_some());
         let storage = decodes.then(|| rows.storage.clone());
@@ -373,7 +372,9 @@ impl Unfinished {
             let is_real = self.located[route].steps.iter().map(|&step| step != NO_ROW);
             batch.mask = is_padded.then(|| memory::collect(is_real)).transpose()?;
             let ids = batch.step_ids.insert(std::mem::take(&mut self.located[route].steps));
-            ids.iter_mut().filter(|id| **id == NO_ROW).for_each(|id| *id = self.padding_id);
+            if is_padded {
+                ids.iter_mut().filter(|id| **id == NO_ROW).for_each(|id| *id = self.padding_id);
+            }
         }
         batch.ids = std::mem::take(&mut self.located[DRAWN].steps);
         self.whole.into_iter().for_each(|whole| whole.describe(&mut batch));

@@ -16,6 +16,8 @@ const BLOCKS: u8 = 4;
 const LISTED: u8 = 8;
 
 const ZSTD_LEVEL: i32 = 3;
+/// It only looks for repeats, and so turns noise down several times as fast.
+const GLANCE_LEVEL: i32 = -1;
 const PROBE_BYTES: usize = 4096;
 /// A smaller image file may be mostly its header, which the next one repeats.
 const DENSE_FILE_BYTES: usize = 8 << 10;
@@ -54,21 +56,25 @@ impl StoredForm {
 
 /// Compresses if that leaves less than so many `quarters`.
 fn compress(bytes: &[u8], quarters: usize) -> Result<Option<Vec<u8>>> {
-    let worthwhile = |bytes: &[u8]| -> Result<Option<Vec<u8>>> {
+    let shrunk = |bytes: &[u8], level: i32, eighths: usize| -> Result<Option<Vec<u8>>> {
         let compressed = COMPRESSOR.with_borrow_mut(|compressor| {
-            compressor.set_compression_level(ZSTD_LEVEL)?;
+            compressor.set_compression_level(level)?;
             compressor.compress(bytes)
         });
         let compressed = compressed.map_err(|cause| error!(OutOfMemory, "zstd failed: {cause}"))?;
-        Ok((compressed.len() < bytes.len() / 4 * quarters).then_some(compressed))
+        Ok((compressed.len() < bytes.len() / 8 * eighths).then_some(compressed))
     };
     // The probe grows with the content, since repeats in wide rows lie far apart.
     let probe_len = PROBE_BYTES.max(bytes.len() / 16);
-    if bytes.len() >= 4 * probe_len && worthwhile(&bytes[bytes.len() / 2..][..probe_len])?.is_none()
-    {
-        return Ok(None);
+    if bytes.len() >= 4 * probe_len {
+        let probe = &bytes[bytes.len() / 2..][..probe_len];
+        if shrunk(probe, GLANCE_LEVEL, 7)?.is_none()
+            || shrunk(probe, ZSTD_LEVEL, 2 * quarters)?.is_none()
+        {
+            return Ok(None);
+        }
     }
-    worthwhile(bytes)
+    shrunk(bytes, ZSTD_LEVEL, 2 * quarters)
 }
 
 fn compressed(key: BlobKey, bytes: &[u8], quarters: usize) -> Result<Option<Blob<'static>>> {

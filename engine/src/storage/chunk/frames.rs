@@ -38,6 +38,9 @@ impl Key {
 
 /// The encoded frames and their offsets, or `None` if they would take more than `limit` bytes.
 pub(super) fn encode(plain: &[u8], width: usize, limit: usize) -> Option<(Vec<u8>, Vec<u32>)> {
+    if width >= limit {
+        return None;
+    }
     let mut words = vec![0u64; width.div_ceil(8)];
     let mut bitmap = vec![0u64; words.len().div_ceil(64)];
     let mut changed = words.clone();

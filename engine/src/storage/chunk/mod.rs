@@ -14,7 +14,7 @@ pub(crate) use listing::{Part, entry_of, parts_in};
 use std::collections::BTreeSet;
 
 use crate::model::{Array, Result, bail};
-use crate::system::cpu::prefetch;
+use crate::system::cpu::{prefetch, prefetch_bytes};
 
 /// Narrower rows are not worth a bitmap each.
 pub const WIDE_ROW_BYTES: usize = 512;
@@ -22,6 +22,9 @@ const MAX_ROWS: u32 = 1 << 16;
 /// Unless a single row is larger.
 const MAX_BYTES: usize = 8 << 20;
 const LEANS: u32 = 1 << 31;
+/// The usual depth of a stack.
+const KEY_FRAME_PARTS: usize = 4;
+const LONGEST_PREFETCH_BYTES: usize = 2 << 10;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Chunk {
@@ -216,14 +219,32 @@ impl Chunk {
         }
     }
 
+    /// Starts loading what tells where a wide row's bytes are, and the first of those.
     #[inline]
-    pub fn prefetch_row(&self, row: usize) {
+    pub fn prefetch_start(&self, row: usize) {
         let bytes = match self.form {
             Form::Plain(width) => &self.bytes[row * width..],
             Form::Frames(_) => frames::key_of(&self.bytes, &self.offsets, row),
             Form::Items => self.item(row),
         };
         bytes.iter().take(1).for_each(prefetch);
+    }
+
+    /// Starts loading a wide row. Of its key frame it loads a part, and leaves the others to the
+    /// rest of its stack, since the processor drops most of a longer burst.
+    #[inline]
+    pub fn prefetch_row(&self, row: usize) {
+        let own = match self.form {
+            Form::Plain(width) => &self.bytes[row * width..][..width],
+            Form::Items => self.stored_row(row),
+            Form::Frames(width) => {
+                let key = &frames::key_of(&self.bytes, &self.offsets, row)[..width];
+                let part = &key[row % KEY_FRAME_PARTS * width / KEY_FRAME_PARTS..];
+                prefetch_bytes(&part[..(width / KEY_FRAME_PARTS).min(LONGEST_PREFETCH_BYTES)]);
+                self.stored_row(row)
+            }
+        };
+        prefetch_bytes(&own[..own.len().min(LONGEST_PREFETCH_BYTES)]);
     }
 
     /// The same rows as key frames and differences, if that at least halves them.

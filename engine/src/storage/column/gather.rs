@@ -23,8 +23,9 @@ const LONGEST_RUN: usize = 128;
 /// Short runs are prefetched so many ahead, or until they have so many bytes.
 const RUNS_AHEAD: usize = 16;
 const BYTES_AHEAD: usize = 4096;
-/// Wide rows are looked up so many at a time.
+/// Wide rows are looked up so many at a time, and prefetched so many ahead.
 const WIDE_STRIDE: usize = 64;
+const WIDE_ROWS_AHEAD: usize = 4;
 
 /// One field's array, and the rows that go into it.
 pub(crate) struct Target<'a> {
@@ -44,9 +45,13 @@ impl Target<'_> {
         if self.out.has_items() {
             chunk.copy_item(row, (self.out, index));
         } else {
-            let out = &mut self.out.bytes_mut()[index * self.width..][..self.width];
-            chunk.copy_row(row, self.offset, out);
+            chunk.copy_row(row, self.offset, self.cell(index));
         }
+    }
+
+    #[inline]
+    fn cell(&mut self, index: usize) -> &mut [u8] {
+        &mut self.out.bytes_mut()[index * self.width..][..self.width]
     }
 }
 
@@ -127,35 +132,56 @@ impl Column {
         bytes.filter(|bytes| !bytes.is_empty()).ok_or(place)
     }
 
-    /// The targets go side by side. A stack and its next one share most frames, whose bytes are
-    /// then still in the first-level cache.
+    /// The targets go side by side. A stack and its next one share most frames, which are then
+    /// rebuilt once, and copied from the first-level cache.
     fn gather_wide(&self, slots: &Slots, targets: &mut [Target], misses: &mut Misses) {
         let longest = targets.iter().map(|target| target.rows.len()).max().unwrap_or(0);
+        // The row that was filled in last, with its target and its cell.
+        let mut last = (NO_ROW, 0, 0);
         for index in 0..longest {
+            let coming = targets[0].rows.get(index..).unwrap_or_default();
             if index % WIDE_STRIDE == 0 {
-                self.prefetch_wide(slots, targets[0].rows.get(index..).unwrap_or_default());
+                self.prefetch_starts(slots, coming);
             }
-            for (position, target) in targets.iter_mut().enumerate() {
-                let row = target.rows.get(index).copied().unwrap_or(NO_ROW);
-                match (row != NO_ROW).then(|| self.find(slots, row)) {
-                    Some(Ok((chunk, row))) => target.fill(index, chunk, row),
-                    Some(Err(place)) => {
+            if let Some(&row) = coming.get(WIDE_ROWS_AHEAD).filter(|&&row| row != NO_ROW)
+                && let Ok((chunk, within)) = self.find(slots, row)
+            {
+                chunk.prefetch_row(within);
+            }
+            for position in 0..targets.len() {
+                let row = targets[position].rows.get(index).copied().unwrap_or(NO_ROW);
+                if row == NO_ROW {
+                    continue;
+                }
+                if row == last.0
+                    && let Ok([from, to]) = targets.get_disjoint_mut([last.1, position])
+                    && (from.offset, from.width) == (to.offset, to.width)
+                    && !to.out.has_items()
+                {
+                    to.cell(index).copy_from_slice(from.cell(last.2));
+                    continue;
+                }
+                match self.find(slots, row) {
+                    Ok((chunk, within)) => {
+                        targets[position].fill(index, chunk, within);
+                        last = (row, position, index);
+                    }
+                    Err(place) => {
                         misses.note(miss(slots, (row, place), index, &(position..position + 1)))
                     }
-                    None => {}
                 }
             }
         }
     }
 
     /// Finding a frame takes several cache misses in a row, which overlap only in a short loop.
-    fn prefetch_wide(&self, slots: &Slots, rows: &[u64]) {
+    fn prefetch_starts(&self, slots: &Slots, rows: &[u64]) {
         let mut previous = NO_ROW;
-        for &row in rows.iter().take(WIDE_STRIDE).filter(|&&row| row != NO_ROW) {
+        for &row in rows.iter().take(WIDE_STRIDE + WIDE_ROWS_AHEAD).filter(|&&row| row != NO_ROW) {
             if std::mem::replace(&mut previous, row).wrapping_add(1) != row
                 && let Ok((chunk, within)) = self.find(slots, row)
             {
-                chunk.prefetch_row(within);
+                chunk.prefetch_start(within);
             }
         }
     }

@@ -33,6 +33,8 @@ use crate::model::{Context, End, Field, NamedValue, Result, Role, Schema, bail, 
 /// In longer episodes final values take little room, and one chunk of them serves very many steps.
 const STEPS_PER_FINAL_FOR_A_SPARE: u64 = 32;
 const ROWS_TO_PACK_BY_FIELD: usize = 8;
+/// Where so many rows in a row continue each other, one comparison shows it.
+const ROWS_COMPARED_TOGETHER: usize = 128;
 
 /// A place where a next value differs from the following step's, though no flag is set.
 #[derive(Clone, Copy, Debug)]
@@ -122,19 +124,22 @@ impl Rows {
         let stops = write.ends.iter().map(|end| end.0).chain([write.len]);
         let mut start = 0;
         for stop in stops.take_while(|_| write.has_next && write.len > 1) {
-            let rows = std::mem::replace(&mut start, stop) + 1..stop;
-            let differs = |field: usize, rows: Range<usize>| {
-                write.next[field].rows(rows.start - 1..rows.end - 1)
-                    != write.current[field].rows(rows)
-            };
-            if rows.is_empty() || !fields.iter().any(|&field| differs(field, rows.clone())) {
-                continue;
-            }
-            for row in rows {
-                let differs =
-                    |f: &&usize| write.next[**f].row(row - 1) != write.current[**f].row(row);
-                found
-                    .extend(fields.iter().find(differs).map(|&field| Discontinuity { row, field }));
+            let firsts = std::mem::replace(&mut start, stop) + 1..stop;
+            for first in firsts.step_by(ROWS_COMPARED_TOGETHER) {
+                let rows = first..stop.min(first + ROWS_COMPARED_TOGETHER);
+                let any_differs = |&field: &usize| {
+                    write.next[field].rows(first - 1..rows.end - 1)
+                        != write.current[field].rows(rows.clone())
+                };
+                if !fields.iter().any(any_differs) {
+                    continue;
+                }
+                for row in rows {
+                    let differs =
+                        |f: &&usize| write.next[**f].row(row - 1) != write.current[**f].row(row);
+                    let field = fields.iter().find(differs);
+                    found.extend(field.map(|&field| Discontinuity { row, field }));
+                }
             }
         }
         found
@@ -159,18 +164,21 @@ impl Rows {
         push(&mut self.steps, &self.layout.steps, &write.current, 0..write.len);
         self.next_was_given |= write.has_next;
         let (has_next, mut flagged, mut start) = (write.has_next, write.ends.iter().peekable(), 0);
+        // Consecutive rows that each end an episode, as those of shuffled steps do.
+        let mut lasts = 0..0;
         while let Some((stop, end)) = cuts
             .next_if(|cut| flagged.peek().is_none_or(|flag| cut.0 < flag.0))
             .or_else(|| flagged.next().copied())
         {
-            if has_next {
-                self.spare_finals_if_few();
-                push(&mut self.finals, &self.layout.finals, &write.next, stop - 1..stop);
+            if lasts.end + 1 != stop {
+                self.push_finals(write, std::mem::replace(&mut lasts, stop - 1..stop));
             }
+            lasts.end = stop;
             emit(Event::Steps { stream, count: (stop - start) as u64, has_next });
             emit(Event::End { stream, end });
             start = stop;
         }
+        self.push_finals(write, lasts);
         if start < write.len {
             emit(Event::Steps { stream, count: (write.len - start) as u64, has_next });
         }
@@ -181,18 +189,28 @@ impl Rows {
         }
     }
 
+    #[inline]
+    fn push_finals(&mut self, write: &Prepared<'_>, rows: Range<usize>) {
+        if write.has_next && !rows.is_empty() {
+            self.spare_finals_if_few(rows.len() - 1);
+            push(&mut self.finals, &self.layout.finals, &write.next, rows);
+        }
+    }
+
     /// Keeps the stream's pending next values, if any, as its episode's final ones.
     pub fn finish_episode(&mut self, stream: u32) {
         let Some(values) = self.pending.take(stream) else { return };
-        self.spare_finals_if_few();
+        self.spare_finals_if_few(0);
         let cells = values.iter().map(|value| Cells::Fixed(value.into(), value.len()));
         push(&mut self.finals, &self.layout.finals, &CellsByField::from_iter(cells), 0..1);
     }
 
-    pub(super) fn spare_finals_if_few(&mut self) {
+    /// It counts so many `coming` ones too.
+    pub(super) fn spare_finals_if_few(&mut self, coming: usize) {
         let steps = self.steps.first().map_or(0, |column| column.rows().end);
         for column in &mut self.finals {
-            column.set_spared(column.rows().end <= steps / STEPS_PER_FINAL_FOR_A_SPARE);
+            let finals = column.rows().end + coming as u64;
+            column.set_spared(finals <= steps / STEPS_PER_FINAL_FOR_A_SPARE);
         }
     }
 
@@ -322,7 +340,7 @@ impl Rows {
     }
 
     pub fn capture(&mut self, outbox: &mut Outbox) -> RowsRecord {
-        self.spare_finals_if_few();
+        self.spare_finals_if_few(0);
         RowsRecord {
             fields: self.layout.to_records(),
             next_was_given: self.next_was_given,
