@@ -55,9 +55,7 @@ fn is_rendered(column: &SourceColumn, target: &Field, options: &Options) -> bool
 fn target(column: &SourceColumn, mutable: &[String], options: &Options) -> Field {
     let (choices, mut field) = (&options.choices, column.field.clone());
     let rest = |given| options.matches(given, &column.key, &column.field.name);
-    for (old, new) in &choices.renames {
-        field.name = rest(old).map_or(field.name, |rest| format!("{new}{rest}"));
-    }
+    field.name = options.name_of(&column.key, &column.field.name);
     for (name, dtype) in &choices.casts {
         field.dtype = rest(name).map_or(field.dtype, |_| *dtype);
     }

@@ -185,6 +185,13 @@ impl Options {
         Some(&whole[given.len()..])
     }
 
+    /// The name that a column is to have, by the last choice that renames it.
+    pub fn name_of(&self, key: &str, name: &str) -> String {
+        self.choices.renames.iter().fold(name.into(), |renamed, (old, new)| {
+            self.matches(old, key, name).map_or(renamed, |rest| format!("{new}{rest}"))
+        })
+    }
+
     /// Asks about all of them, so that each is recorded.
     fn any_matches(&self, given: &[String], key: &str, name: &str) -> bool {
         given.iter().filter(|given| self.matches(given, key, name).is_some()).count() > 0

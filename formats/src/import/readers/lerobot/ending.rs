@@ -28,11 +28,7 @@ impl Endings {
             bail!(InvalidInput, "it has no {DONE:?}, which could mean terminated");
         }
         let is_flag = |SourceColumn { key, field, .. }: &&SourceColumn| {
-            let renamed = |(old, new): &(String, String)| {
-                Some(format!("{new}{}", options.matches(old, key, &field.name)?))
-            };
-            let name = options.choices.renames.iter().rev().find_map(renamed);
-            [TERMINATED, TRUNCATED].contains(&name.as_deref().unwrap_or(&field.name))
+            [TERMINATED, TRUNCATED].contains(&options.name_of(key, &field.name).as_str())
         };
         let flags = Vec::from_iter(listing.columns.iter().filter(is_flag).map(|c| c.key.clone()));
         listing.note_if(options.done().is_none() && has(&DONE) && flags.is_empty(), ALL_TRUNCATED);

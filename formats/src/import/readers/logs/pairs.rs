@@ -10,13 +10,7 @@ use super::profile::common_type;
 use crate::import::source::{Listing, SourceColumn};
 
 pub(super) fn align(picks: &mut [LogPick], listing: &mut Listing) {
-    let renamed = |column: &SourceColumn| {
-        let (options, name) = (&listing.options, &column.field.name);
-        let rename = |(old, new): &(String, String)| {
-            Some(format!("{new}{}", options.matches(old, &column.key, name)?))
-        };
-        options.choices.renames.iter().rev().find_map(rename).unwrap_or_else(|| name.clone())
-    };
+    let renamed = |column: &SourceColumn| listing.options.name_of(&column.key, &column.field.name);
     let numbers: HashMap<String, usize> = listing.columns.iter().map(renamed).zip(0..).collect();
     for (name, &next) in &numbers {
         let current = name.strip_prefix(NEXT_PREFIX).and_then(|name| numbers.get(name));
