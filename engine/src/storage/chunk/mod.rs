@@ -247,6 +247,10 @@ impl Chunk {
         prefetch_bytes(&own[..own.len().min(LONGEST_PREFETCH_BYTES)]);
     }
 
+    pub fn is_frames(&self) -> bool {
+        matches!(self.form, Form::Frames(_))
+    }
+
     /// The same rows as key frames and differences, if that at least halves them.
     pub fn to_frames(&self) -> Option<Self> {
         let Form::Plain(width @ WIDE_ROW_BYTES..) = self.form else { return None };

@@ -133,10 +133,11 @@ impl Column {
     }
 
     /// The targets go side by side. A stack and its next one share most frames, which are then
-    /// rebuilt once, and copied from the first-level cache.
+    /// rebuilt once. Plain rows are not copied between them, which is slower than from the chunk
+    /// when the two addresses nearly agree in their low 12 bits.
     fn gather_wide(&self, slots: &Slots, targets: &mut [Target], misses: &mut Misses) {
         let longest = targets.iter().map(|target| target.rows.len()).max().unwrap_or(0);
-        // The row that was filled in last, with its target and its cell.
+        // The row that was rebuilt last, with its target and its cell.
         let mut last = (NO_ROW, 0, 0);
         for index in 0..longest {
             let coming = targets[0].rows.get(index..).unwrap_or_default();
@@ -156,7 +157,6 @@ impl Column {
                 if row == last.0
                     && let Ok([from, to]) = targets.get_disjoint_mut([last.1, position])
                     && (from.offset, from.width) == (to.offset, to.width)
-                    && !to.out.has_items()
                 {
                     to.cell(index).copy_from_slice(from.cell(last.2));
                     continue;
@@ -164,7 +164,9 @@ impl Column {
                 match self.find(slots, row) {
                     Ok((chunk, within)) => {
                         targets[position].fill(index, chunk, within);
-                        last = (row, position, index);
+                        if chunk.is_frames() {
+                            last = (row, position, index);
+                        }
                     }
                     Err(place) => {
                         misses.note(miss(slots, (row, place), index, &(position..position + 1)))
