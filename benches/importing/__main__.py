@@ -1,10 +1,9 @@
 import argparse
-import os
 import subprocess
 import sys
 from pathlib import Path
 
-from compare.race import BENCHES, BenchmarkError
+from compare.race import BenchmarkError
 from compare.report import duration, number, size
 
 from .cases import CASES, Case
@@ -35,12 +34,6 @@ def report(case: Case, result: Result) -> None:
         dataset = [""] * len(dataset)
 
 
-def release_build() -> Path:
-    build = ["cargo", "build", "--quiet", "--release", "--locked", "--bin", "replaydb"]
-    subprocess.run(build, cwd=BENCHES.parent, check=True)
-    return BENCHES.parent / os.environ.get("CARGO_TARGET_DIR", "target") / "release" / "replaydb"
-
-
 def main() -> int:
     cases = {case.name: case for case in CASES}
     parser = argparse.ArgumentParser(
@@ -50,7 +43,7 @@ def main() -> int:
     )
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(cases)}")
     parser.add_argument("--rounds", type=int, default=5, help="how many to take the median of")
-    parser.add_argument("--binary", type=Path, help="by default, a release build is made")
+    parser.add_argument("--binary", type=Path, required=True, help="by default, the wheel's")
     parser.add_argument("--prepare", action="store_true", help="only write the datasets")
     parser.add_argument(
         "--folder",
@@ -69,7 +62,7 @@ def main() -> int:
         for case in chosen:
             home.dataset(case)
         if not arguments.prepare:
-            binary = (arguments.binary or release_build()).resolve(strict=True)
+            binary = arguments.binary.resolve(strict=True)
             row(COLUMNS)
             print("|---" * len(COLUMNS) + "|")
             for case in chosen:
