@@ -182,8 +182,8 @@ impl Reading<'_> {
             let steps = &mut self.located[route].steps;
             self.episodes.step_ids.rename(steps);
             // Padding stays as it is, since all its bits are set.
-            let table = self.ids.id(0);
-            steps.iter_mut().for_each(|step| *step |= table);
+            let ids = self.ids;
+            steps.iter_mut().for_each(|step| *step = ids.id(*step));
         }
         let decodes = !plan.leaves_encoded && plan.outputs.iter().any(|o| o.frames.is_some());
         let storage = decodes.then(|| rows.storage.clone());

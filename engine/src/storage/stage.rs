@@ -109,8 +109,7 @@ impl Stage {
     ) {
         let (rows, stream) = (&mut self.rows, IMPORT_STREAM);
         let mut push_final = |cells, row| {
-            rows.spare_finals_if_few(0);
-            push(&mut rows.finals, &rows.layout.finals, cells, row..row + 1);
+            rows.push_finals(cells, row..row + 1);
             true
         };
         let has_next = match (place, write) {

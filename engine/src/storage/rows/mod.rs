@@ -171,14 +171,14 @@ impl Rows {
             .or_else(|| flagged.next().copied())
         {
             if lasts.end + 1 != stop {
-                self.push_finals(write, std::mem::replace(&mut lasts, stop - 1..stop));
+                self.push_next_as_finals(write, std::mem::replace(&mut lasts, stop - 1..stop));
             }
             lasts.end = stop;
             emit(Event::Steps { stream, count: (stop - start) as u64, has_next });
             emit(Event::End { stream, end });
             start = stop;
         }
-        self.push_finals(write, lasts);
+        self.push_next_as_finals(write, lasts);
         if start < write.len {
             emit(Event::Steps { stream, count: (write.len - start) as u64, has_next });
         }
@@ -190,23 +190,28 @@ impl Rows {
     }
 
     #[inline]
-    fn push_finals(&mut self, write: &Prepared<'_>, rows: Range<usize>) {
+    fn push_next_as_finals(&mut self, write: &Prepared<'_>, rows: Range<usize>) {
         if write.has_next && !rows.is_empty() {
-            self.spare_finals_if_few(rows.len() - 1);
-            push(&mut self.finals, &self.layout.finals, &write.next, rows);
+            self.push_finals(&write.next, rows);
         }
+    }
+
+    /// `rows` is not empty.
+    #[inline]
+    pub(super) fn push_finals(&mut self, cells: &[Cells<'_>], rows: Range<usize>) {
+        self.spare_finals_if_few(rows.len() - 1);
+        push(&mut self.finals, &self.layout.finals, cells, rows);
     }
 
     /// Keeps the stream's pending next values, if any, as its episode's final ones.
     pub fn finish_episode(&mut self, stream: u32) {
         let Some(values) = self.pending.take(stream) else { return };
-        self.spare_finals_if_few(0);
         let cells = values.iter().map(|value| Cells::Fixed(value.into(), value.len()));
-        push(&mut self.finals, &self.layout.finals, &CellsByField::from_iter(cells), 0..1);
+        self.push_finals(&CellsByField::from_iter(cells), 0..1);
     }
 
     /// It counts so many `coming` ones too.
-    pub(super) fn spare_finals_if_few(&mut self, coming: usize) {
+    fn spare_finals_if_few(&mut self, coming: usize) {
         let steps = self.steps.first().map_or(0, |column| column.rows().end);
         for column in &mut self.finals {
             let finals = column.rows().end + coming as u64;
