@@ -35,6 +35,7 @@ mod readers;
 mod reliability;
 mod removal;
 mod resumed_imports;
+mod salvaged_removals;
 mod space;
 mod speed;
 mod support;

@@ -72,6 +72,11 @@ impl Episodes {
         self.removed.counts.value(id) > 0
     }
 
+    /// The broken episodes from `first` on, each once for every removed step that it holds.
+    pub(crate) fn broken_from(&self, first: u64) -> impl DoubleEndedIterator<Item = u64> {
+        self.removed.by_episode.range((first, 0)..).map(|&(id, _)| id)
+    }
+
     #[inline]
     pub fn live_len(&self, id: u64) -> u32 {
         self.episode(id).outline.len - self.removed.counts.value(id)

@@ -52,6 +52,7 @@ pub(crate) use shared::Storage;
 pub use shared::{Workers, is_database};
 pub use stage::{FinalValues, Stage};
 pub(crate) use store::format1::{MARK_OF_A_CLOSED_FILE, MARK_OF_A_CRASHED_FILE};
+pub(crate) use store::records::BrokenRecord;
 pub use store::records::{decode_attributes, encode_attributes};
 pub use store::{FORMAT_VERSION, sync_folder_of};
 pub(crate) use store::{Pin, create_if_absent, draft_in};

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::shared::Storage;
 use super::store::Extent;
 use super::store::records::{
-    AddedRecord, ClientRecord, FlowRecord, IMAGE_FORMATS, LimiterRecord, LogRecord, MovedRecord,
-    PrioritiesRecord, ProgressRecord, RowsRecord, SamplerRecord, SettingsRecord, ShuffleRecord,
-    SourceRecord, TableRecord, number_of,
+    AddedRecord, BrokenRecord, ClientRecord, FlowRecord, IMAGE_FORMATS, LimiterRecord, LogRecord,
+    MovedRecord, PrioritiesRecord, ProgressRecord, RowsRecord, SamplerRecord, SettingsRecord,
+    ShuffleRecord, SourceRecord, TableRecord, number_of,
 };
 use super::store::{ExtentSet, Snapshot};
 use crate::model::limits::MAX_LIVE_STEPS;
@@ -44,6 +44,8 @@ pub(crate) struct SavedTable {
     pub clients: Vec<(u128, ClientSeat)>,
     /// Gets a new value when the table is changed from outside the run.
     pub outside_mark: u64,
+    /// Only `salvage` reads it.
+    pub broken: BrokenRecord,
     // Where the contents are. Each is for the `catch_up` of what has captured it.
     pub rows: Option<RowsRecord>,
     pub events: LogRecord,
@@ -247,9 +249,9 @@ impl From<SavedTable> for TableRecord {
     fn from(table: SavedTable) -> Self {
         let images =
             table.settings.images.iter().map(|(name, as_)| (name.clone(), number_of(*as_)));
-        let SavedTable { outside_mark, attributes, defaults, grown_from, .. } = table;
+        let SavedTable { outside_mark, attributes, defaults, grown_from, broken, .. } = table;
         let images = images.collect();
-        let added = AddedRecord { outside_mark, images, attributes, defaults, grown_from };
+        let added = AddedRecord { outside_mark, images, attributes, defaults, grown_from, broken };
         let (settings, Range { start: oldest, end: head }) = (table.settings.into(), table.held);
         convert_table!(table => Self { settings, oldest, head, added })
     }
@@ -259,7 +261,8 @@ impl TableRecord {
     pub(super) fn to_saved(&self) -> Result<SavedTable> {
         self.check_counters()?;
         let (table, mut settings) = (self.clone(), self.settings.to_settings()?);
-        let AddedRecord { outside_mark, images, attributes, defaults, grown_from } = table.added;
+        let AddedRecord { outside_mark, images, attributes, defaults, grown_from, broken } =
+            table.added;
         for (name, number) in images {
             let Some(&format) = IMAGE_FORMATS.get(usize::from(number)) else {
                 bail!(Unsupported, "its format of images needs a newer replaydb");
@@ -268,7 +271,7 @@ impl TableRecord {
         }
         let held = self.oldest..self.head;
         Ok(convert_table!(table => SavedTable {
-            number: 0, settings, held, outside_mark, attributes, defaults, grown_from
+            number: 0, settings, held, outside_mark, attributes, defaults, grown_from, broken
         }))
     }
 

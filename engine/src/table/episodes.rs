@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::later::Later;
 use crate::index::{Aliases, Event, Index};
 use crate::model::{Result, bail};
-use crate::storage::{EventLog, MovedIds, Outbox, SavedTable, Storage, TableInFile};
+use crate::storage::{BrokenRecord, EventLog, MovedIds, Outbox, SavedTable, Storage, TableInFile};
 
 pub(super) struct LoggedEpisodes {
     /// Only what is not logged here changes directly: priorities, views, and the oldest step.
@@ -96,6 +96,7 @@ impl LoggedEpisodes {
     pub fn capture(&mut self, saved: &mut SavedTable, storage: &Storage, outbox: &mut Outbox) {
         saved.moved = self.moved.capture(&self.index.episodes, storage, outbox);
         saved.events = self.log.capture(outbox);
+        saved.broken = BrokenRecord::of(&self.index.episodes);
     }
 
     /// Whether `saved` has every event that has come since.

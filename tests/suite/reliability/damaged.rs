@@ -10,7 +10,7 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 use replaydb::{EndReason, Findings, OpenOptions, RecoveryOptions, RestoreOptions};
 
-use super::harm::{Target, is_deep, unless_damaged};
+use super::harm::{Target, has_gone_back, is_deep, unless_damaged};
 use super::steps;
 use super::workload::{History, Operation, Workload};
 use super::world::{Episode, Open, Seen, TABLES, Tables, World, are};
@@ -113,17 +113,26 @@ fn without_losses(tables: &Tables, checkpoint: Option<&String>, findings: &Findi
     tables
 }
 
-/// Whether each episode is one that has been committed, but for what may be reported as lost.
-fn was_committed(seen: &Seen, table: usize, commits: &[World]) -> bool {
+/// Whether each episode is one of those in some of `candidates`, but for what may be reported as lost.
+fn is_among<'a>(
+    seen: &Seen,
+    table: usize,
+    mut candidates: impl Iterator<Item = &'a Tables>,
+) -> bool {
     let bare = |mut episode: Episode| {
         episode.rows.iter_mut().for_each(|row| row.state = 0);
         Episode { label: None, ..episode }
     };
-    let all = commits.iter().flat_map(|w| w.checkpoints.iter().map(|c| &c.2).chain([&w.tables]));
-    all.rev().any(|tables| {
+    candidates.any(|tables| {
         let known: Vec<Episode> = tables[table].episodes().into_iter().map(bare).collect();
         seen.episodes.iter().all(|episode| known.contains(&bare(episode.clone())))
     })
+}
+
+/// The tables of `world`, or those of its checkpoint with this name.
+fn tables_of<'a>(world: &'a World, checkpoint: Option<&String>) -> Option<&'a Tables> {
+    let Some(name) = checkpoint else { return Some(&world.tables) };
+    world.checkpoints.iter().find(|saved| saved.0 == *name).map(|saved| &saved.2)
 }
 
 /// Returns what became of the case.
@@ -138,12 +147,15 @@ fn check_salvage(original: &mut Original, kind: &str, findings: &Findings) -> &'
     if is_deep(findings) {
         assert_ne!(kind, "bit", "{findings:#?}");
         let open = Open::writer(&out, &settings()).unwrap();
+        let recent = if has_gone_back(findings) { usize::MAX } else { 1 };
+        let commits = original.commits.iter().rev().take(recent);
         for checkpoint in [None].into_iter().chain(findings.checkpoints.iter().map(Some)) {
             let restore = |name| open.db.restore_with(&RestoreOptions::named(name).keep_open(true));
             checkpoint.map(restore).transpose().unwrap();
             for (number, table) in open.tables.iter().enumerate() {
                 let seen = Seen::of(table, None).unwrap();
-                assert!(was_committed(&seen, number, &original.commits), "wrong data");
+                let candidates = commits.clone().filter_map(|world| tables_of(world, checkpoint));
+                assert!(is_among(&seen, number, candidates), "wrong data");
             }
         }
         return "salvaged in part, with both copies of a record lost";

@@ -89,10 +89,17 @@ pub fn unless_damaged<T>(result: Result<T>) -> Option<T> {
     None
 }
 
+fn says(findings: &Findings, sign: &str) -> bool {
+    findings.damage.iter().flat_map(|damage| &damage.causes).any(|cause| cause.contains(sign))
+}
+
+/// Whether what is left is of an earlier commit than the last.
+pub fn has_gone_back(findings: &Findings) -> bool {
+    says(findings, "only commit")
+}
+
 /// Whether both copies of something are gone, so that more than whole episodes may be lost.
 pub fn is_deep(findings: &Findings) -> bool {
-    let signs =
-        ["only commit", "episode log", "first written", "all its steps", "checkpoint number"];
-    let mut causes = findings.damage.iter().flat_map(|damage| &damage.causes);
-    causes.any(|cause| signs.iter().any(|sign| cause.contains(sign)))
+    let signs = ["episode log", "first written", "all its steps", "checkpoint number"];
+    has_gone_back(findings) || signs.iter().any(|sign| says(findings, sign))
 }

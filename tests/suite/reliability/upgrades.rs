@@ -1,6 +1,6 @@
 //! Faults, crashes and damage in a file of format 1 and in its upgrade.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
@@ -10,7 +10,7 @@ use rand::{RngExt, SeedableRng};
 use replaydb::{Batch, Database, ErrorKind, OpenOptions, RecoveryOptions};
 
 use super::disk::{Disk, Fault};
-use super::harm::{Target, is_deep, unless_damaged};
+use super::harm::{Target, has_gone_back, is_deep, unless_damaged};
 use crate::format::{Fixture, fixture_bytes, glance};
 use crate::support::*;
 
@@ -99,6 +99,10 @@ fn episodes(db: &Database) -> Episodes {
     all
 }
 
+fn ids_in(episodes: &Episodes) -> BTreeSet<u64> {
+    episodes.values().flat_map(|episode| episode.ids.iter().copied()).collect()
+}
+
 fn readable(path: &Path, read_only: bool) -> Episodes {
     let db = unless_damaged(settings().read_only(read_only).open(path));
     db.as_ref().map(episodes).unwrap_or_default()
@@ -123,7 +127,13 @@ fn damage_to_format_1_gives_right_data_or_an_error_before_and_after_an_upgrade()
             let findings = unless_damaged(replaydb::salvage(&path, &out, RecoveryOptions::new()))?;
             assert_eq!(replaydb::verify(&out, RecoveryOptions::new()).unwrap().damage, []);
             assert!(!(is_deep(&findings) && kind == "bit"), "seed {seed}: {findings:#?}");
-            let kept = (!is_deep(&findings)).then(|| count_right(readable(&out, true)))?;
+            let left = readable(&out, true);
+            let is_of_the_last_commit = ids_in(&left).is_subset(&ids_in(&expected));
+            assert!(
+                is_of_the_last_commit || has_gone_back(&findings),
+                "seed {seed}: a step is back"
+            );
+            let kept = (!is_deep(&findings)).then(|| count_right(left))?;
             Some((kept, findings.damage.is_empty()))
         };
         let (read, before) = (count_right(readable(&path, true)), salvage());

@@ -1,6 +1,7 @@
 //! The logs from which a table's index is rebuilt: of episodes, of priorities and of tallies.
 
 mod attributes;
+mod broken;
 mod events;
 mod moved;
 mod priorities;

@@ -24,7 +24,7 @@ pub struct Damage {
     pub table: Option<String>,
     /// What is wrong, in words.
     pub causes: Vec<String>,
-    /// The ids of the steps that cannot be read in full.
+    /// The ids of the steps that cannot be read in full, or that may have been removed.
     pub steps: Vec<Range<u64>>,
     /// The ids of those steps' episodes, as far as they are known. Salvage leaves them out.
     pub episodes: Vec<Range<u64>>,

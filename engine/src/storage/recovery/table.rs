@@ -14,8 +14,8 @@ use crate::storage::rows::{Layout, Packing, Rows};
 use crate::storage::saved::Cursor;
 use crate::storage::store::Extent;
 use crate::storage::store::records::{
-    AddedRecord, ColumnRecord, LogRecord, MovedRecord, OverlayRecord, RowsRecord, SamplerRecord,
-    TableRecord,
+    AddedRecord, BrokenRecord, ColumnRecord, LogRecord, MovedRecord, OverlayRecord, RowsRecord,
+    SamplerRecord, TableRecord,
 };
 
 pub(super) struct MendedTable {
@@ -155,7 +155,8 @@ impl Examiner<'_> {
         let log = LogRecord { bytes: readable.record, start: table.events.start };
         let (index, replayed) = self.replay(table, &log);
         let cut_short = readable.cause.or(split_damage(replayed)?.err());
-        damage.causes.extend(cut_short.iter().map(|cause| format!("its episode log: {cause}")));
+        let what = "the end of its episode log is lost, with any removals and new attributes";
+        damage.causes.extend(cut_short.iter().map(|cause| format!("{what}: {cause}")));
         let (episodes, is_whole) = (&index.episodes, cut_short.is_none());
         let Some(mut record) = table.rows.take() else { return Ok(()) };
 
@@ -175,7 +176,7 @@ impl Examiner<'_> {
         if !damage.causes.is_empty() {
             let mut rows = Rows::new(&self.storage, layout);
             rows.catch_up(&record, table.oldest..table.head, &self.survey.snapshot())?;
-            lost.count(episodes, &rows, is_whole, damage);
+            lost.count(episodes, &rows, (is_whole, &table.added.broken), damage);
             if !is_whole {
                 let unreached = episodes.head.max(table.oldest)..table.head;
                 damage.lost_steps += unreached.end - unreached.start;
@@ -246,12 +247,20 @@ impl Examiner<'_> {
 
 impl Lost {
     /// Fills in the damaged steps and their episodes. Unless the log `is_whole`, it is not known
-    /// how the episodes that it leaves open went on.
-    fn count(&self, episodes: &Episodes, rows: &Rows, is_whole: bool, damage: &mut Damage) {
+    /// how the episodes that it leaves open went on, nor which steps the `broken` ones still have.
+    fn count(
+        &self,
+        episodes: &Episodes,
+        rows: &Rows,
+        (is_whole, broken): (bool, &BrokenRecord),
+        damage: &mut Damage,
+    ) {
         let is_damaged = |step: &u64| {
+            let is_in_doubt = !is_whole && broken.covers(episodes.episode_of(*step));
             let mut updates = rows.overlays.iter().map(|o| o.row_of(*step)).zip(&self.values);
             let context = episodes.following(*step).filter(|&next| !episodes.is_live(next));
-            context.into_iter().chain([*step]).any(|step| includes(&self.steps, step))
+            is_in_doubt
+                || context.into_iter().chain([*step]).any(|step| includes(&self.steps, step))
                 || updates.any(|(row, lost)| row != NO_ROW && includes(lost, row))
         };
         let lacks_next = |id: u64| {

@@ -81,7 +81,8 @@ impl Store {
         (stale, scrub): (&ExtentSet, Scrub<'_>),
         mut report: impl FnMut(f64) -> Result<()>,
     ) -> Result<()> {
-        self.alone(|| report(0.0))?.release_rooms();
+        // `salvage` may go back to a commit in free space, which would take blanks for its steps.
+        self.trim(|| report(0.0))?;
         let contents = self.known()?;
         let is_dirty = |(key, segment): &(&SegmentKey, &Segment)| {
             let blobs = key.blobs(segment);

@@ -53,7 +53,7 @@ macro_rules! records {
                 let mut aligned = AlignedVec::<16>::with_capacity(bytes.len());
                 aligned.extend_from_slice(bytes);
                 rkyv::from_bytes::<Self, RkyvError>(&aligned)
-                    .map_err(|cause| error!(Corrupt, "a record is malformed: {cause}"))
+                    .map_err(|_| error!(Corrupt, "a record is malformed"))
             }
         }
     )*};
@@ -178,6 +178,15 @@ pub(crate) struct AddedRecord {
     pub defaults: Vec<(String, Vec<u8>)>,
     /// Earlier stamps whose steps are still as they were, each with its head.
     pub grown_from: Vec<(u128, u64)>,
+    pub broken: BrokenRecord,
+}
+
+/// Covers the episodes that hold a removed step. Each bit stands for `per_bit`, from `first` on.
+#[derive(Archive, Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) struct BrokenRecord {
+    pub(in crate::storage) first: u64,
+    pub(in crate::storage) per_bit: u64,
+    pub(in crate::storage) bits: Vec<u8>,
 }
 
 /// By their stored numbers.

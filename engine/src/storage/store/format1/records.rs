@@ -5,7 +5,9 @@ use rkyv::{Archive, Deserialize, Serialize};
 use crate::model::Result;
 use crate::storage::store::blob::Blob;
 use crate::storage::store::extents::{Extent, ExtentSet};
-use crate::storage::store::records::{self, CheckpointKind, LineageRecord, Record, TableRecord};
+use crate::storage::store::records::{
+    self, BrokenRecord, CheckpointKind, LineageRecord, Record, TableRecord,
+};
 use crate::storage::store::snapshot::decode;
 
 /// Stands for the checkpoint that `resume` goes on from, which format 1 does not name.
@@ -92,6 +94,9 @@ impl From<CheckpointRecord> for records::CheckpointRecord {
 
 impl TableRecord<()> {
     fn marked(self, outside_mark: u64) -> TableRecord {
+        // Nothing else in format 1 removes any step but the oldest.
+        let may_remove = self.settings.remover != 0 || self.settings.max_times_sampled.is_some();
+        let broken = may_remove.then(BrokenRecord::covering_all).unwrap_or_default();
         TableRecord {
             name: self.name,
             settings: self.settings,
@@ -110,7 +115,7 @@ impl TableRecord<()> {
             touches: self.touches,
             touch_clock: self.touch_clock,
             clients: self.clients,
-            added: records::AddedRecord { outside_mark, ..Default::default() },
+            added: records::AddedRecord { outside_mark, broken, ..Default::default() },
         }
     }
 }
