@@ -222,7 +222,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     def _cut_where_restarted(self, stacks: dict[str, NDArray[Any]]) -> None:
         """Begins an episode for each environment that does not go on from its last stack."""
-        for env in np.flatnonzero(~self._was_done).tolist():
+        for env in (~self._was_done).nonzero()[0].tolist():
             last = self._last_stacks
             if last and all(equal(frames[env], last[name][env]) for name, frames in stacks.items()):
                 continue
@@ -237,7 +237,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self, ids: NDArray[Any], stacks: dict[str, NDArray[Any]], done: NDArray[Any]
     ) -> None:
         lead_ins = self._lead_ins
-        for env in np.flatnonzero(self._lead_ins_due):
+        for env in self._lead_ins_due.nonzero()[0]:
             lead_ins.keep(int(ids[env]), {name: frames[env] for name, frames in stacks.items()})
             self._lead_ins_due[env] = 0 if done[env] else self._lead_ins_due[env] - 1
 
