@@ -8,7 +8,7 @@ use replaydb::{
 };
 
 use crate::support::*;
-use crate::tags::tag_of;
+use crate::tags::{spoil, tag_of};
 
 const WIDTH: usize = 400;
 
@@ -18,11 +18,7 @@ fn filled(scratch: &Scratch) -> Vec<u8> {
 }
 
 fn flip_step(scratch: &Scratch, mut file: Vec<u8>, id: u64) {
-    // Free space may hold older copies.
-    let step = noise(id, WIDTH);
-    while let Some(position) = file.windows(WIDTH).position(|window| window == step) {
-        file[position + 7] ^= 0x10;
-    }
+    spoil(&mut file, &noise(id, WIDTH));
     fs::write(scratch.path(), file).unwrap();
 }
 

@@ -11,7 +11,7 @@ use replaydb::{
 
 use crate::format::fixture_bytes;
 use crate::support::*;
-use crate::tags::tag_of;
+use crate::tags::{spoil, tag_of};
 
 const WIDTH: usize = 16;
 const EPISODE_LEN: u64 = 3;
@@ -23,13 +23,6 @@ fn filled(db: &Database, episodes: u64) -> Table {
     let rows = Value::from(&bytes).with_shape(&[ends.len(), WIDTH]);
     table.extend(&Steps::new().with("noise", rows).with("terminated", &ends)).unwrap();
     table
-}
-
-/// Changes every copy of `value`, and returns how many there were.
-fn spoil(file: &mut [u8], value: &[u8]) -> usize {
-    let places = Vec::from_iter((0..file.len()).filter(|&at| file[at..].starts_with(value)));
-    places.iter().for_each(|&at| file[at] ^= 1);
-    places.len()
 }
 
 fn salvaged(scratch: &Scratch, file: &[u8]) -> replaydb::Result<(Findings, Database)> {

@@ -21,3 +21,10 @@ pub fn find(file: &[u8], tags: impl IntoIterator<Item = u64>) -> BTreeMap<u64, [
     }
     found
 }
+
+/// Flips a bit in every copy of `value`, since free space may hold older ones. Returns their count.
+pub fn spoil(file: &mut [u8], value: &[u8]) -> usize {
+    let places = Vec::from_iter((0..file.len()).filter(|&at| file[at..].starts_with(value)));
+    places.iter().for_each(|&at| file[at + 7] ^= 0x10);
+    places.len()
+}
